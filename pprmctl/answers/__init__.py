@@ -1,0 +1,1 @@
+"""Splitting text into steps, finding its final answer and grading it."""

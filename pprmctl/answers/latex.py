@@ -1,0 +1,131 @@
+"""Bracket matching for LaTeX, and one spelling for the many ways to write an answer."""
+
+import re
+from collections.abc import Callable
+
+_BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
+
+
+def closing_brace(text: str, opening: int) -> int | None:
+    """The index of the brace that closes the one at `opening`."""
+    depth = 0
+    for token in _BRACE.finditer(text, opening):
+        depth += {"{": 1, "}": -1}.get(token.group(), 0)
+        if depth == 0:
+            return token.start()
+    return None
+
+
+def bracket_depths(text: str) -> list[int]:
+    """How many brackets of any kind enclose each character. `[1, 2)` is balanced; a bracket encloses itself."""
+    depths, depth = [], 0
+    for character in text:
+        depth += character in "([{"
+        depths.append(depth)
+        depth -= character in ")]}"
+    return depths
+
+
+def split_outside_brackets(text: str, separator: re.Pattern[str]) -> list[str]:
+    depths = bracket_depths(text)
+    pieces, start = [], 0
+    for match in separator.finditer(text):
+        if depths[match.start()] == 0:
+            pieces.append(text[start : match.start()].strip())
+            start = match.end()
+    return [*pieces, text[start:].strip()]
+
+
+def _rewrite_commands(text: str, command: re.Pattern[str], rewrite: Callable[[str], str]) -> str:
+    """Replaces each `\\command{content}`, inner ones too, by `rewrite(content)`."""
+    for match in reversed(list(command.finditer(text))):
+        end = closing_brace(text, match.end() - 1)
+        if end is not None:
+            text = text[: match.start()] + rewrite(text[match.end() : end]) + text[end + 1 :]
+    return text
+
+
+_SYMBOLS = str.maketrans(
+    {
+        **dict.fromkeys("−–—‐‑﹣", "-"),
+        **dict.fromkeys("\u00a0\u2009\u202f\u2002\u2003\n\t~", " "),
+        **dict.fromkeys("\u200b\ufeff", ""),
+        **dict.fromkeys("·⋅∙", r"\cdot "),
+        **{chr(0xFF01 + offset): chr(0x21 + offset) for offset in range(94)},  # full-width forms
+        "×": r"\times ", "÷": r"\div ", "⁄": "/", "±": r"\pm ", "∓": r"\mp ", "≈": r"\approx ", "°": r"^\circ ",
+        "≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "∞": r"\infty ", "∪": r"\cup ", "∈": r"\in ", "。": ".",
+        "π": r"\pi ", "θ": r"\theta ", "α": r"\alpha ", "β": r"\beta ", "∅": r"\emptyset ",
+        "½": r"\frac{1}{2}", "⅓": r"\frac{1}{3}", "⅔": r"\frac{2}{3}", "¼": r"\frac{1}{4}", "¾": r"\frac{3}{4}",
+        "⅕": r"\frac{1}{5}", "⅙": r"\frac{1}{6}", "⅛": r"\frac{1}{8}", "√": r"\sqrt ", "∛": r"\sqrt[3] ",
+    }
+)
+_RAISED, _LOWERED = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺", "₀₁₂₃₄₅₆₇₈₉"
+_SCRIPT_DIGITS = str.maketrans(_RAISED + _LOWERED, "0123456789-+0123456789")
+_STYLE = re.compile(r"\\(?:boxed|fbox|mathbf|boldsymbol|bm|mathit|underline|emph)\s*\{")
+_TEXT = re.compile(r"\\(?:text(?:bf|it|rm|normal|sf|tt|up)?|math(?:rm|sf|tt)|mbox|hbox)\s*\{")
+_FUNCTIONS = "sqrt|pi|sin|cos|tan|cot|sec|csc|log|ln|exp"
+
+_REWRITES: list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]] = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in [
+        (f"[{_RAISED}]+", lambda match: "^{" + match.group().translate(_SCRIPT_DIGITS) + "}"),
+        (f"[{_LOWERED}]+", lambda match: "_{" + match.group().translate(_SCRIPT_DIGITS) + "}"),
+        (r"\\\\", "\0"),  # a matrix's row break must not be read as the start of a command
+        (r"\\\$", "¤"),
+        (r"\$|\\[()\[\]]|\\(?:left|right|[bB]igg?[lr]?|displaystyle|rm|bf)(?![A-Za-z])", ""),
+        (r"(?<=\d)(?:\{,\}|,\\!)\s*(?=\d{3}(?!\d))", ""),
+        (r"\{,\}", ","),
+        (r"\\!", ""),
+        (r"\\[,;: ]|\\q?quad", " "),
+        (r"\s+", " "),
+        (r"(?<![\d.])\d{1,3}(?: \d{3})+(?![\d/])", lambda match: match.group().replace(" ", "")),
+        (r"\\[dtc]frac", r"\\frac"),
+        (r"\\[dt]binom", r"\\binom"),
+        (r"\\([lg])eq(?:slant)?(?![A-Za-z])", r"\\\1e"),
+        (r"\\neq(?![A-Za-z])", r"\\ne"),
+        (r"<=", r"\\le "),
+        (r">=", r"\\ge "),
+        (r"\\lt(?![A-Za-z])", "<"),
+        (r"\\gt(?![A-Za-z])", ">"),
+        (r"\\varnothing|\\\{ ?\\\}", r"\\emptyset"),
+        (r"\\?%|\bper ?cent\b", r"\\%"),
+        (r"\^ ?\{ ?\\circ ?\}|\\degree\b", r"^\\circ"),
+        (r"\*\*", "^"),
+        (r"\{bmatrix\}", "{pmatrix}"),
+        (rf"(?<![\\A-Za-z])({_FUNCTIONS})(?![A-Za-z])", r"\\\1"),
+        (r"(\\sqrt(?:\[\d\])?) ?\(((?:[^()]|\([^()]*\))*)\)", r"\1{\2}"),
+        (r"(\\sqrt(?:\[\d\])?) ?(\d+(?:\.\d+)?|[A-Za-z]|\\pi)", r"\1{\2}"),
+        (r"\\frac ?([0-9A-Za-z])", r"\\frac{\1}"),
+        (r"(\\frac ?\{[^{}]*\}) ?([0-9A-Za-z])", r"\1{\2}"),
+        (r"\^ ?\(([^()]*)\)", r"^{\1}"),
+        (r"\^ ?(-?\d+(?:\.\d+)?)", r"^{\1}"),
+        (r"_(\d+)", r"_{\1}"),
+        (r"(?<![\d.^_/])(\d+) (\d+)/(\d+)", r"\1\\frac{\2}{\3}"),  # a mixed number
+        ("\0", r"\\\\"),
+    ]
+]
+
+
+def _as_text(content: str) -> str:
+    """Keeps `\\text` only around words, where it tells a name or a unit from a product of variables."""
+    content = content.replace(r"\text{", "{") if content.startswith(r"\text{") else content
+    if content.strip() in ("e", "i") or not re.search("[A-Za-z]", content):
+        return content
+    if re.search(r"\d", re.sub(r"\^\{?-?\d\}?", "", content)):
+        return f" {content} "
+    return r"\text{" + content.strip().strip("{}" if content.startswith("{") else "") + "}"
+
+
+def normalise(answer: str) -> str:
+    """One spelling, with the meaning unchanged. A dollar sign that means money becomes `¤`."""
+    text = answer.translate(_SYMBOLS).strip()
+    if bold := re.fullmatch(r"\*\*(.+)\*\*\.?", text):
+        text = bold.group(1)
+    text = _rewrite_commands(text, _STYLE, lambda content: content)
+    text = _rewrite_commands(text, _TEXT, _as_text)
+    for pattern, replacement in _REWRITES:
+        text = pattern.sub(replacement, text)
+    text = re.sub(r"(?<!\.)[.,;]$", "", text.strip()).strip()
+    while text.startswith("{") and closing_brace(text, 0) == len(text) - 1 and "," not in text:
+        text = text[1:-1].strip()
+    return text

@@ -1,0 +1,126 @@
+"""Calls one function in worker processes with caps on time and memory. A worker that dies is replaced."""
+
+import contextlib
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from pprmctl.errors import PprmctlError
+
+_START_SECONDS = 300.0
+# The worker enforces its CPU time itself. This multiple of it on the wall clock catches one that sleeps.
+_WALL_CLOCK_FACTOR = 20
+
+
+class CallTimeoutError(Exception):
+    """The call used up its time."""
+
+
+class CallFailedError(Exception):
+    """The call raised, ran out of memory or crashed its worker."""
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, which under a scheduler are fewer than the machine's."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class _Worker:
+    def __init__(self, command: list[str]) -> None:
+        self.process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+            process_group=0,  # Ctrl-C is for the parent, or it would look like a failed call
+        )
+        self.ready = False
+
+    def send(self, arguments: tuple[Any, ...]) -> None:
+        assert self.process.stdin is not None
+        with contextlib.suppress(BrokenPipeError):  # the reply reports a dead worker
+            self.process.stdin.write(json.dumps(arguments).encode() + b"\n")
+            self.process.stdin.flush()
+
+    def receive(self, seconds: float) -> dict[str, Any]:
+        assert self.process.stdout is not None
+        poller = select.poll()
+        poller.register(self.process.stdout, select.POLLIN)
+        if not poller.poll(seconds * 1000):
+            raise CallTimeoutError
+        if line := self.process.stdout.readline():
+            reply: dict[str, Any] = json.loads(line)
+            return reply
+        if self.process.wait() == -signal.SIGPROF:
+            raise CallTimeoutError
+        raise CallFailedError(f"the worker ended with status {self.process.returncode}")
+
+    def discard(self) -> None:
+        with contextlib.suppress(BrokenPipeError), self.process:
+            self.process.kill()
+
+
+class WorkerPool:
+    """Runs `target`, named as `module:function`, on JSON arguments. Workers start when first needed."""
+
+    def __init__(self, target: str, *, workers: int, cpu_seconds: float, memory_bytes: int) -> None:
+        # -P: a file in the user's folder must not shadow a library.
+        self._command = [sys.executable, "-P", "-m", "pprmctl.isolation.worker"]
+        self._command += [target, str(cpu_seconds), str(memory_bytes)]
+        self._target = target
+        self._wall_seconds = cpu_seconds * _WALL_CLOCK_FACTOR
+        self._threads = ThreadPoolExecutor(workers)
+        self._workers: dict[int, _Worker] = {}
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def submit(self, *arguments: Any) -> Future[Any]:
+        """The function's value, or `CallTimeoutError` or `CallFailedError`."""
+        return self._threads.submit(self._call, arguments)
+
+    def _own_worker(self) -> _Worker:
+        thread = threading.get_ident()
+        with self._lock:
+            if self._closed:
+                raise CallFailedError("the pool is closed")
+            if thread not in self._workers:
+                self._workers[thread] = _Worker(self._command)
+            worker = self._workers[thread]
+        if not worker.ready:
+            try:
+                worker.ready = worker.receive(_START_SECONDS)["ready"]
+            except (CallTimeoutError, CallFailedError) as error:
+                module = self._target.partition(":")[0]
+                raise PprmctlError(f"a worker did not start; `python -c 'import {module}'` shows why") from error
+        return worker
+
+    def _call(self, arguments: tuple[Any, ...]) -> Any:
+        worker = self._own_worker()
+        try:
+            worker.send(arguments)
+            reply = worker.receive(self._wall_seconds)
+        except (CallTimeoutError, CallFailedError):
+            with self._lock:
+                self._workers.pop(threading.get_ident()).discard()
+            raise
+        if "error" in reply:
+            raise CallFailedError(reply["error"])
+        return reply["value"]
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            for worker in self._workers.values():
+                worker.process.kill()
+        self._threads.shutdown(cancel_futures=True)
+        for worker in self._workers.values():
+            worker.discard()

@@ -1,0 +1,86 @@
+"""Each setting is declared once, as a dataclass field. The library checks its range, and the command line makes a
+flag of it."""
+
+import math
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Any, ClassVar
+
+from pprmctl.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Option:
+    """What a field says about itself beyond its type and default."""
+
+    help: str
+    flags: tuple[str, ...]
+    metavar: str | None
+    at_least: float | None
+    above: float | None
+    at_most: float | None
+    below: float | None
+    affects_result: bool
+
+    def names(self, field_name: str) -> tuple[str, ...]:
+        return self.flags or ("--" + field_name.replace("_", "-"),)
+
+    def complaint(self, value: float) -> str | None:
+        """How `value` falls outside the range, if it does."""
+        if not math.isfinite(value):
+            return "a finite number"
+        if self.at_least is not None and value < self.at_least:
+            return f"at least {self.at_least:g}"
+        if self.above is not None and value <= self.above:
+            return f"above {self.above:g}"
+        if self.at_most is not None and value > self.at_most:
+            return f"at most {self.at_most:g}"
+        if self.below is not None and value >= self.below:
+            return f"below {self.below:g}"
+        return None
+
+
+def option(
+    help: str,
+    *flags: str,
+    default: Any = MISSING,
+    metavar: str | None = None,
+    at_least: float | None = None,
+    above: float | None = None,
+    at_most: float | None = None,
+    below: float | None = None,
+    affects_result: bool = True,
+) -> Any:
+    """A field of a `Settings` class. One that does not affect the result may change when a run resumes."""
+    described = Option(help, flags, metavar, at_least, above, at_most, below, affects_result)
+    return field(default=default, metadata={"option": described})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A group of related settings, shown in `--help` under `title`."""
+
+    title: ClassVar[str] = "Options"
+
+    def __post_init__(self) -> None:
+        for item in fields(self):
+            value, described = getattr(self, item.name), item.metadata["option"]
+            if isinstance(value, int | float) and (complaint := described.complaint(value)):
+                raise UsageError(f"{described.names(item.name)[-1]} must be {complaint}, not {value}")
+
+
+def by_flag(*groups: Settings, only_result: bool = True) -> dict[str, Any]:
+    """The groups' values under their flags' names, as JSON values."""
+    values = {}
+    for group in groups:
+        for item in fields(group):
+            value, described = getattr(group, item.name), item.metadata["option"]
+            if described.affects_result or not only_result:
+                name = described.names(item.name)[-1].partition("/")[0]
+                values[name] = list(value) if isinstance(value, tuple) else value
+    return values
+
+
+def describe_changes(before: dict[str, Any], now: dict[str, Any]) -> str:
+    """What differs between two runs' settings; empty if nothing does."""
+    names = [name for name in {**before, **now} if before.get(name) != now.get(name)]
+    return "; ".join(f"{name} was {before.get(name)!r} and is now {now.get(name)!r}" for name in names)
