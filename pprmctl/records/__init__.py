@@ -1,0 +1,1 @@
+"""The record format: reading, validating, grouping, writing and resuming."""

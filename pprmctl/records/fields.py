@@ -1,0 +1,169 @@
+"""The fields that pprmctl knows, and their validation. Any other field passes through untouched."""
+
+from collections import Counter
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import BeforeValidator, Field, StrictInt, StrictStr, TypeAdapter, ValidationError
+from typing_extensions import TypedDict
+
+from pprmctl.errors import RecordError
+from pprmctl.hashing import digest
+
+Record = dict[str, Any]
+# What a run counted, under labels that read well after the number: "3 without a gold answer".
+Tally = Counter[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """A record and where it was read, as `file:line`."""
+
+    record: Record
+    place: str
+
+
+def _answer_as_text(value: Any) -> Any:
+    if isinstance(value, list):
+        return ", ".join(str(_answer_as_text(item)) for item in value)
+    if isinstance(value, float):
+        return format(Decimal(repr(value)).normalize(), "f")
+    return str(value) if isinstance(value, int) else value
+
+
+def _no_truth_value(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it is the index of the first wrong step, or -1, not true or false")
+    return value
+
+
+_Share = Annotated[float, Field(ge=0, le=1)]
+_Count = Annotated[int, Field(ge=0)]
+_Steps = list[StrictStr]
+
+
+class _Alternative(TypedDict):
+    depth: _Count
+    text: StrictStr
+    label: NotRequired[Literal[0, 1] | None]
+
+
+class _Known(TypedDict, total=False):
+    id: StrictStr | StrictInt | None
+    problem_id: StrictStr | StrictInt | None
+    problem: StrictStr | None
+    answer: Annotated[StrictStr | None, BeforeValidator(_answer_as_text)]
+    steps: _Steps | None
+    chosen: Annotated[_Steps, Field(min_length=1)] | None
+    rejected: Annotated[_Steps, Field(min_length=1)] | None
+    chosen_value: _Share | None
+    rejected_value: _Share | None
+    final_answer: Annotated[StrictStr | None, BeforeValidator(_answer_as_text)]
+    correct: bool | None
+    branch: _Count | None
+    tokens: _Count | None
+    label: Annotated[Annotated[int, Field(ge=-1)] | None, BeforeValidator(_no_truth_value)]
+    alternatives: list[_Alternative] | None
+    root_value: _Share | None
+    step_labels: list[Annotated[int, Field(ge=0, le=1)] | None] | None
+    step_values: list[_Share | None] | None
+    step_rollouts: list[_Count | None] | None
+    step_verdicts: list[_Share | None] | None
+    step_scores: list[_Share | None] | None
+    step_rewards: list[Annotated[float, Field(allow_inf_nan=False)] | None] | None
+    step_checks: list[_Share | None] | None
+    step_support: list[_Share | None] | None
+    step_consistency: list[_Share | None] | None
+    sources: dict[str, Any] | None
+
+
+_VALIDATOR = TypeAdapter(_Known)
+_PER_STEP = frozenset(name for name in _Known.__annotations__ if name.startswith("step_"))
+# What describes one solution or pair, and so would be false of another solution of the same problem.
+_NOT_OF_THE_PROBLEM = (frozenset(_Known.__annotations__) - {"problem", "answer"}) | {
+    *("response", "grade", "finish", "parents", "gold_parents", "kept", "filtered"),
+    *("generator", "final_answer_correct"),
+}
+
+_REMEDIES = {
+    "problem": "each record needs the problem's text, as `problem` or `question`",
+    "answer": "add the gold answer as `answer`",
+    "steps": "give the solution as a list in `steps` or as text in `response`, or make some with `pprmctl sample`",
+}
+
+
+def padded(values: list[Any], record: Record, name: str) -> list[Any]:
+    """One value a step: a short list is padded with nulls, and a long one is an error."""
+    steps = record.get("steps")
+    if steps is None or len(values) == len(steps):
+        return values
+    if len(values) > len(steps):
+        raise RecordError(f"field `{name}` has {len(values)} values for {len(steps)} steps; give at most one a step")
+    return values + [None] * (len(steps) - len(values))
+
+
+def validate(record: Record) -> None:
+    """Checks the known fields, and brings them to their types in place."""
+    try:
+        record.update(_VALIDATOR.validate_python(record))
+    except ValidationError as error:
+        fault = error.errors(include_url=False)[0]
+        name, *inner = fault["loc"]
+        where = f"`{name}`" + "".join(f"[{index}]" for index in inner if isinstance(index, int))
+        advice = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        raise RecordError(f"field {where} is {fault['input']!r:.60}; {advice}") from None
+    for name in _PER_STEP.intersection(record):
+        if record[name] is not None:
+            record[name] = padded(record[name], record, name)
+    if (steps := record.get("steps")) is not None:
+        if (label := record.get("label")) is not None and label >= len(steps):
+            raise RecordError(f"field `label` is {label} with {len(steps)} steps; steps count from 0, and -1 is none")
+        if any(alternative["depth"] >= len(steps) for alternative in record.get("alternatives") or ()):
+            raise RecordError("field `alternatives` has a depth beyond the last step; depths count from 0")
+
+
+def require(record: Record, *names: str) -> None:
+    for name in names:
+        if record.get(name) is None or (name == "problem" and not record[name].strip()):
+            found = ", ".join(key for key, value in record.items() if value is not None and key != name)
+            remedy = _REMEDIES.get(name, "this command needs it in every record")
+            raise RecordError(f"field `{name}` is missing or empty (the record has: {found:.200}); {remedy}")
+
+
+def is_reserved(name: str) -> bool:
+    """Whether a signal under this name would be taken for something else."""
+    return not name or name in _NOT_OF_THE_PROBLEM or name in _Known.__annotations__
+
+
+def is_solution(record: Record) -> bool:
+    return record.get("steps") is not None
+
+
+def is_pair(record: Record) -> bool:
+    return record.get("chosen") is not None or record.get("rejected") is not None
+
+
+def is_independent(record: Record) -> bool:
+    """Whether the solution was sampled from the bare problem, rather than from a prefix that a search chose."""
+    return not record.get("branch")
+
+
+def problem_id(record: Record) -> str | int:
+    """A problem record's own id; for a solution or a pair, that of its problem."""
+    found: str | int = record["id"] if record.get("problem_id") is None else record["problem_id"]
+    return found
+
+
+def problem_key(record: Record) -> str:
+    """Equal for the records of one problem. The text counts too, since two files may both number from 0."""
+    return digest(str(problem_id(record)), record.get("problem"))
+
+
+def problem_fields(record: Record) -> Record:
+    """What a new solution of this record's problem inherits."""
+    signals = record.get("sources") or {}
+    inherited = {
+        name: value for name, value in record.items() if name not in _NOT_OF_THE_PROBLEM and name not in signals
+    }
+    return {"problem_id": problem_id(record), **inherited}

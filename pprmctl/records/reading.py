@@ -1,0 +1,155 @@
+"""Reads records from files or standard input: any format and layout, validated, with ids."""
+
+import io
+import os
+import shutil
+import stat
+import tempfile
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any, Self
+
+from pprmctl.errors import PprmctlError, RecordError, UsageError
+from pprmctl.hashing import digest
+from pprmctl.records.fields import Record, Row, Tally, is_pair, is_solution, validate
+from pprmctl.records.formats import Unreadable, read_values
+from pprmctl.records.layouts import to_records
+from pprmctl.records.scratch import Occurrences
+from pprmctl.records.settings import InputSettings
+from pprmctl.records.writing import encode
+
+STDIN = "-"
+Check = Callable[[Record], object]
+
+
+class Reader:
+    """Iterates over `Row`s. `check` raises `RecordError` for a record that the command cannot use."""
+
+    def __init__(
+        self,
+        files: Sequence[str | Path] = (),
+        check: Check | None = None,
+        settings: InputSettings | None = None,
+        tally: Tally | None = None,
+    ) -> None:
+        self._files = [str(file) for file in files] or [STDIN]
+        self._check = check
+        self._settings = settings or InputSettings()
+        self._tally: Tally = Counter() if tally is None else tally
+        self._occurrences = Occurrences()
+        self._spooled: dict[str, IO[bytes]] = {}
+        self._rejects: IO[bytes] | None = None
+        self._rejects_lock = threading.Lock()
+        for file in self._files:
+            if file == STDIN and os.isatty(0):
+                raise UsageError("no input: name a file, or pipe records in")
+            if file != STDIN and (not Path(file).exists() or Path(file).is_dir()):
+                raise PprmctlError(f"{file}: {'is a folder' if Path(file).is_dir() else 'no such file'}")
+        if self._settings.rejects:
+            self.protect_from(self._settings.rejects)
+            self._rejects = self._settings.rejects.open("wb")
+
+    def _status(self, file: str) -> os.stat_result:
+        return os.fstat(0) if file == STDIN else Path(file).stat()
+
+    def _pipes(self) -> list[str]:
+        return [file for file in self._files if not stat.S_ISREG(self._status(file).st_mode)]
+
+    def protect_from(self, output: Path) -> None:
+        """Refuses an output file that is also an input."""
+        if output.is_file() and any(os.path.samestat(output.stat(), self._status(file)) for file in self._files):
+            raise UsageError(f"{output} is both input and output; write to another file")
+
+    def spool(self) -> None:
+        """Copies piped input to disk until it ends, so that the stage before this one has finished."""
+        for file in self._pipes():
+            with self._open(file) as pipe:
+                copy = tempfile.TemporaryFile()  # noqa: SIM115  (closed with the reader)
+                shutil.copyfileobj(pipe, copy)
+                copy.seek(0)
+            self._spooled[file] = copy
+
+    def estimate_count(self) -> int | None:
+        """The number of records, for the progress bar, if the input is JSON Lines on disk."""
+        limit, lines = self._settings.limit, 0
+        if STDIN in self._files or self._pipes() or not all(file.endswith(".jsonl") for file in self._files):
+            return limit
+        for file in self._files:
+            with self._open(file) as stream:
+                lines += sum(chunk.count(b"\n") for chunk in iter(lambda: stream.read(1 << 20), b""))
+        return lines if limit is None else min(lines, limit)
+
+    def _open(self, file: str) -> io.BufferedReader:
+        # Never sys.stdin: a thread blocked on it would hold its lock while the interpreter shuts down.
+        if file in self._spooled or file == STDIN:
+            return open(self._spooled[file].fileno() if file in self._spooled else 0, "rb", closefd=False)
+        return Path(file).open("rb")
+
+    def reject(self, row: Row, error: RecordError) -> None:
+        """Stops the run, or under `--on-error skip` counts the row and sets it aside."""
+        if self._settings.on_error == "fail":
+            raise PprmctlError(f"{row.place}: {error}. (--on-error skip carries on past such records.)") from error
+        with self._rejects_lock:
+            self._tally["skipped as bad"] += 1
+            if self._rejects:
+                self._rejects.write(encode([{**row.record, "reject_reason": f"{row.place}: {error}"}]))
+                self._rejects.flush()
+
+    def _supply_ids(self, record: Record) -> Record:
+        derived: Record = {}
+        of_a_problem = is_solution(record) or is_pair(record)
+        if record.get("id") is None:
+            content = [record.get(name) for name in ("steps", "chosen", "rejected")] if of_a_problem else []
+            own = digest(record["problem"], *content) if record.get("problem") else digest(record)
+            times = self._occurrences.add(own)
+            derived["id"] = own if times == 1 else f"{own}~{times}"
+        if of_a_problem and record.get("problem_id") is None and record.get("problem"):
+            derived["problem_id"] = digest(record["problem"])
+        return {"id": None, **derived, **record, **derived} if derived else record
+
+    def _records(self, value: Any) -> list[Record]:
+        if isinstance(value, Unreadable):
+            raise RecordError(value.reason)
+        if not isinstance(value, dict):
+            raise RecordError(f"expected a JSON object with named fields, not {value!r:.60}")
+        records = to_records(value)
+        for record in records:
+            validate(record)
+            if self._check:
+                self._check(record)
+        return [self._supply_ids(record) for record in records]
+
+    def _rows(self) -> Iterator[Row]:
+        for file in self._files:
+            name = "<stdin>" if file == STDIN else file
+            with self._open(file) as stream:
+                for line, value in read_values(stream, name):
+                    try:
+                        records = self._records(value)
+                    except RecordError as error:
+                        raw = value.text.rstrip("\n") if isinstance(value, Unreadable) else value
+                        self.reject(Row(raw if isinstance(raw, dict) else {"row": raw}, f"{name}:{line}"), error)
+                        continue
+                    for record in records:
+                        yield Row(record, f"{name}:{line}")
+
+    def __iter__(self) -> Iterator[Row]:
+        return islice(self._rows(), self._settings.limit)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for file in (*self._spooled.values(), self._rejects):
+            if file:
+                file.close()
+
+
+def read_records(*files: str | Path) -> Iterator[Record]:
+    """The records in these files, or in standard input."""
+    with Reader(files) as reader:
+        for row in reader:
+            yield row.record

@@ -1,0 +1,25 @@
+"""Temporary tables on disk, which keep memory flat however long the input is."""
+
+import sqlite3
+
+
+def scratch_database(schema: str) -> sqlite3.Connection:
+    """A private database under $TMPDIR that leaves no file behind, even after a kill."""
+    database = sqlite3.connect("", check_same_thread=False)
+    database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {schema}")
+    return database
+
+
+class Occurrences:
+    """Counts how often each key has been seen."""
+
+    def __init__(self) -> None:
+        self._database = scratch_database("CREATE TABLE seen (key TEXT PRIMARY KEY, times INTEGER) WITHOUT ROWID;")
+
+    def add(self, key: str) -> int:
+        """How many times the key has now been seen."""
+        self._database.execute(
+            "INSERT INTO seen VALUES (?, 1) ON CONFLICT (key) DO UPDATE SET times = times + 1", [key]
+        )
+        times: int = self._database.execute("SELECT times FROM seen WHERE key = ?", [key]).fetchone()[0]
+        return times

@@ -1,0 +1,59 @@
+"""The solutions of one problem as a tree of steps, with a signal's value at each state."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from statistics import mean
+
+from pprmctl.records.fields import Record
+from pprmctl.records.signals import LABELS, Signal
+
+Steps = tuple[str, ...]
+# A prefix, a value for it if there is one, and the record that says so.
+Opinion = tuple[Steps, float | None, Record]
+
+# For solutions whose tokens nobody counted.
+_CHARACTERS_PER_TOKEN = 3.5
+
+
+@dataclass(frozen=True)
+class State:
+    """A prefix of steps. `length` is that of the shortest rollout that it came from, in tokens."""
+
+    steps: Steps
+    value: float
+    length: float
+
+
+def _rollout_length(record: Record) -> float:
+    tokens: int | None = record.get("tokens")
+    return tokens if tokens is not None else sum(map(len, record.get("steps") or ())) / _CHARACTERS_PER_TOKEN
+
+
+def _mean(values: list[float]) -> float:
+    """Exact, so that equal values on a threshold stay on it."""
+    return float(values[0] if len(set(values)) == 1 else mean(values))
+
+
+def merge_states(opinions: Iterable[Opinion]) -> dict[Steps, State]:
+    """Each state that has a value, once, however many solutions pass through it; sorted, parents first."""
+    values: dict[Steps, list[float]] = defaultdict(list)
+    lengths: dict[Steps, list[float]] = defaultdict(list)
+    for steps, value, record in opinions:
+        if value is not None and steps:
+            values[steps].append(value)
+            lengths[steps].append(_rollout_length(record))
+    return {steps: State(steps, _mean(values[steps]), min(lengths[steps])) for steps in sorted(values)}
+
+
+def _opinions(record: Record, signal: Signal) -> Iterator[Opinion]:
+    steps = tuple(record["steps"])
+    for depth, value in enumerate(signal.values(record), 1):
+        yield steps[:depth], value, record
+    if signal.field == LABELS:
+        for alternative in record.get("alternatives") or ():
+            yield (*steps[: alternative["depth"]], alternative["text"]), alternative.get("label"), record
+
+
+def rated_states(solutions: Iterable[Record], signal: Signal) -> dict[Steps, State]:
+    return merge_states(opinion for record in solutions for opinion in _opinions(record, signal))
