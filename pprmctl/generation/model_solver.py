@@ -1,0 +1,74 @@
+"""A `Solver` made of a sampler and the grader."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+
+from pprmctl.answers.grading import Grade, Grader
+from pprmctl.answers.settings import GraderSettings
+from pprmctl.answers.steps import join_steps, split_steps
+from pprmctl.generation.grades import count_grade, grade_solution
+from pprmctl.generation.settings import SamplingSettings
+from pprmctl.generation.solver import Solution
+from pprmctl.hashing import derive_seed
+from pprmctl.models.prompts import Prompter, prompt_format
+from pprmctl.models.samplers.base import Completion, Request, Sampler
+from pprmctl.models.samplers.choice import SamplerPlan
+from pprmctl.records.fields import Record, Tally, problem_id, require
+from pprmctl.records.reading import Reader
+from pprmctl.records.tree import Steps
+
+
+def _examples(settings: SamplingSettings) -> list[tuple[str, str]]:
+    if settings.examples is None:
+        return []
+    with Reader([settings.examples], lambda record: require(record, "problem", "steps")) as reader:
+        return [(row.record["problem"], join_steps(row.record["steps"])) for row in reader]
+
+
+class ModelSolver:
+    def __init__(
+        self, sampler: Sampler, prompter: Prompter, grader: Grader, settings: SamplingSettings, name: str, tally: Tally
+    ) -> None:
+        self._sampler, self._prompter, self._grader = sampler, prompter, grader
+        self._settings, self._tally = settings, tally
+        self.max_tokens, self.description = settings.max_tokens, name
+
+    def problems_in_flight(self, samples_each: int) -> int:
+        """Enough to keep the engine full while some wait for their slowest sample or for a grade."""
+        return max(4, 3 * self._sampler.capacity // samples_each)
+
+    async def grade(self, solution: Record) -> Grade:
+        return await grade_solution(self._grader, solution)
+
+    async def _graded(self, problem: Record, prefix: Steps, completion: Completion) -> Solution:
+        steps = (*prefix, *split_steps(completion.text))
+        grade = await self.grade({**problem, "steps": steps, "finish": completion.finish})
+        self._tally["sampled"] += 1
+        self._tally["tokens"] += completion.tokens
+        self._tally["cut off at the token limit"] += completion.finish == "length"
+        count_grade(grade, self._tally)
+        return Solution(steps, len(prefix), completion.tokens, completion.finish, grade)
+
+    async def solve(self, problem: Record, prefix: Steps, n: int, first: int = 0) -> list[Solution]:
+        settings = self._settings
+        request = Request(
+            prompt=self._prompter(problem["problem"], prefix),
+            n=n,
+            max_tokens=settings.max_tokens,
+            temperature=settings.temperature,
+            top_p=settings.top_p,
+            seed=derive_seed(settings.seed, str(problem_id(problem)), prefix) + first,
+            stop=settings.stop,
+        )
+        completions = await asyncio.wrap_future(self._sampler.submit(request))
+        return [await self._graded(problem, prefix, completion) for completion in completions]
+
+
+@contextlib.contextmanager
+def open_solver(
+    plan: SamplerPlan, settings: SamplingSettings, grading: GraderSettings, tally: Tally
+) -> Iterator[ModelSolver]:
+    prompter = Prompter(plan.tokenizer, prompt_format(plan.tokenizer, settings.system, _examples(settings)))
+    with plan.start() as sampler, Grader(grading) as grader:
+        yield ModelSolver(sampler, prompter, grader, settings, plan.description, tally)

@@ -1,0 +1,1 @@
+"""Monte Carlo tree search over steps, and the choice of preference pairs."""

@@ -1,0 +1,84 @@
+"""Preference pairs from one problem's solutions (the PPRM paper's Eq. 1 and Assumption 1).
+
+A pair is a good state and a bad one at the same depth. Siblings come first, since they differ in one step only. Among
+equals, Monte Carlo values go by Q_chosen x Q_reject, and other signals (a judge, labels) at random, with the bad side
+cut after its first wrong step.
+"""
+
+import heapq
+import random
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import product
+
+from pprmctl.hashing import derive_seed, digest
+from pprmctl.labeling.settings import PairSettings, QSettings
+from pprmctl.records.fields import Record, problem_fields, problem_id
+from pprmctl.records.signals import Signal
+from pprmctl.records.tree import State, merge_states, rated_states
+
+# 0.3 - 0.1 must count as a gap of 0.2.
+_ROUNDING = 1e-9
+
+
+def _step_candidates(solutions: list[Record], signal: Signal) -> Iterator[tuple[State, State]]:
+    states = rated_states(solutions, signal)
+    bad = {steps for steps, state in states.items() if not signal.is_good(state.value)}
+    by_depth: dict[int, tuple[list[State], list[State]]] = defaultdict(lambda: ([], []))
+    for steps, state in states.items():
+        # A value is about the whole prefix, but a verdict is about one step, and says little once an error is behind it.
+        if signal.monte_carlo or not any(steps[:depth] in bad for depth in range(1, len(steps))):
+            by_depth[len(steps)][steps in bad].append(state)
+    for good_states, bad_states in by_depth.values():
+        yield from product(good_states, bad_states)
+
+
+def _outcome(record: Record, signal: Signal) -> float | None:
+    """A whole solution's value: where it ended for Monte Carlo values, and its worst step for other signals."""
+    values = signal.values(record)
+    if signal.monte_carlo:
+        return values[-1] if values else None
+    worst = min((value for value in values if value is not None), default=None)
+    return None if worst is None or (signal.is_good(worst) and values[-1] is None) else worst
+
+
+def _trajectory_candidates(solutions: list[Record], signal: Signal) -> Iterator[tuple[State, State]]:
+    states = merge_states((tuple(record["steps"]), _outcome(record, signal), record) for record in solutions).values()
+    good = [state for state in states if signal.is_good(state.value)]
+    return product(good, [state for state in states if not signal.is_good(state.value)])
+
+
+def _shared_fields(solutions: list[Record]) -> Record:
+    """What all the solutions say alike is about their problem, and so about its pairs."""
+    first, *others = map(problem_fields, solutions)
+    alike = {name: value for name, value in first.items() if all(other.get(name, ...) == value for other in others)}
+    return {"problem_id": first["problem_id"], **alike}
+
+
+def select_pairs(solutions: list[Record], signal: Signal, settings: PairSettings, q: QSettings) -> list[Record]:
+    """The same pairs whatever the order of `solutions`."""
+    generator = random.Random(derive_seed(settings.seed, str(problem_id(solutions[0]))))
+    candidates = (_step_candidates if settings.level == "step" else _trajectory_candidates)(solutions, signal)
+
+    def priority(pair: tuple[State, State]) -> tuple[bool, float]:
+        chosen, rejected = pair
+        siblings = settings.level == "step" and chosen.steps[:-1] == rejected.steps[:-1]
+        if not signal.monte_carlo:
+            return siblings, generator.random()
+        weight = q.chosen(chosen.value, chosen.length) * q.rejected(rejected.value, rejected.length)
+        # The largest of weight / Exp(1) are a draw without replacement in proportion to the weights.
+        return siblings, weight / generator.expovariate(1) if settings.sample else weight
+
+    wide_enough = (pair for pair in candidates if pair[0].value - pair[1].value >= settings.min_gap - _ROUNDING)
+    shared = _shared_fields(solutions)
+    return [
+        {
+            "id": f"{shared['problem_id']}/{digest(chosen.steps, rejected.steps)}",
+            **shared,
+            "chosen": list(chosen.steps),
+            "rejected": list(rejected.steps),
+            "chosen_value": chosen.value,
+            "rejected_value": rejected.value,
+        }
+        for chosen, rejected in heapq.nlargest(settings.max_pairs, wide_enough, priority)
+    ]

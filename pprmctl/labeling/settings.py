@@ -1,0 +1,56 @@
+"""Settings of the tree search and of pair selection."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pprmctl.settings import Settings, option
+
+
+@dataclass(frozen=True)
+class QSettings(Settings):
+    """Eq. 1 of the PPRM paper."""
+
+    title = "Q values"
+
+    q_alpha: float = option("Base of the factor for a state's value.", default=0.5, above=0, at_most=1)
+    q_beta: float = option("Base of the factor for a rollout's length.", default=0.9, above=0, at_most=1)
+    q_length: int = option("The length, in tokens, that costs one factor of --q-beta.", default=500, at_least=1)
+
+    def chosen(self, value: float, length: float) -> float:
+        return float(self.q_alpha ** (1 - value) * self.q_beta ** (length / self.q_length))
+
+    def rejected(self, value: float, length: float) -> float:
+        return self.chosen(1 - value, length)
+
+
+@dataclass(frozen=True)
+class SearchSettings(Settings):
+    title = "Search"
+
+    k: int = option("Rollouts that estimate one state.", "-k", "--rollouts", default=16, at_least=1)
+    searches: int = option("The most wrong rollouts to search in one problem.", default=50, at_least=0)
+    locate: Literal["bisect", "every"] = option(
+        "Find a wrong solution's first error by bisection, or estimate every step.", default="bisect"
+    )
+    threshold: float = option("A state is good above this share of correct rollouts.", default=0.0, at_least=0, below=1)
+    exploration: float = option("Weight of the bonus for states that were seldom picked.", default=0.125, at_least=0)
+    max_tokens_per_problem: int | None = option(
+        "Never sample more than this for one problem. It must leave room for --max-tokens.", default=None, at_least=1
+    )
+    siblings: bool | None = option(
+        "Give each error a sound partner from a correct rollout. Default: yes for problems, no for given solutions.",
+        "--siblings/--no-siblings",
+        default=None,
+    )
+    keep_rollouts: bool = option("Also write the rollouts that only served an estimate.", default=False)
+
+
+@dataclass(frozen=True)
+class PairSettings(Settings):
+    title = "Pairs"
+
+    level: Literal["step", "trajectory"] = option("Pair states at one depth, or whole solutions.", default="step")
+    min_gap: float = option("The least difference between the two values.", default=0.0, at_least=0, at_most=1)
+    max_pairs: int = option("The most pairs from one problem.", default=64, at_least=1)
+    sample: bool = option("Draw pairs in proportion to their Q, instead of taking the highest.", default=False)
+    seed: int = option("Each problem's draws come from this and its id.", default=0)

@@ -1,0 +1,1 @@
+"""Samplers, step scorers, tree packing and devices."""

@@ -1,0 +1,84 @@
+"""Puts a problem in a model's own chat format."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from jinja2 import TemplateError
+
+from pprmctl.answers.steps import SEPARATOR
+
+_SLOT = "\ue000problem\ue000"
+
+
+@dataclass(frozen=True)
+class PromptFormat:
+    """The text around a problem, special tokens included. It ends where the assistant's first step begins."""
+
+    before: str
+    after: str
+
+
+def _chat(tokenizer: Any, system: str, turns: list[str]) -> str:
+    messages = [{"role": ("user", "assistant")[index % 2], "content": turn} for index, turn in enumerate(turns)]
+    head = [{"role": "system", "content": system}] if system else []
+    return str(tokenizer.apply_chat_template(head + messages, tokenize=False, add_generation_prompt=True))
+
+
+def prompt_format(tokenizer: Any, system: str, examples: Sequence[tuple[str, str]] = ()) -> PromptFormat:
+    """`examples` are problems and their solutions, shown as earlier turns."""
+    defuse = Defuser(tokenizer)
+    turns = [*(defuse(text) for example in examples for text in example), _SLOT]
+    if tokenizer.chat_template:
+        try:
+            text = _chat(tokenizer, system, turns)
+        except TemplateError:  # the template has no system turn
+            text = _chat(tokenizer, "", [f"{system}\n\n{turns[0]}".lstrip(), *turns[1:]])
+    else:
+        labelled = (("Problem: ", "Solution:\n")[index % 2] + turn for index, turn in enumerate([*turns, ""]))
+        text = automatic_prefix(tokenizer) + SEPARATOR.join([system, *labelled]).lstrip()
+    before, _, after = text.partition(_SLOT)
+    return PromptFormat(before, after)
+
+
+def automatic_prefix(tokenizer: Any) -> str:
+    """The start token, if the tokenizer adds one to plain text by itself."""
+    return str(tokenizer.bos_token) if tokenizer.encode("a")[:1] == [tokenizer.bos_token_id] else ""
+
+
+class Defuser:
+    """Keeps text as text: a special token's spelling inside it gets a zero-width space, and so ends no turn."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+        self._special = re.compile("|".join(re.escape(token) for token in special if len(token) > 1) or "(?!)")
+
+    def __call__(self, text: str) -> str:
+        return self._special.sub(lambda match: f"{match[0][0]}\u200b{match[0][1:]}", text)
+
+
+@dataclass(frozen=True)
+class Prompt:
+    text: str
+    ids: list[int]
+
+
+class Prompter:
+    def __init__(self, tokenizer: Any, layout: PromptFormat) -> None:
+        self._tokenizer, self._layout = tokenizer, layout
+        self._defuse = Defuser(tokenizer)
+
+    def _encode(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def __call__(self, problem: str, steps: Sequence[str] = ()) -> Prompt:
+        """The prompt that continues the assistant's turn after `steps`."""
+        text = self._layout.before + self._defuse(problem) + self._layout.after
+        if not steps:
+            return Prompt(text, self._encode(text))
+        text += "".join(self._defuse(step) + SEPARATOR for step in steps)
+        # Some tokenizers split a blank line differently at the very end of a text, into a token that the model
+        # has hardly seen before a step. So encode it with a letter after it, and take the letter off.
+        *ids, letter = self._encode(text + "A")
+        return Prompt(text, ids if self._tokenizer.decode([letter]) == "A" else self._encode(text))

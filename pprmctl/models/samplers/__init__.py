@@ -1,0 +1,1 @@
+"""One sampler interface, and an engine a module."""

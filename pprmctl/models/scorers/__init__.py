@@ -1,0 +1,1 @@
+"""One step scorer interface, and a family of reward models a module."""
