@@ -1,0 +1,3 @@
+from pprmctl.cli.main import main
+
+main()

@@ -1,0 +1,5 @@
+from pprmctl.cli.session import Session
+
+
+def demo(session: Session) -> None:
+    """x"""

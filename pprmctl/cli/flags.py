@@ -1,0 +1,107 @@
+"""Makes commands of functions whose parameters are groups of settings, and holds the flags that commands share."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import MISSING, dataclass, fields
+from typing import Annotated, Any, get_args, get_origin
+
+import typer
+
+from pprmctl.cli.session import ConsoleSettings, Session
+from pprmctl.errors import UsageError
+from pprmctl.settings import Settings, option
+
+Files = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[FILE]...", help="Records to read; none, or -, is standard input.", show_default=False),
+]
+Grouped = Annotated[
+    bool, typer.Option("--grouped", help="Stream: each problem's solutions are adjacent. Fails if they are not.")
+]
+SignalField = Annotated[
+    str | None, typer.Option("--signal", metavar="FIELD", help="The signal to use. Default: the only one present.")
+]
+As = Annotated[str, typer.Option("--as", metavar="FIELD", help="The name of the signal to write.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, as when piped, instead of a table.")]
+ScoreBatchSize = Annotated[
+    int | None, typer.Option(min=1, help="The most sequences in one forward pass. Default: what --batch-tokens allows.")
+]
+
+
+@dataclass(frozen=True)
+class SignalSettings(Settings):
+    title = "Signal"
+
+    signal: str | None = option("The signal to use. Default: the only one present.", default=None, metavar="FIELD")
+    threshold: float | None = option(
+        "Where a step turns good. Default: above 0 for step_values, from 0.5 up for others.", default=None
+    )
+
+
+def _group_of(annotation: Any) -> type[Settings] | None:
+    """The group that a parameter stands for. With `| None`, it is left out when its required flag is."""
+    kinds = (annotation, *get_args(annotation)) if get_origin(annotation) is not Annotated else ()
+    return next((kind for kind in kinds if inspect.isclass(kind) and issubclass(kind, Settings)), None)
+
+
+def _flags_of(name: str, group: type[Settings], *, optional: bool) -> list[inspect.Parameter]:
+    parameters = []
+    for item in fields(group):
+        described, kind, default = item.metadata["option"], item.type, item.default
+        if get_origin(kind) is tuple:
+            kind, default = list[str], None
+        if default is MISSING:
+            default = None if optional else inspect.Parameter.empty
+        flag = typer.Option(
+            *described.names(item.name),
+            help=described.help,
+            metavar=described.metavar,
+            rich_help_panel=group.title,
+            show_default="Default:" not in described.help,
+        )
+        parameters.append(
+            inspect.Parameter(
+                f"{name}__{item.name}",
+                inspect.Parameter.KEYWORD_ONLY,
+                default=default,
+                annotation=Annotated[kind, flag],
+            )
+        )
+    return parameters
+
+
+def _gather(name: str, group: type[Settings], values: dict[str, Any]) -> Settings | None:
+    given = {item.name: values.pop(f"{name}__{item.name}") for item in fields(group)}
+    if any(item.default is MISSING and given[item.name] is None for item in fields(group)):
+        return None
+    return group(**{key: tuple(v) if isinstance(v, list) else v for key, v in given.items() if v is not None})
+
+
+def add_command(app: typer.Typer, name: str, function: Callable[..., None]) -> None:
+    """`function` takes a `Session`, then any mix of typer parameters and `Settings` groups. `name` is as typed."""
+    groups: dict[str, type[Settings]] = {}
+    parameters = []
+    for parameter in list(inspect.signature(function).parameters.values())[1:]:
+        if group := _group_of(parameter.annotation):
+            groups[parameter.name] = group
+            parameters += _flags_of(parameter.name, group, optional=group is not parameter.annotation)
+        else:
+            parameters.append(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY))
+    parameters += _flags_of("console", ConsoleSettings, optional=False)
+
+    def run(**values: Any) -> None:
+        session = Session(name, ConsoleSettings(values.pop("console__quiet"), values.pop("console__debug")))
+        with session.running():
+            settings = {key: _gather(key, group, values) for key, group in groups.items()}
+            function(session, **values, **settings)
+
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    app.command(name.split()[-1], help=inspect.getdoc(function))(run)
+
+
+def check_signal_name(name: str, usual: str) -> None:
+    from pprmctl.records.fields import is_reserved
+
+    if name != usual and is_reserved(name):
+        raise UsageError(f"--as {name!r} would overwrite a field with another meaning; choose a new name")

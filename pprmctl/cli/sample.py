@@ -1,0 +1,40 @@
+from typing import Annotated
+
+import typer
+
+from pprmctl.answers.settings import GraderSettings
+from pprmctl.cli.flags import Files
+from pprmctl.cli.session import Session
+from pprmctl.generation.settings import SamplingSettings
+from pprmctl.models.settings import EngineSettings, ModelSettings
+from pprmctl.records.settings import InputSettings, OutputSettings
+
+
+def sample(
+    session: Session,
+    model: ModelSettings,
+    sampling: SamplingSettings,
+    engine: EngineSettings,
+    grading: GraderSettings,
+    reading: InputSettings,
+    output: OutputSettings,
+    files: Files = None,
+    n: Annotated[int, typer.Option("-n", min=1, help="Solutions for each problem.")] = 1,
+) -> None:
+    """Sample graded solutions of each problem.
+
+    Example: pprmctl sample -m Qwen/Qwen2.5-Math-7B-Instruct -n 64 problems.jsonl -o samples.jsonl
+    """
+    from pprmctl.generation.model_solver import open_solver
+    from pprmctl.generation.solver import sample_solutions
+    from pprmctl.models.samplers.choice import SamplerPlan
+    from pprmctl.records.fields import require
+    from pprmctl.records.grouping import first_of_each_problem
+
+    reader = session.reader(files, lambda record: require(record, "problem"), reading)
+    with session.stage(reader, output, model, sampling, engine, n=n) as stage:
+        plan = SamplerPlan(model, engine, reader.spool)
+        problems = ([row] for row in first_of_each_problem(reader, session.tally))
+        if tasks := stage.tasks(problems, "problems", reader.estimate_count()):
+            with open_solver(plan, sampling, grading, session.tally) as solver:
+                stage.run(tasks, lambda records: sample_solutions(solver, records[0], n), solver.problems_in_flight(n))

@@ -1,0 +1,31 @@
+from pprmctl.cli.flags import Files, Grouped, SignalSettings
+from pprmctl.cli.session import Session
+from pprmctl.labeling.settings import PairSettings, QSettings
+from pprmctl.records.settings import InputSettings, OutputSettings
+
+
+def select_pairs(
+    session: Session,
+    signal: SignalSettings,
+    pairing: PairSettings,
+    q: QSettings,
+    reading: InputSettings,
+    output: OutputSettings,
+    files: Files = None,
+    grouped: Grouped = False,
+) -> None:
+    """Pair good steps with bad ones at the same depth, siblings first.
+
+    Example: pprmctl select-pairs tree.jsonl -o pairs.jsonl
+    """
+    from pprmctl.labeling import pairs
+    from pprmctl.records.grouping import by_problem
+    from pprmctl.records.signals import LABELS, SignalChoice
+
+    choice = SignalChoice(signal.signal, signal.threshold, LABELS, needs=("problem", "steps"))
+    reader = session.reader(files, choice.check, reading)
+    with session.stage(reader, output, signal, pairing, q) as stage:
+        for task in stage.tasks(by_problem(reader, grouped=grouped), "problems") or ():
+            selected = pairs.select_pairs(task.records, choice.signal, pairing, q)
+            session.tally["problems without a pair"] += not selected
+            stage.finish(task, selected)

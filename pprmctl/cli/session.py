@@ -1,0 +1,153 @@
+"""One run of one command: clean standard output, messages, the summary line and the exit status."""
+
+import contextlib
+import errno
+import logging
+import os
+import signal
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, TYPE_CHECKING, Any, NoReturn
+
+from pprmctl.errors import PprmctlError, UsageError, first_line
+from pprmctl.settings import Settings, by_flag, option
+
+if TYPE_CHECKING:
+    from pprmctl.records.reading import Check, Reader
+    from pprmctl.records.settings import InputSettings, OutputSettings
+    from pprmctl.records.stage import Stage
+    from pprmctl.records.writing import Sink
+
+_INTERRUPTED = 130
+
+
+@dataclass(frozen=True)
+class ConsoleSettings(Settings):
+    title = "Messages"
+
+    quiet: bool = option("Print only warnings and errors.", "-q", "--quiet", default=False)
+    debug: bool = option("Print tracebacks, and what libraries have to say.", default=False)
+
+
+class _Messages(logging.Handler):
+    def __init__(self, command: str) -> None:
+        super().__init__()
+        self._command = command
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        from pprmctl.display.text import printable
+
+        level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        with contextlib.suppress(OSError):
+            tqdm.write(f"pprmctl {self._command}: {level}{printable(record.getMessage())}", sys.stderr)
+
+
+def _take_standard_output() -> IO[bytes]:
+    """Keeps the real standard output for us, and sends whatever else writes there to standard error."""
+    sys.stdout.flush()
+    stream = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return stream
+
+
+def _calm_libraries(settings: ConsoleSettings) -> None:
+    calm = {"HF_HUB_DISABLE_TELEMETRY": "1"}
+    if not settings.debug:
+        calm |= {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_VERBOSITY": "error", "VLLM_LOGGING_LEVEL": "WARNING"}
+    if settings.quiet or not sys.stderr.isatty():
+        calm |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "WANDB_SILENT": "true"}
+    for name, value in calm.items():
+        os.environ.setdefault(name, value)
+
+
+def _terminate(number: int, _: object) -> NoReturn:
+    """A scheduler's SIGTERM unwinds as Ctrl-C does, so that engines and workers end with us."""
+    raise SystemExit(128 + number)
+
+
+class Session:
+    def __init__(self, command: str, settings: ConsoleSettings) -> None:
+        from pprmctl.display.progress import ProgressMeter
+
+        self._command, self._debug = command, settings.debug
+        self.stdout = _take_standard_output()
+        self.tally: Counter[str] = Counter()
+        self.progress = ProgressMeter(command, quiet=settings.quiet)
+        self._log = logging.getLogger("pprmctl")
+        self._log.addHandler(_Messages(command))
+        self._log.setLevel(logging.DEBUG if settings.debug else logging.WARNING if settings.quiet else logging.INFO)
+        self._log.propagate = False
+        _calm_libraries(settings)
+        signal.signal(signal.SIGTERM, _terminate)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """The one place where an outcome becomes an exit status."""
+        started = time.monotonic()
+        try:
+            with contextlib.closing(self.progress):
+                yield
+                self.stdout.flush()
+        except BrokenPipeError:
+            return
+        except KeyboardInterrupt:
+            self._log.info("interrupted")
+            sys.exit(_INTERRUPTED)
+        except Exception as error:
+            if self._debug:
+                raise
+            self._log.error("%s", _explain(error))
+            sys.exit(error.exit_status if isinstance(error, PprmctlError) else 1)
+        finally:
+            with contextlib.suppress(OSError):
+                self.stdout.close()
+        if self.tally:
+            ordered = sorted(self.tally.items(), key=lambda item: {"read": 0, "written": 1}.get(item[0], 2))
+            counts = ", ".join(f"{number:,} {label}" for label, number in ordered if number or label == "written")
+            self._log.info("%s in %.1f s", counts or "nothing to do", time.monotonic() - started)
+
+    def reader(self, files: list[str] | None, check: "Check | None", settings: "InputSettings") -> "Reader":
+        from pprmctl.records.reading import Reader
+
+        return Reader(files or (), check, settings, self.tally)
+
+    def _sink(self, output: "OutputSettings", settings: dict[str, Any]) -> "Sink":
+        from pprmctl.records.resuming import FileSink
+        from pprmctl.records.writing import StreamSink
+
+        path = output.output
+        if path is None or str(path) in ("-", "/dev/stdout"):
+            return StreamSink(self.stdout)
+        if path.is_dir():
+            raise UsageError(f"{path} is a folder; -o takes a file's name")
+        if path.exists() and not path.is_file():  # a device or a named pipe must not be replaced
+            return StreamSink(path.open("wb"))
+        target = path.resolve() if path.is_symlink() else path
+        return FileSink(target, {"command": self._command, **settings}, self.tally, restart=output.restart)
+
+    @contextlib.contextmanager
+    def stage(self, reader: "Reader", output: "OutputSettings", *groups: Settings, **flags: Any) -> Iterator["Stage"]:
+        """A run resumes only under the same `groups` and `flags`."""
+        from pprmctl.records.stage import Stage
+
+        if output.output:
+            reader.protect_from(output.output)
+        self.tally["written"] = 0
+        with reader, contextlib.closing(self._sink(output, {**by_flag(*groups), **flags})) as sink:
+            yield Stage(reader, sink, self.tally, self.progress)
+            sink.complete()
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, PprmctlError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        remedy = "; make room, and run the same command to resume" if error.errno == errno.ENOSPC else ""
+        return f"{error.filename}: {error.strerror}{remedy}" if error.filename else f"{error.strerror}{remedy}"
+    return f"{type(error).__name__}: {first_line(error)}; --debug shows where"

@@ -1,0 +1,1 @@
+"""Output for people: tables, coloured steps and progress."""

@@ -1,0 +1,1 @@
+"""ProcessBench, best-of-N and their intervals."""

@@ -1,0 +1,139 @@
+"""ProcessBench's metric (Zheng et al., 2024).
+
+A prediction is the first step judged wrong, or -1, and counts only if it equals the label. A subset's F1 is the harmonic
+mean of the accuracy on solutions with an error and on those without; the headline is the plain mean over subsets.
+"""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pprmctl.errors import PprmctlError, RecordError
+from pprmctl.evaluation.intervals import RESAMPLES, central_interval
+from pprmctl.hashing import SetDigest, derive_seed
+from pprmctl.records.fields import Record, Tally, is_independent
+from pprmctl.records.signals import Signal, first_error, source_of
+
+_SUBSET_IN_ID = re.compile(r"([A-Za-z]\w*)-\d+(?:[-/]|$)")
+_OFFICIAL_ORDER = ("gsm8k", "math", "olympiadbench", "omnimath")
+_Array = NDArray[np.float64]
+
+
+def check_labelled(record: Record) -> None:
+    if is_independent(record) and record.get("label") is None and record.get("step_labels") is None:
+        raise RecordError("field `label` is missing; give the first wrong step, from 0, or -1 for a sound solution")
+
+
+def subset_of(record: Record) -> str:
+    if record.get("subset") is not None:
+        return str(record["subset"])
+    prefix = _SUBSET_IN_ID.match(str(record.get("id")))
+    return prefix[1] if prefix else "all"
+
+
+def harmonic_mean(first: _Array, second: _Array) -> _Array:
+    return 2 * first * second / np.maximum(first + second, 1e-300)
+
+
+class _Subset:
+    """A solution is judged rightly when the threshold lies between two of its scores: above that of its wrong step,
+    and below those of all the steps before. So two numbers a solution serve for every threshold."""
+
+    def __init__(self) -> None:
+        self.erroneous: list[tuple[float, float]] = []
+        self.sound: list[tuple[float, float]] = []
+
+    def add(self, values: list[float | None], label: int) -> None:
+        scores = [math.inf if value is None else value for value in values]
+        if label < 0:
+            self.sound.append((-math.inf, min(scores, default=math.inf)))
+        else:
+            wrong = scores[label] if label < len(scores) else math.inf
+            self.erroneous.append((wrong, min(scores[:label], default=math.inf)))
+
+    def accuracies(self, thresholds: _Array, signal: Signal) -> list[_Array | None]:
+        """On erroneous and on sound solutions, at each threshold."""
+        side: Literal["left", "right"] = "right" if signal.monte_carlo else "left"
+        results: list[_Array | None] = []
+        for ranges in (self.erroneous, self.sound):
+            low, high = np.sort(np.array([pair for pair in ranges if pair[0] < pair[1]]).reshape(-1, 2), axis=0).T
+            hits = np.searchsorted(low, thresholds, side) - np.searchsorted(high, thresholds, side)
+            results.append(hits / len(ranges) if ranges else None)
+        return results
+
+    def best_threshold(self, signal: Signal) -> float | None:
+        """The middle of the lowest gap between scores that gives the best F1."""
+        scores = np.unique([*self.erroneous, *self.sound])
+        scores = scores[np.isfinite(scores)]
+        if not (self.erroneous and self.sound and len(scores)):
+            return None
+        candidates = (scores[1:] + scores[:-1]) / 2 if len(scores) > 1 else scores
+        candidates = np.append(candidates, max((scores[-1] + 1) / 2, scores[-1]))
+        errors, sound = self.accuracies(candidates, signal)
+        assert errors is not None and sound is not None
+        return float(candidates[harmonic_mean(errors, sound).argmax()])
+
+    def result(self, name: str, signal: Signal, threshold: float) -> tuple[dict[str, Any], _Array | None]:
+        """The subset's figures, and its F1 in each resample."""
+        generator = np.random.default_rng(derive_seed(name))
+        sizes = len(self.erroneous), len(self.sound)
+        result: dict[str, Any] = {"n": sum(sizes), "n_error": sizes[0], "n_correct": sizes[1]}
+        rates, draws = self.accuracies(np.array([threshold]), signal), []
+        for key, rate, size in zip(("error_accuracy", "correct_accuracy"), rates, sizes, strict=True):
+            result[key] = result[f"{key}_interval"] = None
+            if rate is not None:  # resampling hits and misses is a binomial draw
+                draws.append(generator.binomial(size, rate[0], RESAMPLES) / size)
+                result[key], result[f"{key}_interval"] = float(rate[0]), central_interval(draws[-1])
+        if rates[0] is None or rates[1] is None:
+            return {**result, "f1": None, "f1_interval": None}, None
+        f1, f1_draws = float(harmonic_mean(rates[0], rates[1])[0]), harmonic_mean(*draws)
+        return {**result, "f1": f1, "f1_interval": central_interval(f1_draws)}, f1_draws
+
+
+def _tuned_threshold(subsets: dict[str, _Subset], name: str, signal: Signal) -> float:
+    if name not in subsets:
+        raise PprmctlError(f"there is no subset {name} to tune on; give --tune-on one of: {', '.join(subsets)}")
+    if (threshold := subsets[name].best_threshold(signal)) is None:
+        raise PprmctlError(f"cannot tune on {name}: it needs scored solutions both with and without an error")
+    return threshold
+
+
+def evaluate_processbench(
+    records: Iterable[Record], signal: Signal, tally: Tally, tune_on: str | None = None
+) -> dict[str, Any]:
+    """With `tune_on`, the threshold that is best on that subset serves for all of them."""
+    subsets: dict[str, _Subset] = defaultdict(_Subset)
+    data, sources, unscored = SetDigest(), set(), 0
+    for record in records:
+        label = first_error(record)
+        if not is_independent(record) or label is None:
+            tally["left out for incomplete labels" if is_independent(record) else "left out as not independent"] += 1
+            continue
+        values = signal.values(record)
+        subsets[subset_of(record)].add(values, label)
+        data.add(record.get("problem"), record.get("steps") or record.get("id"), label)
+        sources.add(source_of(record, signal.field))
+        unscored += not values or values[-1] is None
+        tally["evaluated"] += 1
+    if not subsets:
+        raise PprmctlError("there is no labelled, independent solution to evaluate")
+    threshold = signal.threshold if tune_on is None else _tuned_threshold(subsets, tune_on, signal)
+    names = [*(name for name in _OFFICIAL_ORDER if name in subsets), *sorted(subsets.keys() - set(_OFFICIAL_ORDER))]
+    results = {name: subsets[name].result(name, signal, threshold) for name in names}
+    scored = [(result["f1"], draws) for result, draws in results.values() if draws is not None]
+    return {
+        "mean_f1": float(np.mean([f1 for f1, _ in scored])) if scored else None,
+        "mean_f1_interval": central_interval(np.mean([draws for _, draws in scored], axis=0)) if scored else None,
+        "threshold": threshold,
+        "tuned_on": tune_on,
+        "subsets": {name: result for name, (result, _) in results.items()},
+        "signal": signal.field,
+        "sources": sorted(filter(None, sources)),
+        "last_step_unscored": unscored,
+        "data_hash": str(data),
+    }

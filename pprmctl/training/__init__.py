@@ -1,0 +1,1 @@
+"""Losses and the reward model trainer."""

@@ -1,0 +1,59 @@
+"""Writes training metrics to metrics.jsonl, and to TensorBoard or Weights & Biases on request."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from pprmctl.errors import PprmctlError, first_line
+from pprmctl.records.writing import encode
+
+Log = Callable[[int, dict[str, float]], None]
+
+
+def check_tracker(name: str) -> None:
+    if name != "none" and find_spec(name) is None:
+        raise PprmctlError(f"--report-to {name} needs that package; install pprmctl's [{name}] extra")
+
+
+@contextlib.contextmanager
+def _tracker(name: str, folder: Path, start: int, settings: dict[str, Any]) -> Iterator[Log]:
+    if name == "tensorboard":
+        from torch.utils.tensorboard import SummaryWriter
+
+        with SummaryWriter(str(folder / "tensorboard"), purge_step=start + 1) as writer:
+
+            def log(step: int, metrics: dict[str, float]) -> None:
+                for metric, value in metrics.items():
+                    writer.add_scalar(metric, value, step)
+
+            yield log
+    elif name == "wandb":
+        import wandb
+
+        try:
+            run = wandb.init(name=folder.stem, dir=folder, config=settings)
+        except wandb.Error as error:
+            raise PprmctlError(f"W&B did not start ({first_line(error)}); log in, or set WANDB_MODE=offline") from error
+        with run:
+            yield lambda step, metrics: run.log(metrics, step=step)
+    else:
+        yield lambda step, metrics: None
+
+
+@contextlib.contextmanager
+def open_metrics(folder: Path, tracker: str, start: int, settings: dict[str, Any]) -> Iterator[Log]:
+    """Lines after update `start` are dropped: a resumed run makes those updates again."""
+    with (folder / "metrics.jsonl").open("a+b") as file, _tracker(tracker, folder, start, settings) as track:
+        file.seek(0)
+        file.truncate(sum(len(line) for line in file if line.endswith(b"\n") and orjson.loads(line)["step"] <= start))
+
+        def log(step: int, metrics: dict[str, float]) -> None:
+            file.write(encode([{"step": step, **metrics}]))
+            file.flush()
+            track(step, metrics)
+
+        yield log

@@ -1,0 +1,83 @@
+"""Makes a language model into a reward model that can be trained, and back into a plain checkpoint."""
+
+from typing import Any
+
+import torch
+from transformers import AutoModelForTokenClassification
+from transformers.models.auto.modeling_auto import MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING
+
+from pprmctl.errors import PprmctlError, UsageError
+from pprmctl.models.devices import choose_dtype
+from pprmctl.models.loading import load_weights, refuse_missing
+from pprmctl.models.network import RewardNetwork, head_of
+from pprmctl.models.settings import ModelSettings, PackingSettings
+from pprmctl.training.settings import OptimiserSettings
+
+# A float32 weight, its gradient and Adam's two moments.
+_BYTES_PER_TRAINED_WEIGHT = 16
+
+
+def check_trainable(config: Any, settings: ModelSettings) -> None:
+    if settings.dtype == "float16":
+        raise UsageError("training in float16 overflows; use --dtype bfloat16 or float32")
+    if type(config) not in MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING and not settings.trust_remote_code:
+        raise PprmctlError(
+            f"transformers has no token classifier for {config.model_type}; use Qwen, Llama or their kin"
+        )
+
+
+class TrainableModel:
+    """Trained weights are always float32: at a rate of 1e-5, most updates would vanish in bfloat16's rounding."""
+
+    def __init__(
+        self, settings: ModelSettings, optimiser: OptimiserSettings, packing: PackingSettings, device: torch.device
+    ) -> None:
+        self._device = device
+        self.dtype = torch.bfloat16 if choose_dtype(settings.dtype, device) == torch.bfloat16 else torch.float32
+        stored = self.dtype if optimiser.lora else torch.float32
+        self.model, missing = load_weights(AutoModelForTokenClassification, settings, device, stored, num_labels=1)
+        name, head = head_of(self.model)
+        refuse_missing(settings.model, {key for key in missing if not key.startswith(f"{name}.")})
+        head.float()
+        if missing:  # a random head would begin with large, arbitrary opinions
+            for parameter in head.parameters():
+                torch.nn.init.zeros_(parameter)
+        self.network = RewardNetwork(self.model, packing)
+        self._adapted = self._add_adapters(optimiser.lora_rank) if optimiser.lora else None
+        self.parameters = {name: value for name, value in self.model.named_parameters() if value.requires_grad}
+        self._check_memory()
+        checkpointing = optimiser.gradient_checkpointing
+        if device.type == "cuda" if checkpointing is None else checkpointing:
+            self.model.gradient_checkpointing_enable({"use_reentrant": False})
+        # Dropout would give a shared prefix other noise than separate copies of it, and two sides of a pair unlike noise.
+        for module in self.model.modules():
+            if isinstance(module, torch.nn.Dropout):
+                module.p = 0.0
+        self.model.train()
+
+    def _add_adapters(self, rank: int) -> Any:
+        from peft import LoraConfig, get_peft_model
+
+        return get_peft_model(
+            self.model.base_model, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
+        )
+
+    def _check_memory(self) -> None:
+        if self._device.type == "cuda":
+            needed = _BYTES_PER_TRAINED_WEIGHT * sum(value.numel() for value in self.parameters.values())
+            if needed > (present := torch.cuda.get_device_properties(self._device).total_memory):
+                raise PprmctlError(
+                    f"training all weights needs {needed / 2**30:.0f} GiB, and the GPU has {present / 2**30:.0f}; add --lora"
+                )
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self._device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+
+    def finalise(self) -> None:
+        """Merges any adapters and rounds the weights to the type in which they are saved."""
+        if self._adapted is not None:
+            self._adapted.merge_and_unload()
+        for parameter in self.model.parameters():  # not model.to(), which would round the rotary frequencies too
+            parameter.grad, parameter.data = None, parameter.data.to(self.dtype)
+        self.model.config.id2label, self.model.config.label2id = {0: "reward"}, {"reward": 0}
+        self.model.eval()

@@ -1,0 +1,78 @@
+"""Measures a reward model on the held-out problems."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pprmctl.models.network import RewardNetwork
+from pprmctl.models.packing import Pack, forward_passes, pack_tree
+from pprmctl.training.calibration import area_under_curve
+from pprmctl.training.examples import Example, ProblemExamples
+from pprmctl.training.losses import bradley_terry, cross_entropy
+from pprmctl.training.settings import ObjectiveSettings
+
+_PROBLEMS_AT_ONCE = 64
+
+
+def example_losses(rewards: torch.Tensor, examples: list[Example], objective: ObjectiveSettings) -> torch.Tensor:
+    """`rewards` has a row for each example, and a column for each of its nodes."""
+    if objective.loss == "bt":
+        return bradley_terry(rewards[:, 0], rewards[:, 1], objective.center)
+    return cross_entropy(rewards[:, 0], rewards.new_tensor([example.target for example in examples]))
+
+
+@dataclass(frozen=True)
+class Validation:
+    metrics: dict[str, float]
+    rewards: NDArray[np.float64]
+    good: NDArray[np.bool_]
+    # Whether the main metric is within two standard errors of a half, or below.
+    at_chance: bool
+
+
+@torch.no_grad()
+def _with_rewards(
+    network: RewardNetwork, problems: Iterable[ProblemExamples]
+) -> Iterator[tuple[ProblemExamples, dict[int, float]]]:
+    problems = iter(problems)
+    while chunk := list(islice(problems, _PROBLEMS_AT_ONCE)):
+        packs: list[Pack[tuple[int, int]]] = []
+        for index, problem in enumerate(chunk):
+            nodes = {*problem.truth, *(node for example in problem.examples for node in example.nodes)}
+            packs += pack_tree(problem.tree, [((index, node), [node]) for node in nodes], network.pack_tokens)
+        found: list[dict[int, float]] = [{} for _ in chunk]
+        for batch in forward_passes(packs, network.batch_tokens):
+            computed, places = network(batch)
+            rewards = computed.tolist()
+            for pack, place in zip(batch, places, strict=True):
+                for index, node in pack.items:
+                    found[index][node] = rewards[place[node]]
+        yield from zip(chunk, found, strict=True)
+
+
+def validate(network: RewardNetwork, problems: Iterable[ProblemExamples], objective: ObjectiveSettings) -> Validation:
+    examples, example_rewards, state_rewards, truth = [], [], [], []
+    for problem, reward_of in _with_rewards(network, problems):
+        examples += problem.examples
+        example_rewards += [[reward_of[node] for node in example.nodes] for example in problem.examples]
+        state_rewards += [reward_of[node] for node in problem.truth]
+        truth += problem.truth.values()
+    sides, rewards, good = torch.tensor(example_rewards), np.array(state_rewards), np.array(truth, dtype=bool)
+    metrics = {"validation_loss": example_losses(sides, examples, objective).mean().item()}
+    ranking, comparisons = area_under_curve(rewards, good), min(good.sum(), (~good).sum())
+    if ranking is not None:
+        metrics["validation_auc"] = ranking
+        metrics["validation_good_accuracy"] = float((rewards[good] >= 0).mean())
+        metrics["validation_bad_accuracy"] = float((rewards[~good] < 0).mean())
+    if objective.loss == "bt":
+        wins = ((sides[:, 0] - sides[:, 1]).sign() + 1) / 2
+        metrics["validation_pair_accuracy"] = ranking = wins.mean().item()
+        metrics["validation_tie_rate"] = (wins == 0.5).float().mean().item()
+        comparisons = min(comparisons, len(wins))  # pairs that share a state are not independent
+    at_chance = ranking is None or ranking <= 0.5 + 1 / math.sqrt(max(comparisons, 1))
+    return Validation(metrics, rewards, good, at_chance)
