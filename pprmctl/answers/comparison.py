@@ -84,6 +84,8 @@ def _sides(text: str) -> tuple[Literal["value", "assignment", "equation"], str, 
     sides = [side for side in split_outside_brackets(text, _EQUALS) if side] or [text]
     if len(sides) > 1 and _VARIABLE.fullmatch(sides[0]):
         return "assignment", sides[0], sides[-1]
+    if len(sides) == 2 and re.fullmatch("[A-Za-z]", sides[1]) and exact_value(sides[0]) is not None:
+        return "assignment", sides[1], sides[0]
     has_unknown = re.search(r"[A-Za-z]", re.sub(r"\\text\{[^{}]*\}|\\[A-Za-z]+|[A-Za-z]{3,}|\d x (?=\d)", "", sides[0]))
     return ("equation", sides[0], sides[-1]) if len(sides) == 2 and has_unknown else ("value", "", sides[-1])
 

@@ -52,11 +52,35 @@ _SYMBOLS = str.maketrans(
         **dict.fromkeys("\u200b\ufeff", ""),
         **dict.fromkeys("·⋅∙", r"\cdot "),
         **{chr(0xFF01 + offset): chr(0x21 + offset) for offset in range(94)},  # full-width forms
-        "×": r"\times ", "÷": r"\div ", "⁄": "/", "±": r"\pm ", "∓": r"\mp ", "≈": r"\approx ", "°": r"^\circ ",
-        "≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "∞": r"\infty ", "∪": r"\cup ", "∈": r"\in ", "。": ".",
-        "π": r"\pi ", "θ": r"\theta ", "α": r"\alpha ", "β": r"\beta ", "∅": r"\emptyset ",
-        "½": r"\frac{1}{2}", "⅓": r"\frac{1}{3}", "⅔": r"\frac{2}{3}", "¼": r"\frac{1}{4}", "¾": r"\frac{3}{4}",
-        "⅕": r"\frac{1}{5}", "⅙": r"\frac{1}{6}", "⅛": r"\frac{1}{8}", "√": r"\sqrt ", "∛": r"\sqrt[3] ",
+        "×": r"\times ",
+        "÷": r"\div ",
+        "⁄": "/",
+        "±": r"\pm ",
+        "∓": r"\mp ",
+        "≈": r"\approx ",
+        "°": r"^\circ ",
+        "≤": r"\le ",
+        "≥": r"\ge ",
+        "≠": r"\ne ",
+        "∞": r"\infty ",
+        "∪": r"\cup ",
+        "∈": r"\in ",
+        "。": ".",
+        "π": r"\pi ",
+        "θ": r"\theta ",
+        "α": r"\alpha ",
+        "β": r"\beta ",
+        "∅": r"\emptyset ",
+        "½": r"\frac{1}{2}",
+        "⅓": r"\frac{1}{3}",
+        "⅔": r"\frac{2}{3}",
+        "¼": r"\frac{1}{4}",
+        "¾": r"\frac{3}{4}",
+        "⅕": r"\frac{1}{5}",
+        "⅙": r"\frac{1}{6}",
+        "⅛": r"\frac{1}{8}",
+        "√": r"\sqrt ",
+        "∛": r"\sqrt[3] ",
     }
 )
 _RAISED, _LOWERED = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺", "₀₁₂₃₄₅₆₇₈₉"
@@ -65,45 +89,43 @@ _STYLE = re.compile(r"\\(?:boxed|fbox|mathbf|boldsymbol|bm|mathit|underline|emph
 _TEXT = re.compile(r"\\(?:text(?:bf|it|rm|normal|sf|tt|up)?|math(?:rm|sf|tt)|mbox|hbox)\s*\{")
 _FUNCTIONS = "sqrt|pi|sin|cos|tan|cot|sec|csc|log|ln|exp"
 
-_REWRITES: list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]] = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in [
-        (f"[{_RAISED}]+", lambda match: "^{" + match.group().translate(_SCRIPT_DIGITS) + "}"),
-        (f"[{_LOWERED}]+", lambda match: "_{" + match.group().translate(_SCRIPT_DIGITS) + "}"),
-        (r"\\\\", "\0"),  # a matrix's row break must not be read as the start of a command
-        (r"\\\$", "¤"),
-        (r"\$|\\[()\[\]]|\\(?:left|right|[bB]igg?[lr]?|displaystyle|rm|bf)(?![A-Za-z])", ""),
-        (r"(?<=\d)(?:\{,\}|,\\!)\s*(?=\d{3}(?!\d))", ""),
-        (r"\{,\}", ","),
-        (r"\\!", ""),
-        (r"\\[,;: ]|\\q?quad", " "),
-        (r"\s+", " "),
-        (r"(?<![\d.])\d{1,3}(?: \d{3})+(?![\d/])", lambda match: match.group().replace(" ", "")),
-        (r"\\[dtc]frac", r"\\frac"),
-        (r"\\[dt]binom", r"\\binom"),
-        (r"\\([lg])eq(?:slant)?(?![A-Za-z])", r"\\\1e"),
-        (r"\\neq(?![A-Za-z])", r"\\ne"),
-        (r"<=", r"\\le "),
-        (r">=", r"\\ge "),
-        (r"\\lt(?![A-Za-z])", "<"),
-        (r"\\gt(?![A-Za-z])", ">"),
-        (r"\\varnothing|\\\{ ?\\\}", r"\\emptyset"),
-        (r"\\?%|\bper ?cent\b", r"\\%"),
-        (r"\^ ?\{ ?\\circ ?\}|\\degree\b", r"^\\circ"),
-        (r"\*\*", "^"),
-        (r"\{bmatrix\}", "{pmatrix}"),
-        (rf"(?<![\\A-Za-z])({_FUNCTIONS})(?![A-Za-z])", r"\\\1"),
-        (r"(\\sqrt(?:\[\d\])?) ?\(((?:[^()]|\([^()]*\))*)\)", r"\1{\2}"),
-        (r"(\\sqrt(?:\[\d\])?) ?(\d+(?:\.\d+)?|[A-Za-z]|\\pi)", r"\1{\2}"),
-        (r"\\frac ?([0-9A-Za-z])", r"\\frac{\1}"),
-        (r"(\\frac ?\{[^{}]*\}) ?([0-9A-Za-z])", r"\1{\2}"),
-        (r"\^ ?\(([^()]*)\)", r"^{\1}"),
-        (r"\^ ?(-?\d+(?:\.\d+)?)", r"^{\1}"),
-        (r"_(\d+)", r"_{\1}"),
-        (r"(?<![\d.^_/])(\d+) (\d+)/(\d+)", r"\1\\frac{\2}{\3}"),  # a mixed number
-        ("\0", r"\\\\"),
-    ]
+_REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
+    (f"[{_RAISED}]+", lambda match: "^{" + match.group().translate(_SCRIPT_DIGITS) + "}"),
+    (f"[{_LOWERED}]+", lambda match: "_{" + match.group().translate(_SCRIPT_DIGITS) + "}"),
+    (r"\\\\", "\0"),  # a matrix's row break must not be read as the start of a command
+    (r"\\\$", "¤"),
+    (r"\$|\\[()\[\]]|\\(?:left|right|[bB]igg?[lr]?|displaystyle|rm|bf)(?![A-Za-z])", ""),
+    (r"(?<=\d)(?:\{,\}|,\\!)\s*(?=\d{3}(?!\d))", ""),
+    (r"\{,\}", ","),
+    (r"\\!", ""),
+    (r"\\[,;: ]|\\q?quad", " "),
+    (r"\s+", " "),
+    (r"(?<![\d.])\d{1,3}(?: \d{3})+(?![\d/])", lambda match: match.group().replace(" ", "")),
+    (r"\\[dtc]frac", r"\\frac"),
+    (r"\\[dt]binom", r"\\binom"),
+    (r"\\([lg])eq(?:slant)?(?![A-Za-z])", r"\\\1e"),
+    (r"\\neq(?![A-Za-z])", r"\\ne"),
+    (r"<=", r"\\le "),
+    (r">=", r"\\ge "),
+    (r"\\lt(?![A-Za-z])", "<"),
+    (r"\\gt(?![A-Za-z])", ">"),
+    (r"\\varnothing|\\\{ ?\\\}", r"\\emptyset"),
+    (r"\\?%|\bper ?cent\b", r"\\%"),
+    (r"\^ ?\{ ?\\circ ?\}|\\degree\b", r"^\\circ"),
+    (r"\*\*", "^"),
+    (r"\{bmatrix\}", "{pmatrix}"),
+    (rf"(?<![\\A-Za-z])({_FUNCTIONS})(?![A-Za-z])", r"\\\1"),
+    (r"(\\sqrt(?:\[\d\])?) ?\(((?:[^()]|\([^()]*\))*)\)", r"\1{\2}"),
+    (r"(\\sqrt(?:\[\d\])?) ?(\d+(?:\.\d+)?|[A-Za-z]|\\pi)", r"\1{\2}"),
+    (r"\\frac ?([0-9A-Za-z])", r"\\frac{\1}"),
+    (r"(\\frac ?\{[^{}]*\}) ?([0-9A-Za-z])", r"\1{\2}"),
+    (r"\^ ?\(([^()]*)\)", r"^{\1}"),
+    (r"\^ ?(-?\d+(?:\.\d+)?)", r"^{\1}"),
+    (r"_(\d+)", r"_{\1}"),
+    (r"(?<![\d.^_/])(\d+) (\d+)/(\d+)", r"\1\\frac{\2}{\3}"),  # a mixed number
+    ("\0", r"\\\\"),
 ]
+_COMPILED_REWRITES = [(re.compile(pattern), replacement) for pattern, replacement in _REWRITES]
 
 
 def _as_text(content: str) -> str:
@@ -123,7 +145,7 @@ def normalise(answer: str) -> str:
         text = bold.group(1)
     text = _rewrite_commands(text, _STYLE, lambda content: content)
     text = _rewrite_commands(text, _TEXT, _as_text)
-    for pattern, replacement in _REWRITES:
+    for pattern, replacement in _COMPILED_REWRITES:
         text = pattern.sub(replacement, text)
     text = re.sub(r"(?<!\.)[.,;]$", "", text.strip()).strip()
     while text.startswith("{") and closing_brace(text, 0) == len(text) - 1 and "," not in text:

@@ -27,7 +27,9 @@ _SUFFIX = re.compile(
     re.IGNORECASE,
 )
 _JOINER = re.compile(r"\s*(?:[a-z]+,? )?(?:,|,? ?(?:and|or|to)(?: maybe| perhaps| possibly)?|(?<=\s)/)\s*")
-_DENIAL = re.compile(r"(?:\bnot|n't|\bnever|(?:less|more|greater|fewer) than)(?: be| equal(?: to)?)? \**$")
+_DENIAL = re.compile(
+    r"(?:\bnot|n't|\bnever|(?:less|more|greater|fewer) than|at least|at most)(?: be| equal(?: to)?)? \**$"
+)
 _NEGATIVE = re.compile(r"\b(?:negative|minus) $", re.IGNORECASE)
 _RESULT_LEAD = re.compile(r"(?:\b(?:is|are|was|were|be|equals?(?: to)?|gives|gets?|total of)|:)[ *]*$")
 _CHOICE = re.compile(r"(?:option |choice )?(\([A-Ja-j]\)|[A-J](?=[).:,]|$| (?:or|and|because|since)\b))(.*)", re.DOTALL)
@@ -95,12 +97,12 @@ def _result_among(spans: list[_Span], sentence: str, problem: str) -> _Span:
 
 
 def is_bare_answer(sentence: str, *, words: bool = False) -> bool:
-    """Whether the sentence is a value and nothing else. With `words`, a name or a short phrase counts."""
+    """Whether the sentence is a value and nothing else. With `words`, one word or an option counts."""
     sentence = sentence.strip(" *")
     spans = _spans(sentence)
     if spans:
         return len(spans) == 1 and spans[0].start == 0 and spans[0].end == len(sentence) and "boxed" not in sentence
-    return words and bool(_SHORT_TEXT.fullmatch(sentence) or _CHOICE.fullmatch(sentence))
+    return words and bool(sentence.isalpha() or _CHOICE.fullmatch(sentence))
 
 
 def _opening_words(sentence: str) -> str | None:

@@ -1,5 +1,6 @@
 """The `pprmctl` program."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -17,7 +18,7 @@ from pprmctl.cli.select_pairs import select_pairs
 from pprmctl.cli.show import show
 from pprmctl.cli.train_rm import train_rm
 
-_COMMANDS = {
+_COMMANDS: dict[str, Callable[..., None]] = {
     "sample": sample,
     "rollout": rollout,
     "grade": grade,

@@ -32,7 +32,7 @@ class ProgressMeter:
         elif not self._quiet and (now := time.monotonic()) - self._printed > _SECONDS_BETWEEN_LINES:
             self._printed = now
             line = tqdm.format_meter(
-                self._done, self._total, now - self._started, 0, self._name, unit=self._unit, initial=self._initial
+                self._done, self._total or 0, now - self._started, 0, self._name, unit=self._unit, initial=self._initial
             )
             print(line, note, file=sys.stderr)
 

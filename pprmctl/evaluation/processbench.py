@@ -1,7 +1,7 @@
 """ProcessBench's metric (Zheng et al., 2024).
 
-A prediction is the first step judged wrong, or -1, and counts only if it equals the label. A subset's F1 is the harmonic
-mean of the accuracy on solutions with an error and on those without; the headline is the plain mean over subsets.
+A prediction is the first step judged wrong, or -1, and counts only if it equals the label. A subset's F1 is the
+harmonic mean of the accuracies on solutions with and without an error; the headline is the plain mean over subsets.
 """
 
 import math

@@ -26,7 +26,7 @@ def _step_candidates(solutions: list[Record], signal: Signal) -> Iterator[tuple[
     bad = {steps for steps, state in states.items() if not signal.is_good(state.value)}
     by_depth: dict[int, tuple[list[State], list[State]]] = defaultdict(lambda: ([], []))
     for steps, state in states.items():
-        # A value is about the whole prefix, but a verdict is about one step, and says little once an error is behind it.
+        # A value is about the whole prefix, but a verdict is about one step, and says little after an error.
         if signal.monte_carlo or not any(steps[:depth] in bad for depth in range(1, len(steps))):
             by_depth[len(steps)][steps in bad].append(state)
     for good_states, bad_states in by_depth.values():

@@ -49,7 +49,8 @@ def lay_out(tree: TokenTree, nodes: Iterable[int]) -> PackedRow:
     order = sorted(nodes, key=tree.paths.__getitem__)
     ids: list[int] = []
     positions: list[int] = []
-    ends, subtree_ends = {}, {}
+    ends: dict[int, int] = {}
+    subtree_ends: dict[int, int] = {}
     for node in order:
         start = positions[ends[tree.paths[node][-2]]] + 1 if node else 0
         ids += tree.tokens[node]

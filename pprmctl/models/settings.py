@@ -95,7 +95,7 @@ class PackingSettings(Settings):
         affects_result=False,
     )
     batch_tokens: int | None = option(
-        "The most tokens in one forward pass, with padding; lower it to save memory. Default: 8,192 on a GPU, else 2,048.",
+        "The most tokens in one forward pass; lower it to save memory. Default: 8,192 on a GPU, else 2,048.",
         default=None,
         at_least=1,
         affects_result=False,

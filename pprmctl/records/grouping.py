@@ -23,7 +23,7 @@ class ProblemIndex:
             key = problem_key(row.record)
             self._database.execute("INSERT OR IGNORE INTO problems VALUES (?)", [key])
             self._database.execute(
-                "INSERT INTO rows VALUES (?, ?, ?)", [key, *map(marshal.dumps, (row.place, row.record))]
+                "INSERT INTO rows VALUES (?, ?, ?)", [key, marshal.dumps(row.place), marshal.dumps(row.record)]
             )
         self._database.execute("CREATE INDEX by_problem ON rows (key)")
 

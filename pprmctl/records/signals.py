@@ -72,13 +72,14 @@ class SignalChoice:
         needs: tuple[str, ...] = (),
         optional: bool = False,
     ) -> None:
-        self._request, self._needs, self._optional = (field, threshold, *fallbacks), needs, optional
+        self._field, self._threshold, self._fallbacks = field, threshold, fallbacks
+        self._needs, self._optional = needs, optional
         self._settled = False
         self.chosen: Signal | None = None
 
     def check(self, record: Record) -> None:
         require(record, *self._needs)
-        signal = self.chosen or find_signal(record, *self._request)
+        signal = self.chosen or find_signal(record, self._field, self._threshold, *self._fallbacks)
         if signal is None and not self._optional:
             raise RecordError("the record has no signal; add one with `pprmctl rollout` or `score`, or use --signal")
         if signal is not None:

@@ -1,7 +1,8 @@
 """The reward model's losses, one value an example.
 
-The PPRM paper's Eq. 5 lacks the logarithm and the sign of the Bradley-Terry loss. That loss also fixes only differences,
-so a problem's rewards could drift together, while finding an error needs one threshold for all; hence the centring term.
+The PPRM paper's Eq. 5 lacks the logarithm and the sign of the Bradley-Terry loss. That loss also fixes only
+differences, so a problem's rewards could drift together, while finding an error needs one threshold for all problems.
+Hence the centring term.
 """
 
 import torch

@@ -49,7 +49,7 @@ class TrainableModel:
         checkpointing = optimiser.gradient_checkpointing
         if device.type == "cuda" if checkpointing is None else checkpointing:
             self.model.gradient_checkpointing_enable({"use_reentrant": False})
-        # Dropout would give a shared prefix other noise than separate copies of it, and two sides of a pair unlike noise.
+        # With dropout, a shared prefix would get other noise than its separate copies, and packing would matter.
         for module in self.model.modules():
             if isinstance(module, torch.nn.Dropout):
                 module.p = 0.0
@@ -67,7 +67,8 @@ class TrainableModel:
             needed = _BYTES_PER_TRAINED_WEIGHT * sum(value.numel() for value in self.parameters.values())
             if needed > (present := torch.cuda.get_device_properties(self._device).total_memory):
                 raise PprmctlError(
-                    f"training all weights needs {needed / 2**30:.0f} GiB, and the GPU has {present / 2**30:.0f}; add --lora"
+                    f"training all weights needs {needed / 2**30:.0f} GiB, "
+                    f"and the GPU has {present / 2**30:.0f}; add --lora"
                 )
 
     def autocast(self) -> torch.autocast:

@@ -56,13 +56,14 @@ def _with_rewards(
 
 
 def validate(network: RewardNetwork, problems: Iterable[ProblemExamples], objective: ObjectiveSettings) -> Validation:
-    examples, example_rewards, state_rewards, truth = [], [], [], []
+    examples, example_rewards, state_rewards = [], [], []
+    truth: list[bool] = []
     for problem, reward_of in _with_rewards(network, problems):
         examples += problem.examples
         example_rewards += [[reward_of[node] for node in example.nodes] for example in problem.examples]
         state_rewards += [reward_of[node] for node in problem.truth]
         truth += problem.truth.values()
-    sides, rewards, good = torch.tensor(example_rewards), np.array(state_rewards), np.array(truth, dtype=bool)
+    sides, rewards, good = torch.tensor(example_rewards), np.array(state_rewards), np.array(truth, dtype=np.bool_)
     metrics = {"validation_loss": example_losses(sides, examples, objective).mean().item()}
     ranking, comparisons = area_under_curve(rewards, good), min(good.sum(), (~good).sum())
     if ranking is not None:

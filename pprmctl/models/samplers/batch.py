@@ -36,16 +36,18 @@ class _GrowingLayer(DynamicLayer):
         assert self.keys is not None and self.values is not None
         return self.keys, self.values
 
-    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> tuple[torch.Tensor, torch.Tensor]:
-        rows, start = len(keys), self.get_seq_length()
-        end = start + keys.shape[2]
+    def update(
+        self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        rows, start = len(key_states), self.get_seq_length()
+        end = start + key_states.shape[2]
         if not self.is_initialized:
-            self.lazy_initialization(keys, values)
-            self._buffers = [keys, values]
+            self.lazy_initialization(key_states, value_states)
+            self._buffers = [key_states, value_states]
             return self._view(rows, end)
         if end > self._buffers[0].shape[2]:
             self._buffers = [pad(old, (0, 0, 0, end - start + _SPARE_COLUMNS + start // 8)) for old in self._states()]
-        for buffer, new in zip(self._buffers, (keys, values), strict=True):
+        for buffer, new in zip(self._buffers, (key_states, value_states), strict=True):
             buffer[:rows, :, start:end] = new
         return self._view(rows, end)
 

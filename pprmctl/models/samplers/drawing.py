@@ -22,7 +22,7 @@ def _mix(bits: NDArray[np.uint64]) -> NDArray[np.uint64]:
 
 def _gumbel_noise(seeds: list[int], steps: list[int], width: int) -> torch.Tensor:
     streams = _mix(_mix(np.array(seeds, dtype=np.uint64)) + np.array(steps, dtype=np.uint64))
-    bits = _mix(streams[:, None] + np.arange(width, dtype=np.uint64))
+    bits = _mix(np.add.outer(streams, np.arange(width, dtype=np.uint64)))
     uniform = ((bits >> np.uint64(12)).astype(np.float64) + 0.5) / 2.0**52
     return torch.from_numpy(-np.log(-np.log(uniform))).float()
 

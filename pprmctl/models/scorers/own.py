@@ -52,7 +52,8 @@ class OwnScorer:
         by_problem = defaultdict(list)
         for index, (problem, _) in enumerate(solutions):
             by_problem[problem].append(index)
-        packs, routes = [], {}
+        packs: list[Pack[int]] = []
+        routes: dict[int, list[int]] = {}
         for problem, indices in by_problem.items():
             tree, own_routes = self._encoder.encode(problem, [solutions[index][1] for index in indices])
             routes.update(zip(indices, own_routes, strict=True))

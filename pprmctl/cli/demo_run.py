@@ -1,0 +1,105 @@
+"""`pprmctl demo`: the real commands, one after another, on the problems in demo_files/."""
+
+import contextlib
+import json
+import shlex
+import shutil
+import subprocess
+import sys
+from itertools import count
+from pathlib import Path
+from typing import IO
+
+from rich.text import Text
+
+from pprmctl.cli.results import terminal
+from pprmctl.cli.session import Session
+from pprmctl.display.tables import best_of_n_table, processbench_table
+from pprmctl.display.text import printable
+from pprmctl.errors import PprmctlError
+from pprmctl.models.devices import visible_gpus
+from pprmctl.records.reading import read_records
+from pprmctl.records.writing import encode
+
+_FILES = Path(__file__).with_name("demo_files")
+_CPU_MODEL, _GPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct", "Qwen/Qwen2.5-Math-1.5B-Instruct"
+# A small model needs to be shown the form of a short solution; one trained on maths knows its own.
+_SAMPLING = {
+    "easy": "--examples examples.jsonl --system '' --temperature 0.7 --max-tokens 48",
+    "hard": "--max-tokens 1536",
+}
+_SEARCH = {"easy": "-k 8 --searches 2", "hard": "-k 16 --searches 4"}
+_TRAINING = {
+    "easy": "--system '' --epochs 2 --batch-size 16 --learning-rate 5e-5",
+    "hard": "--lora --epochs 2 --batch-size 16",
+}
+_CAVEAT = (
+    "A run this small proves no accuracy: it trains on a few dozen problems and tests on a handful. "
+    "It shows that the pipeline works, and what each stage writes."
+)
+
+
+def _new_folder() -> Path:
+    for number in count(1):
+        folder = Path("pprmctl-demo" if number == 1 else f"pprmctl-demo-{number}")
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir()
+            break
+    return folder
+
+
+class Demo:
+    def __init__(self, session: Session, model: str | None, level: str | None, limit: int | None) -> None:
+        on_gpu = bool(visible_gpus())
+        model = model or (_GPU_MODEL if on_gpu else _CPU_MODEL)
+        self._model = shlex.quote(str(Path(model).resolve()) if Path(model).is_dir() else model)
+        self._level = level or ("hard" if on_gpu else "easy")
+        self._limit = f" --limit {limit}" if limit else ""
+        self._stdout, self._console, self._folder = session.stdout, terminal(session), _new_folder()
+
+    def _say(self, text: str, style: str = "") -> None:
+        self._console.print(Text(printable(text), style), soft_wrap=True)
+        self._stdout.flush()
+
+    def _command(self, command: str, saved_as: str | None = None) -> None:
+        self._say(f"$ pprmctl {command}" + (f" > {saved_as}" if saved_as else ""), "bold cyan")
+        with contextlib.ExitStack() as stack:
+            output: IO[bytes] = stack.enter_context((self._folder / saved_as).open("wb")) if saved_as else self._stdout
+            arguments = [sys.executable, "-m", "pprmctl", *shlex.split(command)]
+            if status := subprocess.call(arguments, cwd=self._folder, stdin=subprocess.DEVNULL, stdout=output):
+                raise PprmctlError(f"that command ended with status {status}; the files so far are in {self._folder}/")
+
+    def _pick_located_error(self) -> None:
+        """A wrong solution that starts well, if the search found one."""
+        wrong = [record for record in read_records(self._folder / "tree.jsonl") if record["correct"] is False]
+        best = max(wrong, key=lambda r: (r["finish"] == "stop", any(r["step_values"]), 0 in r["step_values"][:-1]))
+        (self._folder / "one.jsonl").write_bytes(encode([best]))
+
+    def run(self) -> None:
+        level, model, limit = self._level, self._model, self._limit
+        for name in ("train", "test"):
+            shutil.copyfile(_FILES / f"{level}-{name}.jsonl", self._folder / f"{name}.jsonl")
+        for name in ("examples.jsonl", "planted-errors.jsonl"):
+            shutil.copyfile(_FILES / name, self._folder / name)
+        self._say(f"Working in {self._folder}/. The first run downloads the model.")
+
+        self._say("\nFind wrong steps by tree search, pair them with sound ones, and train a reward model.", "bold")
+        self._command(f"rollout -m {model} {_SAMPLING[level]} {_SEARCH[level]}{limit} train.jsonl -o tree.jsonl")
+        self._command("select-pairs tree.jsonl --max-pairs 8 -o pairs.jsonl")
+        self._command(f"train-rm -m {model} {_TRAINING[level]} --validation 0.25 pairs.jsonl -o prm/")
+
+        self._say("\nTest it on new problems: pick the best of 8 solutions, and find planted errors.", "bold")
+        self._command(f"sample -m {model} {_SAMPLING[level]} -n 8{limit} test.jsonl -o samples.jsonl")
+        self._command("score -m prm/ samples.jsonl -o scored.jsonl")
+        self._command("eval bon scored.jsonl", "best-of-n.json")
+        self._command("eval processbench -m prm/ planted-errors.jsonl", "processbench.json")
+
+        self._say(
+            "\nA wrong solution from tree.jsonl, with the share of rollouts from each step that end right.", "bold"
+        )
+        self._pick_located_error()
+        self._command("show one.jsonl")
+        for name, table in (("best-of-n.json", best_of_n_table), ("processbench.json", processbench_table)):
+            self._console.print(table(json.loads((self._folder / name).read_bytes())), "")
+        self._say(_CAVEAT, "bold")
+        self._say(f"Next: pprmctl show --tree {self._folder}/tree.jsonl")

@@ -1,0 +1,71 @@
+import os
+
+import pytest
+from filelock import FileLock
+from hypothesis import settings
+
+from tests.helpers import CPU, SMOL, run, save_tiny_model, write_jsonl
+from tests.lab import task
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def built_once(tmp_path_factory):
+    """Builds a file or folder once for all of pytest-xdist's workers."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+    def get(name, build):
+        with FileLock(root / f"{name}.lock"):
+            if not (root / name).exists():
+                build(root / name)
+        return root / name
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def smol_tokenizer():
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(SMOL)
+
+
+@pytest.fixture(scope="session")
+def tiny_qwen(built_once, smol_tokenizer):
+    """Random weights, with a real tokenizer and chat template."""
+    return built_once("tiny-qwen", lambda folder: save_tiny_model(folder, smol_tokenizer))
+
+
+@pytest.fixture(scope="session")
+def policy(built_once):
+    """The lab's policy, trained until it solves some of its problems."""
+    from tests.lab.policy import train_policy
+
+    return built_once("policy", lambda folder: train_policy(folder, seed=0, steps=800))
+
+
+@pytest.fixture(scope="session")
+def problems(built_once):
+    return built_once("problems.jsonl", lambda path: write_jsonl(path, task.problems(60, 0, held_out=False)))
+
+
+@pytest.fixture(scope="session")
+def tree(built_once, policy, problems):
+    search = ("-k", 8, "--searches", 4, "--max-tokens", 48, "--batch-size", 256)
+    return built_once("tree.jsonl", lambda path: run("rollout", "-m", policy, *CPU, *search, problems, "-o", path))
+
+
+@pytest.fixture(scope="session")
+def pairs(built_once, tree):
+    return built_once("pairs.jsonl", lambda path: run("select-pairs", tree, "-o", path))
+
+
+@pytest.fixture(scope="session")
+def prm(built_once, policy, pairs):
+    training = ("--max-steps", 30, "--learning-rate", 1e-3, "--batch-size", 32)
+    return built_once("prm", lambda path: run("train-rm", "-m", policy, *CPU, *training, pairs, "-o", path))

@@ -1,0 +1,101 @@
+"""Real engines with a real model: `transformers serve` under `make test`, and vLLM under `make test-vllm`."""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import pytest
+import torch
+
+from tests.helpers import SMOL, run, wait_until
+
+PROBLEMS = [
+    {"id": "sum", "problem": "What is 2 + 2?", "answer": "4"},
+    {"id": "pens", "problem": "Ann has 3 pens and buys 4 more. How many pens has she now?", "answer": "7"},
+]
+SAMPLING = ("-m", SMOL, "--system", "", "--max-tokens", 24, "--dtype", "float32")
+TOO_LONG = {"id": "long", "problem": "What is " + "1 + " * 3000 + "1?"}
+VLLM_ON_A_CPU = {
+    "VLLM_CPU_KVCACHE_SPACE": "2",
+    "VLLM_CPU_OMP_THREADS_BIND": "0-1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_NO_USAGE_STATS": "1",
+}
+
+
+@contextlib.contextmanager
+def serving(program, *arguments, log):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    command = [Path(sys.executable).with_name(program), "serve", SMOL, "--host", "127.0.0.1", "--port", str(port)]
+
+    def is_up():
+        assert process.poll() is None, log.read_text()[-3000:]
+        with contextlib.suppress(httpx.TransportError):
+            return httpx.get(f"http://127.0.0.1:{port}/health").is_success
+
+    with log.open("w") as file:
+        process = subprocess.Popen(
+            [*command, "--dtype", "float32", *arguments], stdout=file, stderr=file, process_group=0
+        )
+    try:
+        wait_until(is_up, 600)
+        yield ("--base-url", f"http://127.0.0.1:{port}/v1")
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@pytest.fixture(scope="module")
+def greedy_reference():
+    return run("sample", *SAMPLING, "--temperature", 0, "--backend", "transformers", feed=PROBLEMS).records
+
+
+def check_engine(flags, greedy_reference):
+    greedy = run(
+        "sample", *SAMPLING, "--temperature", 0, "-n", 2, "--on-error", "skip", *flags, feed=[TOO_LONG, *PROBLEMS]
+    )
+    assert "1 skipped as bad" in greedy.stderr
+    for copy in (0, 1):
+        for record, expected in zip(greedy.records[copy::2], greedy_reference, strict=True):
+            assert [record[key] for key in ("steps", "finish", "tokens")] == [
+                expected[key] for key in ("steps", "finish", "tokens")
+            ]
+
+    given = {**PROBLEMS[1], "steps": ["Ann starts with 3 pens.", "She has 9."]}
+    labelled, *rollouts = run("rollout", *SAMPLING, "-k", 4, "--keep-rollouts", *flags, feed=[given]).records
+    assert (labelled["step_rollouts"], [record["branch"] for record in rollouts]) == ([4, 0], [0] * 4 + [1] * 4)
+    assert all(record["steps"][0] == given["steps"][0] for record in rollouts[4:])
+    assert len({tuple(record["steps"]) for record in rollouts}) > 4, "the samples are not random"
+
+
+@pytest.fixture
+def vllm_environment(monkeypatch):
+    if not torch.cuda.is_available():
+        for name, value in VLLM_ON_A_CPU.items():
+            monkeypatch.setenv(name, value)
+
+
+def test_transformers_serve(tmp_path, greedy_reference):
+    with serving("transformers", log=tmp_path / "log") as flags:
+        check_engine(flags, greedy_reference)
+
+
+@pytest.mark.vllm
+def test_vllm_in_process(vllm_environment, greedy_reference):
+    check_engine(("--backend", "vllm", "--vllm-args", json.dumps({"enforce_eager": True})), greedy_reference)
+
+
+@pytest.mark.vllm
+def test_vllm_serve(tmp_path, vllm_environment, greedy_reference):
+    with serving("vllm", "--enforce-eager", "--max-model-len", "1024", log=tmp_path / "log") as flags:
+        check_engine(flags, greedy_reference)

@@ -1,0 +1,62 @@
+"""Trains the lab's policy: a tiny Llama that imitates solutions in which some steps are wrong."""
+
+import random
+
+import torch
+from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+
+from tests.lab import task
+
+_VOCABULARY = ["<pad>", "<end>", "<unknown>", *"0123456789+=:}", "\\boxed{", "\n\n"]
+_SLIP_RATE = 0.15
+_CHAT = "{% for m in messages if m.role == 'user' %}{{ m.content }}:{% endfor %}"
+
+
+def make_tokenizer():
+    tokenizer = Tokenizer(models.WordLevel({token: index for index, token in enumerate(_VOCABULARY)}, "<unknown>"))
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r"\\boxed\{|\n\n|[\s\S]"), "isolated")
+    tokenizer.decoder = decoders.Fuse()
+    return PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, pad_token="<pad>", eos_token="<end>", unk_token="<unknown>", chat_template=_CHAT
+    )
+
+
+def _batch(tokenizer, generator, size, slips):
+    chains = [task.draw_terms(generator, held_out=False) for _ in range(size)]
+    texts = [
+        task.problem_text(terms) + ":" + "\n\n".join(task.worked_steps(terms, generator, _SLIP_RATE, slips)) + "<end>"
+        for terms in chains
+    ]
+    ids = tokenizer(texts, padding=True, return_tensors="pt")["input_ids"]
+    in_prompt = torch.arange(ids.shape[1]) < torch.tensor([2 * len(terms) for terms in chains])[:, None]
+    return {"input_ids": ids, "labels": ids.masked_fill(in_prompt | (ids == tokenizer.pad_token_id), -100)}
+
+
+def train_policy(folder, seed, *, steps=1500, slips="near"):
+    torch.manual_seed(seed)
+    tokenizer, generator = make_tokenizer(), random.Random(seed)
+    config = LlamaConfig(
+        vocab_size=len(tokenizer),
+        hidden_size=64,
+        intermediate_size=192,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        max_position_embeddings=128,
+        bos_token_id=None,
+        eos_token_id=tokenizer.eos_token_id,
+        pad_token_id=tokenizer.pad_token_id,
+    )
+    model = LlamaForCausalLM(config)
+    optimiser = torch.optim.AdamW(model.parameters(), 3e-3, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimiser, 3e-3, total_steps=steps, pct_start=0.1, cycle_momentum=False
+    )
+    for _ in range(steps):
+        model(**_batch(tokenizer, generator, 32, task.SLIPS[slips]), use_cache=False).loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimiser.step()
+        schedule.step()
+        optimiser.zero_grad()
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)

@@ -1,0 +1,30 @@
+import re
+from pathlib import Path
+
+import pprmctl.cli
+from pprmctl.records.reading import read_records
+from tests.helpers import SMOL, run
+
+FILES = Path(pprmctl.cli.__file__).with_name("demo_files")
+_SUM = re.compile(r"(\d+) ([-+*]) (\d+) = (\d+)")
+
+
+def _holds(step):
+    first, sign, second, result = _SUM.fullmatch(step).groups()
+    return {"+": int.__add__, "-": int.__sub__, "*": int.__mul__}[sign](int(first), int(second)) == int(result)
+
+
+def test_the_planted_errors_are_where_their_labels_say():
+    for record in read_records(FILES / "planted-errors.jsonl"):
+        assert next((index for index, step in enumerate(record["steps"][:-1]) if not _holds(step)), -1) == record["label"]
+        assert (record["steps"][-1] == f"The answer is {record['answer']}.") == (record["label"] < 0)
+
+
+def test_the_demo_runs_with_a_real_model_and_leaves_earlier_files_alone(tmp_path):
+    (tmp_path / "pprmctl-demo").mkdir()
+    shown = run("demo", "-m", SMOL, "--problems", "easy", "--limit", 3, cwd=tmp_path).stdout
+    commands = re.findall(r"^\$ pprmctl (\S+)", shown, re.MULTILINE)
+    assert commands == ["rollout", "select-pairs", "train-rm", "sample", "score", "eval", "eval", "show"]
+    assert all(text in shown for text in ("✗ 0.00", "Best of n", "First wrong step", "proves no accuracy"))
+    assert (tmp_path / "pprmctl-demo-2" / "prm" / "pprmctl.json").exists()
+    assert not list((tmp_path / "pprmctl-demo").iterdir())

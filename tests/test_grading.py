@@ -1,0 +1,231 @@
+import random
+from fractions import Fraction
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pprmctl.answers.comparison import same_answer
+from pprmctl.answers.extraction import extract_answer
+from pprmctl.answers.grading import Grader
+from pprmctl.answers.settings import GraderSettings
+from pprmctl.answers.steps import join_steps, split_steps
+from tests.helpers import data_file, run
+
+# Each line is a gold answer, then what must match it, then what must not.
+ANSWERS = Path(__file__).with_name("answers.txt").read_text(encoding="utf-8")
+
+
+def _answer_cases():
+    for line in ANSWERS.strip().splitlines():
+        gold, *kinds = line.split(" | ")
+        for expected, answers in zip((True, False), kinds, strict=True):
+            yield from ((gold, answer, expected) for answer in answers.split(" ; "))
+
+
+@pytest.fixture(scope="module")
+def grader():
+    with Grader() as shared:
+        yield shared
+
+
+def test_answers_match_by_meaning(grader):
+    graded = (
+        (gold, answer, expected, grader.compare(gold, answer).result()) for gold, answer, expected in _answer_cases()
+    )
+    assert [case for case in graded if case[3] != ("match" if case[2] else "mismatch")] == []
+
+
+RESPONSES = [
+    (r"First \boxed{41}. That was a slip: \boxed{42}.", "42"),
+    (r"It is \boxed{42}. No, wait. The final answer is 48.", "48"),
+    (r"\boxed{42} The answer is checked in 3 ways.", "42"),
+    (r"The answer is $42$. No: \boxed{48}", "48"),
+    (r"The roots are $\boxed{3}$ and $\boxed{2}$.", "3, 2"),
+    (r"Either \boxed{4} or \boxed{5}", "4, 5"),
+    (r"So $y = \boxed{5}$ and $x = \boxed{2}$.", "y=5, x=2"),
+    (r"Half is \boxed{6}, so the whole is \boxed{12}.", "12"),
+    (r"\boxed{\frac{1}{\{2\}}}", r"\frac{1}{\{2\}}"),
+    (r"$\boxed 7$", "7"),
+    (r"\boxed{7}, which I put in \boxed{}", "7"),
+    (r"0 times 4 is \boxed{}", None),
+    (r"\boxed{7} or rather \boxed{\frac{7}{", None),
+    (r"<think>\boxed{41}</think> It is 42.", "42"),
+    (r"<think>Perhaps \boxed{42}", None),
+    (r"<think>\boxed{42}</think>", None),
+    ("2+3=<<2+3=5>>5\n#### 1,005", "1,005"),
+    ("#### 1. Add them\nWe get 9.", "9"),
+    ("# Answer\n\n42", "42"),
+    ("She has 3.\nA: -18", "-18"),
+    ("Final Answer: **48**", "48"),
+    ("**Final Answer:** 48 legs on 12 cows", "48"),
+    ("The final answer is $\\frac{1}{2}$. I hope it is correct.", r"\frac{1}{2}"),
+    ("The answer is 4 or 5.", "4, 5"),
+    ("The answer is either 4, or maybe 5.", "4, 5"),
+    ("The answer is between 4 and 5.", "4, 5"),
+    ("The answer is not 5.", None),
+    ("The answer is not 5, it is 6.", "6"),
+    ("The answer is at least 5.", None),
+    ("The answer is 3 1/2.", "3 1/2"),
+    ("The answer is −5.", "−5"),
+    ("The answer is negative 5.", "-5"),
+    ("The answer is 5 million.", "5 million"),
+    ("The answer is 5 km.", "5 km"),
+    ("The answer is 5!", "5!"),
+    ("The answer is yes.", "yes"),
+    ("The answer is Yes, since 7 has 2 divisors.", "Yes"),
+    ("The answer is (B) 5.", "(B)"),
+    ("The correct answer is B.", "B"),
+    ("The answer is seven.", "7"),
+    ("So the line is 5x - y = 0", "5x - y = 0"),
+    ("So she pays $5 for pens and $12.50 in all.", "$12.50"),
+    ("So he has 12 apples left after 3 days.", "12"),
+    ("That makes 120 (not counting the 2 spares).", "120"),
+    ("It costs 8.\nI hope this helps!", "8"),
+    ("Step 2: think some more", None),
+    ("Mira", "Mira"),
+    ("", None),
+]
+
+
+@pytest.mark.parametrize(("response", "answer"), RESPONSES)
+def test_extraction(response, answer):
+    assert extract_answer(response, "He eats for 3 days.") == answer
+
+
+@pytest.mark.parametrize(
+    ("response", "answer"),
+    [
+        ("So far we have 12", None),
+        ("The answer is 12", None),
+        ("The answer is 12. Now", "12"),
+        (r"\boxed{12} so", "12"),
+    ],
+)
+def test_text_that_was_cut_off_needs_a_whole_answer(response, answer):
+    assert extract_answer(response, cut_off=True) == answer
+
+
+def _no_algebra(gold, answer):
+    raise AssertionError(f"{gold} and {answer} should need no worker")
+
+
+@given(st.fractions(max_denominator=1000), st.fractions(max_denominator=1000), st.integers(1, 9))
+def test_plain_numbers_are_compared_exactly_and_without_a_worker(first, second, factor):
+    def spelt(value: Fraction):
+        return rf"\dfrac{{{value.numerator * factor}}}{{{value.denominator * factor}}}"
+
+    assert same_answer(str(first), spelt(first), _no_algebra)
+    assert same_answer(str(first), spelt(second), _no_algebra) == (first == second)
+
+
+def test_no_text_crashes_extraction_or_the_fast_path():
+    pieces = [*"0123456789 ,.;:=<{}()[]$^_/-+!%&\n\\xyB²½√٣", r"\boxed{", r"\frac", r"\text{", r"\pm", " or ", r"\{"]
+    pieces += [
+        r"\}",
+        "answer is ",
+        "####",
+        r"\begin{pmatrix}",
+        r"\end{pmatrix}",
+        r"\overline{3}",
+        r"\approx",
+        " cm",
+        "e9",
+    ]
+    generator, answered = random.Random(0), 0
+    for _ in range(5000):
+        gold, text = ("".join(generator.choices(pieces, k=generator.randrange(1, 9))) for _ in range(2))
+        answered += extract_answer(text) is not None
+        assert same_answer(gold, text, lambda *_: False) in (True, False)
+    assert answered > 1000
+
+
+@pytest.mark.parametrize(
+    "unit", ["$", "1 ", "(", r"\boxed{", r"\boxed{1}, ", " ", "answer is ", r"\(", "1,", "<<", "#", "\n"]
+)
+def test_runaway_text_is_read_without_hanging(unit):
+    assert extract_answer(join_steps(split_steps(unit * 50_000 + " and so on.\n\n</think> It is 7."))) == "7"
+    extract_answer(unit * 50_000 + "7")
+
+
+def test_a_time_out_is_null_and_the_grader_goes_on():
+    with Grader(GraderSettings(grade_timeout=0.5, grade_workers=1)) as grader:
+        slow = grader.grade(r"\boxed{9^{9^{9^9}}}", "5")
+        assert (slow.verdict, slow.correct) == ("timeout", None)
+        assert grader.grade(r"\boxed{\sqrt{25}}", "5").correct is True
+
+
+def test_each_distinct_comparison_is_made_once(grader):
+    assert grader.compare("x+1", "1+x") is grader.compare("x+1", "1+x")
+
+
+def test_grade_tells_no_answer_from_no_verdict():
+    solutions = [
+        {"response": "I give up.", "answer": "3"},
+        {"response": r"\boxed{3}"},
+        {"response": r"\boxed{3}", "answer": " "},
+        {"response": r"\boxed{3}", "answer": r"\lfloor/2"},
+        {"response": r"\boxed{3}", "answer": 3.0, "extra": {"kept": 1}},
+    ]
+    graded = run("grade", feed=solutions).records
+    assert [(record["correct"], record["grade"]) for record in graded] == [
+        (False, "no_answer"),
+        (None, "no_gold"),
+        (None, "no_gold"),
+        (None, "error"),
+        (True, "match"),
+    ]
+    assert (graded[-1]["final_answer"], graded[-1]["extra"]) == ("3", {"kept": 1})
+
+
+def test_an_answer_is_never_run_as_code(tmp_path, grader):
+    target = tmp_path / "written"
+    assert grader.grade(rf"\boxed{{__import__('pathlib').Path('{target}').touch()}}", "x+1").correct is not True
+    assert not target.exists()
+
+
+def test_hard_cases():
+    graded = run("grade", "--grade-timeout", 2, data_file("grading/cases.jsonl")).records
+    assert len(graded) == 76
+    for record in graded:
+        assert record["correct"] in ((False, None) if record["expected"] == "not_true" else (record["expected"],)), (
+            record
+        )
+
+
+def test_all_of_gsm8k_s_flags():
+    graded = run("grade", data_file("gsm8k/example_model_solutions.jsonl")).records
+    assert sum(record["correct"] is record["is_correct"] for record in graded) == 5276
+
+
+def test_real_answers_get_math_verify_s_verdict_except_where_it_is_wrong():
+    from math_verify import parse, verify
+
+    graded = run("grade", data_file("grading/model-answers.jsonl")).records
+    theirs = [verify(parse(f"${r['answer']}$"), parse(r["response"]), timeout_seconds=60) for r in graded]
+    differing = [r for r, verdict in zip(graded, theirs, strict=True) if (r["correct"] is True) != verdict]
+    # math-verify and the reference take this solution's last number, a distance from the problem, for its answer.
+    assert [(r["id"], r["answer"], r["final_answer"]) for r in differing] == [("math-209", "2", "2")]
+
+
+@pytest.mark.parametrize(
+    ("text", "steps"),
+    [
+        ("a\nb\n\n\nc\r\n \r\nd", ["a\nb", "c", "d"]),
+        ("Plan:\n1. a\nmore\n2. b", ["Plan:", "1. a\nmore", "2. b"]),
+        ("Step 1: a\n3.5 is it\n**Step 2**: b", ["Step 1: a\n3.5 is it", "**Step 2**: b"]),
+        ("a\nb", ["a", "b"]),
+        ("so\n\\[\nx=1\n\\]\ndone", ["so", "\\[\nx=1\n\\]", "done"]),
+        ("```\na\n\nb\n```\n\nc", ["```\na\n\nb\n```", "c"]),
+        ("\\[ never closed\n\nb", ["\\[ never closed", "b"]),
+        (" \n", []),
+    ],
+)
+def test_step_splitting(text, steps):
+    assert split_steps(text) == steps
+
+
+@given(st.text(" \n1.a$`\\[]"))
+def test_splitting_loses_only_white_space(text):
+    assert "".join(join_steps(split_steps(text)).split()) == "".join(text.split())

@@ -1,0 +1,124 @@
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pprmctl.labeling.pairs import select_pairs
+from pprmctl.labeling.settings import PairSettings, QSettings
+from pprmctl.records.signals import Signal
+from tests.helpers import data_file, run
+
+VALUES, VERDICTS = Signal("step_values", 0.0, monte_carlo=True), Signal("step_verdicts")
+
+
+def solution(steps, values, tokens=100, field="step_values", problem="p"):
+    return {
+        "id": steps,
+        "problem_id": problem,
+        "problem": problem,
+        "steps": list(steps),
+        field: values,
+        "tokens": tokens,
+    }
+
+
+def sides(solutions, signal=VALUES, **options):
+    pairs = select_pairs(solutions, signal, PairSettings(**options), QSettings())
+    return [("".join(pair["chosen"]), "".join(pair["rejected"])) for pair in pairs]
+
+
+def test_q_values_by_hand():
+    assert QSettings().chosen(0.75, 250) == pytest.approx(0.840896 * 0.948683, abs=1e-6)
+    assert QSettings().rejected(0.25, 1000) == pytest.approx(0.840896 * 0.81, abs=1e-6)
+
+
+def test_siblings_come_first_and_then_the_highest_q():
+    solutions = [
+        solution("ax", [None, 0.0]),
+        solution("ab", [None, 0.25]),  # Q 0.582
+        solution("cd", [None, 1.0], tokens=3000),  # Q 0.531
+        solution("ef", [None, 0.5]),  # Q 0.692
+        solution("g", [1.0]),
+    ]
+    assert sides(solutions) == [("ab", "ax"), ("ef", "ax"), ("cd", "ax")]
+    assert sides(solutions, max_pairs=1) == [("ab", "ax")]
+    assert sides(solutions, min_gap=0.5) == [("ef", "ax"), ("cd", "ax")]
+    assert sides(solutions, Signal("step_values", 0.25, True)) == [
+        ("ef", "ax"),
+        ("ef", "ab"),
+        ("cd", "ax"),
+        ("cd", "ab"),
+    ]
+
+
+def test_sampling_draws_in_proportion_to_q():
+    solutions = [solution("x", [0.0]), solution("a", [1.0]), solution("b", [0.01], tokens=100)]
+    drawn = Counter(sides(solutions, sample=True, max_pairs=1, seed=seed)[0][0] for seed in range(2000))
+    assert drawn["a"] / 2000 == pytest.approx(1 / (1 + 0.5**0.99), abs=0.03)
+
+
+def test_verdicts_are_cut_after_the_first_wrong_step_and_need_a_partner_that_long():
+    rated = {"abcd": [1, 1, 1, 1], "xyzw": [1, 0, 0, 1], "klmno": [1, 1, 1, 1, 0]}
+    solutions = [solution(steps, values, field="step_verdicts") for steps, values in rated.items()]
+    assert sorted(sides(solutions, VERDICTS)) == [("ab", "xy"), ("kl", "xy")]
+
+
+def test_trajectories_pair_whole_solutions_of_any_length():
+    solutions = [solution("abc", [0.5, None, 1.0]), solution("x", [0.0]), solution("ay", [0.5, None])]
+    assert sides(solutions, level="trajectory") == [("abc", "x")]
+
+
+@given(
+    st.lists(st.lists(st.tuples(st.sampled_from("abc"), st.sampled_from([None, 0, 0.3, 1])), max_size=4), min_size=1),
+    st.sampled_from([VALUES, VERDICTS]),
+    st.sampled_from(["step", "trajectory"]),
+    st.randoms(use_true_random=False),
+)
+def test_pairs_are_valid_distinct_and_the_same_in_any_order(rated, signal, level, generator):
+    solutions = [solution("".join(s for s, _ in row), [v for _, v in row], field=signal.field) for row in rated]
+    settings = PairSettings(level=level, sample=True, max_pairs=5)
+    pairs = select_pairs(solutions, signal, settings, QSettings())
+    assert pairs == select_pairs(generator.sample(solutions, len(solutions)), signal, settings, QSettings())
+    assert len({pair["id"] for pair in pairs}) == len(pairs) <= 5
+    for pair in pairs:
+        assert pair["chosen"] != pair["rejected"]
+        assert signal.is_good(pair["chosen_value"]) and not signal.is_good(pair["rejected_value"])
+        assert level == "trajectory" or len(pair["chosen"]) == len(pair["rejected"])
+
+
+SCATTERED = [
+    {**solution(steps, [value], problem=problem), "topic": "sums", "own": steps}
+    for steps, value in (("a", 1), ("b", 0))
+    for problem in "pq"
+]
+
+
+def test_the_command_gathers_scattered_solutions_unless_told_they_are_grouped():
+    first, second = run("select-pairs", feed=SCATTERED).records
+    assert second["problem_id"] == "q"
+    assert first == {
+        "id": first["id"],
+        "problem_id": "p",
+        "problem": "p",
+        "topic": "sums",
+        "chosen": ["a"],
+        "rejected": ["b"],
+        "chosen_value": 1,
+        "rejected_value": 0,
+    }
+    assert "<stdin>:3: problem p comes back" in run("select-pairs", "--grouped", feed=SCATTERED, status=1).stderr
+    grouped = sorted(SCATTERED, key=lambda record: record["problem"])
+    assert run("select-pairs", "--grouped", feed=grouped).records == [first, second]
+
+
+def test_several_signals_need_the_flag():
+    both = [{**record, "step_scores": [1 - record["step_values"][0]]} for record in SCATTERED]
+    assert "--signal" in run("select-pairs", feed=both, status=2).stderr
+    assert run("select-pairs", "--signal", "step_scores", feed=both).records[0]["chosen"] == ["b"]
+    assert "no signal" in run("select-pairs", feed=[{"problem": "p", "steps": ["a"]}], status=1).stderr
+
+
+def test_prm800k_s_rated_alternatives_give_sibling_pairs():
+    pairs = run("select-pairs", data_file("layouts/prm800k_phase1.jsonl")).records
+    assert pairs and all(pair["chosen"][:-1] == pair["rejected"][:-1] for pair in pairs)

@@ -1,0 +1,222 @@
+import csv
+import gzip
+import io
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pprmctl.errors import PprmctlError
+from pprmctl.records.formats import read_values
+from pprmctl.records.reading import read_records
+from pprmctl.records.signals import first_error, step_labels
+from tests.helpers import as_lines, data_file, write_jsonl
+
+CLEAN = [
+    {"id": "a", "problem": 'What is 1, "plus"\n2 é?', "answer": "3", "steps": ["1+2", "3"], "label": -1},
+    {"id": "b", "problem": "Halve 1; why?", "answer": "0.5", "steps": ["1/2", "0.2"], "label": 1},
+]
+
+
+def _csv(delimiter, lists=json.dumps):
+    text = io.StringIO()
+    writer = csv.DictWriter(text, CLEAN[0], delimiter=delimiter)
+    writer.writeheader()
+    writer.writerows({**record, "steps": lists(record["steps"])} for record in CLEAN)
+    return text.getvalue().encode()
+
+
+def _parquet():
+    import pyarrow
+    import pyarrow.parquet
+
+    sink = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(CLEAN), sink)
+    return sink.getvalue()
+
+
+SAVED = {
+    "no final newline": lambda: as_lines(CLEAN).strip().encode(),
+    "byte-order mark": lambda: as_lines(CLEAN).encode("utf-8-sig"),
+    "two files with marks, joined": lambda: b"".join(as_lines([record]).encode("utf-8-sig") for record in CLEAN),
+    "UTF-16": lambda: as_lines(CLEAN).encode("utf-16"),
+    "CRLF and blank lines": lambda: ("\n" + as_lines(CLEAN)).replace("\n", "\r\n\r\n").encode(),
+    "array": lambda: json.dumps(CLEAN).encode(),
+    "indented array": lambda: json.dumps(CLEAN, indent=2).encode(),
+    "indented objects": lambda: "\n".join(json.dumps(record, indent=2) for record in CLEAN).encode(),
+    "gzip": lambda: gzip.compress(as_lines(CLEAN).encode()),
+    "numeric answers": lambda: as_lines({**r, "answer": float(r["answer"])} for r in CLEAN).encode(),
+    "steps as one string": lambda: as_lines({**r, "steps": "\n\n".join(r["steps"])} for r in CLEAN).encode(),
+    "CSV": lambda: _csv(","),
+    "CSV with semicolons": lambda: _csv(";"),
+    "TSV from pandas": lambda: _csv("\t", repr),
+    "Parquet": _parquet,
+    "gzipped Parquet": lambda: gzip.compress(_parquet()),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, form):
+    (tmp_path / "saved").write_bytes(SAVED[form]())
+    assert list(read_records(tmp_path / "saved")) == list(read_records(write_jsonl(tmp_path / "clean", CLEAN)))
+
+
+@given(
+    st.lists(st.dictionaries(st.text(), st.text() | st.integers() | st.lists(st.text()), min_size=1), min_size=1),
+    st.sampled_from([None, 1]),
+)
+def test_any_objects_survive_both_json_forms(objects, indent):
+    for text in (json.dumps(objects, indent=indent, ensure_ascii=False), as_lines(objects)):
+        assert [value for _, value in read_values(io.BufferedReader(io.BytesIO(text.encode())), "f")] == objects
+
+
+def test_line_numbers_hold_across_a_long_array():
+    text = json.dumps([{"text": "x" * 999} for _ in range(300)], indent=1)
+    assert [line for line, _ in read_values(io.BufferedReader(io.BytesIO(text.encode())), "f")] == list(
+        range(2, 900, 3)
+    )
+
+
+@pytest.fixture
+def read(tmp_path):
+    def reader(content):
+        text = content if isinstance(content, bytes | str) else as_lines(content)
+        (tmp_path / "in.jsonl").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return list(read_records(tmp_path / "in.jsonl"))
+
+    return reader
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"problem": "p"}\n{"problem": ', r"in\.jsonl:2: not JSON"),
+        ('[\n{"problem": "p"},\n{"problem"', r"in\.jsonl:3: not JSON.*cut short"),
+        ('[{"problem": "p"}', "cut short"),
+        ('{"problem": "p"}\n7\n', "2: expected a JSON object"),
+        ('{"problem": "caf\xe9"}'.encode("latin-1"), "not UTF-8"),
+        ('{"problem": "\\ud83d"}', "surrogate"),
+        ('{"a":' * 5000, "not JSON"),
+        (gzip.compress(b'{"problem": "p"}\n' * 99)[:-9], "cut short"),
+        ([{"steps": ["a", 2]}], r"field `steps`\[1\] is 2"),
+        ([{"steps": ["a"], "step_scores": [1.5]}], r"`step_scores`\[0\] is 1.5.*less than or equal to 1"),
+        ([{"steps": ["a"], "step_scores": [1, 1]}], "2 values for 1 steps"),
+        ([{"steps": ["a"], "label": 1}], "`label` is 1 with 1 steps"),
+        ([{"steps": ["a"], "label": True}], "not true or false"),
+        ("problem,answer\n1,2,3\n", "2: 3 cells under 2 headings"),
+    ],
+)
+def test_bad_input_is_named_with_its_line(read, content, message):
+    with pytest.raises(PprmctlError, match=message):
+        read(content)
+
+
+def test_nan_is_null_and_large_numbers_stay_exact(read):
+    first, second = read(
+        '{"problem": "p", "answer": NaN}\n{"problem": "q", "answer": 123456789012345678901234567890}\n'
+    )
+    assert (first["answer"], second["answer"]) == (None, "123456789012345678901234567890")
+
+
+def test_a_short_signal_is_padded(read):
+    assert read([{"steps": ["a", "b"], "step_values": [0.5]}])[0]["step_values"] == [0.5, None]
+
+
+def test_ids_come_from_content_and_stay_distinct(read):
+    same, other = {"problem": "p", "steps": ["a"]}, {"problem": "q", "steps": ["a"]}
+    records = read([same, other, same, {"problem": "p"}])
+    assert len({record["id"] for record in records}) == 4
+    assert records[0]["problem_id"] == records[2]["problem_id"] == records[3]["id"] != records[1]["problem_id"]
+    assert read([other])[0]["id"] == records[1]["id"]
+    assert read(records) == records
+
+
+def test_a_model_s_answer_is_never_taken_for_the_gold_one(read):
+    solution, problem = read(
+        [{"problem": "p", "steps": ["7"], "final_answer": "7"}, {"Question": "p", "final_answer": 7}]
+    )
+    assert ("answer" not in solution, problem["answer"], problem["problem"]) == (True, "7", "p")
+
+
+def test_either_form_of_label_implies_the_other():
+    assert step_labels({"steps": list("abc"), "label": 1}) == [1, 0, None]
+    assert step_labels({"steps": list("ab"), "label": -1}) == [1, 1]
+    assert [first_error({"step_labels": labels}) for labels in ([1, 0, 0], [1, 1], [1, None])] == [1, -1, None]
+
+
+def _rated(*candidates, chosen=None, human=None):
+    completions = [{"text": text, "rating": rating} for text, rating in candidates]
+    return {"completions": completions, "chosen_completion": chosen, "human_completion": human and {"text": human}}
+
+
+PRM800K_STEPS = [_rated(("a", 0), chosen=0), _rated(("x", -1), human="b"), _rated(("c", -1), ("y", 1))]
+LAYOUTS = [
+    ({"question": "q", "answer": "1+1=<<1+1=2>>2\n#### 1,002"}, {"problem": "q", "answer": "1,002"}),
+    ({"problem": "q", "solution": r"So $\boxed{\frac{1}{2}}$."}, {"answer": r"\frac{1}{2}"}),
+    ({"Body": "Ann has 2", "Question": "How many?", "Answer": 2.0}, {"problem": "Ann has 2. How many?", "answer": "2"}),
+    ({"question": "q", "choices": ["x", "y"], "answer": 1}, {"problem": "q\n(A) x\n(B) y", "answer": "B"}),
+    ({"question": "q", "options": "A) x B) y", "Answer": "A"}, {"problem": "q\nA) x B) y", "answer": "A"}),
+    ({"question": "q", "context": "c", "final_answer": ["$6$,$8$"]}, {"problem": "c\n\nq", "answer": "6,8"}),
+    ({"prompt": "q", "completions": ["a", "b"], "labels": [True, False]}, {"steps": ["a", "b"], "step_labels": [1, 0]}),
+    ({"prompt": "q", "completion": "a", "label": False}, {"problem": "q", "steps": ["a"], "correct": False}),
+    (
+        {
+            "prompt": [{"role": "user", "content": "q"}],
+            "chosen": [{"role": "assistant", "content": "a\n\nb"}],
+            "rejected": "c",
+        },
+        {"problem": "q", "chosen": ["a", "b"], "rejected": ["c"]},
+    ),
+    ({"question": "q", "steps": ["a"], "scores": [0.25]}, {"problem": "q", "step_values": [0.25]}),
+    (
+        {"problem": "q", "completions": ["a\n\nb\n\n"], "scores": [[0.9, 0.2, 0.5]]},
+        {"steps": ["a", "b"], "step_scores": [0.9, 0.2]},
+    ),
+    (
+        {"input": "Is ки 1? Step 1: 1-1 ки\nStep 2: 0+0 ки", "label": "Is ки 1? Step 1: 1-1 +\nStep 2: 0+0 -"},
+        {"problem": "Is ки 1?", "steps": ["Step 1: 1-1", "Step 2: 0+0"], "step_labels": [1, 0]},
+    ),
+    (
+        {"question": {"problem": "q", "ground_truth_answer": "3"}, "label": {"steps": PRM800K_STEPS}},
+        {
+            "steps": ["a", "b", "c"],
+            "step_labels": [1, 1, 0],
+            "alternatives": [{"depth": 1, "text": "x", "label": 0}, {"depth": 2, "text": "y", "label": 1}],
+        },
+    ),
+]
+
+
+@pytest.mark.parametrize(("row", "expected"), LAYOUTS)
+def test_public_layouts_need_no_conversion_and_survive_a_second_reading(read, row, expected):
+    (record,) = read([row])
+    assert {name: record[name] for name in expected} == expected
+    assert read([record]) == [record]
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "fields"),
+    [
+        ("processbench/gsm8k.json", 400, ("steps", "label")),
+        ("processbench/math.json", 1000, ("steps", "label")),
+        ("labelled/mr-gsm8k.json", 1418, ("steps", "label")),
+        ("gsm8k/train.jsonl", 7473, ("answer",)),
+        ("math/train.json", 7500, ("answer",)),
+        ("math/math500.jsonl", 500, ("answer",)),
+        ("benchmarks/svamp.jsonl", 1000, ("answer",)),
+        ("benchmarks/olympiadbench.jsonl", 675, ("answer",)),
+        ("layouts/prm800k_phase2_one.json", 1, ("steps", "step_labels", "answer")),
+        ("layouts/prm800k_phase1.jsonl", None, ("steps", "step_labels")),
+        ("layouts/math_shepherd.jsonl", None, ("steps", "step_labels")),
+        ("layouts/scan_mc_scores.jsonl", None, ("steps", "step_values")),
+        *(
+            (f"layouts/{name}.jsonl", None, ("answer",))
+            for name in ("aime24", "amc23", "minerva_math", "mmlu_stem", "sat_math")
+        ),
+    ],
+)
+def test_public_files(name, count, fields):
+    records = list(read_records(data_file(name)))
+    assert len(records) == (count or len(data_file(name).read_bytes().splitlines()))
+    assert all(record[field] is not None for record in records for field in ("id", "problem", *fields))

@@ -1,0 +1,214 @@
+import json
+import math
+import shutil
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from pprmctl.models.encoding import InputFormat, StepEncoder
+from pprmctl.records.grouping import by_problem
+from pprmctl.records.reading import Reader
+from pprmctl.training.calibration import area_under_curve, fit_calibration
+from pprmctl.training.dataset import Dataset
+from pprmctl.training.examples import ExampleMaker
+from pprmctl.training.loop import rate_factor
+from pprmctl.training.losses import bradley_terry, cross_entropy
+from tests.helpers import CPU, count_lines, plain_scores, read_jsonl, run, start, wait_until, write_jsonl
+from tests.lab.policy import make_tokenizer
+
+ENCODER = StepEncoder(make_tokenizer(), InputFormat("", ":", "\n\n"), 20)
+QUICK = (*CPU, "--max-steps", 30, "--learning-rate", 1e-3, "--batch-size", 32)
+
+
+def test_losses_by_hand():
+    # ln(1 + e^-3) = 0.048587, and 0.01 x (2 - 1)^2 on top.
+    assert bradley_terry(torch.tensor(2.0), torch.tensor(-1.0), 0.01).item() == pytest.approx(0.058587, abs=1e-6)
+    assert bradley_terry(torch.tensor(-500.0), torch.tensor(500.0), 0).item() == 1000
+    # sigmoid(ln 3) = 0.75: -ln 0.75, -ln 0.25, and 0.2 of the one with 0.8 of the other.
+    losses = cross_entropy(torch.full((3,), math.log(3)), torch.tensor([1, 0, 0.2]))
+    assert losses.tolist() == pytest.approx([0.287682, 1.386294, 1.166572], abs=1e-6)
+
+
+def test_the_schedule_by_hand():
+    assert [rate_factor(step, 6, 0.3) for step in range(6)] == pytest.approx(
+        [0.5, 1, 1, 0.853553, 0.5, 0.146447], abs=1e-6
+    )
+    assert rate_factor(0, 1, 0.05) == 1
+
+
+def test_calibration_recovers_a_known_curve_and_never_reverses_the_ranking():
+    generator = np.random.default_rng(0)
+    rewards = generator.normal(5, 2, 50_000)
+    good = generator.random(len(rewards)) < 1 / (1 + np.exp(-(0.7 * rewards - 3)))
+    fitted = fit_calibration(rewards, good)
+    assert (fitted.scale, fitted.shift) == pytest.approx((0.7, -3), rel=0.04)
+    assert fit_calibration(-rewards, good).scale > 0
+    # Two separable points meet Platt's targets of 1/3 and 2/3.
+    assert fit_calibration(np.array([-1.0, 1.0]), np.array([False, True])).probability(1) == pytest.approx(2 / 3)
+    assert fit_calibration(np.zeros(2), np.array([False, True])).probability(0) == pytest.approx(0.5)
+    assert fit_calibration(rewards, np.ones(len(rewards), bool)) is None
+
+
+def test_auc_by_hand():
+    assert area_under_curve(np.array([3.0, 1, 1, 2]), np.array([True, True, False, False])) == (1 + 1 + 0.5 + 0) / 4
+
+
+SOLUTIONS = [
+    {"id": 0, "problem": "9", "steps": ["1", "2", "3"], "step_values": [0.25, None, 1], "correct": True},
+    {"id": 1, "problem": "9", "steps": ["1", "4", "5"], "step_values": [0.25, 0, 0], "correct": False},
+    {"id": 2, "problem": "9", "steps": ["1", "6" * 30], "step_values": [0.25, 0], "correct": None},
+]
+
+
+@pytest.mark.parametrize(
+    ("loss", "expected"),
+    [
+        ("hard", {("1",): 1, ("123",): 1, ("14",): 0, ("145",): 0}),
+        ("soft", {("1",): 0.25, ("123",): 1, ("14",): 0, ("145",): 0}),
+        ("outcome", {("123",): 1, ("145",): 0}),
+        ("bt", {("123", "145"): 1}),
+    ],
+)
+def test_each_state_counts_once(loss, expected):
+    maker, tally = ExampleMaker(loss, None, None, 0), Counter()
+    maker.check(SOLUTIONS[0])
+    made = maker.make(SOLUTIONS * 2, ENCODER, tally)
+
+    def text(node):
+        return "".join(str(made.tree.tokens[step][0] - 3) for step in made.tree.paths[node][1:])
+
+    assert [(tuple(map(text, example.nodes)), example.target) for example in made.examples] == list(expected.items())
+    assert tally["examples dropped as too long"] == (loss in ("hard", "soft"))
+    truth = {"123": True, "145": False} if loss == "outcome" else {"1": True, "12": True, "123": True, "14": False}
+    assert {text(node): good for node, good in made.truth.items()} == truth
+
+
+def test_the_split_is_by_problem_text_and_an_epoch_holds_each_example_once(tmp_path):
+    pairs = [
+        {"problem_id": f"{copy}{number}", "problem": str(number), "chosen": [str(side)], "rejected": ["0"]}
+        for copy in "ab"
+        for number in range(20)
+        for side in (1, 2, 3)
+    ]
+    with Reader([write_jsonl(tmp_path / "pairs", pairs)]) as reader:
+        dataset = Dataset(by_problem(reader), ExampleMaker("bt", None, None, 0), ENCODER, 0.25, 0, Counter())
+    epoch = list(dataset.batches(8, 0, 12))
+    assert [sum(len(examples) for _, examples in batch) for batch in epoch] == [8] * 11 + [2]
+    trained = Counter(
+        (tuple(tree.tokens[0]), example) for batch in epoch for tree, examples in batch for example in examples
+    )
+    held_out = {tuple(problem.tree.tokens[0]) for problem in dataset.validation()}
+    assert (len(trained), set(trained.values()), len(held_out)) == (45, {2}, 5)
+    assert not held_out & {problem for problem, _ in trained}
+
+
+def _manifest(folder):
+    return json.loads((folder / "pprmctl.json").read_text())
+
+
+def _losses(folder):
+    return [line["loss"] for line in read_jsonl(folder / "metrics.jsonl") if "loss" in line]
+
+
+def test_packing_accumulation_checkpointing_and_input_order_change_nothing(tmp_path, policy, pairs, prm):
+    flags = ("--no-pack", "--batch-tokens", 300, "--gradient-checkpointing")
+    run("train-rm", "-m", policy, *QUICK, *flags, "-o", tmp_path / "m", feed=read_jsonl(pairs)[::-1])
+    assert _losses(tmp_path / "m") == pytest.approx(_losses(prm), abs=1e-3)
+    assert _losses(prm)[0] == pytest.approx(math.log(2))
+    tokens = [read_jsonl(folder / "metrics.jsonl")[0]["tokens"] for folder in (prm, tmp_path / "m")]
+    assert 2 * tokens[0] < tokens[1]
+
+
+def _marked(count):
+    """Solutions whose second step is wrong exactly when it says so: something that any loss must learn."""
+    return [
+        {"problem": f"Add {number}.", "steps": ["Begin.", text], "step_values": [0.75, good], "correct": bool(good)}
+        for number in range(count)
+        for text, good in ((f"{number} is fine", 1), (f"{number} is a slip", 0))
+    ]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ("--loss", "bt", "--lora", "--gradient-checkpointing"),
+        ("--loss", "hard", "--report-to", "tensorboard"),
+        ("--loss", "soft", "--report-to", "wandb"),
+        ("--loss", "outcome", "--dtype", "bfloat16"),
+    ],
+)
+def test_every_loss_learns_and_saves_a_plain_checkpoint(tmp_path, tiny_qwen, flags):
+    folder, offline = tmp_path / "m", {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+    options = (*CPU, "--max-steps", 25, "--learning-rate", 5e-3, "--batch-size", 16, "--validation", 0.3, *flags)
+    outcome = run("train-rm", "-m", tiny_qwen, *options, "-o", folder, feed=_marked(50), env=offline)
+    assert outcome.stdout == "" and "warning" not in outcome.stderr
+    assert _manifest(folder)["run"]["validation_auc"] > 0.95
+    fine, slip = (plain_scores(folder, "Add 77.", ["Begin.", text])[1][1] for text in ("77 is fine", "77 is a slip"))
+    assert fine > 0.5 > slip
+    weights, base = (load_file(path / "model.safetensors") for path in (folder, tiny_qwen))
+    assert weights.keys() - base.keys() == {"score.weight", "score.bias"}
+    assert {value.dtype for value in weights.values()} == {torch.bfloat16 if "bfloat16" in flags else torch.float32}
+    changed = {name for name in weights.keys() & base.keys() if not torch.equal(weights[name].float(), base[name])}
+    assert "model.layers.0.mlp.up_proj.weight" in changed and ("model.norm.weight" in changed) != ("--lora" in flags)
+    if "tensorboard" in flags:
+        from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+        events = EventAccumulator(str(folder / "tensorboard")).Reload().Scalars("loss")
+        assert [event.value for event in events] == pytest.approx(_losses(folder))
+    if "wandb" in flags:
+        assert b"validation_auc" in next(folder.glob("wandb/offline-run-*/*.wandb")).read_bytes()
+
+
+@pytest.mark.parametrize("flags", [(), ("--lora",)])
+def test_a_killed_run_ends_where_an_unbroken_one_does(tmp_path, policy, pairs, flags):
+    command = ("train-rm", "-m", policy, *QUICK, "--max-steps", 100, "--save-every", 7, *flags, pairs, "-o")
+    run(*command, tmp_path / "unbroken")
+    with start(*command, tmp_path / "m") as process:
+        wait_until(lambda: count_lines(tmp_path / "m.partial" / "metrics.jsonl") > 16)
+        process.kill()
+    assert not (tmp_path / "m").exists()
+    assert "--center was 0.01 and is now 0.5" in run(*command, tmp_path / "m", "--center", 0.5, status=1).stderr
+    assert "resuming after update" in run(*command, tmp_path / "m").stderr
+    for file in (tmp_path / "unbroken").iterdir():
+        assert (tmp_path / "m" / file.name).read_bytes() == file.read_bytes(), file.name
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["m", "unbroken"]
+    assert not list((tmp_path / "m").glob("checkpoint*"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "feed", "message"),
+    [
+        ((), [], "no usable example"),
+        ((), [{"problem": "1", "chosen": ["1"], "rejected": ["1"]}], "1 pairs dropped for equal sides"),
+        (("--loss", "outcome"), [{"problem": "1", "chosen": ["1"], "rejected": ["2"]}], "not on pairs"),
+        (("--learning-rate", 1e30), [{"problem": "1", "chosen": ["1"], "rejected": ["2"]}], "NaN or infinite"),
+    ],
+)
+def test_no_model_comes_of_a_run_that_cannot_learn(tmp_path, policy, flags, feed, message):
+    assert message in run("train-rm", "-m", policy, *QUICK, *flags, "-o", tmp_path / "m", feed=feed, status=1).stderr
+    assert not (tmp_path / "m").exists()
+
+
+def test_validation_at_chance_is_a_warning(tmp_path, policy):
+    coins = np.random.default_rng(0).permuted(np.tile(["1", "2"], (200, 1)), axis=1).tolist()
+    pairs = [
+        {"problem": str(number), "chosen": [first], "rejected": [second]}
+        for number, (first, second) in enumerate(coins)
+    ]
+    assert (
+        "warning: validation cannot be told from chance"
+        in run("train-rm", "-m", policy, *QUICK, "-o", tmp_path / "m", feed=pairs).stderr
+    )
+
+
+def test_only_a_model_of_ours_is_replaced_and_only_on_request(tmp_path, pairs, prm):
+    folder = shutil.copytree(prm, tmp_path / "m")
+    command = ("train-rm", "-m", folder, *CPU, "--max-steps", 1, "--system", "other", pairs, "-o")
+    assert "add --overwrite" in run(*command, folder, status=1).stderr
+    assert "no reward model of ours" in run(*command, tmp_path, "--overwrite", status=1).stderr
+    run(*command, folder, "--overwrite")
+    assert _manifest(folder)["revision"] != _manifest(prm)["revision"]
+    assert _losses(folder)[0] != pytest.approx(math.log(2)), "a model that is trained further keeps its head"
