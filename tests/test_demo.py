@@ -16,7 +16,9 @@ def _holds(step):
 
 def test_the_planted_errors_are_where_their_labels_say():
     for record in read_records(FILES / "planted-errors.jsonl"):
-        assert next((index for index, step in enumerate(record["steps"][:-1]) if not _holds(step)), -1) == record["label"]
+        assert (
+            next((index for index, step in enumerate(record["steps"][:-1]) if not _holds(step)), -1) == record["label"]
+        )
         assert (record["steps"][-1] == f"The answer is {record['answer']}.") == (record["label"] < 0)
 
 

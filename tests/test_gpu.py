@@ -19,7 +19,9 @@ def test_greedy_samples_match_the_cpu_s(policy, problems):
 
 
 @pytest.mark.parametrize("flags", [(), ("--lora",)])
-def test_training_in_bfloat16_gives_a_model_that_scores_alike_packed_unpacked_and_on_a_cpu(tmp_path, policy, pairs, tree, flags):
+def test_training_in_bfloat16_gives_a_model_that_scores_alike_packed_unpacked_and_on_a_cpu(
+    tmp_path, policy, pairs, tree, flags
+):
     run("train-rm", "-m", policy, "--max-steps", 30, "--learning-rate", 1e-3, *flags, pairs, "-o", tmp_path / "m")
     assert {value.dtype for value in load_file(tmp_path / "m" / "model.safetensors").values()} == {torch.bfloat16}
     feed = read_jsonl(tree)[:100]

@@ -117,7 +117,6 @@ def test_packing_accumulation_checkpointing_and_input_order_change_nothing(tmp_p
     flags = ("--no-pack", "--batch-tokens", 300, "--gradient-checkpointing")
     run("train-rm", "-m", policy, *QUICK, *flags, "-o", tmp_path / "m", feed=read_jsonl(pairs)[::-1])
     assert _losses(tmp_path / "m") == pytest.approx(_losses(prm), abs=1e-3)
-    assert _losses(prm)[0] == pytest.approx(math.log(2))
     tokens = [read_jsonl(folder / "metrics.jsonl")[0]["tokens"] for folder in (prm, tmp_path / "m")]
     assert 2 * tokens[0] < tokens[1]
 
@@ -160,6 +159,16 @@ def test_every_loss_learns_and_saves_a_plain_checkpoint(tmp_path, tiny_qwen, fla
         assert [event.value for event in events] == pytest.approx(_losses(folder))
     if "wandb" in flags:
         assert b"validation_auc" in next(folder.glob("wandb/offline-run-*/*.wandb")).read_bytes()
+
+
+def test_new_layers_learn_on_top_of_a_model_that_stays_as_it_was(tmp_path, tiny_qwen):
+    options = (*CPU, "--max-steps", 25, "--learning-rate", 5e-3, "--batch-size", 16, "--validation", 0.3)
+    run("train-rm", "-m", tiny_qwen, *options, "--new-layers", 1, "-o", tmp_path / "m", feed=_marked(50))
+    weights, base = (load_file(path / "model.safetensors") for path in (tmp_path / "m", tiny_qwen))
+    assert all(torch.equal(weights[name], base[name]) for name in base.keys() - {"lm_head.weight"})
+    assert "model.layers.2.mlp.up_proj.weight" in weights
+    fine, slip = (plain_scores(tmp_path / "m", "Add 77.", ["Begin.", f"77 is {t}"])[1][1] for t in ("fine", "a slip"))
+    assert fine > 0.5 > slip
 
 
 @pytest.mark.parametrize("flags", [(), ("--lora",)])
@@ -211,4 +220,6 @@ def test_only_a_model_of_ours_is_replaced_and_only_on_request(tmp_path, pairs, p
     assert "no reward model of ours" in run(*command, tmp_path, "--overwrite", status=1).stderr
     run(*command, folder, "--overwrite")
     assert _manifest(folder)["revision"] != _manifest(prm)["revision"]
-    assert _losses(folder)[0] != pytest.approx(math.log(2)), "a model that is trained further keeps its head"
+    heads = [load_file(path / "model.safetensors")["score.weight"] for path in (folder, prm)]
+    assert torch.allclose(*heads, atol=1e-4), "a model that is trained further keeps its head"
+    assert _manifest(folder)["input_format"] == _manifest(prm)["input_format"]

@@ -87,6 +87,10 @@ class RewardNetwork(nn.Module):
         row = lay_out(tree, nodes)
         return self._hidden_states([row])[0, row.ends[read]].float()
 
+    def hidden_norm(self) -> float:
+        """The length of a typical input to the head."""
+        return float(self._trial([0, 1], 1).norm())
+
     def _check_causal(self) -> None:
         if not _close(self._trial([0, 1], 0), self._trial([0, 1], 0, other_tokens=True), self._noise()):
             raise PprmctlError("this model lets a step see the steps after it; use a decoder such as Qwen or Llama")

@@ -35,9 +35,14 @@ class _Ratings:
 
 
 def _first_error_truth(good: dict[Steps, bool]) -> dict[Steps, bool]:
-    """The states that a search for the first error meets: none after a bad one, and all that lead to a good one."""
-    reached = {steps: ok for steps, ok in good.items() if all(good.get(steps[:end], True) for end in range(len(steps)))}
-    return {steps[:end]: True for steps, ok in reached.items() if ok for end in range(1, len(steps))} | reached
+    """The states that a search for the first error meets: all that lead to a good one, and bad ones just after those.
+
+    A wrong solution that nobody searched ends in a bad state, but its error may be anywhere, so it tells nothing.
+    """
+    reached = [steps for steps in good if all(good.get(steps[:end], True) for end in range(len(steps) + 1))]
+    sound = {steps[:end] for steps in reached for end in range(1, len(steps) + 1)}
+    errors = [steps for steps, ok in good.items() if not ok and (len(steps) == 1 or steps[:-1] in sound)]
+    return dict.fromkeys(sound, True) | dict.fromkeys(errors, False)
 
 
 class ExampleMaker:
@@ -87,7 +92,9 @@ class ExampleMaker:
         pairs = [record for record in records if is_pair(record)]
         solutions = [record for record in records if not is_pair(record)]
         ratings = self._ratings(solutions, pairs)
-        truth = ratings.good if self._loss == "outcome" else _first_error_truth(ratings.good)
+        truth = _first_error_truth(ratings.good)
+        if self._loss == "outcome" or any(len(pair["chosen"]) != len(pair["rejected"]) for pair in pairs):
+            truth = ratings.good  # whole solutions: nothing is known of their steps
         if self._loss != "bt":
             targets = ratings.values if self._loss == "soft" else ratings.good
             return [((steps,), float(target)) for steps, target in sorted(targets.items())], truth

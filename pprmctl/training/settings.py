@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from pprmctl.errors import UsageError
 from pprmctl.models.settings import DEFAULT_SYSTEM
 from pprmctl.settings import Settings, option
 
@@ -31,7 +32,9 @@ class ObjectiveSettings(Settings):
 class OptimiserSettings(Settings):
     title = "Optimiser"
 
-    learning_rate: float | None = option("The peak rate. Default: 1e-5, or 1e-4 with --lora.", default=None, above=0)
+    learning_rate: float | None = option(
+        "The peak rate. Default: 1e-5, or 1e-4 with --lora or --new-layers.", default=None, above=0
+    )
     batch_size: int = option(
         "Examples in one update. Gradients accumulate over as many forward passes as --batch-tokens needs.",
         default=128,
@@ -46,6 +49,11 @@ class OptimiserSettings(Settings):
     max_grad_norm: float = option("Clip gradients to this norm.", default=1.0, above=0)
     lora: bool = option("Train low-rank adapters, and merge them at the end. 7B on one GPU needs this.", default=False)
     lora_rank: int = option("The adapters' rank; their alpha is twice that.", default=16, at_least=1)
+    new_layers: int = option(
+        "Freeze the model, and train only this many new layers on top. For a model too shallow to check its own steps.",
+        default=0,
+        at_least=0,
+    )
     gradient_checkpointing: bool | None = option(
         "Recompute activations to save memory. Default: on a GPU.",
         "--gradient-checkpointing/--no-gradient-checkpointing",
@@ -54,9 +62,14 @@ class OptimiserSettings(Settings):
     )
     seed: int = option("Fixes the split, the order of examples and new weights.", default=0)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lora and self.new_layers:
+            raise UsageError("--lora adapts the model and --new-layers freezes it; choose one")
+
     @property
     def peak_rate(self) -> float:
-        return self.learning_rate or (1e-4 if self.lora else 1e-5)
+        return self.learning_rate or (1e-4 if self.lora or self.new_layers else 1e-5)
 
 
 @dataclass(frozen=True)

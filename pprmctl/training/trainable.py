@@ -8,7 +8,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_TOKEN_CLASSIFICATIO
 
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.models.devices import choose_dtype
-from pprmctl.models.loading import load_weights, refuse_missing
+from pprmctl.models.loading import load_config, load_weights, refuse_missing
 from pprmctl.models.network import RewardNetwork, head_of
 from pprmctl.models.settings import ModelSettings, PackingSettings
 from pprmctl.training.settings import OptimiserSettings
@@ -26,6 +26,23 @@ def check_trainable(config: Any, settings: ModelSettings) -> None:
         )
 
 
+def _reward_config(settings: ModelSettings, new_layers: int) -> tuple[Any, int]:
+    """The configuration with one label and the new layers, and the number of old layers."""
+    config = load_config(settings)
+    config.id2label, config.label2id = {0: "reward"}, {"reward": 0}
+    text = config.get_text_config()
+    depth = text.num_hidden_layers
+    if new_layers:
+        if kinds := getattr(text, "layer_types", None):
+            text.layer_types = [*kinds, *kinds[-1:] * new_layers]
+        text.num_hidden_layers = depth + new_layers
+    return config, depth
+
+
+def _layer_of(weight_name: str) -> int:
+    return next((int(part) for part in weight_name.split(".") if part.isdigit()), -1)
+
+
 class TrainableModel:
     """Trained weights are always float32: at a rate of 1e-5, most updates would vanish in bfloat16's rounding."""
 
@@ -34,15 +51,23 @@ class TrainableModel:
     ) -> None:
         self._device = device
         self.dtype = torch.bfloat16 if choose_dtype(settings.dtype, device) == torch.bfloat16 else torch.float32
-        stored = self.dtype if optimiser.lora else torch.float32
-        self.model, missing = load_weights(AutoModelForTokenClassification, settings, device, stored, num_labels=1)
-        name, head = head_of(self.model)
-        refuse_missing(settings.model, {key for key in missing if not key.startswith(f"{name}.")})
-        head.float()
-        if missing:  # a random head would begin with large, arbitrary opinions
-            for parameter in head.parameters():
-                torch.nn.init.zeros_(parameter)
+        stored = self.dtype if optimiser.lora or optimiser.new_layers else torch.float32
+        config, depth = _reward_config(settings, optimiser.new_layers)
+        self.model, missing = load_weights(AutoModelForTokenClassification, settings, device, stored, config=config)
+        head_name, head = head_of(self.model)
+        names = dict(self.model.named_parameters())
+        new = {name for name in names if name.startswith(f"{head_name}.") or _layer_of(name) >= depth}
+        refuse_missing(settings.model, missing - new)
         self.network = RewardNetwork(self.model, packing)
+        if f"{head_name}.weight" in missing:
+            # Rewards begin at about unit size in any model. A larger head starts with strong, arbitrary opinions;
+            # one near zero keeps turning, and gives the layers below no steady direction to learn towards.
+            torch.nn.init.normal_(head.weight, std=1 / self.network.hidden_norm())
+        for name, parameter in self.model.named_parameters():
+            if name in new:
+                parameter.data = parameter.data.float()
+            elif optimiser.new_layers:
+                parameter.requires_grad = False
         self._adapted = self._add_adapters(optimiser.lora_rank) if optimiser.lora else None
         self.parameters = {name: value for name, value in self.model.named_parameters() if value.requires_grad}
         self._check_memory()
@@ -80,5 +105,4 @@ class TrainableModel:
             self._adapted.merge_and_unload()
         for parameter in self.model.parameters():  # not model.to(), which would round the rotary frequencies too
             parameter.grad, parameter.data = None, parameter.data.to(self.dtype)
-        self.model.config.id2label, self.model.config.label2id = {0: "reward"}, {"reward": 0}
         self.model.eval()

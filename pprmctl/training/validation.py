@@ -1,6 +1,7 @@
 """Measures a reward model on the held-out problems."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -29,6 +30,7 @@ def example_losses(rewards: torch.Tensor, examples: list[Example], objective: Ob
 @dataclass(frozen=True)
 class Validation:
     metrics: dict[str, float]
+    # What calibration is fitted on: each state, once for every solution that reaches it.
     rewards: NDArray[np.float64]
     good: NDArray[np.bool_]
     # Whether the main metric is within two standard errors of a half, or below.
@@ -55,14 +57,25 @@ def _with_rewards(
         yield from zip(chunk, found, strict=True)
 
 
+def _paths_through(problem: ProblemExamples) -> list[int]:
+    """For each state with a truth, the number of solutions that reach it. A search piles many errors on one sound
+    prefix, so counting that prefix only once would make errors look far commoner than they are."""
+    paths = [problem.tree.paths[node] for node in problem.truth]
+    inner = {node for path in paths for node in path[:-1]}
+    reached = Counter(node for path in paths if path[-1] not in inner for node in path)
+    return [max(reached[node], 1) for node in problem.truth]
+
+
 def validate(network: RewardNetwork, problems: Iterable[ProblemExamples], objective: ObjectiveSettings) -> Validation:
     examples, example_rewards, state_rewards = [], [], []
     truth: list[bool] = []
+    passes: list[int] = []
     for problem, reward_of in _with_rewards(network, problems):
         examples += problem.examples
         example_rewards += [[reward_of[node] for node in example.nodes] for example in problem.examples]
         state_rewards += [reward_of[node] for node in problem.truth]
         truth += problem.truth.values()
+        passes += _paths_through(problem)
     sides, rewards, good = torch.tensor(example_rewards), np.array(state_rewards), np.array(truth, dtype=np.bool_)
     metrics = {"validation_loss": example_losses(sides, examples, objective).mean().item()}
     ranking, comparisons = area_under_curve(rewards, good), min(good.sum(), (~good).sum())
@@ -76,4 +89,4 @@ def validate(network: RewardNetwork, problems: Iterable[ProblemExamples], object
         metrics["validation_tie_rate"] = (wins == 0.5).float().mean().item()
         comparisons = min(comparisons, len(wins))  # pairs that share a state are not independent
     at_chance = ranking is None or ranking <= 0.5 + 1 / math.sqrt(max(comparisons, 1))
-    return Validation(metrics, rewards, good, at_chance)
+    return Validation(metrics, rewards.repeat(passes), good.repeat(passes), at_chance)

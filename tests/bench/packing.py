@@ -44,7 +44,9 @@ def _train(trainable, batch):
 @torch.no_grad()
 def _score(trainable, trees):
     network = trainable.network
-    packs = [p for tree, routes in trees for p in pack_tree(tree, [(0, r[-1:]) for r in routes if r], network.pack_tokens)]
+    packs = [
+        p for tree, routes in trees for p in pack_tree(tree, [(0, r[-1:]) for r in routes if r], network.pack_tokens)
+    ]
     for batch in forward_passes(packs, network.batch_tokens):
         with trainable.autocast():
             network(batch)[0].tolist()
@@ -69,7 +71,9 @@ def main(name=SMOL, path=None):
             started = time.perf_counter()
             tokens.append(work(trainable, data))
             seconds.append(time.perf_counter() - started)
-        print(f"{label}: {seconds[0] / seconds[1]:.1f}x as fast packed, on {tokens[1]:,} tokens instead of {tokens[0]:,}")
+        print(
+            f"{label}: {seconds[0] / seconds[1]:.1f}x as fast packed, on {tokens[1]:,} tokens instead of {tokens[0]:,}"
+        )
 
 
 if __name__ == "__main__":

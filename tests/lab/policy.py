@@ -22,10 +22,10 @@ def make_tokenizer():
     )
 
 
-def _batch(tokenizer, generator, size, slips):
+def _batch(tokenizer, generator, size):
     chains = [task.draw_terms(generator, held_out=False) for _ in range(size)]
     texts = [
-        task.problem_text(terms) + ":" + "\n\n".join(task.worked_steps(terms, generator, _SLIP_RATE, slips)) + "<end>"
+        task.problem_text(terms) + ":" + "\n\n".join(task.worked_steps(terms, generator, _SLIP_RATE)) + "<end>"
         for terms in chains
     ]
     ids = tokenizer(texts, padding=True, return_tensors="pt")["input_ids"]
@@ -33,7 +33,7 @@ def _batch(tokenizer, generator, size, slips):
     return {"input_ids": ids, "labels": ids.masked_fill(in_prompt | (ids == tokenizer.pad_token_id), -100)}
 
 
-def train_policy(folder, seed, *, steps=1500, slips="near"):
+def train_policy(folder, seed, *, steps=1500):
     torch.manual_seed(seed)
     tokenizer, generator = make_tokenizer(), random.Random(seed)
     config = LlamaConfig(
@@ -53,7 +53,7 @@ def train_policy(folder, seed, *, steps=1500, slips="near"):
         optimiser, 3e-3, total_steps=steps, pct_start=0.1, cycle_momentum=False
     )
     for _ in range(steps):
-        model(**_batch(tokenizer, generator, 32, task.SLIPS[slips]), use_cache=False).loss.backward()
+        model(**_batch(tokenizer, generator, 32), use_cache=False).loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimiser.step()
         schedule.step()

@@ -4,9 +4,6 @@ import random
 
 from pprmctl.hashing import derive_seed
 
-# What a slip adds to a sum: one too many or too few, or anything.
-SLIPS = {"near": (1, 9), "any": range(1, 10)}
-
 
 def draw_terms(generator, held_out):
     """Three to five additions. A fifth of all chains are kept for testing, and nothing is ever trained on them."""
@@ -28,11 +25,11 @@ def problems(count, seed, *, held_out):
     return [{"problem": problem, "answer": answer} for problem, answer in found.items()]
 
 
-def worked_steps(terms, generator, slip_rate, slips=SLIPS["near"]):
+def worked_steps(terms, generator, slip_rate):
     """A solution in which each sum is wrong with chance `slip_rate`, and later steps build on the wrong value."""
     total, steps = terms[0], []
     for term in terms[1:]:
-        slip = generator.choice(slips) if generator.random() < slip_rate else 0
+        slip = generator.randrange(1, 10) if generator.random() < slip_rate else 0
         steps.append(f"{total}+{term}={(total + term + slip) % 10}")
         total = (total + term + slip) % 10
     return [*steps, rf"\boxed{{{total}}}"]
