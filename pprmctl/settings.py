@@ -2,7 +2,9 @@
 flag of it."""
 
 import math
+import zlib
 from dataclasses import MISSING, dataclass, field, fields
+from pathlib import Path
 from typing import Any, ClassVar
 
 from pprmctl.errors import UsageError
@@ -76,8 +78,15 @@ def by_flag(*groups: Settings, only_result: bool = True) -> dict[str, Any]:
             value, described = getattr(group, item.name), item.metadata["option"]
             if described.affects_result or not only_result:
                 name = described.names(item.name)[-1].partition("/")[0]
-                values[name] = list(value) if isinstance(value, tuple) else value
+                values[name] = _as_json(value)
     return values
+
+
+def _as_json(value: Any) -> Any:
+    """A file that is a setting counts by its content too."""
+    if isinstance(value, Path):
+        return f"{value} (checksum {zlib.crc32(value.read_bytes()):08x})" if value.is_file() else str(value)
+    return list(value) if isinstance(value, tuple) else value
 
 
 def describe_changes(before: dict[str, Any], now: dict[str, Any]) -> str:

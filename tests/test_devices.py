@@ -12,10 +12,11 @@ from pprmctl.errors import UsageError
 from pprmctl.models import devices
 
 STAGE = """
-import os, sys, torch
-from pprmctl.models.devices import claim_device
+import sys, torch
+from pprmctl.models.devices import claim_device, gpus_from
 torch.cuda.device_count = lambda: 2
-print(claim_device(None, lambda: print("input ended", flush=True)), os.environ["CUDA_VISIBLE_DEVICES"], flush=True)
+device = claim_device(None, lambda: print("input ended", flush=True))
+print(device, *gpus_from(device), flush=True)
 sys.stdin.read()
 """
 
@@ -24,13 +25,13 @@ def test_each_stage_waits_for_its_input_and_then_for_a_free_gpu(tmp_path):
     environment = {**os.environ, "TMPDIR": str(tmp_path), "CUDA_VISIBLE_DEVICES": "4,6"}
     stages, pipes = [], {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     try:
-        for expected in (b"cuda 4\n", b"cuda 6\n", None):
+        for expected in (b"cuda:0 4\n", b"cuda:1 6\n", None):
             stages.append(subprocess.Popen([sys.executable, "-c", STAGE], env=environment, **pipes))
             assert stages[-1].stdout.readline() == b"input ended\n"
             assert expected is None or stages[-1].stdout.readline() == expected
         assert not select.select([stages[2].stdout], [], [], 1.5)[0]
         stages[1].kill()
-        assert stages[2].stdout.readline() == b"cuda 6\n"
+        assert stages[2].stdout.readline() == b"cuda:1 6\n"
     finally:
         for stage in stages:
             stage.kill()

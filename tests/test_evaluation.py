@@ -56,9 +56,13 @@ def test_processbench_by_hand():
     assert run("eval", "processbench", feed=records[::-1]).result == result
 
 
+def _first_bad(values, signal):
+    return next((index for index, value in enumerate(values) if value is not None and not signal.is_good(value)), -1)
+
+
 def _plain_f1(rows, signal):
     errors, sound = (
-        [signal.first_bad(v) == label for label, v in rows if (label >= 0) == wanted] for wanted in (True, False)
+        [_first_bad(v, signal) == label for label, v in rows if (label >= 0) == wanted] for wanted in (True, False)
     )
     return 2 * fmean(errors) * fmean(sound) / ((fmean(errors) + fmean(sound)) or 1)
 
@@ -110,6 +114,12 @@ def test_best_of_n_s_known_answers_in_any_order():
         [0.91, 0.94, 0.96]
     )
     assert run("eval", "bon", *flags, feed=random.Random(0).sample(read_jsonl(path), 800)).result == result
+
+
+def test_a_result_can_go_to_a_file(tmp_path):
+    feed = [{"label": -1, "step_scores": [1]}]
+    assert run("eval", "processbench", "-o", tmp_path / "result.json", feed=feed).stdout == ""
+    assert read_jsonl(tmp_path / "result.json") == [run("eval", "processbench", feed=feed).result]
 
 
 def _candidates(*rows):

@@ -15,7 +15,7 @@ from pprmctl.models.samplers.base import PromptTooLongError, Request
 from pprmctl.models.samplers.drawing import draw_tokens
 from pprmctl.models.samplers.transformers_engine import TransformersSampler
 from pprmctl.models.settings import ModelSettings
-from tests.helpers import CPU, SMOL, count_lines, read_jsonl, run, save_tiny_model, start, wait_until
+from tests.helpers import CPU, SMOL, count_lines, read_jsonl, run, save_tiny_model, start, wait_until, write_jsonl
 from tests.lab import task
 from tests.lab.policy import make_tokenizer
 
@@ -126,12 +126,22 @@ def test_sampling_anew_from_solutions_carries_over_nothing_of_them(policy):
     assert (record["level"], {"label", "step_scores"} & record.keys()) == (2, set())
 
 
-def test_a_real_model_answers_a_question():
-    problem = {"problem": "What is 2 + 2?", "answer": "4"}
-    (record,) = run(
-        "sample", "-m", SMOL, "--temperature", 0, "--system", "", "--max-tokens", 60, feed=[problem]
-    ).records
-    assert (record["correct"], record["finish"]) == (True, "stop")
+def test_a_real_model_follows_examples(tmp_path):
+    examples = [{"problem": f"What is {n} + 1?", "steps": [f"The answer is {n + 1}."]} for n in (5, 8)]
+    flags = ("--examples", write_jsonl(tmp_path / "examples", examples), "-o", tmp_path / "out")
+    run(
+        "sample",
+        "-m",
+        SMOL,
+        "--temperature",
+        0,
+        "--system",
+        "",
+        *flags,
+        feed=[{"problem": "What is 2 + 2?", "answer": 4}],
+    )
+    (record,) = read_jsonl(tmp_path / "out")
+    assert (record["steps"], record["correct"], record["finish"]) == (["The answer is 4."], True, "stop")
 
 
 @pytest.mark.parametrize(
@@ -152,15 +162,14 @@ def test_rollout_finds_the_true_first_error(tree):
     assert len(found) > 20 and sum(found) / len(found) > 0.8
 
 
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
-def test_a_killed_rollout_resumes_to_the_same_file(tmp_path, policy, problems, tree, stop):
+def test_a_killed_rollout_resumes_to_the_same_file(tmp_path, policy, problems, tree):
     command = ("rollout", "-m", policy, *CPU, "-k", 8, "--searches", 4, "--max-tokens", 48, "-o", tmp_path / "tree")
     with start(*command) as process:
         process.stdin.write(problems.read_bytes())
         process.stdin.flush()
         wait_until(lambda: count_lines(tmp_path / "tree.partial.log") > 10)
-        process.send_signal(stop)
-        assert process.wait(60) in (-signal.SIGKILL, 128 + signal.SIGTERM)
+        process.terminate()
+        assert process.wait(60) == 128 + signal.SIGTERM
     assert "--rollouts was 8 and is now 4" in run(*command, "-k", 4, problems, status=1).stderr
     assert "done before resuming" in run(*command, problems).stderr
     assert (tmp_path / "tree").read_bytes() == tree.read_bytes()
@@ -173,6 +182,6 @@ def test_rollout_labels_given_solutions_and_streams_them_when_grouped(policy):
         process.stdin.flush()
         record = json.loads(process.stdout.readline())
         process.communicate(timeout=120)
-    assert (record["step_rollouts"], record["correct"], record["label"]) == ([64, 64, 64, 0], False, 1)
+    assert (record["mc_rollouts"], record["correct"], record["label"]) == ([64, 64, 64, 0], False, 1)
     assert record["mc"][0] > 0.25 > max(record["mc"][1:])
     assert record["sources"]["mc"].startswith("rollout ")

@@ -173,9 +173,9 @@ def test_every_labels_all_steps_and_solutions_share_their_estimates():
 
 
 def test_given_solutions_get_siblings_on_request():
-    wrong, sibling = search(Completer(depth=16, slip=0.02), [_given(5)], siblings=True)
+    wrong, _, sibling = search(Completer(depth=16, slip=0.02), [_given(5), _given(-1)], siblings=True)
     assert (sibling["steps"][:5], sibling["branch"]) == (wrong["steps"][:5], 5)
-    assert sibling["step_values"][5] > 0 and "note" in sibling
+    assert sibling["step_values"][5] > 0 and (sibling["topic"], "note" in sibling) == ("kept", False)
 
 
 def test_a_state_too_long_to_continue_is_unknown_not_wrong():

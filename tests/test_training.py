@@ -16,6 +16,7 @@ from pprmctl.training.dataset import Dataset
 from pprmctl.training.examples import ExampleMaker
 from pprmctl.training.loop import rate_factor
 from pprmctl.training.losses import bradley_terry, cross_entropy
+from pprmctl.training.validation import paths_through
 from tests.helpers import CPU, count_lines, plain_scores, read_jsonl, run, start, wait_until, write_jsonl
 from tests.lab.policy import make_tokenizer
 
@@ -84,6 +85,16 @@ def test_each_state_counts_once(loss, expected):
     assert tally["examples dropped as too long"] == (loss in ("hard", "soft"))
     truth = {"123": True, "145": False} if loss == "outcome" else {"1": True, "12": True, "123": True, "14": False}
     assert {text(node): good for node, good in made.truth.items()} == truth
+
+
+def test_calibration_sees_only_located_errors_each_with_its_sound_prefix():
+    rated = {"14": [0.5, 0], "15": [0.5, 0], "123": [None, None, 1], "678": [None, None, 0]}
+    solutions = [{"id": 0, "problem": "9", "steps": list(steps), "step_values": v} for steps, v in rated.items()]
+    maker = ExampleMaker("hard", None, None, 0)
+    maker.check(solutions[0])
+    made = maker.make(solutions, ENCODER, Counter())
+    # States 1, 12, 123, 14 and 15: three solutions pass through the first, and where 678 went wrong is unknown.
+    assert (list(made.truth.values()), paths_through(made)) == ([True, True, True, False, False], [3, 1, 1, 1, 1])
 
 
 def test_the_split_is_by_problem_text_and_an_epoch_holds_each_example_once(tmp_path):

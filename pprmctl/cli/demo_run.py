@@ -8,7 +8,6 @@ import subprocess
 import sys
 from itertools import count
 from pathlib import Path
-from typing import IO
 
 from rich.text import Text
 
@@ -61,13 +60,12 @@ class Demo:
         self._console.print(Text(printable(text), style), soft_wrap=True)
         self._stdout.flush()
 
-    def _command(self, command: str, saved_as: str | None = None) -> None:
-        self._say(f"$ pprmctl {command}" + (f" > {saved_as}" if saved_as else ""), "bold cyan")
-        with contextlib.ExitStack() as stack:
-            output: IO[bytes] = stack.enter_context((self._folder / saved_as).open("wb")) if saved_as else self._stdout
-            arguments = [sys.executable, "-m", "pprmctl", *shlex.split(command)]
-            if status := subprocess.call(arguments, cwd=self._folder, stdin=subprocess.DEVNULL, stdout=output):
-                raise PprmctlError(f"that command ended with status {status}; the files so far are in {self._folder}/")
+    def _command(self, command: str, *, shown: bool = False) -> None:
+        self._say(f"$ pprmctl {command}", "bold cyan")
+        arguments = [sys.executable, "-m", "pprmctl", *shlex.split(command)]
+        output = self._stdout if shown else subprocess.DEVNULL  # the tables are kept for the end
+        if status := subprocess.call(arguments, cwd=self._folder, stdin=subprocess.DEVNULL, stdout=output):
+            raise PprmctlError(f"that command ended with status {status}; the files so far are in {self._folder}/")
 
     def _pick_located_error(self) -> None:
         """A wrong solution that starts well, if the search found one."""
@@ -91,14 +89,14 @@ class Demo:
         self._say("\nTest it on new problems: pick the best of 8 solutions, and find planted errors.", "bold")
         self._command(f"sample -m {model} {_SAMPLING[level]} -n 8{limit} test.jsonl -o samples.jsonl")
         self._command("score -m prm/ samples.jsonl -o scored.jsonl")
-        self._command("eval bon scored.jsonl", "best-of-n.json")
-        self._command("eval processbench -m prm/ planted-errors.jsonl", "processbench.json")
+        self._command("eval bon scored.jsonl -o best-of-n.json")
+        self._command("eval processbench -m prm/ planted-errors.jsonl -o processbench.json")
 
         self._say(
             "\nA wrong solution from tree.jsonl, with the share of rollouts from each step that end right.", "bold"
         )
         self._pick_located_error()
-        self._command("show one.jsonl")
+        self._command("show one.jsonl", shown=True)
         for name, table in (("best-of-n.json", best_of_n_table), ("processbench.json", processbench_table)):
             self._console.print(table(json.loads((self._folder / name).read_bytes())), "")
         self._say(_CAVEAT, "bold")

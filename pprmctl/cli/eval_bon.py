@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from pprmctl.answers.settings import GraderSettings
-from pprmctl.cli.flags import AsJson, Files, Grouped, SignalField
+from pprmctl.cli.flags import Files, Grouped, ResultSettings, SignalField
 from pprmctl.cli.session import Session
 from pprmctl.records.settings import InputSettings
 
@@ -15,6 +15,7 @@ def eval_bon(
     session: Session,
     grading: GraderSettings,
     reading: InputSettings,
+    shown: ResultSettings,
     files: Files = None,
     signal: SignalField = None,
     aggregate: Annotated[
@@ -24,7 +25,6 @@ def eval_bon(
         str, typer.Option(metavar="FIELD", help="Whether a solution is right. Records without `correct` get graded.")
     ] = "correct",
     grouped: Grouped = False,
-    as_json: AsJson = False,
 ) -> None:
     """Accuracy of the best of n solutions and of votes among them, for n = 1, 2, 4...
 
@@ -45,6 +45,7 @@ def eval_bon(
         choice.check(record)
 
     with session.reader(files, check, reading) as reader, Grader(grading) as grader:
+        reader.protect_from(shown.output)
         _, problems = peek([row.record for row in rows] for rows in by_problem(reader, grouped=grouped))
         result = BestOfN(choice.chosen, aggregate, truth, grader, session.tally).evaluate(problems)
-    print_result(session, result, best_of_n_table, as_json=as_json)
+    print_result(session, result, best_of_n_table, shown)

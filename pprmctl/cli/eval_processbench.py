@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pprmctl.cli.flags import AsJson, Files, ScoreBatchSize, SignalField
+from pprmctl.cli.flags import Files, ResultSettings, ScoreBatchSize, SignalField
 from pprmctl.cli.session import Session
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.models.settings import ModelSettings, PackingSettings
@@ -44,6 +44,7 @@ def eval_processbench(
     model: ModelSettings | None,
     packing: PackingSettings,
     reading: InputSettings,
+    shown: ResultSettings,
     files: Files = None,
     signal: SignalField = None,
     threshold: Annotated[
@@ -55,7 +56,6 @@ def eval_processbench(
     ] = None,
     tune_on: Annotated[str, typer.Option(metavar="SUBSET", help="The subset for --threshold tune.")] = "gsm8k",
     batch_size: ScoreBatchSize = None,
-    as_json: AsJson = False,
 ) -> None:
     """How often a signal, or the reward model -m, finds the first wrong step: ProcessBench's F1.
 
@@ -78,6 +78,7 @@ def eval_processbench(
         (check_scorable if model else choice.check)(record)
 
     with session.reader(files, check, reading) as reader:
+        reader.protect_from(shown.output)
         if model:
             from pprmctl.models.scorers.own import OwnScorer
 
@@ -88,4 +89,4 @@ def eval_processbench(
         chosen = Signal.of(first, signal or "step_scores", level) if model else choice.signal
         result = evaluate_processbench(records, chosen, session.tally, tune_on if threshold == "tune" else None)
     result |= {"model": scorer and scorer.model, "revision": scorer and scorer.revision}
-    print_result(session, result, processbench_table, as_json=as_json)
+    print_result(session, result, processbench_table, shown)

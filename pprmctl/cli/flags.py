@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import MISSING, dataclass, fields
+from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 import typer
@@ -22,7 +23,6 @@ SignalField = Annotated[
     str | None, typer.Option("--signal", metavar="FIELD", help="The signal to use. Default: the only one present.")
 ]
 As = Annotated[str, typer.Option("--as", metavar="FIELD", help="The name of the signal to write.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object, as when piped, instead of a table.")]
 ScoreBatchSize = Annotated[
     int | None, typer.Option(min=1, help="The most sequences in one forward pass. Default: what --batch-tokens allows.")
 ]
@@ -36,6 +36,14 @@ class SignalSettings(Settings):
     threshold: float | None = option(
         "Where a step turns good. Default: above 0 for step_values, from 0.5 up for others.", default=None
     )
+
+
+@dataclass(frozen=True)
+class ResultSettings(Settings):
+    title = "Input and output"
+
+    json: bool = option("Print one JSON object, as when piped, instead of a table.", default=False)
+    output: Path | None = option("Write the JSON object to FILE.", "-o", "--output", default=None, metavar="FILE")
 
 
 def _group_of(annotation: Any) -> type[Settings] | None:

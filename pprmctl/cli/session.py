@@ -117,7 +117,7 @@ class Session:
 
         return Reader(files or (), check, settings, self.tally)
 
-    def _sink(self, output: "OutputSettings", settings: dict[str, Any]) -> "Sink":
+    def sink(self, output: "OutputSettings", settings: dict[str, Any]) -> "Sink":
         from pprmctl.records.resuming import FileSink
         from pprmctl.records.writing import StreamSink
 
@@ -136,10 +136,9 @@ class Session:
         """A run resumes only under the same `groups` and `flags`."""
         from pprmctl.records.stage import Stage
 
-        if output.output:
-            reader.protect_from(output.output)
+        reader.protect_from(output.output)
         self.tally["written"] = 0
-        with reader, contextlib.closing(self._sink(output, {**by_flag(*groups), **flags})) as sink:
+        with reader, contextlib.closing(self.sink(output, {**by_flag(*groups), **flags})) as sink:
             yield Stage(reader, sink, self.tally, self.progress)
             sink.complete()
 

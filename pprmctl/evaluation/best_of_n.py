@@ -15,7 +15,7 @@ from pprmctl.evaluation.selection import AGGREGATES, Aggregate, best_of, pass_at
 from pprmctl.generation.grades import final_answer
 from pprmctl.hashing import SetDigest, derive_seed, digest
 from pprmctl.records.fields import Record, Tally, is_independent, problem_id, require
-from pprmctl.records.signals import REWARDS, Signal, sigmoid, source_of
+from pprmctl.records.signals import Signal, sigmoid, source_of
 
 METHODS = ("pass_at_1", "pass_at_n", "majority", "best", "weighted")
 _NEED_A_SIGNAL = ("best", "weighted")
@@ -58,7 +58,7 @@ class BestOfN:
             self._tally["without a score"] += 1
             return -math.inf, 0.0
         combine = AGGREGATES[self._aggregate]
-        if self._signal.field != REWARDS:
+        if not self._signal.unbounded:
             return combine(values), combine(values)
         weight = combine([sigmoid(value) for value in values])  # raw rewards can neither multiply nor weigh a vote
         return weight if self._aggregate == "prod" else combine(values), weight

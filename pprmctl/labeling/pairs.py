@@ -48,13 +48,6 @@ def _trajectory_candidates(solutions: list[Record], signal: Signal) -> Iterator[
     return product(good, [state for state in states if not signal.is_good(state.value)])
 
 
-def _shared_fields(solutions: list[Record]) -> Record:
-    """What all the solutions say alike is about their problem, and so about its pairs."""
-    first, *others = map(problem_fields, solutions)
-    alike = {name: value for name, value in first.items() if all(other.get(name, ...) == value for other in others)}
-    return {"problem_id": first["problem_id"], **alike}
-
-
 def select_pairs(solutions: list[Record], signal: Signal, settings: PairSettings, q: QSettings) -> list[Record]:
     """The same pairs whatever the order of `solutions`."""
     generator = random.Random(derive_seed(settings.seed, str(problem_id(solutions[0]))))
@@ -70,7 +63,7 @@ def select_pairs(solutions: list[Record], signal: Signal, settings: PairSettings
         return siblings, weight / generator.expovariate(1) if settings.sample else weight
 
     wide_enough = (pair for pair in candidates if pair[0].value - pair[1].value >= settings.min_gap - _ROUNDING)
-    shared = _shared_fields(solutions)
+    shared = problem_fields(*solutions)
     return [
         {
             "id": f"{shared['problem_id']}/{digest(chosen.steps, rejected.steps)}",

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from pprmctl.generation.solver import Solution, Solver
 from pprmctl.labeling.estimates import BudgetSpentError, Estimator
 from pprmctl.labeling.settings import QSettings, SearchSettings
-from pprmctl.records.fields import Record, Row, Tally, is_solution, require
+from pprmctl.records.fields import Record, Row, Tally, is_solution, problem_fields, require
 from pprmctl.records.flow import peek
 from pprmctl.records.grouping import by_problem, first_of_each_problem
 from pprmctl.records.signals import with_signal
@@ -128,7 +128,8 @@ class _Search:
         if steps:
             values.append(None if correct is None else float(correct))
             counts.append(0)
-        added = {"step_rollouts": counts, "root_value": self._estimator.value(())}
+        names = ("step_rollouts", "root_value") if field == "step_values" else (f"{field}_rollouts", f"{field}_root")
+        added = dict(zip(names, (counts, self._estimator.value(())), strict=True))
         return with_signal({**record, **added}, field, values, source)
 
 
@@ -154,7 +155,7 @@ async def search_problem(
     field: str = "step_values",
 ) -> list[Record]:
     """Labels the solutions among one problem's records; if there are none, grows the problem's tree."""
-    problem = records[0]
+    problem = {**problem_fields(*records), "answer": records[0].get("answer")}
     search = _Search(problem, solver, settings, q, tally)
     given = [{**record, **(await solver.grade(record)).as_fields()} for record in records if is_solution(record)]
     source = f"rollout {solver.description} k={settings.k}"

@@ -17,7 +17,7 @@ from pprmctl.errors import PprmctlError, UsageError
 _log = logging.getLogger(__name__)
 _POLL_SECONDS = 1.0
 # Locks last as long as the process does, since so does its hold on GPU memory.
-_held: list[FileLock] = []
+_held: dict[str, FileLock] = {}
 
 
 def visible_gpus() -> list[str]:
@@ -27,7 +27,7 @@ def visible_gpus() -> list[str]:
     return [name.strip() for name in listed.split(",")][:count] if listed else [str(index) for index in range(count)]
 
 
-def lock_gpus(gpus: list[str], count: int) -> list[str]:
+def lock_gpus(gpus: list[str], count: int) -> None:
     """Waits until `count` of the GPUs are free of our other processes, and takes them all or none."""
     if count > len(gpus):
         raise UsageError(f"{count} GPUs were asked for, and {len(gpus)} are visible")
@@ -42,8 +42,8 @@ def lock_gpus(gpus: list[str], count: int) -> list[str]:
                 lock.acquire(blocking=False)
                 taken[gpu] = lock
             if len(taken) == count:
-                _held.extend(taken.values())
-                return list(taken)
+                _held.update(taken)
+                return
         for lock in taken.values():
             lock.release()
         if not waited:
@@ -74,9 +74,15 @@ def claim_device(name: str | None, wait_for_input: Callable[[], None] = lambda: 
     if visible := visible_gpus():
         if not _held:
             wait_for_input()
-            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(lock_gpus(visible, gpus))
-        return torch.device("cuda")
+            lock_gpus(visible, gpus)
+        # By index: once any library has started CUDA, a change to CUDA_VISIBLE_DEVICES goes unnoticed.
+        return torch.device("cuda", visible.index(next(iter(_held))))
     return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+
+
+def gpus_from(device: torch.device) -> list[str]:
+    """The GPUs for an engine that starts its own processes: those we locked, or else `device` and those after it."""
+    return list(_held) or visible_gpus()[device.index or 0 :]
 
 
 def choose_dtype(name: str, device: torch.device) -> torch.dtype:

@@ -96,7 +96,7 @@ class RewardNetwork(nn.Module):
             raise PprmctlError("this model lets a step see the steps after it; use a decoder such as Qwen or Llama")
 
     def _noise(self) -> float:
-        return 1e-5 if self.model.dtype == torch.float32 else 5e-3
+        return 1e-4 if self.model.dtype == torch.float32 else 5e-3
 
     def _takes_tree_mask(self) -> bool:
         """Tries it: ALiBi, recurrent layers and some attention kernels ignore the mask or the positions, or fail."""

@@ -83,7 +83,7 @@ _PER_STEP = frozenset(name for name in _Known.__annotations__ if name.startswith
 # What describes one solution or pair, and so would be false of another solution of the same problem.
 _NOT_OF_THE_PROBLEM = (frozenset(_Known.__annotations__) - {"problem", "answer"}) | {
     *("response", "grade", "finish", "parents", "gold_parents", "kept", "filtered"),
-    *("generator", "final_answer_correct"),
+    *("generator", "final_answer_correct", "is_correct", "completion", "labels", "scores", "prm800k_label"),
 }
 
 _REMEDIES = {
@@ -160,10 +160,14 @@ def problem_key(record: Record) -> str:
     return digest(str(problem_id(record)), record.get("problem"))
 
 
-def problem_fields(record: Record) -> Record:
-    """What a new solution of this record's problem inherits."""
-    signals = record.get("sources") or {}
+def problem_fields(first: Record, *others: Record) -> Record:
+    """What a new solution or pair inherits from records of its problem: all that they say alike, and not of steps."""
+    signals = tuple(f"{name}_" for name in first.get("sources") or ())
     inherited = {
-        name: value for name, value in record.items() if name not in _NOT_OF_THE_PROBLEM and name not in signals
+        name: value
+        for name, value in first.items()
+        if name not in _NOT_OF_THE_PROBLEM
+        and not f"{name}_".startswith(signals)
+        and all(other.get(name, ...) == value for other in others)
     }
-    return {"problem_id": problem_id(record), **inherited}
+    return {"problem_id": problem_id(first), **inherited}

@@ -58,9 +58,13 @@ class Reader:
     def _pipes(self) -> list[str]:
         return [file for file in self._files if not stat.S_ISREG(self._status(file).st_mode)]
 
-    def protect_from(self, output: Path) -> None:
+    def protect_from(self, output: Path | None) -> None:
         """Refuses an output file that is also an input."""
-        if output.is_file() and any(os.path.samestat(output.stat(), self._status(file)) for file in self._files):
+        if (
+            output
+            and output.is_file()
+            and any(os.path.samestat(output.stat(), self._status(file)) for file in self._files)
+        ):
             raise UsageError(f"{output} is both input and output; write to another file")
 
     def spool(self) -> None:

@@ -1,7 +1,6 @@
 """Signals: one number in [0, 1] a step, higher is better, null for no opinion."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pprmctl.errors import RecordError, UsageError
@@ -25,21 +24,22 @@ class Signal:
     @classmethod
     def of(cls, record: Record, field: str, threshold: float | None = None) -> "Signal":
         monte_carlo = field == "step_values" or str(source_of(record, field)).startswith("rollout")
-        default = 0.0 if monte_carlo or field == REWARDS else 0.5
+        default = 0.0 if monte_carlo or field.endswith("_rewards") else 0.5
         return cls(field, default if threshold is None else threshold, monte_carlo)
+
+    @property
+    def unbounded(self) -> bool:
+        """Raw rewards are no true signal, but can rank solutions."""
+        return self.field.endswith("_rewards")
 
     def is_good(self, value: float) -> bool:
         return value > self.threshold if self.monte_carlo else value >= self.threshold
-
-    def first_bad(self, values: Sequence[float | None]) -> int:
-        """The index of the first bad step, or -1. A null is never bad."""
-        return next((index for index, value in enumerate(values) if value is not None and not self.is_good(value)), -1)
 
     def values(self, record: Record) -> Values:
         found = step_labels(record) if self.field == LABELS else record.get(self.field)
         if found is None:
             raise RecordError(f"field `{self.field}` is missing; add it, or name another signal with --signal")
-        low, high = (-math.inf, math.inf) if self.field == REWARDS else (0, 1)
+        low, high = (-math.inf, math.inf) if self.unbounded else (0, 1)
         if not isinstance(found, list) or not all(
             value is None or (isinstance(value, int | float) and low <= value <= high) for value in found
         ):

@@ -57,7 +57,7 @@ def _with_rewards(
         yield from zip(chunk, found, strict=True)
 
 
-def _paths_through(problem: ProblemExamples) -> list[int]:
+def paths_through(problem: ProblemExamples) -> list[int]:
     """For each state with a truth, the number of solutions that reach it. A search piles many errors on one sound
     prefix, so counting that prefix only once would make errors look far commoner than they are."""
     paths = [problem.tree.paths[node] for node in problem.truth]
@@ -75,7 +75,7 @@ def validate(network: RewardNetwork, problems: Iterable[ProblemExamples], object
         example_rewards += [[reward_of[node] for node in example.nodes] for example in problem.examples]
         state_rewards += [reward_of[node] for node in problem.truth]
         truth += problem.truth.values()
-        passes += _paths_through(problem)
+        passes += paths_through(problem)
     sides, rewards, good = torch.tensor(example_rewards), np.array(state_rewards), np.array(truth, dtype=np.bool_)
     metrics = {"validation_loss": example_losses(sides, examples, objective).mean().item()}
     ranking, comparisons = area_under_curve(rewards, good), min(good.sum(), (~good).sum())

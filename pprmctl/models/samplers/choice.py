@@ -1,6 +1,5 @@
 """Picks the engine and its device, and starts it."""
 
-import os
 from collections.abc import Callable
 from importlib import metadata, util
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import torch
 
 from pprmctl.errors import PprmctlError
-from pprmctl.models.devices import claim_device, visible_gpus
+from pprmctl.models.devices import claim_device
 from pprmctl.models.loading import load_config, load_tokenizer, revision_of
 from pprmctl.models.samplers.base import Sampler
 from pprmctl.models.settings import EngineSettings, ModelSettings
@@ -53,8 +52,6 @@ class SamplerPlan:
         if self._uses_vllm(self._device):
             from pprmctl.models.samplers.vllm_engine import VllmSampler
 
-            if first := self._device.index:  # vLLM always begins at the first visible GPU
-                os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible_gpus()[first:])
             return VllmSampler(self._settings, self._engine, self._device)
         from pprmctl.models.samplers.transformers_engine import TransformersSampler
 

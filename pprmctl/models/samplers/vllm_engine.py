@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from pprmctl.errors import PprmctlError, UsageError, first_line
+from pprmctl.models.devices import gpus_from
 from pprmctl.models.samplers.base import Completion, Request, SteppedSampler
 from pprmctl.models.settings import EngineSettings, ModelSettings
 
@@ -33,6 +34,8 @@ class VllmSampler(SteppedSampler):
     def __init__(self, settings: ModelSettings, engine: EngineSettings, device: torch.device) -> None:
         for name, value in _ENVIRONMENT.items():
             os.environ.setdefault(name, value)
+        if device.type == "cuda":  # vLLM always begins at the first visible GPU
+            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus_from(device))
         import vllm
 
         self._vllm = vllm
