@@ -104,6 +104,7 @@ def read(tmp_path):
         ([{"steps": ["a"], "step_scores": [1, 1]}], "2 values for 1 steps"),
         ([{"steps": ["a"], "label": 1}], "`label` is 1 with 1 steps"),
         ([{"steps": ["a"], "label": True}], "not true or false"),
+        ("problem;answer\nHalve 5;2,5\n", "2: the answer 2,5 may have a decimal comma"),
         ("problem,answer\n1,2,3\n", "2: 3 cells under 2 headings"),
     ],
 )
@@ -117,6 +118,7 @@ def test_nan_is_null_and_large_numbers_stay_exact(read):
         '{"problem": "p", "answer": NaN}\n{"problem": "q", "answer": 123456789012345678901234567890}\n'
     )
     assert (first["answer"], second["answer"]) == (None, "123456789012345678901234567890")
+    assert read("problem, answer\np, NaN\n")[0]["answer"] is None
 
 
 def test_a_short_signal_is_padded(read):

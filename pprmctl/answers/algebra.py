@@ -15,6 +15,7 @@ logging.getLogger("math_verify").setLevel(logging.ERROR)
 
 _DECIMAL = re.compile(r"(?<![\d.])(\d*)\.(\d+)")
 _E_NOTATION = re.compile(r"(?<=\d)e([-+]?\d+)$")
+_DEGREES = re.compile(r"([\d.]+) ?\^\\circ")
 _DIGITS = 40
 
 
@@ -23,6 +24,7 @@ class UnreadableError(ValueError):
 
 
 def _parse(text: str, *, real: bool) -> Any:
+    text = _DEGREES.sub(r"(\\frac{\1 \\pi}{180})", text)
     # Decimals become exact, or math-verify would round them to six places.
     text = _E_NOTATION.sub(r"\\cdot 10^{\1}", text)
     text = _DECIMAL.sub(lambda match: rf"(\frac{{{int(match[1] + match[2])}}}{{{10 ** len(match[2])}}})", text)

@@ -121,9 +121,10 @@ class _Comparison:
         self._algebra = algebra
 
     def answers(self, gold: str, answer: str) -> bool:
-        if _squeezed(gold) == _squeezed(answer):
+        if len({_squeezed(text.replace(r"^\circ", "")) for text in (gold, answer)}) == 1:  # degrees may go unsaid
             return True
-        gold_choice, choice = _choice(gold), _choice(answer)
+        gold_choice = _choice(gold)
+        choice = _choice(answer.upper() if gold_choice and len(answer) == 1 else answer)
         if gold_choice and (choice or not gold_choice[1]):
             return choice is not None and choice[0] == gold_choice[0]
         if choice and choice[1]:
@@ -215,9 +216,11 @@ class _Comparison:
         ratio = Fraction(answer.scale, gold.scale)
         if gold.percent == answer.percent:
             return self._numbers(gold.value, answer.value, ratio)
-        # "25%" answers both "what percent?" (25) and "what probability?" (0.25).
+        # "25%" answers both "what percent?" (25) and "what probability?" (0.25). A gold 0.25 is the latter.
         as_share = ratio / 100 if answer.percent else ratio * 100
-        return self._numbers(gold.value, answer.value, ratio) or self._numbers(gold.value, answer.value, as_share)
+        gold_is_share = answer.percent and abs(exact_value(gold.value) or 1) < 1
+        readings = [as_share] if gold_is_share else [ratio, as_share]
+        return any(self._numbers(gold.value, answer.value, reading) for reading in readings)
 
     def _numbers(self, gold: str, answer: str, ratio: Fraction) -> bool:
         """Whether gold = ratio x answer."""

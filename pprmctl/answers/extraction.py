@@ -14,7 +14,7 @@ _STATEMENT = re.compile(
     r"|(?-i:^A:)(?=[^\n]*+\Z)",
     re.IGNORECASE | re.MULTILINE,
 )
-_LIST_GAP = re.compile(r",|;|\b(?:and|or)\b")
+_LIST_GAP = re.compile(r",|;|\b(?:and|or)\b|\n\(?\w\) [\s$\\(]*$")
 _NEW_THOUGHT = re.compile(
     r"[.!?]\s|\b(?:so|thus|hence|therefore|then|finally|giv\w+|get|wait|no|not|but|actually|instead|sorry|rather"
     r"|correct\w*|mean|answer|total)\b",

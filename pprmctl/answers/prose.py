@@ -16,7 +16,7 @@ _NUMBER = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:[eE][-+]?\d+)?|\.\d+"
 _NAME = r"\\[A-Za-z]+|(?<![A-Za-z])(?:sqrt|pi|sin|cos|tan|log|ln|exp)(?![A-Za-z])|(?<=\d)[a-z]{1,2}(?![A-Za-z])"
 # A lone letter is a variable, unless it is "a" or "I" before a word, or follows an apostrophe.
 _LETTER = r"(?<![A-Za-z'’])(?:[aAI](?! [A-Za-z$\d])|[b-zB-HJ-Z])(?![A-Za-z'’]|\.m\b)"
-_SIGN = r"\\[$%{},!]|(?<=\d):(?=\d)|[-+*/^=<>()\[\]{}|_%$€£¥!−–×÷·±≈≤≥≠°∞∪∈π√²³⁰¹⁴-⁹⁻½⅓⅔¼¾]"
+_SIGN = r"\\[$%{},!]|(?<=\d):(?=\d)|[-+*/^=<>()\[\]{}|_%$€£¥!−–×÷·±≈≤≥≠°∞∪∈π√∛²³⁰¹⁴-⁹⁻½⅓⅔¼¾]"
 _ATOM = rf"(?:{_NUMBER}|{_NAME}|{_LETTER}|{_SIGN})"
 _SPAN = re.compile(rf"(?P<delimited>{_DELIMITED})|{_ATOM}(?:(?:,? ?)(?!{_DELIMITED}){_ATOM})*+", re.DOTALL)
 _HAS_VALUE = re.compile(r"[\dπ∞½⅓⅔¼¾]|\\[A-Za-z]|[A-Za-z] ?[-+^=<>]")
@@ -33,8 +33,23 @@ _DENIAL = re.compile(
 _NEGATIVE = re.compile(r"\b(?:negative|minus) $", re.IGNORECASE)
 _RESULT_LEAD = re.compile(r"(?:\b(?:is|are|was|were|be|equals?(?: to)?|gives|gets?|total of)|:)[ *]*$")
 _CHOICE = re.compile(r"(?:option |choice )?(\([A-Ja-j]\)|[A-J](?=[).:,]|$| (?:or|and|because|since)\b))(.*)", re.DOTALL)
-_SHORT_TEXT = re.compile(r"[A-Za-z][A-Za-z'’-]*(?: [A-Za-z'’-]+){0,3}(?=$|[,;]| because | since )")
+_SHORT_TEXT = re.compile(r"[A-Za-z][A-Za-z'’-]*(?: [A-Za-z'’-]+){0,3}(?=$|[,;](?! (?:or|and)\b)| because | since )")
 _ASIDE = re.compile(r"<<[^<>]*>>|(?<=\s)\((?=[^()]*\b[a-z]{3,} )(?!or )[^()]*\)|^\W*step \d+|^\d+[.)] ", re.IGNORECASE)
+_CONCLUSION = re.compile(r".*\b(?:so|thus|therefore|hence|giving|leaving|making)\b", re.IGNORECASE | re.DOTALL)
+_CLOSING_CHOICE = re.compile(r"(?<!\) or )(?<!\) and )(?<= )\([A-J]\)\**$")
+# Arithmetic in words belongs to the value: "3 and a half" is not 3.
+_SPOKEN = {
+    r"(?<=\d) times (?=\d)": " × ",
+    r"(?<=\d) plus (?=\d)": " + ",
+    r"(?<=\d) minus (?=\d)": " - ",
+    r"(?<=\d) (?:(?:divided by|out of) (?=\d)|(?:over|in) (?=\d{1,3}$))": "/",
+    r"(?<=\d) to the power(?: of)? (?=\d)": "^",
+    r"(?<=\d) and a half\b": " 1/2",
+    r"\bsquare root of (?=\d)": "√",
+    r"\bcube root of (?=\d)": "∛",
+    r"\bhalf of (?=\d)": "½ × ",
+    r"\btwice (?=\d)": "2 × ",
+}
 
 
 @dataclass(frozen=True)
@@ -88,6 +103,8 @@ def _spans(sentence: str) -> list[_Span]:
 
 def _result_among(spans: list[_Span], sentence: str, problem: str) -> _Span:
     """The span that a closing sentence is about: in "he has 12 left after 3 days", the problem gave the 3."""
+    if conclusion := _CONCLUSION.match(sentence):
+        spans = [span for span in spans if span.start >= conclusion.end()] or spans
     given = set(re.findall(_NUMBER, problem))
     bold = [span for span in spans if "**" in sentence[max(0, span.start - 2) : span.start + 2]]
     worked = [span for span in spans if "=" in span.text]
@@ -97,9 +114,11 @@ def _result_among(spans: list[_Span], sentence: str, problem: str) -> _Span:
 
 
 def is_bare_answer(sentence: str, *, words: bool = False) -> bool:
-    """Whether the sentence is a value and nothing else. With `words`, one word or an option counts."""
+    """Whether the sentence is a value and nothing else. With `words`, one word, an option or a yes or no counts."""
     sentence = sentence.strip(" *")
     spans = _spans(sentence)
+    if words and sentence.startswith(("Yes,", "No,")) and "=" not in sentence:
+        return True
     if spans:
         return len(spans) == 1 and spans[0].start == 0 and spans[0].end == len(sentence) and "boxed" not in sentence
     return words and bool(sentence.isalpha() or _CHOICE.fullmatch(sentence))
@@ -124,6 +143,10 @@ def answer_in_prose(sentence: str, problem: str, *, stated: bool) -> str | None:
     sentence = _ASIDE.sub("", sentence).strip()
     if stated and (words := _opening_words(sentence.replace("**", ""))):
         return words
+    if (choice := _CLOSING_CHOICE.search(sentence)) and not _DENIAL.search(sentence, 0, choice.start()):
+        return choice.group().rstrip("*")
+    for spoken, written in _SPOKEN.items():
+        sentence = re.sub(spoken, written, sentence)
     spans = _spans(sentence)
     if not spans:
         return None

@@ -32,6 +32,7 @@ _NOT_UNITS = re.compile(
 
 _UNIT_PART = r"(?:\\text\{(?:[^{}]|\{-?\d\})*\}|\^\\circ|(?<![\\A-Za-z])[A-Za-z]++\.?)(?: ?\^\{-?\d\})?"
 _UNIT = re.compile(rf"(?<=[\d}})\]i%]) ?{_UNIT_PART}(?: ?(?:/|\\cdot)? ?{_UNIT_PART})*+$")
+_ANGLE_IN_FUNCTION = re.compile(r"\\(?:sin|cos|tan|cot|sec|csc).*\\circ$")
 _DECIMAL = r"(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+"
 _SCIENTIFIC = re.compile(rf"({_DECIMAL})(?:[eE]([-+]?\d{{1,3}})|(?:\\times|\\cdot|\*|x)10\^\{{([-+]?\d{{1,3}})\}})?")
 _REPEATING = re.compile(r"(\d*)\.(\d*)\\(?:overline|bar|dot)\{?(\d+)\}?")
@@ -78,7 +79,7 @@ def read_quantity(text: str, *, letters_are_units: bool = False) -> Quantity:
     text = re.sub("[¤€£¥]", "", text).strip()
     text = re.sub(r"\b([ap])\.m\.?", r"\1m", text, flags=re.IGNORECASE)
     scale = 1
-    suffix = _UNIT.search(text)
+    suffix = None if _ANGLE_IN_FUNCTION.search(text) else _UNIT.search(text)
     if suffix and _reads_as_unit(suffix.group(), letters_are_units=letters_are_units):
         spelt = re.sub(r"\\text|\\cdot|[{}]", " ", suffix.group().replace(r"^\circ", " deg ")).lower().split()
         factor = SCALES[spelt.pop(0)] if spelt and spelt[0] in SCALES else 1

@@ -26,6 +26,7 @@ _LONGEST_RECORD = 1 << 28
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _LIST_COLUMNS = re.compile(r"steps|chosen|rejected|step_\w+|(?:gold_)?parents|alternatives|sources|choices")
+_MISSING_CELLS = frozenset({"", "NaN", "nan", "NA", "N/A", "n/a", "#N/A", "#DIV/0!", "#VALUE!", "#REF!"})
 # pandas writes NaN for a missing value.
 _LENIENT = json.JSONDecoder(parse_constant=lambda _: None)
 
@@ -99,12 +100,14 @@ def _cell(column: str, text: str) -> Any:
         for parse in (_LENIENT.decode, ast.literal_eval):  # pandas writes lists as Python does
             with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 return parse(text)
-    return text or None
+    return None if text.strip() in _MISSING_CELLS else text
 
 
 def _csv_rows(header: str, stream: IO[str], name: str, start: int) -> Iterator[tuple[int, Any]]:
     csv.field_size_limit(_LONGEST_RECORD)
-    reader = csv.reader(chain([header], stream), delimiter=max(",;\t", key=header.count), strict=True)
+    reader = csv.reader(
+        chain([header], stream), delimiter=max(",;\t", key=header.count), strict=True, skipinitialspace=True
+    )
     line = start
     try:
         columns = [column.strip() for column in next(reader)]
@@ -118,7 +121,11 @@ def _csv_rows(header: str, stream: IO[str], name: str, start: int) -> Iterator[t
                 )
             elif text.strip(", "):
                 row = {column: _cell(column, cell) for column, cell in zip(columns, cells, strict=False) if column}
-                yield line, _checked(row, text)
+                if reader.dialect.delimiter == ";" and re.fullmatch(r"-?\d+,\d+", str(row.get("answer"))):
+                    reason = f"the answer {row['answer']} may have a decimal comma; write a point, or a space in a list"
+                    yield line, Unreadable(text, reason)
+                else:
+                    yield line, _checked(row, text)
             line = start + reader.line_num
     except csv.Error as error:
         raise PprmctlError(f"{name}:{line}: not CSV ({error}); check its quotation marks") from None
