@@ -218,7 +218,7 @@ class _Comparison:
             return self._numbers(gold.value, answer.value, ratio)
         # "25%" answers both "what percent?" (25) and "what probability?" (0.25). A gold 0.25 is the latter.
         as_share = ratio / 100 if answer.percent else ratio * 100
-        gold_is_share = answer.percent and abs(exact_value(gold.value) or 1) < 1
+        gold_is_share = answer.percent and -1 < (exact_value(gold.value) or 1) < 1
         readings = [as_share] if gold_is_share else [ratio, as_share]
         return any(self._numbers(gold.value, answer.value, reading) for reading in readings)
 

@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NoReturn
 
 from pprmctl.errors import PprmctlError, UsageError, first_line
@@ -56,12 +57,14 @@ def _take_standard_output() -> IO[bytes]:
     return stream
 
 
-def _calm_libraries(settings: ConsoleSettings) -> None:
+def _calm_libraries(settings: ConsoleSettings, *, in_a_pipe: bool) -> None:
     calm = {"HF_HUB_DISABLE_TELEMETRY": "1"}
     if not settings.debug:
         calm |= {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_VERBOSITY": "error", "VLLM_LOGGING_LEVEL": "WARNING"}
     if settings.quiet or not sys.stderr.isatty():
         calm |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "WANDB_SILENT": "true"}
+    if in_a_pipe:  # another stage may run a model too, and threads that spin as they wait would starve it
+        calm["OMP_WAIT_POLICY"] = "PASSIVE"
     for name, value in calm.items():
         os.environ.setdefault(name, value)
 
@@ -83,7 +86,7 @@ class Session:
         self._log.addHandler(_Messages(command))
         self._log.setLevel(logging.DEBUG if settings.debug else logging.WARNING if settings.quiet else logging.INFO)
         self._log.propagate = False
-        _calm_libraries(settings)
+        _calm_libraries(settings, in_a_pipe=any(Path(f"/dev/fd/{fd}").is_fifo() for fd in (0, self.stdout.fileno())))
         signal.signal(signal.SIGTERM, _terminate)
 
     @contextlib.contextmanager
