@@ -31,11 +31,11 @@ VLLM_ON_A_CPU = {
 
 
 @contextlib.contextmanager
-def serving(program, *arguments, log):
+def serving(*program, log):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
-    command = [Path(sys.executable).with_name(program), "serve", SMOL, "--host", "127.0.0.1", "--port", str(port)]
+    command = [*program, "--dtype", "float32", "--host", "127.0.0.1", "--port", str(port)]
 
     def is_up():
         assert process.poll() is None, log.read_text()[-3000:]
@@ -43,9 +43,7 @@ def serving(program, *arguments, log):
             return httpx.get(f"http://127.0.0.1:{port}/health").is_success
 
     with log.open("w") as file:
-        process = subprocess.Popen(
-            [*command, "--dtype", "float32", *arguments], stdout=file, stderr=file, process_group=0
-        )
+        process = subprocess.Popen(command, stdout=file, stderr=file, process_group=0)
     try:
         wait_until(is_up, 600)
         yield ("--base-url", f"http://127.0.0.1:{port}/v1")
@@ -86,7 +84,7 @@ def vllm_environment(monkeypatch):
 
 
 def test_transformers_serve(tmp_path, greedy_reference):
-    with serving("transformers", log=tmp_path / "log") as flags:
+    with serving(Path(sys.executable).with_name("transformers"), "serve", SMOL, log=tmp_path / "log") as flags:
         check_engine(flags, greedy_reference)
 
 
@@ -97,5 +95,7 @@ def test_vllm_in_process(vllm_environment, greedy_reference):
 
 @pytest.mark.vllm
 def test_vllm_serve(tmp_path, vllm_environment, greedy_reference):
-    with serving("vllm", "--enforce-eager", "--max-model-len", "1024", log=tmp_path / "log") as flags:
+    # What `vllm serve` starts. That command itself fails in the CPU build, whose distribution has another name.
+    server = (sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", SMOL)
+    with serving(*server, "--enforce-eager", "--max-model-len", "1024", log=tmp_path / "log") as flags:
         check_engine(flags, greedy_reference)
