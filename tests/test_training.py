@@ -173,7 +173,7 @@ def test_every_loss_learns_and_saves_a_plain_checkpoint(tmp_path, tiny_qwen, fla
 
 
 def test_new_layers_learn_on_top_of_a_model_that_stays_as_it_was(tmp_path, tiny_qwen):
-    options = (*CPU, "--max-steps", 25, "--learning-rate", 5e-3, "--batch-size", 16, "--validation", 0.3)
+    options = (*CPU, "--loss", "hard", "--max-steps", 80, "--learning-rate", 5e-3, "--batch-size", 32)
     run("train-rm", "-m", tiny_qwen, *options, "--new-layers", 1, "-o", tmp_path / "m", feed=_marked(50))
     weights, base = (load_file(path / "model.safetensors") for path in (tmp_path / "m", tiny_qwen))
     assert all(torch.equal(weights[name], base[name]) for name in base.keys() - {"lm_head.weight"})
