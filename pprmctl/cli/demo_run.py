@@ -68,9 +68,9 @@ class Demo:
             raise PprmctlError(f"that command ended with status {status}; the files so far are in {self._folder}/")
 
     def _pick_located_error(self) -> None:
-        """A wrong solution that starts well, if the search found one."""
+        """The wrong solution that started best."""
         wrong = [record for record in read_records(self._folder / "tree.jsonl") if record["correct"] is False]
-        best = max(wrong, key=lambda r: (r["finish"] == "stop", any(r["step_values"]), 0 in r["step_values"][:-1]))
+        best = max(wrong, key=lambda r: (r["finish"] == "stop", max(filter(None, r["step_values"]), default=0)))
         (self._folder / "one.jsonl").write_bytes(encode([best]))
 
     def run(self) -> None:

@@ -73,7 +73,8 @@ class TrainableModel:
         self._check_memory()
         checkpointing = optimiser.gradient_checkpointing
         if device.type == "cuda" if checkpointing is None else checkpointing:
-            self.model.gradient_checkpointing_enable(gradient_checkpointing_kwargs={"use_reentrant": False})
+            renamed = getattr(self.model, "activation_checkpointing_enable", None)  # in later releases of transformers
+            (renamed or self.model.gradient_checkpointing_enable)({"use_reentrant": False})
         # With dropout, a shared prefix would get other noise than its separate copies, and packing would matter.
         for module in self.model.modules():
             if isinstance(module, torch.nn.Dropout):
