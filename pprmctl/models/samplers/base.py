@@ -24,6 +24,10 @@ class Request:
     seed: int
     stop: tuple[str, ...] = ()
 
+    def before_stop(self, text: str) -> str:
+        """`text` up to the earliest stop text in it."""
+        return min((text.partition(mark)[0] for mark in self.stop), key=len, default=text)
+
 
 @dataclass(frozen=True)
 class Completion:

@@ -91,7 +91,7 @@ class ServerSampler(Sampler):
             raise
         try:
             choice = reply["choices"][0]
-            text = min((choice["text"].partition(mark)[0] for mark in request.stop), key=len, default=choice["text"])
+            text = request.before_stop(choice["text"])
             tokens = (reply.get("usage") or {}).get("completion_tokens") or len(self._tokenizer.tokenize(text))
             finish = choice.get("finish_reason")
         except (KeyError, IndexError, TypeError, AttributeError):

@@ -77,8 +77,7 @@ class TransformersSampler(SteppedSampler):
         if stop:
             tail = self._text(tokens[-max(len(mark.encode()) for mark in stop) - 1 :])
             if any(mark in tail for mark in stop):
-                text = self._text(tokens)
-                return Completion(min((text.partition(mark)[0] for mark in stop), key=len), len(tokens), "stop")
+                return Completion(sample.request.before_stop(self._text(tokens)), len(tokens), "stop")
         return (
             Completion(self._text(tokens), len(tokens), "length") if len(tokens) >= sample.request.max_tokens else None
         )
