@@ -85,7 +85,7 @@ def _gather(name: str, group: type[Settings], values: dict[str, Any]) -> Setting
     return group(**{key: tuple(v) if isinstance(v, list) else v for key, v in given.items() if v is not None})
 
 
-def add_command(app: typer.Typer, name: str, function: Callable[..., None]) -> None:
+def add_command(app: typer.Typer, name: str, function: Callable[..., None], panel: str) -> None:
     """`function` takes a `Session`, then any mix of typer parameters and `Settings` groups. `name` is as typed."""
     groups: dict[str, type[Settings]] = {}
     parameters = []
@@ -105,7 +105,7 @@ def add_command(app: typer.Typer, name: str, function: Callable[..., None]) -> N
 
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    app.command(name.split()[-1], help=inspect.getdoc(function))(run)
+    app.command(name.split()[-1], help=inspect.getdoc(function), rich_help_panel=panel)(run)
 
 
 def check_signal_name(name: str, usual: str) -> None:

@@ -1,34 +1,23 @@
 """The `pprmctl` program."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Sequence
+from importlib import import_module, util
 from typing import Annotated
 
 import typer
 
 from pprmctl import __version__
-from pprmctl.cli.demo import demo
-from pprmctl.cli.eval_bon import eval_bon
-from pprmctl.cli.eval_processbench import eval_processbench
 from pprmctl.cli.flags import add_command
-from pprmctl.cli.grade import grade
-from pprmctl.cli.rollout import rollout
-from pprmctl.cli.sample import sample
-from pprmctl.cli.score import score
-from pprmctl.cli.select_pairs import select_pairs
-from pprmctl.cli.show import show
-from pprmctl.cli.train_rm import train_rm
 
-_COMMANDS: dict[str, Callable[..., None]] = {
-    "sample": sample,
-    "rollout": rollout,
-    "grade": grade,
-    "select-pairs": select_pairs,
-    "train-rm": train_rm,
-    "score": score,
-    "show": show,
-    "demo": demo,
-    "eval processbench": eval_processbench,
-    "eval bon": eval_bon,
+# Under their headings in --help. Each is the function of that name in the module of that name, with _ for - and space.
+COMMANDS = {
+    "Problems and solutions": ("data", "sample", "search", "repair", "grade"),
+    "Signals for steps": ("rollout", "judge", "score", "verify"),
+    "Training": ("select-pairs", "train-rm", "train-policy", "export"),
+    "Filtering with a guarantee": ("build-graph", "calibrate", "filter"),
+    "Looking": ("show", "demo", "doctor"),
+    "Evaluations": ("eval processbench", "eval bon", "eval accuracy", "eval coverage", "eval graph"),
 }
 
 
@@ -47,7 +36,8 @@ def _program(
     """
 
 
-def build_app() -> typer.Typer:
+def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
+    """If `arguments` begin with a command, only that one is loaded, which starts faster."""
     app = typer.Typer(
         callback=_program,
         no_args_is_help=True,
@@ -55,12 +45,17 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    evaluations = typer.Typer(no_args_is_help=True, help="Measure a reward model or any other signal.")
-    app.add_typer(evaluations, name="eval")
-    for name, function in _COMMANDS.items():
-        add_command(evaluations if name.startswith("eval ") else app, name, function)
+    evaluations = typer.Typer(no_args_is_help=True, help="Measure a reward model, another signal or a policy.")
+    app.add_typer(evaluations, name="eval", rich_help_panel="Looking")
+    panels = {name: panel for panel, names in COMMANDS.items() for name in names}
+    typed = [name for name in panels if name.split() == list(arguments[: len(name.split())])]
+    for name in typed or panels:
+        module = name.replace("-", "_").replace(" ", "_")
+        if util.find_spec(f"pprmctl.cli.{module}"):
+            function = getattr(import_module(f"pprmctl.cli.{module}"), module)
+            add_command(evaluations if name.startswith("eval ") else app, name, function, panels[name])
     return app
 
 
 def main() -> None:
-    build_app()(prog_name="pprmctl")
+    build_app(sys.argv[1:])(prog_name="pprmctl")

@@ -75,6 +75,12 @@ class _Known(TypedDict, total=False):
     step_checks: list[_Share | None] | None
     step_support: list[_Share | None] | None
     step_consistency: list[_Share | None] | None
+    step_failures: list[StrictStr | None] | None
+    parents: list[list[_Count]] | None
+    gold_parents: list[list[_Count]] | None
+    kept: list[_Count] | None
+    filtered: _Steps | None
+    judged_label: Annotated[int, Field(ge=-1)] | None
     sources: dict[str, Any] | None
 
 
@@ -82,7 +88,7 @@ _VALIDATOR = TypeAdapter(_Known)
 _PER_STEP = frozenset(name for name in _Known.__annotations__ if name.startswith("step_"))
 # What describes one solution or pair, and so would be false of another solution of the same problem.
 _NOT_OF_THE_PROBLEM = (frozenset(_Known.__annotations__) - {"problem", "answer"}) | {
-    *("response", "grade", "finish", "parents", "gold_parents", "kept", "filtered"),
+    *("response", "grade", "finish", "judge_replies", "search_tokens", "repairs", "step_code"),
     *("generator", "final_answer_correct", "is_correct", "completion", "labels", "scores", "prm800k_label"),
 }
 

@@ -1,0 +1,1 @@
+"""Claims, checks, the dependency graph and the conformal filter."""
