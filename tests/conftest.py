@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from tests.helpers import CPU, SMOL, run, save_tiny_model, write_jsonl
 from tests.lab import task
+from tests.servers import serving
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -26,6 +27,12 @@ def built_once(tmp_path_factory):
         return root / name
 
     return get
+
+
+@pytest.fixture
+def server():
+    with serving() as running:
+        yield running
 
 
 @pytest.fixture(scope="session")

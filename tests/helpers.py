@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.forking import run_forked
+
 PPRMCTL = [sys.executable, "-m", "pprmctl"]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # On a GPU machine these tests still compare float32 results, so they stay on the CPU; tests/test_gpu.py does not.
@@ -54,15 +56,14 @@ class Outcome:
 def run(*arguments, feed="", status=0, env=None, cwd=None):
     """Runs pprmctl on `feed`, which is text or records, and checks its exit status."""
     text = feed if isinstance(feed, str) else as_lines(feed)
-    done = subprocess.run(
-        [*PPRMCTL, *map(str, arguments)],
-        input=text.encode(),
-        capture_output=True,
-        env={**os.environ, **(env or {})},
-        cwd=cwd,
-        timeout=900,
-    )
-    outcome = Outcome(done.returncode, done.stdout.decode(), done.stderr.decode())
+    arguments = list(map(str, arguments))
+    if env is None and "-m" in arguments:  # libraries read the environment as they are imported
+        code, stdout, stderr = run_forked(arguments, text.encode(), cwd, 900)
+    else:
+        options = {"capture_output": True, "env": {**os.environ, **(env or {})}, "cwd": cwd, "timeout": 900}
+        done = subprocess.run([*PPRMCTL, *arguments], input=text.encode(), **options)
+        code, stdout, stderr = done.returncode, done.stdout, done.stderr
+    outcome = Outcome(code, stdout.decode(), stderr.decode())
     assert outcome.status == status, outcome.stderr
     assert "Traceback" not in outcome.stderr or "--debug" in arguments, outcome.stderr
     return outcome

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pprmctl.evaluation.processbench import evaluate_processbench
+from pprmctl.evaluation.processbench import ProcessBench
 from pprmctl.evaluation.selection import best_of, pass_at, subsets_of, vote
 from pprmctl.records.signals import Signal
 from tests.helpers import data_file, read_jsonl, run
@@ -75,9 +75,11 @@ def test_f1_and_tuning_agree_with_a_plain_loop(rows, threshold, monte_carlo):
     rows = [*rows, (-1, [0.75]), (0, [0.25])]
     records = [{"id": "x", "label": label, "s": values} for label, values in rows]
     signal = Signal("s", threshold, monte_carlo)
-    assert evaluate_processbench(records, signal, Counter())["mean_f1"] == pytest.approx(_plain_f1(rows, signal))
+    assert ProcessBench().evaluate(records, signal, Counter()).result["mean_f1"] == pytest.approx(
+        _plain_f1(rows, signal)
+    )
     best = max(_plain_f1(rows, Signal("s", level / 8, monte_carlo)) for level in range(9))
-    assert evaluate_processbench(records, signal, Counter(), "all")["mean_f1"] == pytest.approx(best)
+    assert ProcessBench("all").evaluate(records, signal, Counter()).result["mean_f1"] == pytest.approx(best)
 
 
 def test_the_f1_interval_has_the_width_that_the_delta_method_gives():
@@ -87,7 +89,7 @@ def test_the_f1_interval_has_the_width_that_the_delta_method_gives():
         for label in (-1, 0)
         for index in range(200)
     ]
-    interval = evaluate_processbench(records, Signal("s"), Counter())["mean_f1_interval"]
+    interval = ProcessBench().evaluate(records, Signal("s"), Counter()).result["mean_f1_interval"]
     assert interval == pytest.approx([0.8 - 1.96 * 0.02, 0.8 + 1.96 * 0.02], abs=0.006)
 
 

@@ -5,8 +5,8 @@ import shutil
 import pytest
 from safetensors.torch import load_file, save_file
 
-from pprmctl.models.scorers.own import OwnScorer
-from pprmctl.models.settings import ModelSettings, PackingSettings
+from pprmctl.models.scorers.choice import ScorerPlan
+from pprmctl.models.settings import EngineSettings, ModelSettings, PackingSettings
 from tests.helpers import CPU, plain_scores, read_jsonl, run
 from tests.lab import task
 
@@ -24,7 +24,8 @@ def test_score_adds_what_plain_transformers_computes(prm, tree):
 
 
 def _rewards(prm, solutions, batch_size=None, **packing):
-    scorer = OwnScorer(ModelSettings(str(prm), device="cpu"), PackingSettings(**packing), batch_size)
+    engine = EngineSettings(batch_size=batch_size)
+    scorer = ScorerPlan(ModelSettings(str(prm), device="cpu"), None, PackingSettings(**packing), engine).load()
     return {
         (solutions[index], step): reward
         for index, result in scorer.score(solutions)
@@ -73,7 +74,7 @@ def test_eval_with_a_model_equals_score_then_eval(prm, tree):
 
 def test_a_model_without_its_head_or_manifest_or_from_the_future_is_refused(tmp_path, prm, policy):
     feed = [{"problem": "1", "steps": ["1"]}]
-    assert "has no pprmctl.json" in run("score", "-m", policy, *CPU, feed=feed, status=1).stderr
+    assert "no reward model that pprmctl recognises" in run("score", "-m", policy, *CPU, feed=feed, status=1).stderr
     copy = shutil.copytree(prm, tmp_path / "copy")
     weights = load_file(prm / "model.safetensors")
     save_file({name: value for name, value in weights.items() if "score" not in name}, copy / "model.safetensors")

@@ -1,66 +1,32 @@
 """The server engine against a scripted server on loopback, for the failures that a real one will not make to order."""
 
-import json
 import socket
 import threading
 import time
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from pprmctl.errors import PprmctlError
+from pprmctl.models import connection
 from pprmctl.models.prompts import Prompt
-from pprmctl.models.samplers import connection
 from pprmctl.models.samplers.base import Completion, PromptTooLongError, Request
-from pprmctl.models.samplers.server import ServerSampler
+from pprmctl.models.samplers.server import CompletionSampler
 from pprmctl.models.settings import EngineSettings, ModelSettings
 from tests.helpers import read_jsonl, run
 from tests.lab.policy import make_tokenizer
+from tests.servers import completion
 
 REQUEST = Request(Prompt("1+1:", [4, 13, 4, 15]), 1, 50, 0.7, 0.9, 100)
-
-
-def completion(body):
-    choice = {"text": rf"\boxed{{{body['seed'] % 2}}}", "finish_reason": "stop"}
-    return 200, {"choices": [choice], "usage": {"completion_tokens": 4}}
-
-
-class Handler(BaseHTTPRequestHandler):
-    def _reply(self, status, content):
-        data = json.dumps(content).encode()
-        self.send_response(status)
-        self.send_header("Content-Length", str(len(data)))
-        self.end_headers()
-        self.wfile.write(data)
-
-    def do_GET(self):
-        self._reply(200, {"data": [{"id": "served", "max_model_len": 40}]})
-
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.seen.append({**body, "path": self.path, "key": self.headers["Authorization"]})
-        if reply := self.server.answer(body):
-            self._reply(*reply)
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def server():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
-        running.seen, running.answer, running.url = [], completion, f"http://127.0.0.1:{running.server_port}"
-        threading.Thread(target=running.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
-        yield running
-        running.shutdown()
 
 
 @pytest.fixture
 def connect(server, monkeypatch):
     monkeypatch.setattr(connection, "_FIRST_WAIT", 0.01)
-    return lambda **options: ServerSampler(
-        ModelSettings("served"), EngineSettings(**{"base_url": server.url, "retries": 3, **options}), make_tokenizer()
+    return lambda **options: CompletionSampler(
+        ModelSettings("served"),
+        EngineSettings(**{"base_url": (server.url,), "retries": 3, **options}),
+        make_tokenizer(),
     )
 
 
@@ -122,7 +88,7 @@ def test_a_server_that_is_down(connect):
         bound_but_not_listening.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{bound_but_not_listening.getsockname()[1]}/v1"
         with pytest.raises(PprmctlError, match=f"the server at http://{address} cannot be reached"):
-            connect(base_url=f"http://user:password@{address}")
+            connect(base_url=(f"http://user:password@{address}",))
 
 
 def test_a_run_whose_server_fails_resumes_without_repeating_work(tmp_path, server):

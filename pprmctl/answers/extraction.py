@@ -74,6 +74,11 @@ def _last_statement(text: str) -> tuple[str, bool] | None:
     return None
 
 
+def states_answer(text: str) -> bool:
+    """Whether the text names a final answer in so many words, or in a box."""
+    return bool(_BOX.search(text) or _STATEMENT.search(text))
+
+
 def extract_answer(text: str, problem: str = "", *, cut_off: bool = False) -> str | None:
     """The final answer as written, or None.
 

@@ -13,7 +13,8 @@ from rich.text import Text
 
 from pprmctl.cli.results import terminal
 from pprmctl.cli.session import Session
-from pprmctl.display.tables import best_of_n_table, processbench_table
+from pprmctl.display.reports import for_terminal
+from pprmctl.display.tables import best_of_n_reports, processbench_reports
 from pprmctl.display.text import printable
 from pprmctl.errors import PprmctlError
 from pprmctl.models.devices import visible_gpus
@@ -97,7 +98,7 @@ class Demo:
         )
         self._pick_located_error()
         self._command("show one.jsonl", shown=True)
-        for name, table in (("best-of-n.json", best_of_n_table), ("processbench.json", processbench_table)):
-            self._console.print(table(json.loads((self._folder / name).read_bytes())), "")
+        for name, reports in (("best-of-n.json", best_of_n_reports), ("processbench.json", processbench_reports)):
+            self._console.print(*map(for_terminal, reports(json.loads((self._folder / name).read_bytes()))), "")
         self._say(_CAVEAT, "bold")
         self._say(f"Next: pprmctl show --tree {self._folder}/tree.jsonl")

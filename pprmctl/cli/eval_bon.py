@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from pprmctl.answers.settings import GraderSettings
-from pprmctl.cli.flags import Files, Grouped, ResultSettings, SignalField
+from pprmctl.cli.flags import Compare, Files, Grouped, Plot, Predictions, ResultSettings, SignalFields, Truth
 from pprmctl.cli.session import Session
 from pprmctl.records.settings import InputSettings
 
@@ -17,35 +17,49 @@ def eval_bon(
     reading: InputSettings,
     shown: ResultSettings,
     files: Files = None,
-    signal: SignalField = None,
+    signals: SignalFields = None,
+    compare: Compare = False,
     aggregate: Annotated[
         Literal["min", "prod", "last", "mean"], typer.Option(help="How a solution's step scores become one.")
     ] = "min",
-    truth: Annotated[
-        str, typer.Option(metavar="FIELD", help="Whether a solution is right. Records without `correct` get graded.")
-    ] = "correct",
+    truth: Truth = "correct",
     grouped: Grouped = False,
+    predictions: Predictions = None,
+    plot: Plot = None,
 ) -> None:
     """Accuracy of the best of n solutions and of votes among them, for n = 1, 2, 4...
 
-    Example: pprmctl score -m prm/ samples.jsonl | pprmctl eval bon
+    Example: pprmctl score -m prm/ samples.jsonl | pprmctl eval bon --plot best-of-n.png
     """
     from pprmctl.answers.grading import Grader
-    from pprmctl.cli.results import print_result
-    from pprmctl.display.tables import best_of_n_table
-    from pprmctl.evaluation.best_of_n import BestOfN, check_candidate
+    from pprmctl.cli.results import file_groups, print_runs, run_name
+    from pprmctl.display.tables import best_of_n_reports
+    from pprmctl.evaluation.best_of_n import BestOfN
+    from pprmctl.generation.grades import check_gradable
     from pprmctl.records.flow import peek
     from pprmctl.records.grouping import by_problem
     from pprmctl.records.signals import REWARDS, SignalChoice
 
-    choice = SignalChoice(signal, None, REWARDS, optional=True)
+    session.will_write(shown.output, predictions, plot)
+    runs, fields = {}, list(dict.fromkeys(signals or ())) or [""]
+    for label, group in file_groups(files, compare=compare).items():
+        choices = [SignalChoice(field or None, None, REWARDS, optional=True) for field in fields]
 
-    def check(record: "Record") -> None:
-        check_candidate(record, truth)
-        choice.check(record)
+        def check(record: "Record", choices: list[SignalChoice] = choices) -> None:
+            check_gradable(record, truth)
+            for choice in choices:
+                choice.check(record)
 
-    with session.reader(files, check, reading) as reader, Grader(grading) as grader:
-        reader.protect_from(shown.output)
-        _, problems = peek([row.record for row in rows] for rows in by_problem(reader, grouped=grouped))
-        result = BestOfN(choice.chosen, aggregate, truth, grader, session.tally).evaluate(problems)
-    print_result(session, result, best_of_n_table, shown)
+        with session.reader(group, check, reading) as reader, Grader(grading) as grader:
+            _, problems = peek([row.record for row in rows] for rows in by_problem(reader, grouped=grouped))
+            rankings = [BestOfN(c.chosen, aggregate, truth, grader, session.tally, bool(predictions)) for c in choices]
+            for records in problems:
+                for ranking in rankings:
+                    ranking.add(records)
+        for field, ranking in zip(fields, rankings, strict=True):
+            runs[run_name(label, field, len(fields))] = ranking.evaluation()
+    print_runs(session, runs, best_of_n_reports, shown, predictions)
+    if plot:
+        from pprmctl.display.plots import plot_best_of_n
+
+        plot_best_of_n(runs, plot)

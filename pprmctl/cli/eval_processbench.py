@@ -1,19 +1,25 @@
+import logging
 import math
-from collections.abc import Iterator
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pprmctl.cli.flags import Files, ResultSettings, ScoreBatchSize, SignalField
+from pprmctl.cli.flags import Compare, Files, Plot, Predictions, ResultSettings, SignalFields
 from pprmctl.cli.session import Session
 from pprmctl.errors import PprmctlError, UsageError
-from pprmctl.models.settings import ModelSettings, PackingSettings
+from pprmctl.labeling.settings import JudgeSettings
+from pprmctl.models.settings import EngineSettings, FormatSettings, LoadingSettings, ModelSettings, PackingSettings
 from pprmctl.records.settings import InputSettings
 
 if TYPE_CHECKING:
-    from pprmctl.models.scorers.base import StepScorer
+    from pprmctl.evaluation.comparison import Evaluation
     from pprmctl.records.fields import Record
-    from pprmctl.records.reading import Reader
+
+_log = logging.getLogger(__name__)
 
 
 def _threshold(text: str | None) -> float | None:
@@ -27,66 +33,157 @@ def _threshold(text: str | None) -> float | None:
     raise UsageError(f"--threshold must be a number or tune, not {text!r}")
 
 
-def _scored(session: Session, reader: "Reader", scorer: "StepScorer") -> Iterator["Record"]:
+def _scored(
+    session: Session,
+    layout: FormatSettings,
+    packing: PackingSettings,
+    engine: EngineSettings,
+    hint: bool,
+    model: ModelSettings,
+    records: list["Record"],
+) -> tuple[list["Record"], str | None]:
     from pprmctl.models.scorers.base import WINDOW, score_records
-    from pprmctl.records.flow import in_batches
+    from pprmctl.models.scorers.choice import ScorerPlan
 
-    records = [row.record for row in reader]  # a benchmark is small, and bad input should show before the model loads
-    session.progress.start(len(records), "solutions")
-    for batch in in_batches(records, WINDOW):
-        for _, record in score_records(scorer, batch, session.tally):
+    plan, scored = ScorerPlan(model, layout, packing, engine), list(records)
+    if hint and plan.family.scalar:
+        _log.info("published figures for %s models use --threshold tune", plan.family.name)
+    with plan.start() as scorer:
+        session.progress.start(len(records), "solutions")
+        for start in range(0, len(records), WINDOW):
+            for index, record in score_records(scorer, records[start : start + WINDOW], plan.source, session.tally):
+                scored[start + index] = record
+                session.progress.advance()
+    return scored, plan.revision
+
+
+def _judged(
+    session: Session, judging: JudgeSettings, engine: EngineSettings, model: ModelSettings, records: list["Record"]
+) -> tuple[list["Record"], str | None]:
+    from pprmctl.labeling.judge import open_judge
+    from pprmctl.labeling.judge_prompts import load_template
+    from pprmctl.models.samplers.choice import SamplerPlan
+    from pprmctl.records.flow import run_concurrently
+
+    template = load_template(judging.style, judging.template)
+    plan, judged = SamplerPlan(model, engine, chat=True), list(records)
+    with open_judge(plan, template, judging, session.tally) as judge:
+
+        async def review(index: int) -> None:
+            judged[index] = await judge.review(records[index])
             session.progress.advance()
-            yield record
+
+        session.progress.start(len(records), "solutions")
+        run_concurrently(range(len(records)), review, judge.solutions_in_flight)
+    return judged, plan.revision
+
+
+def _records(
+    session: Session, files: list[str] | None, check: Callable[["Record"], None], reading: InputSettings, *, fetch: bool
+) -> Iterator["Record"]:
+    """With `fetch`, no input means the benchmark itself."""
+    empty = True
+    if files or not (fetch and stat.S_ISCHR(os.fstat(0).st_mode)):  # a terminal, or /dev/null
+        with session.reader(files, check, reading) as reader:
+            for row in reader:
+                empty = False
+                yield row.record
+    if fetch and empty and not files and not session.tally["skipped as bad"]:
+        _log.info("no input, so reading ProcessBench from the hub")
+        yield from _records(session, ["processbench"], check, reading, fetch=False)
 
 
 def eval_processbench(
     session: Session,
-    model: ModelSettings | None,
+    loading: LoadingSettings,
+    layout: FormatSettings,
+    judging: JudgeSettings,
     packing: PackingSettings,
+    engine: EngineSettings,
     reading: InputSettings,
     shown: ResultSettings,
     files: Files = None,
-    signal: SignalField = None,
+    models: Annotated[
+        list[str] | None,
+        typer.Option("-m", "--model", metavar="MODEL", help="A reward model to run, ours or public. May repeat."),
+    ] = None,
+    judges: Annotated[
+        list[str] | None, typer.Option("--judge", metavar="MODEL", help="A language model to ask. May repeat.")
+    ] = None,
+    signals: SignalFields = None,
+    compare: Compare = False,
     threshold: Annotated[
         str | None,
         typer.Option(
             metavar="NUMBER|tune",
-            help="Where a step turns good, or tune for the best F1 on one subset. Default: 0.5; 0 for step_values.",
+            help="Where a step turns good, or tune for the best F1 on one subset. Default: 0.5; 0 for step_values; "
+            "a judge's commonest vote.",
         ),
     ] = None,
     tune_on: Annotated[str, typer.Option(metavar="SUBSET", help="The subset for --threshold tune.")] = "gsm8k",
-    batch_size: ScoreBatchSize = None,
+    predictions: Predictions = None,
+    plot: Plot = None,
 ) -> None:
-    """How often a signal, or the reward model -m, finds the first wrong step: ProcessBench's F1.
+    """How often a reward model, a judge or a signal finds the first wrong step: ProcessBench's F1.
 
-    Example: pprmctl eval processbench -m prm/ gsm8k.json math.json
+    With -m or --judge and no input, it fetches the benchmark. Several runs share one table, with a paired test.
+
+    Example: pprmctl eval processbench -m Qwen/Qwen2.5-Math-PRM-7B
     """
-    from pprmctl.cli.results import print_result
-    from pprmctl.display.tables import processbench_table
-    from pprmctl.evaluation.processbench import check_labelled, evaluate_processbench
+    from pprmctl.cli.results import distinct, file_groups, print_runs, run_name
+    from pprmctl.display.tables import processbench_reports
+    from pprmctl.evaluation.processbench import ProcessBench, check_labelled
     from pprmctl.models.scorers.base import check_scorable
     from pprmctl.records.flow import peek
     from pprmctl.records.signals import REWARDS, Signal, SignalChoice
 
-    level, scorer = _threshold(threshold), None
-    if model and signal not in (None, "step_scores", REWARDS):
-        raise UsageError(f"-m makes step_scores, so --signal {signal} would go unused; leave one out")
-    choice = SignalChoice(signal, level)
+    level, read = _threshold(threshold), list(signals or ())
+    # Beside -m, these two name what the model writes and not a run of their own.
+    scores = read.pop() if models and read in (["step_scores"], [REWARDS]) else "step_scores"
+    score, judge = (
+        partial(_scored, session, layout, packing, engine, not threshold),
+        partial(_judged, session, judging, engine),
+    )
+    makers = [(name, score, scores) for name in models or ()] + [
+        (name, judge, "step_verdicts") for name in judges or ()
+    ]
+    metric = ProcessBench(tune_on if threshold == "tune" else None, vote=not threshold, predict=bool(predictions))
+    session.will_write(shown.output, predictions, plot)
 
-    def check(record: "Record") -> None:
-        check_labelled(record)
-        (check_scorable if model else choice.check)(record)
-
-    with session.reader(files, check, reading) as reader:
-        reader.protect_from(shown.output)
-        if model:
-            from pprmctl.models.scorers.own import OwnScorer
-
-            scorer = OwnScorer(model, packing, batch_size, reader.spool)
-        first, records = peek(_scored(session, reader, scorer) if scorer else (row.record for row in reader))
+    def evaluate(records: Iterable["Record"], signal: Callable[["Record"], Signal], **more: str | None) -> "Evaluation":
+        first, records = peek(records)
         if first is None:
             raise PprmctlError("there is no solution to evaluate")
-        chosen = Signal.of(first, signal or "step_scores", level) if model else choice.signal
-        result = evaluate_processbench(records, chosen, session.tally, tune_on if threshold == "tune" else None)
-    result |= {"model": scorer and scorer.model, "revision": scorer and scorer.revision}
-    print_result(session, result, processbench_table, shown)
+        evaluation = metric.evaluate(records, signal(first), session.tally)
+        evaluation.result |= {"model": None, "revision": None, **more}
+        return evaluation
+
+    def runs_of(group: list[str] | None) -> Iterator[tuple[str, "Evaluation"]]:
+        choices = [SignalChoice(field or None, level) for field in read or [""] * (not makers)]
+
+        def check(record: "Record") -> None:
+            check_labelled(record)
+            for own in [choice.check for choice in choices] + [check_scorable] * bool(makers):
+                own(record)
+
+        records: Iterable[Record] = _records(session, group, check, reading, fetch=bool(makers))
+        if makers or len(choices) > 1:  # bad input shows, and a stage upstream ends, before any model loads
+            records = list(records)
+        for name, make, field in makers:
+            made, revision = make(loading.of(name), list(records)) if records else ([], None)
+            yield name, evaluate(made, partial(Signal.of, field=field, threshold=level), model=name, revision=revision)
+        for choice in choices:
+            evaluation = evaluate(records, lambda _, choice=choice: choice.signal)  # type: ignore[misc]
+            yield choice.signal.field, evaluation
+
+    found = [
+        (run_name(label, name, len(makers) + len(read)), run)
+        for label, group in file_groups(files, compare=compare).items()
+        for name, run in runs_of(group)
+    ]
+    runs = dict(zip(distinct(name for name, _ in found), (run for _, run in found), strict=True))
+    print_runs(session, runs, processbench_reports, shown, predictions)
+    if plot:
+        from pprmctl.display.plots import plot_threshold_sweep
+
+        plot_threshold_sweep(runs, plot)

@@ -14,7 +14,9 @@ from pprmctl.settings import Settings, option
 
 Files = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[FILE]...", help="Records to read; none, or -, is standard input.", show_default=False),
+    typer.Argument(
+        metavar="[FILE]...", help="Files, or names of data sets. None, or -, is standard input.", show_default=False
+    ),
 ]
 Grouped = Annotated[
     bool, typer.Option("--grouped", help="Stream: each problem's solutions are adjacent. Fails if they are not.")
@@ -23,8 +25,27 @@ SignalField = Annotated[
     str | None, typer.Option("--signal", metavar="FIELD", help="The signal to use. Default: the only one present.")
 ]
 As = Annotated[str, typer.Option("--as", metavar="FIELD", help="The name of the signal to write.")]
-ScoreBatchSize = Annotated[
-    int | None, typer.Option(min=1, help="The most sequences in one forward pass. Default: what --batch-tokens allows.")
+SignalFields = Annotated[
+    list[str] | None,
+    typer.Option("--signal", metavar="FIELD", help="The signal to use. May repeat. Default: the only one present."),
+]
+Truth = Annotated[
+    str, typer.Option(metavar="FIELD", help="Whether a solution is right. Records without `correct` get graded.")
+]
+Compare = Annotated[
+    bool, typer.Option("--compare", help="Make each FILE a run of its own, and test the others against the first.")
+]
+Predictions = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write each item's prediction here.")]
+
+
+def _check_plot(path: Path | None) -> Path | None:
+    if path and path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise typer.BadParameter("the name must end in .png, .svg or .pdf")
+    return path
+
+
+Plot = Annotated[
+    Path | None, typer.Option(metavar="FILE", callback=_check_plot, help="Draw the result as .png, .svg or .pdf.")
 ]
 
 
@@ -43,7 +64,14 @@ class ResultSettings(Settings):
     title = "Input and output"
 
     json: bool = option("Print one JSON object, as when piped, instead of a table.", default=False)
-    output: Path | None = option("Write the JSON object to FILE.", "-o", "--output", default=None, metavar="FILE")
+    markdown: bool = option("Print the table as Markdown.", default=False)
+    output: Path | None = option(
+        "Write the JSON object to FILE; or Markdown, if it ends in .md.", "-o", "--output", default=None, metavar="FILE"
+    )
+
+    def __post_init__(self) -> None:
+        if self.json and self.markdown:
+            raise UsageError("--json and --markdown both go to standard output; choose one")
 
 
 def _group_of(annotation: Any) -> type[Settings] | None:
@@ -54,7 +82,7 @@ def _group_of(annotation: Any) -> type[Settings] | None:
 
 def _flags_of(name: str, group: type[Settings], *, optional: bool) -> list[inspect.Parameter]:
     parameters = []
-    for item in fields(group):
+    for item in sorted(fields(group), key=lambda item: item.default is not MISSING):
         described, kind, default = item.metadata["option"], item.type, item.default
         if get_origin(kind) is tuple:
             kind, default = list[str], None

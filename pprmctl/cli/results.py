@@ -1,17 +1,23 @@
-"""Prints an evaluation: a table for a terminal, one JSON object for a program."""
+"""Puts out an evaluation: tables for a terminal or as Markdown, and one JSON object for a program."""
 
-import contextlib
 import io
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
-from rich.console import Console, RenderableType
+from rich.console import Console
 
 from pprmctl.cli.flags import ResultSettings
 from pprmctl.cli.session import Session
+from pprmctl.display.reports import Report, as_markdown, for_terminal
 from pprmctl.display.text import console_on
-from pprmctl.records.settings import OutputSettings
-from pprmctl.records.writing import Task
+from pprmctl.errors import UsageError
+from pprmctl.evaluation.comparison import Evaluation, side_by_side
+from pprmctl.records.atomic import whole_file
+from pprmctl.records.writing import encode
+
+Reports = Callable[[dict[str, Any]], list[Report]]
 
 
 class _Borrowed(io.TextIOWrapper):
@@ -23,17 +29,48 @@ def terminal(session: Session, colour: bool | None = None) -> Console:
     return console_on(_Borrowed(session.stdout, "utf-8", write_through=True), colour)
 
 
-def print_result(
-    session: Session,
-    result: dict[str, Any],
-    table: Callable[[dict[str, Any]], RenderableType],
-    settings: ResultSettings,
-) -> None:
+def print_result(session: Session, result: dict[str, Any], reports: Reports, settings: ResultSettings) -> None:
     session.progress.close()
-    on_terminal = session.stdout.isatty() and not settings.json
+    markdown = settings.markdown or (settings.output is not None and settings.output.suffix == ".md")
+    on_terminal = session.stdout.isatty() and not (settings.json or settings.markdown)
     if on_terminal:
-        terminal(session).print(table(result))
+        for index, report in enumerate(reports(result)):
+            terminal(session).print(*[""] * bool(index), for_terminal(report))
     if settings.output or not on_terminal:
-        with contextlib.closing(session.sink(OutputSettings(settings.output, restart=True), {})) as sink:
-            sink.write(Task(0, []), [{**result, "counts": dict(sorted((+session.tally).items()))}])
-            sink.complete()
+        counted = {**result, "counts": dict(sorted((+session.tally).items()))}
+        with session.whole_output(settings.output) as stream:
+            stream.write("\n".join(map(as_markdown, reports(result))).encode() if markdown else encode([counted]))
+
+
+def print_runs(
+    session: Session, runs: dict[str, Evaluation], reports: Reports, settings: ResultSettings, predictions: Path | None
+) -> None:
+    print_result(session, side_by_side(runs), reports, settings)
+    if predictions:
+        with whole_file(predictions) as file:
+            for name, run in runs.items():
+                file.write(encode({"run": name, **item} if len(runs) > 1 else item for item in run.predictions))
+
+
+def file_groups(files: list[str] | None, *, compare: bool) -> dict[str, list[str] | None]:
+    """All the files as one input without a name; or with `compare`, each under its own."""
+    if not compare:
+        return {"": files}
+    if not files:
+        raise UsageError("--compare makes a run of each FILE; name some")
+    stems = [Path(file).name.removesuffix(".gz").rsplit(".", 1)[0] for file in files]
+    names = stems if len(set(stems)) == len(stems) else distinct(files)
+    return {name: [file] for name, file in zip(names, files, strict=True)}
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    seen: Counter[str] = Counter()
+    numbered = []
+    for name in names:
+        seen[name] += 1
+        numbered.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return numbered
+
+
+def run_name(file: str, source: str, sources: int) -> str:
+    return f"{file} {source}".strip() if sources > 1 or not file else file

@@ -1,31 +1,35 @@
-from pprmctl.cli.flags import As, Files, ScoreBatchSize, check_signal_name
+from pprmctl.cli.flags import As, Files, check_signal_name
 from pprmctl.cli.session import Session
-from pprmctl.models.settings import ModelSettings, PackingSettings
+from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, PackingSettings
 from pprmctl.records.settings import InputSettings, OutputSettings
 
 
 def score(
     session: Session,
     model: ModelSettings,
+    layout: FormatSettings,
     packing: PackingSettings,
+    engine: EngineSettings,
     reading: InputSettings,
     output: OutputSettings,
     files: Files = None,
     field: As = "step_scores",
-    batch_size: ScoreBatchSize = None,
 ) -> None:
-    """Score each step with a reward model; adds step_scores and step_rewards.
+    """Score each step with a reward model, ours or public; adds step_scores and step_rewards.
 
-    Example: pprmctl score -m prm/ samples.jsonl | pprmctl show
+    Example: pprmctl score -m Qwen/Qwen2.5-Math-PRM-7B samples.jsonl | pprmctl show
     """
     from pprmctl.models.scorers.base import WINDOW, check_scorable, score_records
-    from pprmctl.models.scorers.own import OwnScorer
+    from pprmctl.models.scorers.choice import ScorerPlan
     from pprmctl.records.flow import in_batches
 
     check_signal_name(field, "step_scores")
     reader = session.reader(files, check_scorable, reading)
-    scorer = OwnScorer(model, packing, batch_size, reader.spool)
-    with session.stage(reader, output, model, field=field, weights=scorer.revision) as stage:
-        for tasks in in_batches(stage.record_tasks() or (), WINDOW):
-            for index, scored in score_records(scorer, [task.records[0] for task in tasks], session.tally, field):
-                stage.finish(tasks[index], [scored])
+    plan = ScorerPlan(model, layout, packing, engine, reader.spool)
+    with session.stage(reader, output, model, layout, field=field, weights=plan.revision) as stage:
+        if remaining := stage.record_tasks():
+            with plan.start() as scorer:
+                for tasks in in_batches(remaining, WINDOW):
+                    records = [task.records[0] for task in tasks]
+                    for index, scored in score_records(scorer, records, plan.source, session.tally, field):
+                        stage.finish(tasks[index], [scored])

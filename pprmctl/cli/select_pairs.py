@@ -22,8 +22,9 @@ def select_pairs(
     from pprmctl.records.grouping import by_problem
     from pprmctl.records.signals import LABELS, SignalChoice
 
-    choice = SignalChoice(signal.signal, signal.threshold, LABELS, needs=("problem", "steps"))
-    reader = session.reader(files, choice.check, reading)
+    choice = SignalChoice(signal.signal, signal.threshold, LABELS, needs=("problem", "steps"), besides=pairing.agree)
+    checks = [choice.check, *([SignalChoice(pairing.agree, None).check] if pairing.agree else [])]
+    reader = session.reader(files, lambda record: [check(record) for check in checks], reading)
     with session.stage(reader, output, signal, pairing, q) as stage:
         for task in stage.tasks(by_problem(reader, grouped=grouped), "problems") or ():
             selected = pairs.select_pairs(task.records, choice.signal, pairing, q)

@@ -8,7 +8,7 @@ import signal
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NoReturn
@@ -17,12 +17,13 @@ from pprmctl.errors import PprmctlError, UsageError, first_line
 from pprmctl.settings import Settings, by_flag, option
 
 if TYPE_CHECKING:
-    from pprmctl.records.reading import Check, Reader
+    from pprmctl.records.reading import Check, Reader, Source
     from pprmctl.records.settings import InputSettings, OutputSettings
     from pprmctl.records.stage import Stage
     from pprmctl.records.writing import Sink
 
 _INTERRUPTED = 130
+_STANDARD_OUTPUT = ("-", "/dev/stdout")
 
 
 @dataclass(frozen=True)
@@ -57,12 +58,17 @@ def _take_standard_output() -> IO[bytes]:
     return stream
 
 
-def _calm_libraries(settings: ConsoleSettings, *, in_a_pipe: bool) -> None:
+def calm_libraries(settings: ConsoleSettings, *, in_a_pipe: bool) -> None:
     calm = {"HF_HUB_DISABLE_TELEMETRY": "1"}
     if not settings.debug:
-        calm |= {"TRANSFORMERS_VERBOSITY": "error", "HF_HUB_VERBOSITY": "error", "VLLM_LOGGING_LEVEL": "WARNING"}
+        calm |= {
+            "TRANSFORMERS_VERBOSITY": "error",
+            "HF_HUB_VERBOSITY": "error",
+            "VLLM_LOGGING_LEVEL": "WARNING",
+            "DATASETS_VERBOSITY": "error",
+        }
     if settings.quiet or not sys.stderr.isatty():
-        calm |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "WANDB_SILENT": "true"}
+        calm |= {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "HF_DATASETS_DISABLE_PROGRESS_BARS": "1", "WANDB_SILENT": "true"}
     if in_a_pipe:  # another stage may run a model too, and threads that spin as they wait would starve it
         calm["OMP_WAIT_POLICY"] = "PASSIVE"
     for name, value in calm.items():
@@ -81,12 +87,13 @@ class Session:
         self._command, self._debug = command, settings.debug
         self.stdout = _take_standard_output()
         self.tally: Counter[str] = Counter()
+        self._outputs: list[Path] = []
         self.progress = ProgressMeter(command, quiet=settings.quiet)
         self._log = logging.getLogger("pprmctl")
         self._log.addHandler(_Messages(command))
         self._log.setLevel(logging.DEBUG if settings.debug else logging.WARNING if settings.quiet else logging.INFO)
         self._log.propagate = False
-        _calm_libraries(settings, in_a_pipe=any(Path(f"/dev/fd/{fd}").is_fifo() for fd in (0, self.stdout.fileno())))
+        calm_libraries(settings, in_a_pipe=any(Path(f"/dev/fd/{fd}").is_fifo() for fd in (0, self.stdout.fileno())))
         signal.signal(signal.SIGTERM, _terminate)
 
     @contextlib.contextmanager
@@ -115,17 +122,42 @@ class Session:
             counts = ", ".join(f"{number:,} {label}" for label, number in ordered if number or label == "written")
             self._log.info("%s in %.1f s", counts or "nothing to do", time.monotonic() - started)
 
-    def reader(self, files: list[str] | None, check: "Check | None", settings: "InputSettings") -> "Reader":
+    def will_write(self, *paths: Path | None) -> None:
+        """Says which files the command writes at its end, so that a clash shows before any work is done."""
+        for path in filter(None, paths):
+            if path.is_dir():
+                raise UsageError(f"{path} is a folder; give a file's name")
+            if path.resolve() in self._outputs:
+                raise UsageError(f"{path} is named for two outputs; give each its own")
+            self._outputs.append(path.resolve())
+
+    @contextlib.contextmanager
+    def whole_output(self, path: Path | None, *, binary: bool = False) -> Iterator[IO[bytes]]:
+        """For what is written in one go: a file that appears once complete, or standard output."""
+        from pprmctl.records.atomic import whole_file
+
+        if path is not None and str(path) not in _STANDARD_OUTPUT:
+            with whole_file(path) as file:
+                yield file
+        elif binary and self.stdout.isatty():
+            raise UsageError("this output is binary; write it to a file with -o")
+        else:
+            yield self.stdout
+
+    def reader(self, files: "Sequence[Source] | None", check: "Check | None", settings: "InputSettings") -> "Reader":
         from pprmctl.records.reading import Reader
 
-        return Reader(files or (), check, settings, self.tally)
+        reader = Reader(files or (), check, settings, self.tally)
+        for path in self._outputs:
+            reader.protect_from(path)
+        return reader
 
     def sink(self, output: "OutputSettings", settings: dict[str, Any]) -> "Sink":
         from pprmctl.records.resuming import FileSink
         from pprmctl.records.writing import StreamSink
 
         path = output.output
-        if path is None or str(path) in ("-", "/dev/stdout"):
+        if path is None or str(path) in _STANDARD_OUTPUT:
             return StreamSink(self.stdout)
         if path.is_dir():
             raise UsageError(f"{path} is a folder; -o takes a file's name")

@@ -1,33 +1,25 @@
 """Best-of-N: how much a reward model adds to sampling, beside majority voting and the oracle."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from pprmctl.answers.grading import Grade, Grader
-from pprmctl.errors import PprmctlError, RecordError
+from pprmctl.answers.grading import Grader
+from pprmctl.errors import PprmctlError
+from pprmctl.evaluation.comparison import Evaluation
 from pprmctl.evaluation.intervals import mean_intervals
-from pprmctl.evaluation.selection import AGGREGATES, Aggregate, best_of, pass_at, subsets_of, vote
-from pprmctl.generation.grades import final_answer
+from pprmctl.evaluation.selection import best_of, pass_at, sizes_up_to, subsets_of, vote
+from pprmctl.generation.grades import answer_and_truth
 from pprmctl.hashing import SetDigest, derive_seed, digest
-from pprmctl.records.fields import Record, Tally, is_independent, problem_id, require
-from pprmctl.records.signals import Signal, sigmoid, source_of
+from pprmctl.records.fields import Record, Tally, is_independent, problem_id, problem_key, sampled_tokens
+from pprmctl.records.signals import AGGREGATES, Aggregate, Signal, sigmoid, source_of
 
 METHODS = ("pass_at_1", "pass_at_n", "majority", "best", "weighted")
 _NEED_A_SIGNAL = ("best", "weighted")
-
-
-def check_candidate(record: Record, truth: str) -> None:
-    if record.get("problem_id") is None:
-        require(record, "problem")
-    if truth == "correct" and truth not in record:
-        require(record, "steps", "answer")
-    elif truth not in record or record[truth] not in (True, False, None):
-        raise RecordError(f"field `{truth}` must be true, false or null in every record; check --truth")
 
 
 @dataclass(frozen=True, order=True)
@@ -39,21 +31,38 @@ class _Candidate:
     answer: str
     score: float
     weight: float
+    length: int
+    name: str
 
 
 class BestOfN:
     """Without a signal it still gives the figures that need none."""
 
-    def __init__(self, signal: Signal | None, aggregate: Aggregate, truth: str, grader: Grader, tally: Tally) -> None:
+    def __init__(
+        self,
+        signal: Signal | None,
+        aggregate: Aggregate,
+        truth: str,
+        grader: Grader,
+        tally: Tally,
+        predict: bool = False,
+    ) -> None:
         self._signal, self._aggregate, self._truth, self._grader, self._tally = signal, aggregate, truth, grader, tally
-        self._data = SetDigest()
+        self._data, self._predict, self._truncated, self._concordance = SetDigest(), predict, 0, np.zeros(2)
+        self._problems: list[dict[int, list[float]]] = []
+        self._tokens: list[float | None] = []
+        self._outcomes: dict[str, tuple[Hashable, float]] = {}
+        self._predictions: list[Record] = []
         self._sources: set[str | None] = set()
 
     def _score_and_weight(self, record: Record) -> tuple[float, float]:
         if self._signal is None:
             return 0.0, 1.0
         self._sources.add(source_of(record, self._signal.field))
-        values = [value for value in self._signal.values(record) if value is not None]
+        given = self._signal.values(record)
+        values = [value for value in given if value is not None]
+        # Nulls at the end of a reward model's scores are steps that it could not read; other signals abstain.
+        self._truncated += given[-1:] == [None] and str(source_of(record, self._signal.field)).startswith("score")
         if not values:
             self._tally["without a score"] += 1
             return -math.inf, 0.0
@@ -67,18 +76,14 @@ class BestOfN:
         if not is_independent(record):
             self._tally["left out as not independent"] += 1
             return None
-        extracted = "final_answer" in record or record.get("steps") is None
-        answer = record.get("final_answer") if extracted else final_answer(record)
-        if self._truth in record:
-            correct = record[self._truth]
-        else:
-            correct = Grade(answer, self._grader.compare(record["answer"], answer).result()).correct
+        answer, correct = answer_and_truth(record, self._truth, self._grader)
         if correct is None:
             self._tally["left out as ungraded"] += 1
             return None
         self._tally["evaluated"] += 1
         self._data.add(record.get("problem"), record.get("steps"), record.get("answer"))
-        return _Candidate(digest(record.get("steps")), bool(correct), answer or "", *self._score_and_weight(record))
+        steps, rating = record.get("steps") or [], self._score_and_weight(record)
+        return _Candidate(digest(steps), correct, answer or "", *rating, sum(map(len, steps)), str(record["id"]))
 
     def _answer_groups(self, answers: list[str]) -> list[int | None]:
         """The same number for equivalent answers. The gold answer plays no part."""
@@ -99,7 +104,7 @@ class BestOfN:
         correct, size = [candidate.correct for candidate in candidates], len(candidates)
         groups = self._answer_groups([candidate.answer for candidate in candidates])
         curves = {}
-        for n in _sizes(size):
+        for n in sizes_up_to(size):
             subsets = subsets_of(n, size, seed)
             curves[n] = [
                 fmean(correct),
@@ -117,25 +122,50 @@ class BestOfN:
         for method, column, interval in zip(METHODS, table.T, mean_intervals(table), strict=True):
             known = self._signal is not None or method not in _NEED_A_SIGNAL
             result[method], result[f"{method}_interval"] = (fmean(column), interval) if known else (None, None)
+        spent = zip(self._tokens, problems, strict=True)
+        costs = [tokens * min(n, max(curves)) for tokens, curves in spent if tokens is not None]
+        result["tokens_per_problem"] = fmean(costs) if len(costs) == len(problems) else None
         return {**result, "problems_with_fewer": sum(max(curves) < n for curves in problems)}
 
-    def evaluate(self, problems: Iterable[list[Record]]) -> dict[str, Any]:
-        curves = []
-        for records in problems:
-            if candidates := sorted(filter(None, map(self._candidate, records))):
-                curves.append(self._curves(candidates, derive_seed(str(problem_id(records[0])))))
-        if not curves:
+    def _note_length_bias(self, candidates: list[_Candidate]) -> None:
+        """Kendall's tau, among solutions that are equally right: there a score has no reason to follow length."""
+        table = np.array([(c.score, c.length, c.correct) for c in candidates if c.score > -math.inf]).reshape(-1, 3)
+        score, length, correct = np.sign(table[:, None] - table[None, :]).T
+        comparable = (correct == 0) & (length != 0)
+        self._concordance += [(score * length)[comparable].sum(), comparable.sum()]
+
+    def add(self, records: list[Record]) -> None:
+        """Takes all the solutions of one problem."""
+        if not (candidates := sorted(filter(None, map(self._candidate, records)))):
+            return
+        name = problem_id(records[0])
+        curves = self._curves(candidates, derive_seed(str(name)))
+        self._problems.append(curves)
+        self._note_length_bias(candidates)
+        independent = list(filter(is_independent, records))
+        tokens = sampled_tokens(independent)
+        self._tokens.append(None if tokens is None else tokens / len(independent))
+        with_all = dict(zip(METHODS, curves[len(candidates)], strict=True))
+        self._outcomes[problem_key(records[0])] = ("all", with_all["best" if self._signal else "majority"])
+        if self._predict:
+            best = max(candidates, key=lambda candidate: candidate.score)
+            picked = {"best_id": best.name, "best_answer": best.answer or None} if self._signal else {}
+            rates = {method: with_all[method] for method in METHODS if self._signal or method not in _NEED_A_SIGNAL}
+            self._predictions.append({"problem_id": name, "n": len(candidates), **picked, **rates})
+
+    def evaluation(self) -> Evaluation:
+        if not self._problems:
             raise PprmctlError("there is no graded, independent solution to evaluate")
-        return {
-            "results": [self._result(n, curves) for n in _sizes(max(map(max, curves)))],
-            "problems": len(curves),
+        agreeing, compared = self._concordance
+        result = {
+            "results": [self._result(n, self._problems) for n in sizes_up_to(max(map(max, self._problems)))],
+            "problems": len(self._problems),
             "signal": self._signal and self._signal.field,
             "aggregate": self._aggregate,
             "truth": self._truth,
+            "truncated": self._truncated,
+            "length_correlation": float(agreeing / compared) if compared and self._signal else None,
             "sources": sorted(filter(None, self._sources)),
             "data_hash": str(self._data),
         }
-
-
-def _sizes(most: int) -> list[int]:
-    return sorted({*(2**power for power in range(most.bit_length())), most})
+        return Evaluation(result, self._outcomes, predictions=self._predictions)

@@ -8,19 +8,22 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError, RecordError
-from pprmctl.evaluation.intervals import RESAMPLES, central_interval
-from pprmctl.hashing import SetDigest, derive_seed
+from pprmctl.evaluation.comparison import Evaluation
+from pprmctl.evaluation.intervals import RESAMPLES, central_interval, rate_interval
+from pprmctl.hashing import SetDigest, derive_seed, digest
 from pprmctl.records.fields import Record, Tally, is_independent
-from pprmctl.records.signals import Signal, first_error, source_of
+from pprmctl.records.signals import Signal, Values, companion, first_error, source_of
 
 _SUBSET_IN_ID = re.compile(r"([A-Za-z]\w*)-\d+(?:[-/]|$)")
 _OFFICIAL_ORDER = ("gsm8k", "math", "olympiadbench", "omnimath")
+_SWEEP_POINTS = 201
 _Array = NDArray[np.float64]
 
 
@@ -48,13 +51,17 @@ class _Subset:
         self.erroneous: list[tuple[float, float]] = []
         self.sound: list[tuple[float, float]] = []
 
-    def add(self, values: list[float | None], label: int) -> None:
-        scores = [math.inf if value is None else value for value in values]
-        if label < 0:
-            self.sound.append((-math.inf, min(scores, default=math.inf)))
+    def add(self, values: Values | None, label: int) -> tuple[float, float]:
+        """Without `values`, no threshold is right."""
+        scores = [math.inf if value is None else value for value in values or ()]
+        if values is None:
+            bounds = math.inf, math.inf
+        elif label < 0:
+            bounds = -math.inf, min(scores, default=math.inf)
         else:
-            wrong = scores[label] if label < len(scores) else math.inf
-            self.erroneous.append((wrong, min(scores[:label], default=math.inf)))
+            bounds = scores[label] if label < len(scores) else math.inf, min(scores[:label], default=math.inf)
+        (self.sound if label < 0 else self.erroneous).append(bounds)
+        return bounds
 
     def accuracies(self, thresholds: _Array, signal: Signal) -> list[_Array | None]:
         """On erroneous and on sound solutions, at each threshold."""
@@ -88,7 +95,7 @@ class _Subset:
             result[key] = result[f"{key}_interval"] = None
             if rate is not None:  # resampling hits and misses is a binomial draw
                 draws.append(generator.binomial(size, rate[0], RESAMPLES) / size)
-                result[key], result[f"{key}_interval"] = float(rate[0]), central_interval(draws[-1])
+                result[key], result[f"{key}_interval"] = float(rate[0]), rate_interval(draws[-1], size)
         if rates[0] is None or rates[1] is None:
             return {**result, "f1": None, "f1_interval": None}, None
         f1, f1_draws = float(harmonic_mean(rates[0], rates[1])[0]), harmonic_mean(*draws)
@@ -103,37 +110,104 @@ def _tuned_threshold(subsets: dict[str, _Subset], name: str, signal: Signal) -> 
     return threshold
 
 
-def evaluate_processbench(
-    records: Iterable[Record], signal: Signal, tally: Tally, tune_on: str | None = None
-) -> dict[str, Any]:
-    """With `tune_on`, the threshold that is best on that subset serves for all of them."""
-    subsets: dict[str, _Subset] = defaultdict(_Subset)
-    data, sources, unscored = SetDigest(), set(), 0
-    for record in records:
-        label = first_error(record)
-        if not is_independent(record) or label is None:
-            tally["left out for incomplete labels" if is_independent(record) else "left out as not independent"] += 1
-            continue
-        values = signal.values(record)
-        subsets[subset_of(record)].add(values, label)
-        data.add(record.get("problem"), record.get("steps") or record.get("id"), label)
-        sources.add(source_of(record, signal.field))
-        unscored += not values or values[-1] is None
-        tally["evaluated"] += 1
-    if not subsets:
-        raise PprmctlError("there is no labelled, independent solution to evaluate")
-    threshold = signal.threshold if tune_on is None else _tuned_threshold(subsets, tune_on, signal)
-    names = [*(name for name in _OFFICIAL_ORDER if name in subsets), *sorted(subsets.keys() - set(_OFFICIAL_ORDER))]
-    results = {name: subsets[name].result(name, signal, threshold) for name in names}
-    scored = [(result["f1"], draws) for result, draws in results.values() if draws is not None]
-    return {
-        "mean_f1": float(np.mean([f1 for f1, _ in scored])) if scored else None,
-        "mean_f1_interval": central_interval(np.mean([draws for _, draws in scored], axis=0)) if scored else None,
-        "threshold": threshold,
-        "tuned_on": tune_on,
-        "subsets": {name: result for name, (result, _) in results.items()},
-        "signal": signal.field,
-        "sources": sorted(filter(None, sources)),
-        "last_step_unscored": unscored,
-        "data_hash": str(data),
-    }
+def _mean_f1(means: dict[Any, _Array]) -> _Array | None:
+    """The strata are each subset's solutions with and without an error."""
+    whole = [name for name, erroneous in means if erroneous and (name, False) in means]
+    return np.mean([harmonic_mean(means[name, True], means[name, False]) for name in whole], axis=0) if whole else None
+
+
+def _sweep(subsets: dict[str, _Subset], signal: Signal) -> dict[str, tuple[list[float], list[float]]]:
+    """Each subset's F1 over the range of the scores, and last their mean."""
+    scores = np.concatenate([np.ravel([*subset.erroneous, *subset.sound]) for subset in subsets.values()])
+    scores = scores[np.isfinite(scores)]
+    thresholds = np.linspace(scores.min(), scores.max(), _SWEEP_POINTS) if len(scores) else scores
+    curves = {}
+    for name, subset in subsets.items():
+        errors, sound = subset.accuracies(thresholds, signal)
+        if errors is not None and sound is not None:
+            curves[name] = harmonic_mean(errors, sound)
+    if len(curves) > 1:
+        curves["mean"] = np.mean(list(curves.values()), axis=0)
+    return {name: (thresholds.tolist(), f1.tolist()) for name, f1 in curves.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class _Item:
+    key: str
+    subset: str
+    label: int
+    # The thresholds between which it is judged rightly.
+    bounds: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class ProcessBench:
+    """With `tune_on`, the threshold that is best on that subset serves for all of them. With `vote`, a judge predicts
+    by its commonest vote, as in the benchmark's own script. A judge without a verdict misses, as it does there."""
+
+    tune_on: str | None = None
+    vote: bool = True
+    predict: bool = False
+
+    def _values(self, record: Record, signal: Signal, label_field: str) -> Values | None:
+        if label_field in record and record[label_field] is None:
+            return None
+        if label_field in record and self.vote:
+            return [*[1.0] * record[label_field], 0.0] if record[label_field] >= 0 else [1.0]
+        return signal.values(record)
+
+    def evaluate(self, records: Iterable[Record], signal: Signal, tally: Tally) -> Evaluation:
+        subsets: dict[str, _Subset] = defaultdict(_Subset)
+        data, sources, items, kept = SetDigest(), set(), [], []
+        counts, label_field, judged = {"truncated": 0, "unreadable": 0}, companion(signal.field, "label"), False
+        for record in records:
+            label = first_error(record)
+            if not is_independent(record) or label is None:
+                tally[f"left out {'for incomplete labels' if is_independent(record) else 'as not independent'}"] += 1
+                continue
+            values, subset, source = (
+                self._values(record, signal, label_field),
+                subset_of(record),
+                source_of(record, signal.field),
+            )
+            bounds = subsets[subset].add(values, label)
+            items.append(_Item(digest(subset, record.get("id"), label), subset, label, bounds))
+            kept += [(record.get("id"), values)] * self.predict
+            data.add(record.get("problem"), record.get("steps") or record.get("id"), label)
+            sources.add(source)
+            judged |= label_field in record
+            counts["unreadable"] += values is None
+            counts["truncated"] += str(source).startswith("score") and (values or [])[-1:] == [None]
+            tally["evaluated"] += 1
+        if not subsets:
+            raise PprmctlError("there is no labelled, independent solution to evaluate")
+        if self.tune_on is not None:
+            signal = replace(signal, threshold=_tuned_threshold(subsets, self.tune_on, signal))
+        names = [*(name for name in _OFFICIAL_ORDER if name in subsets), *sorted(subsets.keys() - set(_OFFICIAL_ORDER))]
+        results = {name: subsets[name].result(name, signal, signal.threshold) for name in names}
+        scored = [(result["f1"], draws) for result, draws in results.values() if draws is not None]
+        result = {
+            "mean_f1": float(np.mean([f1 for f1, _ in scored])) if scored else None,
+            "mean_f1_interval": central_interval(np.mean([draws for _, draws in scored], axis=0)) if scored else None,
+            "threshold": signal.threshold,
+            "tuned_on": self.tune_on,
+            "by_vote": judged and self.vote,
+            "subsets": {name: result for name, (result, _) in results.items()},
+            "signal": signal.field,
+            "sources": sorted(filter(None, sources)),
+            **counts,
+            "data_hash": str(data),
+        }
+        evaluation = Evaluation(result, {}, _mean_f1, curves=_sweep({name: subsets[name] for name in names}, signal))
+        for item in items:
+            key, hit = item.key, not signal.is_good(item.bounds[0]) and signal.is_good(item.bounds[1])
+            while key in evaluation.outcomes:  # ids need not be unique
+                key = digest(key, len(evaluation.outcomes))
+            evaluation.outcomes[key] = ((item.subset, item.label >= 0), float(hit))
+        for item, (name, values) in zip(items, kept, strict=False):
+            guess = None if values is None else signal.first_bad(values)
+            known = {"id": name, "subset": item.subset, "label": item.label}
+            evaluation.predictions.append(
+                {**known, "prediction": guess, "match": guess == item.label, "values": values}
+            )
+        return evaluation

@@ -5,22 +5,18 @@ Votes average over a seeded sample of subsets where there are too many.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import combinations, groupby
 from statistics import fmean
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-Aggregate = Literal["min", "prod", "last", "mean"]
-AGGREGATES: dict[Aggregate, Callable[[Sequence[float]], float]] = {
-    "min": min,
-    "prod": math.prod,
-    "last": lambda values: values[-1],
-    "mean": fmean,
-}
 _MOST_SUBSETS = 256
+
+
+def sizes_up_to(most: int) -> list[int]:
+    return sorted({*(2**power for power in range(most.bit_length())), most})
 
 
 def pass_at(n: int, correct: Sequence[bool]) -> float:

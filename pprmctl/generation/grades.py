@@ -3,7 +3,8 @@
 from pprmctl.answers.extraction import extract_answer
 from pprmctl.answers.grading import Grade, Grader, Verdict
 from pprmctl.answers.steps import join_steps
-from pprmctl.records.fields import Record, Tally
+from pprmctl.errors import RecordError
+from pprmctl.records.fields import Record, Tally, require
 
 _LABELS: dict[Verdict, str] = {
     "match": "correct",
@@ -32,6 +33,24 @@ def grade_solutions(grader: Grader, solutions: list[Record]) -> list[Grade]:
         grader.compare(solution.get("answer"), answer) for solution, answer in zip(solutions, answers, strict=True)
     ]
     return [Grade(answer, verdict.result()) for answer, verdict in zip(answers, pending, strict=True)]
+
+
+def check_gradable(record: Record, truth: str) -> None:
+    if record.get("problem_id") is None:
+        require(record, "problem")
+    if truth == "correct" and truth not in record:
+        require(record, "steps", "answer")
+    elif truth not in record or record[truth] not in (True, False, None):
+        raise RecordError(f"field `{truth}` must be true, false or null in every record; check --truth")
+
+
+def answer_and_truth(solution: Record, truth: str, grader: Grader) -> tuple[str | None, bool | None]:
+    """From the record where it says them; else by extracting and grading."""
+    extracted = "final_answer" in solution or solution.get("steps") is None
+    answer = solution.get("final_answer") if extracted else final_answer(solution)
+    if truth in solution:
+        return answer, None if solution[truth] is None else bool(solution[truth])
+    return answer, Grade(answer, grader.compare(solution["answer"], answer).result()).correct
 
 
 def count_grade(grade: Grade, tally: Tally) -> None:

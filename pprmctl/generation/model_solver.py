@@ -41,28 +41,48 @@ class ModelSolver:
     async def grade(self, solution: Record) -> Grade:
         return await grade_solution(self._grader, solution)
 
-    async def _graded(self, problem: Record, prefix: Steps, completion: Completion) -> Solution:
-        steps = (*prefix, *split_steps(completion.text))
-        grade = await self.grade({**problem, "steps": steps, "finish": completion.finish})
+    async def graded(self, problem: Record, steps: Steps, branch: int, tokens: int, finish: str) -> Solution:
+        grade = await self.grade({**problem, "steps": steps, "finish": finish})
         self._tally["sampled"] += 1
-        self._tally["tokens"] += completion.tokens
-        self._tally["cut off at the token limit"] += completion.finish == "length"
+        self._tally["cut off at the token limit"] += finish == "length"
         count_grade(grade, self._tally)
-        return Solution(steps, len(prefix), completion.tokens, completion.finish, grade)
+        return Solution(steps, branch, tokens, finish, grade)
 
-    async def solve(self, problem: Record, prefix: Steps, n: int, first: int = 0) -> list[Solution]:
-        settings = self._settings
+    async def complete(
+        self,
+        problem: Record,
+        prefix: Steps,
+        n: int,
+        max_tokens: int,
+        first: int = 0,
+        *,
+        stop: str = "",
+        begun: str = "",
+    ) -> list[Completion]:
+        """Raw continuations of `prefix` and the text `begun`, which also end before `stop`."""
+        settings, name = self._settings, str(problem_id(problem))
         request = Request(
-            prompt=self._prompter(problem["problem"], prefix),
+            prompt=self._prompter(problem["problem"], prefix, begun),
             n=n,
-            max_tokens=settings.max_tokens,
+            max_tokens=max_tokens,
             temperature=settings.temperature,
             top_p=settings.top_p,
-            seed=derive_seed(settings.seed, str(problem_id(problem)), prefix) + first,
-            stop=settings.stop,
+            seed=derive_seed(settings.seed, name, prefix, *filter(None, [begun])) + first,
+            stop=(*settings.stop, stop) if stop else settings.stop,
+            affinity=derive_seed(name),
         )
         completions = await asyncio.wrap_future(self._sampler.submit(request))
-        return [await self._graded(problem, prefix, completion) for completion in completions]
+        self._tally["tokens"] += sum(completion.tokens for completion in completions)
+        return completions
+
+    async def solve(self, problem: Record, prefix: Steps, n: int, first: int = 0) -> list[Solution]:
+        completions = await self.complete(problem, prefix, n, self.max_tokens, first)
+        return await asyncio.gather(
+            *(
+                self.graded(problem, (*prefix, *split_steps(c.text)), len(prefix), c.tokens, c.finish)
+                for c in completions
+            )
+        )
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from pprmctl.errors import UsageError
 from pprmctl.models.settings import DEFAULT_SYSTEM
@@ -26,3 +27,25 @@ class SamplingSettings(Settings):
         super().__post_init__()
         if len(self.stop) > _MOST_STOP_STRINGS or "" in self.stop:
             raise UsageError(f"--stop takes up to {_MOST_STOP_STRINGS} texts, none of them empty")
+
+    def leave_room_for_a_stop(self) -> None:
+        if len(self.stop) == _MOST_STOP_STRINGS:
+            raise UsageError(f"--stop takes up to {_MOST_STOP_STRINGS - 1} texts here, since one more is added")
+
+
+@dataclass(frozen=True)
+class GreedySettings(SamplingSettings):
+    """With the defaults of published accuracy tables."""
+
+    temperature: float = option("0 is greedy.", default=0.0, at_least=0)
+    max_tokens: int = option("The most tokens to sample for one solution.", default=2048, at_least=1)
+
+
+@dataclass(frozen=True)
+class BeamSettings(Settings):
+    title = "Search"
+
+    candidates: int = option("Next steps to sample for each beam.", default=8, at_least=1)
+    beams: int = option("Partial solutions to keep; 1 is greedy search.", default=1, at_least=1)
+    aggregate: Literal["min", "prod", "last", "mean"] = option("How a beam's step scores become one.", default="min")
+    max_depth: int = option("The most steps in a solution.", default=40, at_least=1)

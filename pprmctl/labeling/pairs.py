@@ -51,7 +51,12 @@ def _trajectory_candidates(solutions: list[Record], signal: Signal) -> Iterator[
 def select_pairs(solutions: list[Record], signal: Signal, settings: PairSettings, q: QSettings) -> list[Record]:
     """The same pairs whatever the order of `solutions`."""
     generator = random.Random(derive_seed(settings.seed, str(problem_id(solutions[0]))))
-    candidates = (_step_candidates if settings.level == "step" else _trajectory_candidates)(solutions, signal)
+    find = _step_candidates if settings.level == "step" else _trajectory_candidates
+    candidates = find(solutions, signal)
+    if settings.agree:
+        second = Signal.of(solutions[0], settings.agree, settings.agree_threshold)
+        agreed = {(chosen.steps, rejected.steps) for chosen, rejected in find(solutions, second)}
+        candidates = (pair for pair in candidates if (pair[0].steps, pair[1].steps) in agreed)
 
     def priority(pair: tuple[State, State]) -> tuple[bool, float]:
         chosen, rejected = pair

@@ -17,7 +17,7 @@ from pprmctl.labeling.settings import QSettings, SearchSettings
 from pprmctl.records.fields import Record, Row, Tally, is_solution, problem_fields, require
 from pprmctl.records.flow import peek
 from pprmctl.records.grouping import by_problem, first_of_each_problem
-from pprmctl.records.signals import with_signal
+from pprmctl.records.signals import companion, with_signal
 from pprmctl.records.tree import Steps
 
 
@@ -128,8 +128,7 @@ class _Search:
         if steps:
             values.append(None if correct is None else float(correct))
             counts.append(0)
-        names = ("step_rollouts", "root_value") if field == "step_values" else (f"{field}_rollouts", f"{field}_root")
-        added = dict(zip(names, (counts, self._estimator.value(())), strict=True))
+        added = {companion(field, "rollouts"): counts, companion(field, "root"): self._estimator.value(())}
         return with_signal({**record, **added}, field, values, source)
 
 

@@ -1,9 +1,12 @@
 """Settings of the tree search and of pair selection."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from pprmctl.settings import Settings, option
+
+JudgeStyle = Literal["review", "index"]
 
 
 @dataclass(frozen=True)
@@ -53,4 +56,32 @@ class PairSettings(Settings):
     min_gap: float = option("The least difference between the two values.", default=0.0, at_least=0, at_most=1)
     max_pairs: int = option("The most pairs from one problem.", default=64, at_least=1)
     sample: bool = option("Draw pairs in proportion to their Q, instead of taking the highest.", default=False)
+    agree: str | None = option(
+        "Keep only pairs that this second signal also rates as good and bad.", default=None, metavar="FIELD"
+    )
+    agree_threshold: float | None = option("--threshold for the second signal.", default=None)
     seed: int = option("Each problem's draws come from this and its id.", default=0)
+
+
+@dataclass(frozen=True)
+class JudgeSettings(Settings):
+    title = "Judge"
+
+    style: JudgeStyle = option(
+        "review: an analysis of each paragraph, as in the PPRM paper. index: ProcessBench's boxed number.",
+        default="review",
+    )
+    template: Path | None = option(
+        "Another wording, with {problem} and {steps}, for replies in that --style.", default=None, metavar="FILE"
+    )
+    votes: int = option("Reviews of each solution.", default=1, at_least=1)
+    temperature: float | None = option("Default: 0 for one vote, else 1.", default=None, at_least=0)
+    top_p: float = option("Sample from the likeliest tokens that make up this share.", default=0.9, above=0, at_most=1)
+    max_tokens: int = option("The most tokens in a reply; reasoning models need more.", default=8192, at_least=1)
+    keep_replies: bool = option("Also write the replies, in judge_replies.", default=False)
+    seed: int = option("Each solution's seed comes from this and its text.", default=0)
+
+    @property
+    def temperature_and_top_p(self) -> tuple[float, float]:
+        temperature = float(self.votes > 1) if self.temperature is None else self.temperature
+        return temperature, self.top_p if temperature else 1.0

@@ -1,9 +1,11 @@
-"""Chooses the device and number format, and keeps two stages of one pipe off each other's GPU."""
+"""Chooses devices and the number format, and keeps two stages of one pipe off each other's GPUs."""
 
 import contextlib
+import gc
 import logging
 import os
 import re
+import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -13,6 +15,7 @@ import torch
 from filelock import FileLock, Timeout
 
 from pprmctl.errors import PprmctlError, UsageError
+from pprmctl.isolation.pool import usable_cores
 
 _log = logging.getLogger(__name__)
 _POLL_SECONDS = 1.0
@@ -27,25 +30,45 @@ def visible_gpus() -> list[str]:
     return [name.strip() for name in listed.split(",")][:count] if listed else [str(index) for index in range(count)]
 
 
-def lock_gpus(gpus: list[str], count: int) -> None:
-    """Waits until `count` of the GPUs are free of our other processes, and takes them all or none."""
-    if count > len(gpus):
-        raise UsageError(f"{count} GPUs were asked for, and {len(gpus)} are visible")
+def gpu_memory() -> int:
+    """The bytes of the smallest GPU. Asking the driver's tool starts no CUDA context, which would hold memory."""
+    query = [
+        "nvidia-smi",
+        "--query-gpu=memory.total",
+        "--format=csv,noheader,nounits",
+        f"--id={','.join(visible_gpus())}",
+    ]
+    try:
+        return min(map(int, subprocess.run(query, capture_output=True, check=True, timeout=60).stdout.split())) * 2**20
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return int(torch.cuda.get_device_properties(0).total_memory)
+
+
+def _free_locks(gpus: list[str]) -> dict[str, FileLock]:
     folder = Path(tempfile.gettempdir()) / f"pprmctl-{os.getuid()}"
     folder.mkdir(exist_ok=True)
-    waited = False
-    while True:
-        taken = {}
+    taken = {}
+    with FileLock(folder / "choosing.lock"):  # or two stages could each take a part, and neither enough
         for gpu in gpus:
             with contextlib.suppress(Timeout):
-                lock = FileLock(folder / f"gpu-{gpu.replace('/', '-')}.lock")
+                lock = FileLock(folder / f"gpu-{gpu.replace('/', '-')}.lock", thread_local=False)
                 lock.acquire(blocking=False)
                 taken[gpu] = lock
-            if len(taken) == count:
-                _held.update(taken)
-                return
-        for lock in taken.values():
-            lock.release()
+    return taken
+
+
+def lock_gpus(gpus: list[str], size: int) -> None:
+    """Waits until `size` of the GPUs are free of our other processes, and takes as many such groups as are free."""
+    if size > len(gpus):
+        raise UsageError(f"{size} GPUs were asked for, and {len(gpus)} are visible")
+    waited = False
+    while True:
+        taken = _free_locks(gpus)
+        for gpu in list(taken)[len(taken) // size * size :]:
+            taken.pop(gpu).release()
+        if taken:
+            _held.update(taken)
+            return
         if not waited:
             _log.info("waiting for a GPU that another pprmctl holds (--device shares it instead)")
         waited = True
@@ -54,35 +77,56 @@ def lock_gpus(gpus: list[str], count: int) -> None:
 
 def _named_device(name: str) -> torch.device:
     if not re.fullmatch(r"cpu|mps|cuda(:\d+)?", name):
-        raise UsageError(f"--device must be cpu, mps, cuda or cuda:N, not {name!r}")
-    device = torch.device(name)
-    if (device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()) or (
+        raise UsageError(f"--device must be cpu, mps, cuda or cuda:N, or several with commas; not {name!r}")
+    device = torch.device("cuda:0" if name == "cuda" else name)
+    if (device.type == "cuda" and device.index >= torch.cuda.device_count()) or (
         device.type == "mps" and not torch.backends.mps.is_available()
     ):
         raise PprmctlError(f"this machine has no device {name} that torch can use; leave out --device")
     return device
 
 
-def claim_device(name: str | None, wait_for_input: Callable[[], None] = lambda: None, gpus: int = 1) -> torch.device:
-    """The named device, or else the best there is.
+def claim_groups(
+    names: str | None, wait_for_input: Callable[[], None] = lambda: None, size: int | Callable[[int], int] = 1
+) -> list[list[torch.device]]:
+    """The named devices, or else all the free GPUs, in groups that each hold one copy of the model.
 
-    Before it takes a GPU it calls `wait_for_input`: the stage upstream may need that same GPU to finish, and locking
-    first would leave the two waiting for each other.
+    `size` is the GPUs in a group, or gives that from the number at hand. Before it takes GPUs it calls
+    `wait_for_input`: the stage upstream may need them to finish, and locking first would leave the two waiting for each
+    other.
     """
-    if name is not None:
-        return _named_device(name)
-    if visible := visible_gpus():
+    visible = visible_gpus()
+    if names is not None:
+        devices = [_named_device(name.strip()) for name in names.split(",")]
+    elif visible:
         if not _held:
             wait_for_input()
-            lock_gpus(visible, gpus)
+            lock_gpus(visible, size if isinstance(size, int) else size(len(visible)))
         # By index: once any library has started CUDA, a change to CUDA_VISIBLE_DEVICES goes unnoticed.
-        return torch.device("cuda", visible.index(next(iter(_held))))
-    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+        devices = [torch.device("cuda", visible.index(gpu)) for gpu in _held]
+    else:
+        devices = [torch.device("mps" if torch.backends.mps.is_available() else "cpu")]
+    if devices[0].type != "cuda":
+        return [[device] for device in devices]
+    size = size if isinstance(size, int) else size(len(devices))
+    if size > len(devices):
+        raise UsageError(f"--tensor-parallel {size} needs as many GPUs, and there are {len(devices)}; check --device")
+    return [devices[start : start + size] for start in range(0, len(devices) - size + 1, size)]
 
 
-def gpus_from(device: torch.device) -> list[str]:
-    """The GPUs for an engine that starts its own processes: those we locked, or else `device` and those after it."""
-    return list(_held) or visible_gpus()[device.index or 0 :]
+def gpu_names(devices: list[torch.device]) -> str:
+    """CUDA_VISIBLE_DEVICES for a process that is to see only these."""
+    visible = visible_gpus()
+    return ",".join(visible[device.index] for device in devices)
+
+
+def replica_environment(group: list[torch.device], replicas: int) -> tuple[str, dict[str, str]]:
+    """The --device and the environment of a process that has this group to itself."""
+    environment = {"OMP_NUM_THREADS": str(max(usable_cores() // replicas, 1))}
+    if group[0].type != "cuda":
+        return group[0].type, environment
+    own = ",".join(f"cuda:{index}" for index in range(len(group)))
+    return own, {**environment, "CUDA_VISIBLE_DEVICES": gpu_names(group)}
 
 
 def choose_dtype(name: str, device: torch.device) -> torch.dtype:
@@ -90,8 +134,15 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
         dtype: torch.dtype = getattr(torch, name)
         return dtype
     if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
     return torch.float32
+
+
+def release_memory() -> None:
+    """For a command that loads one model after another."""
+    if torch.cuda.is_initialized():
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 @contextlib.contextmanager

@@ -1,19 +1,25 @@
 """Loads configurations, tokenizers and weights, and says what to do when that fails."""
 
 import contextlib
+import inspect
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoTokenizer
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoModel, AutoTokenizer
+from transformers.utils.hub import cached_file
 
 from pprmctl.errors import PprmctlError, first_line
-from pprmctl.models.devices import memory_advice
-from pprmctl.models.settings import ModelSettings
+from pprmctl.models.devices import gpu_memory, memory_advice
+from pprmctl.models.settings import UNLIMITED_CONTEXT, ModelSettings
 
-# For models that state no limit.
-_UNLIMITED_CONTEXT = 1 << 20
+# One device, or the GPUs that a model's layers are spread over.
+Placement = list[torch.device]
+
+# Weights may fill this share of a GPU; the rest is for activations and the cache.
+_SHARE_FOR_WEIGHTS = 0.75
 
 
 @contextlib.contextmanager
@@ -24,7 +30,7 @@ def _loading(
         raise PprmctlError(f"{name}: no such folder; {remedy}")
     try:
         yield
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, SafetensorError) as error:
         if "trust_remote_code" in str(error):
             raise PprmctlError(f"{name} needs to run its own code; if you trust it, add --trust-remote-code") from error
         raise PprmctlError(f"cannot load the {what} of {name} ({first_line(error)}); {remedy}") from error
@@ -32,6 +38,15 @@ def _loading(
 
 def _source(settings: ModelSettings) -> dict[str, Any]:
     return {"revision": settings.revision, "trust_remote_code": settings.trust_remote_code}
+
+
+def find_file(settings: ModelSettings, name: str) -> Path | None:
+    """A file of the model's, fetched if it is on the hub; None if it has none."""
+    try:
+        path = cached_file(settings.model, name, revision=settings.revision)
+    except (OSError, ValueError):
+        return None
+    return Path(path) if path else None
 
 
 def load_config(settings: ModelSettings) -> Any:
@@ -47,15 +62,19 @@ def load_tokenizer(settings: ModelSettings, name: str | None = None) -> Any:
 
 
 def load_weights(
-    model_class: Any, settings: ModelSettings, device: torch.device, dtype: torch.dtype, **overrides: Any
+    model_class: Any, settings: ModelSettings, placement: Placement, dtype: torch.dtype, **overrides: Any
 ) -> tuple[Any, set[str]]:
     """The model, and the names of the weights that the checkpoint lacks."""
+    where: dict[str, Any] = {"device_map": placement[0]}
+    if len(placement) > 1:
+        room = int(_SHARE_FOR_WEIGHTS * gpu_memory())
+        where = {"device_map": "balanced", "max_memory": {device.index: room for device in placement}}
     with (
         _loading(settings.model, "weights"),
-        memory_advice("the model does not fit; use a smaller one or a larger GPU"),
+        memory_advice("the model does not fit; raise --tensor-parallel, or use a smaller one"),
     ):
         model, report = model_class.from_pretrained(
-            settings.model, dtype=dtype, device_map=device, output_loading_info=True, **_source(settings), **overrides
+            settings.model, dtype=dtype, output_loading_info=True, **where, **_source(settings), **overrides
         )
     return model.eval(), set(report["missing_keys"])
 
@@ -67,8 +86,32 @@ def refuse_missing(name: str, missing: set[str]) -> None:
 
 
 def context_length(config: Any, settings: ModelSettings) -> int:
-    stated = getattr(config.get_text_config(), "max_position_embeddings", None) or _UNLIMITED_CONTEXT
+    stated = getattr(config.get_text_config(), "max_position_embeddings", None) or UNLIMITED_CONTEXT
     return int(min(stated, settings.max_length or stated))
+
+
+def weight_count(config: Any, settings: ModelSettings) -> int:
+    with torch.device("meta"):
+        model = AutoModel.from_config(config, trust_remote_code=settings.trust_remote_code)
+    output_layer = 0 if getattr(config, "tie_word_embeddings", False) else model.get_input_embeddings().weight.numel()
+    return int(model.num_parameters() + output_layer)
+
+
+def gpus_needed(config: Any, settings: ModelSettings, at_hand: int) -> int:
+    """The fewest GPUs that hold the model: a power of two, since attention heads must divide among them."""
+    if at_hand == 1:
+        return 1
+    bits = (getattr(config, "quantization_config", None) or {}).get("bits", 32 if settings.dtype == "float32" else 16)
+    size, room, count = weight_count(config, settings) * bits / 8, _SHARE_FOR_WEIGHTS * gpu_memory(), 1
+    while size > count * room and 2 * count <= at_hand:
+        count *= 2
+    return count
+
+
+def cache_argument(model: Any) -> str:
+    """What this model, in this release of transformers, calls its cache."""
+    accepted = inspect.signature(model.forward).parameters
+    return next(name for name in ("cache", "cache_params", "past_key_values") if name in accepted)
 
 
 def revision_of(config: Any, settings: ModelSettings) -> str | None:

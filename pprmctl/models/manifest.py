@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
-from transformers.utils.hub import cached_file
 
 from pprmctl.errors import PprmctlError, first_line
 from pprmctl.models.encoding import InputFormat
+from pprmctl.models.loading import find_file
 from pprmctl.models.settings import ModelSettings
 from pprmctl.records.signals import sigmoid
 
@@ -43,14 +43,10 @@ class Manifest:
 
 def read_manifest(settings: ModelSettings) -> Manifest | None:
     """None if the model is not one of ours."""
-    try:
-        path = cached_file(settings.model, FILE_NAME, revision=settings.revision)
-    except OSError:
-        return None
-    if path is None:
+    if (path := find_file(settings, FILE_NAME)) is None:
         return None
     try:
-        content = json.loads(Path(path).read_bytes())
+        content = json.loads(path.read_bytes())
         if content["format_version"] > FORMAT_VERSION:
             raise PprmctlError(f"{settings.model} was made by a newer pprmctl; upgrade to use it")
         return TypeAdapter(Manifest).validate_python(content)

@@ -21,6 +21,8 @@ class PackedRow:
     positions: list[int]
     visible_until: list[int]
     ends: dict[int, int]
+    # Of every node but the prompt. Both this and `ends` are in the row's order.
+    parents: dict[int, int]
 
     @property
     def branches(self) -> bool:
@@ -58,7 +60,7 @@ def lay_out(tree: TokenTree, nodes: Iterable[int]) -> PackedRow:
         ends[node] = len(ids) - 1
         subtree_ends.update(dict.fromkeys(tree.paths[node], len(ids)))
     visible_until = [subtree_ends[node] for node in order for _ in tree.tokens[node]]
-    return PackedRow(ids, positions, visible_until, ends)
+    return PackedRow(ids, positions, visible_until, ends, {node: tree.paths[node][-2] for node in order[1:]})
 
 
 def _rows(tree: TokenTree, nodes: set[int], budget: int) -> list[PackedRow]:

@@ -8,8 +8,10 @@ from typing import Any
 from jinja2 import TemplateError
 
 from pprmctl.answers.steps import SEPARATOR
+from pprmctl.errors import PprmctlError
 
-_SLOT = "\ue000problem\ue000"
+# Stands for a text while a chat template is applied, to learn what the template puts around it.
+SLOT = "\ue000text\ue000"
 
 
 @dataclass(frozen=True)
@@ -21,15 +23,26 @@ class PromptFormat:
 
 
 def _chat(tokenizer: Any, system: str, turns: list[str]) -> str:
+    """Turns alternate from the user's. If the last is the user's, the assistant's is opened."""
     messages = [{"role": ("user", "assistant")[index % 2], "content": turn} for index, turn in enumerate(turns)]
     head = [{"role": "system", "content": system}] if system else []
-    return str(tokenizer.apply_chat_template(head + messages, tokenize=False, add_generation_prompt=True))
+    return str(
+        tokenizer.apply_chat_template(head + messages, tokenize=False, add_generation_prompt=len(turns) % 2 == 1)
+    )
+
+
+def around_slots(tokenizer: Any, turns: list[str], system: str = "") -> list[str]:
+    """A chat's text, cut at each turn that is `SLOT`."""
+    pieces = _chat(tokenizer, system, turns).split(SLOT) if tokenizer.chat_template else []
+    if len(pieces) != turns.count(SLOT) + 1:
+        raise PprmctlError("this format needs a chat template that shows every turn; check --format and the tokenizer")
+    return pieces
 
 
 def prompt_format(tokenizer: Any, system: str, examples: Sequence[tuple[str, str]] = ()) -> PromptFormat:
     """`examples` are problems and their solutions, shown as earlier turns."""
     defuse = Defuser(tokenizer)
-    turns = [*(defuse(text) for example in examples for text in example), _SLOT]
+    turns = [*(defuse(text) for example in examples for text in example), SLOT]
     if tokenizer.chat_template:
         try:
             text = _chat(tokenizer, system, turns)
@@ -38,7 +51,7 @@ def prompt_format(tokenizer: Any, system: str, examples: Sequence[tuple[str, str
     else:
         labelled = (("Problem: ", "Solution:\n")[index % 2] + turn for index, turn in enumerate([*turns, ""]))
         text = automatic_prefix(tokenizer) + SEPARATOR.join([system, *labelled]).lstrip()
-    before, _, after = text.partition(_SLOT)
+    before, _, after = text.partition(SLOT)
     return PromptFormat(before, after)
 
 
@@ -50,8 +63,8 @@ def automatic_prefix(tokenizer: Any) -> str:
 class Defuser:
     """Keeps text as text: a special token's spelling inside it gets a zero-width space, and so ends no turn."""
 
-    def __init__(self, tokenizer: Any) -> None:
-        special = [token.content for token in tokenizer.added_tokens_decoder.values() if token.special]
+    def __init__(self, tokenizer: Any, *markers: str) -> None:
+        special = [*markers, *(token.content for token in tokenizer.added_tokens_decoder.values() if token.special)]
         self._special = re.compile("|".join(re.escape(token) for token in special if len(token) > 1) or "(?!)")
 
     def __call__(self, text: str) -> str:
@@ -72,12 +85,12 @@ class Prompter:
     def _encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
-    def __call__(self, problem: str, steps: Sequence[str] = ()) -> Prompt:
-        """The prompt that continues the assistant's turn after `steps`."""
+    def __call__(self, problem: str, steps: Sequence[str] = (), begun: str = "") -> Prompt:
+        """The prompt that continues the assistant's turn after `steps` and then the text `begun`."""
         text = self._layout.before + self._defuse(problem) + self._layout.after
-        if not steps:
+        text += "".join(self._defuse(step) + SEPARATOR for step in steps) + self._defuse(begun)
+        if not (steps or begun):
             return Prompt(text, self._encode(text))
-        text += "".join(self._defuse(step) + SEPARATOR for step in steps)
         # Some tokenizers split a blank line differently at the very end of a text, into a token that the model
         # has hardly seen before a step. So encode it with a letter after it, and take the letter off.
         *ids, letter = self._encode(text + "A")

@@ -1,6 +1,6 @@
 """Settings for loading and running models."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from typing import Literal
 
 from pprmctl.errors import UsageError
@@ -8,16 +8,18 @@ from pprmctl.settings import Settings, option
 
 # Qwen2.5-Math was trained under this exact sentence, and other models follow it too.
 DEFAULT_SYSTEM = r"Please reason step by step, and put your final answer within \boxed{}."
+# For models and servers that state no limit.
+UNLIMITED_CONTEXT = 1 << 20
 
 
-@dataclass(frozen=True)
-class ModelSettings(Settings):
+@dataclass(frozen=True, kw_only=True)
+class LoadingSettings(Settings):
     title = "Model"
 
-    model: str = option("A hub id or a folder.", "-m", "--model", metavar="MODEL")
     revision: str | None = option("The hub branch, tag or commit.", default=None)
     device: str | None = option(
-        "cpu, mps, cuda or cuda:N. Default: a free GPU, taken once piped input has ended; else MPS; else the CPU.",
+        "cpu, mps, cuda:N, or several with commas. Default: all free GPUs, taken once piped input has ended; else MPS; "
+        "else the CPU.",
         default=None,
         affects_result=False,
     )
@@ -31,6 +33,70 @@ class ModelSettings(Settings):
     )
     trust_remote_code: bool = option("Run code that ships with the model.", default=False, affects_result=False)
 
+    def of(self, model: str) -> "ModelSettings":
+        return ModelSettings(model, **{item.name: getattr(self, item.name) for item in fields(LoadingSettings)})
+
+
+@dataclass(frozen=True)
+class ModelSettings(LoadingSettings):
+    model: str = option("A hub id or a folder.", "-m", "--model", metavar="MODEL")
+
+
+@dataclass(frozen=True)
+class FormatSettings(Settings):
+    title = "Reward model"
+
+    format: Literal[
+        "auto",
+        "pprmctl",
+        "qwen",
+        "skywork",
+        "trl",
+        "outcome",
+        "math-shepherd",
+        "rlhflow",
+        "er-prm",
+        "math-psa",
+        "eurus",
+    ] = option(
+        "The family: pprmctl, qwen, skywork, trl, outcome, math-shepherd, rlhflow, er-prm, math-psa or eurus. "
+        "Default: told from the checkpoint.",
+        default="auto",
+        metavar="FAMILY",
+    )
+    separator: str | None = option(
+        "For trl: what ended a step in training. Default: a line break.", default=None, metavar="TEXT"
+    )
+    reference_model: str | None = option(
+        "For eurus: the model that it is compared with. Default: Qwen/Qwen2.5-Math-7B-Instruct.",
+        default=None,
+        metavar="MODEL",
+    )
+    implicit_beta: float = option("For eurus: the weight of the log-ratios.", default=0.001, above=0)
+    base_model: str | None = option(
+        "For a LoRA adapter: its base. Default: the one that it names.", default=None, metavar="MODEL"
+    )
+
+
+@dataclass(frozen=True)
+class RewardSettings(Settings):
+    """A reward model beside a policy. It takes --dtype and --trust-remote-code from the policy."""
+
+    title = "Reward model"
+
+    reward_model: str = option("Ours or any public family, as a hub id or a folder.", metavar="MODEL")
+    reward_revision: str | None = option("Its hub branch, tag or commit.", default=None)
+    reward_device: str | None = option(
+        "Its --device. Default: a share of the policy's.", default=None, affects_result=False
+    )
+    reward_base_url: tuple[str, ...] = option(
+        "A vLLM server that serves it. May repeat.", default=(), metavar="URL", affects_result=False
+    )
+
+    def beside(self, policy: ModelSettings, device: str | None) -> tuple[ModelSettings, "EngineSettings"]:
+        own = replace(policy, model=self.reward_model, revision=self.reward_revision, device=device, max_length=None)
+        return own, EngineSettings("server" if self.reward_base_url else "transformers", self.reward_base_url)
+
 
 @dataclass(frozen=True)
 class EngineSettings(Settings):
@@ -41,9 +107,9 @@ class EngineSettings(Settings):
         default="auto",
         affects_result=False,
     )
-    base_url: str | None = option(
-        "An OpenAI-compatible server, as http://HOST:PORT/v1. Its key is read from OPENAI_API_KEY.",
-        default=None,
+    base_url: tuple[str, ...] = option(
+        "An OpenAI-compatible server, as http://HOST:PORT/v1. May repeat. The key is read from OPENAI_API_KEY.",
+        default=(),
         metavar="URL",
         affects_result=False,
     )
@@ -51,12 +117,15 @@ class EngineSettings(Settings):
         "The hub id or folder with the chat template, if a server knows the model by another name.", default=None
     )
     batch_size: int | None = option(
-        "Solutions being sampled at once. Default: 512 on vLLM, 128 on a server, 64 on transformers.",
+        "Sequences at once, for each GPU or server. Default: in sampling, 512 on vLLM, 128 on a server and 64 on "
+        "transformers; in scoring, what --batch-tokens allows.",
         default=None,
         at_least=1,
         affects_result=False,
     )
-    tensor_parallel: int = option("GPUs that vLLM spreads the model over.", default=1, at_least=1, affects_result=False)
+    tensor_parallel: int | None = option(
+        "GPUs for one copy of the model. Default: as few as hold it.", default=None, at_least=1, affects_result=False
+    )
     vllm_args: str | None = option(
         "More arguments for vLLM's engine, as a JSON object.", default=None, metavar="JSON", affects_result=False
     )
@@ -74,7 +143,7 @@ class EngineSettings(Settings):
             raise UsageError("--backend server needs --base-url")
         if self.base_url and self.backend not in ("auto", "server"):
             raise UsageError(f"--base-url means a server, but --backend is {self.backend}; leave one out")
-        if self.base_url and not self.base_url.startswith(("http://", "https://")):
+        if not all(url.startswith(("http://", "https://")) for url in self.base_url):
             raise UsageError("--base-url must start with http:// or https://")
 
 
@@ -89,9 +158,15 @@ class PackingSettings(Settings):
         affects_result=False,
     )
     pack_tokens: int | None = option(
-        "The most tokens in a packed sequence. Default: the model's width, within 1,024 to 4,096.",
+        "The most tokens in a packed sequence. Default: 8,192 with FlexAttention, else the model's width within 1,024 "
+        "to 4,096.",
         default=None,
         at_least=1,
+        affects_result=False,
+    )
+    attention: Literal["auto", "flex", "dense"] = option(
+        "How a tree's mask is applied. auto is FlexAttention on a GPU, and a dense mask elsewhere.",
+        default="auto",
         affects_result=False,
     )
     batch_tokens: int | None = option(

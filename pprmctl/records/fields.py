@@ -63,6 +63,7 @@ class _Known(TypedDict, total=False):
     correct: bool | None
     branch: _Count | None
     tokens: _Count | None
+    search_tokens: _Count | None
     label: Annotated[Annotated[int, Field(ge=-1)] | None, BeforeValidator(_no_truth_value)]
     alternatives: list[_Alternative] | None
     root_value: _Share | None
@@ -88,12 +89,12 @@ _VALIDATOR = TypeAdapter(_Known)
 _PER_STEP = frozenset(name for name in _Known.__annotations__ if name.startswith("step_"))
 # What describes one solution or pair, and so would be false of another solution of the same problem.
 _NOT_OF_THE_PROBLEM = (frozenset(_Known.__annotations__) - {"problem", "answer"}) | {
-    *("response", "grade", "finish", "judge_replies", "search_tokens", "repairs", "step_code"),
+    *("response", "grade", "finish", "judge_replies", "repairs", "step_code"),
     *("generator", "final_answer_correct", "is_correct", "completion", "labels", "scores", "prm800k_label"),
 }
 
 _REMEDIES = {
-    "problem": "each record needs the problem's text, as `problem` or `question`",
+    "problem": "each record needs the problem's text, as `problem` or `question`; --map problem=COLUMN names another",
     "answer": "add the gold answer as `answer`",
     "steps": "give the solution as a list in `steps` or as text in `response`, or make some with `pprmctl sample`",
 }
@@ -153,6 +154,12 @@ def is_pair(record: Record) -> bool:
 def is_independent(record: Record) -> bool:
     """Whether the solution was sampled from the bare problem, rather than from a prefix that a search chose."""
     return not record.get("branch")
+
+
+def sampled_tokens(solutions: list[Record]) -> int | None:
+    """What they cost to sample, with all that a search discarded; None if one does not say."""
+    counts = [solution.get("search_tokens") or solution.get("tokens") for solution in solutions]
+    return None if None in counts else sum(filter(None, counts))
 
 
 def problem_id(record: Record) -> str | int:

@@ -123,7 +123,12 @@ def _mmlu(row: Record) -> list[Record]:
 
 
 def _sat(row: Record) -> list[Record]:
-    return [{**row, "problem": f"{row['question']}\n{row['options']}"}]
+    question, options = row.get("question") or row["Question"], row.get("options") or row["Possible Answers"]
+    return [{**row, "problem": f"{question}\n{options}"}]
+
+
+def _verl(row: Record) -> list[Record]:
+    return [{**row, "answer": row["reward_model"]["ground_truth"]}]
 
 
 def _olympiadbench(row: Record) -> list[Record]:
@@ -144,6 +149,8 @@ _LAYOUTS: list[tuple[str, dict[str, type], str, Callable[[Record], list[Record]]
     ("SVAMP", {"Body": str, "Question": str}, "problem", _svamp),
     ("MMLU", {"question": str, "choices": list, "answer": object}, "problem", _mmlu),
     ("SAT", {"question": str, "options": str}, "problem", _sat),
+    ("SAT", {"Question": str, "Possible Answers": str}, "problem", _sat),
+    ("verl", {"prompt": list, "reward_model": dict}, "answer", _verl),
     ("OlympiadBench", {"question": str, "final_answer": list}, "problem", _olympiadbench),
 ]
 

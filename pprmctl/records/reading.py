@@ -14,15 +14,38 @@ from typing import IO, Any, Self
 
 from pprmctl.errors import PprmctlError, RecordError, UsageError
 from pprmctl.hashing import digest
-from pprmctl.records.fields import Record, Row, Tally, is_pair, is_solution, validate
+from pprmctl.records.catalogue import DataSet, named_set
+from pprmctl.records.fields import Record, Row, Tally, is_pair, is_solution, problem_key, validate
 from pprmctl.records.formats import Unreadable, read_values
+from pprmctl.records.hub import hub_values
 from pprmctl.records.layouts import to_records
 from pprmctl.records.scratch import Occurrences
 from pprmctl.records.settings import InputSettings
 from pprmctl.records.writing import encode
 
 STDIN = "-"
+Source = str | Path | DataSet
 Check = Callable[[Record], object]
+
+
+def _resolved(source: Source) -> str | DataSet:
+    """A file comes before a data set of the same name."""
+    if isinstance(source, DataSet):
+        return source
+    return (isinstance(source, str) and not Path(source).is_file() and named_set(source)) or str(source)
+
+
+def _mapped(row: Record, entries: tuple[str, ...]) -> Record:
+    """A dot in the column's name reaches into an object."""
+    added = {}
+    for field, _, column in (entry.partition("=") for entry in entries):
+        value: Any = row
+        for name in [column] if column in row else column.split("."):
+            if not isinstance(value, dict) or name not in value:
+                raise RecordError(f"--map needs the column `{column}` (the record has: {', '.join(row):.200})")
+            value = value[name]
+        added[field] = value
+    return row | added
 
 
 class Reader:
@@ -30,12 +53,13 @@ class Reader:
 
     def __init__(
         self,
-        files: Sequence[str | Path] = (),
+        files: Sequence[Source] = (),
         check: Check | None = None,
         settings: InputSettings | None = None,
         tally: Tally | None = None,
     ) -> None:
-        self._files = [str(file) for file in files] or [STDIN]
+        self._sources = [_resolved(file) for file in files] or [STDIN]
+        self._files = [source for source in self._sources if isinstance(source, str)]
         self._check = check
         self._settings = settings or InputSettings()
         self._tally: Tally = Counter() if tally is None else tally
@@ -79,12 +103,12 @@ class Reader:
     def estimate_count(self) -> int | None:
         """The number of records, for the progress bar, if the input is JSON Lines on disk."""
         limit, lines = self._settings.limit, 0
-        if STDIN in self._files or self._pipes() or not all(file.endswith(".jsonl") for file in self._files):
-            return limit
+        if self._pipes() or not all(str(source).endswith(".jsonl") for source in self._sources):
+            return limit and limit // self._settings.share[1]
         for file in self._files:
             with self._open(file) as stream:
                 lines += sum(chunk.count(b"\n") for chunk in iter(lambda: stream.read(1 << 20), b""))
-        return lines if limit is None else min(lines, limit)
+        return (lines if limit is None else min(lines, limit)) // self._settings.share[1]
 
     def _open(self, file: str) -> io.BufferedReader:
         # Never sys.stdin: a thread blocked on it would hold its lock while the interpreter shuts down.
@@ -119,29 +143,36 @@ class Reader:
             raise RecordError(value.reason)
         if not isinstance(value, dict):
             raise RecordError(f"expected a JSON object with named fields, not {value!r:.60}")
-        records = to_records(value)
+        records = to_records(_mapped(value, self._settings.map) if self._settings.map else value)
         for record in records:
             validate(record)
             if self._check:
                 self._check(record)
         return [self._supply_ids(record) for record in records]
 
+    def _values(self, source: str | DataSet, name: str) -> Iterator[tuple[int, Any]]:
+        if isinstance(source, DataSet):
+            yield from hub_values(source)
+        else:
+            with self._open(source) as stream:
+                yield from read_values(stream, name)
+
     def _rows(self) -> Iterator[Row]:
-        for file in self._files:
-            name = "<stdin>" if file == STDIN else file
-            with self._open(file) as stream:
-                for line, value in read_values(stream, name):
-                    try:
-                        records = self._records(value)
-                    except RecordError as error:
-                        raw = value.text.rstrip("\n") if isinstance(value, Unreadable) else value
-                        self.reject(Row(raw if isinstance(raw, dict) else {"row": raw}, f"{name}:{line}"), error)
-                        continue
-                    for record in records:
-                        yield Row(record, f"{name}:{line}")
+        for source in self._sources:
+            name = source.repository if isinstance(source, DataSet) else "<stdin>" if source == STDIN else source
+            for line, value in self._values(source, name):
+                try:
+                    records = self._records(value)
+                except RecordError as error:
+                    raw = value.text.rstrip("\n") if isinstance(value, Unreadable) else value
+                    self.reject(Row(raw if isinstance(raw, dict) else {"row": raw}, f"{name}:{line}"), error)
+                    continue
+                for record in records:
+                    yield Row(record, f"{name}:{line}")
 
     def __iter__(self) -> Iterator[Row]:
-        return islice(self._rows(), self._settings.limit)
+        rows, (index, count) = islice(self._rows(), self._settings.limit), self._settings.share
+        return rows if count == 1 else (row for row in rows if int(problem_key(row.record), 16) % count == index)
 
     def __enter__(self) -> Self:
         return self

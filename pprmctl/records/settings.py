@@ -1,5 +1,6 @@
 """Settings for reading and writing records."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -13,6 +14,18 @@ class InputSettings(Settings):
     title = "Input and output"
 
     limit: int | None = option("Read only the first N records.", default=None, at_least=0, affects_result=False)
+    shard: str | None = option(
+        "Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.",
+        default=None,
+        metavar="K/N",
+        affects_result=False,
+    )
+    map: tuple[str, ...] = option(
+        "Read one of our fields from another column, as in problem=text. May repeat.",
+        default=(),
+        metavar="FIELD=COLUMN",
+        affects_result=False,
+    )
     on_error: Literal["fail", "skip"] = option(
         "What a bad record does: stop the run, or get counted and skipped.", default="fail", affects_result=False
     )
@@ -24,6 +37,15 @@ class InputSettings(Settings):
         super().__post_init__()
         if self.rejects and self.on_error != "skip":
             raise UsageError("--rejects holds the rows that are skipped; add --on-error skip")
+        if not all(re.fullmatch(r"[^=]+=.+", entry) for entry in self.map):
+            raise UsageError("--map takes FIELD=COLUMN, as in problem=text")
+        if self.shard and not (re.fullmatch(r"[0-9]+/[0-9]+", self.shard) and self.share[0] < self.share[1]):
+            raise UsageError("--shard takes K/N with K from 0 to N-1, as in 0/4")
+
+    @property
+    def share(self) -> tuple[int, int]:
+        index, _, count = (self.shard or "0/1").partition("/")
+        return int(index), int(count)
 
 
 @dataclass(frozen=True)

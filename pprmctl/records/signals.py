@@ -1,7 +1,10 @@
 """Signals: one number in [0, 1] a step, higher is better, null for no opinion."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import fmean
+from typing import Literal
 
 from pprmctl.errors import RecordError, UsageError
 from pprmctl.records.fields import Record, padded, require
@@ -10,6 +13,20 @@ Values = list[float | None]
 
 SIGNALS = ("step_values", "step_verdicts", "step_scores", "step_consistency")
 LABELS, REWARDS = "step_labels", "step_rewards"
+Aggregate = Literal["min", "prod", "last", "mean"]
+AGGREGATES: dict[Aggregate, Callable[[Sequence[float]], float]] = {
+    "min": min,
+    "prod": math.prod,
+    "last": lambda values: values[-1],
+    "mean": fmean,
+}
+_COMPANIONS = {
+    ("step_scores", "rewards"): REWARDS,
+    ("step_values", "rollouts"): "step_rollouts",
+    ("step_values", "root"): "root_value",
+    ("step_verdicts", "label"): "judged_label",
+    ("step_verdicts", "replies"): "judge_replies",
+}
 
 
 @dataclass(frozen=True)
@@ -34,6 +51,10 @@ class Signal:
 
     def is_good(self, value: float) -> bool:
         return value > self.threshold if self.monte_carlo else value >= self.threshold
+
+    def first_bad(self, values: Values) -> int:
+        """The index of the first step that is flagged, or -1."""
+        return next((index for index, value in enumerate(values) if value is not None and not self.is_good(value)), -1)
 
     def values(self, record: Record) -> Values:
         found = step_labels(record) if self.field == LABELS else record.get(self.field)
@@ -61,7 +82,8 @@ def find_signal(record: Record, field: str | None, threshold: float | None, *fal
 class SignalChoice:
     """Settles on a signal at the first record, and holds every later record to it and to the fields in `needs`.
 
-    If the signal is `optional`, then either all records have one or none does.
+    If the signal is `optional`, then either all records have one or none does. `besides` has another use, and is passed
+    over.
     """
 
     def __init__(
@@ -71,17 +93,21 @@ class SignalChoice:
         *fallbacks: str,
         needs: tuple[str, ...] = (),
         optional: bool = False,
+        besides: str | None = None,
     ) -> None:
         self._field, self._threshold, self._fallbacks = field, threshold, fallbacks
-        self._needs, self._optional = needs, optional
+        self._needs, self._optional, self._besides = needs, optional, besides
         self._settled = False
         self.chosen: Signal | None = None
 
     def check(self, record: Record) -> None:
         require(record, *self._needs)
-        signal = self.chosen or find_signal(record, self._field, self._threshold, *self._fallbacks)
+        offered = {**record, self._besides: None} if self._besides and not self.chosen else record
+        signal = self.chosen or find_signal(offered, self._field, self._threshold, *self._fallbacks)
         if signal is None and not self._optional:
-            raise RecordError("the record has no signal; add one with `pprmctl rollout` or `score`, or use --signal")
+            raise RecordError(
+                "the record has no signal; add one with `rollout`, `judge`, `score` or `verify`, or use --signal"
+            )
         if signal is not None:
             if self._settled and self.chosen is None:
                 raise RecordError(f"the record has `{signal.field}`, but those before it do not; add it to all")
@@ -116,6 +142,11 @@ def first_error(record: Record) -> int | None:
 
 def sigmoid(value: float) -> float:
     return math.exp(min(value, 0)) / (1 + math.exp(-abs(value)))
+
+
+def companion(field: str, what: str) -> str:
+    """The field for a signal's by-product. A signal renamed with --as keeps its own apart, in FIELD_WHAT."""
+    return _COMPANIONS.get((field, what), f"{field}_{what}")
 
 
 def source_of(record: Record, field: str) -> str | None:

@@ -12,7 +12,7 @@ import torch
 from pprmctl import __version__
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.hashing import digest
-from pprmctl.models.devices import claim_device, memory_advice
+from pprmctl.models.devices import claim_groups, memory_advice
 from pprmctl.models.encoding import InputFormat, StepEncoder
 from pprmctl.models.loading import context_length, load_config, load_tokenizer, revision_of
 from pprmctl.models.manifest import Manifest, ScoreCalibration, read_manifest
@@ -89,7 +89,7 @@ def train_reward_model(
         settings = {**by_flag(model, objective, optimiser), "data": dataset.digest}
         checkpoint = folder.begin(settings)
         torch.manual_seed(optimiser.seed)
-        trainable = TrainableModel(model, optimiser, packing, claim_device(model.device))
+        trainable = TrainableModel(model, optimiser, packing, claim_groups(model.device)[0][0])
         loop = TrainingLoop(trainable, dataset, objective, optimiser)
         if checkpoint:
             loop.restore(checkpoint)

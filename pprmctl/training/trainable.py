@@ -53,7 +53,7 @@ class TrainableModel:
         self.dtype = torch.bfloat16 if choose_dtype(settings.dtype, device) == torch.bfloat16 else torch.float32
         stored = self.dtype if optimiser.lora or optimiser.new_layers else torch.float32
         config, depth = _reward_config(settings, optimiser.new_layers)
-        self.model, missing = load_weights(AutoModelForTokenClassification, settings, device, stored, config=config)
+        self.model, missing = load_weights(AutoModelForTokenClassification, settings, [device], stored, config=config)
         head_name, head = head_of(self.model)
         names = dict(self.model.named_parameters())
         new = {name for name in names if name.startswith(f"{head_name}.") or _layer_of(name) >= depth}
@@ -62,7 +62,7 @@ class TrainableModel:
         if f"{head_name}.weight" in missing:
             # Rewards begin at about unit size in any model. A larger head starts with strong, arbitrary opinions;
             # one near zero keeps turning, and gives the layers below no steady direction to learn towards.
-            torch.nn.init.normal_(head.weight, std=1 / self.network.hidden_norm())
+            torch.nn.init.normal_(head.weight, std=1 / self.network.backbone.hidden_norm())
         for name, parameter in self.model.named_parameters():
             if name in new:
                 parameter.data = parameter.data.float()

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from pprmctl.models.network import RewardNetwork
-from pprmctl.models.packing import Pack, forward_passes, pack_tree
+from pprmctl.models.network import RewardNetwork, rewards_by_pack
+from pprmctl.models.packing import Pack, pack_tree
 from pprmctl.training.calibration import area_under_curve
 from pprmctl.training.examples import Example, ProblemExamples
 from pprmctl.training.losses import bradley_terry, cross_entropy
@@ -37,7 +37,6 @@ class Validation:
     at_chance: bool
 
 
-@torch.no_grad()
 def _with_rewards(
     network: RewardNetwork, problems: Iterable[ProblemExamples]
 ) -> Iterator[tuple[ProblemExamples, dict[int, float]]]:
@@ -48,12 +47,9 @@ def _with_rewards(
             nodes = {*problem.truth, *(node for example in problem.examples for node in example.nodes)}
             packs += pack_tree(problem.tree, [((index, node), [node]) for node in nodes], network.pack_tokens)
         found: list[dict[int, float]] = [{} for _ in chunk]
-        for batch in forward_passes(packs, network.batch_tokens):
-            computed, places = network(batch)
-            rewards = computed.tolist()
-            for pack, place in zip(batch, places, strict=True):
-                for index, node in pack.items:
-                    found[index][node] = rewards[place[node]]
+        for pack, reward_of in rewards_by_pack(network, packs):
+            for index, node in pack.items:
+                found[index][node] = reward_of[node]
         yield from zip(chunk, found, strict=True)
 
 

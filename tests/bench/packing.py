@@ -11,7 +11,7 @@ from collections import Counter
 
 import torch
 
-from pprmctl.models.devices import claim_device
+from pprmctl.models.devices import claim_groups
 from pprmctl.models.encoding import InputFormat, StepEncoder
 from pprmctl.models.loading import load_tokenizer
 from pprmctl.models.packing import forward_passes, pack_tree
@@ -54,7 +54,7 @@ def _score(trainable, trees):
 
 
 def main(name=SMOL, path=None):
-    settings, device = ModelSettings(name), claim_device(None)
+    settings, device = ModelSettings(name), claim_groups(None)[0][0]
     tokenizer, maker, problems = load_tokenizer(settings), ExampleMaker("bt", None, None, 0), _problems(path)
     prompt = prompt_format(tokenizer, DEFAULT_SYSTEM)
     encoder = StepEncoder(tokenizer, InputFormat(prompt.before, prompt.after, "\n\n"), 4096)

@@ -23,10 +23,12 @@ class Request:
     top_p: float
     seed: int
     stop: tuple[str, ...] = ()
+    # Requests with the same number share a prefix, so they are best sent to the same engine.
+    affinity: int = 0
 
-    def before_stop(self, text: str) -> str:
-        """`text` up to the earliest stop text in it."""
-        return min((text.partition(mark)[0] for mark in self.stop), key=len, default=text)
+    def split_at_stop(self, text: str) -> tuple[str, str]:
+        """`text` up to the earliest stop text in it, and that one."""
+        return min((text.partition(mark)[:2] for mark in self.stop), key=lambda cut: len(cut[0]), default=(text, ""))
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,15 @@ class Completion:
     text: str
     tokens: int
     finish: Literal["stop", "length"]
+    # The stop text that ended it, or '' if none did. None where a server does not say.
+    stop_text: str | None = ""
 
 
 class PromptTooLongError(RecordError):
     def __init__(self, tokens: int, context: int | None = None) -> None:
         limit = f"the model's context of {context:,}" if context else "the server's context"
-        super().__init__(
-            f"the prompt is too long: its {tokens:,} tokens fill {limit}; shorten it, or allow a longer one"
-        )
+        size = f"its {tokens:,} tokens fill" if tokens else "it fills"
+        super().__init__(f"the prompt is too long: {size} {limit}; shorten it, or allow a longer one")
 
 
 class Sampler(ABC):

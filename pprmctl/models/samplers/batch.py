@@ -9,6 +9,8 @@ from torch.nn.functional import pad
 from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
 
+from pprmctl.models.loading import cache_argument
+
 _SPARE_COLUMNS = 32
 
 
@@ -52,7 +54,7 @@ class _GrowingLayer(DynamicLayer):
         return self._view(rows, end)
 
     def reorder_cache(self, order: torch.Tensor) -> None:
-        width = self.get_seq_length()
+        width, order = self.get_seq_length(), order.to(self._states()[0].device)
         if len(order) > len(self._states()[0]):
             self._buffers = [states[order] for states in self._states()]
         else:
@@ -73,6 +75,7 @@ class DecodingBatch:
     def __init__(self, model: Any, prompts: Sequence[list[int]]) -> None:
         self._model = model
         self._accepted = set(inspect.signature(model.forward).parameters)
+        self._cache_name = cache_argument(model)
         self._cache: Any = DynamicCache(config=model.config)
         self._cache.layers = [_GrowingLayer() if type(layer) is DynamicLayer else layer for layer in self._cache.layers]
         width = max(map(len, prompts))
@@ -83,8 +86,7 @@ class DecodingBatch:
 
     def _forward(self, ids: torch.Tensor) -> None:
         positions = (self._mask.cumsum(-1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-        cache_name = next(name for name in ("cache", "cache_params", "past_key_values") if name in self._accepted)
-        optional = {"position_ids": positions, "logits_to_keep": 1, cache_name: self._cache}
+        optional = {"position_ids": positions, "logits_to_keep": 1, self._cache_name: self._cache}
         arguments = {name: value for name, value in optional.items() if name in self._accepted}
         self.logits: torch.Tensor = self._model(ids, attention_mask=self._mask, use_cache=True, **arguments).logits[
             :, -1

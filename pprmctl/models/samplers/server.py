@@ -1,120 +1,129 @@
-"""Sampling through an OpenAI-compatible `/completions` route: vLLM, llama.cpp, `transformers serve` and others.
+"""Sampling through an OpenAI-compatible server: vLLM, llama.cpp, `transformers serve`, or a hosted model.
 
 Each sample is a request of its own. Servers cap or ignore `n`, and only this way do they count each sample's tokens.
 """
 
 import asyncio
-import contextlib
 import json
 import re
-import threading
-from collections.abc import Callable, Coroutine
+from abc import abstractmethod
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, ClassVar
 
 from pprmctl.errors import PprmctlError
+from pprmctl.models.connection import Connection, RefusedError
 from pprmctl.models.prompts import Prompt, automatic_prefix
 from pprmctl.models.samplers.base import Completion, PromptTooLongError, Request, Sampler
-from pprmctl.models.samplers.connection import Connection, RefusedError
 from pprmctl.models.settings import EngineSettings, ModelSettings
 
-Result = TypeVar("Result")
-Dialect = Callable[[list[int], str], dict[str, Any]]
+_Body = dict[str, Any]
 
-_TOO_LONG = re.compile(r"maximum (?:context|model) length|exceed_context_size|context (?:size|length)|takes at most")
-_UNKNOWN_CONTEXT = 1 << 20
+_TOO_LONG = re.compile(r"maximum (?:context|model) length|exceed_context_size|context[ _](?:size|length)|takes at most")
 # Left unsaid, these come from the server's or the model's defaults, and would skew every Monte Carlo value.
 _PLAIN_SAMPLING = {"top_k": -1, "min_p": 0.0, "repetition_penalty": 1.0, "repeat_penalty": 1.0}
-_PLAIN_GENERATION = json.dumps({"do_sample": True, "top_k": 0, "repetition_penalty": 1.0})
-
-# How to put the prompt, best first: vLLM and llama.cpp; `transformers serve`; the bare standard.
-_DIALECTS: list[Dialect] = [
-    lambda ids, _: {"prompt": ids, **_PLAIN_SAMPLING},
-    lambda _, text: {"prompt": text, "generation_config": _PLAIN_GENERATION},
-    lambda _, text: {"prompt": text},
-]
+_PLAIN_GENERATION = {"generation_config": json.dumps({"do_sample": True, "top_k": 0, "repetition_penalty": 1.0})}
+_CHARACTERS_PER_TOKEN = 4
 
 
-class ServerSampler(Sampler):
-    def __init__(self, settings: ModelSettings, engine: EngineSettings, tokenizer: Any) -> None:
-        self.capacity = engine.batch_size or 128
-        self._model, self._tokenizer = settings.model, tokenizer
-        self._added_by_server = automatic_prefix(tokenizer)
-        self._connection = Connection(engine, self.capacity)
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
-        try:
-            served_context = self._run(self._served_context()).result()
-            self.context = min(served_context, settings.max_length or served_context)
-            self._dialect = self._run(self._find_dialect()).result()
-        except BaseException:
-            self.close()
-            raise
+class _ServerSampler(Sampler):
+    route: ClassVar[str]
 
-    def _run(self, coroutine: Coroutine[Any, Any, Result]) -> Future[Result]:
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+    def __init__(self, settings: ModelSettings, engine: EngineSettings, trial: Prompt) -> None:
+        self._model, self._connection = settings.model, Connection(engine, engine.batch_size or 128)
+        self.capacity = self._connection.width
+        with self._connection.closed_on_failure():
+            served = self._connection.served_context(settings.model)
+            self.context = min(served, settings.max_length or served)
+            self._dialect = self._find_dialect(Request(trial, 1, 1, 0.5, 1.0, 0))
 
-    async def _served_context(self) -> int:
-        with contextlib.suppress(RefusedError, KeyError, TypeError):  # the route is optional
-            for model in (await self._connection.call("models", first_contact=True))["data"]:
-                if model["id"] == self._model:
-                    return int(model["max_model_len"])
-        return _UNKNOWN_CONTEXT
+    @abstractmethod
+    def _dialects(self, request: Request, standard: _Body) -> list[_Body]:
+        """The ways to put a request, best first: for vLLM and llama.cpp; `transformers serve`; the bare standard."""
 
-    async def _find_dialect(self) -> Dialect:
-        trial = Request(Prompt("1", self._tokenizer.encode("1")), 1, 1, 1.0, 1.0, 0)
-        for dialect in _DIALECTS:
+    @abstractmethod
+    def _text_of(self, choice: _Body) -> str: ...
+
+    def _find_dialect(self, trial: Request) -> int:
+        last = len(self._dialects(trial, {})) - 1
+        for dialect in range(last + 1):
             try:
-                await self._complete(trial, 0, dialect)
+                self._connection.run(self._complete(trial, 0, dialect)).result()
                 break
             except RefusedError as error:
-                if error.status not in (400, 422) or dialect is _DIALECTS[-1]:
+                if error.status not in (400, 422) or dialect == last:
                     raise
         return dialect
 
-    async def _complete(self, request: Request, index: int, dialect: Dialect) -> Completion:
-        body = {
-            "model": self._model,
-            **dialect(request.prompt.ids, request.prompt.text.removeprefix(self._added_by_server)),
+    async def _complete(self, request: Request, index: int, dialect: int) -> Completion:
+        standard = {
             "max_tokens": request.max_tokens,
             "temperature": request.temperature,
             "top_p": request.top_p,
             "seed": request.seed + index,
             **({"stop": list(request.stop)} if request.stop else {}),
         }
+        body = {"model": self._model, **self._dialects(request, standard)[dialect]}
         try:
-            reply = await self._connection.call("completions", body)
+            reply = await self._connection.call(self.route, body, affinity=request.affinity)
         except RefusedError as error:
             if _TOO_LONG.search(str(error)):
                 raise PromptTooLongError(len(request.prompt.ids)) from error
             raise
         try:
             choice = reply["choices"][0]
-            text = request.before_stop(choice["text"])
-            tokens = (reply.get("usage") or {}).get("completion_tokens") or len(self._tokenizer.tokenize(text))
-            finish = choice.get("finish_reason")
+            (text, mark), finish = request.split_at_stop(self._text_of(choice)), choice.get("finish_reason")
+            tokens = (reply.get("usage") or {}).get("completion_tokens") or len(text) // _CHARACTERS_PER_TOKEN + 1
         except (KeyError, IndexError, TypeError, AttributeError):
             raise PprmctlError(f"the server at {self._connection.name} sent no completion; check --base-url") from None
         if finish in ("abort", "error"):
             raise PprmctlError(f"the server at {self._connection.name} gave up on a request; see its log")
-        return Completion(text, tokens, "length" if finish == "length" else "stop")
+        if mark or finish == "length":
+            return Completion(text, tokens, "stop" if mark else "length", mark)
+        if request.stop and "stop_reason" not in choice:
+            return Completion(text, tokens, "stop", None)
+        return Completion(text, tokens, "stop", reason if isinstance(reason := choice.get("stop_reason"), str) else "")
 
     async def _complete_all(self, request: Request) -> list[Completion]:
         return await asyncio.gather(*(self._complete(request, index, self._dialect) for index in range(request.n)))
 
     def _start(self, request: Request) -> Future[list[Completion]]:
-        return self._run(self._complete_all(request))
-
-    async def _shut_down(self) -> None:
-        others = asyncio.all_tasks() - {asyncio.current_task()}
-        for task in others:
-            task.cancel()
-        await asyncio.gather(*others, return_exceptions=True)
-        await self._connection.close()
+        return self._connection.run(self._complete_all(request))
 
     def close(self) -> None:
-        self._run(self._shut_down()).result()
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
+        self._connection.close()
+
+
+class CompletionSampler(_ServerSampler):
+    """The chat template is applied here, so a solution can be continued from its middle."""
+
+    route = "completions"
+
+    def __init__(self, settings: ModelSettings, engine: EngineSettings, tokenizer: Any) -> None:
+        self._added_by_server = automatic_prefix(tokenizer)
+        super().__init__(settings, engine, Prompt("1", tokenizer.encode("1")))
+
+    def _dialects(self, request: Request, standard: _Body) -> list[_Body]:
+        as_text = {"prompt": request.prompt.text.removeprefix(self._added_by_server), **standard}
+        return [{**as_text, "prompt": request.prompt.ids, **_PLAIN_SAMPLING}, as_text | _PLAIN_GENERATION, as_text]
+
+    def _text_of(self, choice: _Body) -> str:
+        text: str = choice["text"]
+        return text
+
+
+class ChatSampler(_ServerSampler):
+    """A prompt's text is the user's one message. It needs no tokenizer, so it serves hosted models too."""
+
+    route = "chat/completions"
+
+    def __init__(self, settings: ModelSettings, engine: EngineSettings) -> None:
+        super().__init__(settings, engine, Prompt("1", []))
+
+    def _dialects(self, request: Request, standard: _Body) -> list[_Body]:
+        chat = {"messages": [{"role": "user", "content": request.prompt.text}]}
+        # Hosted reasoning models take no sampling settings, and refuse a limit too small for any thought.
+        reasoning = {**chat, "max_completion_tokens": max(request.max_tokens, 256)}
+        return [chat | standard | _PLAIN_SAMPLING, chat | standard | _PLAIN_GENERATION, chat | standard, reasoning]
+
+    def _text_of(self, choice: _Body) -> str:
+        return str(choice["message"].get("content") or "")  # null while the model is still thinking

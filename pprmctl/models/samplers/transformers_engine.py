@@ -4,21 +4,23 @@
 samples, a finished row leaves the batch at once, and waiting samples join as room appears.
 """
 
+import logging
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM
 
 from pprmctl.errors import PprmctlError
-from pprmctl.models.devices import choose_dtype, memory_advice
-from pprmctl.models.loading import context_length, load_weights, refuse_missing
+from pprmctl.models.devices import choose_dtype, memory_advice, release_memory
+from pprmctl.models.loading import Placement, context_length, load_weights, refuse_missing
 from pprmctl.models.samplers.base import Completion, Request, SteppedSampler
 from pprmctl.models.samplers.batch import DecodingBatch
 from pprmctl.models.samplers.drawing import draw_tokens
 from pprmctl.models.settings import ModelSettings
 
+_log = logging.getLogger(__name__)
 # Joining copies the cache, so it waits until this share of the batch is free.
 _ROOM_TO_JOIN = 0.25
 
@@ -32,9 +34,9 @@ class _Sample:
 
 
 class TransformersSampler(SteppedSampler):
-    def __init__(self, settings: ModelSettings, tokenizer: Any, device: torch.device, batch_size: int | None) -> None:
-        dtype = choose_dtype(settings.dtype, device)
-        self._model, missing = load_weights(AutoModelForCausalLM, settings, device, dtype)
+    def __init__(self, settings: ModelSettings, tokenizer: Any, devices: Placement, batch_size: int | None) -> None:
+        dtype = choose_dtype(settings.dtype, devices[0])
+        self._model, missing = load_weights(AutoModelForCausalLM, settings, devices, dtype)
         refuse_missing(settings.model, missing)
         self._tokenizer = tokenizer
         ends = self._model.generation_config.eos_token_id
@@ -56,6 +58,7 @@ class TransformersSampler(SteppedSampler):
         if not self._queue or (self._batch and (not self._batch.can_absorb or room < self.capacity * _ROOM_TO_JOIN)):
             return
         joining = [self._queue.popleft() for _ in range(min(room, len(self._queue)))]
+        self._running += joining
         prompts = {sample.ticket: sample.request.prompt.ids for sample in joining}
         row_of = {ticket: row for row, ticket in enumerate(prompts)}
         batch = DecodingBatch(self._model, list(prompts.values()))
@@ -64,7 +67,6 @@ class TransformersSampler(SteppedSampler):
             self._batch.absorb(batch)
         else:
             self._batch = batch
-        self._running += joining
 
     def _text(self, tokens: list[int]) -> str:
         return str(self._tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False))
@@ -77,7 +79,8 @@ class TransformersSampler(SteppedSampler):
         if stop:
             tail = self._text(tokens[-max(len(mark.encode()) for mark in stop) - 1 :])
             if any(mark in tail for mark in stop):
-                return Completion(sample.request.before_stop(self._text(tokens)), len(tokens), "stop")
+                text, mark = sample.request.split_at_stop(self._text(tokens))
+                return Completion(text, len(tokens), "stop", mark)
         return (
             Completion(self._text(tokens), len(tokens), "length") if len(tokens) >= sample.request.max_tokens else None
         )
@@ -98,15 +101,29 @@ class TransformersSampler(SteppedSampler):
         """The last rows fill the places of those that ended, so that the others need not move."""
         staying, movers = set(alive), iter(reversed(alive))
         rows = [row if row in staying else next(movers) for row in range(len(alive))]
-        batch.select(rows)
         self._running = [self._running[row] for row in rows]
+        batch.select(rows)
 
     @torch.inference_mode()
-    @memory_advice("lower --batch-size or --max-tokens")
+    @memory_advice("lower --max-tokens, or use a smaller model")
     def _step(self) -> list[tuple[int, list[Completion]]]:
+        results: list[tuple[int, list[Completion]]] = []
+        try:
+            self._advance(results)
+        except torch.OutOfMemoryError:
+            if len(self._running) == 1:
+                raise
+            # A draw depends on the sample's seed alone, so starting over gives the same text.
+            self.capacity = max(len(self._running) // 2, 1)
+            self._queue.extendleft(replace(sample, tokens=[]) for sample in reversed(self._running))
+            self._batch, self._running = None, []
+            _log.info("out of memory; going on with --batch-size %d", self.capacity)
+        return results
+
+    def _advance(self, results: list[tuple[int, list[Completion]]]) -> None:
         self._admit()
         assert self._batch is not None
-        results, alive = [], []
+        alive = []
         for row, (sample, token) in enumerate(zip(self._running, self._draw(self._batch.logits), strict=True)):
             sample.tokens.append(token)
             if (completion := self._completion(sample)) is None:
@@ -119,8 +136,12 @@ class TransformersSampler(SteppedSampler):
                 del self._finished[sample.ticket]
         if not alive:
             self._batch, self._running = None, []
-            return results
+            return
         if len(alive) < len(self._running):
             self._keep(alive, self._batch)
         self._batch.advance([sample.tokens[-1] for sample in self._running])
-        return results
+
+    def close(self) -> None:
+        super().close()
+        del self._model, self._batch
+        release_memory()

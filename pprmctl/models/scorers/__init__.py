@@ -1,1 +1,1 @@
-"""One step scorer interface, and a family of reward models a module."""
+"""One step scorer interface, and an engine a module."""

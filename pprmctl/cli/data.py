@@ -1,0 +1,66 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pprmctl.cli.session import Session
+from pprmctl.errors import UsageError
+from pprmctl.records.catalogue import NAMES, DataSet, any_set
+from pprmctl.records.settings import InputSettings, OutputSettings
+
+if TYPE_CHECKING:
+    from pprmctl.records.fields import Record
+
+_FILE_ENDINGS = (".jsonl", ".json", ".csv", ".tsv", ".parquet", ".gz")
+
+
+def _source(text: str) -> str | DataSet:
+    return text if text == "-" or Path(text).exists() or text.lower().endswith(_FILE_ENDINGS) else any_set(text)
+
+
+def data(
+    session: Session,
+    reading: InputSettings,
+    output: OutputSettings,
+    sources: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[NAME|FILE]...",
+            help=f"A file, a hub id, or one of: {', '.join(NAMES)}. NAME:SPLIT picks a split.",
+            show_default=False,
+        ),
+    ] = None,
+    split: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The split; + joins several. Default: test, where there is one.")
+    ] = None,
+    config: Annotated[str | None, typer.Option(metavar="NAME", help="The hub set's configuration or subject.")] = None,
+    revision: Annotated[str | None, typer.Option(help="The hub branch, tag or commit.")] = None,
+    exclude: Annotated[
+        list[str] | None, typer.Option(metavar="NAME|FILE", help="Drop the problems that are in this set. May repeat.")
+    ] = None,
+) -> None:
+    """Write a data set as records, without the problems that overlap a benchmark.
+
+    Example: pprmctl data math --split train --exclude math500 -o problems.jsonl
+    """
+    from pprmctl.records.fields import require
+    from pprmctl.records.overlap import ProblemSet
+    from pprmctl.records.reading import Reader
+
+    def check(record: "Record") -> None:
+        require(record, "problem")
+
+    given = [_source(text) for text in sources or ()]
+    if (split or config or revision) and not any(isinstance(source, DataSet) for source in given):
+        raise UsageError("--split, --config and --revision are for a set on the hub, and only files were named")
+    chosen = [s.narrowed(split, config, revision) if isinstance(s, DataSet) else s for s in given]
+    reader, overlaps = session.reader(chosen, check, reading), {}
+    for name in exclude or ():
+        with Reader([_source(name)], check) as other:
+            other.protect_from(output.output)
+            overlaps[name] = ProblemSet(row.record["problem"] for row in other)
+    with session.stage(reader, output, exclude=exclude) as stage:
+        for task in stage.record_tasks() or ():
+            found = next((name for name, known in overlaps.items() if known.holds(task.records[0]["problem"])), None)
+            session.tally[f"excluded as in {found}"] += found is not None
+            stage.finish(task, [] if found else task.records)

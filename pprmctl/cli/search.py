@@ -1,0 +1,58 @@
+from typing import TYPE_CHECKING
+
+from pprmctl.answers.settings import GraderSettings
+from pprmctl.cli.flags import Files
+from pprmctl.cli.session import Session
+from pprmctl.generation.settings import BeamSettings, SamplingSettings
+from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, PackingSettings, RewardSettings
+from pprmctl.records.settings import InputSettings, OutputSettings
+
+if TYPE_CHECKING:
+    from pprmctl.records.fields import Record
+
+
+def search(
+    session: Session,
+    model: ModelSettings,
+    reward: RewardSettings,
+    layout: FormatSettings,
+    beam: BeamSettings,
+    sampling: SamplingSettings,
+    engine: EngineSettings,
+    packing: PackingSettings,
+    grading: GraderSettings,
+    reading: InputSettings,
+    output: OutputSettings,
+    files: Files = None,
+) -> None:
+    """Solve each problem step by step, keeping the steps that a reward model likes best.
+
+    Example: pprmctl search -m Qwen/Qwen2.5-7B-Instruct --reward-model prm/ math500 | pprmctl eval accuracy
+    """
+    from pprmctl.generation.guided import GuidedSearch
+    from pprmctl.generation.model_solver import open_solver
+    from pprmctl.models.samplers.choice import SamplerPlan
+    from pprmctl.models.scorers.batching import SharedScorer
+    from pprmctl.models.scorers.choice import ScorerPlan
+    from pprmctl.records.fields import require
+    from pprmctl.records.grouping import first_of_each_problem
+
+    sampling.leave_room_for_a_stop()
+    reader = session.reader(files, lambda record: require(record, "problem"), reading)
+    plan = SamplerPlan(model, engine, reader.spool)
+    device = reward.reward_device or (None if reward.reward_base_url else plan.lend_devices() or model.device)
+    reward_model, reward_engine = reward.beside(model, device)
+    scoring = ScorerPlan(reward_model, layout, packing, reward_engine, reader.spool, reuse_prefixes=True)
+    with session.stage(
+        reader, output, model, reward, layout, beam, sampling, engine, weights=scoring.revision
+    ) as stage:
+        problems = ([row] for row in first_of_each_problem(reader, session.tally))
+        if tasks := stage.tasks(problems, "problems", reader.estimate_count()):
+            # The reward model loads first, since vLLM takes the memory that is left.
+            with scoring.start() as scorer, open_solver(plan, sampling, grading, session.tally) as solver:
+                searcher = GuidedSearch(solver, SharedScorer(scorer), scoring.source, beam, session.tally)
+
+                async def solve(records: list["Record"]) -> list["Record"]:
+                    return [await searcher.solve(records[0])]
+
+                stage.run(tasks, solve, solver.problems_in_flight(beam.beams * beam.candidates))

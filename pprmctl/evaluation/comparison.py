@@ -1,0 +1,69 @@
+"""Whether one run beats another on the same items: a paired bootstrap interval and a paired permutation test."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pprmctl.evaluation.intervals import RESAMPLES, central_interval
+from pprmctl.records.fields import Record
+
+_Array = NDArray[np.float64]
+# The headline figure from each stratum's mean, for many resamples at once; None if the strata cannot give it.
+Headline = Callable[[dict[Any, _Array]], _Array | None]
+
+
+def mean_of_strata(means: dict[Any, _Array]) -> _Array | None:
+    return np.mean(list(means.values()), axis=0) if means else None
+
+
+@dataclass
+class Evaluation:
+    """One run's result. `outcomes` holds each item's stratum and success, under a key that other runs share."""
+
+    result: dict[str, Any]
+    outcomes: dict[str, tuple[Hashable, float]]
+    headline: Headline = mean_of_strata
+    predictions: list[Record] = field(default_factory=list)
+    # For a plot: a curve's name, its x values and its y values.
+    curves: dict[str, tuple[list[float], list[float]]] = field(default_factory=dict)
+
+
+def paired_test(run: Evaluation, baseline: Evaluation) -> dict[str, Any]:
+    """Items with the same two outcomes are interchangeable, so each resample is one draw for each such kind."""
+    kinds: dict[Hashable, Counter[tuple[float, float]]] = defaultdict(Counter)
+    for key in run.outcomes.keys() & baseline.outcomes.keys():
+        kinds[run.outcomes[key][0]][run.outcomes[key][1], baseline.outcomes[key][1]] += 1
+    generator, sides = np.random.default_rng(0), {}
+    for stratum in sorted(kinds, key=str):
+        pairs = np.array(sorted(kinds[stratum]))
+        counts = np.array([kinds[stratum][first, second] for first, second in pairs])
+        resampled = generator.multinomial(counts.sum(), counts / counts.sum(), RESAMPLES)
+        swapped = generator.binomial(counts, 0.5, (RESAMPLES, len(counts)))
+        permuted = (counts - swapped) @ pairs + swapped @ pairs[:, ::-1]
+        sides[stratum] = np.concatenate([[counts @ pairs], resampled @ pairs, permuted]) / counts.sum()
+    own, other = (run.headline({stratum: means[:, side] for stratum, means in sides.items()}) for side in (0, 1))
+    shared = sum(counts.total() for counts in kinds.values())
+    if own is None or other is None:
+        return {"items": shared, "difference": None, "difference_interval": None, "p_value": None}
+    [observed], bootstrap, null = np.split(own - other, [1, 1 + RESAMPLES])
+    return {
+        "items": shared,
+        "difference": float(observed),
+        "difference_interval": central_interval(bootstrap),
+        "p_value": float((1 + np.sum(abs(null) >= abs(observed) - 1e-12)) / (1 + RESAMPLES)),
+    }
+
+
+def side_by_side(runs: dict[str, Evaluation]) -> dict[str, Any]:
+    """One run's result as it is; several under `runs`, with each later one tested against the first."""
+    (first, baseline), *others = runs.items()
+    if not others:
+        return baseline.result
+    return {
+        "runs": [{"name": name, **run.result} for name, run in runs.items()],
+        "comparisons": [{"name": name, "against": first, **paired_test(run, baseline)} for name, run in others],
+    }

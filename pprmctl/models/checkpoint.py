@@ -1,0 +1,91 @@
+"""A reward model's files: what they say about its kind, and its weights with any adapter merged in."""
+
+import json
+import warnings
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+
+from pprmctl.errors import PprmctlError, first_line
+from pprmctl.models.loading import (
+    Placement,
+    context_length,
+    find_file,
+    load_config,
+    load_tokenizer,
+    load_weights,
+    refuse_missing,
+    revision_of,
+)
+from pprmctl.models.settings import ModelSettings
+
+_ADAPTER_TASKS = {"TOKEN_CLS": "ForTokenClassification", "SEQ_CLS": "ForSequenceClassification"}
+
+
+class Checkpoint:
+    """`base_model` replaces the one that a LoRA adapter names, which is often a path on its author's machine."""
+
+    def __init__(self, settings: ModelSettings, base_model: str | None = None) -> None:
+        self.settings = self._base = settings
+        adapter_file = find_file(settings, "adapter_config.json")
+        self.adapter: dict[str, Any] | None = json.loads(adapter_file.read_bytes()) if adapter_file else None
+        if self.adapter is not None:
+            self._base = replace(settings, model=base_model or self.adapter["base_model_name_or_path"], revision=None)
+        try:
+            self.config = load_config(self._base)
+        except PprmctlError as error:
+            if self.adapter is None:
+                raise
+            raise PprmctlError(f"{settings.model} is an adapter; name its base with --base-model: {error}") from error
+        has_tokenizer = self.adapter is None or find_file(settings, "tokenizer_config.json")
+        self.tokenizer = load_tokenizer(settings if has_tokenizer else self._base)
+        self.max_length = context_length(self.config, settings)
+        self.revision = revision_of(self.config, settings) if self.adapter is None else settings.revision
+
+    def has_architecture(self, ending: str) -> bool:
+        if self.adapter is not None:
+            return _ADAPTER_TASKS.get(self.adapter.get("task_type") or "") == ending
+        return any(name.endswith(ending) for name in self.config.architectures or ())
+
+    def is_named(self, *words: str) -> bool:
+        """Whether the hub id or the folder has all these words. A plain language model shows nothing else."""
+        path = Path(self.settings.model)
+        parts = {*path.parts[-3:], *path.resolve().parts[-3:]} if path.is_dir() else {self.settings.model}
+        return any(all(word in part.lower().replace("_", "-") for word in words) for part in parts)
+
+    @cached_property
+    def weight_names(self) -> set[str]:
+        for name in ("model.safetensors", "pytorch_model.bin"):
+            if index := find_file(self.settings, f"{name}.index.json"):
+                return set(json.loads(index.read_bytes())["weight_map"])
+            if path := find_file(self.settings, name):
+                if name.endswith(".bin"):
+                    return set(torch.load(path, "meta", weights_only=True, mmap=True))
+                with safe_open(path, "pt") as file:
+                    return set(file.keys())
+        return set()
+
+    def load(self, model_class: Any, placement: Placement, dtype: torch.dtype, **overrides: Any) -> Any:
+        """Any missing weight is fatal."""
+        model, missing = load_weights(model_class, self._base, placement, dtype, **overrides)
+        if self.adapter is not None:
+            model = self._merged(model)
+            missing = {name for name in missing if name.split(".")[0] not in (self.adapter["modules_to_save"] or ())}
+        refuse_missing(self.settings.model, missing)
+        return model
+
+    def _merged(self, model: Any) -> Any:
+        from peft import PeftModel
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", ".*missing adapter keys")
+            try:
+                adapted = PeftModel.from_pretrained(model, self.settings.model, revision=self.settings.revision)
+            except (Warning, KeyError, ValueError, OSError, RuntimeError) as error:
+                reason = f"{first_line(error):.200}"
+                raise PprmctlError(f"the adapter {self.settings.model} does not fit its base ({reason})") from error
+        return adapted.merge_and_unload().eval()

@@ -1,0 +1,89 @@
+"""EurusPRM and other implicit reward models: a step's value is beta x the sum, over the solution's tokens so far, of
+log p(token) - log p_reference(token)."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM
+
+from pprmctl.errors import PprmctlError
+from pprmctl.models.backbone import Backbone
+from pprmctl.models.checkpoint import Checkpoint
+from pprmctl.models.encoding import Segments, encode_whole
+from pprmctl.models.families.base import Family, Solutions, numbered
+from pprmctl.models.loading import Placement
+from pprmctl.models.network import RewardNetwork
+from pprmctl.models.packing import PackedRow
+from pprmctl.models.prompts import SLOT, around_slots
+from pprmctl.models.settings import FormatSettings, PackingSettings
+
+_USUAL_REFERENCE = "Qwen/Qwen2.5-Math-7B-Instruct"
+# Logits for a whole batch would take gigabytes.
+_TOKENS_AT_ONCE = 512
+
+
+def _log_probabilities(backbone: Backbone, rows: Sequence[PackedRow]) -> list[torch.Tensor]:
+    """For each row, of every token after the prompt, given the token before it on its own path."""
+    results, to_logits = [], backbone.model.get_output_embeddings()
+    for row, hidden in zip(rows, backbone.hidden_states(rows), strict=True):
+        before, start = list(range(-1, len(row.ids) - 1)), 0
+        for node, last in row.ends.items():
+            before[start], start = row.ends[row.parents.get(node, 0)], last + 1
+        first = row.ends[0] + 1
+        states, tokens = hidden[before[first:]], torch.tensor(row.ids[first:], device=hidden.device)
+        chunks = zip(states.split(_TOKENS_AT_ONCE), tokens.split(_TOKENS_AT_ONCE), strict=True)
+        losses = [torch.nn.functional.cross_entropy(to_logits(s).float(), t, reduction="none") for s, t in chunks]
+        results.append(-torch.cat(losses).cpu().double())
+    return results
+
+
+class _ImplicitNetwork(RewardNetwork):
+    def __init__(self, model: Any, reference: Any, beta: float, packing: PackingSettings) -> None:
+        super().__init__(model, packing)
+        self._reference, self._beta = Backbone(reference, packing), beta
+        self.pack_tokens = min(self.pack_tokens, self._reference.pack_tokens)
+
+    def reuse_prefixes(self) -> None:
+        super().reuse_prefixes()
+        self._reference.reuse_prefixes()
+
+    def node_rewards(self, rows: Sequence[PackedRow]) -> torch.Tensor:
+        values: list[float] = []
+        both = (_log_probabilities(backbone, rows) for backbone in (self.backbone, self._reference))
+        for row, own, reference in zip(rows, *both, strict=True):
+            ratios, totals, start = own - reference, {0: 0.0}, 0
+            for node, parent in row.parents.items():
+                end = row.ends[node] - row.ends[0]
+                totals[node], start = totals[parent] + self._beta * float(ratios[start:end].sum()), end
+            values += totals.values()
+        return torch.tensor(values, dtype=torch.float64)
+
+
+class Eurus(Family):
+    name = "eurus"
+    scalar = True
+
+    def __init__(self, checkpoint: Checkpoint, settings: FormatSettings) -> None:
+        super().__init__(checkpoint, settings)
+        name = settings.reference_model or _USUAL_REFERENCE
+        self._reference = Checkpoint(replace(checkpoint.settings, model=name, revision=None))
+        if self._reference.config.vocab_size != checkpoint.config.vocab_size:
+            raise PprmctlError(f"{name} has another vocabulary than the reward model; check --reference-model")
+
+    @staticmethod
+    def recognises(checkpoint: Checkpoint) -> bool:
+        return checkpoint.is_named("eurusprm")
+
+    def segments(self, problem: str, solutions: Solutions) -> list[Segments]:
+        prompt, _ = around_slots(self.tokenizer, [self.defuse(problem), SLOT])
+        texts = [
+            [prompt, *("\n\n" * bool(index) + self.defuse(step) for index, step in enumerate(numbered(steps)))]
+            for steps in solutions
+        ]
+        return encode_whole(self.tokenizer, texts)
+
+    def load(self, placement: Placement, dtype: torch.dtype, packing: PackingSettings) -> RewardNetwork:
+        model, reference = (c.load(AutoModelForCausalLM, placement, dtype) for c in (self.checkpoint, self._reference))
+        return _ImplicitNetwork(model, reference, self.settings.implicit_beta, packing)

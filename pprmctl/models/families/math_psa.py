@@ -1,0 +1,22 @@
+"""Math-psa: plain text with five line breaks after each step. It is published as a LoRA adapter."""
+
+from pprmctl.models.checkpoint import Checkpoint
+from pprmctl.models.encoding import Segments, encode_whole
+from pprmctl.models.families.base import SignFamily, Solutions
+
+_MARKER = " \n\n\n\n\n"
+
+
+class MathPsa(SignFamily):
+    name = "math-psa"
+
+    @staticmethod
+    def recognises(checkpoint: Checkpoint) -> bool:
+        return checkpoint.is_named("math-psa")
+
+    def segments(self, problem: str, solutions: Solutions) -> list[Segments]:
+        texts = [
+            [self.defuse(problem), *(f" {self.defuse(step.strip())}{_MARKER}" for step in steps), " "]
+            for steps in solutions
+        ]
+        return [segments[:-1] for segments in encode_whole(self.tokenizer, texts, add_start=True)]

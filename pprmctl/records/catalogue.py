@@ -1,0 +1,75 @@
+"""The data sets that pprmctl knows by name, and where the hub keeps them."""
+
+from dataclasses import dataclass, replace
+
+from pprmctl.errors import UsageError
+
+_MATH_SUBJECTS = (
+    *("algebra", "counting_and_probability", "geometry", "intermediate_algebra"),
+    *("number_theory", "prealgebra", "precalculus"),
+)
+_SCIENCES = ("biology", "chemistry", "computer_science", "mathematics", "physics")
+# The 18 of Qwen2.5-Math's evaluation, which published tables follow.
+_STEM_SUBJECTS = (
+    *("abstract_algebra", "astronomy", "computer_security", "conceptual_physics", "electrical_engineering"),
+    *("elementary_mathematics", "machine_learning", "high_school_statistics"),
+    *(f"{level}_{science}" for level in ("college", "high_school") for science in _SCIENCES),
+)
+
+
+@dataclass(frozen=True)
+class DataSet:
+    """Every config is read in every split. With `files`, those are read instead, with each split put in for {}."""
+
+    repository: str
+    splits: tuple[str, ...] = ("test",)
+    configs: tuple[str | None, ...] = (None,)
+    files: tuple[str, ...] = ()
+    # The only columns to keep, where the others would make a row look like something else.
+    columns: tuple[str, ...] = ()
+    # What its records get as `subset`; {} stands for the split.
+    subset: str | None = None
+    revision: str | None = None
+
+    def narrowed(self, split: str | None, config: str | None = None, revision: str | None = None) -> "DataSet":
+        splits = tuple(split.split("+")) if split else self.splits
+        return replace(self, splits=splits, configs=(config,) if config else self.configs, revision=revision)
+
+
+_NAMED = {
+    "gsm8k": DataSet("openai/gsm8k", configs=("main",)),
+    "math": DataSet("EleutherAI/hendrycks_math", configs=_MATH_SUBJECTS),
+    "math500": DataSet("HuggingFaceH4/MATH-500"),
+    "amc23": DataSet("math-ai/amc23"),
+    "aime24": DataSet("HuggingFaceH4/aime_2024", ("train",)),
+    "olympiadbench": DataSet("Hothan/OlympiadBench", ("train",), ("OE_TO_maths_en_COMP",)),
+    "svamp": DataSet("ChilleD/SVAMP", ("train", "test")),
+    "minerva": DataSet("math-ai/minervamath"),
+    "sat": DataSet("mcaleste/sat_multiple_choice_math_may_23", ("train",)),
+    "mmlu-stem": DataSet("cais/mmlu", configs=_STEM_SUBJECTS),
+    "processbench": DataSet("Qwen/ProcessBench", ("gsm8k", "math", "olympiadbench", "omnimath"), subset="{}"),
+    # Its rows differ too much for one Arrow schema, so the files are read as they are.
+    "prm800k": DataSet("tasksource/PRM800K", ("train",), files=("phase1_{}.jsonl", "phase2_{}.jsonl")),
+    "math-shepherd": DataSet("peiyi9979/Math-Shepherd", ("train",)),
+    "ultrafeedback": DataSet("HuggingFaceH4/ultrafeedback_binarized", ("train_prefs",), columns=("prompt",)),
+}
+NAMES = tuple(_NAMED)
+_SPELLINGS = {name.replace("-", ""): name for name in _NAMED} | {"ocw": "minerva", "aime2024": "aime24"}
+
+
+def named_set(text: str) -> DataSet | None:
+    """The set that NAME or NAME:SPLIT stands for, in any letter case."""
+    spelling, _, split = text.partition(":")
+    if (name := _SPELLINGS.get(spelling.lower().replace("-", "").replace("_", ""))) is None:
+        return None
+    return replace(_NAMED[name], subset=_NAMED[name].subset or name).narrowed(split)
+
+
+def any_set(text: str) -> DataSet:
+    """A named set, or the hub's OWNER/NAME[:SPLIT]."""
+    if found := named_set(text):
+        return found
+    repository, _, split = text.partition(":")
+    if repository.count("/") != 1 or repository.startswith((".", "/", "~")):
+        raise UsageError(f"{text} is no file, hub id or known set; the sets are: {', '.join(NAMES)}")
+    return DataSet(repository, ()).narrowed(split)

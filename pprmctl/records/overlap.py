@@ -1,0 +1,59 @@
+"""Finds problems that are in another set, however they are spaced and their LaTeX is spelt."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+
+_SYMBOLS = str.maketrans(
+    {
+        **dict.fromkeys("−–—", "-"),
+        **dict.fromkeys("×·⋅", "*"),
+        "÷": "/",
+        "⁄": "/",
+        "≤": "<=",
+        "≥": ">=",
+        "≠": "!=",
+        "π": "pi",
+        "√": "sqrt",
+        "°": "circ",
+        "∞": "infty",
+    }
+)
+_SAME_AS = {"times": "*", "cdot": "*", "div": "/", "lt": "<", "gt": ">", "degree": "circ", "rightarrow": "to"}
+_SAME_AS |= {"le": "<=", "leq": "<=", "ge": ">=", "geq": ">=", "ne": "!=", "neq": "!=", "dbinom": "binom"}
+_COMMAND = re.compile(r"\\([a-z]+)")
+_LAYOUT = re.compile(
+    r"\\(?:begin|end)\{[a-z*]+\}|\\(?:left|right|bigg?[lr]?|displaystyle|q?quad|[lc]?dots[bc]?|emph|mbox|operatorname"
+    r"|text(?:bf|it|rm|normal)?|math(?:bf|it|rm))(?![a-z])|\\[!,;: ]"
+)
+_FRACTION = re.compile(r"\\[dtc]?frac\s*(\{[^{}]*\}|\w)\s*(\{[^{}]*\}|\w)|\\[dtc]?frac")
+# Brackets, dollars and punctuation go; what decides a problem's meaning stays.
+_NOT_CONTENT = re.compile(r"[^\w+\-*/=<>!.]|_|\.(?!\d)|(?<=[^\W\d]{2})-(?=[^\W\d]{2})")
+# A problem at least this long also counts where it stands inside a longer text, as under an added instruction.
+_ANCHOR = 48
+
+
+def fingerprint(problem: str) -> str:
+    text = unicodedata.normalize("NFKC", problem).translate(_SYMBOLS).casefold()
+    text = _FRACTION.sub(lambda match: f"{match[1]}/{match[2]}" if match[1] else "frac", _LAYOUT.sub(" ", text))
+    return _NOT_CONTENT.sub("", _COMMAND.sub(lambda match: _SAME_AS.get(match[1], match[1]), text))
+
+
+class ProblemSet:
+    def __init__(self, problems: Iterable[str]) -> None:
+        self._whole = set(map(fingerprint, problems))
+        self._by_opening: dict[str, list[str]] = defaultdict(list)
+        for text in self._whole:
+            if len(text) >= _ANCHOR:
+                self._by_opening[text[:_ANCHOR]].append(text)
+        self.holds = lru_cache(4096)(self._holds)
+
+    def _holds(self, problem: str) -> bool:
+        text = fingerprint(problem)
+        return text in self._whole or any(
+            text.startswith(known, start)
+            for start in range(len(text) - _ANCHOR + 1)
+            for known in self._by_opening.get(text[start : start + _ANCHOR], ())
+        )
