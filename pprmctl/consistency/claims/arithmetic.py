@@ -1,0 +1,183 @@
+"""Checks a relation between two expressions that have values, exactly or within the rounding shown."""
+
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import NamedTuple
+
+from pprmctl.consistency.claims.evaluation import (
+    INVERSES,
+    Reading,
+    Value,
+    close,
+    describe,
+    evaluate,
+    readings,
+    value_of,
+)
+from pprmctl.consistency.claims.expressions import Node, UnsureError, kinds, literal, number, render, walk
+from pprmctl.consistency.claims.sides import Side
+from pprmctl.consistency.claims.units import could_be_conversion
+
+
+class Verdict(NamedTuple):
+    holds: bool
+    reason: str = ""
+
+
+HOLDS = Verdict(True)
+_PLACES = re.compile(r"[0-9]*\.([0-9]+)(?![0-9]|\\(?:overline|bar))")
+_MOST_ROUNDED = 8
+
+
+def _last_place(digits: str) -> Fraction:
+    """One unit in the last decimal place shown; 0 for a whole number."""
+    match = _PLACES.match(digits)
+    return Fraction(1, 10 ** min(len(match[1]), 30)) if match else Fraction(0)
+
+
+def _nudged(node: Node, target: Node, step: Fraction) -> Node:
+    if node is target:
+        return Node("+", (node, Node("/", (number(1), number(step.denominator)))))
+    return node._replace(parts=tuple(_nudged(part, target, step) for part in node.parts))
+
+
+def rounding_slack(node: Node, values: Mapping[str, Value], reading: Reading, *, shortest: int = 1) -> float:
+    """How far the value could move, if each decimal of at least `shortest` places was rounded or cut off."""
+    decimals = [part for part in walk(node) if part.kind == "number" and 0 < _last_place(part.text) <= 0.1**shortest]
+    centre = value_of(node, values, reading) if decimals else None
+    if centre is None:
+        return 0.0
+    moved = (
+        value_of(_nudged(node, decimal, _last_place(decimal.text)), values, reading)
+        for decimal in decimals[:_MOST_ROUNDED]
+    )
+    return sum(float(abs(value - centre)) for value in moved if value is not None)
+
+
+def _is_result(node: Node) -> bool:
+    """A number as results are written: alone, or with a power of ten or a constant."""
+    return literal(node) is not None or (node.kind == "*" and len(node.parts) == 2 and node.parts[1].kind != "number")
+
+
+def _within_rounding(left: Node, right: Node, first: Value, second: Value, reading: Reading) -> bool:
+    gap = abs(first - second)
+    if gap < 1e-14 * abs(first) and "." in render(right):  # printed from floating point
+        return True
+    shown = sum(rounding_slack(node, {}, reading) for node in (left, right) if _is_result(node))
+    return gap < shown * 0.999
+
+
+def _could_be_rounding(left: Node, right: Node, first: Value, second: Value, reading: Reading, loose: bool) -> bool:
+    """Rounded inputs, a whole number of things, or a figure that is only said to be near."""
+    gap = abs(first - second)
+    slack = sum(rounding_slack(node, {}, reading, shortest=1 if _is_result(node) else 2) for node in (left, right))
+    if gap <= slack:
+        return True
+    for node, exact in ((right, first), (left, second)):
+        digits = literal(node) or ""
+        is_whole = isinstance(exact, Fraction) and exact.denominator == 1
+        if digits.isdigit() and not is_whole and gap < (0.01 if node.kind == "%" else 1):
+            return True
+    is_irrational = not isinstance(first, Fraction) or not isinstance(second, Fraction)
+    if is_irrational and "." in render(left) + render(right) and gap < 0.002 * abs(first):
+        return True
+    return loose and gap <= max(0.05 * abs(first), slack + sum(rounding_slack(n, {}, reading) for n in (left, right)))
+
+
+def _runs_on(first: Value, right: Node, reading: Reading) -> bool:
+    """Whether the right side takes up the left's result and goes on, as in `3 + 4 = 7 * 2 = 14`."""
+    while right.kind in ("+", "*", "/"):
+        right = right.parts[0]
+        value = value_of(right, {}, reading)
+        if value is not None and close(first, value, 1e-3):
+            return True
+    return False
+
+
+def _is_division_with_remainder(left: Node, right: Node) -> bool:
+    if left.kind != "/" or right.kind != "+" or len(right.parts) != 2:
+        return False
+    dividend, divisor, quotient, rest = (value_of(part) for part in (*left.parts, *right.parts))
+    return (
+        dividend is not None and divisor is not None and quotient is not None and rest == dividend - divisor * quotient
+    )
+
+
+def _is_notation_unsafe(node: Node) -> bool:
+    """A sum that mixes percentages with amounts, or a function whose branch is a matter of choice."""
+    for part in walk(node):
+        if part.kind == "+" and len({term.kind == "%" for term in map(_unsigned, part.parts)}) > 1:
+            return True
+        if part.kind in INVERSES or (part.kind == "number" and re.match("0[0-9]", part.text)):
+            return True
+    return False
+
+
+def _unsigned(node: Node) -> Node:
+    return node.parts[0] if node.kind == "negative" else node
+
+
+def _confirmed(left: Node, right: Node, reading: Reading, first: Value, second: Value) -> bool:
+    """Whether a second evaluation, at high precision, finds the same two values."""
+    try:
+        again = evaluate(left, {}, reading, precise=True), evaluate(right, {}, reading, precise=True)
+    except UnsureError:
+        return False
+    return close(first, again[0]) and close(second, again[1]) and not close(*again)
+
+
+def check_equal(left: Side, right: Side, *, loose: bool = False, may_run_on: bool = False) -> Verdict | None:
+    """None is no opinion. `loose` is for figures that are only said to be near each other."""
+    one, other = left.node, right.node
+    if one is None or other is None or (literal(one) is not None and literal(other) is not None):
+        return None
+    found = []
+    for reading in readings(one, other):
+        first, second = value_of(one, {}, reading), value_of(other, {}, reading)
+        if first is None or second is None:
+            return None
+        if close(first, second) or _within_rounding(one, other, first, second, reading):
+            return HOLDS
+        found.append((reading, first, second))
+    if left.doubtful or right.doubtful or _is_notation_unsafe(one) or _is_notation_unsafe(other):
+        return None
+    if (literal(one) is not None and (left.in_sentence or left.units)) or _is_division_with_remainder(one, other):
+        return None
+    for reading, first, second in found:
+        if _could_be_rounding(one, other, first, second, reading, loose):
+            return None
+        if could_be_conversion(left, right, first, second, "%" in kinds(one, other)):
+            return None
+        if may_run_on and _runs_on(first, other, reading):
+            return None
+    reading, first, second = found[0]
+    if not _confirmed(one, other, reading, first, second):
+        return None
+    if literal(one) is not None:
+        one, other, first, second = other, one, second, first
+    claimed = render(other) if render(other) == describe(second) or literal(other) else None
+    if claimed is None:
+        return Verdict(False, f"{render(one)} is {describe(first)}, but {render(other)} is {describe(second)}")
+    actual = f"{describe(first * 100)}%" if other.kind == "%" else describe(first)
+    return Verdict(False, f"{render(one)} is {actual}, not {claimed}")
+
+
+def check_order(left: Side, relation: str, right: Side) -> Verdict | None:
+    """For <, >, ≤, ≥ and ≠."""
+    if left.node is None or right.node is None:
+        return None
+    for reading in readings(left.node, right.node):
+        first, second = value_of(left.node, {}, reading), value_of(right.node, {}, reading)
+        if first is None or second is None or isinstance(first, complex) or isinstance(second, complex):
+            return None
+        if close(first, second):
+            return HOLDS if relation in "≤≥" else None
+        if relation == "≠" or (first < second) == (relation in "<≤"):
+            return HOLDS
+    if first is None or second is None or not _confirmed(left.node, right.node, reading, first, second):
+        return None
+    if left.doubtful or right.doubtful or left.in_sentence or left.units != right.units:
+        return None
+    comparison = "less" if relation in "<≤" else "more"
+    return Verdict(False, f"{render(left.node)} is not {comparison} than {render(right.node)}")

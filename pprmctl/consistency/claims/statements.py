@@ -1,0 +1,115 @@
+"""Finds the statements in a step: chains of expressions joined by relations, apart from the prose around them."""
+
+import re
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from pprmctl.consistency.claims.expressions import Node, UnsureError
+from pprmctl.consistency.claims.parser import parse
+from pprmctl.consistency.claims.sides import CLOSERS, OPENERS, Side, read_sides
+from pprmctl.consistency.claims.tokens import Token, tokenise
+
+LONGEST_STEP = 8000
+_NOTE = re.compile(r"<<([^<>\n]{1,200})>>")
+
+
+@dataclass
+class Statement:
+    """`relations[k]` stands between `sides[k]` and `sides[k + 1]`. A lone expression has one side."""
+
+    sides: list[Side]
+    start: int
+    end: int = 0
+    relations: list[str] = field(default_factory=list)
+    modulus: Node | None = None
+    # It has a line, or a pair of LaTeX delimiters, to itself.
+    stands_alone: bool = False
+
+
+def _without_modulus(clause: list[Token]) -> tuple[list[Token], Node | None]:
+    """Takes `(mod 7)` or `\\pmod{7}` out of a clause. A bare `mod 7` goes too, after a congruence or at the end."""
+    marks = [index for index, token in enumerate(clause) if token.kind == "mark" and token.text in ("mod", "pmod")]
+    relations = [index for index, token in enumerate(clause) if token.kind == "relation"]
+    if not marks or not relations or len(marks) > 20:
+        return clause, None
+    is_congruence = any(clause[index].text == "≡" for index in relations)
+    kept, moduli = list(clause), set()
+    for mark in reversed(marks):
+        start = mark - 1 if mark and clause[mark - 1].text == "(" else mark
+        if start == mark and clause[mark].text == "mod" and not is_congruence and mark < relations[-1]:
+            continue
+        end, depth = mark + 1, 0
+        while end < len(kept) and kept[end].kind not in ("relation", "word") and kept[end].text != ",":
+            depth += (kept[end].text in OPENERS) - (kept[end].text in CLOSERS)
+            if depth < 0:
+                break
+            end += 1
+        try:
+            moduli.add(parse(kept[mark + 1 : end])[0])
+        except UnsureError:
+            return [], None
+        del kept[start : end + (start < mark)]
+    return ([], None) if len(moduli) > 1 else (kept, next(iter(moduli), None))
+
+
+def _segments(clause: list[Token]) -> tuple[list[list[Token]], list[str]]:
+    """The runs of tokens between relations, and the relations. One inside a subscript does not count."""
+    segments: list[list[Token]] = [[]]
+    relations, in_subscript = [], False
+    for index, token in enumerate(clause):
+        if token.kind == "mark" and token.text in "{}":
+            in_subscript = token.text == "{" and clause[index - 1].text == "_"
+        if token.kind == "relation" and not in_subscript:
+            relations.append(token.text)
+            segments.append([])
+        else:
+            segments[-1].append(token)
+    return segments, relations
+
+
+def _statements(clause: list[Token], end: int) -> list[Statement]:
+    if clause[0].in_prose and not any(token.kind == "relation" for token in clause):
+        return []
+    start = clause[0].start
+    clause, modulus = _without_modulus(clause)
+    segments, relations = _segments(clause)
+    found: list[Statement] = []
+    for index, segment in enumerate(segments):
+        opening, closing = read_sides(segment)
+        if index:
+            found[-1].sides.append(opening)
+            found[-1].relations.append(relations[index - 1])
+            found[-1].end = max(opening.end, found[-1].start)
+        if not index or (opening is not closing and index < len(relations)):
+            found.append(Statement([closing], closing.start if segment else start, end, modulus=modulus))
+    if len(found) == 1 and segments[0] and found[0].start == start:
+        found[0].stands_alone = not any(token.kind == "word" for token in segments[0] + segments[-1])
+    return found
+
+
+def _read(text: str) -> list[Statement]:
+    found: list[Statement] = []
+    clause: list[Token] = []
+    for token in [*tokenise(text), Token("break", "", len(text))]:
+        if token.kind != "break":
+            clause.append(token)
+        elif clause:
+            found += _statements(clause, token.start)
+            clause = []
+    return found
+
+
+@lru_cache(maxsize=2048)
+def _remembered(text: str) -> tuple[Statement, ...]:
+    # A calculator note repeats the sentence around it, so each is read without the other.
+    found = _read(_NOTE.sub(lambda note: " " * len(note.group()), text))
+    for note in _NOTE.finditer(text):
+        for statement in _read(note[1]):
+            statement.start, statement.end = note.span()
+            found.append(statement)
+    return tuple(sorted(found, key=lambda statement: statement.start))
+
+
+def read_statements(text: str) -> tuple[Statement, ...]:
+    """In the order of the text; none if the text is too long to be a step."""
+    return _remembered(text) if len(text) <= LONGEST_STEP else ()

@@ -1,0 +1,211 @@
+"""Turns a step's mix of prose, LaTeX and plain-text mathematics into one list of tokens."""
+
+import re
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+# `mark` is any other notation that the parser knows; `unknown` spoils the expression that it is in.
+Kind = Literal["number", "symbol", "word", "function", "mark", "relation", "break", "unknown"]
+
+
+class Token(NamedTuple):
+    kind: Kind
+    text: str
+    start: int
+    spaced: bool = False
+    in_prose: bool = False
+
+
+FUNCTIONS = frozenset(
+    {"sin", "cos", "tan", "cot", "sec", "csc", "arcsin", "arccos", "arctan", "log", "ln", "exp", "gcd", "lcm"}
+)
+_GREEK = "alpha|beta|gamma|delta|epsilon|theta|lambda|mu|rho|sigma|tau|phi|varphi|psi|omega|zeta|ell|Delta"
+_SPELLINGS: dict[Kind, dict[str, str]] = {
+    "mark": {
+        "*": r"* \times \cdot × · ⋅ ∗ \*",
+        "/": "/ ⁄",
+        "÷": r"\div ÷",
+        "-": "- − –",
+        "%": r"% \%",
+        "°": r"° \degree",
+        "|": r"| \vert \lvert \rvert",
+        "frac": r"\frac \dfrac \tfrac \cfrac",
+        "binom": r"\binom \dbinom \tbinom",
+        "sqrt": r"\sqrt √ sqrt",
+        "pi": r"\pi π pi",
+        "mod": r"\mod \bmod mod modulo",
+        "±": r"\pm ±",
+        "⌊": r"\lfloor ⌊",
+        "⌋": r"\rfloor ⌋",
+        "⌈": r"\lceil ⌈",
+        "⌉": r"\rceil ⌉",
+        "…": r"\dots \ldots \cdots \dotsb ... …",
+        **{name: "\\" + name for name in ("pmod", "choose", "sum", "prod")},
+        **{mark: mark for mark in "+^_!()[]{},"},
+    },
+    "relation": {
+        "=": "= equals",
+        "≈": r"\approx ≈",
+        "≡": r"\equiv ≡",
+        "<": r"< \lt",
+        ">": r"> \gt",
+        "≤": r"\le \leq \leqslant ≤ <=",
+        "≥": r"\ge \geq \geqslant ≥ >=",
+        "≠": r"\ne \neq ≠ =/=",
+    },
+    "break": {
+        "⇒": r"\implies \Rightarrow \Longrightarrow \iff \Leftrightarrow \therefore ⇒ ⟹ => -> → \rightarrow",
+        ";": r"; ? \quad \qquad \checkmark",
+    },
+    "function": {name: f"{name} \\{name} {name.upper()}" for name in FUNCTIONS},
+}
+_MEANINGS = {
+    spelling: (kind, text)
+    for kind, entries in _SPELLINGS.items()
+    for text, spellings in entries.items()
+    for spelling in spellings.split()
+}
+_POWERS = dict(zip("⁰¹²³⁴⁵⁶⁷⁸⁹", "0123456789", strict=True))
+_SHORT_UNITS = re.compile(r"[ckm]m|[km]g|ml|mL|lbs?|oz|ft|in|hrs?|mph|min|sec|mi|yd")
+
+_MATH = re.compile(
+    r"\\\$|\\\\|\\\[(?P<display>.{1,3000}?)\\\]|\$\$(?P<double>.{1,3000}?)\$\$|\\\((?P<inline>.{1,1500}?)\\\)"
+    r"|(?P<environment>\\begin\{(?:align|eqnarray|equation|gather).{1,3000}?\\end\{(?:align|eqn|equa|gath)[a-z*]*\})"
+    r"|(?<![0-9])\$(?P<dollar>(?:\\.|[^$\\\n]){1,1500}+)\$(?![0-9]|\.[0-9])",
+    re.DOTALL,
+)
+_MONEY_THEN_PROSE = re.compile(r" ?[0-9.][^\\]*?(?:[a-z]{2} [a-z]{2}|[-+*/=( ]$)")
+_TOKEN = re.compile(
+    r"(?P<blank>[ \t\r~&\u00a0]+|\\[,;:! ]|\\(?:left|right|[bB]igg?[lr]?|displaystyle|boxed|mathbf|limits)(?![A-Za-z]))"
+    r"|(?P<row>\\\\(?:\[[0-9a-z.]{1,6}\])?|\\(?:begin|end)\{(?:align|eqnarray|equation|gather|split)[a-z*]{0,3}\})"
+    r"|(?P<line>\n)"
+    r"|(?P<number>(?:[1-9][0-9]{0,2}(?:(?:,|\{,\}|,\\! ?|\\,)[0-9]{3})+(?![0-9])|[0-9]+|(?<![A-Za-z.)])(?=\.[0-9]))"
+    r"(?:\.[0-9]*\\(?:overline|bar)\{[0-9]+\}|\.[0-9]+(?:\.\.\.|…|\\[lc]?dots)?)?)"
+    r"|(?P<letters>[A-Za-z]+(?:['’][a-z]{1,2}\b|(?<=[a-z]{2})-[a-z]{2,})?)"
+    r"|\\(?:text(?:bf|it|rm)?|mathrm|mbox|operatorname)\s?\{(?P<text>[^{}]{0,200})\}"
+    rf"|(?P<name>\\(?:{_GREEK})(?![A-Za-z])|[α-ορ-ω]|(?:m ?)?(?:\\angle|∠) ?(?:[A-Z]{{1,3}}|[0-9]))"
+    r"|(?P<degree>\^ ?(?:\\circ|\{ ?\\circ ?\}))|(?P<money>\\?\$|[€£])|(?P<power>[⁰¹²³⁴⁵⁶⁷⁸⁹]+)"
+    r"|\\[A-Za-z]+|\\.|\.\.\.|=/=|[<>]=|[=-]>|\*\*|.",
+    re.DOTALL,
+)
+_NOT_DIGITS = re.compile(r"\{,\}|,\\! ?|\\,|,")
+_BULLET = re.compile(r"^[ \t]{0,12}(?:[-*•]|[0-9]{1,2}[.)])(?= )", re.MULTILINE)
+
+
+def _regions(text: str) -> Iterator[tuple[int, int, str]]:
+    """The spans of the text, each `prose`, `inline` or `display`."""
+    done = position = 0
+    while match := _MATH.search(text, position):
+        position, group = match.end(), match.lastgroup
+        if group == "dollar" and _MONEY_THEN_PROSE.match(match[group]):
+            position = match.start() + 1
+        elif group:
+            yield done, match.start(), "prose"
+            yield *match.span(group), "inline" if group in ("inline", "dollar") else "display"
+            done = position
+    yield done, len(text), "prose"
+
+
+def _letters(letters: str, *, in_prose: bool, after_digit: bool) -> list[tuple[Kind, str]]:
+    if len(letters) == 1:
+        return [("symbol", letters)]
+    if after_digit and letters in ("st", "nd", "rd", "th", "am", "pm"):
+        return [("unknown", letters)]
+    if letters.isupper() and len(letters) <= 4:
+        return [("symbol", letters)]
+    if len(letters) > 3 or (in_prose and (not after_digit or _SHORT_UNITS.fullmatch(letters))):
+        return [("word", letters.lower())]
+    return [("symbol", letter) for letter in letters]
+
+
+def _meaning(match: re.Match[str], *, in_prose: bool) -> list[tuple[Kind, str]]:
+    text, group = match.group(), match.lastgroup
+    if group == "text":
+        text = match[group].strip()
+    if known := _MEANINGS.get(text):
+        return [known]
+    match group:
+        case "number":
+            return [("number", _NOT_DIGITS.sub("", text))]
+        case "letters":
+            return _letters(text, in_prose=in_prose, after_digit=match.string[: match.start()][-1:].isdigit())
+        case "text" if re.search(r"[0-9]", text) and not re.search(r"[A-Za-z]{2}.*[0-9]", text):
+            return [("unknown", text)]
+        case "text":
+            words: list[tuple[Kind, str]] = [("word", word) for word in re.findall(r"[\w'%]+", text.lower())]
+            return [*words, ("break", ":")] if text.endswith((":", ",")) else words
+        case "name":
+            return [("symbol", text.replace(" ", "").replace("\\angle", "∠").removeprefix("m").lstrip("\\"))]
+        case "degree":
+            return [("mark", "°")]
+        case "money":
+            return [("mark", "$")]
+        case "power":
+            return [("mark", "^"), ("number", "".join(map(_POWERS.__getitem__, text)))]
+        case "row":
+            return [("break", "\n")]
+        case "line":
+            return [("break", "\n")] if in_prose else []
+    following = match.string[match.end() : match.end() + 1]
+    if text == "**":
+        is_power = following.isdigit() and match.string[: match.start()][-1:].isalnum()
+        return [("mark", "^")] if is_power else []
+    if text == "." or (text == ":" and in_prose and not following.isdigit()):
+        return [("break", text)]
+    return [("break", ";")] if text in ('"', "#", "`") else [("unknown", text)]
+
+
+def _is_operator(token: Token) -> bool:
+    return token.kind == "relation" or (token.kind == "mark" and token.text in "+-*/÷")
+
+
+def _joined(tokens: list[Token]) -> list[Token]:
+    """Without the breaks that a formula runs across: a line that starts with `=`, or `$3$ + $4$`."""
+    kept: list[Token] = []
+    for token in tokens:
+        if token.kind == "relation" or (token.kind == "mark" and token.text in "+*"):
+            while kept and kept[-1].kind == "break" and kept[-1].text in ("\n", "$"):
+                kept.pop()
+        elif token.in_prose and _is_operator(token) and kept and kept[-1][:2] == ("break", "$"):
+            kept.pop()
+        elif token.kind == "break" and token.text in ("\n", "$") and kept and _is_operator(kept[-1]):
+            continue
+        kept.append(token)
+    return kept
+
+
+def _read_letters_in_prose(tokens: list[Token]) -> None:
+    """Tells the `x` of `3 x 4` and the words `a` and `I` from variables."""
+    for index in range(len(tokens) - 1):
+        token, after = tokens[index], tokens[index + 1]
+        if token.kind != "symbol":
+            continue
+        before = tokens[index - 1] if index else Token("break", "", 0)
+        if token.text in "xX" and (before.kind in ("number", "word") or before.text in (")", "%")):
+            starts_value = after.kind == "number" or after.text == "$" or (after.text == "(" and after.spaced)
+            if starts_value and token.spaced == after.spaced:
+                tokens[index] = token._replace(kind="mark", text="*")
+        elif token.in_prose and token.text in "aAI" and after.kind in ("word", "number") and not _is_operator(before):
+            tokens[index] = token._replace(kind="word", text=token.text.lower())
+
+
+def tokenise(text: str) -> list[Token]:
+    tokens: list[Token] = []
+    for start, end, mode in _regions(text):
+        in_prose, spaced, position = mode == "prose", True, start
+        edge = "$" if mode == "inline" else "\n"
+        if not in_prose:
+            tokens.append(Token("break", edge, start))
+        while match := _TOKEN.match(text, position, end):
+            if in_prose and (not position or text[position - 1] == "\n") and (bullet := _BULLET.match(text, position)):
+                tokens.append(Token("break", "•", position))
+                position = bullet.end()
+                continue
+            if match.lastgroup != "blank":
+                for kind, meaning in _meaning(match, in_prose=in_prose):
+                    tokens.append(Token(kind, meaning, position, spaced, in_prose))
+            spaced, position = match.lastgroup in ("blank", "line"), match.end()
+        if not in_prose:
+            tokens.append(Token("break", edge, end))
+    _read_letters_in_prose(tokens)
+    return _joined(tokens)
