@@ -39,7 +39,7 @@ def _last_place(digits: str) -> Fraction:
 def _nudged(node: Node, target: Node, step: Fraction) -> Node:
     if node is target:
         return Node("+", (node, Node("/", (number(1), number(step.denominator)))))
-    return node._replace(parts=tuple(_nudged(part, target, step) for part in node.parts))
+    return Node(node.kind, tuple(_nudged(part, target, step) for part in node.parts), node.text)
 
 
 def rounding_slack(node: Node, values: Mapping[str, Value], reading: Reading, *, shortest: int = 1) -> float:
@@ -133,14 +133,16 @@ def check_equal(left: Side, right: Side, *, loose: bool = False, may_run_on: boo
     if one is None or other is None or (literal(one) is not None and literal(other) is not None):
         return None
     found = []
-    for reading in readings(one, other):
-        first, second = value_of(one, {}, reading), value_of(other, {}, reading)
+    for reading in readings(kinds(one, other)):
+        first, second = value_of(one, {}, reading), value_of(other, {}, reading._replace(lower_sign=False))
         if first is None or second is None:
             return None
         if close(first, second) or _within_rounding(one, other, first, second, reading):
             return HOLDS
         found.append((reading, first, second))
     if left.doubtful or right.doubtful or _is_notation_unsafe(one) or _is_notation_unsafe(other):
+        return None
+    if one.text == "i" or ("±" in kinds(other) and "±" not in kinds(one)):
         return None
     if (literal(one) is not None and (left.in_sentence or left.units)) or _is_division_with_remainder(one, other):
         return None
@@ -167,7 +169,7 @@ def check_order(left: Side, relation: str, right: Side) -> Verdict | None:
     """For <, >, ≤, ≥ and ≠."""
     if left.node is None or right.node is None:
         return None
-    for reading in readings(left.node, right.node):
+    for reading in readings(kinds(left.node, right.node)):
         first, second = value_of(left.node, {}, reading), value_of(right.node, {}, reading)
         if first is None or second is None or isinstance(first, complex) or isinstance(second, complex):
             return None

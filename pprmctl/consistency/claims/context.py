@@ -22,6 +22,8 @@ _MODULUS = re.compile(r"(?:mod(?:ulo)?|divided by)[\s{$\\(]{0,5}([0-9]{1,9})")
 _LAST_DIGITS = re.compile(r"(?:units?|ones|last|tens|final)'? (?:\w+ )?digit")
 _OWN_OPERATION = re.compile(r"[a-z] ?(?:\*|\\ast|\\times|\\cdot) ?[a-z] ?\$? ?(?:=|as\b|to\b|be\b)|\boperation")
 _COMPLEX = re.compile(r"complex|imaginary|[0-9}] ?i\b|\bi\^|[+-] ?[a-z]?i\b")
+_ABSTRACT = re.compile(r"\\mathbf|\\vec|\\overrightarrow|\bmatri|\\pmod|\bmodulo|roots? of unity|\\omega")
+_SENTENCE_END = re.compile(r"\.\s+(?=[A-Z])|\\\]")
 _REACH = 220
 
 
@@ -30,7 +32,7 @@ def _in_base(node: Node, base: int) -> Node:
         return Node("base", (node, number(base)))
     if node.kind == "base":
         return node
-    return node._replace(parts=tuple(_in_base(part, base) for part in node.parts))
+    return Node(node.kind, tuple(_in_base(part, base) for part in node.parts), node.text)
 
 
 class Context:
@@ -47,6 +49,19 @@ class Context:
         """Whether the writer goes on to say that this is false."""
         return bool(_DENIAL.search(self.text, end, end + _REACH))
 
+    def lead(self, start: int) -> str:
+        """The sentence that leads up to a position."""
+        return _SENTENCE_END.split(self.text[max(0, start - 160) : start].rstrip(" \n\\[($"))[-1]
+
+    def has_own_algebra(self, node: Node) -> bool:
+        """Whether the letters may be other than numbers, or the signs have a meaning of their own."""
+        has_i = any(part.text == "i" for part in walk(node))
+        return self._is_abstract or self._defines_operation or (has_i and not self._is_complex)
+
+    @cached_property
+    def _is_abstract(self) -> bool:
+        return bool(_ABSTRACT.search(self.text))
+
     def is_supposed(self, start: int) -> bool:
         return bool(_SUPPOSITION.search(self.text, max(0, start - 100), start))
 
@@ -58,7 +73,7 @@ class Context:
         return sorted(found - {0, 1})[:8]
 
     @cached_property
-    def _has_other_bases(self) -> bool:
+    def has_other_bases(self) -> bool:
         return bool(_OTHER_BASE.search(self.text))
 
     @cached_property
@@ -81,7 +96,7 @@ class Context:
                     return True
             except UnsureError:
                 continue
-        for base in range(2, 17) if self._has_other_bases else ():
+        for base in range(2, 17) if self.has_other_bases else ():
             lefts, rights = ([value_of(node), value_of(_in_base(node, base))] for node in (left, right))
             if any(a is not None and b is not None and close(a, b) for a in lefts for b in rights):
                 return True

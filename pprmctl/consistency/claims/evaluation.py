@@ -8,7 +8,7 @@ from fractions import Fraction
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from pprmctl.consistency.claims.expressions import Node, UnsureError, kinds
+from pprmctl.consistency.claims.expressions import Node, UnsureError
 
 Value = Fraction | float | complex
 
@@ -28,20 +28,21 @@ class Reading(NamedTuple):
     degrees: bool = False
     log_base: float = 10
     mixed_is_product: bool = False
+    lower_sign: bool = False
 
 
 USUAL = Reading()
 
 
-def readings(*nodes: Node) -> list[Reading]:
-    """Every reading that could change the value of these expressions, the likeliest first."""
-    found = kinds(*nodes)
+def readings(found: set[str]) -> list[Reading]:
+    """Every reading that could change the value of expressions with these kinds of node, the likeliest first."""
     angles = (True, False) if "°" in found else (False, True) if found & (TRIGONOMETRIC | INVERSES) else (False,)
     return [
-        Reading(degrees, base, product)
+        Reading(degrees, base, product, lower)
         for degrees in angles
         for base in ((10, math.e, 2) if "log" in found else (10,))
         for product in ((False, True) if "mixed" in found else (False,))
+        for lower in ((False, True) if "±" in found else (False,))
     ]
 
 
@@ -100,7 +101,7 @@ class _Evaluator:
         return self._bounded(self._apply(node.kind, [self.value(part) for part in node.parts]))
 
     def _bounded(self, value: Any) -> Any:
-        if isinstance(value, Fraction):
+        if type(value) is Fraction:
             if _bits(value) > _MOST_BITS:
                 raise UnsureError
             return value
@@ -138,6 +139,8 @@ class _Evaluator:
         match kind:
             case "negative":
                 return -first
+            case "±":
+                return -first if self._reading.lower_sign else first
             case "%":
                 return first / 100
             case "°":
@@ -219,6 +222,34 @@ def evaluate(
         return complex(value) if value.imag else float(value.real)
     except (ArithmeticError, ValueError, TypeError, KeyError) as error:
         raise UnsureError from error
+
+
+def _approximate(node: Node, values: Mapping[str, Value], reading: Reading) -> Any:
+    kind, parts = node.kind, node.parts
+    if kind == "symbol":
+        return values[node.text]
+    if kind == "number" and node.text.isdigit():
+        return float(node.text)
+    if kind == "+":
+        return sum([_approximate(part, values, reading) for part in parts])
+    if kind == "*":
+        return math.prod([_approximate(part, values, reading) for part in parts])
+    if kind == "negative":
+        return -_approximate(parts[0], values, reading)
+    if kind == "/":
+        return _approximate(parts[0], values, reading) / _approximate(parts[1], values, reading)
+    if kind == "^" and len(parts[1].text) < 3 and parts[1].text.isdigit():
+        return (1.0 * _approximate(parts[0], values, reading)) ** int(parts[1].text)
+    return 1.0 * evaluate(node, values, reading)
+
+
+def approximate(node: Node, values: Mapping[str, Value], reading: Reading = USUAL) -> float | complex | None:
+    """The value in floating point, which is many times quicker; None where there is none."""
+    try:
+        value = 1.0 * _approximate(node, values, reading)
+        return value if abs(value) < 1e150 else None
+    except (UnsureError, ArithmeticError, KeyError):
+        return None
 
 
 def value_of(node: Node, values: Mapping[str, Value] | None = None, reading: Reading = USUAL) -> Value | None:

@@ -1,39 +1,46 @@
 """Expression trees, and how they read in a reason for people."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
-
 
 class UnsureError(Exception):
     """The text cannot be read, or its value cannot be found within the limits. The answer is to abstain."""
 
 
-class Node(NamedTuple):
-    """`kind` is number, symbol, constant, an operator's sign or a function's name. Only the first three have `text`."""
+_NO_SYMBOLS: frozenset[str] = frozenset()
 
-    kind: str
-    parts: tuple["Node", ...] = ()
-    text: str = ""
+
+class Node:
+    """`kind` is number, symbol, constant, an operator's sign or a function's name. Only the first three have `text`.
+
+    `symbols` are the free variables. A node never changes.
+    """
+
+    __slots__ = ("kind", "parts", "symbols", "text")
+
+    def __init__(self, kind: str, parts: tuple["Node", ...] = (), text: str = "") -> None:
+        self.kind, self.parts, self.text = kind, parts, text
+        found = frozenset((text,)) if kind == "symbol" else _NO_SYMBOLS
+        for part in parts:
+            if part.symbols:
+                found = found | part.symbols if found else part.symbols
+        self.symbols: frozenset[str] = found - parts[0].symbols if kind in ("sum", "prod") else found
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Node) and (self.kind, self.text, self.parts) == (other.kind, other.text, other.parts)
+
+    def __hash__(self) -> int:
+        return hash((self.kind, self.text, self.parts))
 
 
 def number(text: object) -> Node:
     return Node("number", (), str(text))
 
 
-def walk(node: Node) -> Iterator[Node]:
-    waiting = [node]
-    while waiting:
-        node = waiting.pop()
-        yield node
-        waiting.extend(reversed(node.parts))
-
-
-def symbols(node: Node) -> frozenset[str]:
-    """The free variables."""
-    if node.kind == "symbol":
-        return frozenset([node.text])
-    found = frozenset[str]().union(*map(symbols, node.parts))
-    return found - {node.parts[0].text} if node.kind in ("sum", "prod") else found
+def walk(node: Node) -> list[Node]:
+    """The node and all within it, parents before their parts."""
+    found = [node]
+    for part in found:
+        found += part.parts
+    return found
 
 
 def kinds(*nodes: Node) -> set[str]:
@@ -65,11 +72,13 @@ def render(node: Node) -> str:
                 f" - {_operand(part.parts[0], 3)}" if part.kind == "negative" else f" + {_operand(part, 2)}"
                 for part in parts[1:]
             )
-            return render(parts[0]) + "".join(terms)
+            return render(parts[0]) + "".join(terms).replace("+ ±", "± ")
+        case "±":
+            return "±" + _operand(parts[0], 3)
         case "negative":
             return "-" + _operand(parts[0], 3)
         case "*":
-            return ("*" if symbols(node) else " x ").join(_operand(part, 3) for part in parts)
+            return ("*" if node.symbols else " x ").join(_operand(part, 3) for part in parts)
         case "/" | "^":
             return _operand(parts[0], 3 if node.kind == "/" else 5) + node.kind + _operand(parts[1], 5)
         case "mod":

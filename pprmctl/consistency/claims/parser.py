@@ -3,13 +3,14 @@
 import re
 from collections.abc import Sequence
 
-from pprmctl.consistency.claims.expressions import Node, UnsureError, number, render, symbols, walk
+from pprmctl.consistency.claims.expressions import Node, UnsureError, number, render, walk
 from pprmctl.consistency.claims.tokens import Token
 
 _MOST_TOKENS = 300
 _DEEPEST = 24
 _END = Token("break", "", 0)
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "⌊": "⌋", "⌈": "⌉", "|": "|"}
+_SIGNS = {"-": "negative", "±": "±"}
 _ENCLOSING = {"⌊": "floor", "⌈": "ceil", "|": "abs"}
 _STARTS_FACTOR = frozenset({"(", "[", "{", "⌊", "⌈", "frac", "binom", "sqrt", "pi", "sum", "prod"})
 # Before a bracket, these letters name a function; any other is a factor.
@@ -31,16 +32,16 @@ class _Parser:
         return self._tokens[self._position]
 
     def _take(self, *marks: str) -> str | None:
-        token = self.next
-        if token.kind == "mark" and token.text in marks:
+        token = self._tokens[self._position]
+        if token.text in marks and token.kind == "mark":
             self._position += 1
             return token.text
         return None
 
     def expression(self) -> Node:
         terms = [self._product()]
-        while sign := self._take("+", "-"):
-            terms.append(self._product() if sign == "+" else Node("negative", (self._product(),)))
+        while sign := self._take("+", "-", "±"):
+            terms.append(self._product() if sign == "+" else Node(_SIGNS[sign], (self._product(),)))
         node = terms[0] if len(terms) == 1 else Node("+", tuple(terms))
         if joiner := self._take("mod", "choose"):
             return Node("mod" if joiner == "mod" else "binom", (node, self._product()))
@@ -52,7 +53,7 @@ class _Parser:
             if operator == "*":
                 factors.append(self._signed())
                 continue
-            stands_apart = operator == "÷" or self._tokens[self._position - 1].spaced
+            stands_apart = operator == "÷" or self._tokens[self._position - 1].spaced or self.next.spaced
             divisor = self._signed()
             self.ambiguous |= divisor.kind == "*" and self._tokens[self._position - 1].text not in ")}"
             if stands_apart and self.next.text == "/" and not self.next.spaced:  # 6 / 1/2
@@ -62,7 +63,8 @@ class _Parser:
         return factors[0] if len(factors) == 1 else Node("*", tuple(factors))
 
     def _signed(self) -> Node:
-        return Node("negative", (self._juxtaposed(),)) if self._take("-") else self._juxtaposed()
+        sign = self._take("-", "±")
+        return Node(_SIGNS[sign], (self._juxtaposed(),)) if sign else self._juxtaposed()
 
     def _starts_factor(self) -> bool:
         token = self.next
@@ -74,7 +76,10 @@ class _Parser:
 
     def _juxtaposed(self, *, in_function: bool = False) -> Node:
         factors = [self._power()]
-        while self._starts_factor() and not (in_function and self.next.kind == "function"):
+        while self._starts_factor():
+            if in_function and (self.next.kind == "function" or factors[-1].kind == "°"):
+                break
+            self.ambiguous |= in_function and self.next.text in ("(", "sqrt")
             self.ambiguous |= self.next.in_prose and self.next.spaced  # "12 (3 + 9)" may be an aside
             is_fraction = self.next.text == "frac"
             factor = self._power()
@@ -157,7 +162,7 @@ class _Parser:
             self.ambiguous |= self.next.text == "^"
         else:
             argument = self._juxtaposed(in_function=True)
-            self.ambiguous |= self.next.text == "/" and not symbols(argument) and name not in ("log", "ln")
+            self.ambiguous |= self.next.text == "/" and not argument.symbols and name not in ("log", "ln")
         node = Node(name, (*(argument.parts if argument.kind == "tuple" else (argument,)), *base))
         return node if power is None else Node("^", (node, power))
 
@@ -197,7 +202,7 @@ class _Parser:
 
 def _height(node: Node) -> int:
     heights: dict[int, int] = {}
-    for part in reversed(list(walk(node))):
+    for part in reversed(walk(node)):
         heights[id(part)] = 1 + max((heights[id(child)] for child in part.parts), default=0)
     return heights[id(node)]
 
@@ -206,6 +211,8 @@ def parse(tokens: Sequence[Token]) -> tuple[Node, bool]:
     """The expression, and whether its notation could be read another way. Raises `UnsureError` for anything else."""
     if len(tokens) > _MOST_TOKENS:
         raise UnsureError
+    if len(tokens) == 1 and tokens[0].kind in ("number", "symbol") and tokens[0].text != "i":
+        return Node(tokens[0].kind, (), tokens[0].text), False
     parser = _Parser(tokens)
     node = parser.expression()
     if parser.next is not _END or (len(tokens) > 2 * _DEEPEST and _height(node) > 2 * _DEEPEST):

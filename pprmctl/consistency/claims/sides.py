@@ -2,9 +2,9 @@
 
 import re
 from dataclasses import dataclass, field
-from functools import cached_property
+from typing import NamedTuple
 
-from pprmctl.consistency.claims.expressions import Node, UnsureError, symbols
+from pprmctl.consistency.claims.expressions import Node, UnsureError
 from pprmctl.consistency.claims.parser import parse
 from pprmctl.consistency.claims.tokens import Token
 
@@ -22,8 +22,7 @@ _CLAUSE_WORDS = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Side:
+class Side(NamedTuple):
     """`node` is None where nothing could be read. A `doubtful` reading may confirm a claim, but never refutes one."""
 
     node: Node | None = None
@@ -37,9 +36,9 @@ class Side:
     start: int = 0
     end: int = 0
 
-    @cached_property
+    @property
     def symbols(self) -> frozenset[str]:
-        return symbols(self.node) if self.node else frozenset()
+        return self.node.symbols if self.node else frozenset()
 
 
 @dataclass
@@ -60,7 +59,9 @@ def _words_end(tokens: list[Token], position: int) -> int:
         after = following[0] if following else token
         if token.kind == "word":
             end += 1
-        elif token.text == "/" and (after.kind == "word" or (end > position and after.kind == "symbol")):
+        elif token.text == "/" and (
+            after.kind == "word" or (end > position and after.kind == "symbol" and not after.spaced)
+        ):
             if token.spaced and end == position:
                 break
             end += 2
@@ -85,7 +86,7 @@ def _pieces(tokens: list[Token]) -> list[_Piece]:
     pieces, position, depth = [_Piece([])], 0, 0
     while position < len(tokens):
         piece, token = pieces[-1], tokens[position]
-        end = _words_end(tokens, position)
+        end = _words_end(tokens, position) if token.kind == "word" or token.text in "/(" else position
         if end == position and (token.text != "," or depth > 0):
             depth += (token.text in OPENERS) - (token.text in CLOSERS)
             if token.text == "$":

@@ -15,22 +15,22 @@ _NOTE = re.compile(r"<<([^<>\n]{1,200})>>")
 
 @dataclass
 class Statement:
-    """`relations[k]` stands between `sides[k]` and `sides[k + 1]`. A lone expression has one side."""
+    """`relations[k]` stands between `sides[k]` and `sides[k + 1]`."""
 
     sides: list[Side]
     start: int
     end: int = 0
     relations: list[str] = field(default_factory=list)
     modulus: Node | None = None
-    # It has a line, or a pair of LaTeX delimiters, to itself.
-    stands_alone: bool = False
 
 
 def _without_modulus(clause: list[Token]) -> tuple[list[Token], Node | None]:
     """Takes `(mod 7)` or `\\pmod{7}` out of a clause. A bare `mod 7` goes too, after a congruence or at the end."""
-    marks = [index for index, token in enumerate(clause) if token.kind == "mark" and token.text in ("mod", "pmod")]
+    marks = [index for index, token in enumerate(clause) if token.text in ("mod", "pmod") and token.kind == "mark"]
+    if not marks:
+        return clause, None
     relations = [index for index, token in enumerate(clause) if token.kind == "relation"]
-    if not marks or not relations or len(marks) > 20:
+    if len(marks) > 20:
         return clause, None
     is_congruence = any(clause[index].text == "≡" for index in relations)
     kept, moduli = list(clause), set()
@@ -68,7 +68,7 @@ def _segments(clause: list[Token]) -> tuple[list[list[Token]], list[str]]:
 
 
 def _statements(clause: list[Token], end: int) -> list[Statement]:
-    if clause[0].in_prose and not any(token.kind == "relation" for token in clause):
+    if not any(token.kind == "relation" for token in clause):
         return []
     start = clause[0].start
     clause, modulus = _without_modulus(clause)
@@ -82,8 +82,6 @@ def _statements(clause: list[Token], end: int) -> list[Statement]:
             found[-1].end = max(opening.end, found[-1].start)
         if not index or (opening is not closing and index < len(relations)):
             found.append(Statement([closing], closing.start if segment else start, end, modulus=modulus))
-    if len(found) == 1 and segments[0] and found[0].start == start:
-        found[0].stands_alone = not any(token.kind == "word" for token in segments[0] + segments[-1])
     return found
 
 

@@ -1,8 +1,9 @@
 """Turns a step's mix of prose, LaTeX and plain-text mathematics into one list of tokens."""
 
 import re
-from collections.abc import Iterator
 from typing import Literal, NamedTuple
+
+from pprmctl.consistency.claims.regions import Region, formula_regions
 
 # `mark` is any other notation that the parser knows; `unknown` spoils the expression that it is in.
 Kind = Literal["number", "symbol", "word", "function", "mark", "relation", "break", "unknown"]
@@ -68,15 +69,9 @@ _MEANINGS = {
 _POWERS = dict(zip("⁰¹²³⁴⁵⁶⁷⁸⁹", "0123456789", strict=True))
 _SHORT_UNITS = re.compile(r"[ckm]m|[km]g|ml|mL|lbs?|oz|ft|in|hrs?|mph|min|sec|mi|yd")
 
-_MATH = re.compile(
-    r"\\\$|\\\\|\\\[(?P<display>.{1,3000}?)\\\]|\$\$(?P<double>.{1,3000}?)\$\$|\\\((?P<inline>.{1,1500}?)\\\)"
-    r"|(?P<environment>\\begin\{(?:align|eqnarray|equation|gather).{1,3000}?\\end\{(?:align|eqn|equa|gath)[a-z*]*\})"
-    r"|(?<![0-9])\$(?P<dollar>(?:\\.|[^$\\\n]){1,1500}+)\$(?![0-9]|\.[0-9])",
-    re.DOTALL,
-)
-_MONEY_THEN_PROSE = re.compile(r" ?[0-9.][^\\]*?(?:[a-z]{2} [a-z]{2}|[-+*/=( ]$)")
 _TOKEN = re.compile(
-    r"(?P<blank>[ \t\r~&\u00a0]+|\\[,;:! ]|\\(?:left|right|[bB]igg?[lr]?|displaystyle|boxed|mathbf|limits)(?![A-Za-z]))"
+    r" ?(?:(?P<bullet>(?<![^\n])(?:[-*•]|[0-9]{1,2}[.)])(?= )|(?<=[\n:.] )[-•](?= )|(?<=\n  )[-*•](?= ))"
+    r"|(?P<blank>[ \t\r~&\u00a0]+|\\[,;:! ]|\\(?:left|right|[bB]igg?[lr]?|displaystyle|boxed|mathbf|limits)(?![A-Za-z]))"
     r"|(?P<row>\\\\(?:\[[0-9a-z.]{1,6}\])?|\\(?:begin|end)\{(?:align|eqnarray|equation|gather|split)[a-z*]{0,3}\})"
     r"|(?P<line>\n)"
     r"|(?P<number>(?:[1-9][0-9]{0,2}(?:(?:,|\{,\}|,\\! ?|\\,)[0-9]{3})+(?![0-9])|[0-9]+|(?<![A-Za-z.)])(?=\.[0-9]))"
@@ -85,25 +80,10 @@ _TOKEN = re.compile(
     r"|\\(?:text(?:bf|it|rm)?|mathrm|mbox|operatorname)\s?\{(?P<text>[^{}]{0,200})\}"
     rf"|(?P<name>\\(?:{_GREEK})(?![A-Za-z])|[α-ορ-ω]|(?:m ?)?(?:\\angle|∠) ?(?:[A-Z]{{1,3}}|[0-9]))"
     r"|(?P<degree>\^ ?(?:\\circ|\{ ?\\circ ?\}))|(?P<money>\\?\$|[€£])|(?P<power>[⁰¹²³⁴⁵⁶⁷⁸⁹]+)"
-    r"|\\[A-Za-z]+|\\.|\.\.\.|=/=|[<>]=|[=-]>|\*\*|.",
+    r"|\\[A-Za-z]+|\\.|\.\.\.|=/=|[<>]=|[=-]>|\*\*|.)",
     re.DOTALL,
 )
 _NOT_DIGITS = re.compile(r"\{,\}|,\\! ?|\\,|,")
-_BULLET = re.compile(r"^[ \t]{0,12}(?:[-*•]|[0-9]{1,2}[.)])(?= )", re.MULTILINE)
-
-
-def _regions(text: str) -> Iterator[tuple[int, int, str]]:
-    """The spans of the text, each `prose`, `inline` or `display`."""
-    done = position = 0
-    while match := _MATH.search(text, position):
-        position, group = match.end(), match.lastgroup
-        if group == "dollar" and _MONEY_THEN_PROSE.match(match[group]):
-            position = match.start() + 1
-        elif group:
-            yield done, match.start(), "prose"
-            yield *match.span(group), "inline" if group in ("inline", "dollar") else "display"
-            done = position
-    yield done, len(text), "prose"
 
 
 def _letters(letters: str, *, in_prose: bool, after_digit: bool) -> list[tuple[Kind, str]]:
@@ -118,17 +98,17 @@ def _letters(letters: str, *, in_prose: bool, after_digit: bool) -> list[tuple[K
     return [("symbol", letter) for letter in letters]
 
 
-def _meaning(match: re.Match[str], *, in_prose: bool) -> list[tuple[Kind, str]]:
-    text, group = match.group(), match.lastgroup
+def _meaning(match: re.Match[str], start: int, *, in_prose: bool) -> list[tuple[Kind, str]]:
+    text, group = match.string[start : match.end()], match.lastgroup
     if group == "text":
         text = match[group].strip()
-    if known := _MEANINGS.get(text):
-        return [known]
+        if known := _MEANINGS.get(text):
+            return [known]
     match group:
         case "number":
             return [("number", _NOT_DIGITS.sub("", text))]
         case "letters":
-            return _letters(text, in_prose=in_prose, after_digit=match.string[: match.start()][-1:].isdigit())
+            return _letters(text, in_prose=in_prose, after_digit=match.string[start - 1 : start].isdigit())
         case "text" if re.search(r"[0-9]", text) and not re.search(r"[A-Za-z]{2}.*[0-9]", text):
             return [("unknown", text)]
         case "text":
@@ -148,7 +128,7 @@ def _meaning(match: re.Match[str], *, in_prose: bool) -> list[tuple[Kind, str]]:
             return [("break", "\n")] if in_prose else []
     following = match.string[match.end() : match.end() + 1]
     if text == "**":
-        is_power = following.isdigit() and match.string[: match.start()][-1:].isalnum()
+        is_power = following.isdigit() and match.string[start - 1 : start].isalnum()
         return [("mark", "^")] if is_power else []
     if text == "." or (text == ":" and in_prose and not following.isdigit()):
         return [("break", text)]
@@ -163,11 +143,15 @@ def _joined(tokens: list[Token]) -> list[Token]:
     """Without the breaks that a formula runs across: a line that starts with `=`, or `$3$ + $4$`."""
     kept: list[Token] = []
     for token in tokens:
-        if token.kind == "relation" or (token.kind == "mark" and token.text in "+*"):
+        if not kept or (kept[-1].kind != "break" and token.kind != "break"):
+            pass
+        elif token.kind == "relation" or (token.kind == "mark" and token.text in "+*"):
             while kept and kept[-1].kind == "break" and kept[-1].text in ("\n", "$"):
                 kept.pop()
-        elif token.in_prose and _is_operator(token) and kept and kept[-1][:2] == ("break", "$"):
+        elif token.in_prose and _is_operator(token) and kept[-1][:2] == ("break", "$"):
             kept.pop()
+            if token.text == "-" and any(earlier.kind == "relation" for earlier in kept[-4:]):
+                token = token._replace(kind="break", text="•")  # a list on one line
         elif token.kind == "break" and token.text in ("\n", "$") and kept and _is_operator(kept[-1]):
             continue
         kept.append(token)
@@ -175,12 +159,14 @@ def _joined(tokens: list[Token]) -> list[Token]:
 
 
 def _read_letters_in_prose(tokens: list[Token]) -> None:
-    """Tells the `x` of `3 x 4` and the words `a` and `I` from variables."""
+    """Finds the products in `3 x 4` and `5% of 20`, and tells the words `a` and `I` from variables."""
     for index in range(len(tokens) - 1):
         token, after = tokens[index], tokens[index + 1]
-        if token.kind != "symbol":
+        if token.kind != "symbol" and token.text != "of":
             continue
         before = tokens[index - 1] if index else Token("break", "", 0)
+        if token.text == "of" and before.text == "%" and (after.kind == "number" or after.text == "$"):
+            tokens[index] = token._replace(kind="mark", text="*")
         if token.text in "xX" and (before.kind in ("number", "word") or before.text in (")", "%")):
             starts_value = after.kind == "number" or after.text == "$" or (after.text == "(" and after.spaced)
             if starts_value and token.spaced == after.spaced:
@@ -189,23 +175,30 @@ def _read_letters_in_prose(tokens: list[Token]) -> None:
             tokens[index] = token._replace(kind="word", text=token.text.lower())
 
 
+def _add_tokens(tokens: list[Token], text: str, region: Region) -> None:
+    in_prose, spaced = region.mode == "prose", True
+    edge = "$" if region.mode == "inline" else "\n"
+    if not in_prose:
+        tokens.append(Token("break", edge, region.start))
+    for match in _TOKEN.finditer(text, region.start, region.end):
+        group, (start, end) = match.lastgroup, match.span()
+        if group != "blank":
+            spaced = spaced or text[start] == " "
+            start += text[start] == " "
+            known = _MEANINGS.get(text[start:end]) if group != "bullet" or not in_prose else ("break", "•")
+            for kind, meaning in (known,) if known else _meaning(match, start, in_prose=in_prose):
+                tokens.append(Token(kind, meaning, start, spaced, in_prose))
+        spaced = group in ("blank", "line")
+    if not in_prose:
+        tokens.append(Token("break", edge, region.end))
+
+
 def tokenise(text: str) -> list[Token]:
+    """The tokens of those parts of the text that have a relation in them."""
     tokens: list[Token] = []
-    for start, end, mode in _regions(text):
-        in_prose, spaced, position = mode == "prose", True, start
-        edge = "$" if mode == "inline" else "\n"
-        if not in_prose:
-            tokens.append(Token("break", edge, start))
-        while match := _TOKEN.match(text, position, end):
-            if in_prose and (not position or text[position - 1] == "\n") and (bullet := _BULLET.match(text, position)):
-                tokens.append(Token("break", "•", position))
-                position = bullet.end()
-                continue
-            if match.lastgroup != "blank":
-                for kind, meaning in _meaning(match, in_prose=in_prose):
-                    tokens.append(Token(kind, meaning, position, spaced, in_prose))
-            spaced, position = match.lastgroup in ("blank", "line"), match.end()
-        if not in_prose:
-            tokens.append(Token("break", edge, end))
+    for run in formula_regions(text):
+        for region in run:
+            _add_tokens(tokens, text, region)
+        tokens.append(Token("break", ";", run[-1].end))
     _read_letters_in_prose(tokens)
     return _joined(tokens)

@@ -37,6 +37,8 @@ def could_be_conversion(left: Side, right: Side, first: Value, second: Value, ha
         is_rate = any(" " in unit for unit in left.units)
         if not is_rate:
             return True
+    if left.node and left.node.kind == "+" and len(set(left.units) - {"$"}) > 1 and right.node and right.node.parts:
+        return True  # "1 pack + 2 boxes = 20 + 40"
     if not first or not second:
         return False
     ratio = float(abs(first / second))

@@ -1,0 +1,138 @@
+"""Checks a statement against the one that it is said to follow from: the next line in solving or in working out."""
+
+import re
+
+from pprmctl.consistency.claims.arithmetic import HOLDS, Verdict, check_equal
+from pprmctl.consistency.claims.context import Context
+from pprmctl.consistency.claims.equations import Equation, agree, are_rearranged
+from pprmctl.consistency.claims.evaluation import approximate, describe, value_of
+from pprmctl.consistency.claims.expressions import literal
+from pprmctl.consistency.claims.ledger import Entry, Ledger
+
+_FOLLOWS = re.compile(
+    r"implies|Rightarrow|⇒|simplif|both sides|each side|solv|rearrang|expand|like terms|combin|factor|distribut"
+    r"|cross.multipl|isolat|\b(?:so|thus|hence|therefore|gives|get|yields|becomes)\b",
+    re.IGNORECASE,
+)
+_REARRANGES = re.compile(
+    r"implies|Rightarrow|⇒|simplif|both sides|rearrang|expand|like terms|distribut|cross.multipl", re.IGNORECASE
+)
+# Words that bring in another equation, another case or another condition.
+_SOMETHING_NEW = re.compile(
+    r"\b(?:if|when|case|cases|let|suppose|assum\w*|try|check|similarly|also|other|another|second equation|first equation"
+    r"|original|given|since|because|know|but|however|round\w*|integer|whole|nearest|derivative|differentiat\w*|integra\w*"
+    r"|substitut\w*|plug\w*|using|replac\w*|equations|coefficients?|new|real|imaginary|conjugate|sum|product|set\w*"
+    r"|mod\w*|convert\w*|percent\w*|inverse|swap\w*|discriminant|either|where|for (?!\W*\w\W*$))\b|\bfor \W*\w\W*=",
+    re.IGNORECASE,
+)
+_WORD = re.compile(r"(?<![\\A-Za-z{])[A-Za-z]{2,}")
+_ALTERNATIVE = re.compile(r"\W*(?:text\W*)?(?:and|or)\b\W*$")
+# A displayed expression between two statements, which the second may be about.
+_FORMULA = re.compile(r"\\\[[^\]]*\\\]")
+_LONGEST_GAP = 260
+
+
+def _previous(ledger: Ledger, position: int) -> Entry | None:
+    return ledger.entries[position - 1] if position > 0 and ledger.entries[position - 1].step >= 0 else None
+
+
+def _check_worked_out(before: Entry, entry: Entry, gap: str, context: Context) -> Verdict | None:
+    """`Total = 3 + 4`, and next `Total = 8` or just `= 8`."""
+    old, new = before.statement.sides, entry.statement.sides
+    if old[-1].symbols and not old[0].symbols:
+        old = old[::-1]
+    same_quantity = (new[0].name and new[0].name == old[0].name) or (new[0].symbols and new[0].node == old[0].node)
+    left, right = old[-1], new[1]
+    if not same_quantity or not left.node or not right.node or left.symbols or right.symbols or literal(left.node):
+        return None
+    if len(old) > 2 or left.node.kind == "/" and literal(right.node) is None and all(map(literal, left.node.parts)):
+        return None
+    verdict = check_equal(left, right, loose="≈" in entry.statement.relations)
+    if verdict is None or verdict.holds:
+        return verdict
+    is_alternative = re.search(r"\b(?:and|or)\b|,\W*$", gap) and old[0] is before.statement.sides[0]
+    if is_alternative or context.has_other_meaning(left.node, right.node):
+        return None
+    return verdict if not _WORD.search(gap) or _FOLLOWS.search(gap) or old[0] is not before.statement.sides[0] else None
+
+
+def _is_rounded(source: Equation, result: Equation) -> bool:
+    """Whether the result is a root that is not whole, to the places shown."""
+    if not result.definition or (digits := literal(result.definition[1])) is None:
+        return False
+    value, last_place = approximate(result.definition[1], {}), 0.1 ** len(digits.partition(".")[2])
+    found = source.solve(result.definition[0], {}) or ()
+    return value is not None and any(
+        abs(root - round(root.real)) > 1e-6 and abs(root - value) < last_place for root in found
+    )
+
+
+def _reason(source: Equation, result: Equation) -> str:
+    name = min(source.symbols)
+    found = source.solve(name, {}) if result.definition and len(source.symbols) == 1 else None
+    claimed = value_of(result.definition[1]) if result.definition else None
+    if found and claimed is not None and len(found) <= 2:
+        values = " or ".join(dict.fromkeys(map(describe, found)))
+        return f"{source} gives {name} = {values}, not {describe(claimed)}"
+    return f"{result} does not follow from {source}"
+
+
+def _is_mid_derivation(ledger: Ledger, position: int) -> bool:
+    """Whether this line follows from the one before. If not, bare lines may be a list of separate equations."""
+    before, equation = _previous(ledger, position), ledger.entries[position].overall
+    return bool(before and before.overall and equation and agree(before.overall, equation))
+
+
+def _is_said_to_follow(ledger: Ledger, position: int, source: Equation, result: Equation, gap: str) -> bool:
+    sides = (*ledger.entries[position - 1].statement.sides, *ledger.entries[position].statement.sides[:2])
+    if any(side.doubtful for side in sides) or any(side.units for side in sides[:-1]) or _ALTERNATIVE.match(gap):
+        return False
+    if result.symbols != source.symbols or _SOMETHING_NEW.search(gap):
+        return False
+    if len(source.symbols) > 1:
+        return bool(_REARRANGES.search(gap)) or (not _WORD.search(gap) and _is_mid_derivation(ledger, position - 1))
+    if source.definition:
+        return False
+    if _FOLLOWS.search(gap):
+        return True
+    return not _WORD.search(gap) and (bool(result.definition) or _is_mid_derivation(ledger, position - 1))
+
+
+def _check_solving(ledger: Ledger, position: int, before: Entry, gap: str, context: Context) -> Verdict | None:
+    entry = ledger.entries[position]
+    source, result = before.overall, entry.links[0]
+    if not source or not result or result.symbols != source.symbols or source == result:
+        return None
+    if (
+        (source.definition and len(source.symbols) == 1)
+        or source.is_identity is not False
+        or result.is_identity is not False
+    ):
+        return None
+    loose = "≈" in before.statement.relations + entry.statement.relations[:1]
+    if are_rearranged(source, result):
+        return HOLDS
+    if not _is_said_to_follow(ledger, position, source, result, gap):
+        return None
+    if (outcome := agree(source, result, loose=loose)) is not False:
+        return HOLDS if outcome else None
+    if _is_rounded(source, result) or context.has_own_algebra(source.difference) or context.is_denied(entry.end):
+        return None
+    if source.polynomial is not None and source.polynomial.keys() <= {()}:  # it has no solution to keep
+        return None
+    if agree(source, result, 1, loose=loose) is not False or ledger.explains(position, result, source):
+        return None
+    return Verdict(False, _reason(source, result))
+
+
+def check_derivation(ledger: Ledger, position: int, context: Context) -> Verdict | None:
+    entry, before = ledger.entries[position], _previous(ledger, position)
+    if before is None or not entry.is_equality or not before.is_equality or entry.start - before.end > _LONGEST_GAP:
+        return None
+    gap = context.text[before.end : entry.start]
+    if _FORMULA.search(gap):
+        return None
+    verdict = _check_worked_out(before, entry, gap, context)
+    if verdict is None:
+        return _check_solving(ledger, position, before, gap, context)
+    return verdict if verdict.holds or not (_SOMETHING_NEW.search(gap) or context.is_denied(entry.end)) else None

@@ -1,0 +1,119 @@
+"""The equations of a solution in their order, and what the earlier ones say about a later one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+from pprmctl.consistency.claims.equations import Equation, Point, agree, random_point
+from pprmctl.consistency.claims.expressions import UnsureError
+from pprmctl.consistency.claims.polynomials import Span
+from pprmctl.consistency.claims.statements import Statement
+
+_REMEMBERED = 24
+_MOST_BRANCHES = 8
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A statement and its place. `step` is -1 in the problem; `start` and `end` are offsets into the context."""
+
+    statement: Statement
+    step: int
+    start: int
+    end: int
+
+    @property
+    def is_equality(self) -> bool:
+        statement = self.statement
+        return bool(statement.relations) and statement.modulus is None and set(statement.relations) <= {"=", "≈"}
+
+    @cached_property
+    def links(self) -> list[Equation | None]:
+        """For each relation, the equation that it is, if it has variables."""
+        sides = self.statement.sides
+        return [
+            Equation(left.node, right.node)
+            if relation in "=≈" and left.node and right.node and (left.symbols or right.symbols)
+            else None
+            for (left, right), relation in zip(pairwise(sides), self.statement.relations, strict=True)
+        ]
+
+    @cached_property
+    def overall(self) -> Equation | None:
+        """The first side against the last."""
+        first, last = self.statement.sides[0], self.statement.sides[-1]
+        if not self.is_equality or not first.node or not last.node or not (first.symbols or last.symbols):
+            return None
+        return self.links[0] if len(self.links) == 1 else Equation(first.node, last.node)
+
+    @cached_property
+    def facts(self) -> list[Equation]:
+        """The equations that say something about their variables."""
+        if self.statement.modulus:
+            return []
+        found = [*self.links, self.overall] if len(self.links) > 1 else self.links
+        return [equation for equation in found if equation and not equation.is_identity]
+
+
+def _solutions(facts: Sequence[Equation], names: frozenset[str]) -> Iterator[Point]:
+    """Points that meet as many of the facts as solving one at a time can, the first facts first."""
+    waiting: list[Point] = [{}]
+    branches = 1
+    while waiting:
+        point = waiting.pop()
+        if names <= point.keys():
+            yield point
+            continue
+        for fact in facts:
+            unknown = fact.symbols - point.keys()
+            if len(unknown) == 1 and (found := fact.solve(name := min(unknown), point)):
+                found = found[: max(1, _MOST_BRANCHES - branches)]
+                waiting += [{**point, name: root} for root in found]
+                branches += len(found) - 1
+                break
+        else:
+            defined = {fact.definition[0] for fact in facts if fact.definition}
+            free = min(names - point.keys(), key=lambda name: (name in defined, name))
+            waiting.append(point | random_point(frozenset([free]), 0))
+
+
+class Ledger:
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self.entries = entries
+        self._given = [entry for entry in entries[:_REMEMBERED] if entry.step < 0]
+
+    def facts_before(self, position: int) -> list[Equation]:
+        """The latest first, and then those of the problem."""
+        recent = [entry for entry in self.entries[max(0, position - _REMEMBERED) : position] if entry.step >= 0]
+        facts = [fact for entry in (*reversed(recent), *self._given) for fact in reversed(entry.facts)]
+        return list(dict.fromkeys(facts))[: 2 * _REMEMBERED]
+
+    def explains(self, position: int, equation: Equation, source: Equation | None = None) -> bool:
+        """Whether the equation follows from one earlier fact, from a sum of several, or by putting one into another.
+
+        `source` is the equation that it is said to come from.
+        """
+        facts = self.facts_before(position)
+        if any(fact.symbols == equation.symbols and agree(fact, equation) for fact in facts):
+            return True
+        try:
+            span = Span(fact.polynomial for fact in facts if fact.polynomial)
+            if equation.polynomial and not span.reduce(equation.polynomial):
+                return True
+        except (UnsureError, ArithmeticError):
+            return True
+        first = [source] if source else []
+        related = [fact for fact in facts if fact.symbols & equation.symbols and fact is not source][:8]
+        for chosen in (first + facts[:12], *([fact, *first] for fact in related)):
+            names = equation.symbols.union(*(fact.symbols for fact in chosen))
+            if len(names) <= 10 and any(
+                equation.holds_near(point, min(equation.symbols), 1e-5) for point in _solutions(chosen, names)
+            ):
+                return True
+        return False
+
+    def is_taken_up(self, position: int, equation: Equation) -> bool:
+        """Whether the solution goes on to solve the equation, and so means it as a condition."""
+        later = (fact for entry in self.entries[position + 1 : position + 7] for fact in entry.facts[:3])
+        return any(fact.symbols <= equation.symbols and agree(equation, fact) for fact in later)
