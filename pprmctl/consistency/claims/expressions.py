@@ -1,0 +1,90 @@
+"""Expression trees, and how they read in a reason for people."""
+
+
+class UnsureError(Exception):
+    """The text cannot be read, or its value cannot be found within the limits. The answer is to abstain."""
+
+
+_NO_SYMBOLS: frozenset[str] = frozenset()
+
+
+class Node:
+    """`kind` is number, symbol, constant, an operator's sign or a function's name. Only the first three have `text`.
+
+    `symbols` are the free variables. A node never changes.
+    """
+
+    __slots__ = ("kind", "parts", "symbols", "text")
+
+    def __init__(self, kind: str, parts: tuple["Node", ...] = (), text: str = "") -> None:
+        self.kind, self.parts, self.text = kind, parts, text
+        found = frozenset((text,)) if kind == "symbol" else _NO_SYMBOLS
+        for part in parts:
+            if part.symbols:
+                found = found | part.symbols if found else part.symbols
+        self.symbols: frozenset[str] = found - parts[0].symbols if kind in ("sum", "prod") else found
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Node) and (self.kind, self.text, self.parts) == (other.kind, other.text, other.parts)
+
+    def __hash__(self) -> int:
+        return hash((self.kind, self.text, self.parts))
+
+
+def number(text: object) -> Node:
+    return Node("number", (), str(text))
+
+
+def walk(node: Node) -> list[Node]:
+    """The node and all within it, parents before their parts."""
+    found = [node]
+    for part in found:
+        found += part.parts
+    return found
+
+
+def kinds(*nodes: Node) -> set[str]:
+    return {part.kind for node in nodes for part in walk(node)}
+
+
+def literal(node: Node) -> str | None:
+    """The digits of a lone number, whatever its sign or unit."""
+    while node.kind in ("negative", "%", "°"):
+        node = node.parts[0]
+    return node.text if node.kind == "number" else None
+
+
+_BINDING = {"+": 1, "mod": 1, "negative": 2, "mixed": 2, "*": 3, "/": 3, "^": 4}
+
+
+def _operand(node: Node, binding: int) -> str:
+    return f"({render(node)})" if _BINDING.get(node.kind, 9) < binding else render(node)
+
+
+def render(node: Node) -> str:
+    """Plain text, such as `7 x 8` or `(a + 1)^2`."""
+    parts = node.parts
+    match node.kind:
+        case "number" | "symbol" | "constant":
+            return node.text
+        case "+":
+            terms = (
+                f" - {_operand(part.parts[0], 3)}" if part.kind == "negative" else f" + {_operand(part, 2)}"
+                for part in parts[1:]
+            )
+            return render(parts[0]) + "".join(terms).replace("+ ±", "± ")
+        case "±":
+            return "±" + _operand(parts[0], 3)
+        case "negative":
+            return "-" + _operand(parts[0], 3)
+        case "*":
+            return ("*" if node.symbols else " x ").join(_operand(part, 3) for part in parts)
+        case "/" | "^":
+            return _operand(parts[0], 3 if node.kind == "/" else 5) + node.kind + _operand(parts[1], 5)
+        case "mod":
+            return f"{_operand(parts[0], 3)} mod {_operand(parts[1], 5)}"
+        case "mixed":
+            return " ".join(map(render, parts))
+        case "!" | "%" | "°":
+            return _operand(parts[0], 5) + node.kind
+    return f"{'' if node.kind == 'tuple' else node.kind}({', '.join(map(render, parts))})"
