@@ -1,0 +1,55 @@
+"""The conformal threshold (CCPO, Definition 4 and Theorem 1).
+
+A labelled solution's score is the level at which its first unsound step would enter. The threshold is the
+floor(alpha (n + 1))-th smallest of n scores, and a step is kept if it enters below it. A new solution that is
+exchangeable with those n then keeps an unsound step with probability at most alpha.
+
+Signals tie often, so a level is compared together with a hash of its solution's id, here and only here: calibrating
+with the hash and filtering without it, or the reverse, breaks the guarantee.
+"""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from pprmctl.errors import PprmctlError
+from pprmctl.hashing import digest
+
+
+class Level(NamedTuple):
+    """Ordered by risk, then by the hash that breaks ties."""
+
+    risk: float
+    tie_break: str
+
+
+def tie_break(solution_id: object) -> str:
+    return digest("tie", str(solution_id))
+
+
+def solution_score(levels: Sequence[float], sound: Sequence[bool]) -> float:
+    """Infinite if every step is sound, or if no threshold lets an unsound one in."""
+    return min((level for level, good in zip(levels, sound, strict=True) if not good), default=math.inf)
+
+
+def threshold_rank(alpha: float, n: int) -> int:
+    """Counted from 1; 0 if n is too few. In exact arithmetic, since 0.29 x 100 is below 29 in floats."""
+    return math.floor(Fraction(str(alpha)) * (n + 1))
+
+
+def examples_needed(alpha: float) -> int:
+    return math.ceil(1 / Fraction(str(alpha))) - 1
+
+
+def conformal_threshold(scores: Sequence[Level], alpha: float) -> Level:
+    if not (rank := threshold_rank(alpha, len(scores))):
+        raise PprmctlError(
+            f"alpha {alpha:g} needs labelled solutions of at least {examples_needed(alpha):,} different problems, "
+            f"and there are {len(scores):,}; label more, or raise --alpha"
+        )
+    return sorted(scores)[rank - 1]
+
+
+def kept_steps(levels: Sequence[float], tie: str, threshold: Level) -> list[int]:
+    return [step for step, level in enumerate(levels) if level < math.inf and Level(level, tie) < threshold]

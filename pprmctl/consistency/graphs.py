@@ -1,0 +1,69 @@
+"""A solution's dependency graph: for each step, the earlier steps that it needs. Step order is a topological order."""
+
+from collections.abc import Sequence
+
+from pprmctl.errors import RecordError
+from pprmctl.records.fields import Record
+from pprmctl.records.signals import source_of
+
+Parents = Sequence[Sequence[int]]
+
+# The names of graphs that no weights made: each step needs the one before; or the user's own `parents`.
+CHAIN, GIVEN = "chain", "given"
+
+
+def chain(count: int) -> list[list[int]]:
+    return [[step - 1] if step else [] for step in range(count)]
+
+
+def is_chain(parents: Parents) -> bool:
+    """Whether every step descends from all those before it."""
+    return all(step - 1 in needed for step, needed in enumerate(parents) if step)
+
+
+def ancestors(parents: Parents) -> list[set[int]]:
+    """The transitive closure."""
+    found: list[set[int]] = []
+    for needed in parents:
+        above: set[int] = set()
+        for parent in sorted(needed, reverse=True):
+            if parent not in above:
+                above |= {parent} | found[parent]
+        found.append(above)
+    return found
+
+
+def distances(parents: Parents) -> list[dict[int, int]]:
+    """For each step, the fewest edges from each of its ancestors."""
+    found: list[dict[int, int]] = []
+    for needed in parents:
+        nearest = dict.fromkeys(needed, 1)
+        for parent in needed:
+            for ancestor, distance in found[parent].items():
+                nearest[ancestor] = min(distance + 1, nearest.get(ancestor, distance + 1))
+        found.append(nearest)
+    return found
+
+
+def checked_parents(record: Record, field: str = "parents") -> Parents | None:
+    """The graph in `field`, if there is one: a list a step, of earlier steps only."""
+    parents: Parents | None = record.get(field)
+    if parents is None:
+        return None
+    if (steps := record.get("steps")) is not None and len(parents) != len(steps):
+        raise RecordError(f"field `{field}` has {len(parents)} lists for {len(steps)} steps; give one list a step")
+    for step, needed in enumerate(parents):
+        if not all(0 <= parent < step for parent in needed):
+            raise RecordError(f"field `{field}`[{step}] is {needed!r:.60}; a step needs earlier steps only, from 0")
+    return parents
+
+
+def graph_name(record: Record) -> str:
+    """What made the record's graph. A calibration holds for graphs made the same way."""
+    if record.get("parents") is None:
+        return CHAIN
+    return str(source_of(record, "parents") or GIVEN).removeprefix("build-graph ")
+
+
+def with_graph(record: Record, parents: Parents, name: str) -> Record:
+    return {**record, "parents": parents, "sources": {**(record.get("sources") or {}), "parents": f"build-graph {name}"}}

@@ -1,0 +1,76 @@
+"""Settings for dependency graphs and for the conformal filter."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pprmctl.errors import UsageError
+from pprmctl.settings import Settings, option
+
+AncestorMean = Literal["harmonic", "arithmetic", "geometric", "weighted"]
+FilterMethod = Literal["graph", "chain", "cascade"]
+
+METHOD_HELP = (
+    "graph calibrates over each record's `parents`, or a chain without them; chain ignores `parents`; "
+    "cascade calibrates on steps alone, and drops those that lack an ancestor afterwards."
+)
+BETA_HELP = "The weight of a step's ancestors in its score; 0 scores each step alone."
+
+
+@dataclass(frozen=True)
+class GraphSettings(Settings):
+    title = "Graph"
+
+    method: Literal["weighted", "chain"] = option(
+        "weighted draws an edge where a weighted sum of signals passes a threshold; "
+        "chain makes each step need the one before.",
+        default="weighted",
+    )
+    weights: Path | None = option(
+        "Weights that `build-graph --fit` wrote. Default: those that ship.", default=None, metavar="FILE"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.method == "chain" and self.weights:
+            raise UsageError("--method chain uses no weights; leave out --weights")
+
+
+@dataclass(frozen=True)
+class FitSettings(Settings):
+    title = "Fitting"
+
+    recall: float = option(
+        "The share of true ancestor pairs that fitted weights must find in the data they are fitted on.",
+        default=0.93,
+        above=0,
+        at_most=1,
+    )
+
+
+@dataclass(frozen=True)
+class RiskSettings(Settings):
+    title = "Risk"
+
+    method: FilterMethod = option(METHOD_HELP, default="graph")
+    beta: float = option(BETA_HELP, default=0.0, at_least=0, at_most=1)
+    ancestor_mean: AncestorMean = option("How the ancestors' signals become one.", default="harmonic")
+
+
+@dataclass(frozen=True)
+class GuaranteeSettings(Settings):
+    title = "Guarantee"
+
+    alpha: float = option("The share of solutions that may keep an unsound step.", default=0.1, above=0, below=1)
+
+
+@dataclass(frozen=True)
+class TruthSettings(Settings):
+    title = "Guarantee"
+
+    truth: str | None = option(
+        "What says that a step is sound: a signal, such as a judge's, or the index of a first error. "
+        "Default: `label` or `step_labels`.",
+        default=None,
+        metavar="FIELD",
+    )
