@@ -4,6 +4,7 @@ import typer
 
 from pprmctl.cli.flags import Files, Grouped, SignalSettings
 from pprmctl.cli.session import Session
+from pprmctl.errors import RecordError, UsageError
 from pprmctl.records.settings import InputSettings
 
 if TYPE_CHECKING:
@@ -16,31 +17,47 @@ def show(
     reading: InputSettings,
     files: Files = None,
     tree: Annotated[bool, typer.Option("--tree", help="Draw each problem's solutions as one tree.")] = False,
+    graph: Annotated[
+        Literal["parents", "gold_parents"], typer.Option(help="The graph to draw beside the steps, if they have it.")
+    ] = "parents",
+    language: Annotated[
+        Literal["text", "dot", "mermaid"],
+        typer.Option("--format", help="dot and mermaid write the solutions' graphs, for a picture."),
+    ] = "text",
     grouped: Grouped = False,
     color: Annotated[Literal["auto", "always", "never"], typer.Option(help="always suits `less -R`.")] = "auto",
 ) -> None:
-    """Print records for people, with steps coloured by a signal.
+    """Print records for people, with steps coloured by a signal, their graph, and what `filter` kept.
 
     Example: pprmctl show --tree tree.jsonl --color always | less -R
     """
     from pprmctl.cli.results import terminal
-    from pprmctl.display.records import render_record, render_tree
+    from pprmctl.display.graphs import dot_lines, mermaid_lines
+    from pprmctl.display.records import drawing_of, render_record, render_tree, shown_steps
     from pprmctl.records.grouping import by_problem
     from pprmctl.records.signals import LABELS, Signal, SignalChoice, find_signal
 
+    if tree and language != "text":
+        raise UsageError(f"--format {language} draws each solution's graph, not a problem's tree; leave out --tree")
     console = terminal(session, {"always": True, "never": False}.get(color))
     choice = SignalChoice(signal.signal, signal.threshold, LABELS, needs=("steps",), optional=True)
 
     def signal_of(record: "Record") -> Signal | None:
         """Records of all kinds may be mixed, so each has its own."""
-        if found := find_signal(record, signal.signal, signal.threshold, LABELS):
-            found.values(record)
-        return found
+        return find_signal(record, signal.signal, signal.threshold, LABELS)
 
-    with session.reader(files, choice.check if tree else signal_of, reading) as reader:
+    def check(record: "Record") -> None:
+        if not shown_steps(record, signal_of(record), graph) and language != "text" and record.get("steps") is None:
+            raise RecordError(f"--format {language} draws solutions, and the record has no `steps`")
+
+    with session.reader(files, choice.check if tree else check, reading) as reader:
         if tree:
             for rows in by_problem(reader, grouped=grouped):
                 console.print(render_tree([row.record for row in rows], choice.chosen))
-        else:
+        elif language == "text":
             for row in reader:
-                console.print(render_record(row.record, signal_of(row.record)))
+                console.print(render_record(row.record, signal_of(row.record), graph))
+        else:
+            drawings = (drawing_of(row.record, signal_of(row.record), graph) for row in reader)
+            for line in (dot_lines if language == "dot" else mermaid_lines)(drawings):
+                session.stdout.write(f"{line}\n".encode())

@@ -11,10 +11,10 @@ from pprmctl.consistency.risk import entry_levels, step_risks
 from pprmctl.consistency.settings import RiskSettings
 from pprmctl.errors import PprmctlError, RecordError
 from pprmctl.hashing import SetDigest, digest
-from pprmctl.records.fields import Record, Tally, is_independent, problem_key
+from pprmctl.records.fields import Record, is_independent, problem_key
 from pprmctl.records.signals import LABELS, Signal, Values, source_of
 
-_LOG = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 # A judge stops too, but at a step that it condemns. This many stops at a true error that passed are no chance.
 _SUSPECT_SHARE = 0.25
 _ENOUGH_TO_WARN = 20
@@ -77,24 +77,19 @@ def known_sound(record: Record, truth: str | None, count: int) -> list[bool]:
 
 
 def check_example(record: Record, signal: Signal, truth: str | None) -> None:
-    if is_independent(record):
-        known_sound(record, truth, len(ScoredSteps.of(record, signal).values))
+    known_sound(record, truth, len(ScoredSteps.of(record, signal).values))
 
 
 class CalibrationSet:
     """The independent solutions of each problem, in an order that the input's order does not change."""
 
-    def __init__(self, records: Iterable[Record], signal: Signal, truth: str | None, tally: Tally) -> None:
+    def __init__(self, records: Iterable[Record], signal: Signal, truth: str | None = None) -> None:
         self.signal, self.truth = signal, truth or LABELS
         self._graphs: set[str] = set()
         self._sources: set[str] = set()
         data = SetDigest()
         found: dict[str, list[tuple[str, Example]]] = {}
-        for record in records:
-            tally["read"] += 1
-            if not is_independent(record):
-                tally["left out as not independent"] += 1
-                continue
+        for record in filter(is_independent, records):
             steps = ScoredSteps.of(record, signal)
             example = Example(steps, known_sound(record, truth, len(steps.values)))
             # Not the hash that breaks ties: the least of several of those would not be exchangeable with a new one.
@@ -159,4 +154,4 @@ class CalibrationSet:
                 "on after one, and such scores are valid over a chain only; score every step, or use --method chain"
             )
         if not longer and seen["ends there"] >= _ENOUGH_TO_WARN:
-            _LOG.warning("every wrong solution ends at its error; if they were cut there, only --method chain is valid")
+            _log.warning("every wrong solution ends at its error; if they were cut there, only --method chain is valid")

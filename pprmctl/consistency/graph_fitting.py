@@ -39,9 +39,13 @@ class GoldGraph:
 
 
 def check_gold_graph(record: Record) -> None:
-    require(record, "steps")
     if checked_parents(record, "gold_parents") is None:
         raise RecordError("field `gold_parents` is missing; give each step's list of the earlier steps that it needs")
+
+
+def check_fittable(record: Record) -> None:
+    require(record, "steps")
+    check_gold_graph(record)
     if len(record["steps"]) > MOST_STEPS:
         raise RecordError(f"the solution has {len(record['steps']):,} steps, and weights fit up to {MOST_STEPS}")
 

@@ -8,14 +8,14 @@ import numpy as np
 from pydantic import BaseModel, Field, field_validator
 
 from pprmctl.consistency.graph_signals import MOST_STEPS, SIGNAL_NAMES, edge_signals
-from pprmctl.consistency.graphs import CHAIN, chain, with_graph
+from pprmctl.consistency.graphs import CHAIN, chain, step_count, with_graph
 from pprmctl.consistency.similarity import LEXICAL, Embedder, Matrix
 from pprmctl.consistency.stored import read_stored
 from pprmctl.errors import UsageError
 from pprmctl.hashing import digest
 from pprmctl.records.fields import Record
 
-_LOG = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 _Finite = Annotated[float, Field(allow_inf_nan=False)]
 
 
@@ -50,7 +50,7 @@ def read_weights(path: str | Path | None = None, model: str | None = None) -> Gr
         remedy = "leave out -m" if model else f"add -m {weights.similarity}"
         raise UsageError(f"{path} was fitted with {weights.similarity} similarity; {remedy}")
     if model and model != weights.similarity:
-        _LOG.warning("the weights were fitted with %s; `build-graph --fit` fits them to %s", weights.similarity, model)
+        _log.warning("the weights were fitted with %s; `build-graph --fit` fits them to %s", weights.similarity, model)
     return weights
 
 
@@ -64,8 +64,8 @@ class GraphBuilder:
 
     def add_parents(self, record: Record) -> Record:
         """A solution of over MOST_STEPS steps gets the chain, which misses no dependency."""
-        steps = record["steps"]
-        if self._weights is None or len(steps) > MOST_STEPS:
-            return with_graph(record, chain(len(steps)), self.name)
-        signals = edge_signals(record.get("problem") or "", steps, self._embedder)
+        count = step_count(record)
+        if self._weights is None or count > MOST_STEPS:
+            return with_graph(record, chain(count), self.name)
+        signals = edge_signals(record.get("problem") or "", record["steps"], self._embedder)
         return with_graph(record, self._weights.parents(signals), self.name)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pprmctl.errors import RecordError
 from pprmctl.records.fields import Record
-from pprmctl.records.signals import source_of
+from pprmctl.records.signals import SIGNALS, source_of
 
 Parents = Sequence[Sequence[int]]
 
@@ -43,6 +43,12 @@ def distances(parents: Parents) -> list[dict[int, int]]:
                 nearest[ancestor] = min(distance + 1, nearest.get(ancestor, distance + 1))
         found.append(nearest)
     return found
+
+
+def step_count(record: Record) -> int:
+    """Without the steps' text, the length of the longest signal."""
+    names = ["steps"] if record.get("steps") is not None else [*SIGNALS, *(record.get("sources") or ())]
+    return max((len(record[name]) for name in names if isinstance(record.get(name), list)), default=0)
 
 
 def checked_parents(record: Record, field: str = "parents") -> Parents | None:

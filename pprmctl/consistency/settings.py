@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from pprmctl.errors import UsageError
 from pprmctl.settings import Settings, option
@@ -55,6 +55,12 @@ class RiskSettings(Settings):
     method: FilterMethod = option(METHOD_HELP, default="graph")
     beta: float = option(BETA_HELP, default=0.0, at_least=0, at_most=1)
     ancestor_mean: AncestorMean = option("How the ancestors' signals become one.", default="harmonic")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for flag, value, kind in (("method", self.method, FilterMethod), ("ancestor-mean", self.ancestor_mean, AncestorMean)):
+            if value not in get_args(kind):
+                raise UsageError(f"--{flag} must be one of {', '.join(get_args(kind))}, not {value!r}")
 
 
 @dataclass(frozen=True)

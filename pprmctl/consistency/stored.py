@@ -1,4 +1,4 @@
-"""Reads the small versioned JSON files of this package: calibrations and graph weights."""
+"""The small versioned JSON files of this package: calibrations and graph weights."""
 
 import json
 from pathlib import Path
@@ -31,3 +31,8 @@ def read_stored(path: str | Path, kind: type[Stored], remedy: str) -> Stored:
     except ValidationError as error:
         fault = error.errors(include_url=False)[0]
         raise PprmctlError(f"{path} is damaged (`{fault['loc'][0]}`: {fault['msg']}); {remedy}") from error
+
+
+def as_json(stored: BaseModel) -> bytes:
+    """One line, like every other output."""
+    return stored.model_dump_json().encode() + b"\n"

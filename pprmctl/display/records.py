@@ -1,18 +1,23 @@
-"""Records for people: steps coloured by a signal, pairs, and a problem's tree."""
+"""Records for people: steps coloured by a signal and joined by their graph, pairs, and a problem's tree."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from rich.console import Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
+from pprmctl.consistency.graphs import Parents, chain, checked_parents
+from pprmctl.display.graphs import Drawing, ShownStep, lane_rows
 from pprmctl.display.text import printable
-from pprmctl.records.fields import Record, is_pair, is_solution, problem_id
+from pprmctl.errors import RecordError
+from pprmctl.records.fields import Record, is_pair, problem_id
 from pprmctl.records.signals import Signal, first_error
 from pprmctl.records.tree import Steps, rated_states
 
 _VERDICTS = {True: ("correct", "green"), False: ("wrong", "red"), None: ("ungraded", "yellow")}
+_NARROWEST_TEXT = 12
 
 
 def _rating(value: float | None, signal: Signal | None) -> tuple[str, str]:
@@ -22,15 +27,84 @@ def _rating(value: float | None, signal: Signal | None) -> tuple[str, str]:
     return (f"✓ {value:.2f}", "green") if signal.is_good(value) else (f"✗ {value:.2f}", "red")
 
 
-def _grid(rows: Sequence[tuple[str, str, str, str]]) -> Table:
-    """Each row is a step's number, rating, style and text."""
+def _failures(record: Record, signal: Signal | None) -> dict[int, str]:
+    """`verify --as NAME` writes NAME_failures."""
+    reasons = (signal and record.get(f"{signal.field}_failures")) or record.get("step_failures")
+    return {step: str(reason) for step, reason in enumerate(reasons) if reason} if isinstance(reasons, list) else {}
+
+
+def shown_steps(record: Record, signal: Signal | None, graph: str = "parents") -> list[ShownStep]:
+    """Kept steps read as in `filtered`, where their numbers may be masked."""
+    values, parents = signal.values(record) if signal else [], checked_parents(record, graph)
+    texts = dict(enumerate(record.get("steps") or ()))
+    count = max(len(texts), len(values), len(parents or ()))
+    if parents is not None and len(parents) < count:
+        raise RecordError(f"field `{graph}` has {len(parents)} lists for {count} steps; give one list a step")
+    kept, failures = record.get("kept"), _failures(record, signal)
+    if texts and kept and max(kept) >= count:
+        raise RecordError(f"field `kept` has step {max(kept)} of {count}; steps count from 0")
+    if kept and len(kept) == len(record.get("filtered") or ()):
+        texts.update(zip(kept, record["filtered"], strict=True))
+    return [
+        ShownStep(
+            step,
+            texts.get(step, ""),
+            *_rating(values[step] if step < len(values) else None, signal),
+            failure=failures.get(step),
+            kept=None if kept is None else step in kept,
+        )
+        for step in range(count)
+    ]
+
+
+def _text(step: ShownStep) -> Text:
+    return Text.assemble((printable(step.text), f"dim {step.colour}" if step.kept is False else step.colour))
+
+
+def _failure(step: ShownStep) -> Text:
+    return Text.assemble((f"\n↳ {printable(step.failure)}" if step.failure else "", "bold red"))
+
+
+def _marks(steps: Sequence[ShownStep]) -> list[Text]:
+    """Each step's rating, and whether it was kept, in columns."""
+    rating_width, fate_width = max(len(step.rating) for step in steps), max(len(step.fate) for step in steps)
+    return [
+        Text.assemble(
+            (step.rating.ljust(rating_width + bool(rating_width and fate_width)), step.colour),
+            (step.fate.ljust(fate_width), "bold" if step.kept else "dim"),
+        )
+        for step in steps
+    ]
+
+
+def _grid(steps: Sequence[ShownStep]) -> Table:
     grid = Table.grid(padding=(0, 1))
     grid.add_column(justify="right", style="dim", no_wrap=True)
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
-    for number, rating, style, step in rows:
-        grid.add_row(number, Text(rating, style), Text(printable(step), style))
+    for step, marks in zip(steps, _marks(steps), strict=True):
+        grid.add_row(str(step.number), marks, _text(step) + _failure(step))
     return grid
+
+
+@dataclass(frozen=True)
+class _StepsInLanes:
+    """A table cannot carry a lane past a step whose text wraps, so this lays out its own lines."""
+
+    steps: list[ShownStep]
+    parents: Parents
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        digits = len(str(len(self.steps) - 1))
+        rows = zip(self.steps, _marks(self.steps), self.parents, lane_rows(self.parents), strict=True)
+        for step, marks, needed, lanes in rows:
+            margin = Text.assemble((lanes[0], "cyan"), (f"{step.number:>{digits}} ", "dim"), marks, " " if marks else "")
+            arrow = f"  ← {', '.join(map(str, needed))}" if needed else ""
+            body = Text.assemble(_text(step), (arrow, "dim cyan"), _failure(step))
+            for line in body.wrap(console, max(options.max_width - len(margin), _NARROWEST_TEXT), overflow="fold"):
+                line.rstrip()
+                yield margin + line
+                margin = Text.assemble((lanes[1].ljust(len(margin)), "cyan"))
 
 
 def _heading(name: object, record: Record, signal: Signal | None) -> Text:
@@ -40,8 +114,10 @@ def _heading(name: object, record: Record, signal: Signal | None) -> Text:
     return heading
 
 
-def _footer(record: Record) -> Text:
+def _footer(record: Record, steps: Sequence[ShownStep]) -> Text:
     parts = []
+    if any(step.kept is not None for step in steps):
+        parts.append(Text(f"kept {sum(bool(step.kept) for step in steps)} of {len(steps)} steps"))
     if "correct" in record:
         answer = "no answer" if record.get("final_answer", "") is None else f"answer {record.get('final_answer', '')}"
         verdict, style = _VERDICTS[record["correct"]]
@@ -53,36 +129,45 @@ def _footer(record: Record) -> Text:
     return Text("; ").join(parts)
 
 
-def _pair_rows(pair: Record) -> list[tuple[str, str, str, str]]:
+def _pair_rows(pair: Record) -> list[ShownStep]:
     chosen, rejected = pair.get("chosen") or [], pair.get("rejected") or []
     shared = 0
     while shared < min(len(chosen), len(rejected)) - 1 and chosen[shared] == rejected[shared]:
         shared += 1
-    rows = [(str(index), "", "", step) for index, step in enumerate(chosen[:shared])]
+    rows = [ShownStep(index, step) for index, step in enumerate(chosen[:shared])]
     for side, steps, style in (("chosen", chosen, "green"), ("rejected", rejected, "red")):
         value = pair.get(f"{side}_value")
         for index in range(shared, len(steps)):
             rating = f" {value:.2f}" if value is not None and index == len(steps) - 1 else ""
-            rows.append((str(index), side + rating, style, steps[index]))
+            rows.append(ShownStep(index, steps[index], side + rating, style))
     return rows
 
 
-def render_record(record: Record, signal: Signal | None) -> RenderableType:
-    rows = []
+def render_record(record: Record, signal: Signal | None, graph: str = "parents") -> RenderableType:
+    """`graph` is the field that holds the steps' parents, if the record has it."""
     if is_pair(record):
-        rows, signal = _pair_rows(record), None
-    elif is_solution(record) or signal:
-        values = signal.values(record) if signal else [None] * len(record["steps"])
-        for index, (step, value) in enumerate(zip(record.get("steps") or [""] * len(values), values, strict=True)):
-            rows.append((str(index), *_rating(value, signal), step))
-    footer = _footer(record)
-    heading = _heading(record["id"], record, signal)
-    return Group(heading, *([_grid(rows)] if rows else []), *([footer] if footer else []), Text())
+        steps, signal, parents = _pair_rows(record), None, None
+    else:
+        steps, parents = shown_steps(record, signal, graph), record.get(graph)
+    body = [_StepsInLanes(steps, parents) if parents else _grid(steps)] if steps else []
+    footer = _footer(record, steps)
+    return Group(_heading(record["id"], record, signal), *body, *([footer] if footer else []), Text())
+
+
+def drawing_of(record: Record, signal: Signal | None, graph: str = "parents") -> Drawing:
+    """A solution without a graph is a chain, as it is to the filter."""
+    steps = shown_steps(record, signal, graph)
+    return Drawing(str(record["id"]), steps, record.get(graph) or chain(len(steps)))
 
 
 def render_tree(solutions: list[Record], signal: Signal | None) -> RenderableType:
     """Each distinct prefix once. A run of steps without a fork stays at one level, so deep trees fit the screen."""
     states = rated_states(solutions, signal) if signal else {}
+    failures = {
+        tuple(record["steps"][: step + 1]): reason
+        for record in solutions
+        for step, reason in _failures(record, signal).items()
+    }
     children: dict[Steps, dict[Steps, None]] = {}
     for steps in sorted(tuple(record["steps"]) for record in solutions):
         for depth in range(len(steps)):
@@ -96,6 +181,9 @@ def render_tree(solutions: list[Record], signal: Signal | None) -> RenderableTyp
             while len(children.get(run[-1], ())) == 1:
                 run += children[run[-1]]
             values = (states[steps].value if steps in states else None for steps in run)
-            rows = [(str(len(s) - 1), *_rating(value, signal), s[-1]) for s, value in zip(run, values, strict=True)]
+            rows = [
+                ShownStep(len(steps) - 1, steps[-1], *_rating(value, signal), failure=failures.get(steps))
+                for steps, value in zip(run, values, strict=True)
+            ]
             forks.append((run[-1], parent.add(_grid(rows))))
     return Group(root, Text())
