@@ -1,0 +1,159 @@
+"""`build-graph` and `eval graph`."""
+
+import json
+import random
+import select
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from pprmctl.consistency.graph_fitting import deciding_signals
+from pprmctl.consistency.graph_signals import MOST_STEPS, SIGNAL_NAMES, edge_signals
+from pprmctl.consistency.graph_terms import read_terms
+from pprmctl.consistency.graph_weights import GraphBuilder, read_weights
+from pprmctl.consistency.graphs import ancestors, chain
+from tests.helpers import CPU, as_lines, data_file, run, start
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+STORED = Path(__file__).parent / "stored" / "graph-weights-1.json"
+
+
+def shopping(pens=3, pen_price=4, books=5, book_price=7):
+    first, second = pens * pen_price, books * book_price
+    return {
+        "problem": f"Pens cost ${pen_price} and books cost ${book_price}. What do {pens} pens and {books} books cost?",
+        "steps": [
+            f"Step 1: The pens cost {pens} * {pen_price} = {first} dollars.",
+            f"Step 2: The books cost {books} * {book_price} = {second} dollars.",
+            f"Step 3: Together that is {first} + {second} = {first + second} dollars.",
+            "Step 4: Therefore we are done.",
+        ],
+        "gold_parents": [[], [], [0, 1], [2]],
+    }
+
+
+def test_terms_of_a_step():
+    terms = read_terms(r"Step 7: So a box holds $x_1 = 1,200 \div 8 = 150.0$ eggs, and y = 150 + 2.")
+    assert (terms.numbers, terms.results) == (["1", "1200", "8", "150", "150", "2"], {"150"})
+    assert (terms.symbols, terms.words, terms.carries_on) == ({"x_1", "y"}, ["box", "hold", "egg"], True)
+
+
+def test_worked_signals():
+    record = shopping()
+    signals = edge_signals(record["problem"], record["steps"])
+    parallel, used, closing = (dict(zip(SIGNAL_NAMES, signals[pair], strict=True)) for pair in ((1, 0), (2, 0), (3, 2)))
+    assert [parallel[name] for name in ("variable_overlap", "output_use", "siblings", "new_given")] == [0, 0, 1, 1]
+    assert parallel["restates_problem"] == 2 / 3  # books and cost, but not dollars
+    assert [used[name] for name in ("variable_overlap", "output_use", "nearness")] == [1 / 3, 1, 1 / 2]
+    assert used["similarity"] == pytest.approx(1)  # the first two steps are alike in form
+    assert [closing[name] for name in ("similarity", "loose_end", "carries_on")] == [0, 1, 1]
+
+
+def test_the_deciding_edge_says_at_which_thresholds_a_step_is_an_ancestor():
+    generator = np.random.default_rng(0)
+    for count in range(2, 10):
+        signals, weights = generator.random((count, count, 3)), generator.normal(size=3)
+        scores, strengths = signals @ weights, deciding_signals(signals, weights) @ weights
+        for threshold in scores.ravel() + 1e-9:
+            above = ancestors([[i for i in range(j) if scores[j, i] > threshold] for j in range(count)])
+            assert list(strengths > threshold) == [i in above[j] for j in range(count) for i in range(j)]
+
+
+@pytest.mark.parametrize("flags", [[], ["--weights", STORED]], ids=["shipped", "stored"])
+def test_parallel_steps_stay_apart_and_records_without_a_signal_get_verified(flags):
+    scored, renamed = {"step_scores": [1]}, {"mine": [1], "sources": {"mine": "score"}}
+    records = run("build-graph", *flags, feed=[shopping() | scored, shopping(), shopping(), shopping() | renamed]).records
+    assert [ancestors(record["parents"]) for record in records] == [[set(), set(), {0, 1}, {0, 1, 2}]] * 4
+    assert ["step_consistency" in record for record in records] == [False, True, True, False]
+    assert records[1]["step_support"][0] == 1
+    assert records[0]["sources"]["parents"].startswith("build-graph lexical, weights ")
+
+
+def test_a_chain_needs_no_text_and_records_with_a_signal_stream():
+    with start("build-graph", "--method", "chain") as process:
+        process.stdin.write(as_lines([{"step_scores": [1, 0.5, None]}]).encode())
+        process.stdin.flush()
+        assert select.select([process.stdout], [], [], 120)[0]
+        assert json.loads(process.stdout.readline())["parents"] == [[], [0], [1]]
+    assert "field `steps` is missing" in run("build-graph", feed=[{"step_scores": [1]}], status=1).stderr
+    assert run("build-graph").stdout == ""
+
+
+@pytest.mark.parametrize("steps", [[], [""], ["", " "], ["1," * 30_000, "= " * 30_000, "9" * 30_000, "\\frac{" * 9000]])
+def test_odd_solutions_get_a_valid_graph(steps):
+    parents = GraphBuilder(read_weights()).add_parents({"steps": steps})["parents"]
+    assert len(parents) == len(steps) and all(i < j for j, needed in enumerate(parents) for i in needed)
+
+
+def test_a_very_long_solution_gets_the_chain_and_is_counted():
+    outcome = run("build-graph", "--no-verify", feed=[{"steps": ["1 + 1 = 2"] * (MOST_STEPS + 1)}])
+    assert outcome.records[0]["parents"] == chain(MOST_STEPS + 1) and "1 chained" in outcome.stderr
+
+
+def test_fitted_weights_learn_the_graphs_that_they_are_given(tmp_path):
+    generator, path = random.Random(0), tmp_path / "weights.json"
+    unusual = [[], [0], [], [2]]
+    records = [shopping(*generator.sample(range(3, 60), 4)) | {"gold_parents": unusual} for _ in range(30)]
+    run("build-graph", "--fit", "-o", path, feed=records)
+    assert run("build-graph", "--fit", feed=records[::-1]).stdout == path.read_text()
+    assert run("build-graph", "--weights", path, feed=[shopping()]).records[0]["parents"] == unusual
+    result = run("eval", "graph", "--recall", 1, feed=records).result
+    assert (result["folds"], result["precision"], result["chain"]["precision"]) == (10, 1, pytest.approx(2 / 6))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "change", "status", "complaint"),
+    [
+        (["build-graph", "--fit"], {"gold_parents": None}, 1, "`gold_parents` is missing"),
+        (["build-graph", "--fit"], {"gold_parents": [[]] * 4}, 1, "no edge"),
+        (["build-graph", "--fit", "--method", "chain"], {}, 2, "leave out --fit"),
+        (["build-graph", "--weights", STORED, "-m", MINILM], {}, 2, "leave out -m"),
+        (["build-graph", "--weights", STORED.with_name("calibration-1.json")], {}, 1, "no pprmctl graph weights file"),
+        (["eval", "graph"], {"gold_parents": [[0], [], [], []]}, 1, "earlier steps only"),
+        (["eval", "graph"], {}, 1, "10 folds need as many problems"),
+    ],
+)
+def test_refusals(arguments, change, status, complaint):
+    assert complaint in run(*arguments, feed=[shopping() | change], status=status).stderr
+
+
+def test_recall_and_precision_pool_ancestor_pairs(tmp_path):
+    """The gold graphs have 5 and 1 ancestor pairs. Those found have 3 and 1, of which 2 and 1 are true."""
+    records = [shopping() | {"parents": [[], [0], [1], []]}, {"parents": [[], [0]], "gold_parents": [[], [0]]}]
+    result = run("eval", "graph", "--plot", tmp_path / "plot.png", feed=records).result
+    assert (result["recall"], result["precision"], result["folds"]) == (3 / 6, 3 / 4, None)
+    assert (result["chain"]["recall"], result["chain"]["precision"]) == (1, 6 / 7)
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+    assert "| all | 2 | 50.0 " in run("eval", "graph", "--markdown", feed=records).stdout
+
+
+def test_cross_validated_graphs_beat_the_chain_on_public_data():
+    result = run("eval", "graph", data_file("graphs/gsm8k.jsonl"), data_file("graphs/math.jsonl")).result
+    assert result["recall"] > 0.9 and result["precision"] > 0.86
+    assert result["precision"] > result["paper_signals"]["precision"] > result["chain"]["precision"]
+
+
+@pytest.mark.parametrize(("name", "precision"), [("gsm8k", 0.727), ("math", 0.854)])
+def test_the_chains_known_precision(name, precision):
+    chains = run("build-graph", "--method", "chain", "--no-verify", data_file(f"graphs/{name}.jsonl")).stdout
+    result = run("eval", "graph", feed=chains).result
+    assert (result["recall"], result["precision"]) == (1, pytest.approx(precision, abs=0.0005))
+
+
+def test_embeddings_find_meaning_without_shared_words_and_read_long_steps_to_the_end():
+    from pprmctl.models.embedding import SentenceEmbedder
+    from pprmctl.models.settings import ModelSettings
+
+    embedder = SentenceEmbedder(ModelSettings(MINILM, device="cpu"))
+    filler = "and so on " * 200
+    texts = ["The car's speed", "Velocity of an automobile", "Seven is prime", "", filler + "cat", filler + "tax law"]
+    vectors = embedder.embed(texts)
+    cosines = vectors @ vectors.T
+    assert np.diag(cosines) == pytest.approx(1) and cosines[0, 1] > 0.5 > cosines[0, 2] and cosines[4, 5] < 0.999
+    assert embedder.embed(texts[:1])[0] == pytest.approx(vectors[0], abs=1e-5)
+
+
+def test_build_graph_with_an_embedding_model():
+    [record] = run("build-graph", "-m", MINILM, *CPU, feed=[shopping()]).records
+    assert ancestors(record["parents"])[1:3] == [set(), {0, 1}] and MINILM in record["sources"]["parents"]
