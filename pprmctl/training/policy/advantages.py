@@ -1,0 +1,90 @@
+"""Step-level advantages (PPRM, Eq. 11 and 12), for the solutions of one problem.
+
+The paper is silent on solutions of unequal length: here one that has ended keeps its last reward in later comparisons.
+Arrays are (solutions, steps).
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pprmctl.training.policy.settings import Credit
+
+Matrix = NDArray[np.float64]
+Rewards = Sequence[float | None]
+
+# Rewards that differ by less than this are equal but for float32's rounding, which standardising must not blow up.
+_NO_SPREAD = 1e-5
+
+
+def pairwise(rewards: Matrix) -> Matrix:
+    """The mean over the others of sigmoid(own - other's), less 1/2; sigmoid(x) - 1/2 is tanh(x / 2) / 2."""
+    leads: Matrix = np.tanh((rewards[:, None] - rewards[None]) / 2).sum(1)
+    return leads / (2 * (len(rewards) - 1))
+
+
+def standardised(rewards: Matrix) -> Matrix:
+    spread = rewards.std(0, ddof=1)
+    scaled: Matrix = (rewards - rewards.mean(0)) / np.where(spread > _NO_SPREAD, spread, np.inf)
+    return scaled
+
+
+def leave_one_out(rewards: Matrix) -> Matrix:
+    centred: Matrix = rewards - rewards.mean(0)
+    return centred * len(rewards) / (len(rewards) - 1)
+
+
+def against_the_last(rewards: Matrix) -> Matrix:
+    """ReMax: the last row is the greedy solution."""
+    leads: Matrix = rewards - rewards[-1]
+    return leads
+
+
+ESTIMATORS: dict[str, Callable[[Matrix], Matrix]] = {
+    "grpo-p": pairwise,
+    "grpo": standardised,
+    "rloo": leave_one_out,
+    "remax": against_the_last,
+}
+
+
+def _filled(rewards: Rewards, floor: float) -> list[float]:
+    """Steps before a reward share it, as with an outcome model. What was not scored at all gets `floor`."""
+    filled, following = [], floor
+    for reward in reversed(rewards):
+        following = following if reward is None else reward
+        filled.append(following)
+    return filled[::-1] or [floor]
+
+
+def reward_matrix(group: Sequence[Rewards], credit: Credit = "step") -> Matrix:
+    """An empty solution, and steps past the reward model's limit, get the group's lowest reward."""
+    floor = min((reward for rewards in group for reward in rewards if reward is not None), default=0.0)
+    rows = [_filled(rewards, floor) for rewards in group]
+    width = max(map(len, rows))
+    matrix = np.array([row + row[-1:] * (width - len(row)) for row in rows], dtype=np.float64)
+    if credit == "worst":
+        return matrix.min(1, keepdims=True).repeat(width, 1)
+    return np.minimum.accumulate(matrix, 1) if credit == "min" else matrix
+
+
+def step_advantages(algo: str, group: Sequence[Rewards], credit: Credit = "step") -> list[list[float]]:
+    """One for each step; an empty solution has one, for its end token."""
+    advantages = ESTIMATORS[algo](reward_matrix(group, credit))
+    return [row[: len(rewards) or 1].tolist() for row, rewards in zip(advantages, group, strict=True)]
+
+
+def outcome_advantages(algo: str, correct: Sequence[bool | None]) -> list[float]:
+    """With 1 and 0 as the only rewards. A solution that could not be graded is left out, and gets 0."""
+    graded = [[float(value)] for value in correct if value is not None]
+    if len(graded) < 2 or (algo == "remax" and correct[-1] is None):
+        return [0.0] * len(correct)
+    advantages = iter(step_advantages(algo, graded))
+    return [0.0 if value is None else next(advantages)[0] for value in correct]
+
+
+def outcome_leads(correct: Sequence[bool | None]) -> list[float]:
+    """What --outcome-weight multiplies: correct, less the share correct among those that could be graded."""
+    graded = [value for value in correct if value is not None]
+    return [0.0 if value is None else value - sum(graded) / len(graded) for value in correct]

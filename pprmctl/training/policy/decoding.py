@@ -1,0 +1,100 @@
+"""Samples from the model that is being trained, with transformers."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList, Trainer
+from trl.models.utils import unwrap_model_for_generation
+
+from pprmctl.errors import PprmctlError
+from pprmctl.models.samplers.drawing import draw_tokens
+from pprmctl.training.launch import World
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One solution to sample. Temperature 0 is greedy."""
+
+    prompt: list[int]
+    max_tokens: int
+    temperature: float
+    seed: int
+
+
+@dataclass(frozen=True)
+class Drawn:
+    tokens: list[int]
+    # Whether the last token is an end token.
+    ended: bool
+    # As vLLM computed them, which TRL needs to correct for the difference between the two engines.
+    log_probs: list[float] | None = None
+
+
+# Takes all the processes' draws, which share one temperature, and gives this process's `World.share` of the results.
+Decode = Callable[[Sequence[Draw]], list[Drawn]]
+
+
+def end_tokens(model: Any, tokenizer: Any) -> list[int]:
+    stated = model.generation_config.eos_token_id
+    ends = [tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])]
+    return [token for token in dict.fromkeys(ends) if token is not None]
+
+
+def cut_to_length(tokens: list[int], draw: Draw, ends: list[int], log_probs: list[float] | None = None) -> Drawn:
+    length = next((index + 1 for index, token in enumerate(tokens) if token in ends), len(tokens))
+    length = min(length, draw.max_tokens)
+    return Drawn(tokens[:length], tokens[length - 1] in ends, log_probs and log_probs[:length])
+
+
+class _SeededChoice(LogitsProcessor):
+    """Leaves only the token that each row's own seed draws, so that batching and resuming change no sample."""
+
+    def __init__(self, draws: Sequence[Draw]) -> None:
+        self._draws, self._position = draws, 0
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> Any:
+        if scores[:, 0].isnan().any():
+            raise PprmctlError("the policy's output is NaN, so no model was written; lower --learning-rate")
+        rows, seeds = len(self._draws), [draw.seed for draw in self._draws]
+        tokens = draw_tokens(scores, [d.temperature for d in self._draws], [1.0] * rows, seeds, [self._position] * rows)
+        self._position += 1
+        return torch.full_like(scores, -math.inf).scatter(1, torch.tensor(tokens, device=scores.device)[:, None], 0.0)
+
+
+class TransformersDecoder:
+    def __init__(self, trainer: Trainer, tokenizer: Any, world: World, batch_size: int | None) -> None:
+        self._trainer, self._world, self._batch_size = trainer, world, batch_size or 64
+        self._ends = end_tokens(trainer.model, tokenizer)
+
+    def _batch(self, model: Any, draws: Sequence[Draw]) -> list[Drawn]:
+        width, pad, device = max(len(draw.prompt) for draw in draws), self._ends[0], self._world.device
+        ids = torch.tensor([[pad] * (width - len(draw.prompt)) + draw.prompt for draw in draws], device=device)
+        mask = torch.tensor([[0] * (width - len(d.prompt)) + [1] * len(d.prompt) for d in draws], device=device)
+        # Chat models ship with a repetition penalty, under which the samples would not be the policy's.
+        config = GenerationConfig(
+            max_new_tokens=max(draw.max_tokens for draw in draws),
+            do_sample=False,
+            repetition_penalty=1.0,
+            eos_token_id=self._ends,
+            pad_token_id=pad,
+            use_cache=True,
+            disable_compile=True,
+        )
+        choice = LogitsProcessorList([_SeededChoice(draws)])
+        output = model.generate(input_ids=ids, attention_mask=mask, generation_config=config, logits_processor=choice)
+        return [cut_to_length(row, d, self._ends) for row, d in zip(output[:, width:].tolist(), draws, strict=True)]
+
+    @torch.no_grad()
+    def __call__(self, draws: Sequence[Draw]) -> list[Drawn]:
+        own, trainer, results = self._world.share(draws), self._trainer, []
+        wrapped: Any = trainer.model_wrapped
+        with unwrap_model_for_generation(wrapped, trainer.accelerator) as model:
+            model.eval()
+            # A sharded model needs every process in every forward pass, so one with nothing left repeats a draw.
+            for start in range(0, math.ceil(len(draws) / self._world.size), self._batch_size):
+                results += self._batch(model, own[start : start + self._batch_size] or draws[:1])
+            model.train()
+        return results[: len(own)]

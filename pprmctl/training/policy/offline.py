@@ -1,0 +1,174 @@
+"""Training on pairs, against the model that it starts from. A round of self-play is this too."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from peft import get_peft_model
+from transformers import Trainer, TrainingArguments
+from trl.trainer.utils import disable_dropout_in_model
+
+from pprmctl.answers.extraction import states_answer
+from pprmctl.answers.steps import join_steps
+from pprmctl.errors import PprmctlError
+from pprmctl.models.devices import release_memory
+from pprmctl.models.prompts import Defuser
+from pprmctl.models.settings import ModelSettings
+from pprmctl.records.fields import Record
+from pprmctl.training.policy import pair_losses
+from pprmctl.training.policy.decoding import TransformersDecoder
+from pprmctl.training.policy.fitting import Fitting, Run
+from pprmctl.training.policy.inputs import BaseModel
+from pprmctl.training.policy.schedule import Passes, Schedule
+from pprmctl.training.policy.trends import Metrics
+from pprmctl.training.policy.weights import adapters, load_policy
+
+_SIDES = ("chosen", "rejected")
+
+
+@dataclass(frozen=True)
+class Side:
+    prompt: list[int]
+    tokens: list[int]
+
+
+class PairEncoder:
+    """A side gets the end token only if it is a whole solution: a prefix must not teach the policy to stop early."""
+
+    def __init__(self, base: BaseModel) -> None:
+        self._base, self._defuse = base, Defuser(base.tokenizer)
+
+    def _side(self, pair: Record, side: str, prompt: list[int]) -> Side:
+        finish, tokenizer = pair.get(f"{side}_finish"), self._base.tokenizer
+        ended = finish == "stop" if finish else states_answer(pair[side][-1])
+        tokens = tokenizer.encode(self._defuse(join_steps(pair[side])), add_special_tokens=False, verbose=False)
+        return Side(prompt, [*tokens, tokenizer.eos_token_id] if ended or not tokens else tokens)
+
+    def __call__(self, pair: Record) -> list[Side]:
+        prompt = self._base.prompter(pair["problem"]).ids
+        return [self._side(pair, side, prompt) for side in _SIDES]
+
+    def fits(self, pair: Record) -> bool:
+        return all(len(side.prompt) + len(side.tokens) <= self._base.context for side in self(pair))
+
+
+def log_probabilities(model: Any, sides: Sequence[Side], device: torch.device) -> torch.Tensor:
+    """Of each side's tokens, summed; (pairs, 2). Padding is on the right, where a causal model needs no mask."""
+    rows = [torch.tensor(side.prompt + side.tokens) for side in sides]
+    ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True).to(device)
+    sums = []
+    for side, row, logits in zip(sides, ids, model(input_ids=ids, use_cache=False).logits, strict=True):
+        start, end = len(side.prompt), len(side.prompt) + len(side.tokens)
+        sums.append(
+            -torch.nn.functional.cross_entropy(logits[start - 1 : end - 1].float(), row[start:end], reduction="sum")
+        )
+    return torch.stack(sums).view(-1, 2)
+
+
+def _reference(
+    run: Run, start: ModelSettings, pairs: Sequence[Record], wanted: list[int], size: int, dtype: torch.dtype
+) -> dict[int, list[float]]:
+    """The starting model's log-probabilities, found beforehand so that training holds one model, not two."""
+    model, encode = load_policy(start, run.world.device, dtype), PairEncoder(run.base)
+    own, found = run.world.share(wanted), []
+    run.journal.count(-(-len(own) // size), "reference passes")
+    with torch.inference_mode():
+        for first in range(0, len(own), size):
+            sides = [side for index in own[first : first + size] for side in encode(pairs[index])]
+            found += log_probabilities(model, sides, run.world.device).tolist()
+            run.journal.advance()
+    return dict(zip(wanted, run.world.gather(found), strict=True))
+
+
+class _PairTrainer(Trainer):
+    """Its data set only counts passes: their pairs follow from the update's number, as in online training."""
+
+    def __init__(
+        self,
+        model: Any,
+        arguments: Any,
+        run: Run,
+        pairs: Sequence[Record],
+        schedule: Schedule,
+        reference: dict[int, list[float]],
+    ) -> None:
+        rows = schedule.updates * arguments.gradient_accumulation_steps * arguments.train_batch_size * run.world.size
+        clock: Any = range(rows)
+        super().__init__(
+            model, arguments, data_collator=lambda ticks: {"ticks": torch.tensor(ticks)}, train_dataset=clock
+        )
+        self.model_accepts_loss_kwargs = False
+        self._run, self._pairs, self._schedule, self._reference = run, pairs, schedule, reference
+        self._encode = PairEncoder(run.base)
+        self._log_ratios: list[list[float]] = []
+
+    def _losses(self, log_ratios: torch.Tensor, indices: Sequence[int], sides: list[Side]) -> torch.Tensor:
+        settings = self._run.recipe.algorithm
+        if settings.algo == "dpo":
+            return pair_losses.dpo(log_ratios, settings.beta)
+        if settings.algo == "ipo":
+            lengths = log_ratios.new_tensor([len(side.tokens) for side in sides]).view(-1, 2)
+            return pair_losses.ipo(log_ratios, lengths, settings.beta)
+        values = [[self._pairs[index].get(f"{side}_value") for side in _SIDES] for index in indices]
+        chances = log_ratios.new_tensor([pair_losses.chances_of_winning(*pair) for pair in values])
+        return pair_losses.sppo(log_ratios, chances, settings.eta)
+
+    def compute_loss(self, model: Any, inputs: Any, *_: Any, **__: Any) -> torch.Tensor:
+        world, batch, done = self._run.world, self._schedule.batch(self.state.global_step), len(self._log_ratios)
+        own = world.share(batch)[done : done + self.args.train_batch_size]
+        indices = own or batch[:1]  # every process must make every pass
+        sides = [side for index in indices for side in self._encode(self._pairs[index])]
+        found = log_probabilities(model, sides, world.device)
+        log_ratios = found - found.new_tensor([self._reference[index] for index in indices])
+        self._log_ratios += log_ratios[: len(own)].tolist()
+        # The trainer averages over passes and processes; this makes that the mean over the update's pairs.
+        scale = self.args.gradient_accumulation_steps * world.size / len(batch)
+        return self._losses(log_ratios, indices, sides)[: len(own)].sum() * scale
+
+    def report(self) -> Metrics:
+        ratios, self._log_ratios = self._run.world.gather(self._log_ratios), []
+        return {
+            "chosen_log_ratio": fmean(chosen for chosen, _ in ratios),
+            "rejected_log_ratio": fmean(rejected for _, rejected in ratios),
+            "pair_accuracy": fmean(chosen > rejected for chosen, rejected in ratios),
+        }
+
+
+def usable_pairs(run: Run, pairs: Sequence[Record]) -> list[Record]:
+    """Cutting a pair could take away what makes its sides differ, so one that is too long is left out."""
+    encoder = PairEncoder(run.base)
+    fitting = run.world.gather([encoder.fits(pair) for pair in run.world.share(pairs)])
+    run.tally["pairs left out as too long"] += fitting.count(False)
+    if pairs and not any(fitting):
+        raise PprmctlError(f"no pair fits in {run.base.context:,} tokens, so no model was written; raise --max-length")
+    return [pair for pair, fits in zip(pairs, fitting, strict=True) if fits]
+
+
+def train_on_pairs(
+    run: Run,
+    pairs: Sequence[Record],
+    start: ModelSettings,
+    target: Path,
+    before: int = 0,
+    opening: Metrics | None = None,
+) -> int:
+    """Writes the model in `target`, and gives the number of updates. `opening` is logged with the first of them."""
+    update, world = run.recipe.update, run.world
+    schedule = Schedule.of(len(pairs), update)
+    passes = Passes.of(schedule.batch_size, world.size, max(update.micro_batch_size // 2, 1))
+    fitting = Fitting(run, start, schedule.updates, before)
+    wanted = sorted({index for step in range(schedule.updates) for index in schedule.batch(step)})
+    reference = _reference(run, start, pairs, wanted, passes.size, fitting.dtype)
+    release_memory()
+    model = fitting.load()
+    disable_dropout_in_model(model)
+    model = get_peft_model(model, config) if (config := adapters(update)) else model
+    trainer = _PairTrainer(model, fitting.arguments(TrainingArguments, passes), run, pairs, schedule, reference)
+    decode = TransformersDecoder(trainer, run.base.tokenizer, world, run.recipe.rollout.sample_batch_size)
+    fitting.fit(
+        trainer, decode, lambda: trainer.report() | (opening or {} if trainer.state.global_step == 1 else {}), target
+    )
+    return schedule.updates

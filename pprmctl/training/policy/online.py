@@ -1,0 +1,133 @@
+"""Online training: each update samples a group of solutions for each problem, and rewards their steps."""
+
+import logging
+import os
+from collections.abc import Sequence
+
+from trl import GRPOConfig
+
+from pprmctl.hashing import derive_seed
+from pprmctl.models.loading import load_tokenizer
+from pprmctl.models.scorers.choice import ScorerPlan
+from pprmctl.models.settings import EngineSettings
+from pprmctl.models.vllm_start import VLLM_ENVIRONMENT, uses_vllm
+from pprmctl.records.fields import Record
+from pprmctl.training.policy.advantages import outcome_advantages, outcome_leads, step_advantages
+from pprmctl.training.policy.decoding import Decode, TransformersDecoder
+from pprmctl.training.policy.fitting import Fitting, Run
+from pprmctl.training.policy.rewards import Score, scoring
+from pprmctl.training.policy.rollouts import Rollout
+from pprmctl.training.policy.schedule import Passes, Schedule
+from pprmctl.training.policy.settings import AlgorithmSettings
+from pprmctl.training.policy.trends import Metrics, summarise
+from pprmctl.training.policy.trl_hooks import Experience, StepTrainer
+from pprmctl.training.policy.weights import adapters
+
+_log = logging.getLogger(__name__)
+
+
+def group_advantages(group: list[Record], greedy: list[Record], settings: AlgorithmSettings) -> list[list[float]]:
+    """For each step of one problem's sampled solutions. `greedy` is ReMax's baseline, and otherwise empty."""
+    compared = [*group, *greedy]
+    if "step_rewards" in group[0]:
+        advantages = step_advantages(settings.algo, [s["step_rewards"] for s in compared], settings.credit)
+    else:
+        whole = outcome_advantages(settings.algo, [s["correct"] for s in compared])
+        advantages = [[value] * (len(s["steps"]) or 1) for value, s in zip(whole, compared, strict=True)]
+    leads = outcome_leads([s["correct"] for s in group])
+    return [[value + settings.outcome_weight * lead for value in advantages[i]] for i, lead in enumerate(leads)]
+
+
+class _Collector:
+    """Each process samples and scores its own share. All then see every reward, since a group may span them."""
+
+    decode: Decode
+
+    def __init__(self, run: Run, problems: Sequence[Record], schedule: Schedule, score: Score) -> None:
+        self._run, self._problems, self._schedule, self._score = run, problems, schedule, score
+        self.metrics: Metrics = {}
+
+    def _scored(self, rollouts: list[Rollout]) -> list[Record]:
+        return self._run.world.gather(self._score([rollout.record for rollout in rollouts]))
+
+    def __call__(self, update: int) -> list[Experience]:
+        run, recipe, n = self._run, self._run.recipe, self._run.recipe.n
+        problems = [self._problems[index] for index in self._schedule.batch(update)]
+        seed = derive_seed(recipe.update.seed, update)
+        own = run.roll_out(self.decode, problems, n, recipe.rollout.temperature, seed)
+        solutions = self._scored(own)
+        greedy = self._scored(run.roll_out(self.decode, problems)) if recipe.algorithm.algo == "remax" else []
+        groups = [
+            group_advantages(solutions[place * n : (place + 1) * n], greedy[place : place + 1], recipe.algorithm)
+            for place in range(len(problems))
+        ]
+        advantages = [steps for group in groups for steps in group]
+        self.metrics = summarise(solutions, "step_rewards" if recipe.reward else None)
+        self.metrics["tied_groups"] = sum(not any(map(any, group)) for group in groups) / len(groups)
+        saved = zip(solutions[: recipe.watch.save_samples * n], advantages, strict=False)
+        run.journal.save_samples(update + 1, [{**s, "step_advantages": a[: len(s["steps"])]} for s, a in saved])
+        return [
+            Experience(rollout.prompt, rollout.drawn, [steps[step] for step in rollout.step_of_token])
+            for rollout, steps in zip(own, run.world.share(advantages), strict=True)
+        ]
+
+
+def _vllm_arguments(run: Run, problems: Sequence[Record]) -> dict[str, object]:
+    rollout = run.recipe.rollout
+    if not uses_vllm(EngineSettings(rollout.backend), run.world.device):
+        return {}
+    for name, value in VLLM_ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    longest = max(len(run.base.prompter(problem["problem"]).ids) for problem in (*problems, *run.held_out))
+    usual = {
+        "use_vllm": True,
+        "vllm_gpu_memory_utilization": rollout.vllm_memory,
+        "vllm_max_model_length": min(longest + rollout.max_tokens, run.base.context),
+        # TRL's default drops a whole solution when the product of its tokens' ratios is large, which hits long ones.
+        "vllm_importance_sampling_mode": "token_truncate",
+    }
+    return {name: value for name, value in usual.items() if name not in run.recipe.update.extra_arguments()}
+
+
+def train_online(run: Run, problems: Sequence[Record], plan: ScorerPlan | None) -> int:
+    """Writes the model in `run.folder`, and gives the number of updates."""
+    recipe, world = run.recipe, run.world
+    if plan is None:
+        _log.info("without --reward-model, the final answer is the only reward")
+    schedule = Schedule.of(len(problems), recipe.update)
+    solutions = schedule.batch_size * recipe.n
+    # TRL wants at least two rows in each process.
+    passes = Passes.of(max(solutions, 2 * world.size), world.size, recipe.update.micro_batch_size)
+    fitting = Fitting(run, recipe.model, schedule.updates)
+    # Both models load before the trainer's arguments exist: under ZeRO-3, whatever loads after them is sharded.
+    with scoring(plan) as score:
+        model = fitting.load()
+        arguments = fitting.arguments(
+            GRPOConfig,
+            passes,
+            num_generations=passes.rows,
+            num_iterations=1,
+            steps_per_generation=None,
+            generation_batch_size=None,
+            shuffle_dataset=False,
+            loss_type="grpo",
+            beta=recipe.algorithm.kl,
+            temperature=recipe.rollout.temperature,
+            max_completion_length=recipe.rollout.max_tokens,
+            disable_dropout=True,
+            trust_remote_code=recipe.model.trust_remote_code,
+            model_init_kwargs={"revision": recipe.model.revision, "dtype": fitting.dtype, "device_map": None},
+            **_vllm_arguments(run, problems),
+        )
+        collect = _Collector(run, problems, schedule, score)
+        extras = {"processing_class": load_tokenizer(recipe.model), "peft_config": adapters(recipe.update)}
+        trainer = StepTrainer(model, arguments, collect, solutions, world, **extras)
+        collect.decode = (
+            trainer.decode_with_vllm
+            if arguments.use_vllm
+            else TransformersDecoder(trainer, run.base.tokenizer, world, recipe.rollout.sample_batch_size)
+        )
+        fitting.fit(trainer, collect.decode, lambda: collect.metrics, run.folder)
+    if world.is_first and all(line.get("tied_groups", 1) == 1 for line in run.journal.read_history()):
+        _log.warning("each problem's solutions all got the same reward, so nothing was learnt; read samples.jsonl")
+    return schedule.updates
