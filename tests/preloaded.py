@@ -7,3 +7,4 @@ from pprmctl.cli.session import ConsoleSettings, calm_libraries
 calm_libraries(ConsoleSettings(), in_a_pipe=True)
 for name in ("pprmctl.models.scorers.choice", "pprmctl.models.samplers.transformers_engine", "peft", "torch._dynamo"):
     import_module(name)
+import_module("pprmctl.training.policy.online")
