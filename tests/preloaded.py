@@ -7,4 +7,5 @@ from pprmctl.cli.session import ConsoleSettings, calm_libraries
 calm_libraries(ConsoleSettings(), in_a_pipe=True)
 for name in ("pprmctl.models.scorers.choice", "pprmctl.models.samplers.transformers_engine", "peft", "torch._dynamo"):
     import_module(name)
-import_module("pprmctl.training.policy.online")
+for name in ("pprmctl.training.policy.online", "pprmctl.training.policy.training"):
+    import_module(name)
