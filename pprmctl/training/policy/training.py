@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import os
 from collections.abc import Callable
 from dataclasses import replace
@@ -58,6 +59,7 @@ def train(
     """Every process of `world` calls this. Whatever can be refused is refused before any weights load."""
     # With it, accelerate would leave every model empty outside the first process, the reward model too.
     os.environ["FSDP_CPU_RAM_EFFICIENT_LOADING"] = "false"
+    logging.getLogger("trl").setLevel(logging.getLogger("transformers").level)
     check_tracker(recipe.run.report_to)
     base, plan = BaseModel(recipe), plan_scoring(recipe, world)
     keep = load_filter(recipe.algorithm, plan.source if plan else None)

@@ -10,7 +10,7 @@ Metrics = dict[str, float]
 
 # Updates are pooled until they hold this many problems, so that one hard batch is no trend.
 _PROBLEMS_IN_A_WINDOW = 640
-_STANDARD_ERRORS = 2.5
+_STANDARD_ERRORS = 3
 _STEP_GROWTH = 1.5
 
 
