@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from filelock import FileLock
@@ -10,15 +11,16 @@ from tests.servers import serving
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # for tests that call TRL themselves
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
 def built_once(tmp_path_factory):
-    """Builds a file or folder once for all of pytest-xdist's workers."""
+    """Builds a file or folder once for all of pytest-xdist's workers; under PPRMCTL_TEST_CACHE, once for many runs."""
     root = tmp_path_factory.getbasetemp()
-    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+    root = Path(os.environ.get("PPRMCTL_TEST_CACHE", root.parent if "PYTEST_XDIST_WORKER" in os.environ else root))
 
     def get(name, build):
         with FileLock(root / f"{name}.lock"):

@@ -197,28 +197,56 @@ def test_public_layouts_need_no_conversion_and_survive_a_second_reading(read, ro
     assert read([record]) == [record]
 
 
+# Each file's records, its first gold answer, and how many have the label -1; all read off the raw files with jq.
+PUBLIC_FILES = {
+    "benchmarks/olympiadbench.jsonl": (675, "2", 0),
+    "benchmarks/svamp.jsonl": (1000, "145", 0),
+    "best-of-n/math-100x8.jsonl": (800, "420", 0),
+    "grading/cases.jsonl": (76, "12", 0),
+    "grading/model-answers.jsonl": (808, "540", 0),
+    "graphs/gsm8k.jsonl": (106, None, 0),
+    "graphs/math.jsonl": (97, None, 0),
+    "gsm8k/example_model_solutions.jsonl": (5276, "18", 0),
+    "gsm8k/test.jsonl": (1319, "18", 0),
+    "gsm8k/train.jsonl": (7473, "72", 0),
+    "labelled/mr-gsm8k.json": (1418, None, 693),
+    "layouts/aime24.jsonl": (8, "204", 0),
+    "layouts/amc23.jsonl": (8, "27", 0),
+    "layouts/math_shepherd.jsonl": (7, None, 0),
+    "layouts/minerva_math.jsonl": (8, "1.6", 0),
+    "layouts/mmlu_stem.jsonl": (8, "C", 0),
+    "layouts/prm800k_phase1.jsonl": (6, "29", 0),
+    "layouts/prm800k_phase2_one.json": (1, "28800", 0),
+    "layouts/sat_math.jsonl": (8, "A", 0),
+    "layouts/scan_mc_scores.jsonl": (100, None, 0),
+    "math/math500.jsonl": (500, r"\left( 3, \frac{\pi}{2} \right)", 0),
+    "math/train.json": (7500, r"\frac{1}{4}", 0),
+    "prm-scores/qwen-prm-7b.jsonl": (1000, None, 365),
+    "prm-scores/skywork-prm-7b.jsonl": (1000, None, 365),
+    "processbench/gsm8k.json": (400, None, 193),
+    "processbench/math.json": (1000, None, 406),
+}
+
+
+@pytest.mark.parametrize("name", PUBLIC_FILES)
+def test_public_files(name):
+    records = list(read_records(data_file(name)))
+    sound = sum(record.get("label") == -1 for record in records)
+    assert (len(records), records[0].get("answer"), sound) == PUBLIC_FILES[name]
+    assert name.startswith("prm-scores") or all(record["problem"] for record in records)
+    if records[0].get("answer") and not name.startswith("grading"):
+        assert all(record["answer"] is not None for record in records)
+
+
 @pytest.mark.parametrize(
-    ("name", "count", "fields"),
+    ("name", "field", "expected"),
     [
-        ("processbench/gsm8k.json", 400, ("steps", "label")),
-        ("processbench/math.json", 1000, ("steps", "label")),
-        ("labelled/mr-gsm8k.json", 1418, ("steps", "label")),
-        ("gsm8k/train.jsonl", 7473, ("answer",)),
-        ("math/train.json", 7500, ("answer",)),
-        ("math/math500.jsonl", 500, ("answer",)),
-        ("benchmarks/svamp.jsonl", 1000, ("answer",)),
-        ("benchmarks/olympiadbench.jsonl", 675, ("answer",)),
-        ("layouts/prm800k_phase2_one.json", 1, ("steps", "step_labels", "answer")),
-        ("layouts/prm800k_phase1.jsonl", None, ("steps", "step_labels")),
-        ("layouts/math_shepherd.jsonl", None, ("steps", "step_labels")),
-        ("layouts/scan_mc_scores.jsonl", None, ("steps", "step_values")),
-        *(
-            (f"layouts/{name}.jsonl", None, ("answer",))
-            for name in ("aime24", "amc23", "minerva_math", "mmlu_stem", "sat_math")
-        ),
+        ("prm800k_phase1.jsonl", "step_labels", [[1] * 6, [1] * 6 + [0], [1] * 5]),
+        ("prm800k_phase2_one.json", "step_labels", [[1] * 6 + [0]]),
+        ("math_shepherd.jsonl", "step_labels", [[1, 1, 1, 1, 0], [0, 0, 0], [0, 0]]),
+        ("scan_mc_scores.jsonl", "step_values", [[1, 2 / 3, 0]]),
     ],
 )
-def test_public_files(name, count, fields):
-    records = list(read_records(data_file(name)))
-    assert len(records) == (count or len(data_file(name).read_bytes().splitlines()))
-    assert all(record[field] is not None for record in records for field in ("id", "problem", *fields))
+def test_public_step_labels(name, field, expected):
+    found = [[value for value in r[field] if value is not None] for r in read_records(data_file(f"layouts/{name}"))]
+    assert found[: len(expected)] == expected

@@ -11,6 +11,12 @@ def central_interval(draws: _Array) -> list[float]:
     return [float(bound) for bound in np.quantile(draws, [0.025, 0.975])]
 
 
+def unseen_rates(generator: np.random.Generator, size: int) -> _Array:
+    """Stands in for resamples of what happened to none of `size` items; its 97.5% point is the exact bound."""
+    shares = generator.permutation(np.linspace(0, 1, RESAMPLES, endpoint=False))
+    return np.where(shares < 0.5, 0, 1 - (1 - shares) ** (1 / size))
+
+
 def rate_interval(draws: _Array, size: int) -> list[float]:
     """Where all `size` items agree, resampling shows no doubt at all; the exact binomial bound stands in."""
     low, high = central_interval(draws)

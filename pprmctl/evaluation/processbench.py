@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError, RecordError
 from pprmctl.evaluation.comparison import Evaluation
-from pprmctl.evaluation.intervals import RESAMPLES, central_interval, rate_interval
+from pprmctl.evaluation.intervals import RESAMPLES, central_interval, unseen_rates
 from pprmctl.hashing import SetDigest, derive_seed, digest
 from pprmctl.records.fields import Record, Tally, is_independent
 from pprmctl.records.signals import Signal, Values, companion, first_error, source_of
@@ -95,7 +95,9 @@ class _Subset:
             result[key] = result[f"{key}_interval"] = None
             if rate is not None:  # resampling hits and misses is a binomial draw
                 draws.append(generator.binomial(size, rate[0], RESAMPLES) / size)
-                result[key], result[f"{key}_interval"] = float(rate[0]), rate_interval(draws[-1], size)
+                if rate[0] in (0, 1):
+                    draws[-1] = abs(rate[0] - unseen_rates(generator, size))
+                result[key], result[f"{key}_interval"] = float(rate[0]), central_interval(draws[-1])
         if rates[0] is None or rates[1] is None:
             return {**result, "f1": None, "f1_interval": None}, None
         f1, f1_draws = float(harmonic_mean(rates[0], rates[1])[0]), harmonic_mean(*draws)

@@ -7,13 +7,17 @@ import signal
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import httpx
 import pytest
 import torch
+from transformers import AutoTokenizer
 
-from tests.helpers import SMOL, run, wait_until
+from tests import families
+from tests.helpers import SMOL, run, tiny_config, wait_until
+from tests.test_families import SOLUTIONS
 
 PROBLEMS = [
     {"id": "sum", "problem": "What is 2 + 2?", "answer": "4"},
@@ -75,6 +79,10 @@ def check_engine(flags, greedy_reference):
     assert all(record["steps"][0] == given["steps"][0] for record in rollouts[4:])
     assert len({tuple(record["steps"]) for record in rollouts}) > 4, "the samples are not random"
 
+    judging = ("judge", "-m", SMOL, "--max-tokens", 4, "--keep-replies", *flags)
+    if "--base-url" in flags:  # the chat route
+        assert run(*judging, feed=[given]).records[0]["judge_replies"][0].strip()
+
 
 @pytest.fixture
 def vllm_environment(monkeypatch):
@@ -99,3 +107,35 @@ def test_vllm_serve(tmp_path, vllm_environment, greedy_reference):
     server = (sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", SMOL)
     with serving(*server, "--enforce-eager", "--max-model-len", "1024", log=tmp_path / "log") as flags:
         check_engine(flags, greedy_reference)
+
+
+def check_scores(folder, *flags):
+    expected = run("score", "-m", folder, "--backend", "transformers", "--dtype", "float32", feed=SOLUTIONS).records
+    found = run("score", "-m", folder, "--dtype", "float32", *flags, feed=SOLUTIONS).records
+    assert [r["step_rewards"] for r in found] == [pytest.approx(r["step_rewards"], abs=2e-3) for r in expected]
+
+
+@pytest.fixture
+def wide_heads(monkeypatch):
+    """vLLM's attention kernels take no head narrower than 32."""
+    monkeypatch.setattr(
+        families, "tiny_config", partial(tiny_config, num_attention_heads=1, num_key_value_heads=1, head_dim=32)
+    )
+
+
+@pytest.mark.vllm
+@pytest.mark.parametrize("family", ["qwen", "trl", "math-shepherd", "outcome"])
+def test_vllm_pooling_in_process(tmp_path, vllm_environment, wide_heads, family):
+    name, make, _ = families.FAMILIES[family]
+    make(tmp_path / name)
+    check_scores(tmp_path / name, "--backend", "vllm", "--max-length", 256, "--vllm-args", '{"enforce_eager": true}')
+
+
+@pytest.mark.vllm
+def test_vllm_pooling_server(tmp_path, vllm_environment, wide_heads):
+    families.make_qwen(folder := tmp_path / "m")
+    marker = AutoTokenizer.from_pretrained(folder, trust_remote_code=False).convert_tokens_to_ids("<extra_0>")
+    server = (sys.executable, "-m", "vllm.entrypoints.openai.api_server", "--model", folder, "--runner", "pooling")
+    pooler = ("--pooler-config", json.dumps({"step_tag_id": marker}))  # the real vocabulary's id is built in
+    with serving(*server, *pooler, "--enforce-eager", "--max-model-len", "256", log=tmp_path / "log") as flags:
+        check_scores(folder, *flags)

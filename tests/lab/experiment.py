@@ -26,6 +26,7 @@ RUNS = {
     "outcome": ("tree", "--loss", "outcome", "--batch-size", 64, *ON_TOP),
     "bt-no-new-layers": ("pairs", "--batch-size", 64, "--learning-rate", 1e-3),
 }
+SEARCHES = {"greedy": (), "beam": ("--beams", 4, "--candidates", 4)}
 
 
 def pprmctl(*arguments):
@@ -77,6 +78,17 @@ def measure(folder, seed, name):
     }
 
 
+def measure_search(folder, seed):
+    """Accuracy and sampled tokens on the held-out problems: plain sampling, then search under the bt model."""
+    searching = ("search", "-m", folder / "policy", "--reward-model", folder / "bt", "--seed", seed, *SAMPLING)
+    runs = {"sampling": folder / "samples.jsonl"}
+    for name, flags in SEARCHES.items():
+        runs[name] = make(folder / f"search-{name}.jsonl", *searching, *flags, folder / "held-out.jsonl")
+    results = {name: json.loads(pprmctl("eval", "accuracy", "-q", path)) for name, path in runs.items()}
+    each = {name: result["tokens_per_problem"] / result["pass_at_k"][-1]["k"] for name, result in results.items()}
+    return {name: (result["accuracy"], each[name]) for name, result in results.items()}
+
+
 def _cell(values):
     return f"**{fmean(values):.2f}** ({' '.join(f'{value:.2f}' for value in values)})"
 
@@ -96,12 +108,16 @@ def main():
             for name in RUNS:
                 runs[name].append(pool.submit(measure, folder, seed, name))
         results = {name: [run.result() for run in seeds] for name, seeds in runs.items()}
+        searches = list(pool.map(measure_search, folders.values(), folders))
     columns = list(results["bt"][0])
     print("Means over the seeds, then each seed. Votes and best are of 8 solutions.\n")
     print(f"| model | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
     for name, seeds in results.items():
         print(f"| {name} | {' | '.join(_cell([seed[column] for seed in seeds]) for column in columns)} |")
     print()
+    for name in searches[0]:
+        accuracies, tokens = zip(*(seed[name] for seed in searches), strict=True)
+        print(f"{name}: accuracy {_cell(accuracies)}, {fmean(tokens):.0f} tokens a problem")
     for layer, accuracies in enumerate(zip(*probes, strict=True), 1):
         print(f"A linear probe reads the right sum from the policy's layer {layer}: {_cell(accuracies)}")
 

@@ -1,0 +1,124 @@
+import json
+import socket
+
+import pytest
+
+from pprmctl.records.catalogue import NAMES, named_set
+from pprmctl.records.overlap import ProblemSet
+from tests import hub
+from tests.helpers import CPU, as_lines, data_file, read_jsonl, run, write_jsonl
+from tests.servers import serving
+
+PRM800K = {
+    "question": {"problem": "P prm800k", "ground_truth_answer": "2"},
+    "label": {
+        "steps": [
+            {
+                "completions": [{"text": "bad", "rating": -1}, {"text": "good", "rating": 1}],
+                "chosen_completion": None,
+                "human_completion": None,
+            }
+        ]
+    },
+}
+# A row of each set in its own columns, and the answer that it holds.
+ROWS = {
+    "gsm8k": ({"question": "P gsm8k", "answer": "So <<1+1=2>>2.\n#### 1,002"}, "1,002"),
+    "math": ({"problem": "P math", "level": "Level 1", "solution": r"It is $\boxed{\frac12}$."}, r"\frac12"),
+    "math500": ({"problem": "P math500", "answer": "3", "unique_id": "test/a/1.json"}, "3"),
+    "amc23": ({"id": 0, "question": "P amc23", "answer": 27.0}, "27"),
+    "aime24": ({"id": 60, "problem": "P aime24", "answer": "025"}, "025"),
+    "olympiadbench": ({"id": 1, "question": "P olympiadbench", "context": None, "final_answer": ["$6$,$8$"]}, "6,8"),
+    "svamp": ({"ID": "chal-1", "Body": "P svamp", "Question": "How many?", "Answer": "5"}, "5"),
+    "minerva": ({"question": "P minerva", "answer": "1.6"}, "1.6"),
+    "sat": ({"Question": "P sat", "Possible Answers": "A) 1 B) 2", "Answer": "B"}, "B"),
+    "mmlu-stem": ({"question": "P mmlu-stem", "choices": ["w", "x", "y", "z"], "answer": 2}, "C"),
+    "processbench": ({"problem": "P processbench", "steps": ["1+1=3"], "label": 0}, None),
+    "prm800k": (PRM800K, "2"),
+    "math-shepherd": ({"input": "P math-shepherd Step 1: a ки", "label": "P math-shepherd Step 1: a -"}, None),
+    "ultrafeedback": ({"prompt": "P ultrafeedback", "chosen": [{"role": "assistant", "content": "Yes"}]}, None),
+}
+
+
+def _files(name):
+    known, row = named_set(name), ROWS[name][0]
+    if known.files:
+        return {file.format("train"): as_lines([row]).encode() for file in known.files}
+    return hub.repository({config or "default": {split: [row] for split in known.splits} for config in known.configs})
+
+
+@pytest.fixture
+def with_hub(tmp_path):
+    with serving(hub.Hub) as server:
+        server.repositories = {named_set(name).repository: _files(name) for name in NAMES}
+        splits = {"train": [{"text": "T1", "gold": {"value": 4}}], "test": [{"text": "T2", "gold": {"value": 5}}]}
+        server.repositories["someone/sums"] = hub.repository({"default": splits})
+        yield {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path / "cache"), "HF_HUB_CACHE": str(tmp_path / "cache")}
+
+
+def test_every_named_set_loads_from_the_hub_and_then_from_its_cache(with_hub):
+    records = run("data", *NAMES, env=with_hub).records
+    sizes = {"math": 7, "svamp": 2, "mmlu-stem": 18, "processbench": 4, "prm800k": 2}
+    for name, (_, answer) in ROWS.items():
+        found = [record for record in records if record["problem"].split()[1].rstrip(".") == name]
+        assert [record.get("answer") for record in found] == [answer] * sizes.get(name, 1), name
+        assert name == "processbench" or {record["subset"] for record in found} == {name}
+    assert "chosen" not in records[-1]
+    pairs = run("select-pairs", "PRM800K", env={**with_hub, "HF_HUB_OFFLINE": "1"}).records
+    assert [(pair["chosen"], pair["rejected"]) for pair in pairs] == [(["good"], ["bad"])]
+    assert run("data", "GSM8K:test", env={**with_hub, "HF_HUB_OFFLINE": "1"}).records == records[:1]
+
+
+def test_any_hub_id_with_other_column_names(with_hub):
+    assert "choose with --split: train, test" in run("data", "someone/sums", env=with_hub, status=1).stderr
+    mapping = ("--map", "problem=text", "--map", "answer=gold.value")
+    [record] = run("data", "someone/sums", "--split", "test", *mapping, env=with_hub).records
+    assert (record["problem"], record["answer"], record["text"]) == ("T2", "5", "T2")
+    assert "needs the column `text`" in run("data", *mapping, feed=[{"problem": "p"}], status=1).stderr
+    assert "the sets are: gsm8k" in run("data", "gsm9k", status=2).stderr
+
+
+def test_processbench_is_fetched_when_there_is_no_input_and_offline_the_remedy_is_named(with_hub, prm):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        offline = {**with_hub, "HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HUB_OFFLINE": "1"}
+        assert "name them on the command line" in run("eval", "processbench", "-m", prm, env=offline, status=1).stderr
+    result = run("eval", "processbench", "-m", prm, *CPU, env=with_hub).result
+    assert list(result["subsets"]) == ["gsm8k", "math", "olympiadbench", "omnimath"]
+
+
+@pytest.mark.parametrize(
+    ("known", "other", "same"),
+    [
+        (r"Find $\dfrac{1}{2} \times x$.", r"find \(\frac12\cdot x\)", True),
+        (r"Is $\left( a \leq b \right)$?", "Is (a ≤ b) ?", True),
+        ("Tom’s 1,000  well-fed cats\r\nsleep.", r"Tom's $1{,}000$ well fed \text{cats} sleep", True),
+        (r"What is $\frac{3}{4}$ of 8?", "What is 3/4 of 8?", True),
+        ("What is 1.5 + 2?", "What is 15 + 2?", False),
+        ("What is x - 2?", "What is x + 2?", False),
+        ("What is 2?", "What is 2? And what is 3?", False),
+        ("A train goes 60 miles in two hours. How many miles does it go in five hours?", None, True),
+    ],
+)
+def test_overlap_ignores_spelling_but_not_meaning(known, other, same):
+    assert ProblemSet([known]).holds(other or f"Solve this. {known} Box your answer.") == same
+
+
+def test_exclude_finds_math_500_in_processbench():
+    benchmark = data_file("processbench/math.json")
+    outcome = run("data", benchmark, "--exclude", data_file("math/math500.jsonl"))
+    kept = {record["id"] for record in outcome.records}
+    dropped = [row["problem"] for row in json.loads(benchmark.read_bytes()) if row["id"] not in kept]
+    assert (len(dropped), len(set(dropped))) == (112, 108)
+    assert "112 excluded as in" in outcome.stderr
+
+
+def test_shards_hold_whole_problems_and_together_are_the_whole(tmp_path):
+    path = write_jsonl(tmp_path / "in.jsonl", [{"problem": f"p{i % 20}", "steps": [str(i % 50)]} for i in range(100)])
+    shards = [run("data", path, "--shard", f"{index}/3").records for index in range(3)]
+    assert all(shards) and sum(len({record["problem"] for record in shard}) for shard in shards) == 20
+    run("data", path, "-o", tmp_path / "whole")
+    assert sorted(as_lines(r for shard in shards for r in shard).splitlines()) == sorted(
+        as_lines(read_jsonl(tmp_path / "whole")).splitlines()
+    )
+    assert "K from 0 to N-1" in run("data", path, "--shard", "3/3", status=2).stderr
