@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -71,6 +72,7 @@ def run(*arguments, feed="", status=0, env=None, cwd=None):
 
 def start(*arguments, **options):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would pass on ignoring it
     return subprocess.Popen([*PPRMCTL, *map(str, arguments)], **{**pipes, **options})
 
 

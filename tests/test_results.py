@@ -35,7 +35,9 @@ def test_two_published_models_in_one_table_with_their_predictions(tmp_path):
         ("skywork-prm-7b", 0.3904),
     ]
     [test] = result["comparisons"]
-    assert (test["items"], test["difference"]) == (1000, pytest.approx(0.3904 - 0.7309, abs=1e-4)) and test["p_value"] < 0.001
+    assert (test["items"], test["difference"]) == (1000, pytest.approx(0.3904 - 0.7309, abs=1e-4)) and test[
+        "p_value"
+    ] < 0.001
     rows = [row for row in read_jsonl(tmp_path / "p") if (row["run"], row["subset"]) == ("qwen-prm-7b", "math")]
     hits = [row["prediction"] == row["label"] for row in rows if row["label"] >= 0]
     assert sum(hits) / len(hits) == result["runs"][0]["subsets"]["math"]["error_accuracy"]

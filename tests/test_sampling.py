@@ -65,7 +65,7 @@ def test_tokens_are_drawn_with_the_right_chances(temperature, top_p, expected):
 
 def _sampler(folder, batch_size, **settings):
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    return TransformersSampler(ModelSettings(str(folder), **settings), tokenizer, torch.device("cpu"), batch_size)
+    return TransformersSampler(ModelSettings(str(folder), **settings), tokenizer, [torch.device("cpu")], batch_size)
 
 
 def _requests(temperature):

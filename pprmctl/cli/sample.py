@@ -1,3 +1,6 @@
+import contextlib
+from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -5,8 +8,9 @@ import typer
 from pprmctl.answers.settings import GraderSettings
 from pprmctl.cli.flags import Files
 from pprmctl.cli.session import Session
-from pprmctl.generation.settings import SamplingSettings
-from pprmctl.models.settings import EngineSettings, ModelSettings
+from pprmctl.generation.settings import SamplingSettings, ToolSettings
+from pprmctl.isolation.settings import SandboxSettings
+from pprmctl.models.settings import DEFAULT_SYSTEM, EngineSettings, ModelSettings
 from pprmctl.records.settings import InputSettings, OutputSettings
 
 
@@ -15,6 +19,8 @@ def sample(
     model: ModelSettings,
     sampling: SamplingSettings,
     engine: EngineSettings,
+    tools: ToolSettings,
+    isolation: SandboxSettings,
     grading: GraderSettings,
     reading: InputSettings,
     output: OutputSettings,
@@ -27,14 +33,27 @@ def sample(
     """
     from pprmctl.generation.model_solver import open_solver
     from pprmctl.generation.solver import sample_solutions
+    from pprmctl.generation.tools import TOOL_SYSTEM, ToolUser
+    from pprmctl.isolation.sandbox import Sandbox
     from pprmctl.models.samplers.choice import SamplerPlan
     from pprmctl.records.fields import require
     from pprmctl.records.grouping import first_of_each_problem
 
+    if uses_tools := tools.tools != "none":
+        sampling.leave_room_for_a_stop()
+        sampling = replace(sampling, system=TOOL_SYSTEM) if sampling.system == DEFAULT_SYSTEM else sampling
     reader = session.reader(files, lambda record: require(record, "problem"), reading)
-    with session.stage(reader, output, model, sampling, engine, n=n) as stage:
+    with (
+        Sandbox(isolation) if uses_tools else contextlib.nullcontext() as sandbox,
+        session.stage(reader, output, model, sampling, engine, tools, isolation, n=n) as stage,
+    ):
         plan = SamplerPlan(model, engine, reader.spool)
         problems = ([row] for row in first_of_each_problem(reader, session.tally))
         if tasks := stage.tasks(problems, "problems", reader.estimate_count()):
             with open_solver(plan, sampling, grading, session.tally) as solver:
-                stage.run(tasks, lambda records: sample_solutions(solver, records[0], n), solver.problems_in_flight(n))
+                solve = (
+                    ToolUser(solver, sandbox, tools.max_tool_calls, session.tally).sample
+                    if sandbox
+                    else partial(sample_solutions, solver)
+                )
+                stage.run(tasks, lambda records: solve(records[0], n), solver.problems_in_flight(n))

@@ -42,6 +42,14 @@ class GreedySettings(SamplingSettings):
 
 
 @dataclass(frozen=True)
+class ToolSettings(Settings):
+    title = "Sandbox"
+
+    tools: Literal["none", "python"] = option("python runs each code block, and appends its output.", default="none")
+    max_tool_calls: int = option("The most code blocks in one solution.", default=4, at_least=1)
+
+
+@dataclass(frozen=True)
 class BeamSettings(Settings):
     title = "Search"
 
