@@ -1,17 +1,23 @@
 """Checks one solution's steps without a model."""
 
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from pprmctl.consistency.claims.arithmetic import Verdict
+from pprmctl.consistency.claims.budget import at_most
 from pprmctl.consistency.claims.chains import check_chain
 from pprmctl.consistency.claims.conflicts import find_conflicts
 from pprmctl.consistency.claims.context import Context
 from pprmctl.consistency.claims.derivations import check_derivation
-from pprmctl.consistency.claims.ledger import Entry, Ledger
+from pprmctl.consistency.claims.ledger import Ledger
 from pprmctl.consistency.claims.prose import check_prose
 from pprmctl.consistency.claims.rewrites import check_rewrites
-from pprmctl.consistency.claims.statements import read_statements
+from pprmctl.consistency.claims.statements import LONGEST_STEP
+
+LONGEST_SOLUTION = 60_000
+MOST_OPERATIONS = 2_000_000
+_LONGEST_REASON = 200
 
 
 class StepCheck(NamedTuple):
@@ -21,31 +27,41 @@ class StepCheck(NamedTuple):
     failure: str | None = None
 
 
-def _verdicts(problem: str, steps: Sequence[str]) -> Iterator[tuple[int, Verdict]]:
-    context = Context(problem, steps)
-    entries = [
-        Entry(statement, step, offset + statement.start, offset + statement.end)
-        for step, (text, offset) in enumerate(zip([problem, *steps], [0, *context.offsets], strict=False), -1)
-        for statement in read_statements(text)
+def readable_steps(steps: Sequence[str]) -> list[str]:
+    """The leading steps that fit the limit, with an empty one in place of any that is too long."""
+    kept = [step if len(step) <= LONGEST_STEP else "" for step in steps]
+    return [
+        step
+        for step, total in zip(kept, accumulate(len(step) + 1 for step in kept), strict=True)
+        if total <= LONGEST_SOLUTION
     ]
-    ledger = Ledger(entries)
-    for position, entry in enumerate(entries):
-        if entry.step >= 0 and entry.statement.relations:
-            found = [
-                check_derivation(ledger, position, context),
-                *check_chain(entry.statement, context, context.offsets[entry.step]),
-                *check_rewrites(ledger, position, context),
-            ]
-            yield from ((entry.step, verdict) for verdict in found if verdict)
-    for step, text in enumerate(steps):
-        yield from ((step, verdict) for verdict in check_prose(text, context, context.offsets[step]))
+
+
+def _verdicts(context: Context) -> Iterator[tuple[int, Verdict]]:
+    """In the order of the steps, conflicts last."""
+    ledger, position = Ledger(context), 0
+    for step, text in enumerate(context.steps):
+        found: list[Verdict | None] = []
+        while position < len(ledger.entries) and (entry := ledger.entries[position]).step == step:
+            found.append(check_derivation(ledger, position, context))
+            found += check_chain(entry.statement, context, context.offsets[step])
+            found += check_rewrites(ledger, position, context)
+            position += 1
+        found += check_prose(text, context, context.offsets[step])
+        yield from ((step, verdict) for verdict in found if verdict)
     yield from ((step, Verdict(False, reason)) for step, reason in find_conflicts(ledger, context))
 
 
+def _shortened(reason: str) -> str:
+    half = _LONGEST_REASON // 2
+    return reason if len(reason) <= _LONGEST_REASON else f"{reason[: half - 5]} ... {reason[-half:]}"
+
+
 def check_steps(problem: str, steps: Sequence[str]) -> list[StepCheck]:
-    """A check for each step."""
+    """A check for each step. Past the limits on length and work, steps get no opinion."""
     checks = [StepCheck()] * len(steps)
-    for step, verdict in _verdicts(problem, steps):
-        if checks[step].value != 0:
-            checks[step] = StepCheck(1) if verdict.holds else StepCheck(0, verdict.reason)
+    with at_most(MOST_OPERATIONS):
+        for step, verdict in _verdicts(Context(problem[:LONGEST_STEP], readable_steps(steps))):
+            if checks[step].value != 0:
+                checks[step] = StepCheck(1) if verdict.holds else StepCheck(0, _shortened(verdict.reason))
     return checks

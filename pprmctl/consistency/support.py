@@ -1,31 +1,41 @@
 """Support: the share of a problem's other solutions that derive a step's result."""
 
 import heapq
-import re
 from collections.abc import Sequence
 
+from pprmctl.consistency.checks import MOST_OPERATIONS, readable_steps
+from pprmctl.consistency.claims.budget import at_most
+from pprmctl.consistency.claims.results import Stated, stated_values
 from pprmctl.consistency.verify_settings import PEERS
 from pprmctl.hashing import digest
 from pprmctl.records.fields import Record, is_independent
 from pprmctl.records.signals import Values
 
 
-def stated_values(step: str) -> list[str]:
-    return re.findall(r"\d+(?:\.\d+)?", step)
+def _stated(solution: Record) -> list[Stated]:
+    problem, steps = solution.get("problem") or "", solution["steps"]
+    found = []
+    with at_most(MOST_OPERATIONS):
+        for step in readable_steps(steps):
+            found.append(stated_values(step, problem))
+    return found + [Stated(None, frozenset())] * (len(steps) - len(found))
 
 
 def step_support(solutions: Sequence[Record], peers: int = PEERS) -> list[Values]:
     """For each solution of one problem, a share a step; null without peers, or where a step states no result."""
-    stated = [[stated_values(step) for step in solution["steps"]] for solution in solutions]
     independent = (index for index, solution in enumerate(solutions) if is_independent(solution))
     # One panel serves all, with a spare for its own members, so that the work is linear in the solutions.
     panel = heapq.nsmallest(peers + 1, independent, lambda i: digest(solutions[i].get("id"), solutions[i]["steps"]))
-    derived = {index: {value for values in stated[index] for value in values} for index in panel}
+    if not panel or not peers or len(solutions) == 1:
+        return [[None] * len(solution["steps"]) for solution in solutions]
+    stated = [_stated(solution) for solution in solutions]
+    derived = {index: {value for step in stated[index] for value in step.values} for index in panel}
     shares: list[Values] = []
     for index, steps in enumerate(stated):
         others = [derived[peer] for peer in panel if peer != index][:peers]
+        results = (step.result if others else None for step in steps)
         shares.append(
-            [sum(step[-1] in other for other in others) / len(others) if step and others else None for step in steps]
+            [sum(result in other for other in others) / len(others) if result else None for result in results]
         )
     return shares
 

@@ -1,7 +1,7 @@
 """Checks a relation between two expressions that have values, exactly or within the rounding shown."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -42,17 +42,20 @@ def _nudged(node: Node, target: Node, step: Fraction) -> Node:
     return Node(node.kind, tuple(_nudged(part, target, step) for part in node.parts), node.text)
 
 
-def rounding_slack(node: Node, values: Mapping[str, Value], reading: Reading, *, shortest: int = 1) -> float:
-    """How far the value could move, if each decimal of at least `shortest` places was rounded or cut off."""
-    decimals = [part for part in walk(node) if part.kind == "number" and 0 < _last_place(part.text) <= 0.1**shortest]
-    centre = value_of(node, values, reading) if decimals else None
+def _slack(node: Node, reading: Reading, is_rounded: Callable[[str], bool]) -> float:
+    """How far the value could move, if the decimals that `is_rounded` picks were rounded or cut off."""
+    decimals = [part for part in walk(node) if "." in part.text and _last_place(part.text) and is_rounded(part.text)]
+    centre = value_of(node, {}, reading) if decimals else None
     if centre is None:
         return 0.0
-    moved = (
-        value_of(_nudged(node, decimal, _last_place(decimal.text)), values, reading)
-        for decimal in decimals[:_MOST_ROUNDED]
-    )
+    moved = (value_of(_nudged(node, part, _last_place(part.text)), {}, reading) for part in decimals[:_MOST_ROUNDED])
     return sum(float(abs(value - centre)) for value in moved if value is not None)
+
+
+def _looks_rounded(digits: str) -> bool:
+    """0.33 and 3.1415 do; 0.2, 0.95 and 2.50 do not."""
+    places = len(digits.partition(".")[2])
+    return places > 2 or (places == 2 and digits[-1] not in "05")
 
 
 def _is_result(node: Node) -> bool:
@@ -64,25 +67,25 @@ def _within_rounding(left: Node, right: Node, first: Value, second: Value, readi
     gap = abs(first - second)
     if gap < 1e-14 * abs(first) and "." in render(right):  # printed from floating point
         return True
-    shown = sum(rounding_slack(node, {}, reading) for node in (left, right) if _is_result(node))
-    return gap < shown * 0.999
+    return gap < 0.999 * sum(_slack(node, reading, bool) for node in (left, right) if _is_result(node))
 
 
 def _could_be_rounding(left: Node, right: Node, first: Value, second: Value, reading: Reading, loose: bool) -> bool:
     """Rounded inputs, a whole number of things, or a figure that is only said to be near."""
     gap = abs(first - second)
-    slack = sum(rounding_slack(node, {}, reading, shortest=1 if _is_result(node) else 2) for node in (left, right))
-    if gap <= slack:
+    is_irrational = not isinstance(first, Fraction) or not isinstance(second, Fraction)
+    if (loose and gap <= 0.05 * abs(first)) or (
+        is_irrational and "." in render(left) + render(right) and gap < 0.002 * abs(first)
+    ):
         return True
     for node, exact in ((right, first), (left, second)):
-        digits = literal(node) or ""
         is_whole = isinstance(exact, Fraction) and exact.denominator == 1
-        if digits.isdigit() and not is_whole and gap < (0.01 if node.kind == "%" else 1):
+        if (literal(node) or "").isdigit() and not is_whole and gap < (0.01 if node.kind == "%" else 1):
             return True
-    is_irrational = not isinstance(first, Fraction) or not isinstance(second, Fraction)
-    if is_irrational and "." in render(left) + render(right) and gap < 0.002 * abs(first):
-        return True
-    return loose and gap <= max(0.05 * abs(first), slack + sum(rounding_slack(n, {}, reading) for n in (left, right)))
+    inputs = _slack(left, reading, bool if loose else _looks_rounded)
+    # Where the left side has no such decimals, any on the right may be its terms worked out.
+    shown = _slack(right, reading, bool if inputs or loose or literal(right) is None else _looks_rounded)
+    return gap < 0.999 * (inputs + shown)
 
 
 def _runs_on(first: Value, right: Node, reading: Reading) -> bool:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pprmctl.consistency.claims.context import Context
-from pprmctl.consistency.claims.evaluation import Value, close, describe, value_of
-from pprmctl.consistency.claims.expressions import render
+from pprmctl.consistency.claims.evaluation import Value, approximate, close, describe
 from pprmctl.consistency.claims.ledger import Entry, Ledger
 
+_MOST_MENTIONS = 40
 # After these a name may rightly take another value.
 _NEW_CASE = re.compile(
     r"\b(?:if|when|cases?|let|suppose|assum\w*|try\w*|test\w*|check\w*|or|either|similarly|other|another|next|new|after"
@@ -24,20 +24,19 @@ class _Mention(NamedTuple):
     units: tuple[str, ...]
 
 
-def _mentions(ledger: Ledger) -> dict[str, list[_Mention]]:
-    found = defaultdict(list)
+def _mentions(ledger: Ledger) -> Iterator[tuple[str, list[_Mention]]]:
+    """Each variable that is given a value in several steps, with those values."""
+    assignments = defaultdict(list)
     for entry in ledger.entries:
         first, last = entry.statement.sides[0], entry.statement.sides[-1]
-        if entry.step < 0 or not entry.is_equality or not first.node or not last.node or last.symbols:
-            continue
-        if (
-            first.node.kind == "symbol"
-            and not last.doubtful
-            and not first.units
-            and (value := value_of(last.node)) is not None
-        ):
-            found[render(first.node)].append(_Mention(entry, value, last.units))
-    return found
+        is_plain = not (first.units or last.doubtful or last.symbols)
+        if first.node and first.node.kind == "symbol" and last.node and is_plain and entry.is_equality:
+            assignments[first.node.text].append((entry, last.node, last.units))
+    for name, found in assignments.items():
+        if found[0][0].step != found[-1][0].step:
+            valued = ((entry, approximate(node, {}), units) for entry, node, units in found[:_MOST_MENTIONS])
+            if mentions := [_Mention(entry, value, units) for entry, value, units in valued if value is not None]:
+                yield name, mentions
 
 
 def _runs(mentions: list[_Mention], context: Context) -> Iterator[list[_Mention]]:
@@ -61,8 +60,8 @@ def _runs(mentions: list[_Mention], context: Context) -> Iterator[list[_Mention]
 
 def find_conflicts(ledger: Ledger, context: Context) -> Iterator[tuple[int, str]]:
     """Steps and reasons. The value that the most steps give stands, or of equals the earliest."""
-    for name, mentions in _mentions(ledger).items():
-        for run in _runs(mentions[:50], context) if len(mentions) > 1 else ():
+    for name, mentions in _mentions(ledger):
+        for run in _runs(mentions, context):
             backing = [{other.entry.step for other in run if close(one.value, other.value, 0.01)} for one in run]
             standing = run[max(range(len(run)), key=lambda index: (len(backing[index]), -index))]
             for mention in run:

@@ -3,6 +3,7 @@
 from fractions import Fraction
 
 from pprmctl.consistency.claims.arithmetic import HOLDS, Verdict
+from pprmctl.consistency.claims.budget import spend
 from pprmctl.consistency.claims.evaluation import evaluate, whole
 from pprmctl.consistency.claims.expressions import Node, UnsureError, render
 from pprmctl.consistency.claims.sides import Side
@@ -24,6 +25,7 @@ def residue(node: Node, modulus: int) -> int:
                     product = product * residue(part, modulus) % modulus
                 return product
             case "^":
+                spend(200)
                 return pow(residue(node.parts[0], modulus), whole(evaluate(node.parts[1])), modulus)
         value = evaluate(node)
         if not isinstance(value, Fraction) or "." in node.text:

@@ -22,7 +22,9 @@ _MODULUS = re.compile(r"(?:mod(?:ulo)?|divided by)[\s{$\\(]{0,5}([0-9]{1,9})")
 _LAST_DIGITS = re.compile(r"(?:units?|ones|last|tens|final)'? (?:\w+ )?digit")
 _OWN_OPERATION = re.compile(r"[a-z] ?(?:\*|\\ast|\\times|\\cdot) ?[a-z] ?\$? ?(?:=|as\b|to\b|be\b)|\boperation")
 _COMPLEX = re.compile(r"complex|imaginary|[0-9}] ?i\b|\bi\^|[+-] ?[a-z]?i\b")
-_ABSTRACT = re.compile(r"\\mathbf|\\vec|\\overrightarrow|\bmatri|\\pmod|\bmodulo|roots? of unity|\\omega")
+_MATRICES = re.compile(r"\bmatri[xc]")
+_VECTORS = re.compile(r"\\(?:mathbf|vec|bold)")
+_CYCLIC = re.compile(r"\\pmod|\bmodulo|roots? of unity|\\omega\^|\\zeta\^")
 _SENTENCE_END = re.compile(r"\.\s+(?=[A-Z])|\\\]")
 _REACH = 220
 
@@ -39,7 +41,7 @@ class Context:
     """One solution's text, with its problem first. Positions are offsets into `text`."""
 
     def __init__(self, problem: str, steps: Sequence[str]) -> None:
-        self.problem = problem
+        self.problem, self.steps = problem, steps
         self.text = "\n\n".join([problem, *steps])
         self.offsets = [len(problem) + 2]
         for step in steps:
@@ -53,14 +55,13 @@ class Context:
         """The sentence that leads up to a position."""
         return _SENTENCE_END.split(self.text[max(0, start - 160) : start].rstrip(" \n\\[($"))[-1]
 
-    def has_own_algebra(self, node: Node) -> bool:
-        """Whether the letters may be other than numbers, or the signs have a meaning of their own."""
-        has_i = any(part.text == "i" for part in walk(node))
-        return self._is_abstract or self._defines_operation or (has_i and not self._is_complex)
-
-    @cached_property
-    def _is_abstract(self) -> bool:
-        return bool(_ABSTRACT.search(self.text))
+    def has_own_algebra(self, node: Node, start: int, end: int) -> bool:
+        """Whether the letters there may be other than ordinary numbers, or the signs have a meaning of their own."""
+        if self._defines_operation or (any(part.text == "i" for part in walk(node)) and not self._is_complex):
+            return True
+        if any(name[0].isupper() for name in node.symbols) and _MATRICES.search(self.text):
+            return True
+        return bool(_VECTORS.search(self.text, start, end) or _CYCLIC.search(self.text, 0, end + _REACH))
 
     def is_supposed(self, start: int) -> bool:
         return bool(_SUPPOSITION.search(self.text, max(0, start - 100), start))

@@ -33,7 +33,7 @@ _LONGEST_GAP = 260
 
 
 def _previous(ledger: Ledger, position: int) -> Entry | None:
-    return ledger.entries[position - 1] if position > 0 and ledger.entries[position - 1].step >= 0 else None
+    return ledger.entries[position - 1] if position > 0 else None
 
 
 def _check_worked_out(before: Entry, entry: Entry, gap: str, context: Context) -> Verdict | None:
@@ -103,11 +103,9 @@ def _check_solving(ledger: Ledger, position: int, before: Entry, gap: str, conte
     source, result = before.overall, entry.links[0]
     if not source or not result or result.symbols != source.symbols or source == result:
         return None
-    if (
-        (source.definition and len(source.symbols) == 1)
-        or source.is_identity is not False
-        or result.is_identity is not False
-    ):
+    if source.definition and len(source.symbols) == 1:
+        return None
+    if source.is_identity is not False or result.is_identity is not False:
         return None
     loose = "≈" in before.statement.relations + entry.statement.relations[:1]
     if are_rearranged(source, result):
@@ -116,7 +114,9 @@ def _check_solving(ledger: Ledger, position: int, before: Entry, gap: str, conte
         return None
     if (outcome := agree(source, result, loose=loose)) is not False:
         return HOLDS if outcome else None
-    if _is_rounded(source, result) or context.has_own_algebra(source.difference) or context.is_denied(entry.end):
+    if _is_rounded(source, result) or context.is_denied(entry.end):
+        return None
+    if context.has_own_algebra(source.difference, before.start - 10, entry.end):
         return None
     if source.polynomial is not None and source.polynomial.keys() <= {()}:  # it has no solution to keep
         return None

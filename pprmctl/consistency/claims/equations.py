@@ -4,8 +4,9 @@ import random
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
+from pprmctl.consistency.claims.caching import cached_property
 from pprmctl.consistency.claims.evaluation import TRIGONOMETRIC, Reading, Value, approximate, close, evaluate, readings
 from pprmctl.consistency.claims.expressions import Node, UnsureError, kinds, render, walk
 from pprmctl.consistency.claims.polynomials import Polynomial, expanded, roots
@@ -78,17 +79,24 @@ class Equation:
     def _point(self, trial: int) -> Point:
         return random_point(self.symbols, trial, whole=not self.kinds.isdisjoint(_OF_WHOLE_NUMBERS))
 
-    def _balances(self, trial: int, reading: Reading) -> bool | None:
-        point = self._point(trial)
-        first, second = approximate(self.left, point, reading), approximate(self.right, point, reading)
-        return None if first is None or second is None else close(first, second, 1e-8)
+    @cached_property
+    def samples(self) -> list[tuple[Value | None, Value | None]]:
+        """Both sides at two points, which are the same for every equation."""
+        return self._sample(self.readings[0])
+
+    def _sample(self, reading: Reading) -> list[tuple[Value | None, Value | None]]:
+        points = self._point(0), self._point(1)
+        return [(approximate(self.left, point, reading), approximate(self.right, point, reading)) for point in points]
 
     @cached_property
     def is_identity(self) -> bool | None:
         """None if that depends on the domain, or if a side has no value."""
         if self.left.symbols != self.right.symbols and self.definition:
             return False
-        outcomes = [{self._balances(0, reading), self._balances(1, reading)} for reading in self.readings]
+        outcomes = [
+            {None if first is None or second is None else close(first, second, 1e-8) for first, second in samples}
+            for samples in (self.samples, *map(self._sample, self.readings[1:]))
+        ]
         return True if {True} in outcomes else False if all(found == {False} for found in outcomes) else None
 
     def differs_again(self) -> bool:
@@ -144,15 +152,8 @@ def _by_sides(first: Equation, second: Equation) -> bool | None:
 
 def are_rearranged(first: Equation, second: Equation) -> bool:
     """Whether one is the other with terms moved and both sides scaled: the usual case, and quick to tell."""
-    names = first.symbols | second.symbols
-    ratios = []
-    for trial in range(3):
-        point = random_point(names, trial)
-        one, other = approximate(first.difference, point), approximate(second.difference, point)
-        if not one or not other:
-            return False
-        ratios.append(one / other)
-    return all(abs(ratio - ratios[0]) <= 1e-11 * abs(ratio) for ratio in ratios)
+    gaps = [left - right for left, right in first.samples + second.samples if left is not None and right is not None]
+    return len(gaps) == 4 and all(gaps) and abs(gaps[0] / gaps[2] - gaps[1] / gaps[3]) <= 1e-11 * abs(gaps[0] / gaps[2])
 
 
 def agree(first: Equation, second: Equation, trial: int = 0, *, loose: bool = False) -> bool | None:

@@ -8,6 +8,7 @@ from fractions import Fraction
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
+from pprmctl.consistency.claims.budget import spend
 from pprmctl.consistency.claims.expressions import Node, UnsureError
 
 Value = Fraction | float | complex
@@ -20,6 +21,9 @@ _DECIMAL = re.compile(r"([0-9]*)\.?([0-9]*)(?:\\[a-z]+\{([0-9]+)\})?")
 _RECIPROCALS = {"cot": "tan", "sec": "cos", "csc": "sin"}
 TRIGONOMETRIC = frozenset({"sin", "cos", "tan", *_RECIPROCALS})
 INVERSES = frozenset({"arcsin", "arccos", "arctan"})
+
+
+_AMBIGUOUS = TRIGONOMETRIC | INVERSES | {"°", "log", "mixed", "±"}
 
 
 class Reading(NamedTuple):
@@ -36,6 +40,8 @@ USUAL = Reading()
 
 def readings(found: set[str]) -> list[Reading]:
     """Every reading that could change the value of expressions with these kinds of node, the likeliest first."""
+    if found.isdisjoint(_AMBIGUOUS):
+        return [USUAL]
     angles = (True, False) if "°" in found else (False, True) if found & (TRIGONOMETRIC | INVERSES) else (False,)
     return [
         Reading(degrees, base, product, lower)
@@ -82,11 +88,11 @@ class _Evaluator:
 
     def __init__(self, values: Mapping[str, Value], reading: Reading, library: Any) -> None:
         self._values, self._reading, self._library = dict(values), reading, library
-        self._operations = 0
+        self.operations = 0
 
     def value(self, node: Node) -> Any:
-        self._operations += 1
-        if self._operations > _MOST_OPERATIONS:
+        self.operations += 1
+        if self.operations > _MOST_OPERATIONS:
             raise UnsureError
         if node.kind == "number":
             return _decimal(node.text)
@@ -128,7 +134,7 @@ class _Evaluator:
         if kind == "mixed":
             kind = "*" if self._reading.mixed_is_product else "+"
         if kind in ("+", "*", "/"):
-            if not all(isinstance(value, Fraction) for value in values):
+            if self._library is not cmath and not all(isinstance(value, Fraction) for value in values):
                 values = [self._inexact(value) for value in values]
             total = values[0]
             for value in values[1:]:
@@ -162,7 +168,7 @@ class _Evaluator:
 
     def _power(self, base: Any, exponent: Any) -> Any:
         if isinstance(base, Fraction) and isinstance(exponent, Fraction):
-            if abs(exponent) * (_bits(base) - 1) > _MOST_BITS or _bits(exponent) > 64:
+            if abs(exponent.numerator) * (_bits(base) - 1) > _MOST_BITS * exponent.denominator or _bits(exponent) > 64:
                 raise UnsureError
             if exponent.denominator == 1:
                 return base**exponent.numerator
@@ -215,36 +221,47 @@ def evaluate(
     node: Node, values: Mapping[str, Value] | None = None, reading: Reading = USUAL, *, precise: bool = False
 ) -> Value:
     """With `precise`, what is not rational is found to 50 digits by other code. Raises `UnsureError`."""
+    evaluator = _Evaluator(values or {}, reading, _precise_library() if precise else cmath)
     try:
-        value = _Evaluator(values or {}, reading, _precise_library() if precise else cmath).value(node)
+        value = evaluator.value(node)
         if isinstance(value, Fraction):
             return value
         return complex(value) if value.imag else float(value.real)
     except (ArithmeticError, ValueError, TypeError, KeyError) as error:
         raise UnsureError from error
+    finally:
+        spend(evaluator.operations * (30 if precise else 10))
 
 
 def _approximate(node: Node, values: Mapping[str, Value], reading: Reading) -> Any:
     kind, parts = node.kind, node.parts
     if kind == "symbol":
         return values[node.text]
-    if kind == "number" and node.text.isdigit():
-        return float(node.text)
-    if kind == "+":
-        return sum([_approximate(part, values, reading) for part in parts])
-    if kind == "*":
-        return math.prod([_approximate(part, values, reading) for part in parts])
+    if kind == "number":
+        return float(node.text if node.text.isdigit() else _decimal(node.text))
+    if kind in ("+", "*"):
+        total = _approximate(parts[0], values, reading)
+        for part in parts[1:]:
+            value = _approximate(part, values, reading)
+            total = total + value if kind == "+" else total * value
+        return total
     if kind == "negative":
         return -_approximate(parts[0], values, reading)
     if kind == "/":
         return _approximate(parts[0], values, reading) / _approximate(parts[1], values, reading)
     if kind == "^" and len(parts[1].text) < 3 and parts[1].text.isdigit():
         return (1.0 * _approximate(parts[0], values, reading)) ** int(parts[1].text)
+    if kind == "sqrt":
+        root = cmath.sqrt(_approximate(parts[0], values, reading))
+        return root if root.imag else root.real
+    if kind == "constant" and node.text != "i":
+        return getattr(math, node.text)
     return 1.0 * evaluate(node, values, reading)
 
 
 def approximate(node: Node, values: Mapping[str, Value], reading: Reading = USUAL) -> float | complex | None:
     """The value in floating point, which is many times quicker; None where there is none."""
+    spend(node.size)
     try:
         value = 1.0 * _approximate(node, values, reading)
         return value if abs(value) < 1e150 else None
@@ -262,7 +279,7 @@ def value_of(node: Node, values: Mapping[str, Value] | None = None, reading: Rea
 
 
 def close(first: Value, second: Value, tolerance: float = 1e-9) -> bool:
-    if isinstance(first, Fraction) and isinstance(second, Fraction) and tolerance <= 1e-9:
+    if type(first) is Fraction and type(second) is Fraction and tolerance <= 1e-9:
         return first == second
     return abs(first - second) <= tolerance * max(abs(first), abs(second)) + 1e-11
 

@@ -14,12 +14,14 @@ class Node:
     `symbols` are the free variables. A node never changes.
     """
 
-    __slots__ = ("kind", "parts", "symbols", "text")
+    __slots__ = ("kind", "parts", "size", "symbols", "text")
 
     def __init__(self, kind: str, parts: tuple["Node", ...] = (), text: str = "") -> None:
         self.kind, self.parts, self.text = kind, parts, text
         found = frozenset((text,)) if kind == "symbol" else _NO_SYMBOLS
+        self.size: int = 1
         for part in parts:
+            self.size += part.size
             if part.symbols:
                 found = found | part.symbols if found else part.symbols
         self.symbols: frozenset[str] = found - parts[0].symbols if kind in ("sum", "prod") else found

@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 
+from pprmctl.consistency.claims.caching import cached_property
+from pprmctl.consistency.claims.context import Context
 from pprmctl.consistency.claims.equations import Equation, Point, agree, random_point
 from pprmctl.consistency.claims.expressions import UnsureError
 from pprmctl.consistency.claims.polynomials import Span
-from pprmctl.consistency.claims.statements import Statement
+from pprmctl.consistency.claims.statements import Statement, read_statements
 
 _REMEMBERED = 24
 _MOST_BRANCHES = 8
 
 
-@dataclass(frozen=True)
+@dataclass
 class Entry:
     """A statement and its place. `step` is -1 in the problem; `start` and `end` are offsets into the context."""
 
@@ -23,7 +24,7 @@ class Entry:
     start: int
     end: int
 
-    @property
+    @cached_property
     def is_equality(self) -> bool:
         statement = self.statement
         return bool(statement.relations) and statement.modulus is None and set(statement.relations) <= {"=", "≈"}
@@ -78,14 +79,24 @@ def _solutions(facts: Sequence[Equation], names: frozenset[str]) -> Iterator[Poi
             waiting.append(point | random_point(frozenset([free]), 0))
 
 
+def _entries(text: str, step: int, offset: int) -> list[Entry]:
+    return [Entry(found, step, offset + found.start, offset + found.end) for found in read_statements(text)]
+
+
 class Ledger:
-    def __init__(self, entries: Sequence[Entry]) -> None:
-        self.entries = entries
-        self._given = [entry for entry in entries[:_REMEMBERED] if entry.step < 0]
+    def __init__(self, context: Context) -> None:
+        self._problem = context.problem
+        self.entries = [
+            entry for step, text in enumerate(context.steps) for entry in _entries(text, step, context.offsets[step])
+        ]
+
+    @cached_property
+    def _given(self) -> list[Entry]:
+        return _entries(self._problem, -1, 0)[:_REMEMBERED]
 
     def facts_before(self, position: int) -> list[Equation]:
         """The latest first, and then those of the problem."""
-        recent = [entry for entry in self.entries[max(0, position - _REMEMBERED) : position] if entry.step >= 0]
+        recent = self.entries[max(0, position - _REMEMBERED) : position]
         facts = [fact for entry in (*reversed(recent), *self._given) for fact in reversed(entry.facts)]
         return list(dict.fromkeys(facts))[: 2 * _REMEMBERED]
 
@@ -95,7 +106,7 @@ class Ledger:
         `source` is the equation that it is said to come from.
         """
         facts = self.facts_before(position)
-        if any(fact.symbols == equation.symbols and agree(fact, equation) for fact in facts):
+        if any(fact.symbols == equation.symbols and fact != source and agree(fact, equation) for fact in facts):
             return True
         try:
             span = Span(fact.polynomial for fact in facts if fact.polynomial)
@@ -104,7 +115,7 @@ class Ledger:
         except (UnsureError, ArithmeticError):
             return True
         first = [source] if source else []
-        related = [fact for fact in facts if fact.symbols & equation.symbols and fact is not source][:8]
+        related = [fact for fact in facts if fact.symbols & equation.symbols and fact != source][:8]
         for chosen in (first + facts[:12], *([fact, *first] for fact in related)):
             names = equation.symbols.union(*(fact.symbols for fact in chosen))
             if len(names) <= 10 and any(

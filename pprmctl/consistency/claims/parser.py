@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from pprmctl.consistency.claims.expressions import Node, UnsureError, number, render, walk
 from pprmctl.consistency.claims.tokens import Token
@@ -10,6 +11,7 @@ _MOST_TOKENS = 300
 _DEEPEST = 24
 _END = Token("break", "", 0)
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "⌊": "⌋", "⌈": "⌉", "|": "|"}
+_ENDS_FACTOR = frozenset("+-*/)}")
 _SIGNS = {"-": "negative", "±": "±"}
 _ENCLOSING = {"⌊": "floor", "⌈": "ceil", "|": "abs"}
 _STARTS_FACTOR = frozenset({"(", "[", "{", "⌊", "⌈", "frac", "binom", "sqrt", "pi", "sum", "prod"})
@@ -23,18 +25,19 @@ def _is_whole(node: Node) -> bool:
 
 class _Parser:
     def __init__(self, tokens: Sequence[Token]) -> None:
-        self._tokens = [*tokens, _END, _END, _END]
+        self._tokens = [*tokens, _END, _END, _END, _END]
         self._position = self._depth = self._open_bars = 0
+        self.next = self._tokens[0]
         self.ambiguous = False
 
-    @property
-    def next(self) -> Token:
-        return self._tokens[self._position]
+    def _advance(self, count: int = 1) -> None:
+        self._position += count
+        self.next = self._tokens[self._position]
 
     def _take(self, *marks: str) -> str | None:
-        token = self._tokens[self._position]
+        token = self.next
         if token.text in marks and token.kind == "mark":
-            self._position += 1
+            self._advance()
             return token.text
         return None
 
@@ -57,12 +60,16 @@ class _Parser:
             divisor = self._signed()
             self.ambiguous |= divisor.kind == "*" and self._tokens[self._position - 1].text not in ")}"
             if stands_apart and self.next.text == "/" and not self.next.spaced:  # 6 / 1/2
-                self._position += 1
+                self._advance()
                 divisor = Node("/", (divisor, self._signed()))
             factors = [Node("/", (factors[0] if len(factors) == 1 else Node("*", tuple(factors)), divisor))]
         return factors[0] if len(factors) == 1 else Node("*", tuple(factors))
 
     def _signed(self) -> Node:
+        token, after = self.next, self._tokens[self._position + 1]
+        if (after is _END or after.text in _ENDS_FACTOR) and token.kind in ("number", "symbol") and token.text != "i":
+            self._position, self.next = self._position + 1, after  # a short cut for half of all factors
+            return Node(token.kind, (), token.text)
         sign = self._take("-", "±")
         return Node(_SIGNS[sign], (self._juxtaposed(),)) if sign else self._juxtaposed()
 
@@ -103,7 +110,7 @@ class _Parser:
         """An argument of a LaTeX command, which without braces is one digit: `\\frac12`."""
         token = self.next
         if token.kind == "number" and len(token.text) > 1 and token.text.isdigit():
-            self._tokens[self._position] = token._replace(text=token.text[1:])
+            self.next = self._tokens[self._position] = replace(token, text=token.text[1:])
             return number(token.text[0])
         return self._atom(bare=True)
 
@@ -112,7 +119,7 @@ class _Parser:
         self._depth += 1
         if token is _END or self._depth > _DEEPEST:
             raise UnsureError
-        self._position += 1
+        self._advance()
         if token.kind == "number":
             node = number(token.text) if bare else self._number(token)
         elif token.kind == "symbol":
@@ -129,7 +136,7 @@ class _Parser:
     def _number(self, token: Token) -> Node:
         top, bar, bottom = self._tokens[self._position : self._position + 3]
         if top.kind == bottom.kind == "number" and bar.text == "/" and not bar.spaced:
-            self._position += 3
+            self._advance(3)
             return Node("mixed", (number(token.text), Node("/", (number(top.text), number(bottom.text)))))
         if self._take("_"):
             return Node("base", (number(token.text), self._atom(bare=True)))
@@ -179,7 +186,7 @@ class _Parser:
         if mark in ("sum", "prod") and self._take("_") and self._take("{"):
             index, equals = self._tokens[self._position : self._position + 2]
             if index.kind == "symbol" and index.text != "i" and equals.text == "=":
-                self._position += 2
+                self._advance(2)
                 first = self.expression()
                 if self._take("}") and self._take("^"):
                     return Node(mark, (Node("symbol", (), index.text), first, self._script(), self._product()))

@@ -1,8 +1,10 @@
 """Expressions multiplied out, with floating-point coefficients: for finding roots, and for combining equations."""
 
 import cmath
+import math
 from collections.abc import Iterable, Mapping
 
+from pprmctl.consistency.claims.budget import spend
 from pprmctl.consistency.claims.evaluation import Value, approximate
 from pprmctl.consistency.claims.expressions import Node, UnsureError, render
 
@@ -14,9 +16,11 @@ OPAQUE = "?"
 _ONE: Polynomial = {(): 1}
 _MOST_PRODUCTS = 600
 _HIGHEST_DEGREE = 12
+_MOST_ITERATIONS = 60
 
 
 def add(first: Polynomial, second: Polynomial, factor: complex = 1) -> Polynomial:
+    spend(len(first) // 8 + 2 * len(second))
     total = dict(first)
     for monomial, coefficient in second.items():
         term = factor * coefficient
@@ -95,30 +99,49 @@ def roots(polynomial: Polynomial) -> list[complex] | None:
     by_power = {len(monomial): value for monomial, value in polynomial.items()}
     leading, *rest = (by_power.get(power, 0) for power in range(max(by_power), -1, -1))
     monic = [value / leading for value in rest]
-    if not all(cmath.isfinite(value) and abs(value.real) + abs(value.imag) < 1e100 for value in monic):
+    if not all(cmath.isfinite(value) and abs(value.real) + abs(value.imag) < 1e20 for value in monic):
         return None
     if len(monic) == 1:
         return [-monic[0]]
     if len(monic) == 2:
         spread = cmath.sqrt(monic[0] ** 2 - 4 * monic[1])
         return [(-monic[0] + spread) / 2, (-monic[0] - spread) / 2]
-    import numpy
+    return _by_iteration(monic)
 
-    return [complex(root) for root in numpy.roots([1, *monic])]
+
+def _by_iteration(monic: list[complex]) -> list[complex] | None:
+    """Durand and Kerner's method, which for such small degrees is done before numpy could be imported."""
+    radius = max(abs(value) ** (1 / power) for power, value in enumerate(monic, 1))
+    found = [radius * (0.4 + 0.9j) ** power for power in range(1, len(monic) + 1)]
+    for _ in range(_MOST_ITERATIONS if radius else 0):
+        spend(len(monic) ** 2)
+        largest_move = 0.0
+        for index, root in enumerate(found):
+            height: complex = 1
+            for value in monic:
+                height = height * root + value
+            spread = math.prod([root - other for other in found[:index] + found[index + 1 :]])
+            if not spread:
+                return None
+            found[index] -= height / spread
+            largest_move = max(largest_move, abs(height / spread))
+        if largest_move <= 1e-11 * radius:
+            return found
+    return None if radius else found
 
 
 class Span:
-    """What a set of equations, each a polynomial that is zero, gives by adding multiples of them."""
+    """What a set of equations, each a polynomial that is zero, gives by adding multiples of them.
+
+    One that contradicts those before it is left out.
+    """
 
     def __init__(self, polynomials: Iterable[Polynomial]) -> None:
         self._rows: list[tuple[Monomial, Polynomial]] = []
-        self.is_contradictory = False
         for polynomial in polynomials:
             rest = self.reduce(polynomial)
-            if rest:
-                pivot = max(rest, key=lambda monomial: (len(monomial), monomial))
-                self._rows.append((pivot, rest))
-                self.is_contradictory |= not pivot
+            if degree(rest):
+                self._rows.append((max(rest, key=lambda monomial: (len(monomial), monomial)), rest))
 
     def reduce(self, polynomial: Polynomial) -> Polynomial:
         """What is left: nothing if the equation follows, and only a constant if it contradicts the others."""

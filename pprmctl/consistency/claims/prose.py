@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from pprmctl.consistency.claims.arithmetic import HOLDS, Verdict
+from pprmctl.consistency.claims.budget import spend
 from pprmctl.consistency.claims.context import Context
 
 _MARKUP = re.compile(r"\\[()\[\]]|\$|\*\*")
@@ -15,6 +16,7 @@ _OPENS = r"(?:(?<=[.:;(] )|(?<=\()|^|\b(?:[Ss]ince|[Bb]ecause|[Bb]ut|that|[Ss]o|
 
 
 def _is_prime(value: int) -> bool:
+    spend(math.isqrt(value) // 8)
     return value > 1 and all(value % divisor for divisor in range(2, math.isqrt(value) + 1))
 
 
@@ -58,35 +60,34 @@ def _divisors(match: re.Match[str]) -> str | None:
 _LIST = r"((?:[1-9][0-9]{0,8}(?:, +| +and +|, +and +)){1,40}[1-9][0-9]{0,8})(?![0-9]|[.,] *[0-9]|, *(?:and|\\|\.))"
 _PATTERNS: list[tuple[str, str, Callable[[re.Match[str]], str | None]]] = [
     (
-        "remainder| R ?[0-9]",
+        "remainder| R",
         rf"(?<![0-9.,^_*+-])(?<![-+*] ){_N} *(?:÷|\\div|/|divided by) *{_N} *(?:=|is|equals|gives(?: a quotient of)?) *"
         r"([0-9]{1,9}),? *(?:\\text\{ *)?(?:with |and )?(?:a )?(?:remainder|R)(?: of)? *\}? *([0-9]{1,9})(?![0-9./][0-9])",
         _remainder,
     ),
     ("remainder", rf"remainder when +{_N} +is divided by +{_N} +is +([0-9]{{1,9}})(?![0-9]){_ALONE}", _remainder_alone),
     (
-        "GC[DF]|gc[df]|LCM|lcm|common",
+        "GC|gc|LCM|lcm|common",
         r"\b((?i:gc[df]|lcm|greatest common (?:divisor|factor)|least common multiple))(?: \([A-Za-z]{3}\))? of +"
         rf"{_LIST},? +(?:which )?is +{_N}{_ALONE}",
         _common,
     ),
     (
-        "prime|divisible|multiple|square",
+        "prime|divisible|multiple of|perfect square",
         rf"{_OPENS}{_N}(?: +|, +which )is (not )?(?:also |indeed )?"
         rf"((?:a )?prime(?! (?:to|factor|power|div))|a perfect square|(?:divisible by|a multiple of) +{_N}{_ALONE})",
         _property,
     ),
     ("factors|divisors", rf"[Tt]he (?:positive )?(?:factors|divisors) of +{_N} +are:? +{_LIST}{_ALONE}", _divisors),
 ]
-_COMPILED = [(re.compile(hint), re.compile(pattern, re.MULTILINE), check) for hint, pattern, check in _PATTERNS]
+_COMPILED = [(hint.split("|"), re.compile(pattern, re.MULTILINE), check) for hint, pattern, check in _PATTERNS]
 
 
 def check_prose(step: str, context: Context, offset: int) -> Iterator[Verdict]:
-    if not re.search("remainder| R ?[0-9]|GC|gc|LCM|lcm|common|prime|divis|multiple|square|factors", step):
-        return
-    text = _MARKUP.sub(lambda match: " " * len(match.group()), step)
-    for hint, pattern, check in _COMPILED:
-        for match in pattern.finditer(text) if hint.search(text) else ():
+    wanted = [(pattern, check) for hints, pattern, check in _COMPILED if any(map(step.__contains__, hints))]
+    text = _MARKUP.sub(lambda match: " " * len(match.group()), step) if wanted else ""
+    for pattern, check in wanted:
+        for match in pattern.finditer(text):
             if (reason := check(match)) is None:
                 yield HOLDS
             elif not context.is_supposed(offset + match.start(1)) and not context.has_other_bases:

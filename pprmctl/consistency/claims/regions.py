@@ -1,18 +1,20 @@
 """Tells mathematics from prose, a dollar sign from a delimiter, and what is worth reading from what is not."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Literal, NamedTuple
 
 _MATH = re.compile(
-    r"\\\$|\\\\|\\\[(?P<display>.{1,3000}?)\\\]|\$\$(?P<double>.{1,3000}?)\$\$|\\\((?P<inline>.{1,1500}?)\\\)"
+    r"(?=[\\$])(?:\\\$|\\\\|\\\[(?P<display>.{1,3000}?)\\\]|\$\$(?P<double>.{1,3000}?)\$\$|\\\((?P<inline>.{1,1500}?)\\\)"
     r"|(?P<environment>\\begin\{(?:align|eqnarray|equation|gather).{1,3000}?\\end\{(?:align|eqn|equa|gath)[a-z*]*\})"
-    r"|(?<![0-9])\$(?P<dollar>(?:\\.|[^$\\\n]){1,1500}+)\$(?![0-9]|\.[0-9])",
+    r"|(?<![0-9])\$(?P<dollar>(?:\\.|[^$\\\n]){1,1500}+)\$(?![0-9]|\.[0-9]))",
     re.DOTALL,
 )
 _MONEY_THEN_PROSE = re.compile(r" ?[0-9.][^\\]*?(?:[a-z]{2} [a-z]{2}|[-+*/=( ]$)")
 _SENTENCE_END = re.compile(r"[.:;?](?=\s)")
-_RELATION = re.compile(r"[=<>≈≡≤≥≠]|equals|\\(?:approx|equiv|[lg]eq?(?:slant)?|[lg]t|neq?)(?![A-Za-z])")
+_RELATION = re.compile(r"=|<|>|≈|≡|≤|≥|≠|equals|\\(?:approx|equiv|[lg]eq?(?:slant)?|[lg]t|neq?)(?![A-Za-z])")
 _OPERATOR_FIRST = re.compile(r"[ \n&]*(?:[-+*/=<>×÷≈≡]|\\(?:times|cdot|div|approx|equiv)\b|equals)")
 _OPERATORS = tuple("-+*/=<>×÷≈≡")
 
@@ -50,11 +52,17 @@ def _runs_into(text: str, region: Region, following: Region) -> bool:
 
 
 def formula_regions(text: str) -> Iterator[list[Region]]:
-    """Runs of regions that an operator joins, as in `$3$ + $4$ = 7`. Runs without a relation are left out."""
-    runs: list[list[Region]] = []
-    for region in _regions(text) if _RELATION.search(text) else ():
-        if runs and _runs_into(text, runs[-1][-1], region):
-            runs[-1].append(region)
-        else:
-            runs.append([region])
-    return (run for run in runs if _RELATION.search(text, run[0].start, run[-1].end))
+    """Each region with a relation in it, and its neighbours if an operator joins them, as in `$3$ + $4$ = 7`."""
+    relations = [match.start() for match in _RELATION.finditer(text)]
+    regions = list(_regions(text)) if relations else []
+    done = 0
+    for position in relations:
+        first = last = bisect_right(regions, position, key=itemgetter(0)) - 1
+        if first < done:
+            continue
+        while first > done and _runs_into(text, regions[first - 1], regions[first]):
+            first -= 1
+        while last + 1 < len(regions) and _runs_into(text, regions[last], regions[last + 1]):
+            last += 1
+        done = last + 1
+        yield regions[first:done]

@@ -79,7 +79,7 @@ def check_rewrites(ledger: Ledger, position: int, context: Context) -> Iterator[
             and not any(side.doubtful or side.units for side in statement.sides[index : index + 2])
             and _is_meant_as_rewrite(ledger, position, index, equation, context)
             and not context.is_denied(entry.end)
-            and not context.has_own_algebra(equation.difference)
+            and not context.has_own_algebra(equation.difference, entry.start - 10, entry.end)
             and equation.differs_again()
             and not ledger.is_taken_up(position, equation)
             and not ledger.explains(position, equation)

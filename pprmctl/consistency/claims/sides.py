@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from pprmctl.consistency.claims.expressions import Node, UnsureError
 from pprmctl.consistency.claims.parser import parse
@@ -22,7 +21,8 @@ _CLAUSE_WORDS = re.compile(
 )
 
 
-class Side(NamedTuple):
+@dataclass(slots=True)
+class Side:
     """`node` is None where nothing could be read. A `doubtful` reading may confirm a claim, but never refutes one."""
 
     node: Node | None = None
@@ -49,6 +49,7 @@ class _Piece:
     tokens: list[Token] = field(default_factory=list)
     units: list[str] = field(default_factory=list)
     after: list[str] = field(default_factory=list)
+    units_end: int = 0
 
 
 def _words_end(tokens: list[Token], position: int) -> int:
@@ -86,6 +87,10 @@ def _pieces(tokens: list[Token]) -> list[_Piece]:
     pieces, position, depth = [_Piece([])], 0, 0
     while position < len(tokens):
         piece, token = pieces[-1], tokens[position]
+        if token.kind != "word" and token.text not in "/,$([{}])":
+            piece.tokens.append(token)
+            position += 1
+            continue
         end = _words_end(tokens, position) if token.kind == "word" or token.text in "/(" else position
         if end == position and (token.text != "," or depth > 0):
             depth += (token.text in OPENERS) - (token.text in CLOSERS)
@@ -104,7 +109,8 @@ def _pieces(tokens: list[Token]) -> list[_Piece]:
             is_sign = following[0].text == "-" and following[0].in_prose and not following[-1].spaced
             is_unit = is_unit and following[0].text in _OPERATORS | CLOSERS and not is_sign
         if is_unit:
-            piece.units.append(" ".join(words))
+            piece.units.append("aside" if token.text == "(" else " ".join(words))
+            piece.units_end = tokens[position - 1].start + len(tokens[position - 1].text)
         elif piece.tokens:
             piece.after = words
             pieces.append(_Piece(list(words)))
@@ -135,6 +141,7 @@ def _side(piece: _Piece, tokens: list[Token], *, doubtful: bool, in_sentence: bo
     except UnsureError:
         return Side(start=start, end=end)
     units = (*piece.units, *piece.after[:1])
+    end = max(end, piece.units_end)
     return Side(node, doubtful or ambiguous, units, "", in_sentence, start, end)
 
 
@@ -172,6 +179,10 @@ def _closing(pieces: list[_Piece], start: int) -> Side:
 
 def read_sides(tokens: list[Token]) -> tuple[Side, Side]:
     """The expression that the tokens open with, and the one that they close with: one object if it is all of them."""
+    if tokens and not any(token.kind == "word" or token.text in "$," for token in tokens):  # the usual case
+        side = _side(_Piece([]), tokens, doubtful=False, in_sentence=False)
+        if side.node:
+            return side, side
     pieces = _pieces(tokens)
     piece = pieces[0]
     if len(pieces) == 1 and piece.tokens and not piece.before and _unmatched(piece.tokens) == ([], []):

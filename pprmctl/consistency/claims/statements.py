@@ -97,7 +97,8 @@ def _read(text: str) -> list[Statement]:
     return found
 
 
-@lru_cache(maxsize=2048)
+# Support reads the steps that the checks have just read, and the solutions of a tree share theirs.
+@lru_cache(maxsize=256)
 def _remembered(text: str) -> tuple[Statement, ...]:
     # A calculator note repeats the sentence around it, so each is read without the other.
     found = _read(_NOTE.sub(lambda note: " " * len(note.group()), text))
@@ -106,6 +107,11 @@ def _remembered(text: str) -> tuple[Statement, ...]:
             statement.start, statement.end = note.span()
             found.append(statement)
     return tuple(sorted(found, key=lambda statement: statement.start))
+
+
+def read_expression(latex: str) -> Node | None:
+    found = read_statements(f"\\(= {latex}\\)")
+    return found[-1].sides[-1].node if found else None
 
 
 def read_statements(text: str) -> tuple[Statement, ...]:

@@ -1,7 +1,8 @@
 """Turns a step's mix of prose, LaTeX and plain-text mathematics into one list of tokens."""
 
 import re
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from pprmctl.consistency.claims.regions import Region, formula_regions
 
@@ -9,7 +10,8 @@ from pprmctl.consistency.claims.regions import Region, formula_regions
 Kind = Literal["number", "symbol", "word", "function", "mark", "relation", "break", "unknown"]
 
 
-class Token(NamedTuple):
+@dataclass(slots=True)
+class Token:
     kind: Kind
     text: str
     start: int
@@ -69,8 +71,9 @@ _MEANINGS = {
 _POWERS = dict(zip("⁰¹²³⁴⁵⁶⁷⁸⁹", "0123456789", strict=True))
 _SHORT_UNITS = re.compile(r"[ckm]m|[km]g|ml|mL|lbs?|oz|ft|in|hrs?|mph|min|sec|mi|yd")
 
-_TOKEN = re.compile(
-    r" ?(?:(?P<bullet>(?<![^\n])(?:[-*•]|[0-9]{1,2}[.)])(?= )|(?<=[\n:.] )[-•](?= )|(?<=\n  )[-*•](?= ))"
+_TOKEN = (
+    r"(?P<plain>[(){}+_/]|=(?![/>]))|(?P<digits>[0-9]++(?![.,)\\{]))"  # the commonest, first
+    r"|(?P<letter>[A-Za-ln-z](?![A-Za-z'’]))"
     r"|(?P<blank>[ \t\r~&\u00a0]+|\\[,;:! ]|\\(?:left|right|[bB]igg?[lr]?|displaystyle|boxed|mathbf|limits)(?![A-Za-z]))"
     r"|(?P<row>\\\\(?:\[[0-9a-z.]{1,6}\])?|\\(?:begin|end)\{(?:align|eqnarray|equation|gather|split)[a-z*]{0,3}\})"
     r"|(?P<line>\n)"
@@ -80,9 +83,10 @@ _TOKEN = re.compile(
     r"|\\(?:text(?:bf|it|rm)?|mathrm|mbox|operatorname)\s?\{(?P<text>[^{}]{0,200})\}"
     rf"|(?P<name>\\(?:{_GREEK})(?![A-Za-z])|[α-ορ-ω]|(?:m ?)?(?:\\angle|∠) ?(?:[A-Z]{{1,3}}|[0-9]))"
     r"|(?P<degree>\^ ?(?:\\circ|\{ ?\\circ ?\}))|(?P<money>\\?\$|[€£])|(?P<power>[⁰¹²³⁴⁵⁶⁷⁸⁹]+)"
-    r"|\\[A-Za-z]+|\\.|\.\.\.|=/=|[<>]=|[=-]>|\*\*|.)",
-    re.DOTALL,
+    r"|\\[A-Za-z]+|\\.|\.\.\.|=/=|[<>]=|[=-]>|\*\*|."
 )
+_BULLET = r"(?P<bullet>(?:^|\n)[ \t]{0,16}(?:[-*•]|[0-9]{1,2}[.)])(?= )|(?<=[:.] )[-•](?= ))"
+_IN_MATH, _IN_PROSE = (re.compile(f" ?(?:{pattern})", re.DOTALL) for pattern in (_TOKEN, f"{_BULLET}|{_TOKEN}"))
 _NOT_DIGITS = re.compile(r"\{,\}|,\\! ?|\\,|,")
 
 
@@ -148,10 +152,10 @@ def _joined(tokens: list[Token]) -> list[Token]:
         elif token.kind == "relation" or (token.kind == "mark" and token.text in "+*"):
             while kept and kept[-1].kind == "break" and kept[-1].text in ("\n", "$"):
                 kept.pop()
-        elif token.in_prose and _is_operator(token) and kept[-1][:2] == ("break", "$"):
+        elif token.in_prose and _is_operator(token) and (kept[-1].kind, kept[-1].text) == ("break", "$"):
             kept.pop()
             if token.text == "-" and any(earlier.kind == "relation" for earlier in kept[-4:]):
-                token = token._replace(kind="break", text="•")  # a list on one line
+                token = replace(token, kind="break", text="•")  # a list on one line
         elif token.kind == "break" and token.text in ("\n", "$") and kept and _is_operator(kept[-1]):
             continue
         kept.append(token)
@@ -166,13 +170,13 @@ def _read_letters_in_prose(tokens: list[Token]) -> None:
             continue
         before = tokens[index - 1] if index else Token("break", "", 0)
         if token.text == "of" and before.text == "%" and (after.kind == "number" or after.text == "$"):
-            tokens[index] = token._replace(kind="mark", text="*")
+            tokens[index] = replace(token, kind="mark", text="*")
         if token.text in "xX" and (before.kind in ("number", "word") or before.text in (")", "%")):
             starts_value = after.kind == "number" or after.text == "$" or (after.text == "(" and after.spaced)
             if starts_value and token.spaced == after.spaced:
-                tokens[index] = token._replace(kind="mark", text="*")
+                tokens[index] = replace(token, kind="mark", text="*")
         elif token.in_prose and token.text in "aAI" and after.kind in ("word", "number") and not _is_operator(before):
-            tokens[index] = token._replace(kind="word", text=token.text.lower())
+            tokens[index] = replace(token, kind="word", text=token.text.lower())
 
 
 def _add_tokens(tokens: list[Token], text: str, region: Region) -> None:
@@ -180,15 +184,22 @@ def _add_tokens(tokens: list[Token], text: str, region: Region) -> None:
     edge = "$" if region.mode == "inline" else "\n"
     if not in_prose:
         tokens.append(Token("break", edge, region.start))
-    for match in _TOKEN.finditer(text, region.start, region.end):
+    for match in (_IN_PROSE if in_prose else _IN_MATH).finditer(text, region.start, region.end):
         group, (start, end) = match.lastgroup, match.span()
-        if group != "blank":
-            spaced = spaced or text[start] == " "
-            start += text[start] == " "
-            known = _MEANINGS.get(text[start:end]) if group != "bullet" or not in_prose else ("break", "•")
+        if group == "blank":
+            spaced = True
+            continue
+        if text[start] == " ":
+            spaced, start = True, start + 1
+        if group == "plain":
+            tokens.append(Token(*_MEANINGS[text[start]], start, spaced, in_prose))
+        elif group in ("digits", "letter"):
+            tokens.append(Token("number" if group == "digits" else "symbol", text[start:end], start, spaced, in_prose))
+        else:
+            known = ("break", "•") if group == "bullet" else _MEANINGS.get(text[start:end])
             for kind, meaning in (known,) if known else _meaning(match, start, in_prose=in_prose):
                 tokens.append(Token(kind, meaning, start, spaced, in_prose))
-        spaced = group in ("blank", "line")
+        spaced = group == "line"
     if not in_prose:
         tokens.append(Token("break", edge, region.end))
 
