@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from pprmctl.consistency.claims.arithmetic import Verdict
 from pprmctl.consistency.claims.budget import at_most
+from pprmctl.consistency.claims.carried import check_carried
 from pprmctl.consistency.claims.chains import check_chain
 from pprmctl.consistency.claims.conflicts import find_conflicts
 from pprmctl.consistency.claims.context import Context
@@ -44,8 +45,9 @@ def _verdicts(context: Context) -> Iterator[tuple[int, Verdict]]:
         found: list[Verdict | None] = []
         while position < len(ledger.entries) and (entry := ledger.entries[position]).step == step:
             found.append(check_derivation(ledger, position, context))
-            found += check_chain(entry.statement, context, context.offsets[step])
+            found += check_chain(entry, context)
             found += check_rewrites(ledger, position, context)
+            found += check_carried(ledger, position, context)
             position += 1
         found += check_prose(text, context, context.offsets[step])
         yield from ((step, verdict) for verdict in found if verdict)

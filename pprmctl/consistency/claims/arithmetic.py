@@ -13,6 +13,7 @@ from pprmctl.consistency.claims.evaluation import (
     describe,
     evaluate,
     readings,
+    size,
     value_of,
 )
 from pprmctl.consistency.claims.expressions import Node, UnsureError, kinds, literal, number, render, walk
@@ -49,7 +50,7 @@ def _slack(node: Node, reading: Reading, is_rounded: Callable[[str], bool]) -> f
     if centre is None:
         return 0.0
     moved = (value_of(_nudged(node, part, _last_place(part.text)), {}, reading) for part in decimals[:_MOST_ROUNDED])
-    return sum(float(abs(value - centre)) for value in moved if value is not None)
+    return sum(size(value - centre) for value in moved if value is not None)
 
 
 def _looks_rounded(digits: str) -> bool:
@@ -64,18 +65,18 @@ def _is_result(node: Node) -> bool:
 
 
 def _within_rounding(left: Node, right: Node, first: Value, second: Value, reading: Reading) -> bool:
-    gap = abs(first - second)
-    if gap < 1e-14 * abs(first) and "." in render(right):  # printed from floating point
+    gap = size(first - second)
+    if gap < 1e-14 * size(first) and "." in render(right):  # printed from floating point
         return True
     return gap < 0.999 * sum(_slack(node, reading, bool) for node in (left, right) if _is_result(node))
 
 
 def _could_be_rounding(left: Node, right: Node, first: Value, second: Value, reading: Reading, loose: bool) -> bool:
     """Rounded inputs, a whole number of things, or a figure that is only said to be near."""
-    gap = abs(first - second)
+    gap = size(first - second)
     is_irrational = not isinstance(first, Fraction) or not isinstance(second, Fraction)
-    if (loose and gap <= 0.05 * abs(first)) or (
-        is_irrational and "." in render(left) + render(right) and gap < 0.002 * abs(first)
+    if (loose and gap <= 0.05 * size(first)) or (
+        is_irrational and "." in render(left) + render(right) and gap < 0.002 * size(first)
     ):
         return True
     for node, exact in ((right, first), (left, second)):
@@ -85,7 +86,7 @@ def _could_be_rounding(left: Node, right: Node, first: Value, second: Value, rea
     inputs = _slack(left, reading, bool if loose else _looks_rounded)
     # Where the left side has no such decimals, any on the right may be its terms worked out.
     shown = _slack(right, reading, bool if inputs or loose or literal(right) is None else _looks_rounded)
-    return gap < 0.999 * (inputs + shown)
+    return gap <= 1.001 * (inputs + shown)
 
 
 def _runs_on(first: Value, right: Node, reading: Reading) -> bool:
@@ -147,7 +148,8 @@ def check_equal(left: Side, right: Side, *, loose: bool = False, may_run_on: boo
         return None
     if one.text == "i" or ("±" in kinds(other) and "±" not in kinds(one)):
         return None
-    if (literal(one) is not None and (left.in_sentence or left.units)) or _is_division_with_remainder(one, other):
+    is_quantity = literal(one) is not None or (one.kind == "/" and "of" in " ".join(left.units).split())
+    if (is_quantity and (left.in_sentence or left.units)) or _is_division_with_remainder(one, other):
         return None
     for reading, first, second in found:
         if _could_be_rounding(one, other, first, second, reading, loose):
@@ -164,7 +166,9 @@ def check_equal(left: Side, right: Side, *, loose: bool = False, may_run_on: boo
     claimed = render(other) if render(other) == describe(second) or literal(other) else None
     if claimed is None:
         return Verdict(False, f"{render(one)} is {describe(first)}, but {render(other)} is {describe(second)}")
-    actual = f"{describe(first * 100)}%" if other.kind == "%" else describe(first)
+    actual = f"{describe(first * 100.0)}%" if other.kind == "%" else describe(first)
+    if actual == render(one):  # a fraction in its lowest terms
+        actual = describe(first * 1.0)
     return Verdict(False, f"{render(one)} is {actual}, not {claimed}")
 
 

@@ -1,21 +1,23 @@
 """Checks each link of one statement on its own."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
 
 from pprmctl.consistency.claims.arithmetic import Verdict, check_equal, check_order
 from pprmctl.consistency.claims.congruences import check_congruent
 from pprmctl.consistency.claims.context import Context
+from pprmctl.consistency.claims.ledger import Entry
 from pprmctl.consistency.claims.sides import Side
-from pprmctl.consistency.claims.statements import Statement
 
 
-def _link(statement: Statement, index: int, context: Context, offset: int) -> Verdict | None:
-    left, right = statement.sides[index : index + 2]
+def _link(entry: Entry, index: int, left: Side, right: Side, context: Context) -> Verdict | None:
+    statement = entry.statement
     relation = statement.relations[index]
     if left.node is None or right.node is None or left.symbols or right.symbols:
         return None
     if relation in "<>≤≥≠":
-        return None if context.is_supposed(offset + statement.start) else check_order(left, relation, right)
+        return None if context.is_supposed(entry.start) else check_order(left, relation, right)
     if statement.modulus:
         return check_congruent(left, right, statement.modulus)
     if left.node.kind == "mod":
@@ -26,9 +28,17 @@ def _link(statement: Statement, index: int, context: Context, offset: int) -> Ve
     return None if verdict and not verdict.holds and context.has_other_meaning(left.node, right.node) else verdict
 
 
-def check_chain(statement: Statement, context: Context, offset: int) -> Iterator[Verdict]:
-    """`offset` is where the statement's step begins in the context."""
-    for index in range(len(statement.relations)):
-        if verdict := _link(statement, index, context, offset):
-            if verdict.holds or not context.is_denied(offset + statement.end):
+def _components(left: Side, right: Side) -> list[tuple[Side, Side]]:
+    """Two points are equal coordinate by coordinate."""
+    if not (left.node and right.node and left.node.kind == right.node.kind == "tuple"):
+        return [(left, right)]
+    pairs = zip(left.node.parts, right.node.parts, strict=False)
+    return [(replace(left, node=one), replace(right, node=other)) for one, other in pairs]
+
+
+def check_chain(entry: Entry, context: Context) -> Iterator[Verdict]:
+    for index, sides in enumerate(pairwise(entry.statement.sides)):
+        for left, right in _components(*sides):
+            verdict = _link(entry, index, left, right, context)
+            if verdict and (verdict.holds or not context.is_denied(entry.end)):
                 yield verdict

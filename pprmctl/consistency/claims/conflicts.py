@@ -1,41 +1,38 @@
 """Where steps give one quantity different values, finds the fewest steps that explain it."""
 
-import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from pprmctl.consistency.claims.approximation import approximate
 from pprmctl.consistency.claims.context import Context
-from pprmctl.consistency.claims.evaluation import Value, approximate, close, describe
+from pprmctl.consistency.claims.evaluation import Value, close, describe
 from pprmctl.consistency.claims.ledger import Entry, Ledger
 
 _MOST_MENTIONS = 40
-# After these a name may rightly take another value.
-_NEW_CASE = re.compile(
-    r"\b(?:if|when|cases?|let|suppose|assum\w*|try\w*|test\w*|check\w*|or|either|similarly|other|another|next|new|after"
-    r"|round\w*|integer|whole|convert\w*|roots?|solutions|values|second|for|each|both(?! sides)|again|now|then|plug\w*|substitut\w*|set\w*|cho[os]\w*|tak\w*|put\w*|consider\w*|at|with)\b|\\pm|±",
-    re.IGNORECASE,
-)
 
 
 class _Mention(NamedTuple):
     entry: Entry
     value: Value
-    units: tuple[str, ...]
+    # How many equations in this variable alone came before. A new one may rightly have another root.
+    conditions: int
 
 
 def _mentions(ledger: Ledger) -> Iterator[tuple[str, list[_Mention]]]:
     """Each variable that is given a value in several steps, with those values."""
     assignments = defaultdict(list)
+    conditions: Counter[str] = Counter()
     for entry in ledger.entries:
-        first, last = entry.statement.sides[0], entry.statement.sides[-1]
-        is_plain = not (first.units or last.doubtful or last.symbols)
-        if first.node and first.node.kind == "symbol" and last.node and is_plain and entry.is_equality:
-            assignments[first.node.text].append((entry, last.node, last.units))
+        if entry.assignment:
+            name, value = entry.assignment
+            assignments[name].append((entry, value, conditions[name]))
+        elif entry.overall and len(entry.overall.symbols) == 1:
+            conditions[min(entry.overall.symbols)] += 1
     for name, found in assignments.items():
         if found[0][0].step != found[-1][0].step:
-            valued = ((entry, approximate(node, {}), units) for entry, node, units in found[:_MOST_MENTIONS])
-            if mentions := [_Mention(entry, value, units) for entry, value, units in valued if value is not None]:
+            valued = ((entry, approximate(node, {}), count) for entry, node, count in found[:_MOST_MENTIONS])
+            if mentions := [_Mention(entry, value, count) for entry, value, count in valued if value is not None]:
                 yield name, mentions
 
 
@@ -47,8 +44,9 @@ def _runs(mentions: list[_Mention], context: Context) -> Iterator[list[_Mention]
         same = close(before.value, mention.value, 0.01)
         if not same and (
             before.entry.step == mention.entry.step
-            or before.units != mention.units
-            or _NEW_CASE.search(context.text, max(0, before.entry.start - 120), mention.entry.end + 12)
+            or before.conditions != mention.conditions
+            or before.entry.statement.sides[-1].units != mention.entry.statement.sides[-1].units
+            or context.opens_case(before.entry.start, mention.entry.end)
             or context.is_denied(before.entry.end)
             or context.is_denied(mention.entry.end)
         ):

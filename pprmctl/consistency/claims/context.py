@@ -22,11 +22,19 @@ _MODULUS = re.compile(r"(?:mod(?:ulo)?|divided by)[\s{$\\(]{0,5}([0-9]{1,9})")
 _LAST_DIGITS = re.compile(r"(?:units?|ones|last|tens|final)'? (?:\w+ )?digit")
 _OWN_OPERATION = re.compile(r"[a-z] ?(?:\*|\\ast|\\times|\\cdot) ?[a-z] ?\$? ?(?:=|as\b|to\b|be\b)|\boperation")
 _COMPLEX = re.compile(r"complex|imaginary|[0-9}] ?i\b|\bi\^|[+-] ?[a-z]?i\b")
+# After these a name may rightly take another value.
+_NEW_CASE = re.compile(
+    r"\b(?:if|when|cases?|let|suppose|assum\w*|try\w*|test\w*|check\w*|or|either|similarly|other|another|next|new|after"
+    r"|round\w*|integer|whole|convert\w*|roots?|solutions|values|second|for|each|both(?! sides)"
+    r"|again|now|then|plug\w*|substitut\w*|set\w*|cho[os]\w*|tak\w*|put\w*|consider\w*|at|with)\b|\\pm|±",
+    re.IGNORECASE,
+)
 _MATRICES = re.compile(r"\bmatri[xc]")
 _VECTORS = re.compile(r"\\(?:mathbf|vec|bold)")
 _CYCLIC = re.compile(r"\\pmod|\bmodulo|roots? of unity|\\omega\^|\\zeta\^")
 _SENTENCE_END = re.compile(r"\.\s+(?=[A-Z])|\\\]")
 _REACH = 220
+_LONGEST_CASE = 3000
 
 
 def _in_base(node: Node, base: int) -> Node:
@@ -62,6 +70,15 @@ class Context:
         if any(name[0].isupper() for name in node.symbols) and _MATRICES.search(self.text):
             return True
         return bool(_VECTORS.search(self.text, start, end) or _CYCLIC.search(self.text, 0, end + _REACH))
+
+    def opens_case(self, start: int, end: int) -> bool:
+        """Whether a variable that had a value at `start` may rightly have another by `end`."""
+        return end - start > _LONGEST_CASE or bool(_NEW_CASE.search(self.text, max(0, start - 120), end + 12))
+
+    @cached_property
+    def has_cases(self) -> bool:
+        """Whether a function may be defined piece by piece."""
+        return any(word in self.text for word in ("{cases}", "{array}", "piecewise", "{if", "{ if", "{for", "{ for"))
 
     def is_supposed(self, start: int) -> bool:
         return bool(_SUPPOSITION.search(self.text, max(0, start - 100), start))

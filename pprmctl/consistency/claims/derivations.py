@@ -2,12 +2,15 @@
 
 import re
 
+from pprmctl.consistency.claims.approximation import approximate
 from pprmctl.consistency.claims.arithmetic import HOLDS, Verdict, check_equal
 from pprmctl.consistency.claims.context import Context
 from pprmctl.consistency.claims.equations import Equation, agree, are_rearranged
-from pprmctl.consistency.claims.evaluation import approximate, describe, value_of
+from pprmctl.consistency.claims.evaluation import describe, size, value_of
 from pprmctl.consistency.claims.expressions import literal
+from pprmctl.consistency.claims.inequalities import check_inequality
 from pprmctl.consistency.claims.ledger import Entry, Ledger
+from pprmctl.consistency.claims.sides import Side
 
 _FOLLOWS = re.compile(
     r"implies|Rightarrow|⇒|simplif|both sides|each side|solv|rearrang|expand|like terms|combin|factor|distribut"
@@ -19,13 +22,14 @@ _REARRANGES = re.compile(
 )
 # Words that bring in another equation, another case or another condition.
 _SOMETHING_NEW = re.compile(
-    r"\b(?:if|when|case|cases|let|suppose|assum\w*|try|check|similarly|also|other|another|second equation|first equation"
+    r"\b(?:if|when|case|cases|let|suppose|assum\w*|try|check|similarly|also|other|another|(?:second|first) equation"
     r"|original|given|since|because|know|but|however|round\w*|integer|whole|nearest|derivative|differentiat\w*|integra\w*"
     r"|substitut\w*|plug\w*|using|replac\w*|equations|coefficients?|new|real|imaginary|conjugate|sum|product|set\w*"
     r"|mod\w*|convert\w*|percent\w*|inverse|swap\w*|discriminant|either|where|for (?!\W*\w\W*$))\b|\bfor \W*\w\W*=",
     re.IGNORECASE,
 )
 _WORD = re.compile(r"(?<![\\A-Za-z{])[A-Za-z]{2,}")
+_INTRODUCES = re.compile(r"solve the (?:\w+ )?equation\W*$")
 _ALTERNATIVE = re.compile(r"\W*(?:text\W*)?(?:and|or)\b\W*$")
 # A displayed expression between two statements, which the second may be about.
 _FORMULA = re.compile(r"\\\[[^\]]*\\\]")
@@ -36,24 +40,32 @@ def _previous(ledger: Ledger, position: int) -> Entry | None:
     return ledger.entries[position - 1] if position > 0 else None
 
 
+def _check_result(left: Side, right: Side, context: Context, *, loose: bool = False) -> Verdict | None:
+    if not left.node or not right.node or left.symbols or right.symbols or literal(left.node):
+        return None
+    verdict = check_equal(left, right, loose=loose)
+    return None if verdict and not verdict.holds and context.has_other_meaning(left.node, right.node) else verdict
+
+
 def _check_worked_out(before: Entry, entry: Entry, gap: str, context: Context) -> Verdict | None:
     """`Total = 3 + 4`, and next `Total = 8` or just `= 8`."""
-    old, new = before.statement.sides, entry.statement.sides
-    if old[-1].symbols and not old[0].symbols:
-        old = old[::-1]
-    same_quantity = (new[0].name and new[0].name == old[0].name) or (new[0].symbols and new[0].node == old[0].node)
-    left, right = old[-1], new[1]
-    if not same_quantity or not left.node or not right.node or left.symbols or right.symbols or literal(left.node):
+    subject, result = entry.statement.sides[:2]
+    if not subject.node and not subject.name and context.text[entry.start : entry.start + 2].lstrip("&")[:1] == "=":
+        return _check_result(before.statement.sides[-1], result, context)
+    if len(before.statement.sides) > 2:
         return None
-    if len(old) > 2 or left.node.kind == "/" and literal(right.node) is None and all(map(literal, left.node.parts)):
+    quantity, work = before.statement.sides
+    if is_reversed := bool(work.symbols and not quantity.symbols):
+        quantity, work = work, quantity
+    if not ((subject.name and subject.name == quantity.name) or (subject.symbols and subject.node == quantity.node)):
         return None
-    verdict = check_equal(left, right, loose="≈" in entry.statement.relations)
-    if verdict is None or verdict.holds:
+    verdict = _check_result(work, result, context, loose="≈" in entry.statement.relations)
+    if verdict is None or verdict.holds or is_reversed:
         return verdict
-    is_alternative = re.search(r"\b(?:and|or)\b|,\W*$", gap) and old[0] is before.statement.sides[0]
-    if is_alternative or context.has_other_meaning(left.node, right.node):
+    is_fraction = work.node and work.node.kind == "/" and all(map(literal, work.node.parts))
+    if (is_fraction and result.node and result.node.parts) or re.search(r"\b(?:and|or)\b|,\W*$", gap):  # another root
         return None
-    return verdict if not _WORD.search(gap) or _FOLLOWS.search(gap) or old[0] is not before.statement.sides[0] else None
+    return verdict if not _WORD.search(gap) or _FOLLOWS.search(gap) else None
 
 
 def _is_rounded(source: Equation, result: Equation) -> bool:
@@ -63,7 +75,7 @@ def _is_rounded(source: Equation, result: Equation) -> bool:
     value, last_place = approximate(result.definition[1], {}), 0.1 ** len(digits.partition(".")[2])
     found = source.solve(result.definition[0], {}) or ()
     return value is not None and any(
-        abs(root - round(root.real)) > 1e-6 and abs(root - value) < last_place for root in found
+        size(root - round(root.real)) > 1e-6 and size(root - value) < last_place for root in found
     )
 
 
@@ -87,7 +99,7 @@ def _is_said_to_follow(ledger: Ledger, position: int, source: Equation, result: 
     sides = (*ledger.entries[position - 1].statement.sides, *ledger.entries[position].statement.sides[:2])
     if any(side.doubtful for side in sides) or any(side.units for side in sides[:-1]) or _ALTERNATIVE.match(gap):
         return False
-    if result.symbols != source.symbols or _SOMETHING_NEW.search(gap):
+    if _SOMETHING_NEW.search(gap) or (_INTRODUCES.search(gap) and not result.definition):
         return False
     if len(source.symbols) > 1:
         return bool(_REARRANGES.search(gap)) or (not _WORD.search(gap) and _is_mid_derivation(ledger, position - 1))
@@ -127,11 +139,14 @@ def _check_solving(ledger: Ledger, position: int, before: Entry, gap: str, conte
 
 def check_derivation(ledger: Ledger, position: int, context: Context) -> Verdict | None:
     entry, before = ledger.entries[position], _previous(ledger, position)
-    if before is None or not entry.is_equality or not before.is_equality or entry.start - before.end > _LONGEST_GAP:
+    if before is None or entry.start - before.end > _LONGEST_GAP or entry.is_equality != before.is_equality:
         return None
     gap = context.text[before.end : entry.start]
     if _FORMULA.search(gap):
         return None
+    if not entry.is_equality:
+        follows = bool(_REARRANGES.search(gap)) and not _SOMETHING_NEW.search(gap)
+        return check_inequality(before, entry, follows, context)
     verdict = _check_worked_out(before, entry, gap, context)
     if verdict is None:
         return _check_solving(ledger, position, before, gap, context)

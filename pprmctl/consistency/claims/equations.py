@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 
+from pprmctl.consistency.claims.approximation import approximate
 from pprmctl.consistency.claims.caching import cached_property
-from pprmctl.consistency.claims.evaluation import TRIGONOMETRIC, Reading, Value, approximate, close, evaluate, readings
+from pprmctl.consistency.claims.evaluation import TRIGONOMETRIC, Reading, Value, close, evaluate, readings, size
 from pprmctl.consistency.claims.expressions import Node, UnsureError, kinds, render, walk
 from pprmctl.consistency.claims.polynomials import Polynomial, expanded, roots
 
@@ -63,6 +64,12 @@ class Equation:
     @cached_property
     def has_decimals(self) -> bool:
         return any(part.kind == "number" and "." in part.text for part in walk(self.difference))
+
+    @property
+    def has_variable_divisor(self) -> bool:
+        """Powers count too, since they may be negative."""
+        parts = walk(self.difference)
+        return any(part.parts[1].symbols if part.kind == "/" else part.kind == "^" and part.symbols for part in parts)
 
     @property
     def is_piecewise(self) -> bool:
@@ -128,7 +135,7 @@ class Equation:
             moved = approximate(self.difference, nearby, reading)
             if first is None or second is None or moved is None:
                 return None
-            if close(first, second, 1e-8) or abs(first - second) <= abs(moved - (first - second)):
+            if close(first, second, 1e-8) or size(first - second) <= size(moved - (first - second)):
                 return True
         return False
 
@@ -153,7 +160,9 @@ def _by_sides(first: Equation, second: Equation) -> bool | None:
 def are_rearranged(first: Equation, second: Equation) -> bool:
     """Whether one is the other with terms moved and both sides scaled: the usual case, and quick to tell."""
     gaps = [left - right for left, right in first.samples + second.samples if left is not None and right is not None]
-    return len(gaps) == 4 and all(gaps) and abs(gaps[0] / gaps[2] - gaps[1] / gaps[3]) <= 1e-11 * abs(gaps[0] / gaps[2])
+    return (
+        len(gaps) == 4 and all(gaps) and size(gaps[0] / gaps[2] - gaps[1] / gaps[3]) <= 1e-11 * size(gaps[0] / gaps[2])
+    )
 
 
 def agree(first: Equation, second: Equation, trial: int = 0, *, loose: bool = False) -> bool | None:

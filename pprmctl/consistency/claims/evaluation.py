@@ -53,7 +53,7 @@ def readings(found: set[str]) -> list[Reading]:
 
 
 @lru_cache(maxsize=4096)
-def _decimal(text: str) -> Fraction:
+def decimal_value(text: str) -> Fraction:
     match = _DECIMAL.match(text)
     if match is None or len(text) > _MOST_DIGITS:
         raise UnsureError
@@ -95,7 +95,7 @@ class _Evaluator:
         if self.operations > _MOST_OPERATIONS:
             raise UnsureError
         if node.kind == "number":
-            return _decimal(node.text)
+            return decimal_value(node.text)
         if node.kind == "symbol":
             return self._values[node.text]
         if node.kind == "constant":
@@ -233,42 +233,6 @@ def evaluate(
         spend(evaluator.operations * (30 if precise else 10))
 
 
-def _approximate(node: Node, values: Mapping[str, Value], reading: Reading) -> Any:
-    kind, parts = node.kind, node.parts
-    if kind == "symbol":
-        return values[node.text]
-    if kind == "number":
-        return float(node.text if node.text.isdigit() else _decimal(node.text))
-    if kind in ("+", "*"):
-        total = _approximate(parts[0], values, reading)
-        for part in parts[1:]:
-            value = _approximate(part, values, reading)
-            total = total + value if kind == "+" else total * value
-        return total
-    if kind == "negative":
-        return -_approximate(parts[0], values, reading)
-    if kind == "/":
-        return _approximate(parts[0], values, reading) / _approximate(parts[1], values, reading)
-    if kind == "^" and len(parts[1].text) < 3 and parts[1].text.isdigit():
-        return (1.0 * _approximate(parts[0], values, reading)) ** int(parts[1].text)
-    if kind == "sqrt":
-        root = cmath.sqrt(_approximate(parts[0], values, reading))
-        return root if root.imag else root.real
-    if kind == "constant" and node.text != "i":
-        return getattr(math, node.text)
-    return 1.0 * evaluate(node, values, reading)
-
-
-def approximate(node: Node, values: Mapping[str, Value], reading: Reading = USUAL) -> float | complex | None:
-    """The value in floating point, which is many times quicker; None where there is none."""
-    spend(node.size)
-    try:
-        value = 1.0 * _approximate(node, values, reading)
-        return value if abs(value) < 1e150 else None
-    except (UnsureError, ArithmeticError, KeyError):
-        return None
-
-
 def value_of(node: Node, values: Mapping[str, Value] | None = None, reading: Reading = USUAL) -> Value | None:
     """None where there is no value, or one too large to mix with floating point."""
     try:
@@ -278,10 +242,14 @@ def value_of(node: Node, values: Mapping[str, Value] | None = None, reading: Rea
     return None if isinstance(value, Fraction) and _bits(value) > 600 else value
 
 
+def size(value: Value) -> float:
+    return abs(complex(value))
+
+
 def close(first: Value, second: Value, tolerance: float = 1e-9) -> bool:
     if type(first) is Fraction and type(second) is Fraction and tolerance <= 1e-9:
         return first == second
-    return abs(first - second) <= tolerance * max(abs(first), abs(second)) + 1e-11
+    return size(first - second) <= tolerance * max(size(first), size(second)) + 1e-11
 
 
 def describe(value: Value) -> str:
@@ -291,4 +259,4 @@ def describe(value: Value) -> str:
         if value.denominator == 1 or (value.denominator < 10**4 and 10**6 % value.denominator):
             return str(value)
         return f"{float(value):.12g}"
-    return f"{float(value):.6g}"
+    return f"{float(value):.8g}"

@@ -1,5 +1,7 @@
 """Expression trees, and how they read in a reason for people."""
 
+from collections.abc import Mapping
+
 
 class UnsureError(Exception):
     """The text cannot be read, or its value cannot be found within the limits. The answer is to abstain."""
@@ -45,6 +47,16 @@ def walk(node: Node) -> list[Node]:
     return found
 
 
+def substituted(node: Node, values: Mapping[str, Node]) -> Node:
+    if node.symbols.isdisjoint(values):
+        return node
+    return (
+        values[node.text]
+        if node.kind == "symbol"
+        else Node(node.kind, tuple(substituted(part, values) for part in node.parts))
+    )
+
+
 def kinds(*nodes: Node) -> set[str]:
     return {part.kind for node in nodes for part in walk(node)}
 
@@ -80,7 +92,8 @@ def render(node: Node) -> str:
         case "negative":
             return "-" + _operand(parts[0], 3)
         case "*":
-            return ("*" if node.symbols else " x ").join(_operand(part, 3) for part in parts)
+            factors = [_operand(parts[0], 2), *(_operand(part, 3) for part in parts[1:])]
+            return ("*" if node.symbols else " x ").join(factors)
         case "/" | "^":
             return _operand(parts[0], 3 if node.kind == "/" else 5) + node.kind + _operand(parts[1], 5)
         case "mod":

@@ -7,7 +7,7 @@ from itertools import pairwise
 from pprmctl.consistency.claims.caching import cached_property
 from pprmctl.consistency.claims.context import Context
 from pprmctl.consistency.claims.equations import Equation, Point, agree, random_point
-from pprmctl.consistency.claims.expressions import UnsureError
+from pprmctl.consistency.claims.expressions import Node, UnsureError
 from pprmctl.consistency.claims.polynomials import Span
 from pprmctl.consistency.claims.statements import Statement, read_statements
 
@@ -47,6 +47,17 @@ class Entry:
         if not self.is_equality or not first.node or not last.node or not (first.symbols or last.symbols):
             return None
         return self.links[0] if len(self.links) == 1 else Equation(first.node, last.node)
+
+    @cached_property
+    def assignment(self) -> tuple[str, Node] | None:
+        """The variable and its value, if it is of the form `x = ... = 5`."""
+        first, last = self.statement.sides[0], self.statement.sides[-1]
+        is_plain = self.is_equality and not (first.units or last.doubtful or last.symbols)
+        return (
+            (first.node.text, last.node)
+            if is_plain and first.node and first.node.kind == "symbol" and last.node
+            else None
+        )
 
     @cached_property
     def facts(self) -> list[Equation]:
@@ -91,14 +102,15 @@ class Ledger:
         ]
 
     @cached_property
-    def _given(self) -> list[Entry]:
-        return _entries(self._problem, -1, 0)[:_REMEMBERED]
+    def given(self) -> list[Equation]:
+        """The equations in the problem."""
+        return [fact for entry in _entries(self._problem, -1, 0)[:_REMEMBERED] for fact in entry.facts][:_REMEMBERED]
 
     def facts_before(self, position: int) -> list[Equation]:
         """The latest first, and then those of the problem."""
         recent = self.entries[max(0, position - _REMEMBERED) : position]
-        facts = [fact for entry in (*reversed(recent), *self._given) for fact in reversed(entry.facts)]
-        return list(dict.fromkeys(facts))[: 2 * _REMEMBERED]
+        facts = [fact for entry in reversed(recent) for fact in reversed(entry.facts)][: 2 * _REMEMBERED]
+        return list(dict.fromkeys(facts + self.given))
 
     def explains(self, position: int, equation: Equation, source: Equation | None = None) -> bool:
         """Whether the equation follows from one earlier fact, from a sum of several, or by putting one into another.

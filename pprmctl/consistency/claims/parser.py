@@ -62,6 +62,7 @@ class _Parser:
             if stands_apart and self.next.text == "/" and not self.next.spaced:  # 6 / 1/2
                 self._advance()
                 divisor = Node("/", (divisor, self._signed()))
+            self.ambiguous |= divisor.text == "1" and self.next.text == "/"  # 6 / 1 / 2
             factors = [Node("/", (factors[0] if len(factors) == 1 else Node("*", tuple(factors)), divisor))]
         return factors[0] if len(factors) == 1 else Node("*", tuple(factors))
 
@@ -101,6 +102,8 @@ class _Parser:
             if mark == node.kind:
                 raise UnsureError  # a double factorial, or a tower without brackets
             node = Node(mark, (node, self._script()) if mark == "^" else (node,))
+            if mark == "^" and self.next.text == "(" and _FUNCTION_NAME.fullmatch(node.parts[0].text):
+                raise UnsureError  # an inverse or an iterate
         return node
 
     def _script(self) -> Node:

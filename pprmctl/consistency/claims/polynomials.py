@@ -4,8 +4,9 @@ import cmath
 import math
 from collections.abc import Iterable, Mapping
 
+from pprmctl.consistency.claims.approximation import approximate
 from pprmctl.consistency.claims.budget import spend
-from pprmctl.consistency.claims.evaluation import Value, approximate
+from pprmctl.consistency.claims.evaluation import Value
 from pprmctl.consistency.claims.expressions import Node, UnsureError, render
 
 # Sorted factors, each as often as its power. Anything that is no polynomial, such as a sine, is one `OPAQUE` factor.
@@ -126,7 +127,7 @@ def _by_iteration(monic: list[complex]) -> list[complex] | None:
             found[index] -= height / spread
             largest_move = max(largest_move, abs(height / spread))
         if largest_move <= 1e-11 * radius:
-            return found
+            return found if all(map(cmath.isfinite, found)) else None
     return None if radius else found
 
 

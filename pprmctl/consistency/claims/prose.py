@@ -49,19 +49,12 @@ def _property(match: re.Match[str]) -> str | None:
     return None if holds != denied else f"{value} is {'' if holds else 'not '}{quality}"
 
 
-def _divisors(match: re.Match[str]) -> str | None:
-    value, listed = int(match[1]), {int(digits) for digits in re.findall("[0-9]+", match[2])}
-    if strangers := [divisor for divisor in sorted(listed) if value % divisor]:
-        return f"{strangers[0]} does not divide {value}"
-    missing = {value // divisor for divisor in listed} - listed if {1, value} <= listed else set()
-    return f"{min(missing)} also divides {value}" if missing else None
-
-
 _LIST = r"((?:[1-9][0-9]{0,8}(?:, +| +and +|, +and +)){1,40}[1-9][0-9]{0,8})(?![0-9]|[.,] *[0-9]|, *(?:and|\\|\.))"
 _PATTERNS: list[tuple[str, str, Callable[[re.Match[str]], str | None]]] = [
     (
         "remainder| R",
-        rf"(?<![0-9.,^_*+-])(?<![-+*] ){_N} *(?:÷|\\div|/|divided by) *{_N} *(?:=|is|equals|gives(?: a quotient of)?) *"
+        rf"(?<![0-9.,^_*+-])(?<![-+*] ){_N} *(?:÷|\\div|/|divided by) *{_N} *"
+        r"(?:=|is|equals|gives(?: a quotient of)?) *"
         r"([0-9]{1,9}),? *(?:\\text\{ *)?(?:with |and )?(?:a )?(?:remainder|R)(?: of)? *\}? *([0-9]{1,9})(?![0-9./][0-9])",
         _remainder,
     ),
@@ -78,7 +71,6 @@ _PATTERNS: list[tuple[str, str, Callable[[re.Match[str]], str | None]]] = [
         rf"((?:a )?prime(?! (?:to|factor|power|div))|a perfect square|(?:divisible by|a multiple of) +{_N}{_ALONE})",
         _property,
     ),
-    ("factors|divisors", rf"[Tt]he (?:positive )?(?:factors|divisors) of +{_N} +are:? +{_LIST}{_ALONE}", _divisors),
 ]
 _COMPILED = [(hint.split("|"), re.compile(pattern, re.MULTILINE), check) for hint, pattern, check in _PATTERNS]
 

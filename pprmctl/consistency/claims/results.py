@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
+from pprmctl.consistency.claims.approximation import approximate
 from pprmctl.consistency.claims.equations import random_point
-from pprmctl.consistency.claims.evaluation import approximate
 from pprmctl.consistency.claims.expressions import Node
 from pprmctl.consistency.claims.statements import LONGEST_STEP, read_expression, read_statements
 
@@ -43,4 +43,4 @@ def stated_values(step: str, problem: str) -> Stated:
     derived = [key for key in map(_key, [*ends, *map(read_expression, _BOX.findall(step))]) if key]
     given = set(_numbers(problem[:LONGEST_STEP]))
     mentioned = [number for number in _numbers(step) if number not in given]
-    return Stated((derived or mentioned or [None])[-1], frozenset(derived + mentioned))
+    return Stated(next(reversed(derived or mentioned), None), frozenset(derived + mentioned))

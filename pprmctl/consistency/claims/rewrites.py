@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pprmctl.consistency.claims.arithmetic import HOLDS, Verdict
 from pprmctl.consistency.claims.context import Context
 from pprmctl.consistency.claims.equations import Equation
-from pprmctl.consistency.claims.expressions import Node, kinds, render, walk
-from pprmctl.consistency.claims.ledger import Ledger
-from pprmctl.consistency.claims.polynomials import add, degree, expanded
+from pprmctl.consistency.claims.expressions import Node, render, walk
+from pprmctl.consistency.claims.ledger import Entry, Ledger
+from pprmctl.consistency.claims.polynomials import degree, expanded
 
 _REWRITING = re.compile(
     r"expand|expansion|simplif|combin|factor|distribut|like terms|rewrit|multiply(?:ing)? out", re.I
@@ -21,48 +21,34 @@ def _has_numeric_work(node: Node) -> bool:
     return any(part.kind in ("+", "*", "^") and sum(not p.symbols for p in part.parts) > 1 for part in walk(node))
 
 
-def _is_near_miss(equation: Equation) -> bool:
-    """Whether most terms agree once both sides are multiplied out, the highest among them."""
+def _is_near_miss(equation: Equation, *, said_to_rewrite: bool) -> bool:
+    """Whether the sides look alike once multiplied out: the same degree, and most terms the same."""
+    if equation.left.kind == equation.right.kind == "sqrt":
+        return _has_numeric_work(equation.left) and not _has_numeric_work(equation.right)
     left, right = expanded(equation.left), expanded(equation.right)
-    if not left or not right or equation.polynomial is None or "/" in equation.kinds:
+    if not left or not right or not degree(left) == degree(right) > 0:
         return False
-    wrong = add(left, right, -1)
-    if not degree(wrong):
-        return degree(left) > 0
-    return degree(left) == degree(right) > 1 and 2 * len(wrong) <= len(left.keys() | right.keys()) + 1
+    if said_to_rewrite and degree(left) > 1:
+        return True
+    if not equation.polynomial or "/" in equation.kinds:
+        return False
+    wrong = equation.polynomial
+    return not degree(wrong) or (degree(left) > 1 and 2 * len(wrong) <= len(left.keys() | right.keys()) + 1)
 
 
-def _is_meant_as_rewrite(ledger: Ledger, position: int, index: int, equation: Equation, context: Context) -> bool:
-    entry = ledger.entries[position]
-    sides = entry.statement.sides
-    left, right = sides[index : index + 2]
-    if left.symbols != right.symbols or equation.is_piecewise or "symbol" in (equation.left.kind, equation.right.kind):
+def _is_meant_as_rewrite(entry: Entry, index: int, equation: Equation, context: Context) -> bool:
+    names = equation.left.symbols
+    if (
+        names != equation.right.symbols
+        or equation.is_piecewise
+        or "symbol" in (equation.left.kind, equation.right.kind)
+    ):
         return False
     if index > 0:
         # In `A = B = C`, C restates B, unless all three are alike, as when ratios are set equal.
-        first = sides[0]
-        return (
-            first.node is None or first.symbols != left.symbols or bool(entry.links[0] and entry.links[0].is_identity)
-        )
-    if len(sides) > 2 and entry.links[1] and entry.links[1].is_identity:
-        return not _EQUATING.search(context.lead(entry.start)) and _is_near_miss(equation)
+        return entry.statement.sides[0].symbols != names or bool(entry.links[0] and entry.links[0].is_identity)
     lead = context.lead(entry.start)
-    if _EQUATING.search(lead):
-        return False
-    return (
-        _is_near_miss(equation)
-        or (
-            "sqrt" in kinds(equation.left) & kinds(equation.right)
-            and _has_numeric_work(equation.left)
-            and not _has_numeric_work(equation.right)
-        )
-        or bool(_REWRITING.search(lead) and _is_same_degree(equation))
-    )
-
-
-def _is_same_degree(equation: Equation) -> bool:
-    left, right = expanded(equation.left), expanded(equation.right)
-    return bool(left and right and degree(left) == degree(right) > 1)
+    return not _EQUATING.search(lead) and _is_near_miss(equation, said_to_rewrite=bool(_REWRITING.search(lead)))
 
 
 def check_rewrites(ledger: Ledger, position: int, context: Context) -> Iterator[Verdict]:
@@ -77,7 +63,7 @@ def check_rewrites(ledger: Ledger, position: int, context: Context) -> Iterator[
             equation.is_identity is False
             and statement.relations[index] == "="
             and not any(side.doubtful or side.units for side in statement.sides[index : index + 2])
-            and _is_meant_as_rewrite(ledger, position, index, equation, context)
+            and _is_meant_as_rewrite(entry, index, equation, context)
             and not context.is_denied(entry.end)
             and not context.has_own_algebra(equation.difference, entry.start - 10, entry.end)
             and equation.differs_again()

@@ -104,7 +104,8 @@ def _pieces(tokens: list[Token]) -> list[_Piece]:
         position = max(end, position + 1)
         following = tokens[position : position + 2]
         is_unit = bool(piece.tokens) and _ends_value(piece.tokens[-1]) and words != [","] and len(words) <= 6
-        is_unit = is_unit and not any(_CLAUSE_WORDS.fullmatch(word) or _ARITHMETIC.fullmatch(word) for word in words)
+        if token.text != "(":
+            is_unit = is_unit and not any(_CLAUSE_WORDS.fullmatch(w) or _ARITHMETIC.fullmatch(w) for w in words)
         if following:
             is_sign = following[0].text == "-" and following[0].in_prose and not following[-1].spaced
             is_unit = is_unit and following[0].text in _OPERATORS | CLOSERS and not is_sign

@@ -58,6 +58,7 @@ _SPELLINGS: dict[Kind, dict[str, str]] = {
     },
     "break": {
         "⇒": r"\implies \Rightarrow \Longrightarrow \iff \Leftrightarrow \therefore ⇒ ⟹ => -> → \rightarrow",
+        "•": "•",
         ";": r"; ? \quad \qquad \checkmark",
     },
     "function": {name: f"{name} \\{name} {name.upper()}" for name in FUNCTIONS},
@@ -73,8 +74,9 @@ _SHORT_UNITS = re.compile(r"[ckm]m|[km]g|ml|mL|lbs?|oz|ft|in|hrs?|mph|min|sec|mi
 
 _TOKEN = (
     r"(?P<plain>[(){}+_/]|=(?![/>]))|(?P<digits>[0-9]++(?![.,)\\{]))"  # the commonest, first
-    r"|(?P<letter>[A-Za-ln-z](?![A-Za-z'’]))"
-    r"|(?P<blank>[ \t\r~&\u00a0]+|\\[,;:! ]|\\(?:left|right|[bB]igg?[lr]?|displaystyle|boxed|mathbf|limits)(?![A-Za-z]))"
+    r"|(?P<letter>[a-ln-z](?![A-Za-z'’]))|(?P<segment>[A-Z](?: [A-Z]){1,2}(?![A-Za-z'’]))"
+    r"|(?P<blank>[ \t\r~&\u00a0]+|\\[,;:! ]"
+    r"|\\(?:left|right|[bB]igg?[lr]?|displaystyle|boxed|mathbf|limits)(?![A-Za-z]))"
     r"|(?P<row>\\\\(?:\[[0-9a-z.]{1,6}\])?|\\(?:begin|end)\{(?:align|eqnarray|equation|gather|split)[a-z*]{0,3}\})"
     r"|(?P<line>\n)"
     r"|(?P<number>(?:[1-9][0-9]{0,2}(?:(?:,|\{,\}|,\\! ?|\\,)[0-9]{3})+(?![0-9])|[0-9]+|(?<![A-Za-z.)])(?=\.[0-9]))"
@@ -118,7 +120,7 @@ def _meaning(match: re.Match[str], start: int, *, in_prose: bool) -> list[tuple[
         case "text":
             words: list[tuple[Kind, str]] = [("word", word) for word in re.findall(r"[\w'%]+", text.lower())]
             return [*words, ("break", ":")] if text.endswith((":", ",")) else words
-        case "name":
+        case "name" | "segment":
             return [("symbol", text.replace(" ", "").replace("\\angle", "∠").removeprefix("m").lstrip("\\"))]
         case "degree":
             return [("mark", "°")]
@@ -196,7 +198,7 @@ def _add_tokens(tokens: list[Token], text: str, region: Region) -> None:
         elif group in ("digits", "letter"):
             tokens.append(Token("number" if group == "digits" else "symbol", text[start:end], start, spaced, in_prose))
         else:
-            known = ("break", "•") if group == "bullet" else _MEANINGS.get(text[start:end])
+            known = _MEANINGS.get("•" if group == "bullet" else text[start:end])
             for kind, meaning in (known,) if known else _meaning(match, start, in_prose=in_prose):
                 tokens.append(Token(kind, meaning, start, spaced, in_prose))
         spaced = group == "line"

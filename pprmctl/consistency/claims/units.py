@@ -2,7 +2,7 @@
 
 import re
 
-from pprmctl.consistency.claims.evaluation import Value
+from pprmctl.consistency.claims.evaluation import Value, size
 from pprmctl.consistency.claims.sides import Side
 
 _MEASURES = {
@@ -22,32 +22,32 @@ def _singular(word: str) -> str:
     return "$" if word.startswith("dollar") else word.removesuffix("s")
 
 
-def _is_near(ratio: float, factors: tuple[int, ...]) -> bool:
-    return any(abs(ratio / factor - 1) < 0.01 or abs(ratio * factor - 1) < 0.01 for factor in factors)
+def _measures(words: set[str]) -> list[int]:
+    """For each kind of measure, how many different units of it are among the words."""
+    return [len({_singular(word) for word in words if pattern.fullmatch(word)}) for pattern in _PATTERNS]
+
+
+def _counts_things(left: Side, right: Side) -> bool:
+    """Whether the words on the left stand for values, as in "3 pens + 2 books = $20" or "1 bag + 2 boxes = 5 + 40"."""
+    if not left.node or not right.node or left.node.kind != "+" or len(set(left.units) - {"$"}) < 2:
+        return False
+    return bool(right.node.parts) or ("$" in right.units and "$" not in left.units)
 
 
 def could_be_conversion(left: Side, right: Side, first: Value, second: Value, has_percent: bool) -> bool:
-    words = [{word for unit in side.units for word in unit.split()} for side in (left, right)]
-    every_word = words[0] | words[1]
-    if any(map(_SCALE.fullmatch, every_word)):
+    on_left, on_right = ({word for unit in side.units for word in unit.split()} for side in (left, right))
+    words = on_left | on_right
+    if any(map(_SCALE.fullmatch, words)) or _counts_things(left, right):
         return True
-    named = [{_singular(word) for word in every_word if pattern.fullmatch(word)} for pattern in _PATTERNS]
-    leading = {unit.split()[0] for side in (left, right) for unit in side.units} - {"in"}
-    if any(len({_singular(word) for word in leading if pattern.fullmatch(word)}) > 1 for pattern in _PATTERNS):
-        is_rate = any(" " in unit for unit in left.units)
-        if not is_rate:
-            return True
-    if left.node and left.node.kind == "+" and len(set(left.units) - {"$"}) > 1 and right.node and right.node.parts:
-        return True  # "1 pack + 2 boxes = 20 + 40"
+    has_rate = any(" " in unit for unit in left.units)
+    if not has_rate and max(_measures({unit.split()[0] for unit in left.units + right.units} - {"in"})) > 1:
+        return True
     if not first or not second:
         return False
-    ratio = float(abs(first / second))
-    if (has_percent or "$" in every_word) and _is_near(ratio, (100,)):
-        return True
-    if left.node and left.node.kind == "+" and len(words[0] - {"$"}) > 1 and "$" in words[1] - words[0]:
-        return True  # "3 pens + 2 books = $20"
-    return (
-        any(len(units) > 1 for units in named)
-        and _is_near(ratio, _USUAL_FACTORS)
-        or (bool(words[1] - words[0]) and any(named) and _is_near(ratio, (60, 100, 1000)))
-    )
+    factors: tuple[int, ...] = (100,) if has_percent or "$" in words else ()
+    if max(_measures(words)) > 1:
+        factors += _USUAL_FACTORS
+    elif any(_measures(words)) and on_right - on_left:
+        factors += (60, 100, 1000)
+    ratio = size(first) / size(second)
+    return any(0.99 < near < 1.01 for factor in factors for near in (ratio / factor, ratio * factor))

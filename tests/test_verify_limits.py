@@ -1,0 +1,84 @@
+"""No text may hang `verify`, exhaust its memory or raise."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pprmctl.consistency.checks import LONGEST_SOLUTION, check_steps
+from tests.fuzz.verify import FRAGMENTS, check
+
+QUICK = settings(max_examples=200, deadline=None, derandomize=True, database=None)
+
+HOSTILE = {
+    "tower": "$9^{9^{9^{9^{9}}}} = 1$",
+    "tower in a congruence": r"$2^{3^{4^{5^{6}}}} \equiv 1 \pmod{7}$",
+    "irrational tower": r"$\pi^{\pi^{\pi^{\pi^{\pi}}}} = 1$",
+    "factorials": "((99!)!)! = 1",
+    "binomial": r"$\binom{10^9}{500000000} = 1$",
+    "nested sums": r"$\sum_{k=1}^{999999} \sum_{j=1}^{999999} \prod_{m=1}^{999999} m = 1$",
+    "polynomial": "Expanding, $" + "(a+b+c+d+u+v)^{12}" * 9 + " = (a+b+c+d+u+v)^{99999}$",
+    "brackets": "(" * 3000 + "1" + ")" * 3000 + " = 2",
+    "fractions": "$" + r"\frac{1}{" * 140 + "2" + "}" * 140 + " = 3$",
+    "divisions": "1" + "/2" * 140 + " = 3",
+    "signs": "-" * 7000 + "1 = 2",
+    "digits": "9" * 7000 + " + 1 = 2",
+    "open delimiters": r"\[ = " * 1500,
+    "dollars": "$1 = " * 1500,
+    "spaces": "The gcd of 1" + " " * 7000 + "=",
+    "a megabyte": "1 + 1 = 3. " * 100_000,
+}
+
+
+@pytest.mark.parametrize("name", HOSTILE)
+def test_hostile_text_is_not_refuted(name):
+    assert check_steps(HOSTILE[name], [HOSTILE[name]])[0].value != 0
+    check(HOSTILE[name])
+
+
+def test_steps_past_the_length_limit_get_no_opinion():
+    step = "We add them, and 1 + 1 = 2 comes out of it, which is just what was needed.".ljust(99)
+    found = [value for value, _ in check_steps("", [step] * 50_000)]
+    assert found == [1] * (LONGEST_SOLUTION // 100) + [None] * (50_000 - LONGEST_SOLUTION // 100)
+
+
+def test_steps_past_the_work_limit_get_no_opinion():
+    found = [value for value, _ in check_steps("", [r"$\sum_{k=1}^{2000} k = 2001000$"] * 500)]
+    assert (found[0], found[-1]) == (1, None)
+
+
+def test_text_is_never_executed(tmp_path):
+    check_steps("", [f"<<__import__('pathlib').Path('{tmp_path}/made').touch()=1>>"])
+    assert not list(tmp_path.iterdir())
+
+
+@QUICK
+@given(st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=2), max_size=60))
+def test_any_text_gives_a_valid_result(fragments):
+    check("".join(fragments))
+
+
+def _joined(pair):
+    (left, first), operator, (right, second) = pair
+    value = {"+": first + second, "-": first - second, r"\cdot": first * second}[operator]
+    return f"({left} {operator} {right})", value
+
+
+SUMS = st.recursive(
+    st.integers(0, 999).map(lambda value: (str(value), value)),
+    lambda inner: st.tuples(inner, st.sampled_from(["+", "-", r"\cdot"]), inner).map(_joined),
+    max_leaves=8,
+)
+
+
+@QUICK
+@given(SUMS, st.integers(-3, 3))
+def test_whole_number_arithmetic_agrees_with_python(expression, slip):
+    text, value = expression
+    assert check_steps("", [rf"\({text} + 1 = {value + 1 + slip}\)"])[0].value == (slip == 0)
+
+
+@QUICK
+@given(*[st.integers(1, 30)] * 3)
+def test_a_quadratic_is_held_to_its_roots(first, second, claimed):
+    step = rf"\(x^2 - {first + second}x + {first * second} = 0 \implies x = {claimed}\)"
+    assert check_steps("", [step])[0].value == (claimed in (first, second))
