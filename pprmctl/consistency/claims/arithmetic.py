@@ -1,7 +1,7 @@
 """Checks a relation between two expressions that have values, exactly or within the rounding shown."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from pprmctl.consistency.claims.evaluation import (
     describe,
     evaluate,
     readings,
+    size,
     value_of,
 )
 from pprmctl.consistency.claims.expressions import Node, UnsureError, kinds, literal, number, render, walk
@@ -42,17 +43,20 @@ def _nudged(node: Node, target: Node, step: Fraction) -> Node:
     return Node(node.kind, tuple(_nudged(part, target, step) for part in node.parts), node.text)
 
 
-def rounding_slack(node: Node, values: Mapping[str, Value], reading: Reading, *, shortest: int = 1) -> float:
-    """How far the value could move, if each decimal of at least `shortest` places was rounded or cut off."""
-    decimals = [part for part in walk(node) if part.kind == "number" and 0 < _last_place(part.text) <= 0.1**shortest]
-    centre = value_of(node, values, reading) if decimals else None
+def _slack(node: Node, reading: Reading, is_rounded: Callable[[str], bool]) -> float:
+    """How far the value could move, if the decimals that `is_rounded` picks were rounded or cut off."""
+    decimals = [part for part in walk(node) if "." in part.text and _last_place(part.text) and is_rounded(part.text)]
+    centre = value_of(node, {}, reading) if decimals else None
     if centre is None:
         return 0.0
-    moved = (
-        value_of(_nudged(node, decimal, _last_place(decimal.text)), values, reading)
-        for decimal in decimals[:_MOST_ROUNDED]
-    )
-    return sum(float(abs(value - centre)) for value in moved if value is not None)
+    moved = (value_of(_nudged(node, part, _last_place(part.text)), {}, reading) for part in decimals[:_MOST_ROUNDED])
+    return sum(size(value - centre) for value in moved if value is not None)
+
+
+def _looks_rounded(digits: str) -> bool:
+    """0.33 and 3.1415 do; 0.2, 0.95 and 2.50 do not."""
+    places = len(digits.partition(".")[2])
+    return places > 2 or (places == 2 and digits[-1] not in "05")
 
 
 def _is_result(node: Node) -> bool:
@@ -61,28 +65,28 @@ def _is_result(node: Node) -> bool:
 
 
 def _within_rounding(left: Node, right: Node, first: Value, second: Value, reading: Reading) -> bool:
-    gap = abs(first - second)
-    if gap < 1e-14 * abs(first) and "." in render(right):  # printed from floating point
+    gap = size(first - second)
+    if gap < 1e-14 * size(first) and "." in render(right):  # printed from floating point
         return True
-    shown = sum(rounding_slack(node, {}, reading) for node in (left, right) if _is_result(node))
-    return gap < shown * 0.999
+    return gap < 0.999 * sum(_slack(node, reading, bool) for node in (left, right) if _is_result(node))
 
 
 def _could_be_rounding(left: Node, right: Node, first: Value, second: Value, reading: Reading, loose: bool) -> bool:
     """Rounded inputs, a whole number of things, or a figure that is only said to be near."""
-    gap = abs(first - second)
-    slack = sum(rounding_slack(node, {}, reading, shortest=1 if _is_result(node) else 2) for node in (left, right))
-    if gap <= slack:
+    gap = size(first - second)
+    is_irrational = not isinstance(first, Fraction) or not isinstance(second, Fraction)
+    if (loose and gap <= 0.05 * size(first)) or (
+        is_irrational and "." in render(left) + render(right) and gap < 0.002 * size(first)
+    ):
         return True
     for node, exact in ((right, first), (left, second)):
-        digits = literal(node) or ""
         is_whole = isinstance(exact, Fraction) and exact.denominator == 1
-        if digits.isdigit() and not is_whole and gap < (0.01 if node.kind == "%" else 1):
+        if (literal(node) or "").isdigit() and not is_whole and gap < (0.01 if node.kind == "%" else 1):
             return True
-    is_irrational = not isinstance(first, Fraction) or not isinstance(second, Fraction)
-    if is_irrational and "." in render(left) + render(right) and gap < 0.002 * abs(first):
-        return True
-    return loose and gap <= max(0.05 * abs(first), slack + sum(rounding_slack(n, {}, reading) for n in (left, right)))
+    inputs = _slack(left, reading, bool if loose else _looks_rounded)
+    # Where the left side has no such decimals, any on the right may be its terms worked out.
+    shown = _slack(right, reading, bool if inputs or loose or literal(right) is None else _looks_rounded)
+    return gap <= 1.001 * (inputs + shown)
 
 
 def _runs_on(first: Value, right: Node, reading: Reading) -> bool:
@@ -144,7 +148,8 @@ def check_equal(left: Side, right: Side, *, loose: bool = False, may_run_on: boo
         return None
     if one.text == "i" or ("±" in kinds(other) and "±" not in kinds(one)):
         return None
-    if (literal(one) is not None and (left.in_sentence or left.units)) or _is_division_with_remainder(one, other):
+    is_quantity = literal(one) is not None or (one.kind == "/" and "of" in " ".join(left.units).split())
+    if (is_quantity and (left.in_sentence or left.units)) or _is_division_with_remainder(one, other):
         return None
     for reading, first, second in found:
         if _could_be_rounding(one, other, first, second, reading, loose):
@@ -161,7 +166,9 @@ def check_equal(left: Side, right: Side, *, loose: bool = False, may_run_on: boo
     claimed = render(other) if render(other) == describe(second) or literal(other) else None
     if claimed is None:
         return Verdict(False, f"{render(one)} is {describe(first)}, but {render(other)} is {describe(second)}")
-    actual = f"{describe(first * 100)}%" if other.kind == "%" else describe(first)
+    actual = f"{describe(first * 100.0)}%" if other.kind == "%" else describe(first)
+    if actual == render(one):  # a fraction in its lowest terms
+        actual = describe(first * 1.0)
     return Verdict(False, f"{render(one)} is {actual}, not {claimed}")
 
 

@@ -22,9 +22,19 @@ _MODULUS = re.compile(r"(?:mod(?:ulo)?|divided by)[\s{$\\(]{0,5}([0-9]{1,9})")
 _LAST_DIGITS = re.compile(r"(?:units?|ones|last|tens|final)'? (?:\w+ )?digit")
 _OWN_OPERATION = re.compile(r"[a-z] ?(?:\*|\\ast|\\times|\\cdot) ?[a-z] ?\$? ?(?:=|as\b|to\b|be\b)|\boperation")
 _COMPLEX = re.compile(r"complex|imaginary|[0-9}] ?i\b|\bi\^|[+-] ?[a-z]?i\b")
-_ABSTRACT = re.compile(r"\\mathbf|\\vec|\\overrightarrow|\bmatri|\\pmod|\bmodulo|roots? of unity|\\omega")
+# After these a name may rightly take another value.
+_NEW_CASE = re.compile(
+    r"\b(?:if|when|cases?|let|suppose|assum\w*|try\w*|test\w*|check\w*|or|either|similarly|other|another|next|new|after"
+    r"|round\w*|integer|whole|convert\w*|roots?|solutions|values|second|for|each|both(?! sides)"
+    r"|again|now|then|plug\w*|substitut\w*|set\w*|cho[os]\w*|tak\w*|put\w*|consider\w*|at|with)\b|\\pm|±",
+    re.IGNORECASE,
+)
+_MATRICES = re.compile(r"\bmatri[xc]")
+_VECTORS = re.compile(r"\\(?:mathbf|vec|bold)")
+_CYCLIC = re.compile(r"\\pmod|\bmodulo|roots? of unity|\\omega\^|\\zeta\^")
 _SENTENCE_END = re.compile(r"\.\s+(?=[A-Z])|\\\]")
 _REACH = 220
+_LONGEST_CASE = 3000
 
 
 def _in_base(node: Node, base: int) -> Node:
@@ -39,7 +49,7 @@ class Context:
     """One solution's text, with its problem first. Positions are offsets into `text`."""
 
     def __init__(self, problem: str, steps: Sequence[str]) -> None:
-        self.problem = problem
+        self.problem, self.steps = problem, steps
         self.text = "\n\n".join([problem, *steps])
         self.offsets = [len(problem) + 2]
         for step in steps:
@@ -53,14 +63,22 @@ class Context:
         """The sentence that leads up to a position."""
         return _SENTENCE_END.split(self.text[max(0, start - 160) : start].rstrip(" \n\\[($"))[-1]
 
-    def has_own_algebra(self, node: Node) -> bool:
-        """Whether the letters may be other than numbers, or the signs have a meaning of their own."""
-        has_i = any(part.text == "i" for part in walk(node))
-        return self._is_abstract or self._defines_operation or (has_i and not self._is_complex)
+    def has_own_algebra(self, node: Node, start: int, end: int) -> bool:
+        """Whether the letters there may be other than ordinary numbers, or the signs have a meaning of their own."""
+        if self._defines_operation or (any(part.text == "i" for part in walk(node)) and not self._is_complex):
+            return True
+        if any(name[0].isupper() for name in node.symbols) and _MATRICES.search(self.text):
+            return True
+        return bool(_VECTORS.search(self.text, start, end) or _CYCLIC.search(self.text, 0, end + _REACH))
+
+    def opens_case(self, start: int, end: int) -> bool:
+        """Whether a variable that had a value at `start` may rightly have another by `end`."""
+        return end - start > _LONGEST_CASE or bool(_NEW_CASE.search(self.text, max(0, start - 120), end + 12))
 
     @cached_property
-    def _is_abstract(self) -> bool:
-        return bool(_ABSTRACT.search(self.text))
+    def has_cases(self) -> bool:
+        """Whether a function may be defined piece by piece."""
+        return any(word in self.text for word in ("{cases}", "{array}", "piecewise", "{if", "{ if", "{for", "{ for"))
 
     def is_supposed(self, start: int) -> bool:
         return bool(_SUPPOSITION.search(self.text, max(0, start - 100), start))
