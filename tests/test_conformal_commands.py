@@ -89,7 +89,9 @@ def test_one_independent_solution_a_problem_counts_in_any_order():
     ],
 )
 def test_other_truths_and_steps_not_known_to_be_sound(truth, flags):
-    result = run("calibrate", "--alpha", 0.3, *flags, feed=[{**record, "label": None, **truth} for record in NINE]).result
+    result = run(
+        "calibrate", "--alpha", 0.3, *flags, feed=[{**record, "label": None, **truth} for record in NINE]
+    ).result
     assert (result["threshold"], result["truth"]) == (pytest.approx(0.3), next(iter(truth)))
 
 
@@ -120,7 +122,11 @@ def test_scores_that_stop_at_the_true_error_serve_over_a_chain_only(tmp_path):
 
 def test_a_stored_calibration_opens_and_refuses_records_that_do_not_fit():
     calibration = read_calibration(STORED)
-    fitting = {**NEW, "parents": FORK, "sources": {"step_scores": "score a", "parents": "build-graph lexical, weights 0"}}
+    fitting = {
+        **NEW,
+        "parents": FORK,
+        "sources": {"step_scores": "score a", "parents": "build-graph lexical, weights 0"},
+    }
     # At beta 0.5 the steps enter at 0.1, 0.4, 0.4 and 0.15, and the threshold is 0.25.
     assert calibration.apply(fitting)["kept"] == [0, 3]
     misfits = {
@@ -154,7 +160,9 @@ def test_an_unusable_calibration_file_is_explained(tmp_path, old, new, complaint
 
 
 def test_the_pipe_needs_no_model_and_imports_none(tmp_path):
-    solutions = [{"problem": f"What is {n} + 2?", "steps": [f"{n} + 2 = {n + 2}", "7 * 8 = 54"], "label": 1} for n in range(9)]
+    solutions = [
+        {"problem": f"What is {n} + 2?", "steps": [f"{n} + 2 = {n + 2}", "7 * 8 = 54"], "label": 1} for n in range(9)
+    ]
     graphs, calibration, kept = (tmp_path / name for name in ("graphs.jsonl", "calibration.json", "kept.jsonl"))
     for arguments in (
         ["build-graph", "-o", graphs],

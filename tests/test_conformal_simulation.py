@@ -1,8 +1,8 @@
 """Does the graph keep more sound steps than the chain? Public labels stop at the first error, so we plant errors.
 
-Each public solution with a gold graph gets, half the time, one wrong step; its gold descendants are unsound too, and all
-other steps are sound. A step's score is drawn from a public reward model's scores for first errors, or for sound steps.
-`pytest -s` prints the table.
+Each public solution with a gold graph gets, half the time, one wrong step; its gold descendants are unsound too, and
+all other steps are sound. A step's score is drawn from a public reward model's scores for first errors, or for sound
+steps. `pytest -s` prints the table.
 """
 
 import random

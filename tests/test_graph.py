@@ -63,7 +63,9 @@ def test_the_deciding_edge_says_at_which_thresholds_a_step_is_an_ancestor():
 @pytest.mark.parametrize("flags", [[], ["--weights", STORED]], ids=["shipped", "stored"])
 def test_parallel_steps_stay_apart_and_records_without_a_signal_get_verified(flags):
     scored, renamed = {"step_scores": [1]}, {"mine": [1], "sources": {"mine": "score"}}
-    records = run("build-graph", *flags, feed=[shopping() | scored, shopping(), shopping(), shopping() | renamed]).records
+    records = run(
+        "build-graph", *flags, feed=[shopping() | scored, shopping(), shopping(), shopping() | renamed]
+    ).records
     assert [ancestors(record["parents"]) for record in records] == [[set(), set(), {0, 1}, {0, 1, 2}]] * 4
     assert ["step_consistency" in record for record in records] == [False, True, True, False]
     assert records[1]["step_support"][0] == 1

@@ -125,7 +125,9 @@ def test_a_graph_that_is_none_is_refused():
 @pytest.mark.skipif(not shutil.which("dot"), reason="Graphviz is not installed")
 def test_graphviz_reads_our_dot_and_shows_text_as_it_was_written():
     texts = ['"]; x -> y; z [a="', r"\frac{1}{2} \N \l &lt; <b>", "ends in \\", "word " * 4000]
-    source = run("show", "--format", "dot", feed=[{**FILTERED, "id": texts[0], "steps": texts, "filtered": None}, SOLUTION])
+    source = run(
+        "show", "--format", "dot", feed=[{**FILTERED, "id": texts[0], "steps": texts, "filtered": None}, SOLUTION]
+    )
     svg = subprocess.run(["dot", "-Tsvg"], input=source.stdout.encode(), capture_output=True, check=True).stdout
     elements = list(ElementTree.fromstring(svg).iter())
     kinds = [element.get("class") for element in elements]

@@ -76,7 +76,7 @@ def calibrate(
     if found.threshold == "infinity":
         _log.warning("few solutions could keep an unsound step, so `filter` will drop only 0, null and what needs them")
     _log.info(
-        "at least %g%% of new solutions like these will keep only steps that are sound by %s; of wrong ones alone, fewer",
+        "at least %g%% of new solutions like these will keep only steps sound by %s; of wrong ones alone, fewer",
         100 * (1 - found.alpha),
         found.truth,
     )

@@ -54,7 +54,9 @@ def eval_coverage(
     from pprmctl.evaluation.coverage import evaluate_coverage
 
     alphas = [GuaranteeSettings(each).alpha for each in dict.fromkeys(alpha or _ALPHAS)]
-    asked = product(method or [RiskSettings.method], beta or [RiskSettings.beta], ancestor_mean or [RiskSettings.ancestor_mean])
+    asked = product(
+        method or [RiskSettings.method], beta or [RiskSettings.beta], ancestor_mean or [RiskSettings.ancestor_mean]
+    )
     settings = list(dict.fromkeys(RiskSettings(*each) for each in asked))  # type: ignore[arg-type]
     session.will_write(shown.output, plot)
     data = read_calibration_set(session, files, reading, signal, truth.truth)

@@ -24,7 +24,9 @@ def eval_graph(
     files: Files = None,
     folds: Annotated[
         int | None,
-        typer.Option(min=2, help=f"Cross-validate, even if the records have `parents`. Default: {_FOLDS} without them."),
+        typer.Option(
+            min=2, help=f"Cross-validate, even if the records have `parents`. Default: {_FOLDS} without them."
+        ),
     ] = None,
     seed: Annotated[int, typer.Option(help="Fixes the folds.")] = 0,
     plot: Plot = None,

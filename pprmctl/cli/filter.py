@@ -42,6 +42,8 @@ def filter(
         for task in stage.record_tasks() or ():
             record = calibration.apply(task.records[0], abstract=abstract)
             session.tally["steps kept"] += len(record["kept"])
-            session.tally["steps dropped"] += len(record.get("steps") or record[calibration.signal]) - len(record["kept"])
+            session.tally["steps dropped"] += len(record.get("steps") or record[calibration.signal]) - len(
+                record["kept"]
+            )
             session.tally["not independent, so outside the guarantee"] += not is_independent(record)
             stage.finish(task, [record])

@@ -100,7 +100,9 @@ class CalibrationSet:
             data.add(record.get("problem"), record.get("steps") or record["id"], example.sound)
         if not found:
             raise PprmctlError("there is no labelled, independent solution to calibrate on")
-        self.problems = [[example for _, example in sorted(found[key], key=lambda pair: pair[0])] for key in sorted(found)]
+        self.problems = [
+            [example for _, example in sorted(found[key], key=lambda pair: pair[0])] for key in sorted(found)
+        ]
         self.data_hash = str(data)
 
     @property
@@ -150,8 +152,8 @@ class CalibrationSet:
         longer = stopped + seen["other"]
         if stopped and (stopped == longer or seen["stops, passing it"] >= _SUSPECT_SHARE * longer):
             raise PprmctlError(
-                f"`{self.signal.field}` stops at the true first error in {stopped:,} of the {longer:,} solutions that go "
-                "on after one, and such scores are valid over a chain only; score every step, or use --method chain"
+                f"`{self.signal.field}` stops at the true first error in {stopped:,} of the {longer:,} solutions that "
+                "go on after one, and such scores are valid over a chain only; score all steps, or use --method chain"
             )
         if not longer and seen["ends there"] >= _ENOUGH_TO_WARN:
             _log.warning("every wrong solution ends at its error; if they were cut there, only --method chain is valid")

@@ -1,8 +1,9 @@
 """Fits the graph's weights to solutions with `gold_parents`.
 
-The filter sees only ancestors, and i is an ancestor of j when the weakest edge of the strongest path between them passes
-the threshold. So we start from a logistic regression on edges, then refit it to each pair's deciding edge. The threshold
-is the highest that finds a given share of the true ancestor pairs: a spurious edge costs retention, a missed one sense.
+The filter sees only ancestors, and i is an ancestor of j when the weakest edge of the strongest path between them
+passes the threshold. So we start from a logistic regression on edges, then refit it to each pair's deciding edge. The
+threshold is the highest that finds a given share of the true ancestor pairs: a spurious edge only costs retention,
+while a missed one keeps a step without its premise.
 """
 
 import math
@@ -76,7 +77,9 @@ def deciding_signals(signals: Matrix, weights: Matrix) -> Matrix:
         strength[later, :later] = np.maximum(direct, through[via, earlier])
         last_edge_is_weakest = direct[via] <= strength[via, earlier]
         on_the_path = np.where(last_edge_is_weakest[:, None], signals[later, via], deciding[via, earlier])
-        deciding[later, :later] = np.where((through[via, earlier] > direct)[:, None], on_the_path, signals[later, :later])
+        deciding[later, :later] = np.where(
+            (through[via, earlier] > direct)[:, None], on_the_path, signals[later, :later]
+        )
     return deciding[np.tril_indices(len(scores), -1)]
 
 
@@ -95,13 +98,17 @@ def fit_weights(
     is_edge = np.array([found for graph in graphs for found in _by_pair(graph.parents)], dtype=bool)
     is_ancestor = np.array([found for graph in graphs for found in _by_pair(ancestors(graph.parents))], dtype=bool)
     if not is_edge.any():
-        raise PprmctlError("there is no edge in `gold_parents` to fit weights to; give more solutions with their graphs")
+        raise PprmctlError(
+            "there is no edge in `gold_parents` to fit weights to; give more solutions with their graphs"
+        )
     chosen = [graph.signals[..., [SIGNAL_NAMES.index(name) for name in names]] for graph in graphs]
 
     def deciding(weights: Matrix) -> Matrix:
         return np.concatenate([deciding_signals(signals, weights) for signals in chosen])
 
-    weights = _logistic_weights(np.concatenate([signals[np.tril_indices(len(signals), -1)] for signals in chosen]), is_edge)
+    weights = _logistic_weights(
+        np.concatenate([signals[np.tril_indices(len(signals), -1)] for signals in chosen]), is_edge
+    )
     for _ in range(_REFITS):
         weights += _STRIDE * (_logistic_weights(deciding(weights), is_ancestor) - weights)
     weights = weights.round(_DECIMALS)

@@ -1,7 +1,7 @@
 """The evidence that step j needs an earlier step i: each signal is a matrix [j, i] of values from 0 to 1.
 
-The first three are those of CCPO's Eq. 21. Alone they are little better than a chain, since many a step follows from the
-one before without sharing a term with it. The others are ours, and say when that is so.
+The first three are those of CCPO's Eq. 21. Alone they are little better than a chain, since many a step follows from
+the one before without sharing a term with it. The others are ours, and say when that is so.
 """
 
 from collections.abc import Sequence
@@ -78,10 +78,9 @@ def edge_signals(problem: str, texts: Sequence[str], embedder: Embedder | None =
     output_use, uses = _output_use(steps, given)
     similarity = embedding_similarity(texts, embedder) if embedder else lexical_similarity(steps, asked)
     gaps = np.subtract.outer(np.arange(count), np.arange(count))
-    adjacent = gaps == 1
 
     def on_the_step_before(of_later_step: Sequence[float]) -> Matrix:
-        return adjacent * np.array(of_later_step, dtype=float)[:, None]
+        return np.diag(np.array(of_later_step[1:], dtype=float), -1)
 
     signals = {
         "variable_overlap": _variable_overlap(steps),
@@ -91,7 +90,7 @@ def edge_signals(problem: str, texts: Sequence[str], embedder: Embedder | None =
         # A later step combines both, so they are likely to be parallel.
         "siblings": uses.T @ uses > 0,
         # If nothing further on uses i, it was written for the next step.
-        "loose_end": adjacent & ~(uses * (gaps > 1)).any(axis=0),
+        "loose_end": (gaps == 1) & ~(uses * (gaps > 1)).any(axis=0),
         "carries_on": on_the_step_before([terms.carries_on for terms in steps]),
         "new_given": on_the_step_before(_brings_in_a_given(steps, given)),
         "restates_problem": on_the_step_before(_share_of_problem_words(steps, asked)),

@@ -72,4 +72,8 @@ def graph_name(record: Record) -> str:
 
 
 def with_graph(record: Record, parents: Parents, name: str) -> Record:
-    return {**record, "parents": parents, "sources": {**(record.get("sources") or {}), "parents": f"build-graph {name}"}}
+    return {
+        **record,
+        "parents": parents,
+        "sources": {**(record.get("sources") or {}), "parents": f"build-graph {name}"},
+    }

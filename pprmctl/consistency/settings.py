@@ -58,7 +58,10 @@ class RiskSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for flag, value, kind in (("method", self.method, FilterMethod), ("ancestor-mean", self.ancestor_mean, AncestorMean)):
+        for flag, value, kind in (
+            ("method", self.method, FilterMethod),
+            ("ancestor-mean", self.ancestor_mean, AncestorMean),
+        ):
             if value not in get_args(kind):
                 raise UsageError(f"--{flag} must be one of {', '.join(get_args(kind))}, not {value!r}")
 

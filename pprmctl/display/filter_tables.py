@@ -26,7 +26,10 @@ def coverage_reports(result: _Result) -> list[Report]:
     first, compared = results[0], any(names)
     rows: list[list[Cell]] = []
     for name, row in zip(names, results, strict=True):
-        cells: list[Cell] = [f"{row['alpha']:g}", *(rate(row, key) for key in ("coverage", "coverage_of_wrong", "retention"))]
+        cells: list[Cell] = [
+            f"{row['alpha']:g}",
+            *(rate(row, key) for key in ("coverage", "coverage_of_wrong", "retention")),
+        ]
         rows.append([name, *cells, "" if name == names[0] else _gain(row)] if compared else cells)
     columns = ["alpha", "coverage", "if wrong", "retention"]
     graphs = "; ".join(dict.fromkeys(row["graph"] for row in results))

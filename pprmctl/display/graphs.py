@@ -115,7 +115,9 @@ def dot_lines(drawings: Iterable[Drawing]) -> Iterator[str]:
 
 
 def _mermaid_text(lines: list[str]) -> str:
-    return '"' + "<br>".join(_MERMAID_SYNTAX.sub(lambda mark: f"#{ord(mark[0])};", line) for line in lines or [" "]) + '"'
+    return (
+        '"' + "<br>".join(_MERMAID_SYNTAX.sub(lambda mark: f"#{ord(mark[0])};", line) for line in lines or [" "]) + '"'
+    )
 
 
 def mermaid_lines(drawings: Iterable[Drawing]) -> Iterator[str]:

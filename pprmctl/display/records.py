@@ -98,7 +98,9 @@ class _StepsInLanes:
         digits = len(str(len(self.steps) - 1))
         rows = zip(self.steps, _marks(self.steps), self.parents, lane_rows(self.parents), strict=True)
         for step, marks, needed, lanes in rows:
-            margin = Text.assemble((lanes[0], "cyan"), (f"{step.number:>{digits}} ", "dim"), marks, " " if marks else "")
+            margin = Text.assemble(
+                (lanes[0], "cyan"), (f"{step.number:>{digits}} ", "dim"), marks, " " if marks else ""
+            )
             arrow = f"  ← {', '.join(map(str, needed))}" if needed else ""
             body = Text.assemble(_text(step), (arrow, "dim cyan"), _failure(step))
             for line in body.wrap(console, max(options.max_width - len(margin), _NARROWEST_TEXT), overflow="fold"):

@@ -28,7 +28,9 @@ def _pooling(settings: ModelSettings) -> str:
     """As a sentence-transformers model states it; the mean for any other."""
     path = find_file(settings, "1_Pooling/config.json")
     stated = json.loads(path.read_bytes()) if path else {}
-    older = (mode for mode, key in (("cls", "cls_token"), ("lasttoken", "lasttoken")) if stated.get(f"pooling_mode_{key}"))
+    older = (
+        mode for mode, key in (("cls", "cls_token"), ("lasttoken", "lasttoken")) if stated.get(f"pooling_mode_{key}")
+    )
     return str(stated.get("pooling_mode") or next(older, "mean"))
 
 
@@ -42,7 +44,9 @@ class SentenceEmbedder:
             self._tokenizer.pad_token = self._tokenizer.eos_token
         self._length = min(context_length(config, settings), self._tokenizer.model_max_length, _LONGEST_PIECE)
         placement = claim_groups(settings.device, wait_for_input)[0]
-        self._network, missing = load_weights(AutoModel, settings, placement, choose_dtype(settings.dtype, placement[0]))
+        self._network, missing = load_weights(
+            AutoModel, settings, placement, choose_dtype(settings.dtype, placement[0])
+        )
         refuse_missing(settings.model, {name for name in missing if not name.startswith("pooler.")})
 
     def _pooled(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
