@@ -62,6 +62,11 @@ def test_an_infinite_threshold_is_stored_as_such_and_still_drops_zeros(tmp_path)
     assert read_calibration(path).kept({"step_scores": [0.01, 1, 0, 1]}) == [0, 1]
 
 
+def test_a_signal_that_is_sure_of_wrong_steps_gets_a_warning():
+    outcome = run("calibrate", feed=[{**record, "step_scores": [1, 1]} for record in NINE])
+    assert outcome.result["threshold"] == 0 and "picked by id" in outcome.stderr
+
+
 def test_too_few_problems_say_how_many_and_leave_the_old_file(tmp_path):
     (path := tmp_path / "calibration.json").write_text("old")
     repeats = [{**record, "id": f"{record['id']}-{copy}"} for record in NINE for copy in range(5)]

@@ -13,6 +13,7 @@ from pprmctl.consistency.graph_signals import MOST_STEPS, SIGNAL_NAMES, edge_sig
 from pprmctl.consistency.graph_terms import read_terms
 from pprmctl.consistency.graph_weights import GraphBuilder, read_weights
 from pprmctl.consistency.graphs import ancestors, chain
+from pprmctl.errors import UsageError
 from tests.helpers import CPU, as_lines, data_file, run, start
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -54,7 +55,7 @@ def test_the_deciding_edge_says_at_which_thresholds_a_step_is_an_ancestor():
     generator = np.random.default_rng(0)
     for count in range(2, 10):
         signals, weights = generator.random((count, count, 3)), generator.normal(size=3)
-        scores, strengths = signals @ weights, deciding_signals(signals, weights) @ weights
+        scores, strengths = signals @ weights, deciding_signals(signals[None], weights) @ weights
         for threshold in scores.ravel() + 1e-9:
             above = ancestors([[i for i in range(j) if scores[j, i] > threshold] for j in range(count)])
             assert list(strengths > threshold) == [i in above[j] for j in range(count) for i in range(j)]
@@ -110,7 +111,6 @@ def test_fitted_weights_learn_the_graphs_that_they_are_given(tmp_path):
         (["build-graph", "--fit"], {"gold_parents": None}, 1, "`gold_parents` is missing"),
         (["build-graph", "--fit"], {"gold_parents": [[]] * 4}, 1, "no edge"),
         (["build-graph", "--fit", "--method", "chain"], {}, 2, "leave out --fit"),
-        (["build-graph", "--weights", STORED, "-m", MINILM], {}, 2, "leave out -m"),
         (["build-graph", "--weights", STORED.with_name("calibration-1.json")], {}, 1, "no pprmctl graph weights file"),
         (["eval", "graph"], {"gold_parents": [[0], [], [], []]}, 1, "earlier steps only"),
         (["eval", "graph"], {}, 1, "10 folds need as many problems"),
@@ -118,6 +118,11 @@ def test_fitted_weights_learn_the_graphs_that_they_are_given(tmp_path):
 )
 def test_refusals(arguments, change, status, complaint):
     assert complaint in run(*arguments, feed=[shopping() | change], status=status).stderr
+
+
+def test_weights_serve_only_their_kind_of_similarity():
+    with pytest.raises(UsageError, match="fitted with lexical similarity; leave out -m"):
+        read_weights(STORED, MINILM)
 
 
 def test_recall_and_precision_pool_ancestor_pairs(tmp_path):

@@ -94,8 +94,8 @@ def test_the_graph_runs_beside_the_steps_with_failures_and_what_was_kept():
         "│ ● 1 ✗ 0.00 dropped 7 x 8 = 54",
         "│ │                  ↳ 7 x 8 is 56, not 54",
         "├─● 2 ✓ 1.00 dropped 5 + 54 = 59",
-        "│                    is the sum  ← 0, 1",
-        "●   3 ✓ 0.50 kept    [A] is odd  ← 0",
+        "│                    is the sum  ←0,1",
+        "●   3 ✓ 0.50 kept    [A] is odd  ←0",
         "kept 2 of 4 steps",
     ]
     for flags in ([], ["--tree"]):

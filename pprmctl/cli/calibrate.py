@@ -75,6 +75,12 @@ def calibrate(
     session.tally["further solutions of a problem passed over"] = len(data.examples) - found.n
     if found.threshold == "infinity":
         _log.warning("few solutions could keep an unsound step, so `filter` will drop only 0, null and what needs them")
+    elif found.threshold == 0:
+        _log.warning(
+            "even steps with a perfect signal are unsound too often for this alpha: `filter` will keep them in about "
+            "%.0f%% of solutions, picked by id, and keep nothing in the rest; use a better signal, or raise --alpha",
+            100 * int(found.tie_break, 16) / 16 ** len(found.tie_break),
+        )
     _log.info(
         "at least %g%% of new solutions like these will keep only steps sound by %s; of wrong ones alone, fewer",
         100 * (1 - found.alpha),

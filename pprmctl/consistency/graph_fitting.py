@@ -9,6 +9,7 @@ while a missed one keeps a step without its premise.
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,21 +67,25 @@ def _logistic_weights(signals: Matrix, truth: NDArray[np.bool_]) -> Matrix:
     return weights[:-1]
 
 
+def _pairs(signals: Matrix) -> Matrix:
+    """From [solution, j, i, signal] to a row for each pair i < j."""
+    return signals[:, *np.tril_indices(signals.shape[1], -1)].reshape(-1, signals.shape[-1])
+
+
 def deciding_signals(signals: Matrix, weights: Matrix) -> Matrix:
-    """For each pair i < j, the signals of the weakest edge on the strongest path from i to j."""
+    """For each pair i < j, the signals of the weakest edge on the strongest path from i to j. It takes solutions of
+    one length together, as [solution, j, i, signal]."""
     scores, deciding = signals @ weights, signals.copy()
-    strength = np.full_like(scores, -np.inf)
-    for later in range(1, len(scores)):
-        earlier, direct = np.arange(later), scores[later, :later]
-        through = np.minimum(direct[:, None], strength[:later, :later])
-        via = through.argmax(axis=0)
-        strength[later, :later] = np.maximum(direct, through[via, earlier])
-        last_edge_is_weakest = direct[via] <= strength[via, earlier]
-        on_the_path = np.where(last_edge_is_weakest[:, None], signals[later, via], deciding[via, earlier])
-        deciding[later, :later] = np.where(
-            (through[via, earlier] > direct)[:, None], on_the_path, signals[later, :later]
-        )
-    return deciding[np.tril_indices(len(scores), -1)]
+    strength, each = np.full_like(scores, -np.inf), np.arange(len(scores))[:, None]
+    for later in range(1, scores.shape[1]):
+        earlier, direct = np.arange(later), scores[:, later, :later]
+        through = np.minimum(direct[..., None], strength[:, :later, :later])
+        via, indirect = through.argmax(axis=1), through.max(axis=1)
+        strength[:, later, :later] = np.maximum(direct, indirect)
+        last_edge_is_weakest = direct[each, via] <= strength[each, via, earlier]
+        weakest = np.where(last_edge_is_weakest[..., None], signals[each, later, via], deciding[each, via, earlier])
+        deciding[:, later, :later] = np.where((indirect > direct)[..., None], weakest, signals[:, later, :later])
+    return _pairs(deciding)
 
 
 def _threshold(strengths: Matrix, truth: NDArray[np.bool_], recall: float) -> float:
@@ -94,21 +99,21 @@ def _threshold(strengths: Matrix, truth: NDArray[np.bool_], recall: float) -> fl
 def fit_weights(
     graphs: Sequence[GoldGraph], recall: float, similarity: str = LEXICAL, names: Sequence[str] = SIGNAL_NAMES
 ) -> GraphWeights:
-    graphs = sorted(graphs, key=lambda graph: graph.content)
+    graphs = sorted(graphs, key=lambda graph: (len(graph.parents), graph.content))
     is_edge = np.array([found for graph in graphs for found in _by_pair(graph.parents)], dtype=bool)
     is_ancestor = np.array([found for graph in graphs for found in _by_pair(ancestors(graph.parents))], dtype=bool)
     if not is_edge.any():
         raise PprmctlError(
             "there is no edge in `gold_parents` to fit weights to; give more solutions with their graphs"
         )
-    chosen = [graph.signals[..., [SIGNAL_NAMES.index(name) for name in names]] for graph in graphs]
+    columns = [SIGNAL_NAMES.index(name) for name in names]
+    by_length = groupby(graphs, lambda graph: len(graph.parents))
+    batches = [np.stack([graph.signals[..., columns] for graph in alike]) for _, alike in by_length]
 
     def deciding(weights: Matrix) -> Matrix:
-        return np.concatenate([deciding_signals(signals, weights) for signals in chosen])
+        return np.concatenate([deciding_signals(signals, weights) for signals in batches])
 
-    weights = _logistic_weights(
-        np.concatenate([signals[np.tril_indices(len(signals), -1)] for signals in chosen]), is_edge
-    )
+    weights = _logistic_weights(np.concatenate(list(map(_pairs, batches))), is_edge)
     for _ in range(_REFITS):
         weights += _STRIDE * (_logistic_weights(deciding(weights), is_ancestor) - weights)
     weights = weights.round(_DECIMALS)

@@ -101,7 +101,7 @@ class _StepsInLanes:
             margin = Text.assemble(
                 (lanes[0], "cyan"), (f"{step.number:>{digits}} ", "dim"), marks, " " if marks else ""
             )
-            arrow = f"  ← {', '.join(map(str, needed))}" if needed else ""
+            arrow = f"  ←{','.join(map(str, needed))}" if needed else ""
             body = Text.assemble(_text(step), (arrow, "dim cyan"), _failure(step))
             for line in body.wrap(console, max(options.max_width - len(margin), _NARROWEST_TEXT), overflow="fold"):
                 line.rstrip()
