@@ -94,8 +94,8 @@ def test_the_graph_runs_beside_the_steps_with_failures_and_what_was_kept():
         "│ ● 1 ✗ 0.00 dropped 7 x 8 = 54",
         "│ │                  ↳ 7 x 8 is 56, not 54",
         "├─● 2 ✓ 1.00 dropped 5 + 54 = 59",
-        "│                    is the sum  ← 0, 1",
-        "●   3 ✓ 0.50 kept    [A] is odd  ← 0",
+        "│                    is the sum  ←0,1",
+        "●   3 ✓ 0.50 kept    [A] is odd  ←0",
         "kept 2 of 4 steps",
     ]
     for flags in ([], ["--tree"]):
@@ -125,7 +125,9 @@ def test_a_graph_that_is_none_is_refused():
 @pytest.mark.skipif(not shutil.which("dot"), reason="Graphviz is not installed")
 def test_graphviz_reads_our_dot_and_shows_text_as_it_was_written():
     texts = ['"]; x -> y; z [a="', r"\frac{1}{2} \N \l &lt; <b>", "ends in \\", "word " * 4000]
-    source = run("show", "--format", "dot", feed=[{**FILTERED, "id": texts[0], "steps": texts, "filtered": None}, SOLUTION])
+    source = run(
+        "show", "--format", "dot", feed=[{**FILTERED, "id": texts[0], "steps": texts, "filtered": None}, SOLUTION]
+    )
     svg = subprocess.run(["dot", "-Tsvg"], input=source.stdout.encode(), capture_output=True, check=True).stdout
     elements = list(ElementTree.fromstring(svg).iter())
     kinds = [element.get("class") for element in elements]
