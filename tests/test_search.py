@@ -65,7 +65,9 @@ def first_slip(steps):
 
 def search(completer, records=(PROBLEM,), tally=None, **options):
     tally = Counter() if tally is None else tally
-    return asyncio.run(search_problem(list(records), completer, SearchSettings(**options), QSettings(), tally))
+    return asyncio.run(
+        search_problem(list(records), completer, SearchSettings(**{"locate": "bisect", **options}), QSettings(), tally)
+    )
 
 
 @settings(max_examples=25)

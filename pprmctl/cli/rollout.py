@@ -1,3 +1,11 @@
+import logging
+import random
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
 from pprmctl.answers.settings import GraderSettings
 from pprmctl.cli.flags import As, Files, Grouped, check_signal_name
 from pprmctl.cli.session import Session
@@ -6,6 +14,33 @@ from pprmctl.generation.settings import SamplingSettings
 from pprmctl.labeling.settings import QSettings, SearchSettings
 from pprmctl.models.settings import EngineSettings, ModelSettings
 from pprmctl.records.settings import InputSettings, OutputSettings
+
+if TYPE_CHECKING:
+    from pprmctl.records.fields import Row
+
+_log = logging.getLogger(__name__)
+
+_SIMULATED_PROBLEMS = 16
+
+
+def _print_estimate(
+    session: Session, problems: Iterable[list["Row"]], usual: int, most: int, search: SearchSettings, q: QSettings
+) -> None:
+    from pprmctl.labeling.simulation import simulated_tokens
+    from pprmctl.records.writing import encode
+
+    sampled: list[list[Row]] = []
+    generator, count = random.Random(0), 0
+    for count, rows in enumerate(problems, 1):  # a reservoir, so that every problem has the same chance
+        if (place := count - 1 if count <= _SIMULATED_PROBLEMS else generator.randrange(count)) < _SIMULATED_PROBLEMS:
+            sampled[place : place + 1] = [rows]
+    records = [[row.record for row in rows] for rows in sampled]
+    whole, roots = (simulated_tokens(records, usual, most, s, q) for s in (search, replace(search, searches=0)))
+    estimate = {"problems": count, "tokens": round(count * whole), "tokens_per_problem": round(whole)}
+    session.stdout.write(
+        encode([{**estimate, "tokens_without_searches": round(count * roots), "solution_tokens": usual}])
+    )
+    _log.info("about %s tokens, if the model solves every problem only some of the time", f"{estimate['tokens']:,}")
 
 
 def rollout(
@@ -21,6 +56,12 @@ def rollout(
     files: Files = None,
     field: As = "step_values",
     grouped: Grouped = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Load no model, and print an estimate of the tokens as one JSON object.")
+    ] = False,
+    solution_tokens: Annotated[
+        int | None, typer.Option(min=1, help="For --dry-run: a solution's usual length. Default: half of --max-tokens.")
+    ] = None,
 ) -> None:
     """Find wrong steps by Monte Carlo tree search; adds step_values.
 
@@ -28,9 +69,7 @@ def rollout(
 
     Example: pprmctl rollout -m Qwen/Qwen2.5-Math-7B-Instruct problems.jsonl -o tree.jsonl
     """
-    from pprmctl.generation.model_solver import open_solver
     from pprmctl.labeling.search import check_searchable, search_problem, search_tasks
-    from pprmctl.models.samplers.choice import SamplerPlan
 
     check_signal_name(field, "step_values")
     if (search.max_tokens_per_problem or sampling.max_tokens) < sampling.max_tokens:
@@ -38,6 +77,15 @@ def rollout(
             f"--max-tokens-per-problem leaves no room for one solution of --max-tokens {sampling.max_tokens}"
         )
     reader = session.reader(files, check_searchable, reading)
+    if dry_run:
+        with reader:
+            problems = search_tasks(reader, session.tally, grouped=grouped)
+            usual = solution_tokens or max(sampling.max_tokens // 2, 1)
+            _print_estimate(session, problems, usual, sampling.max_tokens, search, q)
+        return
+    from pprmctl.generation.model_solver import open_solver
+    from pprmctl.models.samplers.choice import SamplerPlan
+
     with session.stage(reader, output, model, search, sampling, q, engine, field=field) as stage:
         plan = SamplerPlan(model, engine, reader.spool)
         if tasks := stage.tasks(
@@ -47,5 +95,5 @@ def rollout(
                 stage.run(
                     tasks,
                     lambda records: search_problem(records, solver, search, q, session.tally, field),
-                    solver.problems_in_flight(search.k),
+                    solver.problems_in_flight(search.usual_request),
                 )

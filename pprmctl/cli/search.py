@@ -33,22 +33,19 @@ def search(
     from pprmctl.generation.model_solver import open_solver
     from pprmctl.models.samplers.choice import SamplerPlan
     from pprmctl.models.scorers.batching import SharedScorer
-    from pprmctl.models.scorers.choice import ScorerPlan
+    from pprmctl.models.scorers.choice import plan_beside
     from pprmctl.records.fields import require
     from pprmctl.records.grouping import first_of_each_problem
 
     sampling.leave_room_for_a_stop()
     reader = session.reader(files, lambda record: require(record, "problem"), reading)
     plan = SamplerPlan(model, engine, reader.spool)
-    device = reward.reward_device or (None if reward.reward_base_url else plan.lend_devices() or model.device)
-    reward_model, reward_engine = reward.beside(model, device)
-    scoring = ScorerPlan(reward_model, layout, packing, reward_engine, reader.spool, reuse_prefixes=True)
+    scoring = plan_beside(plan, model, reward, layout, packing, reader.spool)
     with session.stage(
         reader, output, model, reward, layout, beam, sampling, engine, weights=scoring.revision
     ) as stage:
         problems = ([row] for row in first_of_each_problem(reader, session.tally))
         if tasks := stage.tasks(problems, "problems", reader.estimate_count()):
-            # The reward model loads first, since vLLM takes the memory that is left.
             with scoring.start() as scorer, open_solver(plan, sampling, grading, session.tally) as solver:
                 searcher = GuidedSearch(solver, SharedScorer(scorer), scoring.source, beam, session.tally)
 

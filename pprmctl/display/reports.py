@@ -33,6 +33,8 @@ class Report:
     columns: list[str]
     rows: list[list[Cell]]
     notes: list[str | None] = field(default_factory=list)
+    # Whether the other columns hold numbers, and so align on the right.
+    numeric: bool = True
 
 
 def rate(result: dict[str, Any] | None, key: str) -> Figure:
@@ -46,7 +48,9 @@ def rate(result: dict[str, Any] | None, key: str) -> Figure:
 def for_terminal(report: Report) -> RenderableType:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, padding=(0, 0, 0, 1))
     for index, heading in enumerate(report.columns):
-        table.add_column(Text(printable(heading)), justify="right" if index else "left", overflow="fold")
+        table.add_column(
+            Text(printable(heading)), justify="right" if index and report.numeric else "left", overflow="fold"
+        )
     for row in report.rows:
         cells = (Figure(cell) if isinstance(cell, str) else cell for cell in row)
         table.add_row(*(Text.assemble(printable(c.value), (f" {c.spread}".rstrip(), "dim")) for c in cells))
@@ -63,6 +67,10 @@ def as_markdown(report: Report) -> str:
     def line(cells: list[Any]) -> str:
         return f"| {' | '.join(map(_escaped, cells))} |"
 
-    table = [line(report.columns), "|---|" + "--:|" * (len(report.columns) - 1), *map(line, report.rows)]
+    table = [
+        line(report.columns),
+        "|---|" + ("--:|" if report.numeric else "---|") * (len(report.columns) - 1),
+        *map(line, report.rows),
+    ]
     notes = [f"- {_escaped(note)}" for note in report.notes if note]
     return "\n".join([f"**{_escaped(report.title)}**", "", *table, *([""] if notes else []), *notes, ""])

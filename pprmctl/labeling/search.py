@@ -6,13 +6,13 @@ to choose from. The root is searched whenever its samples are mixed; any other s
 bad one the first error lies behind us.
 """
 
-import asyncio
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from pprmctl.generation.solver import Solution, Solver
 from pprmctl.labeling.estimates import BudgetSpentError, Estimator
+from pprmctl.labeling.locating import LOCATORS
 from pprmctl.labeling.settings import QSettings, SearchSettings
 from pprmctl.records.fields import Record, Row, Tally, is_solution, problem_fields, require
 from pprmctl.records.flow import peek
@@ -25,64 +25,42 @@ class _Search:
     def __init__(self, problem: Record, solver: Solver, settings: SearchSettings, q: QSettings, tally: Tally) -> None:
         self._problem, self._settings, self._q, self._tally = problem, settings, q, tally
         self._estimator = Estimator(problem, solver, settings.k, settings.max_tokens_per_problem, tally)
+        self._locator = LOCATORS[settings.locate](self._estimator, settings, tally)
         self._picks: Counter[Steps] = Counter()
         self._taken: set[Steps] = set()
         self._paths: dict[Steps, Solution] = {}
-
-    def _is_good(self, state: Steps) -> bool:
-        value = self._estimator.value(state)
-        return value is not None and value > self._settings.threshold
 
     def _candidates(self) -> Iterator[tuple[float, Solution]]:
         bonus = self._settings.exploration * math.sqrt(self._picks.total())
         # Sorted, so that ties do not fall by the order in which the engine happened to finish.
         for state, estimate in sorted(self._estimator.known.items()):
-            if estimate.value and (not state or self._is_good(state)):
+            if estimate.value and (not state or self._locator.is_good(state)):
                 for rollout in estimate.rollouts:
                     if rollout.grade.correct is False and rollout.steps != state and rollout.steps not in self._taken:
                         yield self._q.chosen(estimate.value, rollout.tokens) + bonus / (1 + self._picks[state]), rollout
 
-    async def _estimate_every(self, steps: Steps, start: int) -> None:
-        states = [steps[:depth] for depth in range(start + 1, len(steps))]
-        if self._settings.max_tokens_per_problem is None:
-            await asyncio.gather(*map(self._estimator.estimate, states))
-        else:
-            for state in states:
-                await self._estimator.estimate(state)
-
-    async def _first_bad_depth(self, steps: Steps, start: int) -> int | None:
-        """The length of a wrong solution's shortest bad prefix beyond `start`; None if a probe gave no value."""
-        if self._settings.locate == "every":
-            await self._estimate_every(steps, start)
-        # What earlier searches estimated narrows the range for nothing.
-        valued = [depth for depth in range(start + 1, len(steps)) if self._estimator.value(steps[:depth]) is not None]
-        bad = next((depth for depth in valued if not self._is_good(steps[:depth])), len(steps))
-        good = max((depth for depth in valued if depth < bad), default=start)
-        while bad - good > 1:
-            middle = (good + bad) // 2
-            if await self._estimator.estimate(steps[:middle]) is None:
-                return None
-            good, bad = (middle, bad) if self._is_good(steps[:middle]) else (good, middle)
-        return bad
-
     async def _add_sibling(self, error: Steps) -> None:
         parent = error[:-1]
-        rollouts = self._estimator.known[parent].rollouts
+        rollouts = self._estimator.so_far(parent).rollouts
         options = [r for r in rollouts if r.grade.correct and r.steps != parent and r.steps[: len(error)] != error]
 
         def promise(rollout: Solution) -> tuple[bool, bool, int]:
             """One that is known to be good costs nothing; one that is known to be bad is of no use."""
             step = rollout.steps[: len(error)]
-            return step == rollout.steps or self._is_good(step), step not in self._estimator.known, -rollout.tokens
+            return (
+                step == rollout.steps or self._locator.is_good(step),
+                step not in self._estimator.known,
+                -rollout.tokens,
+            )
 
         if options:
             sibling = max(options, key=promise)
             if len(sibling.steps) > len(error):
-                await self._estimator.estimate(sibling.steps[: len(error)])
+                await self._locator.rate_sibling(sibling.steps[: len(error)])
             self._paths.setdefault(sibling.steps, sibling)
 
     async def _locate(self, steps: Steps, start: int, *, siblings: bool) -> None:
-        depth = await self._first_bad_depth(steps, start)
+        depth = await self._locator.first_bad_depth(steps, start)
         self._tally["searches"] += 1
         if depth is not None and siblings:
             await self._add_sibling(steps[:depth])
@@ -106,8 +84,8 @@ class _Search:
         for steps, correct in sorted({(tuple(s["steps"]), s["correct"] is not False) for s in solutions if s["steps"]}):
             if not correct:
                 await self._locate(steps, 0, siblings=bool(self._settings.siblings))
-            elif self._settings.locate == "every":
-                await self._estimate_every(steps, 0)
+            else:
+                await self._locator.label_correct(steps)
 
     def sampled_records(self, *, roots: bool) -> list[Record]:
         """The root samples and the searched paths, or under `--keep-rollouts` everything that was sampled."""
@@ -125,10 +103,16 @@ class _Search:
         estimates = [self._estimator.known.get(steps[:depth]) for depth in range(1, len(steps))]
         values = [estimate.value if estimate else None for estimate in estimates]
         counts = [estimate.graded if estimate else 0 for estimate in estimates]
+        successes = [estimate.successes if estimate else 0 for estimate in estimates]
         if steps:
             values.append(None if correct is None else float(correct))
             counts.append(0)
-        added = {companion(field, "rollouts"): counts, companion(field, "root"): self._estimator.value(())}
+            successes.append(0)
+        added = {
+            companion(field, "rollouts"): counts,
+            companion(field, "successes"): successes,
+            companion(field, "root"): self._estimator.value(()),
+        }
         return with_signal({**record, **added}, field, values, source)
 
 

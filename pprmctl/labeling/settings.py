@@ -32,8 +32,16 @@ class SearchSettings(Settings):
 
     k: int = option("Rollouts that estimate one state.", "-k", "--rollouts", default=16, at_least=1)
     searches: int = option("The most wrong rollouts to search in one problem.", default=50, at_least=0)
-    locate: Literal["bisect", "every"] = option(
-        "Find a wrong solution's first error by bisection, or estimate every step.", default="bisect"
+    locate: Literal["posterior", "bisect", "every"] = option(
+        "How to find a wrong solution's first error: by a few rollouts at a time where they tell most; by bisection; "
+        "or by estimating every step.",
+        default="posterior",
+    )
+    confidence: float = option(
+        "For posterior: stop once one place is this likely.", default=0.92, at_least=0.5, below=1
+    )
+    probe_size: int = option(
+        "For posterior: rollouts at a time. More take fewer rounds and more tokens.", default=2, at_least=1
     )
     threshold: float = option("A state is good above this share of correct rollouts.", default=0.0, at_least=0, below=1)
     exploration: float = option("Weight of the bonus for states that were seldom picked.", default=0.125, at_least=0)
@@ -46,6 +54,11 @@ class SearchSettings(Settings):
         default=None,
     )
     keep_rollouts: bool = option("Also write the rollouts that only served an estimate.", default=False)
+
+    @property
+    def usual_request(self) -> int:
+        """About how many rollouts one problem has in flight."""
+        return min(self.k, 2 * self.probe_size) if self.locate == "posterior" else self.k
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,8 @@ class Backbone:
 
     def _use_kernel(self, name: str) -> None:
         """It stays set until the next pass, since gradient checkpointing runs the layers again."""
-        self.model.config._attn_implementation = name
+        if self.model.config._attn_implementation != name:
+            self.model.config._attn_implementation = name
 
     def hidden_states(self, rows: Sequence[PackedRow]) -> torch.Tensor:
         """Rows are padded on the right, where no real token looks."""

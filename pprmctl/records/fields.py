@@ -70,6 +70,7 @@ class _Known(TypedDict, total=False):
     step_labels: list[Annotated[int, Field(ge=0, le=1)] | None] | None
     step_values: list[_Share | None] | None
     step_rollouts: list[_Count | None] | None
+    step_successes: list[_Count | None] | None
     step_verdicts: list[_Share | None] | None
     step_scores: list[_Share | None] | None
     step_rewards: list[Annotated[float, Field(allow_inf_nan=False)] | None] | None
@@ -89,7 +90,7 @@ _VALIDATOR = TypeAdapter(_Known)
 _PER_STEP = frozenset(name for name in _Known.__annotations__ if name.startswith("step_"))
 # What describes one solution or pair, and so would be false of another solution of the same problem.
 _NOT_OF_THE_PROBLEM = (frozenset(_Known.__annotations__) - {"problem", "answer"}) | {
-    *("response", "grade", "finish", "judge_replies", "repairs", "step_code"),
+    *("response", "grade", "finish", "judge_replies", "repairs", "original", "step_code"),
     *("generator", "final_answer_correct", "is_correct", "completion", "labels", "scores", "prm800k_label"),
 }
 

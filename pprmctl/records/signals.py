@@ -23,6 +23,7 @@ AGGREGATES: dict[Aggregate, Callable[[Sequence[float]], float]] = {
 _COMPANIONS = {
     ("step_scores", "rewards"): REWARDS,
     ("step_values", "rollouts"): "step_rollouts",
+    ("step_values", "successes"): "step_successes",
     ("step_values", "root"): "root_value",
     ("step_verdicts", "label"): "judged_label",
     ("step_verdicts", "replies"): "judge_replies",

@@ -13,7 +13,7 @@ Steps = tuple[str, ...]
 Opinion = tuple[Steps, float | None, Record]
 
 # For solutions whose tokens nobody counted.
-_CHARACTERS_PER_TOKEN = 3.5
+CHARACTERS_PER_TOKEN = 3.5
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class State:
 
 def _rollout_length(record: Record) -> float:
     tokens: int | None = record.get("tokens")
-    return tokens if tokens is not None else sum(map(len, record.get("steps") or ())) / _CHARACTERS_PER_TOKEN
+    return tokens if tokens is not None else sum(map(len, record.get("steps") or ())) / CHARACTERS_PER_TOKEN
 
 
 def _mean(values: list[float]) -> float:

@@ -6,6 +6,7 @@ import random
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import count, islice
+from typing import Any
 
 from pprmctl.errors import PprmctlError
 from pprmctl.hashing import SetDigest, derive_seed, digest
@@ -15,6 +16,7 @@ from pprmctl.records.scratch import scratch_database
 from pprmctl.training.examples import Example, ExampleMaker, ProblemExamples
 
 _MOST_VALIDATION_PROBLEMS = 1000
+_SCHEMA = "CREATE TABLE problems (key TEXT PRIMARY KEY, examples BLOB);"
 
 Batch = list[tuple[TokenTree, list[Example]]]
 
@@ -40,7 +42,7 @@ class Dataset:
         tally: Tally,
     ) -> None:
         self._seed = seed
-        self._store = scratch_database("CREATE TABLE problems (key TEXT PRIMARY KEY, examples BLOB);")
+        self._store = scratch_database(_SCHEMA)
         entries, content = [], SetDigest()
         for rows in problems:
             records = [row.record for row in rows]
@@ -66,6 +68,14 @@ class Dataset:
         self._validation = sorted(entry for entry in entries if entry.rank in held_out)
         self.training_problems, self.validation_problems = len(self._training), len(self._validation)
         self.training_examples = sum(entry.size for entry in self._training)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For sending it to the other processes of a run."""
+        return {**vars(self), "_store": self._store.execute("SELECT key, examples FROM problems").fetchall()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _store=scratch_database(_SCHEMA))
+        self._store.executemany("INSERT INTO problems VALUES (?, ?)", state["_store"])
 
     def _load(self, entry: _Entry) -> ProblemExamples:
         stored = self._store.execute("SELECT examples FROM problems WHERE key = ?", [entry.key]).fetchone()[0]

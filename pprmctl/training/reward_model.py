@@ -1,18 +1,19 @@
 """`train-rm` from start to finish: read, train, calibrate, save."""
 
+import contextlib
 import hashlib
 import logging
-import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from pprmctl import __version__
-from pprmctl.errors import PprmctlError, UsageError
+from pprmctl.errors import PprmctlError
 from pprmctl.hashing import digest
-from pprmctl.models.devices import claim_groups, memory_advice
+from pprmctl.models.devices import memory_advice, release_memory
 from pprmctl.models.encoding import InputFormat, StepEncoder
 from pprmctl.models.loading import context_length, load_config, load_tokenizer, revision_of
 from pprmctl.models.manifest import Manifest, ScoreCalibration, read_manifest
@@ -25,9 +26,10 @@ from pprmctl.settings import by_flag
 from pprmctl.training.calibration import fit_calibration
 from pprmctl.training.dataset import Dataset
 from pprmctl.training.examples import ExampleMaker
-from pprmctl.training.loop import TrainingLoop
+from pprmctl.training.launch import World
+from pprmctl.training.loop import TrainingLoop, validate_model
 from pprmctl.training.metrics import check_tracker, open_metrics
-from pprmctl.training.run_folder import RunFolder
+from pprmctl.training.run_folder import RunFolder, check_target, partial_path
 from pprmctl.training.settings import ObjectiveSettings, OptimiserSettings, RunSettings
 from pprmctl.training.trainable import TrainableModel, check_trainable
 from pprmctl.training.validation import Validation
@@ -65,60 +67,95 @@ def _weights_digest(folder: Path) -> str:
     return digest(digests)
 
 
-def train_reward_model(
-    rows: Iterable[Row],
-    maker: ExampleMaker,
-    model: ModelSettings,
-    objective: ObjectiveSettings,
-    optimiser: OptimiserSettings,
-    packing: PackingSettings,
-    run: RunSettings,
-    tally: Tally,
-    progress: Progress,
-) -> Manifest:
-    """`rows` must have passed `maker.check`. Whatever can be refused is refused before the first row is read."""
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise UsageError("train-rm runs in one process; start it without torchrun or accelerate launch")
-    check_tracker(run.report_to)
-    config, tokenizer = load_config(model), load_tokenizer(model)
-    check_trainable(config, model)
-    layout = _input_format(model, tokenizer, objective)
-    encoder = StepEncoder(tokenizer, layout, context_length(config, model))
-    with RunFolder(run) as folder, memory_advice("lower --batch-tokens or --max-length, or add --lora"):
-        dataset = Dataset(by_problem(rows), maker, encoder, objective.validation, optimiser.seed, tally)
-        settings = {**by_flag(model, objective, optimiser), "data": dataset.digest}
-        checkpoint = folder.begin(settings)
-        torch.manual_seed(optimiser.seed)
-        trainable = TrainableModel(model, optimiser, packing, claim_groups(model.device)[0][0])
-        loop = TrainingLoop(trainable, dataset, objective, optimiser)
+@dataclass(frozen=True)
+class RewardTraining:
+    """Every process of a run makes one, and calls `run`. The first reads the input and writes the model."""
+
+    model: ModelSettings
+    objective: ObjectiveSettings
+    optimiser: OptimiserSettings
+    packing: PackingSettings
+    output: RunSettings
+
+    def check(self) -> None:
+        """Refuses what it can before any input is read."""
+        check_tracker(self.output.report_to)
+        check_target(self.output)
+        check_trainable(load_config(self.model), self.model)
+
+    def _new_model(self, world: World) -> TrainableModel:
+        torch.manual_seed(self.optimiser.seed)
+        return TrainableModel(self.model, self.optimiser, self.packing, world.device)
+
+    def _trained(
+        self, dataset: Dataset, folder: RunFolder | None, settings: dict[str, Any], world: World, progress: Progress
+    ) -> tuple[TrainableModel, int, Validation | None] | None:
+        """In the first process: the whole model, the number of its updates, and its last validation."""
+        checkpoint = folder.begin(settings) if folder else None
+        if world.from_first(lambda: checkpoint is not None) and not folder:
+            checkpoint = torch.load(partial_path(self.output) / "checkpoint.pt", "cpu", weights_only=True, mmap=True)
+        trainable = self._new_model(world)
+        trainable.spread_over(world, self.optimiser.fsdp)
+        loop = TrainingLoop(trainable, dataset, self.objective, self.optimiser, world)
         if checkpoint:
             loop.restore(checkpoint)
             del checkpoint
-        with open_metrics(folder.path, run.report_to, loop.step, settings) as log:
-            loop.run(run, folder, log, progress)
+        if folder is None:
+            loop.run(self.output, lambda _: None, lambda *_: None, progress)
+            loop.weights()  # the first process is gathering them
+            return None
+        with open_metrics(folder.path, self.output.report_to, loop.step, settings) as log:
+            loop.run(self.output, folder.save_checkpoint, log, progress)
+            weights, updates = loop.weights(), loop.total
+            if trainable.sharded:
+                del trainable, loop
+                release_memory()
+                trainable = self._new_model(world)
+                trainable.load_weights(weights)
+            del weights
             trainable.finalise()
             if not all(value.isfinite().all() for value in trainable.model.parameters()):
                 raise PprmctlError("the weights are NaN or infinite, so no model was written; lower --learning-rate")
-            if validation := loop.validate():
-                log(loop.step, validation.metrics)
-        counts = {
-            "training_examples": dataset.training_examples,
-            "training_problems": dataset.training_problems,
-            "validation_problems": dataset.validation_problems,
-            "updates": loop.total,
-        }
-        tally.update({name.replace("_", " "): number for name, number in counts.items()})
-        trainable.model.save_pretrained(folder.path)
-        tokenizer.save_pretrained(folder.path)
-        record = {
-            "pprmctl": __version__,
-            "base_revision": revision_of(config, model),
-            "settings": {**settings, "--learning-rate": optimiser.peak_rate, **by_flag(packing, only_result=False)},
-            **counts,
-            **(validation.metrics if validation else {}),
-        }
-        calibration = _calibration(validation, dataset.validation_problems)
-        manifest = Manifest(layout, calibration, _weights_digest(folder.path), record)
-        manifest.write(folder.path)
-        folder.complete()
-    return manifest
+            if validation := validate_model(trainable, dataset, self.objective):
+                log(updates, validation.metrics)
+        return trainable, updates, validation
+
+    def run(
+        self, read: Callable[[], Iterable[Row]], maker: ExampleMaker, world: World, tally: Tally, progress: Progress
+    ) -> None:
+        """The rows must have passed `maker.check`."""
+        model, objective, optimiser = self.model, self.objective, self.optimiser
+        config, tokenizer = load_config(model), load_tokenizer(model)
+        layout = _input_format(model, tokenizer, objective)
+        encoder = StepEncoder(tokenizer, layout, context_length(config, model))
+        with (
+            RunFolder(self.output) if world.is_first else contextlib.nullcontext() as folder,
+            memory_advice("lower --batch-tokens or --max-length, or add --lora"),
+        ):
+            dataset = world.from_first(
+                lambda: Dataset(by_problem(read()), maker, encoder, objective.validation, optimiser.seed, tally)
+            )
+            settings = {**by_flag(model, objective, optimiser), "data": dataset.digest}
+            if (trained := self._trained(dataset, folder, settings, world, progress)) is None or folder is None:
+                return
+            trainable, updates, validation = trained
+            counts = {
+                "training_examples": dataset.training_examples,
+                "training_problems": dataset.training_problems,
+                "validation_problems": dataset.validation_problems,
+                "updates": updates,
+            }
+            tally.update({name.replace("_", " "): number for name, number in counts.items()})
+            trainable.model.save_pretrained(folder.path)
+            tokenizer.save_pretrained(folder.path)
+            packing = by_flag(self.packing, only_result=False)
+            record = {
+                "pprmctl": __version__,
+                "base_revision": revision_of(config, model),
+                "settings": {**settings, "--learning-rate": optimiser.peak_rate, **packing},
+                **counts,
+                **(validation.metrics if validation else {}),
+            }
+            calibration = _calibration(validation, dataset.validation_problems)
+            Manifest(layout, calibration, _weights_digest(folder.path), record).write(folder.path)
+            folder.complete()

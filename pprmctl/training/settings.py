@@ -60,6 +60,13 @@ class OptimiserSettings(Settings):
         default=None,
         affects_result=False,
     )
+    fsdp: bool | None = option(
+        "Shard the weights and the optimiser over the processes. Default: when one GPU cannot hold them, or when "
+        "accelerate launch says so.",
+        "--fsdp/--no-fsdp",
+        default=None,
+        affects_result=False,
+    )
     seed: int = option("Fixes the split, the order of examples and new weights.", default=0)
 
     def __post_init__(self) -> None:

@@ -1,5 +1,7 @@
 """Makes a language model into a reward model that can be trained, and back into a plain checkpoint."""
 
+import math
+import os
 from typing import Any
 
 import torch
@@ -11,10 +13,13 @@ from pprmctl.models.devices import choose_dtype
 from pprmctl.models.loading import load_config, load_weights, refuse_missing
 from pprmctl.models.network import RewardNetwork, head_of
 from pprmctl.models.settings import ModelSettings, PackingSettings
+from pprmctl.training.launch import World
+from pprmctl.training.replication import laid_out_like, shard
 from pprmctl.training.settings import OptimiserSettings
 
 # A float32 weight, its gradient and Adam's two moments.
 _BYTES_PER_TRAINED_WEIGHT = 16
+_SHARE_FOR_WEIGHTS = 0.7
 
 
 def check_trainable(config: Any, settings: ModelSettings) -> None:
@@ -69,8 +74,8 @@ class TrainableModel:
             elif optimiser.new_layers:
                 parameter.requires_grad = False
         self._adapted = self._add_adapters(optimiser.lora_rank) if optimiser.lora else None
-        self.parameters = {name: value for name, value in self.model.named_parameters() if value.requires_grad}
-        self._check_memory()
+        self.head_weights = {f"{head_name}.{name}" for name, _ in head.named_parameters()}
+        self.sharded = False
         checkpointing = optimiser.gradient_checkpointing
         if device.type == "cuda" if checkpointing is None else checkpointing:
             renamed = getattr(self.model, "activation_checkpointing_enable", None)  # in later releases of transformers
@@ -88,14 +93,30 @@ class TrainableModel:
             self.model.base_model, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
         )
 
-    def _check_memory(self) -> None:
+    @property
+    def parameters(self) -> dict[str, torch.Tensor]:
+        return {name: value for name, value in self.model.named_parameters() if value.requires_grad}
+
+    def spread_over(self, world: World, fsdp: bool | None) -> None:
+        """Shards the model if that is asked for or needed, and refuses a run that cannot fit."""
+        needed, present = _BYTES_PER_TRAINED_WEIGHT * sum(value.numel() for value in self.parameters.values()), math.inf
         if self._device.type == "cuda":
-            needed = _BYTES_PER_TRAINED_WEIGHT * sum(value.numel() for value in self.parameters.values())
-            if needed > (present := torch.cuda.get_device_properties(self._device).total_memory):
-                raise PprmctlError(
-                    f"training all weights needs {needed / 2**30:.0f} GiB, "
-                    f"and the GPU has {present / 2**30:.0f}; add --lora"
-                )
+            present = torch.cuda.get_device_properties(self._device).total_memory
+        if fsdp is None:
+            fsdp = needed > _SHARE_FOR_WEIGHTS * present or os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true"
+        self.sharded = fsdp and world.size > 1
+        if needed > present * (world.size if self.sharded else 1):
+            raise PprmctlError(
+                f"training all weights needs {needed / 2**30:.0f} GiB, and a GPU has {present / 2**30:.0f}; "
+                "add --lora, or shard over more GPUs with --fsdp"
+            )
+        if self.sharded:
+            shard(self.model.base_model, world, self.dtype)
+
+    @torch.no_grad()
+    def load_weights(self, weights: dict[str, torch.Tensor]) -> None:
+        for name, value in self.parameters.items():
+            value.copy_(laid_out_like(weights[name], value))
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self._device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)

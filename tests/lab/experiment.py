@@ -49,7 +49,9 @@ def prepare(folder, seed):
         train_policy(folder / "policy", seed)
     policy = ("-m", folder / "policy", "--seed", seed, *SAMPLING)
     train = write_jsonl(folder / "train.jsonl", task.problems(1500, seed, held_out=False))
-    tree = make(folder / "tree.jsonl", "rollout", *policy, "-k", 8, "--searches", 4, *THRESHOLD, train)
+    tree = make(
+        folder / "tree.jsonl", "rollout", *policy, "-k", 8, "--searches", 4, *THRESHOLD, "--locate", "bisect", train
+    )
     make(folder / "pairs.jsonl", "select-pairs", *THRESHOLD, "--max-pairs", 5, tree)
     held_out = task.problems(400, seed, held_out=True)
     subsets = [{**problem, "subset": "test" if index >= 100 else "tuning"} for index, problem in enumerate(held_out)]

@@ -15,11 +15,12 @@ from pprmctl.models.families.base import Family
 from pprmctl.models.families.choice import family_of
 from pprmctl.models.families.own import Own
 from pprmctl.models.loading import gpus_needed
+from pprmctl.models.samplers.choice import SamplerPlan
 from pprmctl.models.scorers.base import StepScorer
 from pprmctl.models.scorers.pooling import ServerScorer, VllmScorer
 from pprmctl.models.scorers.replicated import ReplicatedScorer
 from pprmctl.models.scorers.transformers_engine import TransformersScorer
-from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, PackingSettings
+from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, PackingSettings, RewardSettings
 from pprmctl.models.vllm_start import uses_vllm
 
 _log = logging.getLogger(__name__)
@@ -90,6 +91,20 @@ class ScorerPlan:
     def start(self) -> Iterator[StepScorer]:
         with contextlib.closing(self.load()) as scorer:
             yield scorer
+
+
+def plan_beside(
+    policy: SamplerPlan,
+    model: ModelSettings,
+    reward: RewardSettings,
+    layout: FormatSettings,
+    packing: PackingSettings | None,
+    wait_for_input: Callable[[], None],
+) -> ScorerPlan:
+    """For a reward model that follows the policy `model` as it writes. Start it first: vLLM takes the memory left."""
+    device = reward.reward_device or (None if reward.reward_base_url else policy.lend_devices() or model.device)
+    settings, engine = reward.beside(model, device)
+    return ScorerPlan(settings, layout, packing, engine, wait_for_input, reuse_prefixes=True)
 
 
 def _load_replica(
