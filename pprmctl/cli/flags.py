@@ -93,7 +93,6 @@ def _flags_of(name: str, group: type[Settings], *, optional: bool) -> list[inspe
             help=described.help,
             metavar=described.metavar,
             rich_help_panel=group.title,
-            show_default="Default:" not in described.help,
         )
         parameters.append(
             inspect.Parameter(
@@ -113,17 +112,25 @@ def _gather(name: str, group: type[Settings], values: dict[str, Any]) -> Setting
     return group(**{key: tuple(v) if isinstance(v, list) else v for key, v in given.items() if v is not None})
 
 
-def add_command(app: typer.Typer, name: str, function: Callable[..., None], panel: str) -> None:
-    """`function` takes a `Session`, then any mix of typer parameters and `Settings` groups. `name` is as typed."""
-    groups: dict[str, type[Settings]] = {}
+def _own_parameters(function: Callable[..., None]) -> list[inspect.Parameter]:
+    return list(inspect.signature(function).parameters.values())[1:]
+
+
+def parameters_of(function: Callable[..., None]) -> list[inspect.Parameter]:
+    """`function` takes a `Session`, then any mix of typer parameters and `Settings` groups, spelt out here."""
     parameters = []
-    for parameter in list(inspect.signature(function).parameters.values())[1:]:
+    for parameter in _own_parameters(function):
         if group := _group_of(parameter.annotation):
-            groups[parameter.name] = group
             parameters += _flags_of(parameter.name, group, optional=group is not parameter.annotation)
         else:
             parameters.append(parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY))
-    parameters += _flags_of("console", ConsoleSettings, optional=False)
+    return parameters + _flags_of("console", ConsoleSettings, optional=False)
+
+
+def command_app(name: str, function: Callable[..., None]) -> typer.Typer:
+    """The parser of one command, whose `name` is as typed."""
+    parameters = parameters_of(function)
+    groups = {own.name: group for own in _own_parameters(function) if (group := _group_of(own.annotation))}
 
     def run(**values: Any) -> None:
         session = Session(name, ConsoleSettings(values.pop("console__quiet"), values.pop("console__debug")))
@@ -133,7 +140,9 @@ def add_command(app: typer.Typer, name: str, function: Callable[..., None], pane
 
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    app.command(name.split()[-1], help=inspect.getdoc(function), rich_help_panel=panel)(run)
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.command()(run)
+    return app
 
 
 def check_signal_name(name: str, usual: str) -> None:

@@ -1,61 +1,47 @@
-"""The `pprmctl` program."""
+"""The `pprmctl` program. Only the command that was typed is loaded."""
 
+import contextlib
 import sys
-from collections.abc import Sequence
-from importlib import import_module, util
-from typing import Annotated
-
-import typer
+from difflib import get_close_matches
+from typing import NoReturn
 
 from pprmctl import __version__
-from pprmctl.cli.flags import add_command
+from pprmctl.cli.commands import NAMES, function_of
 
-# Under their headings in --help. Each is the function of that name in the module of that name, with _ for - and space.
-COMMANDS = {
-    "Problems and solutions": ("data", "sample", "search", "repair", "grade"),
-    "Signals for steps": ("rollout", "judge", "score", "verify"),
-    "Training": ("select-pairs", "train-rm", "train-policy", "export"),
-    "Filtering with a guarantee": ("build-graph", "calibrate", "filter"),
-    "Looking": ("show", "demo", "doctor"),
-    "Evaluations": ("eval processbench", "eval bon", "eval accuracy", "eval coverage", "eval graph"),
-}
+_HELP = frozenset({"-h", "--help"})
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"pprmctl {__version__}")
-        raise typer.Exit
+def _finish(text: str, status: int = 0) -> NoReturn:
+    stream = sys.stderr if status else sys.stdout
+    with contextlib.suppress(BrokenPipeError), open(stream.fileno(), "w", encoding="utf-8", closefd=False) as file:
+        print(text, file=file)
+    sys.exit(status)
 
 
-def _program(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
-) -> None:
-    """Find the wrong step in a language model's maths solution, and train models to make fewer.
+def _without_a_command(arguments: list[str]) -> NoReturn:
+    from pprmctl.cli.manual.help import program_help
 
-    Commands read and write JSON Lines, so they join in pipes. `pprmctl demo` runs the whole pipeline, small.
-    """
-
-
-def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
-    """If `arguments` begin with a command, only that one is loaded, which starts faster."""
-    app = typer.Typer(
-        callback=_program,
-        no_args_is_help=True,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    evaluations = typer.Typer(no_args_is_help=True, help="Measure a reward model, another signal or a policy.")
-    app.add_typer(evaluations, name="eval", rich_help_panel="Looking")
-    panels = {name: panel for panel, names in COMMANDS.items() for name in names}
-    typed = [name for name in panels if name.split() == list(arguments[: len(name.split())])]
-    for name in typed or panels:
-        module = name.replace("-", "_").replace(" ", "_")
-        if util.find_spec(f"pprmctl.cli.{module}"):
-            function = getattr(import_module(f"pprmctl.cli.{module}"), module)
-            add_command(evaluations if name.startswith("eval ") else app, name, function, panels[name])
-    return app
+    group = "eval" if arguments[:1] == ["eval"] else ""
+    word = next(iter(arguments[bool(group) :]), None)
+    if word == "--version":
+        _finish(f"pprmctl {__version__}")
+    if word is None or word in {*_HELP, "help"}:
+        _finish(program_help(group), 2 if word is None else 0)
+    typed = f"{group} {word}".strip()
+    hint = "".join(f"did you mean `{name}`? " for name in get_close_matches(typed, NAMES, 1))
+    _finish(f"pprmctl: error: no command {typed!a}; {hint}`pprmctl --help` lists them", 2)
 
 
 def main() -> None:
-    build_app(sys.argv[1:])(prog_name="pprmctl")
+    arguments = sys.argv[1:]
+    name = next((name for name in NAMES if name.split() == arguments[: len(name.split())]), None)
+    if name is None:
+        _without_a_command(arguments)
+    own = arguments[len(name.split()) :]
+    if _HELP.intersection(own[: own.index("--")] if "--" in own else own):
+        from pprmctl.cli.manual.help import command_help
+
+        _finish(command_help(name))
+    from pprmctl.cli.flags import command_app
+
+    command_app(name, function_of(name))(own, prog_name=f"pprmctl {name}")

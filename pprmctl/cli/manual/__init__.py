@@ -1,0 +1,1 @@
+"""--help, man pages and shell completions, all made from the commands' own definitions."""
