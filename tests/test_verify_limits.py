@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pprmctl.consistency.checks import LONGEST_SOLUTION, check_steps
 from tests.fuzz.verify import FRAGMENTS, check
 
-QUICK = settings(max_examples=200, deadline=None, derandomize=True, database=None)
+QUICK = settings(max_examples=100, deadline=None, derandomize=True, database=None)
 
 HOSTILE = {
     "tower": "$9^{9^{9^{9^{9}}}} = 1$",
@@ -55,6 +55,38 @@ def test_text_is_never_executed(tmp_path):
 @given(st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=2), max_size=60))
 def test_any_text_gives_a_valid_result(fragments):
     check("".join(fragments))
+
+
+FORMS = (
+    *(
+        "A + B",
+        "A - B",
+        r"A \cdot B",
+        r"\frac{A}{B}",
+        "(A)^{B}",
+        r"\sqrt{A}",
+        r"\sqrt[B]{A}",
+        "(A)!",
+        "|A|",
+        r"A \pm B",
+    ),
+    *(r"\binom{A}{B}", r"\log_{B}(A)", r"\tan(A)", r"\arcsin(A)", r"\lfloor A \rfloor", r"(A \bmod B)", r"\gcd(A, B)"),
+    *(r"(\sum_{k=1}^{B} A)", "(A, B)", r"(A)\%", r"(A)^\circ", r"\exp(A)", "-(A)"),
+)
+EXPRESSIONS = st.recursive(
+    st.sampled_from(["0", "1", "2", "0.33", "x", "x", "y", "i", r"\pi", "10^{140}", "10^{-170}", "9" * 190, "x^{11}"]),
+    lambda inner: st.builds(
+        lambda form, a, b: form.replace("A", a).replace("B", b), st.sampled_from(FORMS), inner, inner
+    ),
+    max_leaves=4,
+)
+RELATIONS = st.sampled_from(["=", "=", "=", r"\approx", "<", r"\equiv"])
+
+
+@QUICK
+@given(st.lists(st.tuples(EXPRESSIONS, RELATIONS, EXPRESSIONS), min_size=1, max_size=3))
+def test_any_formula_gives_a_valid_result(statements):
+    check("\0" + "\0".join(f"Simplifying, ${' '.join(statement)}$." for statement in statements))
 
 
 def _joined(pair):

@@ -69,7 +69,7 @@ def _check_call(ledger: Ledger, left: Side, right: Side) -> Verdict | None:
     if len(formulas) != 1:
         return None
     variable, formula = formulas.pop()
-    if formula.symbols != {variable}:
+    if formula.symbols != {variable} or not formula.parts:  # `f(n) = n` is a condition
         return None
     argument = Node("negative", (number(call[3]),)) if call[2] else number(call[3])
     verdict = check_equal(Side(Node("+", (substituted(formula, {variable: argument}),))), right)

@@ -49,7 +49,7 @@ def check_inequality(before: Entry, entry: Entry, is_said_to_follow: bool, conte
         return None
     if source.is_upper == result.is_upper and abs(source.limit - result.limit) <= 1:
         return HOLDS if math.isclose(source.limit, result.limit, abs_tol=1e-9) else None
-    is_solved = re.fullmatch(r"\w+ . [-0-9.]+", source.text)
+    is_solved = any(side.node and side.node.kind == "symbol" for side in before.statement.sides)
     if not is_said_to_follow or is_solved or context.is_denied(entry.end):
         return None
     return Verdict(False, f"{result.text} does not follow from {source.text}")

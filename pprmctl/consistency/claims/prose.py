@@ -55,7 +55,8 @@ _PATTERNS: list[tuple[str, str, Callable[[re.Match[str]], str | None]]] = [
         "remainder| R",
         rf"(?<![0-9.,^_*+-])(?<![-+*] ){_N} *(?:÷|\\div|/|divided by) *{_N} *"
         r"(?:=|is|equals|gives(?: a quotient of)?) *"
-        r"([0-9]{1,9}),? *(?:\\text\{ *)?(?:with |and )?(?:a )?(?:remainder|R)(?: of)? *\}? *([0-9]{1,9})(?![0-9./][0-9])",
+        r"([0-9]{1,9}),? *(?:\\text\{ *)?(?:with |and )?(?:a )?(?:remainder|R)(?: of)? *\}? *"
+        r"([0-9]{1,9})(?![0-9./][0-9])",
         _remainder,
     ),
     ("remainder", rf"remainder when +{_N} +is divided by +{_N} +is +([0-9]{{1,9}})(?![0-9]){_ALONE}", _remainder_alone),
