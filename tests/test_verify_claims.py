@@ -146,6 +146,7 @@ def test_a_conflict_marks_the_fewest_steps():
     assert [check.failure for check in checks] == ["r is 4 here, but 6 in another step", None, None]
 
 
-def test_cases_do_not_conflict():
+def test_cases_and_units_do_not_conflict():
+    assert values(r"So $t = 40^\circ$.", "Recall $t = 40$.") == [None, None]
     assert values("Try $r = 4$.", "Try $r = 6$.") == [None, None]
     assert values("$2r = 8$, so $r = 4$.", "Part b says $3r + 1 = 19$, so $r = 6$.") == [1, 1]

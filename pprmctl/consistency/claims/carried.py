@@ -26,16 +26,13 @@ def _is_put_in(general: Node, particular: Node) -> bool:
     """Whether the second is the first with numbers in place of its variables."""
     if general.kind == "symbol":
         return not particular.symbols
-    alike = (general.kind, general.text, len(general.parts)) == (
-        particular.kind,
-        particular.text,
-        len(particular.parts),
-    )
-    return alike and all(map(_is_put_in, general.parts, particular.parts))
+    if general.kind != particular.kind or general.text != particular.text:
+        return False
+    return len(general.parts) == len(particular.parts) and all(map(_is_put_in, general.parts, particular.parts))
 
 
 def _check_variables(ledger: Ledger, position: int, left: Side, right: Side, context: Context) -> Verdict | None:
-    if not left.node or not right.node or not left.node.parts or not left.symbols or right.symbols:
+    if not left.node or not right.node or not left.node.parts or not left.symbols <= ledger.assigned:
         return None
     known = {name: found for name in sorted(left.symbols) if (found := _last_value(ledger, position, name))}
     if len(known) < len(left.symbols):

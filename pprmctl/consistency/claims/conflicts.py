@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pprmctl.consistency.claims.approximation import approximate
 from pprmctl.consistency.claims.context import Context
 from pprmctl.consistency.claims.evaluation import Value, close, describe
+from pprmctl.consistency.claims.expressions import kinds
 from pprmctl.consistency.claims.ledger import Entry, Ledger
 
 _MOST_MENTIONS = 40
@@ -36,6 +37,11 @@ def _mentions(ledger: Ledger) -> Iterator[tuple[str, list[_Mention]]]:
                 yield name, mentions
 
 
+def _units(entry: Entry) -> set[str]:
+    side = entry.statement.sides[-1]
+    return {*side.units, *(kinds(side.node) & {"°", "%"} if side.node else ())}
+
+
 def _runs(mentions: list[_Mention], context: Context) -> Iterator[list[_Mention]]:
     """The stretches over which the quantity should keep its value."""
     run = [mentions[0]]
@@ -45,7 +51,7 @@ def _runs(mentions: list[_Mention], context: Context) -> Iterator[list[_Mention]
         if not same and (
             before.entry.step == mention.entry.step
             or before.conditions != mention.conditions
-            or before.entry.statement.sides[-1].units != mention.entry.statement.sides[-1].units
+            or _units(before.entry) != _units(mention.entry)
             or context.opens_case(before.entry.start, mention.entry.end)
             or context.is_denied(before.entry.end)
             or context.is_denied(mention.entry.end)

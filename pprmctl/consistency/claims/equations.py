@@ -33,7 +33,7 @@ def random_point(names: frozenset[str], trial: int, *, whole: bool = False) -> P
     return {name: _draw(name, trial, whole) for name in names}
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Equation:
     left: Node
     right: Node
@@ -47,11 +47,11 @@ class Equation:
 
     @cached_property
     def symbols(self) -> frozenset[str]:
-        return self.difference.symbols
+        return self.left.symbols | self.right.symbols
 
     @cached_property
     def kinds(self) -> set[str]:
-        return kinds(self.difference)
+        return kinds(self.left, self.right)
 
     @cached_property
     def readings(self) -> list[Reading]:

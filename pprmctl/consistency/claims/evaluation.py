@@ -104,7 +104,7 @@ class _Evaluator:
             return Fraction(int(node.parts[0].text[:_MOST_DIGITS], whole(self.value(node.parts[1])) or 1))
         if node.kind in ("sum", "prod"):
             return self._series(node)
-        return self._bounded(self._apply(node.kind, [self.value(part) for part in node.parts]))
+        return self._bounded(self._apply(node.kind, list(map(self.value, node.parts))))
 
     def _bounded(self, value: Any) -> Any:
         if type(value) is Fraction:
@@ -116,7 +116,7 @@ class _Evaluator:
         return value.real if abs(value.imag) <= 1e-14 * abs(value.real) else value
 
     def _inexact(self, value: Any) -> Any:
-        if isinstance(value, Fraction) and self._library is not cmath:
+        if self._library is not cmath and isinstance(value, Fraction):
             return self._library.mpf(value.numerator) / value.denominator
         return value
 

@@ -1,7 +1,6 @@
 """Checks a line in solving a linear inequality against the line before."""
 
 import math
-import re
 from typing import NamedTuple
 
 from pprmctl.consistency.claims.arithmetic import HOLDS, Verdict

@@ -102,6 +102,11 @@ class Ledger:
         ]
 
     @cached_property
+    def assigned(self) -> set[str]:
+        """The variables that are given a value anywhere."""
+        return {entry.assignment[0] for entry in self.entries if entry.assignment}
+
+    @cached_property
     def given(self) -> list[Equation]:
         """The equations in the problem."""
         return [fact for entry in _entries(self._problem, -1, 0)[:_REMEMBERED] for fact in entry.facts][:_REMEMBERED]

@@ -12,6 +12,7 @@ _DEEPEST = 24
 _END = Token("break", "", 0)
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "⌊": "⌋", "⌈": "⌉", "|": "|"}
 _ENDS_FACTOR = frozenset("+-*/)}")
+_POSTFIXES = frozenset("^!%°")
 _SIGNS = {"-": "negative", "±": "±"}
 _ENCLOSING = {"⌊": "floor", "⌈": "ceil", "|": "abs"}
 _STARTS_FACTOR = frozenset({"(", "[", "{", "⌊", "⌈", "frac", "binom", "sqrt", "pi", "sum", "prod"})
@@ -43,6 +44,8 @@ class _Parser:
 
     def expression(self) -> Node:
         terms = [self._product()]
+        if self.next is _END or self.next.text in ")}":
+            return terms[0]
         while sign := self._take("+", "-", "±"):
             terms.append(self._product() if sign == "+" else Node(_SIGNS[sign], (self._product(),)))
         node = terms[0] if len(terms) == 1 else Node("+", tuple(terms))
@@ -52,6 +55,8 @@ class _Parser:
 
     def _product(self) -> Node:
         factors = [self._signed()]
+        if self.next.text not in "*/÷":
+            return factors[0]
         while operator := self._take("*", "/", "÷"):
             if operator == "*":
                 factors.append(self._signed())
@@ -98,7 +103,7 @@ class _Parser:
 
     def _power(self) -> Node:
         node = self._atom()
-        while mark := self._take("^", "!", "%", "°"):
+        while self.next.text in _POSTFIXES and (mark := self._take(*_POSTFIXES)):
             if mark == node.kind:
                 raise UnsureError  # a double factorial, or a tower without brackets
             node = Node(mark, (node, self._script()) if mark == "^" else (node,))
@@ -225,6 +230,6 @@ def parse(tokens: Sequence[Token]) -> tuple[Node, bool]:
         return Node(tokens[0].kind, (), tokens[0].text), False
     parser = _Parser(tokens)
     node = parser.expression()
-    if parser.next is not _END or (len(tokens) > 2 * _DEEPEST and _height(node) > 2 * _DEEPEST):
+    if parser.next is not _END or (node.size > 2 * _DEEPEST and _height(node) > 2 * _DEEPEST):
         raise UnsureError
     return node, parser.ambiguous

@@ -180,10 +180,13 @@ def _closing(pieces: list[_Piece], start: int) -> Side:
 
 def read_sides(tokens: list[Token]) -> tuple[Side, Side]:
     """The expression that the tokens open with, and the one that they close with: one object if it is all of them."""
-    if tokens and not any(token.kind == "word" or token.text in "$," for token in tokens):  # the usual case
-        side = _side(_Piece([]), tokens, doubtful=False, in_sentence=False)
-        if side.node:
+    if tokens and tokens[0].kind != "word" and tokens[-1].kind != "word":
+        try:  # the usual case: nothing but the expression
+            node, ambiguous = parse(tokens)
+            side = Side(node, ambiguous, (), "", False, tokens[0].start, tokens[-1].start + len(tokens[-1].text))
             return side, side
+        except UnsureError:
+            pass
     pieces = _pieces(tokens)
     piece = pieces[0]
     if len(pieces) == 1 and piece.tokens and not piece.before and _unmatched(piece.tokens) == ([], []):

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import pairwise
 
 from pprmctl.consistency.claims.expressions import Node, UnsureError
 from pprmctl.consistency.claims.parser import parse
@@ -13,7 +14,7 @@ LONGEST_STEP = 8000
 _NOTE = re.compile(r"<<([^<>\n]{1,200})>>")
 
 
-@dataclass
+@dataclass(slots=True)
 class Statement:
     """`relations[k]` stands between `sides[k]` and `sides[k + 1]`."""
 
@@ -54,25 +55,21 @@ def _without_modulus(clause: list[Token]) -> tuple[list[Token], Node | None]:
 
 def _segments(clause: list[Token]) -> tuple[list[list[Token]], list[str]]:
     """The runs of tokens between relations, and the relations. One inside a subscript does not count."""
-    segments: list[list[Token]] = [[]]
-    relations, in_subscript = [], False
-    for index, token in enumerate(clause):
-        if token.kind == "mark" and token.text in "{}":
-            in_subscript = token.text == "{" and clause[index - 1].text == "_"
-        if token.kind == "relation" and not in_subscript:
-            relations.append(token.text)
-            segments.append([])
-        else:
-            segments[-1].append(token)
-    return segments, relations
+    cuts = [
+        index
+        for index, token in enumerate(clause)
+        if token.kind == "relation" and (index < 3 or clause[index - 3].text + clause[index - 2].text != "_{")
+    ]
+    segments = [clause[start + 1 : end] for start, end in pairwise([-1, *cuts, len(clause)])]
+    return segments, [clause[index].text for index in cuts]
 
 
-def _statements(clause: list[Token], end: int) -> list[Statement]:
-    if not any(token.kind == "relation" for token in clause):
-        return []
+def _statements(clause: list[Token], end: int, *, may_have_modulus: bool) -> list[Statement]:
     start = clause[0].start
-    clause, modulus = _without_modulus(clause)
+    clause, modulus = _without_modulus(clause) if may_have_modulus else (clause, None)
     segments, relations = _segments(clause)
+    if not relations:
+        return []
     found: list[Statement] = []
     for index, segment in enumerate(segments):
         opening, closing = read_sides(segment)
@@ -92,7 +89,7 @@ def _read(text: str) -> list[Statement]:
         if token.kind != "break":
             clause.append(token)
         elif clause:
-            found += _statements(clause, token.start)
+            found += _statements(clause, token.start, may_have_modulus="mod" in text)
             clause = []
     return found
 
@@ -100,6 +97,8 @@ def _read(text: str) -> list[Statement]:
 # Support reads the steps that the checks have just read, and the solutions of a tree share theirs.
 @lru_cache(maxsize=256)
 def _remembered(text: str) -> tuple[Statement, ...]:
+    if "<<" not in text:
+        return tuple(_read(text))
     # A calculator note repeats the sentence around it, so each is read without the other.
     found = _read(_NOTE.sub(lambda note: " " * len(note.group()), text))
     for note in _NOTE.finditer(text):

@@ -69,6 +69,7 @@ _MEANINGS = {
     for text, spellings in entries.items()
     for spelling in spellings.split()
 }
+_WORDLIKE = frozenset({"x", "X", "a", "A", "I", "of"})
 _POWERS = dict(zip("⁰¹²³⁴⁵⁶⁷⁸⁹", "0123456789", strict=True))
 _SHORT_UNITS = re.compile(r"[ckm]m|[km]g|ml|mL|lbs?|oz|ft|in|hrs?|mph|min|sec|mi|yd")
 
@@ -150,15 +151,16 @@ def _joined(tokens: list[Token]) -> list[Token]:
     kept: list[Token] = []
     for token in tokens:
         if not kept or (kept[-1].kind != "break" and token.kind != "break"):
-            pass
-        elif token.kind == "relation" or (token.kind == "mark" and token.text in "+*"):
+            kept.append(token)
+            continue
+        if token.kind == "relation" or (token.kind == "mark" and token.text in "+*"):
             while kept and kept[-1].kind == "break" and kept[-1].text in ("\n", "$"):
                 kept.pop()
         elif token.in_prose and _is_operator(token) and (kept[-1].kind, kept[-1].text) == ("break", "$"):
             kept.pop()
             if token.text == "-" and any(earlier.kind == "relation" for earlier in kept[-4:]):
                 token = replace(token, kind="break", text="•")  # a list on one line
-        elif token.kind == "break" and token.text in ("\n", "$") and kept and _is_operator(kept[-1]):
+        elif token.kind == "break" and token.text in ("\n", "$") and _is_operator(kept[-1]):
             continue
         kept.append(token)
     return kept
@@ -166,7 +168,7 @@ def _joined(tokens: list[Token]) -> list[Token]:
 
 def _read_letters_in_prose(tokens: list[Token]) -> None:
     """Finds the products in `3 x 4` and `5% of 20`, and tells the words `a` and `I` from variables."""
-    for index in range(len(tokens) - 1):
+    for index in [index for index, token in enumerate(tokens[:-1]) if token.text in _WORDLIKE]:
         token, after = tokens[index], tokens[index + 1]
         if token.kind != "symbol" and token.text != "of":
             continue
