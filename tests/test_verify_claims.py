@@ -70,6 +70,10 @@ NOT_REFUTED = [
     r"$x^2 = 9$, so $x = 3$ or $x = -3$.",
     r"$3n = 20$, so $n = 7$.",
     r"$2n < 9 \implies n \le 4$",
+    r"\[ \frac{1}{4} \text{ inch} = 10 \text{ miles} \]",
+    "2 * 5 * 7 = 2 * 5 = 10, and 10 * 7 = 70",
+    r"$x + 1 < 6$ or $-x - 1 < 6$. Simplifying the first inequality, $x < 5$.",
+    "Take it mod 7 <<1 mod 2>>\nso x = 1",
     "2 hours = 120 minutes",
     "1 hour + 30 minutes = 90 minutes",
     "3 * 40 cents = $1.20",
@@ -147,6 +151,7 @@ def test_a_conflict_marks_the_fewest_steps():
 
 
 def test_cases_and_units_do_not_conflict():
+    assert values("It meets $y = 2$.", "It lies below the line $y = 9$.") == [None, None]
     assert values(r"So $t = 40^\circ$.", "Recall $t = 40$.") == [None, None]
     assert values("Try $r = 4$.", "Try $r = 6$.") == [None, None]
     assert values("$2r = 8$, so $r = 4$.", "Part b says $3r + 1 = 19$, so $r = 6$.") == [1, 1]

@@ -99,6 +99,11 @@ def _runs_on(first: Value, right: Node, reading: Reading) -> bool:
     return False
 
 
+def _is_first_part(left: Node, right: Node) -> bool:
+    """Whether the right side only starts on the left, as in `2 * 3 * 4 = 2 * 3 = 6, and 6 * 4 = 24`."""
+    return left.kind == right.kind == "*" and left.parts[: len(right.parts)] == right.parts
+
+
 def _is_division_with_remainder(left: Node, right: Node) -> bool:
     if left.kind != "/" or right.kind != "+" or len(right.parts) != 2:
         return False
@@ -148,8 +153,13 @@ def check_equal(left: Side, right: Side, *, loose: bool = False, may_run_on: boo
         return None
     if one.text == "i" or ("±" in kinds(other) and "±" not in kinds(one)):
         return None
-    is_quantity = literal(one) is not None or (one.kind == "/" and "of" in " ".join(left.units).split())
-    if (is_quantity and (left.in_sentence or left.units)) or _is_division_with_remainder(one, other):
+    is_share = one.kind == "/" and all(map(literal, one.parts)) and len(left.units) == 1 and left.units != ("$",)
+    is_quantity = literal(one) is not None or (is_share and not set(left.units) & set(right.units))
+    if (
+        (is_quantity and (left.in_sentence or left.units))
+        or _is_division_with_remainder(one, other)
+        or _is_first_part(one, other)
+    ):
         return None
     for reading, first, second in found:
         if _could_be_rounding(one, other, first, second, reading, loose):

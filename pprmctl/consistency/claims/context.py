@@ -26,7 +26,8 @@ _COMPLEX = re.compile(r"complex|imaginary|[0-9}] ?i\b|\bi\^|[+-] ?[a-z]?i\b")
 _NEW_CASE = re.compile(
     r"\b(?:if|when|cases?|let|suppose|assum\w*|try\w*|test\w*|check\w*|or|either|similarly|other|another|next|new|after"
     r"|round\w*|integer|whole|convert\w*|roots?|solutions|values|second|for|each|both(?! sides)"
-    r"|again|now|then|plug\w*|substitut\w*|set\w*|cho[os]\w*|tak\w*|put\w*|consider\w*|at|with)\b|\\pm|±",
+    r"|again|now|then|plug\w*|substitut\w*|set\w*|cho[os]\w*|tak\w*|put\w*|consider\w*|at|with"
+    r"|graphs?|lines?|curves?|axis|points?|asymptotes?)\b|\\pm|±",
     re.IGNORECASE,
 )
 _MATRICES = re.compile(r"\bmatri[xc]")

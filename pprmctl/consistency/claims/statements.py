@@ -31,7 +31,7 @@ def _without_modulus(clause: list[Token]) -> tuple[list[Token], Node | None]:
     if not marks:
         return clause, None
     relations = [index for index, token in enumerate(clause) if token.kind == "relation"]
-    if len(marks) > 20:
+    if not relations or len(marks) > 20:
         return clause, None
     is_congruence = any(clause[index].text == "≡" for index in relations)
     kept, moduli = list(clause), set()
