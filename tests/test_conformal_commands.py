@@ -7,8 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from pprmctl.consistency.calibration import read_calibration
+from pprmctl.consistency.calibration import calibrate, read_calibration
+from pprmctl.consistency.calibration_set import CalibrationSet
+from pprmctl.consistency.settings import RiskSettings
+from pprmctl.display.filter_tables import coverage_reports
+from pprmctl.display.reports import as_markdown
 from pprmctl.errors import PprmctlError, RecordError
+from pprmctl.records.signals import Signal
 from tests.helpers import as_lines, data_file, read_jsonl, run, write_jsonl
 
 STORED = Path(__file__).parent / "stored" / "calibration-1.json"
@@ -24,6 +29,10 @@ FORK = [[], [], [0, 1], [0]]
 def calibrated(folder, records, *flags):
     run("calibrate", "-o", folder / "calibration.json", *flags, feed=records)
     return folder / "calibration.json"
+
+
+def in_process(records, alpha=0.3, truth=None, method="graph"):
+    return calibrate(CalibrationSet(records, Signal("step_scores"), truth), alpha, RiskSettings(method))
 
 
 def test_a_worked_calibration_filters_a_chain(tmp_path):
@@ -49,10 +58,10 @@ def test_a_graph_keeps_what_does_not_need_the_bad_step_and_masks_numbers_on_requ
 
 def test_the_cascade_calibrates_on_steps_alone_and_then_drops_orphans(tmp_path):
     doubtful_start = [{**record, "step_scores": [0.5, record["step_scores"][1]]} for record in NINE]
-    assert run("calibrate", "--alpha", 0.3, feed=doubtful_start).result["threshold"] == 0.5
+    assert in_process(doubtful_start).threshold == 0.5
     path = calibrated(tmp_path, doubtful_start, "--alpha", 0.3, "--method", "cascade")
     assert read_calibration(path).threshold == pytest.approx(0.3)
-    assert run("filter", "--calibration", path, "--method", "cascade", feed=[NEW]).records[0]["kept"] == [0]
+    assert read_calibration(path).kept(NEW) == [0]
     assert "is for --method cascade" in run("filter", "--calibration", path, "--method", "graph", status=2).stderr
 
 
@@ -103,26 +112,29 @@ def test_other_truths_and_steps_not_known_to_be_sound(truth, flags):
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
-        ({"label": None}, "<stdin>:10: field `label` is missing"),
+        ({"label": None}, "field `label` is missing"),
         ({"parents": [[1], []]}, "earlier steps only"),
         ({"parents": [[], []]}, "made in different ways"),
         ({"sources": {"step_scores": "score b"}}, "several sources (score a; score b)"),
     ],
 )
-def test_calibrate_refuses(change, complaint):
+def test_calibration_refuses(change, complaint):
     records = [{**record, "sources": {"step_scores": "score a"}} for record in NINE]
-    assert complaint in run("calibrate", feed=[*records, {**records[0], **change}], status=1).stderr
+    with pytest.raises(PprmctlError) as error:
+        in_process([*records, {**records[0], **change}])
+    assert complaint in str(error.value)
 
 
-def test_scores_that_stop_at_the_true_error_serve_over_a_chain_only(tmp_path):
+def test_scores_that_stop_at_the_true_error_serve_over_a_chain_only():
     cut = [{**record, "steps": ["a", "b", "c"], "parents": [[], [0], []]} for record in NINE]
-    assert "valid over a chain only" in run("calibrate", feed=cut, status=1).stderr
     assert "valid over a chain only" in run("eval", "coverage", "--alpha", 0.3, feed=cut, status=1).stderr
-    path = calibrated(tmp_path, cut, "--alpha", 0.3, "--method", "chain")
-    assert read_calibration(path).kept({**NEW, "parents": FORK}) == [0]
+    assert in_process(cut, method="chain").kept({**NEW, "parents": FORK}) == [0]
     # A judge stops where it finds fault, rightly or not, and does the same in use.
     verdicts = [[1, 0], [1, 0], [0], [1, 1, 1]] * 3
-    run("calibrate", feed=[{**record, "step_scores": own} for record, own in zip(cut, verdicts, strict=False)])
+    assert (
+        in_process([{**record, "step_scores": own} for record, own in zip(cut, verdicts, strict=False)]).graph
+        == "given"
+    )
 
 
 def test_a_stored_calibration_opens_and_refuses_records_that_do_not_fit():
@@ -185,10 +197,11 @@ def test_coverage_compares_settings_in_a_table_and_a_plot(tmp_path):
     record = {"step_scores": [1, 0, 1], "step_labels": [1, 0, 1], "parents": [[], [], [0]]}
     path = write_jsonl(tmp_path / "in.jsonl", [{"id": index, **record} for index in range(20)])
     flags = ("eval", "coverage", path, "--alpha", 0.1, "--method", "chain", "--method", "graph")
-    results = run(*flags, "--plot", tmp_path / "plot.svg").result["results"]
+    result = run(*flags, "--plot", tmp_path / "plot.svg").result
+    results = result["results"]
     assert [(row["coverage"], row["retention"], row["retention_gain"]) for row in results] == [(1, 0.5, 0), (1, 1, 0.5)]
     assert "Retention" in (tmp_path / "plot.svg").read_text()
-    assert "| 100.0 (100-100) | +50.0 (+50 to +50) |" in run(*flags, "--markdown").stdout
+    assert "| 100.0 (100-100) | +50.0 (+50 to +50) |" in as_markdown(*coverage_reports(result))
     assert "one of graph, chain, cascade" in run(*flags, "--method", "tree", status=2).stderr
 
 
@@ -206,4 +219,5 @@ def test_known_coverage_and_retention_of_public_reward_models(model, coverage, r
     assert [row["retention"] for row in results] == pytest.approx(retention, abs=0.02)
     assert all(row["coverage_of_wrong"] < row["coverage"] for row in results)
     stars = [{**record, "parents": [[]] + [[0]] * (len(record["step_scores"]) - 1)} for record in read_jsonl(scores)]
-    assert "valid over a chain only" in run("calibrate", feed=stars, status=1).stderr
+    with pytest.raises(PprmctlError, match="valid over a chain only"):
+        in_process(stars)

@@ -13,7 +13,11 @@ from pprmctl.consistency.graph_signals import MOST_STEPS, SIGNAL_NAMES, edge_sig
 from pprmctl.consistency.graph_terms import read_terms
 from pprmctl.consistency.graph_weights import GraphBuilder, read_weights
 from pprmctl.consistency.graphs import ancestors, chain
+from pprmctl.display.filter_tables import graph_reports
+from pprmctl.display.reports import as_markdown
 from pprmctl.errors import UsageError
+from pprmctl.evaluation.graphs import evaluate_graphs
+from pprmctl.records.reading import read_records
 from tests.helpers import CPU, as_lines, data_file, run, start
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -101,8 +105,8 @@ def test_fitted_weights_learn_the_graphs_that_they_are_given(tmp_path):
     run("build-graph", "--fit", "-o", path, feed=records)
     assert run("build-graph", "--fit", feed=records[::-1]).stdout == path.read_text()
     assert run("build-graph", "--weights", path, feed=[shopping()]).records[0]["parents"] == unusual
-    result = run("eval", "graph", "--recall", 1, feed=records).result
-    assert (result["folds"], result["precision"], result["chain"]["precision"]) == (10, 1, pytest.approx(2 / 6))
+    result = run("eval", "graph", "--recall", 1, "--folds", 3, feed=records).result
+    assert (result["folds"], result["precision"], result["chain"]["precision"]) == (3, 1, pytest.approx(2 / 6))
 
 
 @pytest.mark.parametrize(
@@ -132,7 +136,7 @@ def test_recall_and_precision_pool_ancestor_pairs(tmp_path):
     assert (result["recall"], result["precision"], result["folds"]) == (3 / 6, 3 / 4, None)
     assert (result["chain"]["recall"], result["chain"]["precision"]) == (1, 6 / 7)
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
-    assert "| all | 2 | 50.0 " in run("eval", "graph", "--markdown", feed=records).stdout
+    assert "| all | 2 | 50.0 " in as_markdown(*graph_reports(result))
 
 
 def test_cross_validated_graphs_beat_the_chain_on_public_data():
@@ -143,8 +147,7 @@ def test_cross_validated_graphs_beat_the_chain_on_public_data():
 
 @pytest.mark.parametrize(("name", "precision"), [("gsm8k", 0.727), ("math", 0.854)])
 def test_the_chains_known_precision(name, precision):
-    chains = run("build-graph", "--method", "chain", "--no-verify", data_file(f"graphs/{name}.jsonl")).stdout
-    result = run("eval", "graph", feed=chains).result
+    result = evaluate_graphs(list(map(GraphBuilder(None).add_parents, read_records(data_file(f"graphs/{name}.jsonl")))))
     assert (result["recall"], result["precision"]) == (1, pytest.approx(precision, abs=0.0005))
 
 

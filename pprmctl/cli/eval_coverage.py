@@ -29,13 +29,18 @@ def eval_coverage(
     signal: SignalField = None,
     alpha: Annotated[
         list[float] | None,
-        typer.Option(help="The share of solutions that may keep an unsound step; may repeat. Default: 0.05, 0.1, 0.2."),
+        typer.Option(
+            metavar="NUMBER",
+            help="The share of solutions that may keep an unsound step; may repeat. Default: 0.05, 0.1, 0.2.",
+        ),
     ] = None,
     method: Annotated[
         list[str] | None,
         typer.Option(metavar="|".join(get_args(FilterMethod)), help=f"{METHOD_HELP} {_REPEAT} Default: graph."),
     ] = None,
-    beta: Annotated[list[float] | None, typer.Option(help=f"{BETA_HELP} {_REPEAT} Default: 0.")] = None,
+    beta: Annotated[
+        list[float] | None, typer.Option(metavar="NUMBER", help=f"{BETA_HELP} {_REPEAT} Default: 0.")
+    ] = None,
     ancestor_mean: Annotated[
         list[str] | None,
         typer.Option(metavar="MEAN", help=f"One of {', '.join(get_args(AncestorMean))}. {_REPEAT} Default: harmonic."),
