@@ -58,7 +58,7 @@ def run(*arguments, feed="", status=0, env=None, cwd=None):
     """Runs pprmctl on `feed`, which is text or records, and checks its exit status."""
     text = feed if isinstance(feed, str) else as_lines(feed)
     arguments = list(map(str, arguments))
-    if env is None and {"-m", "--judge"} & {*arguments}:  # libraries read the environment as they are imported
+    if env is None:  # libraries read the environment as they are imported
         code, stdout, stderr = run_forked(arguments, text.encode(), cwd, 900)
     else:
         options = {"capture_output": True, "env": {**os.environ, **(env or {})}, "cwd": cwd, "timeout": 900}

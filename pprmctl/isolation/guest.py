@@ -14,6 +14,7 @@ import sys
 from typing import Any
 
 FAILED_ASSERTION, RAISED, OUT_OF_MEMORY = 3, 4, 5
+_STATUSES = ((AssertionError, FAILED_ASSERTION), (MemoryError, OUT_OF_MEMORY))
 _NEW_PROCESS = frozenset({"os.fork", "os.forkpty", "os.exec", "os.posix_spawn", "os.system", "subprocess.Popen"})
 
 
@@ -59,7 +60,7 @@ def main() -> None:
         _run(job["code"], names)
     except BaseException as error:
         names.clear()
-        status = {AssertionError: FAILED_ASSERTION, MemoryError: OUT_OF_MEMORY}.get(type(error), RAISED)
+        status = next((code for kind, code in _STATUSES if isinstance(error, kind)), RAISED)
         print(f"{type(error).__name__}: {error}".removesuffix(": "), file=sys.__stdout__)
     os._exit(status)
 

@@ -28,7 +28,7 @@ def libraries() -> list[str]:
 
 def _shown() -> list[str]:
     """Never an environment's whole folder, which may be a project's or a home."""
-    prefixes = dict.fromkeys(("/usr", "/", sys.base_prefix, Path(sys.executable).resolve().parents[1]))
+    prefixes = dict.fromkeys(("/usr", "/", sys.base_prefix, str(Path(sys.executable).resolve().parents[1])))
     folders = (Path(prefix, name) for prefix in prefixes for name in ("bin", "sbin", "lib", "lib64"))
     return list(dict.fromkeys([*(str(folder) for folder in folders if folder.is_dir()), *libraries()]))
 

@@ -86,7 +86,7 @@ class Posterior(Bisection):
         anchor = self._estimator.so_far(steps[:good])
         posterior = ErrorPosterior(len(states), (anchor.successes, anchor.graded - anchor.successes), self._rescue)
         sizes = [len(step) + 1 for step in steps]
-        costs = [sum(sizes[len(state) :]) + _OVERHEAD * sum(sizes) for state in states]
+        costs = [sum(sizes[len(state) :]) / sum(sizes) + _OVERHEAD for state in states]
         news = [
             (place, rollout) for place, state in enumerate(states) for rollout in self._estimator.so_far(state).rollouts
         ]
@@ -94,9 +94,11 @@ class Posterior(Bisection):
             for place, rollout in news:
                 if rollout.grade.correct is not None:
                     posterior.observe(place, rollout.grade.correct)
-            if posterior.best()[1] >= settings.confidence or spent >= _PATIENCE * settings.k:
-                break
             place = posterior.next_probe(costs)
+            # Near the end of a solution probes are cheap, so more certainty is worth having.
+            sure = 1 - posterior.best()[1] <= (1 - settings.confidence) * min(costs[place], 1)
+            if sure or spent >= _PATIENCE * settings.k:
+                break
             if not (news := [(place, new) for new in await self._estimator.sample(states[place], settings.probe_size)]):
                 return None
         sound, chance = posterior.best()

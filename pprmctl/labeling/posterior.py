@@ -14,9 +14,10 @@ _Array = NDArray[np.float64]
 
 _SOUND_RATES = np.array([0.05, 0.1, 0.17, 0.26, 0.38, 0.52, 0.66, 0.8, 0.93])[:, None]
 _RESCUE_RATES = np.array([0.002, 0.03, 0.1])
-_RESCUE_PRIOR = np.array([0.45, 0.4, 0.15])
+# Few rescues are ever seen in one search, so it is the prior that keeps a single success from being trusted.
+_RESCUE_PRIOR = np.array([0.1, 0.8, 0.1])
 # A sound state's rate is as sure as if the shared one had been seen in this many rollouts.
-_LIKENESS = 12.0
+_LIKENESS = 30.0
 # Rates that could not be told apart by any number of rollouts that we would pay for are left out.
 _DISTINCT = _SOUND_RATES > 2 * _RESCUE_RATES
 

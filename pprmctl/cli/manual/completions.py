@@ -29,7 +29,12 @@ def _bash_command(command: Command) -> list[str]:
     free = [name for flag in valued if not (flag.choices or flag.takes_path) for name in flag.names]
     cases += [f"{'|'.join(free)}) compopt +o default 2>/dev/null ;;"] * bool(free)
     cases.append(f"*) [[ $word == -* ]] && words={_quoted(name for flag in command.flags for name in flag.names)} ;;")
-    return [f"    {shlex.quote(command.name)})", "        case $previous in", *(f"        {case}" for case in cases), "        esac ;;"]
+    return [
+        f"    {shlex.quote(command.name)})",
+        "        case $previous in",
+        *(f"        {case}" for case in cases),
+        "        esac ;;",
+    ]
 
 
 def bash(commands: list[Command]) -> str:
@@ -40,7 +45,10 @@ def bash(commands: list[Command]) -> str:
         "    ((COMP_CWORD > 1)) && command=${COMP_WORDS[1]}",
         '    [[ $command == eval ]] && ((COMP_CWORD > 2)) && command+=" ${COMP_WORDS[2]}"',
         "    case $command in",
-        *(f"    {shlex.quote(group)}) words={_quoted([*words, '--help', *['--version'] * (not group)])} ;;" for group, words in _levels(commands).items()),
+        *(
+            f"    {shlex.quote(group)}) words={_quoted([*words, '--help', *['--version'] * (not group)])} ;;"
+            for group, words in _levels(commands).items()
+        ),
         *(line for command in commands for line in _bash_command(command)),
         "    esac",
         '    COMPREPLY=($(compgen -W "$words" -- "$word"))',
@@ -69,7 +77,9 @@ def zsh(commands: list[Command]) -> str:
         listed = "\n        ".join(shlex.quote(f"{word}:{summary}") for word, summary in words.items())
         lines.append(f"{shlex.quote(group)})\n    choices=(\n        {listed}\n    )\n    _describe command choices ;;")
     for command in commands:
-        specs = [spec for flag in command.flags for spec in _zsh_specs(flag)] + ["'*:file:_files'"] * bool(command.argument)
+        specs = [spec for flag in command.flags for spec in _zsh_specs(flag)] + ["'*:file:_files'"] * bool(
+            command.argument
+        )
         lines.append(" \\\n        ".join([f"{shlex.quote(command.name)})\n    _arguments", *specs]) + " ;;")
     return "\n".join([*lines, "esac"]) + "\n"
 
@@ -83,7 +93,7 @@ def fish(commands: list[Command]) -> str:
         _NOTICE,
         "function __pprmctl_is",
         "    set -l words (commandline -opc)",
-        "    set -l command \"$words[2]\"",
+        '    set -l command "$words[2]"',
         '    test "$command" = eval; and set -q words[3]; and set command "eval $words[3]"',
         '    test "$command" = "$argv"',
         "end",
@@ -96,5 +106,7 @@ def fish(commands: list[Command]) -> str:
             names = " ".join(f"-l {name[2:]}" if name.startswith("--") else f"-s {name[1:]}" for name in flag.names)
             value = " -r" if flag.takes_path else " -x" * bool(flag.value)
             value += f" -a '{' '.join(flag.choices)}'" * bool(flag.choices)
-            lines.append(f"complete -c pprmctl -n '__pprmctl_is {command.name}' {names}{value} -d {_fish_quoted(flag.summary)}")
+            lines.append(
+                f"complete -c pprmctl -n '__pprmctl_is {command.name}' {names}{value} -d {_fish_quoted(flag.summary)}"
+            )
     return "\n".join(lines) + "\n"

@@ -19,7 +19,10 @@ _EXIT_STATUS = {
 _ENVIRONMENT = {
     "OPENAI_API_KEY": ("--base-url", "The key for a server. It is never written anywhere."),
     "CUDA_VISIBLE_DEVICES": ("--device", "The GPUs that may be used."),
-    "HF_HOME, HF_TOKEN, HF_HUB_OFFLINE": ("--help", "The cache of models and data sets, access to them, and working offline."),
+    "HF_HOME, HF_TOKEN, HF_HUB_OFFLINE": (
+        "--help",
+        "The cache of models and data sets, access to them, and working offline.",
+    ),
     "TMPDIR": ("--help", "Where input is indexed and pipes are spooled. It needs room for the input."),
     "NO_COLOR": ("--help", "Turns colours off."),
 }
