@@ -5,6 +5,15 @@ from importlib import import_module
 from pprmctl.cli.session import ConsoleSettings, calm_libraries
 
 calm_libraries(ConsoleSettings(), in_a_pipe=True)
-for name in ("pprmctl.models.scorers.choice", "pprmctl.models.samplers.transformers_engine", "peft", "torch._dynamo", "pprmctl.training.reward_model", "pprmctl.cli.results", "pprmctl.records.stage", "typer._adapters"):
+for name in (
+    "pprmctl.models.scorers.choice",
+    "pprmctl.models.samplers.transformers_engine",
+    "peft",
+    "torch._dynamo",
+    "pprmctl.training.reward_model",
+    "pprmctl.cli.results",
+    "pprmctl.records.stage",
+    "typer._adapters",
+):
     import_module(name)
 import_module("pprmctl.training.policy.online")

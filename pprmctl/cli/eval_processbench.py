@@ -23,14 +23,14 @@ _log = logging.getLogger(__name__)
 
 
 def _threshold(text: str | None) -> float | None:
-    if text is None or text == "tune":
+    if text is None or text in ("tune", "official"):
         return None
     try:
         if math.isfinite(value := float(text)):
             return value
     except ValueError:
         pass
-    raise UsageError(f"--threshold must be a number or tune, not {text!r}")
+    raise UsageError(f"--threshold must be a number, tune or official, not {text!r}")
 
 
 def _scored(
@@ -38,7 +38,6 @@ def _scored(
     layout: FormatSettings,
     packing: PackingSettings,
     engine: EngineSettings,
-    hint: bool,
     model: ModelSettings,
     records: list["Record"],
 ) -> tuple[list["Record"], str | None]:
@@ -46,8 +45,6 @@ def _scored(
     from pprmctl.models.scorers.choice import ScorerPlan
 
     plan, scored = ScorerPlan(model, layout, packing, engine), list(records)
-    if hint and plan.family.scalar:
-        _log.info("published figures for %s models use --threshold tune", plan.family.name)
     with plan.start() as scorer:
         session.progress.start(len(records), "solutions")
         for start in range(0, len(records), WINDOW):
@@ -115,9 +112,9 @@ def eval_processbench(
     threshold: Annotated[
         str | None,
         typer.Option(
-            metavar="NUMBER|tune",
-            help="Where a step turns good, or tune for the best F1 on one subset. Default: 0.5; 0 for step_values; "
-            "a judge's commonest vote.",
+            metavar="NUMBER|tune|official",
+            help="Where a step turns good; tune for the best F1 on one subset; or official, which tunes only the "
+            "families that published tables tune. Default: 0.5; 0 for step_values; a judge's commonest vote.",
         ),
     ] = None,
     tune_on: Annotated[str, typer.Option(metavar="SUBSET", help="The subset for --threshold tune.")] = "gsm8k",
@@ -132,29 +129,34 @@ def eval_processbench(
     """
     from pprmctl.cli.results import distinct, file_groups, print_runs, run_name
     from pprmctl.display.tables import processbench_reports
-    from pprmctl.evaluation.processbench import ProcessBench, check_labelled
+    from pprmctl.evaluation.processbench import ProcessBench, check_labelled, is_tuned_in_print
     from pprmctl.models.scorers.base import check_scorable
     from pprmctl.records.flow import peek
-    from pprmctl.records.signals import REWARDS, Signal, SignalChoice
+    from pprmctl.records.signals import REWARDS, Signal, SignalChoice, source_of
 
     level, read = _threshold(threshold), list(signals or ())
     # Beside -m, these two name what the model writes and not a run of their own.
     scores = read.pop() if models and read in (["step_scores"], [REWARDS]) else "step_scores"
     score, judge = (
-        partial(_scored, session, layout, packing, engine, not threshold),
+        partial(_scored, session, layout, packing, engine),
         partial(_judged, session, judging, engine),
     )
     makers = [(name, score, scores) for name in models or ()] + [
         (name, judge, "step_verdicts") for name in judges or ()
     ]
-    metric = ProcessBench(tune_on if threshold == "tune" else None, vote=not threshold, predict=bool(predictions))
     session.will_write(shown.output, predictions, plot)
 
     def evaluate(records: Iterable["Record"], signal: Callable[["Record"], Signal], **more: str | None) -> "Evaluation":
         first, records = peek(records)
         if first is None:
             raise PprmctlError("there is no solution to evaluate")
-        evaluation = metric.evaluate(records, signal(first), session.tally)
+        chosen = signal(first)
+        scalar = is_tuned_in_print(source_of(first, chosen.field))
+        if scalar and not threshold:
+            _log.info("published figures for this family tune the threshold; --threshold official does so")
+        tuned = threshold == "tune" or (threshold == "official" and scalar)
+        metric = ProcessBench(tune_on if tuned else None, threshold in (None, "official"), bool(predictions))
+        evaluation = metric.evaluate(records, chosen, session.tally)
         evaluation.result |= {"model": None, "revision": None, **more}
         return evaluation
 

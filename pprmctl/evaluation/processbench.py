@@ -27,6 +27,12 @@ _SWEEP_POINTS = 201
 _Array = NDArray[np.float64]
 
 
+def is_tuned_in_print(source: str | None) -> bool:
+    """Whether `score` made the signal with a family whose scores are no probabilities, so that published figures tune
+    its threshold."""
+    return bool(re.search(r"^score .* (?:skywork|eurus|outcome) (?:transformers|vllm|server)", source or ""))
+
+
 def check_labelled(record: Record) -> None:
     if is_independent(record) and record.get("label") is None and record.get("step_labels") is None:
         raise RecordError("field `label` is missing; give the first wrong step, from 0, or -1 for a sound solution")

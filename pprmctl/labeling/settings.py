@@ -38,7 +38,10 @@ class SearchSettings(Settings):
         default="posterior",
     )
     confidence: float = option(
-        "For posterior: how likely one place must be before the search stops; more so where probes are cheap.", default=0.8, at_least=0.5, below=1
+        "For posterior: how likely one place must be before the search stops; more so where probes are cheap.",
+        default=0.8,
+        at_least=0.5,
+        below=1,
     )
     probe_size: int = option(
         "For posterior: rollouts at a time. More take fewer rounds and more tokens.", default=2, at_least=1

@@ -10,11 +10,14 @@ from tests.lab import task
 
 _VOCABULARY = ["<pad>", "<end>", "<unknown>", *"0123456789+=:}", "\\boxed{", "\n\n"]
 _SLIP_RATE = 0.15
+_BATCH = 32
 _CHAT = "{% for m in messages if m.role == 'user' %}{{ m.content }}:{% endfor %}"
 
 
-def make_tokenizer():
-    tokenizer = Tokenizer(models.WordLevel({token: index for index, token in enumerate(_VOCABULARY)}, "<unknown>"))
+def make_tokenizer(*more):
+    tokenizer = Tokenizer(
+        models.WordLevel({token: index for index, token in enumerate([*_VOCABULARY, *more])}, "<unknown>")
+    )
     tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r"\\boxed\{|\n\n|[\s\S]"), "isolated")
     tokenizer.decoder = decoders.Fuse()
     return PreTrainedTokenizerFast(
@@ -22,20 +25,28 @@ def make_tokenizer():
     )
 
 
-def _batch(tokenizer, generator, size):
-    chains = [task.draw_terms(generator, held_out=False) for _ in range(size)]
-    texts = [
-        task.problem_text(terms) + ":" + "\n\n".join(task.worked_steps(terms, generator, _SLIP_RATE)) + "<end>"
-        for terms in chains
+def _batch(tokenizer, examples):
+    ids = tokenizer([prompt + reply + "<end>" for prompt, reply in examples], padding=True, return_tensors="pt")[
+        "input_ids"
     ]
-    ids = tokenizer(texts, padding=True, return_tensors="pt")["input_ids"]
-    in_prompt = torch.arange(ids.shape[1]) < torch.tensor([2 * len(terms) for terms in chains])[:, None]
+    lengths = [len(prompt) for prompt in tokenizer([prompt for prompt, _ in examples])["input_ids"]]
+    in_prompt = torch.arange(ids.shape[1]) < torch.tensor(lengths)[:, None]
     return {"input_ids": ids, "labels": ids.masked_fill(in_prompt | (ids == tokenizer.pad_token_id), -100)}
 
 
 def train_policy(folder, seed, *, steps=1500):
+    generator = random.Random(seed)
+
+    def draw_batch():
+        chains = [task.draw_terms(generator, held_out=False) for _ in range(_BATCH)]
+        return [(task.problem_text(c) + ":", "\n\n".join(task.worked_steps(c, generator, _SLIP_RATE))) for c in chains]
+
+    train_tiny_model(folder, make_tokenizer(), draw_batch, seed, steps)
+
+
+def train_tiny_model(folder, tokenizer, draw_batch, seed, steps):
+    """`draw_batch` gives prompts with their replies."""
     torch.manual_seed(seed)
-    tokenizer, generator = make_tokenizer(), random.Random(seed)
     config = LlamaConfig(
         vocab_size=len(tokenizer),
         hidden_size=64,
@@ -53,7 +64,7 @@ def train_policy(folder, seed, *, steps=1500):
         optimiser, 3e-3, total_steps=steps, pct_start=0.1, cycle_momentum=False
     )
     for _ in range(steps):
-        model(**_batch(tokenizer, generator, 32), use_cache=False).loss.backward()
+        model(**_batch(tokenizer, draw_batch()), use_cache=False).loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimiser.step()
         schedule.step()

@@ -23,8 +23,6 @@ _STEP_NUMBER = re.compile(r"step \d+:\s*", re.IGNORECASE)
 
 class Family(ABC):
     name: ClassVar[str]
-    # Its scores are no probabilities, so ProcessBench's published figures tune the threshold.
-    scalar: ClassVar[bool] = False
     # It rates a solution as a whole, in one segment; the steps before the last get null.
     outcome_only: ClassVar[bool] = False
     # Text that must not reach the model as it is spelt, besides the special tokens.

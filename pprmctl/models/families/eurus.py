@@ -63,7 +63,6 @@ class _ImplicitNetwork(RewardNetwork):
 
 class Eurus(Family):
     name = "eurus"
-    scalar = True
 
     def __init__(self, checkpoint: Checkpoint, settings: FormatSettings) -> None:
         super().__init__(checkpoint, settings)

@@ -18,7 +18,7 @@ from pprmctl.models.settings import FormatSettings, PackingSettings
 
 class Outcome(Family):
     name = "outcome"
-    scalar = outcome_only = True
+    outcome_only = True
 
     def __init__(self, checkpoint: Checkpoint, settings: FormatSettings) -> None:
         super().__init__(checkpoint, settings)

@@ -13,7 +13,6 @@ from pprmctl.models.settings import PackingSettings
 
 class Skywork(Family):
     name = "skywork"
-    scalar = True
 
     @staticmethod
     def recognises(checkpoint: Checkpoint) -> bool:

@@ -1,0 +1,72 @@
+"""What the model benchmarks share: a clock, a model, and search trees with text of a realistic length."""
+
+import asyncio
+import contextlib
+import random
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+from pprmctl.labeling.search import search_problem
+from pprmctl.labeling.settings import QSettings, SearchSettings
+from pprmctl.labeling.simulation import SimulatedSolver
+from tests.helpers import SMOL
+
+ON_GPU = torch.cuda.is_available()
+DEVICE, DTYPE = ("cuda:0", torch.bfloat16) if ON_GPU else ("cpu", torch.float32)
+_SIZES = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads")
+SHAPES = {"random-small": (512, 2560, 2, 4, 1), "random-7b": (3584, 18944, 28, 28, 4)}
+# About those of ProcessBench's MATH solutions.
+PROBLEM_TOKENS, STEP_TOKENS, STEPS = 60, 70, 7
+_WORDS = ("we", "add", "the", "two", "terms", "and", "so", "get", "a", "new", "sum", "of", "both", "sides", "then")
+
+
+def timed(work):
+    """The seconds and the result. On a CPU it is one thread's own time, so other jobs on the machine do not count."""
+    if not ON_GPU:
+        torch.set_num_threads(1)
+    clock, settle = (time.perf_counter, torch.cuda.synchronize) if ON_GPU else (time.process_time, lambda: None)
+    settle()
+    started, result = clock(), work()
+    settle()
+    return clock() - started, result
+
+
+def random_config(name, vocabulary):
+    return AutoConfig.for_model(
+        "qwen2", vocab_size=vocabulary, pad_token_id=2, **dict(zip(_SIZES, SHAPES[name], strict=True))
+    )
+
+
+@contextlib.contextmanager
+def model_folder(name, model_class=AutoModelForCausalLM):
+    """A random Qwen2 of that shape; or the named model, with a new head if `model_class` wants one."""
+    with tempfile.TemporaryDirectory() as folder:
+        tokenizer = AutoTokenizer.from_pretrained(SMOL if name in SHAPES else name)
+        torch.manual_seed(0)
+        with torch.device(DEVICE):
+            if name in SHAPES:
+                model = model_class.from_config(random_config(name, len(tokenizer)), dtype=DTYPE)
+            else:
+                model = model_class.from_pretrained(name, dtype=DTYPE)
+        model.save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        del model
+        yield Path(folder)
+
+
+def text(seed, tokens):
+    generator = random.Random(seed)
+    return " ".join(generator.choices(_WORDS, k=round(tokens * generator.uniform(0.5, 1.5))))
+
+
+def search_tree(seed, **settings):
+    """What `rollout` writes for one problem at its defaults, on a simulated policy."""
+    solver = SimulatedSolver([STEP_TOKENS] * STEPS, random.Random(seed).uniform(0.3, 0.7), 0.03, seed, 1024)
+    problem = {"id": seed, "problem": text(seed, PROBLEM_TOKENS), "answer": "1"}
+    records = asyncio.run(search_problem([problem], solver, SearchSettings(**settings), QSettings(), Counter()))
+    return [{**r, "steps": [text(f"{d} {step}", STEP_TOKENS) for d, step in enumerate(r["steps"])]} for r in records]

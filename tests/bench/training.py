@@ -1,0 +1,73 @@
+"""`train-rm` against TRL's RewardTrainer: one pass over the same pairs with the same model, loading left out."""
+
+import tempfile
+from collections import Counter
+
+import torch
+from datasets import Dataset as Table
+from peft import LoraConfig
+from trl import RewardConfig, RewardTrainer
+
+from pprmctl.display.progress import ProgressMeter
+from pprmctl.labeling.pairs import select_pairs
+from pprmctl.labeling.settings import PairSettings, QSettings
+from pprmctl.models.encoding import InputFormat, StepEncoder
+from pprmctl.models.loading import load_tokenizer
+from pprmctl.models.prompts import prompt_format
+from pprmctl.models.settings import DEFAULT_SYSTEM, ModelSettings, PackingSettings
+from pprmctl.records.exports import preference_row
+from pprmctl.records.fields import Row
+from pprmctl.records.signals import Signal
+from pprmctl.training.dataset import Dataset
+from pprmctl.training.examples import ExampleMaker
+from pprmctl.training.launch import World
+from pprmctl.training.loop import TrainingLoop
+from pprmctl.training.settings import ObjectiveSettings, OptimiserSettings, RunSettings
+from pprmctl.training.trainable import TrainableModel
+from tests.bench.common import DEVICE, ON_GPU, model_folder, search_tree, timed
+
+BATCH, MICRO_BATCH = 64, 4
+
+
+def _ours(folder, problems):
+    settings, optimiser = ModelSettings(str(folder)), OptimiserSettings(batch_size=BATCH, lora=ON_GPU)
+    tokenizer, world = load_tokenizer(settings), World(torch.device(DEVICE))
+    prompt = prompt_format(tokenizer, DEFAULT_SYSTEM)
+    encoder = StepEncoder(tokenizer, InputFormat(prompt.before, prompt.after, "\n\n"), 8192)
+    rows = ([Row(pair, "") for pair in pairs] for pairs in problems)
+    dataset = Dataset(rows, ExampleMaker("bt", None, None, 0), encoder, 0, 0, Counter())
+    trainable = TrainableModel(settings, optimiser, PackingSettings(), world.device)
+
+    def one_pass():
+        loop = TrainingLoop(trainable, dataset, ObjectiveSettings(), optimiser, world)
+        loop.run(RunSettings(folder), lambda _: None, lambda *_: None, ProgressMeter("", quiet=True))
+
+    if ON_GPU:
+        one_pass()  # compiles the attention kernels, which a real run pays for once
+    return timed(one_pass)[0]
+
+
+def _trl(folder, pairs):
+    with tempfile.TemporaryDirectory() as output:
+        batches = {"per_device_train_batch_size": MICRO_BATCH, "gradient_accumulation_steps": BATCH // MICRO_BATCH}
+        device = {"use_cpu": not ON_GPU, "bf16": ON_GPU, "gradient_checkpointing": ON_GPU}
+        quiet = {"report_to": "none", "save_strategy": "no", "disable_tqdm": True, "logging_strategy": "no"}
+        stored = {"model_init_kwargs": {"dtype": "bfloat16" if ON_GPU else "float32"}}
+        trainer = RewardTrainer(
+            str(folder),
+            args=RewardConfig(output, num_train_epochs=1, max_length=None, **batches, **device, **quiet, **stored),
+            train_dataset=Table.from_list([preference_row(pair, DEFAULT_SYSTEM, chat=True) for pair in pairs]),
+            peft_config=LoraConfig(r=16, target_modules="all-linear", task_type="SEQ_CLS") if ON_GPU else None,
+        )
+        return timed(trainer.train)[0]
+
+
+def main(model):
+    signal = Signal("step_values", 0, monte_carlo=True)
+    problems = [
+        select_pairs(search_tree(seed), signal, PairSettings(), QSettings()) for seed in range(8 if ON_GPU else 2)
+    ]
+    pairs = [pair for own in problems for pair in own]
+    with model_folder(model) as folder:
+        ratio = _trl(folder, pairs) / _ours(folder, problems)
+    print(f"train-rm on {len(pairs)} pairs: {ratio:.1f}x the pairs a second of TRL's RewardTrainer")

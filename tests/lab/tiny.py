@@ -1,0 +1,56 @@
+"""Stand-ins for the papers' models and data under `make SCALE=tiny`: the lab's task and policy, a judge trained a
+little on that task, and a random checkpoint of each public family. Their figures mean nothing."""
+
+import random
+import sys
+from pathlib import Path
+
+from tokenizers import Regex, normalizers
+
+from tests.families import FAMILIES
+from tests.helpers import write_jsonl
+from tests.lab import task
+from tests.lab.policy import make_tokenizer, train_policy, train_tiny_model
+
+_BENCHMARKS = ("gsm8k", "amc23", "math500", "olympiadbench", "aime24", "mmlu-stem", "sat", "minerva", "svamp")
+_EACH = 6
+
+
+def _labelled(problem, generator):
+    steps = task.worked_steps([int(term) for term in problem["problem"].split("+")], generator, 0.15)
+    return {**problem, "steps": steps, "label": task.first_error(problem["problem"], steps)}
+
+
+def _train_judge(folder):
+    tokenizer, generator = make_tokenizer("-"), random.Random(0)
+    tokenizer.backend_tokenizer.normalizer = normalizers.Replace(Regex(r"<paragraph_\d+>\n|\n</paragraph_\d+>"), "")
+
+    def example():
+        solution = _labelled({"problem": task.problem_text(task.draw_terms(generator, held_out=False))}, generator)
+        return solution["problem"] + ":" + "\n\n".join(solution["steps"]) + ":", rf"\boxed{{{solution['label']}}}"
+
+    train_tiny_model(folder, tokenizer, lambda: [example() for _ in range(16)], seed=0, steps=150)
+
+
+def main(folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    train_policy(folder / "policy", seed=0, steps=800)
+    _train_judge(folder / "judge")
+    (folder / "judge.txt").write_text("{problem}:{steps}")
+    for name in ("math-shepherd", "math-psa", "er-prm", "skywork", "eurus"):
+        FAMILIES[name][1](folder / name)
+    generator, training = random.Random(0), task.problems(100, 0, held_out=False)
+    held_out = iter(task.problems(_EACH * len(_BENCHMARKS) + 40, 0, held_out=True))
+    sets = {name: [{**next(held_out), "subset": name} for _ in range(_EACH)] for name in _BENCHMARKS}
+    sets["processbench"] = [
+        {**_labelled(problem, generator), "subset": ("gsm8k", "math")[index % 2]}
+        for index, problem in enumerate(held_out)
+    ]
+    sets |= {"math-train": training, "math-shepherd": [_labelled(problem, generator) for problem in training]}
+    for name, records in sets.items():
+        write_jsonl(folder / f"{name}.jsonl", records)
+    (folder / "ready").touch()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
