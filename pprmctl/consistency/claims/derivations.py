@@ -22,7 +22,8 @@ _REARRANGES = re.compile(
 )
 # Words that bring in another equation, another case or another condition.
 _SOMETHING_NEW = re.compile(
-    r"\b(?:if|when|case|cases|let|suppose|assum\w*|try|check|similarly|also|other|another|(?:second|first) (?:in)?equa\w+"
+    r"\b(?:if|when|case|cases|let|suppose|assum\w*|try|check|similarly|also|other|another"
+    r"|(?:second|first) (?:in)?equa\w+"
     r"|original|given|since|because|know|but|however|round\w*|integer|whole|nearest|derivative|differentiat\w*|integra\w*"
     r"|substitut\w*|plug\w*|using|replac\w*|equations|coefficients?|new|real|imaginary|conjugate|sum|product|set\w*"
     r"|mod\w*|convert\w*|percent\w*|inverse|swap\w*|discriminant|either|where|for (?!\W*\w\W*$))\b|\bfor \W*\w\W*=",
