@@ -5,6 +5,7 @@ import pprmctl.cli
 from pprmctl.records.reading import read_records
 from tests.helpers import SMOL, run
 
+FILTERING = ["build-graph", "calibrate", "build-graph", "filter", "show"]
 FILES = Path(pprmctl.cli.__file__).with_name("demo_files")
 _SUM = re.compile(r"(\d+) ([-+*]) (\d+) = (\d+)")
 
@@ -26,7 +27,10 @@ def test_the_demo_runs_with_a_real_model_and_leaves_earlier_files_alone(tmp_path
     (tmp_path / "pprmctl-demo").mkdir()
     shown = run("demo", "-m", SMOL, "--problems", "easy", "--limit", 3, cwd=tmp_path).stdout
     commands = re.findall(r"^\$ pprmctl (\S+)", shown, re.MULTILINE)
-    assert commands == ["rollout", "select-pairs", "train-rm", "sample", "score", "eval", "eval", "show"]
-    assert all(text in shown for text in ("✗ 0.00", "Best of n", "First wrong step", "proves no accuracy"))
+    assert commands == ["rollout", "select-pairs", "train-rm", "sample", "score", "eval", "eval", *FILTERING, "show"]
+    assert all(
+        text in shown
+        for text in ("✗ 0.00", "7 x 8 is 56, not 54", "Best of n", "First wrong step", "proves no accuracy")
+    )
     assert (tmp_path / "pprmctl-demo-2" / "prm" / "pprmctl.json").exists()
     assert not list((tmp_path / "pprmctl-demo").iterdir())

@@ -22,7 +22,7 @@ def demo(
     ] = None,
     limit: Annotated[int | None, typer.Option(min=1, help="Use only the first N problems of each file.")] = None,
 ) -> None:
-    """Run the whole pipeline, small: label, pair, train and evaluate. Its files go to a new folder here.
+    """Run the whole pipeline, small: label, pair, train, evaluate and filter. Its files go to a new folder here.
 
     Example: pprmctl demo
     """

@@ -78,7 +78,7 @@ class Demo:
         level, model, limit = self._level, self._model, self._limit
         for name in ("train", "test"):
             shutil.copyfile(_FILES / f"{level}-{name}.jsonl", self._folder / f"{name}.jsonl")
-        for name in ("examples.jsonl", "planted-errors.jsonl"):
+        for name in ("examples.jsonl", "planted-errors.jsonl", "unchecked.jsonl"):
             shutil.copyfile(_FILES / name, self._folder / name)
         self._say(f"Working in {self._folder}/. The first run downloads the model.")
 
@@ -93,9 +93,14 @@ class Demo:
         self._command("eval bon scored.jsonl -o best-of-n.json")
         self._command("eval processbench -m prm/ planted-errors.jsonl -o processbench.json")
 
-        self._say(
-            "\nA wrong solution from tree.jsonl, with the share of rollouts from each step that end right.", "bold"
-        )
+        self._say("\nCheck steps by execution, and keep those that are sound with 80% confidence.", "bold")
+        self._command("build-graph planted-errors.jsonl -o checked.jsonl")
+        self._command("calibrate checked.jsonl --alpha 0.2 -o calibration.json")
+        self._command("build-graph unchecked.jsonl -o graphs.jsonl")
+        self._command("filter graphs.jsonl --calibration calibration.json -o filtered.jsonl")
+        self._command("show filtered.jsonl", shown=True)
+
+        self._say("A wrong solution from tree.jsonl, with the share of rollouts from each step that end right.", "bold")
         self._pick_located_error()
         self._command("show one.jsonl", shown=True)
         for name, reports in (("best-of-n.json", best_of_n_reports), ("processbench.json", processbench_reports)):

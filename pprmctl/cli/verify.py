@@ -1,7 +1,15 @@
+from typing import TYPE_CHECKING
+
 from pprmctl.cli.flags import As, Files, Grouped, check_signal_name
 from pprmctl.cli.session import Session
 from pprmctl.consistency.verify_settings import VerifySettings
+from pprmctl.generation.settings import TranslationSettings
+from pprmctl.isolation.settings import SandboxSettings
+from pprmctl.models.settings import EngineSettings, ModelSettings
 from pprmctl.records.settings import InputSettings, OutputSettings
+
+if TYPE_CHECKING:
+    from pprmctl.records.fields import Record
 
 _AT_ONCE = 256
 
@@ -9,6 +17,10 @@ _AT_ONCE = 256
 def verify(
     session: Session,
     verifying: VerifySettings,
+    model: ModelSettings | None,
+    translation: TranslationSettings,
+    engine: EngineSettings,
+    isolation: SandboxSettings,
     reading: InputSettings,
     output: OutputSettings,
     files: Files = None,
@@ -17,7 +29,9 @@ def verify(
 ) -> None:
     """Check the claims in each step; adds step_checks, step_failures, step_support and step_consistency.
 
-    With --as NAME they are NAME_checks, NAME_failures, NAME_support and NAME.
+    It needs no model. With -m, a model also turns each step into assertions, which run in a sandbox.
+
+    With --as NAME the fields are NAME_checks, NAME_failures, NAME_support and NAME.
 
     Example: pprmctl verify solutions.jsonl | pprmctl show
     """
@@ -27,11 +41,30 @@ def verify(
     from pprmctl.records.flow import in_batches
     from pprmctl.records.grouping import by_problem
 
+    def counted(verified: list["Record"]) -> list["Record"]:
+        session.tally["with a failed check"] += sum(0 in record[field_names(field)[0]] for record in verified)
+        return verified
+
     check_signal_name(field, CONSISTENCY)
-    checks_field = field_names(field)[0]
     reader = session.reader(files, lambda record: require(record, "steps"), reading)
-    with session.stage(reader, output, verifying, field=field) as stage, Verifier(verifying, field) as verifier:
-        for tasks in in_batches(stage.tasks(by_problem(reader, grouped=grouped), "problems") or (), _AT_ONCE):
-            for task, verified in zip(tasks, verifier.verify([task.records for task in tasks]), strict=True):
-                session.tally["with a failed check"] += sum(0 in record[checks_field] for record in verified)
-                stage.finish(task, verified)
+    if model is None:
+        with session.stage(reader, output, verifying, field=field) as stage, Verifier(verifying, field) as verifier:
+            for tasks in in_batches(stage.tasks(by_problem(reader, grouped=grouped), "problems") or (), _AT_ONCE):
+                for task, verified in zip(tasks, verifier.verify([task.records for task in tasks]), strict=True):
+                    stage.finish(task, counted(verified))
+        return
+    from pprmctl.generation.code_checks import CodeChecker
+    from pprmctl.isolation.sandbox import Sandbox
+    from pprmctl.models.samplers.choice import SamplerPlan
+
+    groups = verifying, model, translation, engine, isolation
+    with Sandbox(isolation) as sandbox, session.stage(reader, output, *groups, field=field) as stage:
+        plan = SamplerPlan(model, engine, reader.spool, chat=True)
+        if remaining := stage.tasks(by_problem(reader, grouped=grouped), "problems"):
+            with plan.start() as sampler:
+                checker = CodeChecker(sampler, plan.message_prompt, sandbox, translation, session.tally)
+
+                async def check(solutions: list["Record"]) -> list["Record"]:
+                    return counted(await checker.verify(solutions, verifying.peers, field, plan.description))
+
+                stage.run(remaining, check, max(4, sampler.capacity // 2))

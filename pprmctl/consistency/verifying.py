@@ -23,10 +23,12 @@ def with_checks(
     *,
     peers: int = PEERS,
     field: str = CONSISTENCY,
-    source: str = "verify",
+    model: str = "",
 ) -> list[Record]:
     """Copies of one problem's solutions, with `checks` from any source, and the support and consistency that follow."""
     checks_field, failures_field, support_field = field_names(field)
+    # A calibration holds only for checks made in the same way, so the source names what differs from the usual.
+    source = " ".join(filter(None, ("verify", model, f"peers={peers}" * (peers != PEERS))))
     verified = []
     for solution, own, support in zip(solutions, checks, step_support(solutions, peers), strict=True):
         combined: Values = [consistency(check.value, share) for check, share in zip(own, support, strict=True)]

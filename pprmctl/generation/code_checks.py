@@ -10,11 +10,14 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from pprmctl.consistency.checks import StepCheck, check_steps
+from pprmctl.consistency.verifying import CONSISTENCY, with_checks
+from pprmctl.generation.settings import TranslationSettings
 from pprmctl.hashing import derive_seed
 from pprmctl.isolation.sandbox import Sandbox
 from pprmctl.models.prompts import Prompt
 from pprmctl.models.samplers.base import PromptTooLongError, Request, Sampler
-from pprmctl.records.fields import Tally
+from pprmctl.records.fields import Record, Tally
 
 _INSTRUCTION = """Problem:
 {problem}
@@ -58,12 +61,11 @@ class CodeChecker:
         sampler: Sampler,
         prompt_for: Callable[[str], Prompt],
         sandbox: Sandbox,
-        max_tokens: int,
-        seed: int,
+        settings: TranslationSettings,
         tally: Tally,
     ) -> None:
         self._sampler, self._prompt_for, self._sandbox = sampler, prompt_for, sandbox
-        self._max_tokens, self._seed, self._tally = max_tokens, seed, tally
+        self._max_tokens, self._seed, self._tally = settings.max_tokens, settings.seed, tally
 
     async def _run(self, code: str) -> CodeCheck:
         """Code that draws random numbers runs with several seeds, and the majority decides (Eq. 9)."""
@@ -101,3 +103,25 @@ class CodeChecker:
             self._tally["failures not confirmed"] += 1
             return CodeCheck(None, first.code)
         return first
+
+    async def verify(self, solutions: list[Record], peers: int, field: str, model: str) -> list[Record]:
+        """One problem's solutions. A failure that the parser finds stands; the model is asked about every other step,
+        once for each distinct prefix."""
+        problem, paths = solutions[0].get("problem") or "", [tuple(solution["steps"]) for solution in solutions]
+        parsed = await asyncio.to_thread(lambda: [check_steps(problem, steps) for steps in paths])
+        prefixes = [[steps[: index + 1] for index in range(len(steps))] for steps in paths]
+        own = [list(zip(*pair, strict=True)) for pair in zip(prefixes, parsed, strict=True)]
+        asked = list(dict.fromkeys(prefix for steps in own for prefix, check in steps if check.value != 0))
+        coded = dict(zip(asked, await asyncio.gather(*(self.check(problem, prefix) for prefix in asked)), strict=True))
+
+        def merged(prefix: tuple[str, ...], check: StepCheck) -> StepCheck:
+            if check.value == 0 or (found := coded[prefix]).passed is None:
+                return check
+            return StepCheck(int(found.passed), found.reason)
+
+        checks = [[merged(*step) for step in steps] for steps in own]
+        verified = with_checks(solutions, checks, peers=peers, field=field, model=model)
+        for record, steps in zip(verified, prefixes, strict=True):
+            codes = [coded.get(prefix, CodeCheck()).code for prefix in steps]
+            record["step_code" if field == CONSISTENCY else f"{field}_code"] = codes
+        return verified

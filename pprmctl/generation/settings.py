@@ -50,6 +50,14 @@ class ToolSettings(Settings):
 
 
 @dataclass(frozen=True)
+class TranslationSettings(Settings):
+    title = "Model"
+
+    max_tokens: int = option("The most tokens in the code for one step.", default=1024, at_least=1)
+    seed: int = option("Fixes the second translation, which must confirm a failure.", default=0)
+
+
+@dataclass(frozen=True)
 class BeamSettings(Settings):
     title = "Search"
 

@@ -84,9 +84,7 @@ def _processbench(folder):
     tokens = sum(len(ids) for problem, steps in solutions for ids in scorer._family.segments(problem, [steps])[0])
     weights = sum(value.numel() for name, value in scorer._network.model.named_parameters() if "embed" not in name)
     share = 2 * weights * tokens / ours / _matrix_rate()
-    print(
-        f"eval processbench, {len(solutions)} solutions: {plain / ours:.2f}x; {share:.0%} of the matmul rate"
-    )
+    print(f"eval processbench, {len(solutions)} solutions: {plain / ours:.2f}x; {share:.0%} of the matmul rate")
 
 
 def _search(folder):

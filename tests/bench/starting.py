@@ -22,6 +22,4 @@ def main():
     baseline = _seconds(sys.executable, "-c", "import typer, rich")
     ratios = {name: _seconds(*PPRMCTL, *name.split(), "--help") / baseline for name in NAMES}
     slowest, overall = max(ratios, key=ratios.get), _seconds(*PPRMCTL, "--help") / baseline
-    print(
-        f"--help: {overall:.2f}x the time of importing typer and rich; {slowest}'s, {ratios[slowest]:.2f}x"
-    )
+    print(f"--help: {overall:.2f}x the time of importing typer and rich; {slowest}'s, {ratios[slowest]:.2f}x")
