@@ -78,9 +78,12 @@ _pprmctl() {
         esac ;;
     verify)
         case $previous in
+        --dtype) words='auto bfloat16 float16 float32' ;;
+        --backend) words='auto vllm transformers server' ;;
+        --sandbox) words='auto bubblewrap namespaces none' ;;
         --on-error) words='fail skip' ;;
-        --as|--peers|--workers|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--as --grouped --peers --workers --limit --shard --map --on-error --rejects -o --output --restart -q --quiet --debug -h --help' ;;
+        --as|--peers|--workers|--revision|--device|--max-length|--max-tokens|--seed|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--code-timeout|--code-memory|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--as --grouped --peers --workers -m --model --revision --device --dtype --max-length --trust-remote-code --max-tokens --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --sandbox --code-timeout --code-memory --limit --shard --map --on-error --rejects -o --output --restart -q --quiet --debug -h --help' ;;
         esac ;;
     select-pairs)
         case $previous in

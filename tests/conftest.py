@@ -5,7 +5,7 @@ import pytest
 from filelock import FileLock
 from hypothesis import settings
 
-from tests.helpers import CPU, SMOL, run, save_tiny_model, write_jsonl
+from tests.helpers import CPU, SMOL, run, sandbox_or_skip, save_tiny_model, write_jsonl
 from tests.lab import task
 from tests.servers import serving
 
@@ -29,6 +29,11 @@ def built_once(tmp_path_factory):
         return root / name
 
     return get
+
+
+@pytest.fixture
+def isolated():
+    sandbox_or_skip().close()
 
 
 @pytest.fixture

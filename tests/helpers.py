@@ -11,6 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from pprmctl.errors import PprmctlError
+from pprmctl.isolation.sandbox import Sandbox
+from pprmctl.isolation.settings import SandboxSettings
 from tests.forking import run_forked
 
 PPRMCTL = [sys.executable, "-m", "pprmctl"]
@@ -114,3 +117,10 @@ def save_tiny_model(folder, tokenizer, architecture="qwen2", **overrides):
     AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+def sandbox_or_skip(method="auto"):
+    try:
+        return Sandbox(SandboxSettings(method, code_timeout=1, code_memory=0.5))
+    except PprmctlError as error:
+        pytest.skip(str(error))

@@ -8,25 +8,13 @@ from pprmctl.errors import PprmctlError
 from pprmctl.isolation.jails import JAILS
 from pprmctl.isolation.sandbox import Execution, Sandbox
 from pprmctl.isolation.settings import SandboxSettings
-from tests.helpers import run
-
-
-def _sandbox(method):
-    try:
-        return Sandbox(SandboxSettings(method, code_timeout=2, code_memory=0.5))
-    except PprmctlError as error:
-        pytest.skip(str(error))
+from tests.helpers import run, sandbox_or_skip
 
 
 @pytest.fixture(params=JAILS)
 def sandbox(request):
-    with _sandbox(request.param) as ready:
+    with sandbox_or_skip(request.param) as ready:
         yield ready
-
-
-@pytest.fixture
-def isolated():
-    _sandbox("auto").close()
 
 
 def test_code_runs_as_in_a_notebook_with_a_fixed_seed(sandbox):

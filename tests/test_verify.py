@@ -51,9 +51,9 @@ def test_peers_are_chosen_whatever_the_order():
 
 
 def test_checks_may_come_from_another_source():
-    (record,) = with_checks(SOLUTIONS[2:], [[StepCheck(1), StepCheck(0, "no")]], source="verify -m small")
+    (record,) = with_checks(SOLUTIONS[2:], [[StepCheck(1), StepCheck(0, "no")]], model="small")
     assert (record["step_consistency"], record["step_failures"]) == ([1, 0], [None, "no"])
-    assert record["sources"]["step_checks"] == "verify -m small"
+    assert record["sources"]["step_checks"] == "verify small"
 
 
 def test_as_renames_every_field():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rich import box
-from rich.console import Group, RenderableType
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 
@@ -45,17 +45,34 @@ def rate(result: dict[str, Any] | None, key: str) -> Figure:
     return Figure(f"{100 * result[key]:.1f}", f"({100 * interval[0]:.0f}-{100 * interval[1]:.0f})" if interval else "")
 
 
-def for_terminal(report: Report) -> RenderableType:
+def _table(report: Report, before_spread: str) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, padding=(0, 0, 0, 1))
     for index, heading in enumerate(report.columns):
-        table.add_column(
-            Text(printable(heading)), justify="right" if index and report.numeric else "left", overflow="fold"
-        )
+        numeric = bool(index) and report.numeric
+        table.add_column(Text(printable(heading)), justify="right" if numeric else "left", overflow="fold")
     for row in report.rows:
         cells = (Figure(cell) if isinstance(cell, str) else cell for cell in row)
-        table.add_row(*(Text.assemble(printable(c.value), (f" {c.spread}".rstrip(), "dim")) for c in cells))
+        table.add_row(
+            *(Text.assemble(printable(c.value), (before_spread * bool(c.spread) + c.spread, "dim")) for c in cells)
+        )
+    return table
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    """Where the table is too wide, every interval goes under its figure."""
+
+    report: Report
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        table = _table(self.report, " ")
+        fits = console.measure(table, options=options.update_width(10_000)).maximum <= options.max_width
+        yield table if fits else _table(self.report, "\n")
+
+
+def for_terminal(report: Report) -> RenderableType:
     notes = "\n".join(filter(None, report.notes))
-    return Group(Text(printable(report.title), "bold"), table, Text(printable(notes), "dim"))
+    return Group(Text(printable(report.title), "bold"), _Fitted(report), Text(printable(notes), "dim"))
 
 
 def _escaped(cell: Cell) -> str:

@@ -21,6 +21,7 @@ ON_TOP = ("--new-layers", 2, "--learning-rate", 1.5e-3)
 # Each reward model's input and flags. The last is the control: the policy's own two layers, trained whole.
 RUNS = {
     "bt": ("pairs", "--batch-size", 64, *ON_TOP),
+    "bt-posterior": ("pairs-posterior", "--batch-size", 64, *ON_TOP),
     "hard": ("tree", "--loss", "hard", "--batch-size", 128, *ON_TOP),
     "soft": ("tree", "--loss", "soft", "--batch-size", 128, *ON_TOP),
     "outcome": ("tree", "--loss", "outcome", "--batch-size", 64, *ON_TOP),
@@ -49,10 +50,10 @@ def prepare(folder, seed):
         train_policy(folder / "policy", seed)
     policy = ("-m", folder / "policy", "--seed", seed, *SAMPLING)
     train = write_jsonl(folder / "train.jsonl", task.problems(1500, seed, held_out=False))
-    tree = make(
-        folder / "tree.jsonl", "rollout", *policy, "-k", 8, "--searches", 4, *THRESHOLD, "--locate", "bisect", train
-    )
-    make(folder / "pairs.jsonl", "select-pairs", *THRESHOLD, "--max-pairs", 5, tree)
+    for method, suffix in (("bisect", ""), ("posterior", "-posterior")):
+        search = ("-k", 8, "--searches", 4, *THRESHOLD, "--locate", method)
+        tree = make(folder / f"tree{suffix}.jsonl", "rollout", *policy, *search, train)
+        make(folder / f"pairs{suffix}.jsonl", "select-pairs", *THRESHOLD, "--max-pairs", 5, tree)
     held_out = task.problems(400, seed, held_out=True)
     subsets = [{**problem, "subset": "test" if index >= 100 else "tuning"} for index, problem in enumerate(held_out)]
     samples = make(
