@@ -1,24 +1,26 @@
 import os
+from pathlib import Path
 
 import pytest
 from filelock import FileLock
 from hypothesis import settings
 
-from tests.helpers import CPU, SMOL, run, save_tiny_model, write_jsonl
+from tests.helpers import CPU, SMOL, run, sandbox_or_skip, save_tiny_model, write_jsonl
 from tests.lab import task
 from tests.servers import serving
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # for tests that call TRL themselves
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
 def built_once(tmp_path_factory):
-    """Builds a file or folder once for all of pytest-xdist's workers."""
+    """Builds a file or folder once for all of pytest-xdist's workers; under PPRMCTL_TEST_CACHE, once for many runs."""
     root = tmp_path_factory.getbasetemp()
-    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+    root = Path(os.environ.get("PPRMCTL_TEST_CACHE", root.parent if "PYTEST_XDIST_WORKER" in os.environ else root))
 
     def get(name, build):
         with FileLock(root / f"{name}.lock"):
@@ -27,6 +29,11 @@ def built_once(tmp_path_factory):
         return root / name
 
     return get
+
+
+@pytest.fixture
+def isolated():
+    sandbox_or_skip().close()
 
 
 @pytest.fixture

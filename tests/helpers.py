@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -10,6 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from pprmctl.errors import PprmctlError
+from pprmctl.isolation.sandbox import Sandbox
+from pprmctl.isolation.settings import SandboxSettings
 from tests.forking import run_forked
 
 PPRMCTL = [sys.executable, "-m", "pprmctl"]
@@ -57,7 +61,7 @@ def run(*arguments, feed="", status=0, env=None, cwd=None):
     """Runs pprmctl on `feed`, which is text or records, and checks its exit status."""
     text = feed if isinstance(feed, str) else as_lines(feed)
     arguments = list(map(str, arguments))
-    if env is None and "-m" in arguments:  # libraries read the environment as they are imported
+    if env is None:  # libraries read the environment as they are imported
         code, stdout, stderr = run_forked(arguments, text.encode(), cwd, 900)
     else:
         options = {"capture_output": True, "env": {**os.environ, **(env or {})}, "cwd": cwd, "timeout": 900}
@@ -71,6 +75,7 @@ def run(*arguments, feed="", status=0, env=None, cwd=None):
 
 def start(*arguments, **options):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would pass on ignoring it
     return subprocess.Popen([*PPRMCTL, *map(str, arguments)], **{**pipes, **options})
 
 
@@ -112,3 +117,10 @@ def save_tiny_model(folder, tokenizer, architecture="qwen2", **overrides):
     AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+def sandbox_or_skip(method="auto"):
+    try:
+        return Sandbox(SandboxSettings(method, code_timeout=1, code_memory=0.5))
+    except PprmctlError as error:
+        pytest.skip(str(error))

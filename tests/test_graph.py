@@ -13,6 +13,11 @@ from pprmctl.consistency.graph_signals import MOST_STEPS, SIGNAL_NAMES, edge_sig
 from pprmctl.consistency.graph_terms import read_terms
 from pprmctl.consistency.graph_weights import GraphBuilder, read_weights
 from pprmctl.consistency.graphs import ancestors, chain
+from pprmctl.display.filter_tables import graph_reports
+from pprmctl.display.reports import as_markdown
+from pprmctl.errors import UsageError
+from pprmctl.evaluation.graphs import evaluate_graphs
+from pprmctl.records.reading import read_records
 from tests.helpers import CPU, as_lines, data_file, run, start
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -54,7 +59,7 @@ def test_the_deciding_edge_says_at_which_thresholds_a_step_is_an_ancestor():
     generator = np.random.default_rng(0)
     for count in range(2, 10):
         signals, weights = generator.random((count, count, 3)), generator.normal(size=3)
-        scores, strengths = signals @ weights, deciding_signals(signals, weights) @ weights
+        scores, strengths = signals @ weights, deciding_signals(signals[None], weights) @ weights
         for threshold in scores.ravel() + 1e-9:
             above = ancestors([[i for i in range(j) if scores[j, i] > threshold] for j in range(count)])
             assert list(strengths > threshold) == [i in above[j] for j in range(count) for i in range(j)]
@@ -63,7 +68,9 @@ def test_the_deciding_edge_says_at_which_thresholds_a_step_is_an_ancestor():
 @pytest.mark.parametrize("flags", [[], ["--weights", STORED]], ids=["shipped", "stored"])
 def test_parallel_steps_stay_apart_and_records_without_a_signal_get_verified(flags):
     scored, renamed = {"step_scores": [1]}, {"mine": [1], "sources": {"mine": "score"}}
-    records = run("build-graph", *flags, feed=[shopping() | scored, shopping(), shopping(), shopping() | renamed]).records
+    records = run(
+        "build-graph", *flags, feed=[shopping() | scored, shopping(), shopping(), shopping() | renamed]
+    ).records
     assert [ancestors(record["parents"]) for record in records] == [[set(), set(), {0, 1}, {0, 1, 2}]] * 4
     assert ["step_consistency" in record for record in records] == [False, True, True, False]
     assert records[1]["step_support"][0] == 1
@@ -98,8 +105,8 @@ def test_fitted_weights_learn_the_graphs_that_they_are_given(tmp_path):
     run("build-graph", "--fit", "-o", path, feed=records)
     assert run("build-graph", "--fit", feed=records[::-1]).stdout == path.read_text()
     assert run("build-graph", "--weights", path, feed=[shopping()]).records[0]["parents"] == unusual
-    result = run("eval", "graph", "--recall", 1, feed=records).result
-    assert (result["folds"], result["precision"], result["chain"]["precision"]) == (10, 1, pytest.approx(2 / 6))
+    result = run("eval", "graph", "--recall", 1, "--folds", 3, feed=records).result
+    assert (result["folds"], result["precision"], result["chain"]["precision"]) == (3, 1, pytest.approx(2 / 6))
 
 
 @pytest.mark.parametrize(
@@ -108,7 +115,6 @@ def test_fitted_weights_learn_the_graphs_that_they_are_given(tmp_path):
         (["build-graph", "--fit"], {"gold_parents": None}, 1, "`gold_parents` is missing"),
         (["build-graph", "--fit"], {"gold_parents": [[]] * 4}, 1, "no edge"),
         (["build-graph", "--fit", "--method", "chain"], {}, 2, "leave out --fit"),
-        (["build-graph", "--weights", STORED, "-m", MINILM], {}, 2, "leave out -m"),
         (["build-graph", "--weights", STORED.with_name("calibration-1.json")], {}, 1, "no pprmctl graph weights file"),
         (["eval", "graph"], {"gold_parents": [[0], [], [], []]}, 1, "earlier steps only"),
         (["eval", "graph"], {}, 1, "10 folds need as many problems"),
@@ -118,6 +124,11 @@ def test_refusals(arguments, change, status, complaint):
     assert complaint in run(*arguments, feed=[shopping() | change], status=status).stderr
 
 
+def test_weights_serve_only_their_kind_of_similarity():
+    with pytest.raises(UsageError, match="fitted with lexical similarity; leave out -m"):
+        read_weights(STORED, MINILM)
+
+
 def test_recall_and_precision_pool_ancestor_pairs(tmp_path):
     """The gold graphs have 5 and 1 ancestor pairs. Those found have 3 and 1, of which 2 and 1 are true."""
     records = [shopping() | {"parents": [[], [0], [1], []]}, {"parents": [[], [0]], "gold_parents": [[], [0]]}]
@@ -125,7 +136,7 @@ def test_recall_and_precision_pool_ancestor_pairs(tmp_path):
     assert (result["recall"], result["precision"], result["folds"]) == (3 / 6, 3 / 4, None)
     assert (result["chain"]["recall"], result["chain"]["precision"]) == (1, 6 / 7)
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
-    assert "| all | 2 | 50.0 " in run("eval", "graph", "--markdown", feed=records).stdout
+    assert "| all | 2 | 50.0 " in as_markdown(*graph_reports(result))
 
 
 def test_cross_validated_graphs_beat_the_chain_on_public_data():
@@ -136,8 +147,7 @@ def test_cross_validated_graphs_beat_the_chain_on_public_data():
 
 @pytest.mark.parametrize(("name", "precision"), [("gsm8k", 0.727), ("math", 0.854)])
 def test_the_chains_known_precision(name, precision):
-    chains = run("build-graph", "--method", "chain", "--no-verify", data_file(f"graphs/{name}.jsonl")).stdout
-    result = run("eval", "graph", feed=chains).result
+    result = evaluate_graphs(list(map(GraphBuilder(None).add_parents, read_records(data_file(f"graphs/{name}.jsonl")))))
     assert (result["recall"], result["precision"]) == (1, pytest.approx(precision, abs=0.0005))
 
 

@@ -42,6 +42,22 @@ class GreedySettings(SamplingSettings):
 
 
 @dataclass(frozen=True)
+class ToolSettings(Settings):
+    title = "Sandbox"
+
+    tools: Literal["none", "python"] = option("python runs each code block, and appends its output.", default="none")
+    max_tool_calls: int = option("The most code blocks in one solution.", default=4, at_least=1)
+
+
+@dataclass(frozen=True)
+class TranslationSettings(Settings):
+    title = "Model"
+
+    max_tokens: int = option("The most tokens in the code for one step.", default=1024, at_least=1)
+    seed: int = option("Fixes the second translation, which must confirm a failure.", default=0)
+
+
+@dataclass(frozen=True)
 class BeamSettings(Settings):
     title = "Search"
 

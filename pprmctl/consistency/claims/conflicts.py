@@ -1,43 +1,45 @@
 """Where steps give one quantity different values, finds the fewest steps that explain it."""
 
-import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from pprmctl.consistency.claims.approximation import approximate
 from pprmctl.consistency.claims.context import Context
-from pprmctl.consistency.claims.evaluation import Value, close, describe, value_of
-from pprmctl.consistency.claims.expressions import render
+from pprmctl.consistency.claims.evaluation import Value, close, describe
+from pprmctl.consistency.claims.expressions import kinds
 from pprmctl.consistency.claims.ledger import Entry, Ledger
 
-# After these a name may rightly take another value.
-_NEW_CASE = re.compile(
-    r"\b(?:if|when|cases?|let|suppose|assum\w*|try\w*|test\w*|check\w*|or|either|similarly|other|another|next|new|after"
-    r"|round\w*|integer|whole|convert\w*|roots?|solutions|values|second|for|each|both(?! sides)|again|now|then|plug\w*|substitut\w*|set\w*|cho[os]\w*|tak\w*|put\w*|consider\w*|at|with)\b|\\pm|±",
-    re.IGNORECASE,
-)
+_MOST_MENTIONS = 40
 
 
 class _Mention(NamedTuple):
     entry: Entry
     value: Value
-    units: tuple[str, ...]
+    # How many equations in this variable alone came before. A new one may rightly have another root.
+    conditions: int
 
 
-def _mentions(ledger: Ledger) -> dict[str, list[_Mention]]:
-    found = defaultdict(list)
+def _mentions(ledger: Ledger) -> Iterator[tuple[str, list[_Mention]]]:
+    """Each variable that is given a value in several steps, with those values."""
+    assignments = defaultdict(list)
+    conditions: Counter[str] = Counter()
     for entry in ledger.entries:
-        first, last = entry.statement.sides[0], entry.statement.sides[-1]
-        if entry.step < 0 or not entry.is_equality or not first.node or not last.node or last.symbols:
-            continue
-        if (
-            first.node.kind == "symbol"
-            and not last.doubtful
-            and not first.units
-            and (value := value_of(last.node)) is not None
-        ):
-            found[render(first.node)].append(_Mention(entry, value, last.units))
-    return found
+        if entry.assignment:
+            name, value = entry.assignment
+            assignments[name].append((entry, value, conditions[name]))
+        elif entry.overall and len(entry.overall.symbols) == 1:
+            conditions[min(entry.overall.symbols)] += 1
+    for name, found in assignments.items():
+        if found[0][0].step != found[-1][0].step:
+            valued = ((entry, approximate(node, {}), count) for entry, node, count in found[:_MOST_MENTIONS])
+            if mentions := [_Mention(entry, value, count) for entry, value, count in valued if value is not None]:
+                yield name, mentions
+
+
+def _units(entry: Entry) -> set[str]:
+    side = entry.statement.sides[-1]
+    return {*side.units, *(kinds(side.node) & {"°", "%"} if side.node else ())}
 
 
 def _runs(mentions: list[_Mention], context: Context) -> Iterator[list[_Mention]]:
@@ -48,8 +50,9 @@ def _runs(mentions: list[_Mention], context: Context) -> Iterator[list[_Mention]
         same = close(before.value, mention.value, 0.01)
         if not same and (
             before.entry.step == mention.entry.step
-            or before.units != mention.units
-            or _NEW_CASE.search(context.text, max(0, before.entry.start - 120), mention.entry.end + 12)
+            or before.conditions != mention.conditions
+            or _units(before.entry) != _units(mention.entry)
+            or context.opens_case(before.entry.start, mention.entry.end)
             or context.is_denied(before.entry.end)
             or context.is_denied(mention.entry.end)
         ):
@@ -61,8 +64,8 @@ def _runs(mentions: list[_Mention], context: Context) -> Iterator[list[_Mention]
 
 def find_conflicts(ledger: Ledger, context: Context) -> Iterator[tuple[int, str]]:
     """Steps and reasons. The value that the most steps give stands, or of equals the earliest."""
-    for name, mentions in _mentions(ledger).items():
-        for run in _runs(mentions[:50], context) if len(mentions) > 1 else ():
+    for name, mentions in _mentions(ledger):
+        for run in _runs(mentions, context):
             backing = [{other.entry.step for other in run if close(one.value, other.value, 0.01)} for one in run]
             standing = run[max(range(len(run)), key=lambda index: (len(backing[index]), -index))]
             for mention in run:
