@@ -34,10 +34,10 @@ def test_the_probe_is_in_the_middle_unless_the_end_is_much_cheaper():
 
 def test_it_is_cheaper_than_every_step_and_survives_rescues_that_mislead_bisection():
     generator = random.Random(0)
-    cases = [([40] * 8, generator.randrange(8)) for _ in range(120)]
+    cases = [([40] * 8, generator.randrange(8)) for _ in range(300)]
     (found, tokens, _), (bisected, _, _) = (locate(cases, 0.03, locate=method) for method in ("posterior", "bisect"))
     assert found > 0.88 and bisected < 0.7
-    assert 3 * tokens < 120 * 16 * 40 * sum(range(8))
+    assert 3 * tokens < 300 * 16 * 40 * sum(range(8))
 
 
 @settings(max_examples=15)

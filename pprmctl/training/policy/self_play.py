@@ -100,7 +100,7 @@ class _Round:
 
     def _verify(self, tasks: list[Task], finish: Finish) -> None:
         n = self._run.recipe.n
-        settings = VerifySettings(peers=n - 1, workers=self._run.grading.grade_workers)
+        settings = VerifySettings(workers=self._run.grading.grade_workers)
         with scoring(self._plan) as score, Verifier(settings) as verifier:
             size = max(WINDOW // n, 1)
             for start in range(0, len(tasks), size):
