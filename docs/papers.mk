@@ -21,6 +21,7 @@ PRM_skywork ?= Skywork/Skywork-o1-Open-PRM-Qwen-2.5-7B
 PRM_eurus ?= PRIME-RL/EurusPRM-Stage2
 TESTING ?= --max-tokens 2048
 BEST_OF ?= 64
+CCPO_SET ?= math:train
 set = $(1)
 else ifeq ($(SCALE),tiny)
 TINY := $(OUT)/tiny
@@ -37,6 +38,8 @@ RM_TRAINING := --max-steps 10 --batch-size 16 --learning-rate 1e-3
 RL_TRAINING := --max-steps 2 --batch-size 4 --micro-batch-size 32 --learning-rate 1e-4
 CCPO_TRAINING := --rounds 1
 BEST_OF := 8
+CCPO_SET := small-sums
+CALIBRATING := --alpha 0.5
 set = $(foreach name,$(1),$(TINY)/$(subst :,-,$(name)).jsonl)
 
 $(TINY)/ready: | .venv/.installed
@@ -136,9 +139,11 @@ $(OUT)/search/sampling.md: $(OUT)/search/sampling.jsonl
 
 # ---- CCPO. A run is K+BETA. A fifth of the problems calibrate the filter, against the judge; the others train.
 
-$(OUT)/ccpo/train.jsonl: $(OUT)/data/train.jsonl
+$(OUT)/ccpo/problems.jsonl: | $(READY)
+	$(PPRMCTL) data $(call set,$(CCPO_SET)) $(EXCLUDED) -o $@
+$(OUT)/ccpo/train.jsonl: $(OUT)/ccpo/problems.jsonl
 	for share in 1 2 3 4; do $(PPRMCTL) data --shard $$share/5 $<; done >$@.partial && mv $@.partial $@
-$(OUT)/ccpo/samples-%.jsonl: $(OUT)/data/train.jsonl
+$(OUT)/ccpo/samples-%.jsonl: $(OUT)/ccpo/problems.jsonl
 	$(PPRMCTL) sample -m $(CCPO_POLICY) -n $* --shard 0/5 --seed $(SEED) $(SAMPLING) $< -o $@
 $(OUT)/ccpo/graphs-%.jsonl: $(OUT)/ccpo/samples-%.jsonl
 	$(PPRMCTL) build-graph $< -o $@

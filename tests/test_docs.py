@@ -62,9 +62,9 @@ def test_every_command_of_the_papers_targets_parses_and_training_excludes_the_be
         _assert_parses(arguments)
     outputs = [arguments[arguments.index("-o") + 1] for arguments in commands]
     assert len(set(outputs)) == len(outputs) > 80
-    [training] = (arguments for arguments in commands if "math:train" in arguments)
+    training, self_play = (set(arguments) for arguments in commands if "math:train" in arguments)
     benchmarks = {name for a in commands if a[0] == "data" and "--exclude" not in a for name in a[1:-2]}
-    assert {"processbench", "math500"} < benchmarks <= set(training)
+    assert {"processbench", "math500"} < benchmarks <= training & self_play
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -42,7 +42,7 @@ class SimulatedSolver:
     def _rollout(self, prefix: Steps, index: int) -> Solution:
         generator = random.Random(derive_seed(self.seed, prefix, index))
         sound = not any(step.startswith("error") for step in prefix)
-        own_rate = self.rate * (1 + self.spread * (derive_seed(self.seed, prefix) % 201 / 100 - 1))
+        own_rate = self.rate * (1 + random.Random(derive_seed(self.seed, prefix)).uniform(-self.spread, self.spread))
         right = generator.random() < (own_rate if sound else self.rescue)
         error = (
             generator.randrange(len(prefix), max(len(self.step_tokens), len(prefix) + 1))

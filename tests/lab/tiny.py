@@ -3,6 +3,7 @@ little on that task, and a random checkpoint of each public family. Their figure
 
 import random
 import sys
+from itertools import product
 from pathlib import Path
 
 from tokenizers import Regex, normalizers
@@ -32,6 +33,12 @@ def _train_judge(folder):
     train_tiny_model(folder, tokenizer, lambda: [example() for _ in range(16)], seed=0, steps=150)
 
 
+def small_sums():
+    """The lab's sums are modulo 10, which `verify` cannot know; these never reach 10."""
+    chains = [terms for terms in product(range(5), repeat=4) if sum(terms) < 10]
+    return [{"problem": task.problem_text(t), "answer": str(sum(t))} for t in random.Random(0).sample(chains, 60)]
+
+
 def main(folder):
     folder.mkdir(parents=True, exist_ok=True)
     train_policy(folder / "policy", seed=0, steps=800)
@@ -47,6 +54,7 @@ def main(folder):
         for index, problem in enumerate(held_out)
     ]
     sets |= {"math-train": training, "math-shepherd": [_labelled(problem, generator) for problem in training]}
+    sets["small-sums"] = small_sums()
     for name, records in sets.items():
         write_jsonl(folder / f"{name}.jsonl", records)
     (folder / "ready").touch()
