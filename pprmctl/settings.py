@@ -2,12 +2,16 @@
 flag of it."""
 
 import math
+import re
 import zlib
-from dataclasses import MISSING, dataclass, field, fields
+from collections.abc import Iterator
+from dataclasses import MISSING, Field, dataclass, field, fields
 from pathlib import Path
 from typing import Any, ClassVar
 
 from pprmctl.errors import UsageError
+
+_URL_LOGIN = re.compile(r"(?<=://)[^\s/]+@")
 
 
 @dataclass(frozen=True)
@@ -70,26 +74,55 @@ class Settings:
                 raise UsageError(f"{described.names(item.name)[-1]} must be {complaint}, not {value}")
 
 
+def _flag(item: Field[Any]) -> str:
+    described: Option = item.metadata["option"]
+    return described.names(item.name)[-1].partition("/")[0]
+
+
 def by_flag(*groups: Settings, only_result: bool = True) -> dict[str, Any]:
     """The groups' values under their flags' names, as JSON values."""
-    values = {}
-    for group in groups:
-        for item in fields(group):
-            value, described = getattr(group, item.name), item.metadata["option"]
-            if described.affects_result or not only_result:
-                name = described.names(item.name)[-1].partition("/")[0]
-                values[name] = _as_json(value)
-    return values
+    return {
+        _flag(item): _as_json(getattr(group, item.name))
+        for group in groups
+        for item in fields(group)
+        if item.metadata["option"].affects_result or not only_result
+    }
+
+
+def without_logins(text: str) -> str:
+    """With the user and password of any URL hidden."""
+    return _URL_LOGIN.sub("***@", text)
 
 
 def _as_json(value: Any) -> Any:
     """A file that is a setting counts by its content too."""
     if isinstance(value, Path):
         return f"{value} (checksum {zlib.crc32(value.read_bytes()):08x})" if value.is_file() else str(value)
-    return list(value) if isinstance(value, tuple) else value
+    if isinstance(value, tuple):
+        return list(map(_as_json, value))
+    return without_logins(value) if isinstance(value, str) else value
+
+
+def _defaults(flag: str, group: type[Settings] = Settings) -> Iterator[Any]:
+    """Those declared for the flag, in any group."""
+    yield from (_as_json(item.default) for item in fields(group) if _flag(item) == flag)
+    for subgroup in group.__subclasses__():
+        yield from _defaults(flag, subgroup)
+
+
+def _is_unset(flag: str, value: Any) -> bool:
+    """A flag that belongs to no group is taken to be off by default."""
+    return value is None or value in (list(_defaults(flag)) or [False, "", []])
 
 
 def describe_changes(before: dict[str, Any], now: dict[str, Any]) -> str:
-    """What differs between two runs' settings; empty if nothing does."""
-    names = [name for name in {**before, **now} if before.get(name) != now.get(name)]
+    """What differs between two runs' settings; empty if nothing does.
+
+    A flag that the earlier run did not know is no change while it is at its default.
+    """
+    names = [
+        name
+        for name in {**before, **now}
+        if (before[name] != now.get(name) if name in before else not _is_unset(name, now[name]))
+    ]
     return "; ".join(f"{name} was {before.get(name)!r} and is now {now.get(name)!r}" for name in names)

@@ -8,7 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pprmctl.errors import PprmctlError
+from pprmctl.records.fields import KNOWN
 from pprmctl.records.formats import read_values
+from pprmctl.records.names import with_our_names
 from pprmctl.records.reading import read_records
 from pprmctl.records.signals import first_error, step_labels
 from tests.helpers import as_lines, data_file, write_jsonl
@@ -17,6 +19,7 @@ CLEAN = [
     {"id": "a", "problem": 'What is 1, "plus"\n2 é?', "answer": "3", "steps": ["1+2", "3"], "label": -1},
     {"id": "b", "problem": "Halve 1; why?", "answer": "0.5", "steps": ["1/2", "0.2"], "label": 1},
 ]
+HEADINGS = b"ID,Problem,ANSWER,Steps,Label"
 
 
 def _csv(delimiter, lists=json.dumps):
@@ -51,6 +54,13 @@ SAVED = {
     "CSV": lambda: _csv(","),
     "CSV with semicolons": lambda: _csv(";"),
     "TSV from pandas": lambda: _csv("\t", repr),
+    "CSV of NumPy arrays": lambda: _csv(",", lambda steps: repr(steps).replace(", ", "\n ")),
+    "CSV under a title": lambda: b"Report, March;;\n# Exported today\n;;\n" + _csv(";"),
+    "CSV with Excel's separator line": lambda: b"sep=;\r\n" + _csv(";"),
+    "CSV with headings in capitals": lambda: _csv(",").replace(",".join(CLEAN[0]).encode(), HEADINGS),
+    "keys in capitals": lambda: as_lines({key.upper(): r[key] for key in r} for r in CLEAN).encode(),
+    "steps as JSON in a string": lambda: as_lines({**r, "steps": json.dumps(r["steps"])} for r in CLEAN).encode(),
+    "objects wrapped after a comma": lambda: as_lines(CLEAN).replace(', "answer"', ',\n "answer"').encode(),
     "Parquet": _parquet,
     "gzipped Parquet": lambda: gzip.compress(_parquet()),
 }
@@ -97,7 +107,7 @@ def read(tmp_path):
         ('{"problem": "p"}\n7\n', "2: expected a JSON object"),
         ('{"problem": "caf\xe9"}'.encode("latin-1"), "not UTF-8"),
         ('{"problem": "\\ud83d"}', "surrogate"),
-        ('{"a":' * 5000, "not JSON"),
+        ('{"a":' * 5000, "nests more than 100"),
         (gzip.compress(b'{"problem": "p"}\n' * 99)[:-9], "cut short"),
         ([{"steps": ["a", 2]}], r"field `steps`\[1\] is 2"),
         ([{"steps": ["a"], "step_scores": [1.5]}], r"`step_scores`\[0\] is 1.5.*less than or equal to 1"),
@@ -106,6 +116,18 @@ def read(tmp_path):
         ([{"steps": ["a"], "label": True}], "not true or false"),
         ("problem;answer\nHalve 5;2,5\n", "2: the answer 2,5 may have a decimal comma"),
         ("problem,answer\n1,2,3\n", "2: 3 cells under 2 headings"),
+        ("Problem;Answer\nHalve 2469;1.234,5\n", "2: the answer 1.234,5 may have a decimal comma"),
+        ("problem,answer\nHalve 1,02-Jan\n", "2: the answer 02-Jan looks like a fraction"),
+        ("Report\n\nproblem,answer\nHalve 1", "4: 1 cells under 2 headings; is the row cut short"),
+        ("problem,answer,answer\np,1,2\n", "1: two columns have the same heading"),
+        ('problem,steps\np,"[""a"", ""b"\n', "2: field `steps` opens as a list.*cut short"),
+        ("problem,steps\np,['a' ... 'z']\n", "2: field `steps` opens as a list"),
+        ([{"problem": "p", "Answer": "1", "ANSWER": "2"}], "both spell `answer`"),
+        ([{"problem": {"0": "p", "1": "q"}}], "orient='records'"),
+        ([{"data": [{"question": "p"}]}], "the records are inside `data`"),
+        ('[\n{"problem": "p"},\n{problem: "q", "answer": "1"},\n{"problem": "r"}]', "3: not JSON.*mend that line"),
+        ('{"problem": "p"}\n'.encode("utf-16-le"), "1: the text is not UTF-8"),
+        (b"PK\x03\x04", "save it as CSV"),
     ],
 )
 def test_bad_input_is_named_with_its_line(read, content, message):
@@ -119,6 +141,24 @@ def test_nan_is_null_and_large_numbers_stay_exact(read):
     )
     assert (first["answer"], second["answer"]) == (None, "123456789012345678901234567890")
     assert read("problem, answer\np, NaN\n")[0]["answer"] is None
+
+
+@pytest.mark.parametrize(
+    "spell", [str.upper, lambda name: name.replace("_", " ").title(), lambda name: name.title().replace("_", "")]
+)
+def test_every_known_field_is_found_in_another_spelling(spell):
+    assert with_our_names({spell(name): name for name in KNOWN}) == {name: name for name in KNOWN}
+
+
+def test_our_own_spelling_wins_and_other_fields_keep_theirs(read):
+    row = {"id": "a", "_id": 7, "problem": "p", "Answer": "long", "answer": "1", "Level": 2}
+    assert read([row]) == [row]
+    assert read([{"Question": "p", "Gold Answer": 2.0}])[0]["answer"] == "2"
+
+
+def test_lists_in_cells_are_read_as_python_prints_them_and_other_brackets_stay_text(read):
+    listed, bracketed = read("problem,steps,Step Scores\np,\"['a', 'b']\",[0.5 nan]\nq,\"[1, 2]\",\n")
+    assert (listed["step_scores"], bracketed["steps"]) == ([0.5, None], ["[1, 2]"])
 
 
 def test_a_short_signal_is_padded(read):
@@ -234,7 +274,7 @@ def test_public_files(name):
     sound = sum(record.get("label") == -1 for record in records)
     assert (len(records), records[0].get("answer"), sound) == PUBLIC_FILES[name]
     assert name.startswith("prm-scores") or all(record["problem"] for record in records)
-    if records[0].get("answer") and not name.startswith("grading"):
+    if records[0].get("answer") and not name.startswith(("grading", "layouts/prm800k")):  # these have null ones
         assert all(record["answer"] is not None for record in records)
 
 

@@ -58,9 +58,14 @@ def data(
     for name in exclude or ():
         with Reader([_source(name)], check) as other:
             other.protect_from(output.output)
+            session.protect(other)
             overlaps[name] = ProblemSet(row.record["problem"] for row in other)
     with session.stage(reader, output, exclude=exclude) as stage:
         for task in stage.record_tasks() or ():
-            found = next((name for name, known in overlaps.items() if known.holds(task.records[0]["problem"])), None)
-            session.tally[f"excluded as in {found}"] += found is not None
-            stage.finish(task, [] if found else task.records)
+            records = task.records
+            for name, known in overlaps.items():
+                if known.holds(records[0]["problem"]):
+                    session.tally[f"excluded as in {name}"] += 1
+                    records = []
+                    break
+            stage.finish(task, records)

@@ -70,7 +70,8 @@ def export(
         yield from made
 
     if to == "verl" or (output.output and output.output.suffix == ".parquet"):
-        reader.protect_from(output.output)
+        session.will_write(output.output)
+        session.protect(reader)
         with reader, session.whole_output(output.output, binary=True) as stream:
             first, made = peek(record for numbered in enumerate(rows) for record in counted(*numbered))
             if first is None:

@@ -4,17 +4,20 @@ import contextlib
 import errno
 import logging
 import os
+import re
 import signal
 import sys
 import time
+from base64 import b64encode
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NoReturn
+from urllib.parse import unquote, unquote_to_bytes
 
 from pprmctl.errors import PprmctlError, UsageError, first_line
-from pprmctl.settings import Settings, by_flag, option
+from pprmctl.settings import Settings, by_flag, option, without_logins
 
 if TYPE_CHECKING:
     from pprmctl.records.reading import Check, Reader, Source
@@ -23,7 +26,11 @@ if TYPE_CHECKING:
     from pprmctl.records.writing import Sink
 
 _INTERRUPTED = 130
-_STANDARD_OUTPUT = ("-", "/dev/stdout")
+_STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1")
+_KEY_VARIABLES = ("OPENAI_API_KEY", "HF_TOKEN", "WANDB_API_KEY")
+# Local servers are given keys such as "x" or "EMPTY", and hiding those would garble a message.
+_SHORTEST_KEY = 6
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,16 @@ class ConsoleSettings(Settings):
 
     quiet: bool = option("Print only warnings and errors.", "-q", "--quiet", default=False)
     debug: bool = option("Print tracebacks, and what libraries have to say.", default=False)
+
+
+def _without_keys(text: str) -> str:
+    """A server or a library may quote a key back in its error."""
+    keys = [os.environ.get(name, "").strip() for name in _KEY_VARIABLES]
+    for login, password in re.findall(r"://([^\s:/]*:(\S+))@", " ".join(sys.argv)):
+        keys += [b64encode(unquote_to_bytes(login)).decode(), password, unquote(password)]
+    for key in keys:
+        text = text.replace(key, "***") if len(key) >= _SHORTEST_KEY else text
+    return without_logins(text)
 
 
 class _Messages(logging.Handler):
@@ -46,7 +63,7 @@ class _Messages(logging.Handler):
 
         level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         with contextlib.suppress(OSError):
-            tqdm.write(f"pprmctl {self._command}: {level}{printable(record.getMessage())}", sys.stderr)
+            tqdm.write(f"pprmctl {self._command}: {level}{printable(_without_keys(record.getMessage()))}", sys.stderr)
 
 
 def _take_standard_output() -> IO[bytes]:
@@ -88,6 +105,10 @@ class Session:
         self.stdout = _take_standard_output()
         self.tally: Counter[str] = Counter()
         self._outputs: list[Path] = []
+        self._result_files: list[Path] = []
+        # One file for all the readers of a run; like any output, it appears only once it is whole.
+        self._rejects: IO[bytes] | None = None
+        self._unfinished = contextlib.ExitStack()
         self.progress = ProgressMeter(command, quiet=settings.quiet)
         self._log = logging.getLogger("pprmctl")
         self._log.addHandler(_Messages(command))
@@ -101,10 +122,13 @@ class Session:
         """The one place where an outcome becomes an exit status."""
         started = time.monotonic()
         try:
-            with contextlib.closing(self.progress):
+            with contextlib.closing(self.progress), self._unfinished:
                 yield
                 self.stdout.flush()
         except BrokenPipeError:
+            if self._result_files:  # success would promise files that may not be there
+                self._log.error("a pipe closed before %s was written", " and ".join(map(str, self._result_files)))
+                sys.exit(1)
             return
         except KeyboardInterrupt:
             self._log.info("interrupted")
@@ -122,14 +146,23 @@ class Session:
             counts = ", ".join(f"{number:,} {label}" for label, number in ordered if number or label == "written")
             self._log.info("%s in %.1f s", counts or "nothing to do", time.monotonic() - started)
 
+    def _claim(self, path: Path) -> bool:
+        """Whether the path is a file, which no other output of this run may then be."""
+        from pprmctl.records.atomic import is_stream, working_files
+
+        if path.is_dir():
+            raise UsageError(f"{path} is a folder; give a file's name")
+        if str(path) in _STANDARD_OUTPUT or is_stream(path):
+            return False
+        taken = {file for output in self._outputs for file in (output, *working_files(output))}
+        if taken.intersection((path.resolve(), *working_files(path))):
+            raise UsageError(f"{path} is named for two outputs; give each its own")
+        self._outputs.append(path.resolve())
+        return True
+
     def will_write(self, *paths: Path | None) -> None:
         """Says which files the command writes at its end, so that a clash shows before any work is done."""
-        for path in filter(None, paths):
-            if path.is_dir():
-                raise UsageError(f"{path} is a folder; give a file's name")
-            if path.resolve() in self._outputs:
-                raise UsageError(f"{path} is named for two outputs; give each its own")
-            self._outputs.append(path.resolve())
+        self._result_files += [path for path in paths if path and self._claim(path)]
 
     @contextlib.contextmanager
     def whole_output(self, path: Path | None, *, binary: bool = False) -> Iterator[IO[bytes]]:
@@ -147,12 +180,23 @@ class Session:
     def reader(self, files: "Sequence[Source] | None", check: "Check | None", settings: "InputSettings") -> "Reader":
         from pprmctl.records.reading import Reader
 
-        reader = Reader(files or (), check, settings, self.tally)
-        for path in self._outputs:
-            reader.protect_from(path)
+        if settings.rejects and self._rejects is None:
+            Reader(files or ()).protect_from(settings.rejects)
+            self._claim(settings.rejects)
+            self._rejects = self._unfinished.enter_context(self.whole_output(settings.rejects))
+        reader = Reader(files or (), check, settings, self.tally, self._rejects)
+        self.protect(reader)
         return reader
 
+    def protect(self, reader: "Reader") -> None:
+        """Refuses the run if it would write over what `reader` reads."""
+        for path in self._outputs:
+            reader.protect_from(path)
+        if reader.reads(os.fstat(self.stdout.fileno())):
+            raise UsageError("standard output is both input and output; write to another file")
+
     def sink(self, output: "OutputSettings", settings: dict[str, Any]) -> "Sink":
+        from pprmctl.records.atomic import is_stream
         from pprmctl.records.resuming import FileSink
         from pprmctl.records.writing import StreamSink
 
@@ -161,8 +205,8 @@ class Session:
             return StreamSink(self.stdout)
         if path.is_dir():
             raise UsageError(f"{path} is a folder; -o takes a file's name")
-        if path.exists() and not path.is_file():  # a device or a named pipe must not be replaced
-            return StreamSink(path.open("wb"))
+        if is_stream(path):
+            return StreamSink(path.open("ab"))
         target = path.resolve() if path.is_symlink() else path
         return FileSink(target, {"command": self._command, **settings}, self.tally, restart=output.restart)
 
@@ -171,10 +215,15 @@ class Session:
         """A run resumes only under the same `groups` and `flags`."""
         from pprmctl.records.stage import Stage
 
-        reader.protect_from(output.output)
+        self.will_write(output.output)
+        self.protect(reader)
+        for value in (getattr(group, item.name) for group in groups for item in fields(group)):
+            if isinstance(value, Path) and value.resolve() in self._outputs:
+                raise UsageError(f"{value} is both input and output; write to another file")
         self.tally["written"] = 0
         with reader, contextlib.closing(self.sink(output, {**by_flag(*groups), **flags})) as sink:
             yield Stage(reader, sink, self.tally, self.progress)
+            self._unfinished.close()  # so that whoever finds the output finds its rejects too
             sink.complete()
 
 
@@ -182,6 +231,8 @@ def _explain(error: Exception) -> str:
     if isinstance(error, PprmctlError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
-        remedy = "; make room, and run the same command to resume" if error.errno == errno.ENOSPC else ""
+        remedy = "; make room, and run the same command to resume" if error.errno in _NO_ROOM else ""
         return f"{error.filename}: {error.strerror}{remedy}" if error.filename else f"{error.strerror}{remedy}"
+    if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")):
+        return f"cannot write scratch files ({error}); make room, or point TMPDIR at a larger disk"
     return f"{type(error).__name__}: {first_line(error)}; --debug shows where"

@@ -1,21 +1,53 @@
 """A file that is written in one go, and is either whole or as it was before."""
 
 import contextlib
+import fcntl
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from pprmctl.errors import UsageError
-from pprmctl.records.resuming import lock_exclusively
+from pprmctl.errors import PprmctlError, UsageError
+
+
+def working_files(output: Path) -> list[Path]:
+    """Where `output` may be kept until it is whole."""
+    return [Path(f"{output.resolve()}.{end}") for end in ("writing", "partial", "partial.log", "partial.ordered")]
+
+
+def is_stream(path: Path) -> bool:
+    """A device, a named pipe or an open descriptor: it is written to, and must not be replaced."""
+    return str(path).startswith(("/dev/fd/", "/dev/stderr")) or (path.exists() and not path.is_file())
+
+
+def _is_still_there(file: IO[bytes]) -> bool:
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), Path(file.name).stat())
+    except FileNotFoundError:
+        return False
+
+
+def lock_exclusively(file: IO[bytes], output: Path) -> None:
+    """Holds until the file is closed or the process dies."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        # A run that ended since we opened the file has renamed or removed it: it may be that run's result.
+        ours = _is_still_there(file)
+    except BlockingIOError:
+        ours = False
+    except OSError:  # some cluster file systems have no locks
+        ours = True
+    if not ours:
+        file.close()
+        raise PprmctlError(f"another run is writing {output}; wait for it, or write somewhere else")
 
 
 @contextlib.contextmanager
 def whole_file(path: Path) -> Iterator[IO[bytes]]:
     if path.is_dir():
         raise UsageError(f"{path} is a folder; give a file's name")
-    if path.exists() and not path.is_file():  # a device or a named pipe must not be replaced
-        with path.open("wb") as stream:
+    if is_stream(path):
+        with path.open("ab") as stream:
             yield stream
         return
     path = path.resolve()

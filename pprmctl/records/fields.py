@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
 from typing import Annotated, Any, Literal, NotRequired
 
 from pydantic import BeforeValidator, Field, StrictInt, StrictStr, TypeAdapter, ValidationError
@@ -10,6 +11,7 @@ from typing_extensions import TypedDict
 
 from pprmctl.errors import RecordError
 from pprmctl.hashing import digest
+from pprmctl.records import limits
 
 Record = dict[str, Any]
 # What a run counted, under labels that read well after the number: "3 without a gold answer".
@@ -25,6 +27,8 @@ class Row:
 
 
 def _answer_as_text(value: Any) -> Any:
+    if type(value) is str:
+        return value
     if isinstance(value, list):
         return ", ".join(str(_answer_as_text(item)) for item in value)
     if isinstance(value, float):
@@ -86,8 +90,11 @@ class _Known(TypedDict, total=False):
     sources: dict[str, Any] | None
 
 
-_VALIDATOR = TypeAdapter(_Known)
-_PER_STEP = frozenset(name for name in _Known.__annotations__ if name.startswith("step_"))
+KNOWN = tuple(_Known.__annotations__)
+_VALIDATOR = TypeAdapter(_Known).validator
+_PER_STEP = frozenset(name for name in KNOWN if name.startswith("step_"))
+# Their types let them nest no deeper than a list of lists.
+_SHALLOW = frozenset(KNOWN) - {"answer", "final_answer", "alternatives", "sources"}
 # What describes one solution or pair, and so would be false of another solution of the same problem.
 _NOT_OF_THE_PROBLEM = (frozenset(_Known.__annotations__) - {"problem", "answer"}) | {
     *("response", "grade", "finish", "judge_replies", "repairs", "original", "step_code"),
@@ -111,8 +118,19 @@ def padded(values: list[Any], record: Record, name: str) -> list[Any]:
     return values + [None] * (len(steps) - len(values))
 
 
+@lru_cache(64)
+def _kinds_of(keys: tuple[str, ...]) -> tuple[list[str], list[str], list[str]]:
+    """The fields that hold steps, those with a value for each step, and those that could nest."""
+    of_steps = [key for key in keys if key in ("steps", "chosen", "rejected") or key in _PER_STEP]
+    return of_steps, [key for key in keys if key in _PER_STEP], [key for key in keys if key not in _SHALLOW]
+
+
 def validate(record: Record) -> None:
     """Checks the known fields, and brings them to their types in place."""
+    of_steps, per_step, open_ended = _kinds_of(tuple(record))
+    limits.check_nesting(map(record.get, open_ended))
+    for name in of_steps:
+        limits.check_steps(name, record[name])
     try:
         record.update(_VALIDATOR.validate_python(record))
     except ValidationError as error:
@@ -121,13 +139,13 @@ def validate(record: Record) -> None:
         where = f"`{name}`" + "".join(f"[{index}]" for index in inner if isinstance(index, int))
         advice = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         raise RecordError(f"field {where} is {fault['input']!r:.60}; {advice}") from None
-    for name in _PER_STEP.intersection(record):
+    for name in per_step:
         if record[name] is not None:
             record[name] = padded(record[name], record, name)
     if (steps := record.get("steps")) is not None:
         if (label := record.get("label")) is not None and label >= len(steps):
             raise RecordError(f"field `label` is {label} with {len(steps)} steps; steps count from 0, and -1 is none")
-        if any(alternative["depth"] >= len(steps) for alternative in record.get("alternatives") or ()):
+        if (others := record.get("alternatives")) and any(other["depth"] >= len(steps) for other in others):
             raise RecordError("field `alternatives` has a depth beyond the last step; depths count from 0")
 
 

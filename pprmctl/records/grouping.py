@@ -6,12 +6,28 @@ from itertools import groupby
 
 from pprmctl.errors import PprmctlError
 from pprmctl.records.fields import Row, Tally, is_solution, problem_id, problem_key
+from pprmctl.records.limits import ProblemSize
 from pprmctl.records.scratch import Occurrences, scratch_database
 
 _SCHEMA = """
-CREATE TABLE problems (key TEXT UNIQUE);
+CREATE TABLE problems (key TEXT UNIQUE, records, states, size);
 CREATE TABLE rows (key TEXT, place BLOB, record BLOB);
 """
+
+
+def _runs(rows: Iterable[Row]) -> Iterator[tuple[str, Iterator[Row]]]:
+    return groupby(rows, lambda row: problem_key(row.record))
+
+
+def _stored(row: Row, size: ProblemSize) -> bytes:
+    """The record as bytes, once it is known to fit in its problem."""
+    data = marshal.dumps(row.record)
+    if limit := size.add(row.record, len(data)):
+        raise PprmctlError(
+            f"{row.place}: problem {problem_id(row.record)} is past the limit of {limit}; "
+            "keep fewer of its records, or check that `problem_id` tells problems apart"
+        )
+    return data
 
 
 class ProblemIndex:
@@ -19,13 +35,20 @@ class ProblemIndex:
 
     def __init__(self, rows: Iterable[Row]) -> None:
         self._database = scratch_database(_SCHEMA)
-        for row in rows:
-            key = problem_key(row.record)
-            self._database.execute("INSERT OR IGNORE INTO problems VALUES (?)", [key])
-            self._database.execute(
-                "INSERT INTO rows VALUES (?, ?, ?)", [key, marshal.dumps(row.place), marshal.dumps(row.record)]
-            )
+        for key, run in _runs(rows):
+            self._add(key, run)
         self._database.execute("CREATE INDEX by_problem ON rows (key)")
+
+    def _add(self, key: str, rows: Iterable[Row]) -> None:
+        execute = self._database.execute
+        size = ProblemSize(*execute("SELECT records, states, size FROM problems WHERE key = ?", [key]).fetchone() or ())
+        for row in rows:
+            execute("INSERT INTO rows VALUES (?, ?, ?)", [key, marshal.dumps(row.place), _stored(row, size)])
+        execute(
+            "INSERT INTO problems VALUES (:key, :records, :states, :size) "
+            "ON CONFLICT (key) DO UPDATE SET records = :records, states = :states, size = :size",
+            {"key": key, "records": size.records, "states": size.states, "size": size.size},
+        )
 
     def __len__(self) -> int:
         return int(self._database.execute("SELECT count(*) FROM problems").fetchone()[0])
@@ -38,8 +61,9 @@ class ProblemIndex:
 
 def _adjacent_groups(rows: Iterable[Row]) -> Iterator[list[Row]]:
     seen = Occurrences()
-    for key, adjacent in groupby(rows, lambda row: problem_key(row.record)):
-        group = list(adjacent)
+    for key, run in _runs(rows):
+        size = ProblemSize()
+        group = [row for row in run if _stored(row, size)]
         if seen.add(key) > 1:
             raise PprmctlError(
                 f"{group[0].place}: problem {problem_id(group[0].record)} comes back after other problems; "

@@ -1,22 +1,20 @@
 """Recognises the rows of public data sets and of other tools, and adds our fields to them."""
 
+import contextlib
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from string import ascii_uppercase
 from typing import Any
 
-from pprmctl.answers.extraction import extract_answer
 from pprmctl.answers.steps import split_steps
 from pprmctl.errors import RecordError
 from pprmctl.records.fields import Record, is_pair, is_solution
+from pprmctl.records.literals import parse_literal
+from pprmctl.records.names import with_our_names
 
 _SHEPHERD_MARKER = "ки"
-_OTHER_NAMES = {
-    "id": ("unique_id",),
-    "problem": ("question", "prompt"),
-    "answer": ("gold_answer", "ground_truth"),
-    "steps": ("response", "completion"),
-}
+_GSM8K_ANSWER = re.compile(r"(?:^|\n)#### ")
 
 
 def _without(row: Record, *names: str) -> Record:
@@ -137,8 +135,9 @@ def _olympiadbench(row: Record) -> list[Record]:
     return [{**_without(row, "final_answer"), "problem": problem, "answer": answer}]
 
 
+_Layout = tuple[str, dict[str, type], str, Callable[[Record], list[Record]]]
 # A layout is told by the types of its fields, and by the absence of the field that it supplies.
-_LAYOUTS: list[tuple[str, dict[str, type], str, Callable[[Record], list[Record]]]] = [
+_LAYOUTS: list[_Layout] = [
     ("PRM800K", {"question": dict, "label": dict}, "steps", _prm800k),
     ("Math-Shepherd", {"input": str, "label": str}, "steps", _math_shepherd),
     ("GSM8K's model solutions", {"ground_truth": str, "175b_verification": dict}, "steps", _gsm8k_model_solutions),
@@ -164,40 +163,61 @@ def _text_of(value: Any, role: str) -> Any:
 
 def _supply_gold(row: Record) -> None:
     answer = row.get("answer")
-    if isinstance(answer, str) and re.search(r"(?:^|\n)#### ", answer):  # GSM8K
+    if isinstance(answer, str) and "#### " in answer and _GSM8K_ANSWER.search(answer):  # GSM8K
         row.setdefault("solution", answer)
         row["answer"] = answer.rpartition("#### ")[2].strip()
     elif "answer" not in row:
         if isinstance(row.get("solution"), str) and "\\boxed" in row["solution"]:  # MATH
+            from pprmctl.answers.extraction import extract_answer  # its patterns are slow to compile
+
             row["answer"] = extract_answer(row["solution"])
         elif "final_answer" in row and not is_solution(row):  # in a solution it is the model's answer
             row["answer"] = row["final_answer"]
 
 
-def _with_our_names(row: Record) -> Record:
-    lower_case = {name.strip().lower(): name for name in row}
-    for ours, others in _OTHER_NAMES.items():
-        if row.get(ours) is None:
-            for name in (ours, *others):
-                if name in lower_case and row[lower_case[name]] is not None:
-                    row[ours] = row[lower_case[name]]
-                    break
-    if isinstance(row.get("problem"), list):
-        row["problem"] = _text_of(row["problem"], "user")
+def _refuse_whole_tables(row: Record) -> None:
+    if type(problem := row.get("problem")) is dict and "0" in problem:
+        raise RecordError("this is a whole table by columns; save it with to_json(orient='records', lines=True)")
+    if len(row) == 1:
+        [(name, value)] = row.items()
+        if type(value) is list and value and type(value[0]) is dict and "problem" in with_our_names(value[0]):
+            raise RecordError(f"the records are inside `{name:.40}`; take them out with jq -c '.[][]'")
+
+
+def _as_steps(name: str, value: Any) -> Any:
+    if type(value) is str and value.startswith("["):
+        with contextlib.suppress(RecordError):  # a model may write anything
+            listed = parse_literal(name, value, may_be_text=True)
+            value = listed if all(type(step) is str for step in listed) else value
+    return split_steps(text) if isinstance(text := _text_of(value, "assistant"), str) else text
+
+
+def _finished(row: Record) -> Record:
+    row = with_our_names(row)
+    if type(row.get("problem")) is not str:
+        _refuse_whole_tables(row)
+        if type(row.get("problem")) is list:
+            row["problem"] = _text_of(row["problem"], "user")
     for name in ("steps", "chosen", "rejected"):
-        if isinstance(text := _text_of(row.get(name), "assistant"), str):
-            row[name] = split_steps(text)
+        value = row.get(name)
+        if value is not None and not (type(value) is list and value and type(value[0]) is str):
+            row[name] = _as_steps(name, value)
     if not is_pair(row):
         _supply_gold(row)
     return row
 
 
+@lru_cache(64)
+def _possible_layouts(keys: tuple[str, ...]) -> list[_Layout]:
+    return [layout for layout in _LAYOUTS if layout[2] not in keys and layout[1].keys() <= set(keys)]
+
+
 def to_records(row: Record) -> list[Record]:
     """The records that a row holds, with our fields added. The row itself is left as it is."""
-    for name, fields, supplied, convert in _LAYOUTS:
-        if supplied not in row and all(key in row and isinstance(row[key], kind) for key, kind in fields.items()):
+    for name, fields, _, convert in _possible_layouts(tuple(row)):
+        if all(isinstance(row[key], kind) for key, kind in fields.items()):
             try:
-                return [_with_our_names(record) for record in convert(row)]
+                return [_finished(record) for record in convert(row)]
             except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
                 raise RecordError(f"the row looks like {name} layout, but is not ({error!r:.80})") from None
-    return [_with_our_names(dict(row))]
+    return [_finished(row)]

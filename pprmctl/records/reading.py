@@ -1,5 +1,6 @@
 """Reads records from files or standard input: any format and layout, validated, with ids."""
 
+import contextlib
 import io
 import os
 import shutil
@@ -14,6 +15,8 @@ from typing import IO, Any, Self
 
 from pprmctl.errors import PprmctlError, RecordError, UsageError
 from pprmctl.hashing import digest
+from pprmctl.records import limits
+from pprmctl.records.atomic import whole_file, working_files
 from pprmctl.records.catalogue import DataSet, named_set
 from pprmctl.records.fields import Record, Row, Tally, is_pair, is_solution, problem_key, validate
 from pprmctl.records.formats import Unreadable, read_values
@@ -48,8 +51,20 @@ def _mapped(row: Record, entries: tuple[str, ...]) -> Record:
     return row | added
 
 
+def _reject_line(row: Row, error: RecordError) -> bytes:
+    reason = {"reject_reason": f"{row.place}: {error}"}
+    try:
+        limits.check_nesting(row.record.values())
+    except RecordError:  # too deep to write again
+        return encode([reason])
+    return encode([{**row.record, **reason}])
+
+
 class Reader:
-    """Iterates over `Row`s. `check` raises `RecordError` for a record that the command cannot use."""
+    """Iterates over `Row`s. `check` raises `RecordError` for a record that the command cannot use.
+
+    Skipped rows go to the stream `rejects`, if one is given, in place of the file that the settings name.
+    """
 
     def __init__(
         self,
@@ -57,6 +72,7 @@ class Reader:
         check: Check | None = None,
         settings: InputSettings | None = None,
         tally: Tally | None = None,
+        rejects: IO[bytes] | None = None,
     ) -> None:
         self._sources = [_resolved(file) for file in files] or [STDIN]
         self._files = [source for source in self._sources if isinstance(source, str)]
@@ -65,16 +81,16 @@ class Reader:
         self._tally: Tally = Counter() if tally is None else tally
         self._occurrences = Occurrences()
         self._spooled: dict[str, IO[bytes]] = {}
-        self._rejects: IO[bytes] | None = None
+        self._rejects, self._open_files = rejects, contextlib.ExitStack()
         self._rejects_lock = threading.Lock()
         for file in self._files:
             if file == STDIN and os.isatty(0):
                 raise UsageError("no input: name a file, or pipe records in")
             if file != STDIN and (not Path(file).exists() or Path(file).is_dir()):
                 raise PprmctlError(f"{file}: {'is a folder' if Path(file).is_dir() else 'no such file'}")
-        if self._settings.rejects:
-            self.protect_from(self._settings.rejects)
-            self._rejects = self._settings.rejects.open("wb")
+        self.protect_from(self._settings.rejects)
+        if self._settings.rejects and rejects is None:
+            self._rejects = self._open_files.enter_context(whole_file(self._settings.rejects))
 
     def _status(self, file: str) -> os.stat_result:
         return os.fstat(0) if file == STDIN else Path(file).stat()
@@ -82,20 +98,21 @@ class Reader:
     def _pipes(self) -> list[str]:
         return [file for file in self._files if not stat.S_ISREG(self._status(file).st_mode)]
 
+    def reads(self, status: os.stat_result) -> bool:
+        """Whether this is a file on disk that is among the inputs."""
+        return stat.S_ISREG(status.st_mode) and any(os.path.samestat(status, self._status(f)) for f in self._files)
+
     def protect_from(self, output: Path | None) -> None:
-        """Refuses an output file that is also an input."""
-        if (
-            output
-            and output.is_file()
-            and any(os.path.samestat(output.stat(), self._status(file)) for file in self._files)
-        ):
-            raise UsageError(f"{output} is both input and output; write to another file")
+        """Refuses an output if it, or a file that writing it needs, is also an input."""
+        for path in (output, *working_files(output)) if output else ():
+            if path.is_file() and self.reads(path.stat()):
+                raise UsageError(f"{path} is both input and output; write to another file")
 
     def spool(self) -> None:
         """Copies piped input to disk until it ends, so that the stage before this one has finished."""
         for file in self._pipes():
             with self._open(file) as pipe:
-                copy = tempfile.TemporaryFile()  # noqa: SIM115  (closed with the reader)
+                copy = self._open_files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
                 shutil.copyfileobj(pipe, copy)
                 copy.seek(0)
             self._spooled[file] = copy
@@ -119,14 +136,17 @@ class Reader:
     def reject(self, row: Row, error: RecordError) -> None:
         """Stops the run, or under `--on-error skip` counts the row and sets it aside."""
         if self._settings.on_error == "fail":
-            raise PprmctlError(f"{row.place}: {error}. (--on-error skip carries on past such records.)") from error
+            sentence = str(error) if str(error).endswith("?") else f"{error}."
+            raise PprmctlError(f"{row.place}: {sentence} (--on-error skip carries on past such records.)") from error
         with self._rejects_lock:
             self._tally["skipped as bad"] += 1
             if self._rejects:
-                self._rejects.write(encode([{**row.record, "reject_reason": f"{row.place}: {error}"}]))
+                self._rejects.write(_reject_line(row, error))
                 self._rejects.flush()
 
     def _supply_ids(self, record: Record) -> Record:
+        if record.get("id") is not None and record.get("problem_id") is not None:
+            return record
         derived: Record = {}
         of_a_problem = is_solution(record) or is_pair(record)
         if record.get("id") is None:
@@ -177,10 +197,8 @@ class Reader:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        for file in (*self._spooled.values(), self._rejects):
-            if file:
-                file.close()
+    def __exit__(self, *failure: Any) -> None:
+        self._open_files.__exit__(*failure)
 
 
 def read_records(*files: str | Path) -> Iterator[Record]:

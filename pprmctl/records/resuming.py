@@ -6,35 +6,25 @@ survived a crash, so nothing has to be synced along the way.
 """
 
 import contextlib
-import fcntl
 import gzip
 import os
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import orjson
 
 from pprmctl.errors import PprmctlError
 from pprmctl.hashing import digest
+from pprmctl.records.atomic import lock_exclusively as lock_exclusively
 from pprmctl.records.fields import Record, Tally
 from pprmctl.records.scratch import scratch_database
 from pprmctl.records.writing import Task, encode
 from pprmctl.settings import describe_changes
 
 FORMAT_VERSION = 1
-
-
-def lock_exclusively(file: IO[bytes], output: Path) -> None:
-    """Holds until the file is closed or the process dies."""
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        raise PprmctlError(f"another run is writing {output}; wait for it, or write somewhere else") from None
-    except OSError:  # some cluster file systems have no locks
-        pass
+_NOTES_AT_ONCE = 1024
 
 
 class FileSink:
@@ -43,6 +33,7 @@ class FileSink:
         self._partial_path = path.with_name(path.name + ".partial")
         self._log_path = path.with_name(path.name + ".partial.log")
         self._done = scratch_database("CREATE TABLE done (position INTEGER PRIMARY KEY, input, start, size);")
+        self._notes: list[tuple[int, str, int, int]] = []
         self._size, self._last, self._in_order = 0, -1, True
         path.parent.mkdir(parents=True, exist_ok=True)
         self._log = self._log_path.open("a+b")
@@ -51,6 +42,7 @@ class FileSink:
         header = orjson.loads(orjson.dumps({"version": FORMAT_VERSION, "settings": settings}))
         self._log_size = 0 if restart else self._recover(header)
         self._resumed_up_to = self._last
+        self._store_notes()
         if self._last < 0:
             self._log.truncate(0)
             self._log.write(encode([header]))
@@ -74,10 +66,12 @@ class FileSink:
             if self._partial.read(1):
                 raise self._refusal(f"{self._log_path.name}, which says what it holds, is missing") from None
             return 0
+        if not (isinstance(earlier, dict) and isinstance(earlier.get("version"), int)):
+            raise self._refusal(f"{self._log_path.name} is no log of ours")
         if earlier["version"] > FORMAT_VERSION:
             raise self._refusal("a newer pprmctl wrote it")
         intact = self._log.tell()
-        with contextlib.suppress(ValueError):  # a line that the kill cut short
+        with contextlib.suppress(ValueError, TypeError):  # a line that the kill cut short
             for line in self._log:
                 position, input_digest, size, checksum = orjson.loads(line)
                 output = self._partial.read(size)
@@ -90,9 +84,15 @@ class FileSink:
         return intact
 
     def _note(self, position: int, input_digest: str, size: int) -> None:
-        self._done.execute("INSERT INTO done VALUES (?, ?, ?, ?)", [position, input_digest, self._size, size])
+        self._notes.append((position, input_digest, self._size, size))
+        if len(self._notes) == _NOTES_AT_ONCE:
+            self._store_notes()
         self._in_order &= position > self._last
         self._size, self._last = self._size + size, max(self._last, position)
+
+    def _store_notes(self) -> None:
+        self._done.executemany("INSERT INTO done VALUES (?, ?, ?, ?)", self._notes)
+        self._notes.clear()
 
     def _trim(self) -> None:
         """Cuts off what a kill left half written; not before the input is known to be the same."""
@@ -131,6 +131,7 @@ class FileSink:
         self._note(task.position, input_digest, len(output))
 
     def _copy_in_order(self, target: Path) -> None:
+        self._store_notes()
         with target.open("wb") as file:
             compressed = self._path.suffix == ".gz"
             with gzip.GzipFile("", "wb", 6, file, mtime=0) if compressed else contextlib.nullcontext(file) as stream:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from statistics import mean
 
+from pprmctl.records import limits
 from pprmctl.records.fields import Record
 from pprmctl.records.signals import LABELS, Signal
 
@@ -49,11 +50,18 @@ def merge_states(opinions: Iterable[Opinion]) -> dict[Steps, State]:
 def _opinions(record: Record, signal: Signal) -> Iterator[Opinion]:
     steps = tuple(record["steps"])
     for depth, value in enumerate(signal.values(record), 1):
-        yield steps[:depth], value, record
+        if value is not None:
+            yield steps[:depth], value, record
     if signal.field == LABELS:
         for alternative in record.get("alternatives") or ():
             yield (*steps[: alternative["depth"]], alternative["text"]), alternative.get("label"), record
 
 
 def rated_states(solutions: Iterable[Record], signal: Signal) -> dict[Steps, State]:
+    solutions = list(solutions)
+    depths = (
+        depth for record in solutions for depth, value in enumerate(signal.values(record), 1) if value is not None
+    )
+    if solutions:
+        limits.check_depths(solutions[0].get("problem_id"), sum(depths))
     return merge_states(opinion for record in solutions for opinion in _opinions(record, signal))

@@ -1,0 +1,75 @@
+"""How large input may be. Each limit is far above real use, and is checked before the memory or time is spent."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from pprmctl.errors import PprmctlError, RecordError
+
+RECORD_CHARACTERS = 32 << 20
+BLANK_LINES = 100_000
+NESTING = 100
+STEPS = 10_000
+PROBLEM_RECORDS = 100_000
+PROBLEM_STATES = 1_000_000
+PROBLEM_BYTES = 512 << 20
+# A state is kept as its whole prefix, so a tree's memory is the sum of its states' depths.
+TREE_DEPTHS = 200_000_000
+
+TOO_DEEP = f"the record nests more than {NESTING} lists or objects, which is the limit; flatten it"
+
+
+def too_long(place: str) -> PprmctlError:
+    """Not a bad record to skip, since it may never end."""
+    return PprmctlError(
+        f"{place}: a record or line is longer than the limit of {RECORD_CHARACTERS:,} characters; "
+        "check that this is the right file, with one record a line"
+    )
+
+
+def too_blank(place: str) -> PprmctlError:
+    return PprmctlError(
+        f"{place}: more blank lines in a row than the limit of {BLANK_LINES:,}; is this the right file?"
+    )
+
+
+def check_nesting(values: Iterable[Any]) -> None:
+    """`values` are those of a record's fields."""
+    for _ in range(NESTING):
+        if not (inner := [value for value in values if type(value) is list or type(value) is dict]):
+            return
+        values = [item for value in inner for item in (value.values() if type(value) is dict else value)]
+    raise RecordError(TOO_DEEP)
+
+
+def check_steps(name: str, steps: object) -> None:
+    if type(steps) is list and len(steps) > STEPS:
+        raise RecordError(f"field `{name}` has {len(steps):,} steps, and the limit is {STEPS:,}; join short steps")
+
+
+def check_depths(problem: object, depths: int) -> None:
+    if depths > TREE_DEPTHS:
+        raise RecordError(
+            f"the depths of the rated states of problem {problem} add up to {depths:,}, and the limit is "
+            f"{TREE_DEPTHS:,}; use fewer solutions of it, or join short steps"
+        )
+
+
+@dataclass(slots=True)
+class ProblemSize:
+    """What a command that works by problem has to hold at once. Each step of each solution counts as a state."""
+
+    records: int = 0
+    states: int = 0
+    size: int = 0
+
+    def add(self, record: dict[str, Any], size: int) -> str | None:
+        """The limit that the problem is now past, if any."""
+        self.records += 1
+        self.states += len(record.get("steps") or ())
+        self.size += size
+        if self.records > PROBLEM_RECORDS:
+            return f"{PROBLEM_RECORDS:,} records"
+        if self.states > PROBLEM_STATES:
+            return f"{PROBLEM_STATES:,} states (steps of all its solutions)"
+        return f"{PROBLEM_BYTES:,} bytes" if self.size > PROBLEM_BYTES else None
