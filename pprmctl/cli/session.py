@@ -92,6 +92,11 @@ def calm_libraries(settings: ConsoleSettings, *, in_a_pipe: bool) -> None:
         os.environ.setdefault(name, value)
 
 
+def _inode(path: Path) -> int | None:
+    """It changes when an output is written, since that replaces the file."""
+    return path.stat().st_ino if path.exists() else None
+
+
 def _terminate(number: int, _: object) -> NoReturn:
     """A scheduler's SIGTERM unwinds as Ctrl-C does, so that engines and workers end with us."""
     raise SystemExit(128 + number)
@@ -105,7 +110,7 @@ class Session:
         self.stdout = _take_standard_output()
         self.tally: Counter[str] = Counter()
         self._outputs: list[Path] = []
-        self._result_files: list[Path] = []
+        self._result_files: dict[Path, int | None] = {}
         # One file for all the readers of a run; like any output, it appears only once it is whole.
         self._rejects: IO[bytes] | None = None
         self._unfinished = contextlib.ExitStack()
@@ -126,8 +131,8 @@ class Session:
                 yield
                 self.stdout.flush()
         except BrokenPipeError:
-            if self._result_files:  # success would promise files that may not be there
-                self._log.error("a pipe closed before %s was written", " and ".join(map(str, self._result_files)))
+            if unwritten := [str(path) for path, before in self._result_files.items() if _inode(path) == before]:
+                self._log.error("a pipe closed before %s was written", " and ".join(unwritten))
                 sys.exit(1)
             return
         except KeyboardInterrupt:
@@ -162,7 +167,7 @@ class Session:
 
     def will_write(self, *paths: Path | None) -> None:
         """Says which files the command writes at its end, so that a clash shows before any work is done."""
-        self._result_files += [path for path in paths if path and self._claim(path)]
+        self._result_files |= {path: _inode(path) for path in paths if path and self._claim(path)}
 
     @contextlib.contextmanager
     def whole_output(self, path: Path | None, *, binary: bool = False) -> Iterator[IO[bytes]]:
