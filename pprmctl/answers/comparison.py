@@ -16,6 +16,7 @@ from pprmctl.answers.quantities import NUMBER_WORDS, Quantity, exact_value, is_f
 
 Algebra = Callable[[str, str], bool]
 
+_INTEGER = re.compile(r"0|-?[1-9][0-9]*")
 _COMMA = re.compile(r"(?:[,;] ?)?(?:\\text\{(?:and|or)\}|(?<= )(?:and|or)(?= ))|[,;]")
 _OR = re.compile(r"\\text\{or\}|(?<= )or(?= )")
 _EQUALS = re.compile(r"=")
@@ -243,5 +244,7 @@ class _Comparison:
 
 def same_answer(gold: str, answer: str, algebra: Algebra) -> bool:
     """`algebra` compares two expressions, equations or conditions in LaTeX, and is called only when it must be."""
+    if _INTEGER.fullmatch(gold) and _INTEGER.fullmatch(answer):  # most answers, and each has one spelling
+        return gold == answer
     gold, answer = normalise(gold), normalise(answer)
     return bool(gold and answer) and _Comparison(algebra).answers(gold, answer)

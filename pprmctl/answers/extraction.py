@@ -65,9 +65,17 @@ def _boxed_answer(text: str, boxes: list[tuple[int, int, str]]) -> str:
     return ", ".join(parts)
 
 
+def _statements(text: str) -> list[re.Match[str]]:
+    """The pattern is slow, so it starts at the first line with a mark that a statement needs."""
+    lower = text.lower()
+    marks = [place for place in (lower.find("answer"), text.find("####"), text.find("A:")) if place >= 0]
+    start = text.rfind("\n", 0, min(marks, default=len(text))) + 1
+    return list(_STATEMENT.finditer(text, start if len(lower) == len(text) else 0))
+
+
 def _last_statement(text: str) -> tuple[str, bool] | None:
     """The sentence after the last "the answer is" or its kin, and whether the text goes on after that sentence."""
-    for statement in reversed(list(_STATEMENT.finditer(text))[-_CLOSING_SENTENCES:]):
+    for statement in reversed(_statements(text)[-_CLOSING_SENTENCES:]):
         rest = text[statement.end() : statement.end() + _REACH]
         if following := sentences(rest.lstrip(" *:\n\t")):
             return following[0], len(following) > 1 or rest.rstrip(" ").endswith((".", "\n"))

@@ -140,6 +140,8 @@ def answer_in_prose(sentence: str, problem: str, *, stated: bool) -> str | None:
 
     A `stated` sentence follows words such as "the answer is", so its first value counts, and may be a word.
     """
+    if sentence.isascii() and sentence.isdigit():
+        return sentence
     sentence = _ASIDE.sub("", sentence).strip()
     if stated and (words := _opening_words(sentence.replace("**", ""))):
         return words

@@ -135,8 +135,8 @@ def validate(record: Record) -> None:
         record.update(_VALIDATOR.validate_python(record))
     except ValidationError as error:
         fault = error.errors(include_url=False)[0]
-        name, *inner = fault["loc"]
-        where = f"`{name}`" + "".join(f"[{index}]" for index in inner if isinstance(index, int))
+        field, *inner = fault["loc"]
+        where = f"`{field}`" + "".join(f"[{index}]" for index in inner if isinstance(index, int))
         advice = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         raise RecordError(f"field {where} is {fault['input']!r:.60}; {advice}") from None
     for name in per_step:

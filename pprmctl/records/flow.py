@@ -24,11 +24,15 @@ def peek(items: Iterable[Item]) -> tuple[Item | None, Iterator[Item]]:
 
 def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     """Batches of `size`; a shorter one as soon as the input pauses, ends or fails."""
-    arrivals: queue.Queue[tuple[Item] | BaseException | None] = queue.Queue(size)
+    arrivals: queue.SimpleQueue[tuple[Item] | BaseException | None] = queue.SimpleQueue()
+    # Room is granted for `size` items at a time: a bounded queue would wake a thread for each one.
+    room, taken = threading.Semaphore(1), 0
 
     def read() -> None:
         try:
-            for item in items:
+            for index, item in enumerate(items):
+                if index % size == 0:
+                    room.acquire()
                 arrivals.put((item,))
             arrivals.put(None)
         except BaseException as error:
@@ -45,6 +49,8 @@ def in_batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
             continue
         if isinstance(arrival, tuple):
             batch += arrival
+            if (taken := taken + 1) % size == 0:
+                room.release()
         if batch and (len(batch) == size or not isinstance(arrival, tuple)):
             yield batch
             batch = []

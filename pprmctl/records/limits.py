@@ -33,13 +33,15 @@ def too_blank(place: str) -> PprmctlError:
     )
 
 
-def check_nesting(values: Iterable[Any]) -> None:
+def check_nesting(values: Iterable[Any], depth: int = 1) -> None:
     """`values` are those of a record's fields."""
-    for _ in range(NESTING):
-        if not (inner := [value for value in values if type(value) is list or type(value) is dict]):
-            return
-        values = [item for value in inner for item in (value.values() if type(value) is dict else value)]
-    raise RecordError(TOO_DEEP)
+    if depth > NESTING:
+        raise RecordError(TOO_DEEP)
+    for value in values:
+        if type(value) is list:
+            check_nesting(value, depth + 1)
+        elif type(value) is dict:
+            check_nesting(value.values(), depth + 1)
 
 
 def check_steps(name: str, steps: object) -> None:

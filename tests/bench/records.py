@@ -1,6 +1,7 @@
 """Reading and writing records against `jq -c .`; and each command without a model at ten times the input.
 
-Times are CPU seconds of the command and its workers, and memory is the peak of the largest of them.
+Times are CPU seconds of the command and its workers, and memory is the peak of the largest of them. Starting is most of
+the time at the default size; an argument such as 3200 sets the number of solutions in the smaller input.
 """
 
 import json
@@ -15,7 +16,7 @@ from pathlib import Path
 from tests.helpers import DATA, PPRMCTL
 
 PER_PROBLEM = 16
-COPIED, SMALL = 40_000, 640
+COPIED, SMALL = 30_000, 320
 COMMANDS = [
     "data",
     "grade",
@@ -82,11 +83,11 @@ def write_solutions(path, count):
 def against_jq(folder):
     write_solutions(folder / "copied.jsonl", COPIED)
     print(f"{COPIED:,} solutions, {(folder / 'copied.jsonl').stat().st_size / 1e6:.0f} MB")
-    baseline, _ = measure(["jq", "-c", ".", "copied.jsonl"], folder)
-    print(f"{subprocess.check_output(['jq', '--version'], text=True).strip():26}{baseline:6.2f} s")
-    for flags in ([], ["-o", "out.jsonl"]):
+    print(f"{'':14}{subprocess.check_output(['jq', '--version'], text=True).strip():>8} pprmctl data")
+    for label, redirection, flags in (("to /dev/null", "", []), ("to a file", "> jq.jsonl", ["-o", "out.jsonl"])):
+        baseline, _ = measure(["sh", "-c", f"jq -c . copied.jsonl {redirection}"], folder)
         seconds, _ = measure([*PPRMCTL, "data", "copied.jsonl", *flags], folder)
-        print(f"{' '.join(['pprmctl data', *flags]):26}{seconds:6.2f} s  {baseline / seconds:.2f}x jq's speed")
+        print(f"{label:14}{baseline:6.2f} s {seconds:10.2f} s  {baseline / seconds:.2f}x jq's speed")
 
 
 def at_ten_times(folder, commands, small):
@@ -106,18 +107,18 @@ def at_ten_times(folder, commands, small):
         )
 
 
-def main():
+def main(small=SMALL):
     if not (DATA / "processbench" / "math.json").exists():
         print("skipped: processbench/math.json is not under PPRMCTL_TEST_DATA")
         return
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         against_jq(folder) if shutil.which("jq") else print("skipped the comparison: jq is not installed")
-        write_solutions(folder / "small.jsonl", SMALL)
+        write_solutions(folder / "small.jsonl", small)
         measure([*PPRMCTL, "calibrate", "small.jsonl", "-o", "calibration.json"], folder)
-        at_ten_times(folder, COMMANDS, SMALL)
-        at_ten_times(folder, SLOW_COMMANDS, SMALL // 8)
+        at_ten_times(folder, COMMANDS, small)
+        at_ten_times(folder, SLOW_COMMANDS, small // 8)
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))
