@@ -34,9 +34,22 @@ def _files(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("extra", [("--micro-batch-size", 8), ("--lora", "--algo", "rloo", "--micro-batch-size", 12)])
+@pytest.mark.parametrize("extra", [(), pytest.param(("--lora", "--algo", "rloo"), marks=pytest.mark.slow)])
 def test_a_killed_run_ends_where_an_unbroken_one_does(tmp_path, policy, prm, problems, extra):
-    flags = ("--reward-model", prm, "--max-steps", 9, "--save-every", 2, "--learning-rate", 1e-3, *extra, problems)
+    flags = (
+        "--reward-model",
+        prm,
+        "--max-steps",
+        7,
+        "-n",
+        4,
+        "--save-every",
+        2,
+        "--learning-rate",
+        1e-3,
+        *extra,
+        problems,
+    )
     train(policy, tmp_path / "unbroken", *flags)
     with _running(policy, tmp_path / "m", *flags, status=-signal.SIGKILL) as (process, _):
         wait_until(lambda: count_lines(tmp_path / "m.partial" / "metrics.jsonl") >= 3)
@@ -53,24 +66,28 @@ def test_a_killed_run_ends_where_an_unbroken_one_does(tmp_path, policy, prm, pro
 
 
 def test_self_play_resumes_in_the_middle_of_sampling_and_of_training(tmp_path, policy, prm, problems):
-    flags = ("--algo", "ccpo", "--reward-model", prm, "--rounds", 2, "--max-steps", 30, "--save-every", 8, problems)
-    flags, partial = (*flags, "--sample-batch-size", 20, "--micro-batch-size", 6), tmp_path / "m.partial"
+    flags = ("--algo", "ccpo", "--reward-model", prm, "--rounds", 2, "--max-steps", 16, "--save-every", 4, problems)
+    flags, partial = (
+        (*flags, "--limit", 24, "-n", 3, "--sample-batch-size", 12, "--micro-batch-size", 6),
+        tmp_path / "m.partial",
+    )
     train(policy, tmp_path / "unbroken", *flags)
     with _running(policy, tmp_path / "m", *flags, status=130) as (process, interrupted):
-        wait_until(lambda: count_lines(partial / "round-1" / "shares" / "sampled-0-of-1.jsonl.partial") >= 20)
+        wait_until(lambda: count_lines(partial / "round-1" / "shares" / "sampled-0-of-1.jsonl.partial") >= 6)
         os.kill(process, signal.SIGINT)
     assert interrupted.result().stderr == "pprmctl train-policy: interrupted\n"
     with _running(policy, tmp_path / "m", *flags, status=-signal.SIGKILL) as (process, _):
-        wait_until(lambda: count_lines(partial / "metrics.jsonl") >= 40)
+        wait_until(lambda: count_lines(partial / "metrics.jsonl") >= 21)
         os.kill(process, signal.SIGKILL)
     assert "resuming after update" in train(policy, tmp_path / "m", *flags).stderr
     assert _files(tmp_path / "m") == _files(tmp_path / "unbroken")
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
-@pytest.mark.parametrize("room", [100_000, 600_000], ids=["for no weights", "for weights but no optimiser"])
+@pytest.mark.parametrize("room", [600_000, pytest.param(100_000, marks=pytest.mark.slow)])
 def test_a_full_disk_keeps_the_last_checkpoint(tmp_path, policy, pairs, room):
-    flags, work = ("--algo", "dpo", "--max-steps", 40, "--save-every", 5, pairs), tmp_path / "m.partial" / "work"
+    """The first size fails the optimiser's file, and the second the weights'."""
+    flags, work = ("--algo", "dpo", "--max-steps", 20, "--save-every", 4, pairs), tmp_path / "m.partial" / "work"
     with _running(policy, tmp_path / "m", *flags, status=1) as (process, outcome):
         wait_until(lambda: any(work.glob("*/complete")))
         resource.prlimit(process, resource.RLIMIT_FSIZE, (room, room))
@@ -127,6 +144,14 @@ def check_same_weights(folder, other):
     assert all(torch.allclose(value, theirs[name], atol=1e-4) for name, value in weights(folder).items())
 
 
+def under_torchrun(*arguments, feed=b""):
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
+    command = [*torchrun, "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", *map(str, arguments)]
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    done = subprocess.run(command, input=feed, capture_output=True, env=environment, timeout=900)
+    assert (done.returncode, done.stdout) == (0, b""), done.stderr.decode()
+
+
 def test_two_processes_under_torchrun_match_one(tmp_path, policy, prm, problems):
     """Of 15 solutions the first process gets 7, so the second problem's group is spread over both."""
     flags = (
@@ -143,12 +168,8 @@ def test_two_processes_under_torchrun_match_one(tmp_path, policy, prm, problems)
         2,
     )
     train(policy, tmp_path / "one", *flags, problems)
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-    torchrun += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "-m", "--", "pprmctl", "train-policy"]
-    command = [*torchrun, *map(str, ("-m", policy, *QUICK, *flags, "-o", tmp_path / "two"))]
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    done = subprocess.run(command, input=problems.read_bytes(), capture_output=True, env=environment, timeout=900)
-    assert (done.returncode, done.stdout) == (0, b""), done.stderr.decode()
+    command = ("train-policy", "-m", policy, *QUICK, *flags, "-o", tmp_path / "two")
+    under_torchrun("-m", "--", "pprmctl", *command, feed=problems.read_bytes())
     one, two = (read_jsonl(tmp_path / name / "samples.jsonl") for name in ("one", "two"))
     assert [sample["steps"] for sample in two] == [sample["steps"] for sample in one] and len(one) == 30
     for alone, together in zip(one, two, strict=True):

@@ -1,32 +1,24 @@
-"""What the online and the pair trainers share: their arguments, and one run of a trainer from start to plain model."""
+"""One run of a trainer, online or on pairs: loading, logging, evaluating, checkpoints, and the plain model."""
 
 import contextlib
 import copy
 import logging
 import math
-import os
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
+from transformers import PrinterCallback, Trainer, TrainerCallback
 
-from pprmctl.answers.settings import GraderSettings
-from pprmctl.errors import PprmctlError, UsageError, first_line
+from pprmctl.errors import PprmctlError, first_line
 from pprmctl.models.settings import ModelSettings
-from pprmctl.records.fields import Record, Tally
-from pprmctl.training.launch import World
+from pprmctl.training.policy.arguments import asks_for_fsdp, launcher_shards_with
 from pprmctl.training.policy.checkpoints import Checkpoints
 from pprmctl.training.policy.decoding import Decode
-from pprmctl.training.policy.inputs import BaseModel
-from pprmctl.training.policy.journal import Journal
-from pprmctl.training.policy.rollouts import RolloutMaker
-from pprmctl.training.policy.schedule import Passes
-from pprmctl.training.policy.settings import Recipe
+from pprmctl.training.policy.run import Run
 from pprmctl.training.policy.trends import Metrics, summarise
 from pprmctl.training.policy.weights import CPU, export, load_policy, working_dtype
 
@@ -42,90 +34,23 @@ _KEPT = {
 }
 
 
-@dataclass(frozen=True)
-class Run:
-    """What every part of one run needs. `folder` is the output while it is unfinished."""
-
-    recipe: Recipe
-    base: BaseModel
-    world: World
-    folder: Path
-    held_out: list[Record]
-    grading: GraderSettings
-    roll_out: RolloutMaker
-    journal: Journal
-    tally: Tally
-
-
-def _launcher_shards(library: str) -> bool:
-    return os.environ.get(f"ACCELERATE_USE_{library}", "").lower() == "true"
-
-
 class Fitting(TrainerCallback):
     """`updates` updates from the model `start`, after `before` in earlier rounds."""
 
     def __init__(self, run: Run, start: ModelSettings, updates: int, before: int = 0) -> None:
         self._run, self._start, self._updates, self._before = run, start, updates, before
-        update, world = run.recipe.update, run.world
-        self.dtype = working_dtype(start, world.device)
-        self._several_gpus = world.size > 1 and world.device.type == "cuda"
-        if update.fsdp and not self._several_gpus:
-            raise UsageError("--fsdp shards over several GPUs, and this run has fewer; leave it out")
-        arranged = _launcher_shards("FSDP") or _launcher_shards("DEEPSPEED") or "deepspeed" in update.extra_arguments()
-        self._asks_for_fsdp = (
-            self._several_gpus and not arranged and (update.fsdp or (update.fsdp is None and not update.lora))
-        )
+        self.dtype = working_dtype(start, run.world.device)
         self._checkpoints = Checkpoints(run.folder, before)
         self._saved_at, self._saving = time.monotonic(), False
 
     def load(self) -> Any:
         """Trained weights are float32: at a rate of 1e-6, most updates would vanish in bfloat16's rounding."""
         run = self._run
-        device = CPU if self._asks_for_fsdp or _launcher_shards("FSDP") else run.world.device
+        device = CPU if asks_for_fsdp(run) or launcher_shards_with("FSDP") else run.world.device
         model = load_policy(self._start, device, self.dtype if run.recipe.update.lora else torch.float32)
         self._generation_config = copy.deepcopy(model.generation_config)
         torch.manual_seed(run.recipe.update.seed)
         return model
-
-    def arguments(self, kind: type[TrainingArguments], passes: Passes, **own: Any) -> Any:
-        recipe, device = self._run.recipe, self._run.world.device
-        update, known = recipe.update, {item.name for item in fields(kind)}
-        recompute = device.type == "cuda" if update.gradient_checkpointing is None else update.gradient_checkpointing
-        # Later releases of transformers have the first name.
-        checkpointing = "activation_checkpointing" if "activation_checkpointing" in known else "gradient_checkpointing"
-        fixed = {
-            "output_dir": str(self._checkpoints.path),
-            "max_steps": self._updates,
-            "per_device_train_batch_size": passes.size,
-            "gradient_accumulation_steps": passes.count,
-            "ignore_data_skip": True,  # a batch follows from the update's number
-            "remove_unused_columns": False,
-            "use_cpu": device.type == "cpu",
-            "logging_steps": 1,
-            "logging_nan_inf_filter": False,
-            "save_strategy": "no",
-            **own,
-        }
-        extra = update.extra_arguments()
-        if refused := sorted(extra.keys() - (known - fixed.keys())):
-            reason = "pprmctl sets" if refused[0] in fixed else f"{kind.__name__} has no"
-            raise UsageError(f"{reason} {refused[0]!r:.60}; take it out of --trainer-args")
-        usual = {
-            "learning_rate": recipe.peak_rate,
-            "lr_scheduler_type": "constant_with_warmup" if recipe.online else "cosine",
-            "warmup_steps": recipe.warmup_steps(self._updates),
-            "max_grad_norm": update.max_grad_norm,
-            "seed": update.seed % 2**32,
-            "bf16": self.dtype == torch.bfloat16,
-            checkpointing: recompute,
-            f"{checkpointing}_kwargs": {"use_reentrant": False},
-            "ddp_find_unused_parameters": False,
-            "dataloader_pin_memory": False,
-            "disable_tqdm": True,
-            "report_to": "none",
-            **({"fsdp": True, "fsdp_config": {"version": 2}} if self._asks_for_fsdp else {}),
-        }
-        return kind(**(usual | extra | fixed))
 
     def _evaluate(self) -> Metrics:
         run = self._run

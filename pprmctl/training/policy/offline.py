@@ -19,9 +19,11 @@ from pprmctl.models.prompts import Defuser
 from pprmctl.models.settings import ModelSettings
 from pprmctl.records.fields import Record
 from pprmctl.training.policy import pair_losses
+from pprmctl.training.policy.arguments import trainer_arguments
 from pprmctl.training.policy.decoding import TransformersDecoder
-from pprmctl.training.policy.fitting import Fitting, Run
+from pprmctl.training.policy.fitting import Fitting
 from pprmctl.training.policy.inputs import BaseModel
+from pprmctl.training.policy.run import Run
 from pprmctl.training.policy.schedule import Passes, Schedule
 from pprmctl.training.policy.trends import Metrics
 from pprmctl.training.policy.weights import adapters, load_policy
@@ -166,9 +168,12 @@ def train_on_pairs(
     model = fitting.load()
     disable_dropout_in_model(model)
     model = get_peft_model(model, config) if (config := adapters(update)) else model
-    trainer = _PairTrainer(model, fitting.arguments(TrainingArguments, passes), run, pairs, schedule, reference)
+    arguments = trainer_arguments(TrainingArguments, run, schedule.updates, passes, {}, {})
+    trainer = _PairTrainer(model, arguments, run, pairs, schedule, reference)
     decode = TransformersDecoder(trainer, run.base.tokenizer, world, run.recipe.rollout.sample_batch_size)
-    fitting.fit(
-        trainer, decode, lambda: trainer.report() | (opening or {} if trainer.state.global_step == 1 else {}), target
-    )
+
+    def report() -> Metrics:
+        return trainer.report() | (opening if opening and trainer.state.global_step == 1 else {})
+
+    fitting.fit(trainer, decode, report, target)
     return schedule.updates

@@ -13,10 +13,12 @@ from pprmctl.models.settings import EngineSettings
 from pprmctl.models.vllm_start import VLLM_ENVIRONMENT, uses_vllm
 from pprmctl.records.fields import Record
 from pprmctl.training.policy.advantages import outcome_advantages, outcome_leads, step_advantages
+from pprmctl.training.policy.arguments import trainer_arguments
 from pprmctl.training.policy.decoding import Decode, TransformersDecoder
-from pprmctl.training.policy.fitting import Fitting, Run
+from pprmctl.training.policy.fitting import Fitting
 from pprmctl.training.policy.rewards import Score, scoring
 from pprmctl.training.policy.rollouts import Rollout
+from pprmctl.training.policy.run import Run
 from pprmctl.training.policy.schedule import Passes, Schedule
 from pprmctl.training.policy.settings import AlgorithmSettings
 from pprmctl.training.policy.trends import Metrics, summarise
@@ -79,14 +81,13 @@ def _vllm_arguments(run: Run, problems: Sequence[Record]) -> dict[str, object]:
     for name, value in VLLM_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     longest = max(len(run.base.prompter(problem["problem"]).ids) for problem in (*problems, *run.held_out))
-    usual = {
+    return {
         "use_vllm": True,
         "vllm_gpu_memory_utilization": rollout.vllm_memory,
         "vllm_max_model_length": min(longest + rollout.max_tokens, run.base.context),
         # TRL's default drops a whole solution when the product of its tokens' ratios is large, which hits long ones.
         "vllm_importance_sampling_mode": "token_truncate",
     }
-    return {name: value for name, value in usual.items() if name not in run.recipe.update.extra_arguments()}
 
 
 def train_online(run: Run, problems: Sequence[Record], plan: ScorerPlan | None) -> int:
@@ -99,26 +100,23 @@ def train_online(run: Run, problems: Sequence[Record], plan: ScorerPlan | None) 
     # TRL wants at least two rows in each process.
     passes = Passes.of(max(solutions, 2 * world.size), world.size, recipe.update.micro_batch_size)
     fitting = Fitting(run, recipe.model, schedule.updates)
+    fixed = {
+        "num_generations": passes.rows,
+        "num_iterations": 1,
+        "steps_per_generation": None,
+        "generation_batch_size": None,
+        "loss_type": "grpo",
+        "beta": recipe.algorithm.kl,
+        "temperature": recipe.rollout.temperature,
+        "max_completion_length": recipe.rollout.max_tokens,
+        "trust_remote_code": recipe.model.trust_remote_code,
+        "model_init_kwargs": {"revision": recipe.model.revision, "dtype": fitting.dtype, "device_map": None},
+    }
+    usual = {"disable_dropout": True, **_vllm_arguments(run, problems)}
     # Both models load before the trainer's arguments exist: under ZeRO-3, whatever loads after them is sharded.
     with scoring(plan) as score:
         model = fitting.load()
-        arguments = fitting.arguments(
-            GRPOConfig,
-            passes,
-            num_generations=passes.rows,
-            num_iterations=1,
-            steps_per_generation=None,
-            generation_batch_size=None,
-            shuffle_dataset=False,
-            loss_type="grpo",
-            beta=recipe.algorithm.kl,
-            temperature=recipe.rollout.temperature,
-            max_completion_length=recipe.rollout.max_tokens,
-            disable_dropout=True,
-            trust_remote_code=recipe.model.trust_remote_code,
-            model_init_kwargs={"revision": recipe.model.revision, "dtype": fitting.dtype, "device_map": None},
-            **_vllm_arguments(run, problems),
-        )
+        arguments = trainer_arguments(GRPOConfig, run, schedule.updates, passes, fixed, usual)
         collect = _Collector(run, problems, schedule, score)
         extras = {"processing_class": load_tokenizer(recipe.model), "peft_config": adapters(recipe.update)}
         trainer = StepTrainer(model, arguments, collect, solutions, world, **extras)

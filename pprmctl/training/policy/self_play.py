@@ -34,9 +34,9 @@ from pprmctl.records.resuming import FileSink
 from pprmctl.records.writing import Task, encode
 from pprmctl.training.launch import outside_the_world
 from pprmctl.training.policy.contest import best_and_worst
-from pprmctl.training.policy.fitting import Run
 from pprmctl.training.policy.offline import train_on_pairs, usable_pairs
 from pprmctl.training.policy.rewards import scoring
+from pprmctl.training.policy.run import Run
 from pprmctl.training.policy.schedule import Schedule
 from pprmctl.training.policy.trends import Metrics, summarise
 from pprmctl.training.policy.weights import in_folder
@@ -159,7 +159,8 @@ def self_play(run: Run, problems: Sequence[Record], plan: ScorerPlan | None, kee
             if number == 1:
                 raise PprmctlError(
                     f"{reason}, so no model was written. A winner needs a final answer, and steps that pass; "
-                    f"read {current.folder / 'solutions.jsonl'}, then change -n, --max-tokens or --reward-model"
+                    f"read {current.folder / 'solutions.jsonl'}, then change -n, --max-tokens or --reward-model, "
+                    "and add --restart"
                 )
             _log.warning("%s, so the model is that of round %d", reason, number - 1)
             break

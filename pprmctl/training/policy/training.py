@@ -19,12 +19,12 @@ from pprmctl.records.reading import Check, Reader
 from pprmctl.records.stage import Progress
 from pprmctl.training.launch import World
 from pprmctl.training.metrics import check_tracker
-from pprmctl.training.policy.fitting import Run
 from pprmctl.training.policy.inputs import BaseModel, Inputs, check_example, read_inputs
 from pprmctl.training.policy.journal import Journal
 from pprmctl.training.policy.offline import train_on_pairs, usable_pairs
 from pprmctl.training.policy.rewards import plan_scoring
 from pprmctl.training.policy.rollouts import RolloutMaker
+from pprmctl.training.policy.run import Run
 from pprmctl.training.policy.self_play import drop_round_models, self_play
 from pprmctl.training.policy.settings import FILE_NAME, Recipe
 from pprmctl.training.policy.winner_filter import Keep, load_filter
