@@ -6,11 +6,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-_CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["tests.preloaded"])
+CONTEXT = multiprocessing.get_context("forkserver")
+CONTEXT.set_forkserver_preload(["tests.preloaded"])
 
 
-def _program(arguments, environment, folder, streams):
+def run_program(arguments, environment, folder, streams):
     from pprmctl.cli.main import main
 
     for number, stream in enumerate(streams):
@@ -30,9 +30,9 @@ def _read_all(stream):
 
 def run_forked(arguments, feed, folder, seconds):
     """The exit status, standard output and standard error."""
-    (stdin, to_stdin), (from_stdout, stdout), (from_stderr, stderr) = (_CONTEXT.Pipe(duplex=False) for _ in range(3))
+    (stdin, to_stdin), (from_stdout, stdout), (from_stderr, stderr) = (CONTEXT.Pipe(duplex=False) for _ in range(3))
     streams = (stdin, stdout, stderr)
-    process = _CONTEXT.Process(target=_program, args=(arguments, dict(os.environ), folder or ".", streams))
+    process = CONTEXT.Process(target=run_program, args=(arguments, dict(os.environ), folder or ".", streams))
     process.start()
     for stream in streams:
         stream.close()

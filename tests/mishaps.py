@@ -1,7 +1,6 @@
 """Starts the program in a fork, where a test can fill its disk, signal it and look for what it leaves running."""
 
 import fcntl
-import multiprocessing
 import os
 import resource
 import signal
@@ -11,19 +10,7 @@ import termios
 from contextlib import suppress
 from pathlib import Path
 
-from pprmctl.cli.main import COMMANDS
-from tests.forking import _program
-
-# Importing these would cost more than a small run does.
-_LIGHT = "cli.main cli.results records.stage records.resuming records.grouping records.overlap records.exports"
-_LIGHT += " display.tables display.filter_tables evaluation.coverage evaluation.graphs evaluation.accuracy"
-_LIGHT += " consistency.calibration consistency.verifier labeling.pairs labeling.search labeling.judge"
-_LIGHT += " generation.model_solver generation.tools models.samplers.choice"
-_COMMANDS = [f"cli.{name}".replace("-", "_").replace(" ", "_") for names in COMMANDS.values() for name in names]
-_CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    ["tests.preloaded", __name__, "httpcore", *(f"pprmctl.{name}" for name in (*_LIGHT.split(), *_COMMANDS))]
-)
+from tests.forking import CONTEXT, run_program
 
 
 def _confined(file_bytes, fatal, *launch):
@@ -33,24 +20,24 @@ def _confined(file_bytes, fatal, *launch):
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_bytes, file_bytes))
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL if fatal else signal.SIG_IGN)
-    _program(*launch)
+    run_program(*launch)
 
 
 class Running:
     """No file may grow past `file_bytes`: the write fails, or if that is `fatal`, kills the program at that byte."""
 
     def __init__(self, arguments, folder, *, file_bytes=None, fatal=False, closed_pipe=False, env=None):
-        (stdin, self._stdin), (self._stderr, stderr) = (_CONTEXT.Pipe(duplex=False) for _ in range(2))
+        (stdin, self._stdin), (self._stderr, stderr) = (CONTEXT.Pipe(duplex=False) for _ in range(2))
         fcntl.fcntl(self._stdin, fcntl.F_SETPIPE_SZ, 1 << 20)
         self._stdout = tempfile.TemporaryFile()  # noqa: SIM115
         if closed_pipe:
-            unread, stdout = _CONTEXT.Pipe(duplex=False)
+            unread, stdout = CONTEXT.Pipe(duplex=False)
             unread.close()
         else:
             stdout = type(stdin)(os.dup(self._stdout.fileno()))
         streams = (stdin, stdout, stderr)
         launch = (list(map(str, arguments)), {**os.environ, **(env or {})}, folder, streams)
-        self.process = _CONTEXT.Process(target=_confined, args=(file_bytes, fatal, *launch))
+        self.process = CONTEXT.Process(target=_confined, args=(file_bytes, fatal, *launch))
         self.process.start()
         for stream in streams:
             stream.close()

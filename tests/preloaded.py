@@ -1,20 +1,12 @@
-"""What tests/forking.py has in memory before it forks: the libraries, imported as a command in a pipe would."""
+"""What tests/forking.py has in memory before it forks: all of pprmctl, imported as a command in a pipe would."""
 
+import pkgutil
 from importlib import import_module
 
+import pprmctl
 from pprmctl.cli.session import ConsoleSettings, calm_libraries
 
 calm_libraries(ConsoleSettings(), in_a_pipe=True)
-for name in (
-    "pprmctl.models.scorers.choice",
-    "pprmctl.models.samplers.transformers_engine",
-    "peft",
-    "torch._dynamo",
-    "pprmctl.training.reward_model",
-    "pprmctl.cli.results",
-    "pprmctl.records.stage",
-    "typer._adapters",
-):
-    import_module(name)
-for name in ("pprmctl.training.policy.online", "pprmctl.training.policy.training"):
+OURS = [module.name for module in pkgutil.walk_packages(pprmctl.__path__, "pprmctl.") if "__main__" not in module.name]
+for name in (*OURS, "peft", "torch._dynamo", "typer._adapters", "httpcore", "tests.mishaps"):
     import_module(name)

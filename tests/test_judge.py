@@ -115,10 +115,11 @@ def test_agree_keeps_the_pairs_that_a_second_signal_confirms():
     )
 
 
-def test_a_real_model_s_reply_is_read(tmp_path):
-    """It is too small to judge, so the template has it repeat a verdict."""
-    (tmp_path / "t").write_text("{problem}\n{steps}\n\nRepeat this line exactly: The answer is \\boxed{{1}}")
+def test_a_real_model_too_small_to_follow_the_protocol_gives_no_verdict():
     feed = [{"problem": "Add.", "steps": ["1 + 1 = 2", "2 + 2 = 5"]}]
-    flags = ("--style", "index", "--template", tmp_path / "t", "--max-tokens", 60, "--keep-replies")
-    [record] = run("judge", "-m", SMOL, *CPU, "--backend", "transformers", *flags, feed=feed).records
-    assert record["step_verdicts"] == [1, 0], record
+    outcome = run(
+        "judge", "-m", SMOL, *CPU, "--backend", "transformers", "--max-tokens", 12, "--keep-replies", feed=feed
+    )
+    [record] = outcome.records
+    assert record["judge_replies"][0].strip() and "1 unreadable replies" in outcome.stderr
+    assert (record["step_verdicts"], record["judged_label"]) == ([None, None], None)

@@ -58,8 +58,8 @@ def eval_bon(
                     ranking.add(records)
         for field, ranking in zip(fields, rankings, strict=True):
             runs[run_name(label, field, len(fields))] = ranking.evaluation()
-    print_runs(session, runs, best_of_n_reports, shown, predictions)
     if plot:
         from pprmctl.display.plots import plot_best_of_n
 
         plot_best_of_n(runs, plot)
+    print_runs(session, runs, best_of_n_reports, shown, predictions)

@@ -184,8 +184,8 @@ def eval_processbench(
         for name, run in runs_of(group)
     ]
     runs = dict(zip(distinct(name for name, _ in found), (run for _, run in found), strict=True))
-    print_runs(session, runs, processbench_reports, shown, predictions)
     if plot:
         from pprmctl.display.plots import plot_threshold_sweep
 
         plot_threshold_sweep(runs, plot)
+    print_runs(session, runs, processbench_reports, shown, predictions)

@@ -45,11 +45,12 @@ def print_result(session: Session, result: dict[str, Any], reports: Reports, set
 def print_runs(
     session: Session, runs: dict[str, Evaluation], reports: Reports, settings: ResultSettings, predictions: Path | None
 ) -> None:
-    print_result(session, side_by_side(runs), reports, settings)
+    """The table comes last, so that a closed pipe costs no file."""
     if predictions:
         with whole_file(predictions) as file:
             for name, run in runs.items():
                 file.write(encode({"run": name, **item} if len(runs) > 1 else item for item in run.predictions))
+    print_result(session, side_by_side(runs), reports, settings)
 
 
 def file_groups(files: list[str] | None, *, compare: bool) -> dict[str, list[str] | None]:

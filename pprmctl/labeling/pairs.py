@@ -23,12 +23,14 @@ _ROUNDING = 1e-9
 
 def _step_candidates(solutions: list[Record], signal: Signal) -> Iterator[tuple[State, State]]:
     states = rated_states(solutions, signal)
-    bad = {steps for steps, state in states.items() if not signal.is_good(state.value)}
     by_depth: dict[int, tuple[list[State], list[State]]] = defaultdict(lambda: ([], []))
+    error = None  # the states are sorted, so all that follow from an error come right after it
     for steps, state in states.items():
         # A value is about the whole prefix, but a verdict is about one step, and says little after an error.
-        if signal.monte_carlo or not any(steps[:depth] in bad for depth in range(1, len(steps))):
-            by_depth[len(steps)][steps in bad].append(state)
+        if signal.monte_carlo or error is None or steps[: len(error)] != error:
+            is_bad = not signal.is_good(state.value)
+            by_depth[len(steps)][is_bad].append(state)
+            error = steps if is_bad else None
     for good_states, bad_states in by_depth.values():
         yield from product(good_states, bad_states)
 
