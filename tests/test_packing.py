@@ -129,3 +129,13 @@ def test_a_real_model_packs_exactly(smol_tokenizer):
 def test_a_model_that_sees_later_steps_is_refused():
     with pytest.raises(PprmctlError, match="steps after it"):
         RewardNetwork(_tiny("bert").eval(), PackingSettings())
+
+
+def test_a_tree_is_split_only_where_that_saves_attention():
+    def widths(prompt):
+        tree = TokenTree([[0] * prompt, *([[1] * 500] * 4)], [(0,), *((0, node) for node in range(1, 5))])
+        return [pack.width for pack in pack_tree(tree, [(node, [node]) for node in range(1, 5)], 4096, break_even=4096)]
+
+    # 3,000 x (1 + 3,000 / 4,096) = 5,197, against 2 x 2,000 x (1 + 2,000 / 4,096) = 5,953.
+    assert widths(1000) == [3000]
+    assert max(widths(10)) <= 1010

@@ -1,6 +1,7 @@
 """Runs a decoder on packed rows, after trying on a small tree which ways of doing so leave its results unchanged."""
 
 import logging
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from pprmctl.models.settings import PackingSettings
 _log = logging.getLogger(__name__)
 # A mask of ours replaces the model's own, so a packed row must stay within any span that the model limits attention to.
 _ATTENTION_SPANS = ("sliding_window", "window_size", "attention_chunk_size")
-_FLEX_PACK_TOKENS = 8192
+_FLEX_PACK_TOKENS, _DENSE_PACK_TOKENS = 8192, 4096
 _CACHE_SHARE_OF_A_GPU, _CACHE_BYTES_ELSEWHERE = 0.1, 2**30
 
 
@@ -40,9 +41,10 @@ class Backbone:
         if settings.pack and self._passes_trial("run a step tree as one sequence"):
             self._flex = settings.attention == "flex" or (settings.attention == "auto" and on_gpu)
             self._flex = self._flex and self._passes_trial("use FlexAttention")
-            # Under a dense mask, attention costs as much as the rest once a row is a few times the model's width.
-            usual = _FLEX_PACK_TOKENS if self._flex else min(max(config.hidden_size, 1024), 4096)
-            self.pack_tokens = min(settings.pack_tokens or min(usual, self.batch_tokens), self._span)
+            usual = settings.batch_tokens or (_FLEX_PACK_TOKENS if self._flex else _DENSE_PACK_TOKENS)
+            self.pack_tokens = min(settings.pack_tokens or min(usual, _FLEX_PACK_TOKENS), self._span)
+        # For each token, a layer's weights cost about 32 x width^2, and a dense mask 4 x width x tokens.
+        self.break_even = math.inf if self._flex else 8.0 * config.hidden_size
 
     def reuse_prefixes(self) -> None:
         """From now on a step that others continue is computed only once, across calls. For inference only."""

@@ -1,7 +1,7 @@
 """Solutions as token ids. Where a step ends is recorded as the text is put together: no marker is ever searched for."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Any
@@ -29,7 +29,7 @@ class TokenTree:
     tokens: list[list[int]]
     paths: list[tuple[int, ...]] = field(default_factory=lambda: [(0,)])
 
-    def size(self, nodes: Sequence[int] | set[int]) -> int:
+    def size(self, nodes: Iterable[int]) -> int:
         return sum(len(self.tokens[node]) for node in nodes)
 
 

@@ -10,7 +10,8 @@ from torch import nn
 
 from pprmctl.errors import PprmctlError
 from pprmctl.models.backbone import Backbone
-from pprmctl.models.packing import Item, Pack, PackedRow, forward_passes
+from pprmctl.models.encoding import TokenTree
+from pprmctl.models.packing import Item, Pack, PackedRow, forward_passes, pack_tree
 from pprmctl.models.settings import PackingSettings
 
 _log = logging.getLogger(__name__)
@@ -49,6 +50,9 @@ class RewardNetwork(nn.Module):
         super().__init__()
         self.model, self.backbone, self._head = model, Backbone(model, settings), head
         self.batch_tokens, self.pack_tokens = self.backbone.batch_tokens, self.backbone.pack_tokens
+
+    def pack(self, tree: TokenTree, wanted: Iterable[tuple[Item, Sequence[int]]]) -> list[Pack[Item]]:
+        return pack_tree(tree, wanted, self.pack_tokens, self.backbone.break_even)
 
     def reuse_prefixes(self) -> None:
         self.backbone.reuse_prefixes()

@@ -4,13 +4,16 @@ Nodes go in depth-first order, and each token gets the position that it has alon
 from its own place up to the end of its subtree, so one number a token describes the whole ancestor mask.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from pprmctl.models.encoding import TokenTree
 
 Item = TypeVar("Item")
+
+_SHORTEST_WORTH_SPLITTING = 1024
 
 
 @dataclass(frozen=True)
@@ -63,28 +66,49 @@ def lay_out(tree: TokenTree, nodes: Iterable[int]) -> PackedRow:
     return PackedRow(ids, positions, visible_until, ends, {node: tree.paths[node][-2] for node in order[1:]})
 
 
-def _rows(tree: TokenTree, nodes: set[int], budget: int) -> list[PackedRow]:
+def _sequences(tree: TokenTree, nodes: set[int], budget: int) -> list[Collection[int]]:
     if tree.size(nodes) <= budget:
-        return [lay_out(tree, nodes)]
+        return [nodes]
     leaves = nodes - {tree.paths[node][-2] for node in nodes if node}
-    return [lay_out(tree, tree.paths[leaf]) for leaf in sorted(leaves)]
+    return [tree.paths[leaf] for leaf in sorted(leaves)]
 
 
-def pack_tree(tree: TokenTree, wanted: Iterable[tuple[Item, Sequence[int]]], budget: int) -> list[Pack[Item]]:
-    """Packs items, each with the nodes whose rewards it needs, into sequences of at most `budget` tokens.
-
-    An item that alone exceeds the budget gets an ordinary sequence for each of its paths, so a budget of 0 is no
-    packing at all. Items along a single path always share it.
-    """
+def _grouped(
+    tree: TokenTree, needs: list[tuple[Item, set[int]]], budget: int
+) -> list[tuple[list[Item], list[Collection[int]]]]:
     groups: list[tuple[list[Item], set[int]]] = []
-    for item, nodes in sorted(wanted, key=lambda entry: min(tree.paths[node] for node in entry[1])):
-        needed = {ancestor for node in nodes for ancestor in tree.paths[node]}
+    for item, needed in needs:
         joined = groups[-1][1] | needed if groups else set()
         if joined and (tree.size(joined) <= budget or len(joined) == len(tree.paths[max(joined)])):
             groups[-1] = [*groups[-1][0], item], joined
         else:
             groups.append(([item], needed))
-    return [Pack(items, _rows(tree, nodes, budget)) for items, nodes in groups]
+    return [(items, _sequences(tree, nodes, budget)) for items, nodes in groups]
+
+
+def pack_tree(
+    tree: TokenTree, wanted: Iterable[tuple[Item, Sequence[int]]], budget: int, break_even: float = math.inf
+) -> list[Pack[Item]]:
+    """Packs items, each with the nodes whose rewards it needs, into sequences of at most `budget` tokens.
+
+    An item that alone exceeds the budget gets an ordinary sequence for each of its paths, so a budget of 0 is no
+    packing at all. Items along a single path always share it.
+
+    Longer sequences repeat fewer prefixes, but in one of `break_even` tokens attention costs as much as all the rest.
+    So shorter ones are tried too, and the cheapest taken.
+    """
+    ordered = sorted(wanted, key=lambda entry: min(tree.paths[node] for node in entry[1]))
+    needs = [(item, {ancestor for node in nodes for ancestor in tree.paths[node]}) for item, nodes in ordered]
+    budgets, size = [budget], sum(map(len, tree.tokens))
+    while math.isfinite(break_even) and min(budgets[-1], size) > _SHORTEST_WORTH_SPLITTING:
+        budgets.append(min(budgets[-1], size) * 3 // 4)
+
+    def cost(groups: list[tuple[list[Item], list[Collection[int]]]]) -> float:
+        widths = (tree.size(nodes) for _, sequences in groups for nodes in sequences)
+        return sum(width * (1 + width / break_even) for width in widths)
+
+    cheapest = min((_grouped(tree, needs, each) for each in budgets), key=cost)
+    return [Pack(items, [lay_out(tree, nodes) for nodes in sequences]) for items, sequences in cheapest]
 
 
 def forward_passes(

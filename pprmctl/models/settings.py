@@ -158,8 +158,7 @@ class PackingSettings(Settings):
         affects_result=False,
     )
     pack_tokens: int | None = option(
-        "The most tokens in a packed sequence. Default: 8,192 with FlexAttention, else the model's width within 1,024 "
-        "to 4,096.",
+        "The most tokens in a packed sequence. Default: 8,192 with FlexAttention, else 4,096; within --batch-tokens.",
         default=None,
         at_least=1,
         affects_result=False,

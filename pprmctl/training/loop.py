@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from pprmctl.errors import PprmctlError
-from pprmctl.models.packing import Pack, forward_passes, pack_tree
+from pprmctl.models.packing import Pack, forward_passes
 from pprmctl.records.stage import Progress
 from pprmctl.training.dataset import Batch, Dataset
 from pprmctl.training.examples import Example
@@ -55,7 +55,7 @@ def accumulate_gradients(
     packs = [
         pack
         for tree, examples in batch
-        for pack in pack_tree(tree, [(example, example.nodes) for example in examples], network.pack_tokens)
+        for pack in network.pack(tree, [(example, example.nodes) for example in examples])
     ]
     passes = [(together, 1.0) for together in forward_passes(_own_share(packs, world), network.batch_tokens)]
     if trainable.sharded:  # a pass gathers weights from every process, so all must make as many

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from pprmctl.models.network import RewardNetwork, rewards_by_pack
-from pprmctl.models.packing import Pack, pack_tree
+from pprmctl.models.packing import Pack
 from pprmctl.training.calibration import area_under_curve
 from pprmctl.training.examples import Example, ProblemExamples
 from pprmctl.training.losses import bradley_terry, cross_entropy
@@ -45,7 +45,7 @@ def _with_rewards(
         packs: list[Pack[tuple[int, int]]] = []
         for index, problem in enumerate(chunk):
             nodes = {*problem.truth, *(node for example in problem.examples for node in example.nodes)}
-            packs += pack_tree(problem.tree, [((index, node), [node]) for node in nodes], network.pack_tokens)
+            packs += network.pack(problem.tree, [((index, node), [node]) for node in nodes])
         found: list[dict[int, float]] = [{} for _ in chunk]
         for pack, reward_of in rewards_by_pack(network, packs):
             for index, node in pack.items:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pprmctl.models.devices import memory_advice, release_memory
 from pprmctl.models.families.base import Family
 from pprmctl.models.network import RewardNetwork, rewards_by_pack
-from pprmctl.models.packing import pack_tree
 from pprmctl.models.scorers.trees import Routes, TreeScorer
 
 
@@ -18,7 +17,7 @@ class TransformersScorer(TreeScorer):
         packs = []
         for tree, routes in trees:
             wanted = [((index, route), route[-1:]) for index, route in routes.items()]
-            packs += pack_tree(tree, wanted, self._network.pack_tokens)
+            packs += self._network.pack(tree, wanted)
         with memory_advice("lower --pack-tokens or --max-length"):
             for pack, reward_of in rewards_by_pack(self._network, packs, self._batch_size):
                 for index, route in pack.items:
