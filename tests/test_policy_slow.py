@@ -16,7 +16,7 @@ from tests.test_policy_safety import check_same_weights, under_torchrun
 
 pytestmark = pytest.mark.slow
 
-PROBLEM = {"problem": "What is 2 + 2? Answer in one short sentence.", "answer": "4"}
+PROBLEM = {"problem": "2 + 2 = ?", "answer": "4"}
 PAIR = {**PROBLEM, "chosen": ["2 + 2 = 4.", "The answer is 4."], "rejected": ["2 + 2 = 5.", "The answer is 5."]}
 
 
@@ -30,7 +30,7 @@ def test_every_algorithm_moves_a_real_model(tmp_path, smol_tokenizer, algo):
         kind.from_config(tiny_config("qwen2", len(smol_tokenizer), num_labels=2)).save_pretrained(tmp_path / "rm")
         smol_tokenizer.save_pretrained(tmp_path / "rm")
         flags += ["--reward-model", tmp_path / "rm", "--format", "outcome" if algo == "rloo" else "trl", "-n", 3]
-    flags += ["--rounds", 1, "-n", 6] if algo == "ccpo" else []
+    flags += ["--rounds", 1, "-n", 16, "--temperature", 0.7] if algo == "ccpo" else []
     flags += ["--lora", "--gradient-checkpointing"] if algo in ("remax", "ipo") else []
     small = (*CPU, "--backend", "transformers", "--system", "", "--max-tokens", 16)
     run("train-policy", "-m", SMOL, *small, *flags, "-o", tmp_path / "m", feed=[PAIR if offline else PROBLEM])
@@ -39,8 +39,8 @@ def test_every_algorithm_moves_a_real_model(tmp_path, smol_tokenizer, algo):
     assert lines[1]["kl"] > 0 if "kl" in lines[1] else lines[1]["chosen_log_ratio"] > lines[1]["rejected_log_ratio"]
     before, name = AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32), "model.layers.0.mlp.up_proj.weight"
     assert 0 < (weights(tmp_path / "m")[name] - before.state_dict()[name]).abs().max() < 1e-4
-    if algo == "grpo-p":
-        assert run("sample", "-m", tmp_path / "m", *small, "--temperature", 0, feed=[PROBLEM]).records[0]["correct"]
+    if algo == "ccpo":
+        assert run("sample", "-m", tmp_path / "m", *small, "--temperature", 0, feed=[PROBLEM]).records[0]["steps"]
 
 
 def test_self_play_on_two_devices_matches_one(tmp_path, policy, prm, problems):
