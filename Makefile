@@ -50,7 +50,7 @@ bench: .venv/.installed
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet --upgrade pip
-	.venv/bin/python -m pip install --quiet $(PACKAGES)
+	.venv/bin/python -m pip install --quiet --no-compile $(PACKAGES)
 	@# The last TRL that trains on stepwise data, apart from the one that we use, for a test of `export`.
 	.venv/bin/python -m pip install --quiet --upgrade --no-deps --target .venv/trl-1.13 trl==1.13.0
 	touch $@

@@ -64,12 +64,13 @@ def start_vllm(settings: ModelSettings, engine: EngineSettings, devices: list[to
     }
     # vLLM always begins at the first visible GPU. Only its own process is to see the narrower list.
     with mock.patch.dict(os.environ, {"CUDA_VISIBLE_DEVICES": gpu_names(devices)} if on_gpu else {}):
-        import vllm
+        from vllm import LLM
+        from vllm.config import PoolerConfig
 
         if pooler := arguments.get("pooler_config"):
-            arguments["pooler_config"] = vllm.config.PoolerConfig(**pooler)
+            arguments["pooler_config"] = PoolerConfig(**pooler)
         try:
-            return vllm.LLM(**arguments)
+            return LLM(**arguments)
         except Exception as error:
             raise PprmctlError(
                 f"vLLM did not start ({first_line(error)}); see its log above, or use --backend transformers"
