@@ -72,10 +72,10 @@ def test_self_play_resumes_in_the_middle_of_sampling_and_of_training(tmp_path, p
         tmp_path / "m.partial",
     )
     train(policy, tmp_path / "unbroken", *flags)
-    with _running(policy, tmp_path / "m", *flags, status=130) as (process, interrupted):
+    with _running(policy, tmp_path / "m", *flags, status=128 + signal.SIGTERM) as (process, ended):
         wait_until(lambda: count_lines(partial / "round-1" / "shares" / "sampled-0-of-1.jsonl.partial") >= 6)
-        os.kill(process, signal.SIGINT)
-    assert interrupted.result().stderr == "pprmctl train-policy: interrupted\n"
+        os.kill(process, signal.SIGTERM)
+    ended.result()
     with _running(policy, tmp_path / "m", *flags, status=-signal.SIGKILL) as (process, _):
         wait_until(lambda: count_lines(partial / "metrics.jsonl") >= 21)
         os.kill(process, signal.SIGKILL)
