@@ -67,7 +67,7 @@ class Journal(contextlib.ExitStack):
         self._history.append({"step": step, **metrics})
         if "held_out_accuracy" in metrics:
             _log.info("held-out accuracy %.3f after %d updates", metrics["held_out_accuracy"], step)
-        remedy = "add --credit worst or --outcome-weight, or raise --kl" if self._recipe.online else "lower --eta"
+        remedy = "add --outcome-weight or --credit worst, or raise --kl" if self._recipe.online else "lower --eta"
         for kind, worry in worries(self._history).items() if "reward" in metrics else ():
             if step >= self._warned_at.get(kind, -_UPDATES_BETWEEN_WARNINGS) + _UPDATES_BETWEEN_WARNINGS:
                 _log.warning("%s. The policy may be gaming its reward: read its samples, and %s", worry, remedy)
