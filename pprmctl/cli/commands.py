@@ -1,7 +1,9 @@
 """The list of commands."""
 
+import ast
 from collections.abc import Callable
 from importlib import import_module
+from pathlib import Path
 
 INTRODUCTION = (
     "Find the wrong step in a language model's maths solution, and train models to make fewer.",
@@ -19,8 +21,20 @@ COMMANDS = {
 NAMES = tuple(name for names in COMMANDS.values() for name in names)
 
 
-def function_of(name: str) -> Callable[..., None]:
+def _module_of(name: str) -> str:
     """`eval bon` is the function `eval_bon` in the module `eval_bon`."""
-    module = name.replace("-", "_").replace(" ", "_")
+    return name.replace("-", "_").replace(" ", "_")
+
+
+def paragraphs_of(name: str) -> list[str]:
+    """The command's docstring. It is read from the source, since importing every command would slow --help."""
+    module = _module_of(name)
+    body = ast.parse(Path(__file__).with_name(f"{module}.py").read_bytes()).body
+    [function] = (node for node in body if isinstance(node, ast.FunctionDef) and node.name == module)
+    return [" ".join(text.split()) for text in (ast.get_docstring(function) or "").split("\n\n")]
+
+
+def function_of(name: str) -> Callable[..., None]:
+    module = _module_of(name)
     function: Callable[..., None] = getattr(import_module(f"pprmctl.cli.{module}"), module)
     return function

@@ -4,11 +4,11 @@ import inspect
 from dataclasses import dataclass
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Literal, Union, get_args, get_origin
 
 from typer.models import ArgumentInfo
 
-from pprmctl.cli.commands import function_of
+from pprmctl.cli.commands import function_of, paragraphs_of
 from pprmctl.cli.flags import parameters_of
 
 _PLACEHOLDERS = {int: "N", float: "NUMBER", Path: "FILE"}
@@ -78,10 +78,6 @@ def _flag(parameter: inspect.Parameter) -> Flag:
     return Flag(tuple(part for name in names for part in name.split("/")), value, text, choices, required)
 
 
-def paragraphs_of(function: Any) -> list[str]:
-    return [" ".join(text.split()) for text in (inspect.getdoc(function) or "").split("\n\n")]
-
-
 def describe(name: str) -> Command:
     function, argument = function_of(name), None
     groups: dict[str, list[Flag]] = {}
@@ -93,6 +89,6 @@ def describe(name: str) -> Command:
             groups.setdefault(info.rich_help_panel or "Options", []).append(_flag(parameter))
     groups = {title: groups[title] for title in sorted(groups, key=lambda title: title != "Options")}
     groups["Messages"].append(HELP_FLAG)
-    texts = paragraphs_of(function)
+    texts = paragraphs_of(name)
     examples = [text.removeprefix("Example: ") for text in texts if text.startswith("Example: ")]
     return Command(name, [text for text in texts if not text.startswith("Example: ")], examples, argument, groups)

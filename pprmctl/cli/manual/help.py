@@ -4,8 +4,7 @@ import shutil
 import textwrap
 from collections.abc import Iterable
 
-from pprmctl.cli.commands import COMMANDS, INTRODUCTION, function_of
-from pprmctl.cli.manual.description import describe, paragraphs_of
+from pprmctl.cli.commands import COMMANDS, INTRODUCTION, paragraphs_of
 
 _WIDEST = 120
 
@@ -27,6 +26,8 @@ def _listing(title: str, entries: Iterable[tuple[str, str]], indent: int) -> str
 
 
 def command_help(name: str) -> str:
+    from pprmctl.cli.manual.description import describe
+
     command = describe(name)
     parts = [f"Usage: {command.usage}", *map(_paragraph, command.paragraphs)]
     parts.append("\n  ".join(["Example:", *command.examples]))
@@ -42,7 +43,7 @@ def program_help(group: str = "") -> str:
     parts += map(_paragraph, () if group else INTRODUCTION)
     for title, names in COMMANDS.items():
         if listed := [name for name in names if name.startswith(group)]:
-            parts.append(_listing(title, ((name, paragraphs_of(function_of(name))[0]) for name in listed), 21))
+            parts.append(_listing(title, ((name, paragraphs_of(name)[0]) for name in listed), 21))
     example = "pprmctl eval processbench -m Qwen/Qwen2.5-Math-PRM-7B"
     closing = "`pprmctl COMMAND --help` lists a command's flags, and `pprmctl --version` prints the version."
     return "\n\n".join([*parts, f"Example:\n  {example}", _paragraph(closing)])

@@ -63,10 +63,11 @@ def reward_matrix(group: Sequence[Rewards], credit: Credit = "step") -> Matrix:
     floor = min((reward for rewards in group for reward in rewards if reward is not None), default=0.0)
     rows = [_filled(rewards, floor) for rewards in group]
     width = max(map(len, rows))
-    matrix = np.array([row + row[-1:] * (width - len(row)) for row in rows], dtype=np.float64)
+    matrix: Matrix = np.array([row + row[-1:] * (width - len(row)) for row in rows], dtype=np.float64)
     if credit == "worst":
-        return matrix.min(1, keepdims=True).repeat(width, 1)
-    return np.minimum.accumulate(matrix, 1) if credit == "min" else matrix
+        return np.repeat(matrix.min(1, keepdims=True), width, 1)
+    lowest_so_far: Matrix = np.minimum.accumulate(matrix, 1)
+    return lowest_so_far if credit == "min" else matrix
 
 
 def step_advantages(algo: str, group: Sequence[Rewards], credit: Credit = "step") -> list[list[float]]:

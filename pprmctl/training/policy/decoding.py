@@ -91,8 +91,8 @@ class TransformersDecoder:
     def __call__(self, draws: Sequence[Draw]) -> list[Drawn]:
         own, trainer, results = self._world.share(draws), self._trainer, []
         wrapped: Any = trainer.model_wrapped
-        restored = {"gradient_checkpointing_kwargs": {"use_reentrant": False}}
-        with unwrap_model_for_generation(wrapped, trainer.accelerator, **restored) as model:
+        restored = {"use_reentrant": False}
+        with unwrap_model_for_generation(wrapped, trainer.accelerator, gradient_checkpointing_kwargs=restored) as model:
             model.eval()
             # A sharded model needs every process in every forward pass, so one with nothing left repeats a draw.
             for start in range(0, math.ceil(len(draws) / self._world.size), self._batch_size):

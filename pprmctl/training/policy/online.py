@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 
-from trl import GRPOConfig
+from trl.trainer.grpo_config import GRPOConfig
 
 from pprmctl.hashing import derive_seed
 from pprmctl.models.loading import load_tokenizer

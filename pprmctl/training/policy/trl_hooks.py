@@ -12,7 +12,7 @@ from unittest import mock
 
 import torch
 from datasets import Dataset
-from trl import GRPOTrainer
+from trl.trainer.grpo_trainer import GRPOTrainer
 
 from pprmctl.training.launch import World
 from pprmctl.training.policy.decoding import Draw, Drawn, cut_to_length
@@ -27,11 +27,11 @@ class Experience:
     advantages: list[float]
 
 
-def _no_reward(prompts: list[str], **_: Any) -> list[float]:
+def _no_reward(prompts: list[str], **_: Any) -> list[float | None]:
     return [0.0] * len(prompts)
 
 
-class StepTrainer(GRPOTrainer):  # type: ignore[misc]
+class StepTrainer(GRPOTrainer):
     """`collect` takes the number of finished updates, and gives this process's share of `solutions` experiences.
 
     `args.num_generations` must be the rows of one process in one update. Those beyond its share are left blank.
