@@ -89,6 +89,12 @@ def test_a_long_solution_is_cut_at_a_step_and_keeps_its_earlier_scores(checkpoin
     _assert_same(_scores(_load(checkpoint("trl"), max_length=30), SCORABLE[:1]), [[whole[0], None, None]])
 
 
+def test_a_separator_may_be_typed_as_in_a_shell(checkpoint):
+    command = ("score", "-m", checkpoint("trl"), *CPU, "--backend", "transformers", "--separator")
+    typed, real, other = (run(*command, text, feed=SOLUTIONS).records for text in (r"\n\n", "\n\n", "\n"))
+    assert typed == real != other
+
+
 def test_running_out_of_memory_shrinks_the_pass(checkpoint, monkeypatch):
     solutions = [(f"What is {number}?", ["It is so"]) for number in range(9)]
     scorer, forward = _load(checkpoint("trl")), RewardNetwork.forward

@@ -11,6 +11,7 @@ from functools import partial
 import pytest
 import torch
 from safetensors.torch import load_file
+from transformers import AutoModelForTokenClassification
 
 from pprmctl.errors import PprmctlError
 from pprmctl.isolation.replicas import Replicas
@@ -90,6 +91,19 @@ def test_two_servers_share_the_work_and_one_killed_part_way_loses_no_record(tiny
         both = run(*command, "--base-url", urls[0], feed=feed)
         assert doomed.wait(60) == -signal.SIGKILL and "the others take its work" in both.stderr
         assert len(both.records) == 80 and both.records == run(*command, feed=feed).records
+
+
+def test_a_served_reward_model_trains_a_policy_as_the_local_one_does(tmp_path, server, policy, prm, problems):
+    model = AutoModelForTokenClassification.from_pretrained(prm)
+    server.answer = lambda body: (200, {"data": [{"data": model(torch.tensor([body["input"]])).logits[0].tolist()}]})
+    command = ("train-policy", "-m", policy, "--reward-model", prm, *CPU, "--backend", "transformers", problems)
+    command += ("--max-steps", 1, "--batch-size", 2, "--max-tokens", 48)
+    run(*command, "-o", tmp_path / "local")
+    run(*command, "--reward-base-url", server.url, "-o", tmp_path / "served")
+    local, served = (
+        [r["step_advantages"] for r in read_jsonl(tmp_path / n / "samples.jsonl")] for n in ("local", "served")
+    )
+    assert len(server.seen) == 16 and served == [pytest.approx(advantages, abs=1e-4) for advantages in local]
 
 
 def test_a_sampler_out_of_memory_halves_its_batch_and_writes_the_same(policy, monkeypatch):

@@ -28,7 +28,8 @@ _SAMPLING = {
     "easy": "--examples examples.jsonl --system '' --temperature 0.7 --max-tokens 48",
     "hard": "--max-tokens 1536",
 }
-_SEARCH = {"easy": "-k 8 --searches 2", "hard": "-k 16 --searches 4"}
+# The easy solutions are far shorter than their prompt, so many small probes would cost more than they save.
+_SEARCH = {"easy": "-k 8 --searches 2 --locate bisect", "hard": "-k 16 --searches 4"}
 _TRAINING = {
     "easy": "--system '' --epochs 2 --batch-size 16 --learning-rate 5e-5",
     "hard": "--lora --epochs 2 --batch-size 16",

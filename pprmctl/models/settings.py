@@ -12,6 +12,11 @@ DEFAULT_SYSTEM = r"Please reason step by step, and put your final answer within 
 UNLIMITED_CONTEXT = 1 << 20
 
 
+def typed_separator(text: str) -> str:
+    """A shell passes a line break typed as backslash and n as those two characters."""
+    return text.replace("\\n", "\n")
+
+
 @dataclass(frozen=True, kw_only=True)
 class LoadingSettings(Settings):
     title = "Model"

@@ -18,7 +18,7 @@ from pprmctl.models.encoding import InputFormat, StepEncoder
 from pprmctl.models.loading import context_length, load_config, load_tokenizer, revision_of
 from pprmctl.models.manifest import Manifest, ScoreCalibration, read_manifest
 from pprmctl.models.prompts import prompt_format
-from pprmctl.models.settings import ModelSettings, PackingSettings
+from pprmctl.models.settings import ModelSettings, PackingSettings, typed_separator
 from pprmctl.records.fields import Row, Tally
 from pprmctl.records.grouping import by_problem
 from pprmctl.records.stage import Progress
@@ -42,7 +42,7 @@ def _input_format(settings: ModelSettings, tokenizer: Any, objective: ObjectiveS
     if earlier := read_manifest(settings):
         return earlier.input_format
     prompt = prompt_format(tokenizer, objective.system)
-    return InputFormat(prompt.before, prompt.after, objective.separator)
+    return InputFormat(prompt.before, prompt.after, typed_separator(objective.separator))
 
 
 def _calibration(validation: Validation | None, problems: int) -> ScoreCalibration:

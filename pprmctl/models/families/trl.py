@@ -11,7 +11,7 @@ from pprmctl.models.encoding import InputFormat, Segments, StepEncoder
 from pprmctl.models.families.base import Family, Solutions
 from pprmctl.models.loading import Placement
 from pprmctl.models.network import RewardNetwork
-from pprmctl.models.settings import FormatSettings, PackingSettings
+from pprmctl.models.settings import FormatSettings, PackingSettings, typed_separator
 
 
 class Trl(Family):
@@ -24,7 +24,7 @@ class Trl(Family):
                 f"{checkpoint.settings.model} does not have TRL's two labels; if `train-rm` wrote it, its pprmctl.json "
                 "is missing"
             )
-        layout = InputFormat("", "", settings.separator or "\n")
+        layout = InputFormat("", "", typed_separator(settings.separator or "\n"))
         self._encoder = StepEncoder(self.tokenizer, layout, checkpoint.max_length)
 
     @staticmethod
