@@ -108,7 +108,7 @@ def read(tmp_path):
         ('{"problem": "caf\xe9"}'.encode("latin-1"), "not UTF-8"),
         ('{"problem": "\\ud83d"}', "surrogate"),
         ('{"a":' * 5000, "nests more than 100"),
-        (gzip.compress(b'{"problem": "p"}\n' * 99)[:-9], "cut short"),
+        (gzip.compress(b'{"problem": "p"}\n' * 99, mtime=0)[:-9], "cut short"),
         ([{"steps": ["a", 2]}], r"field `steps`\[1\] is 2"),
         ([{"steps": ["a"], "step_scores": [1.5]}], r"`step_scores`\[0\] is 1.5.*less than or equal to 1"),
         ([{"steps": ["a"], "step_scores": [1, 1]}], "2 values for 1 steps"),
