@@ -28,7 +28,7 @@ def test_commands_without_a_model_import_no_heavy_library(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "pprmctl", *arguments]
     log = subprocess.run(command, input=feed, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
-    assert "typer" in imported
+    assert "pprmctl.cli.main" in imported
     assert not imported & {"torch", "transformers", "vllm", "sympy"}
 
 

@@ -99,7 +99,7 @@ def test_the_f1_interval_has_the_width_that_the_delta_method_gives():
         (["processbench"], [], 1, "no solution"),
         (["bon"], [], 1, "no graded"),
         (["processbench"], [{"step_scores": [1]}], 1, "`label` is missing"),
-        (["processbench", "--threshold", "best"], [], 2, "a number or tune"),
+        (["processbench", "--threshold", "best"], [], 2, "a number, tune or official"),
         (["processbench", "--threshold", "tune"], [{"label": 0, "step_scores": [1]}], 1, "--tune-on one of: all"),
         (["bon", "--truth", "absent"], [{"problem": "p", "steps": []}], 1, "`absent`"),
     ],

@@ -74,7 +74,9 @@ def check_engine(flags, greedy_reference):
             ]
 
     given = {**PROBLEMS[1], "steps": ["Ann starts with 3 pens.", "She has 9."]}
-    labelled, *rollouts = run("rollout", *SAMPLING, "-k", 4, "--keep-rollouts", *flags, feed=[given]).records
+    labelled, *rollouts = run(
+        "rollout", *SAMPLING, "-k", 4, "--locate", "bisect", "--keep-rollouts", *flags, feed=[given]
+    ).records
     assert (labelled["step_rollouts"], [record["branch"] for record in rollouts]) == ([4, 0], [0] * 4 + [1] * 4)
     assert all(record["steps"][0] == given["steps"][0] for record in rollouts[4:])
     assert len({tuple(record["steps"]) for record in rollouts}) > 4, "the samples are not random"
