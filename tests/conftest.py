@@ -70,7 +70,7 @@ def problems(built_once):
 
 @pytest.fixture(scope="session")
 def tree(built_once, policy, problems):
-    search = ("-k", 8, "--searches", 4, "--max-tokens", 48, "--batch-size", 256)
+    search = ("--locate", "bisect", "-k", 8, "--searches", 4, "--max-tokens", 48, "--batch-size", 256)
     return built_once("tree.jsonl", lambda path: run("rollout", "-m", policy, *CPU, *search, problems, "-o", path))
 
 

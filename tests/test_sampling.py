@@ -163,7 +163,22 @@ def test_rollout_finds_the_true_first_error(tree):
 
 
 def test_a_killed_rollout_resumes_to_the_same_file(tmp_path, policy, problems, tree):
-    command = ("rollout", "-m", policy, *CPU, "-k", 8, "--searches", 4, "--max-tokens", 48, "-o", tmp_path / "tree")
+    command = (
+        "rollout",
+        "-m",
+        policy,
+        *CPU,
+        "--locate",
+        "bisect",
+        "-k",
+        8,
+        "--searches",
+        4,
+        "--max-tokens",
+        48,
+        "-o",
+        tmp_path / "tree",
+    )
     with start(*command) as process:
         process.stdin.write(problems.read_bytes())
         process.stdin.flush()

@@ -34,7 +34,9 @@ def test_the_command_adds_checks_support_and_consistency():
 def test_without_peers_the_checks_decide():
     (alone,) = verify_solutions(SOLUTIONS[:1])
     assert (alone["step_support"], alone["step_consistency"]) == ([None] * 3, [0.5, 1, 1])
-    assert verify_solutions(SOLUTIONS, peers=0)[0] == alone
+    without = verify_solutions(SOLUTIONS, peers=0)[0]
+    assert without["sources"]["step_consistency"] == "verify peers=0"
+    assert {**without, "sources": alone["sources"]} == alone
     assert "step_checks" not in SOLUTIONS[0]
 
 
