@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any, Self
 
-from pprmctl.answers.grading import Grader
-from pprmctl.consistency.calibration import read_calibration
-from pprmctl.consistency.graph_weights import GraphBuilder, read_weights
-from pprmctl.consistency.verifying import verify_solutions
 from pprmctl.errors import PprmctlError
 from pprmctl.evaluation.processbench import ProcessBench
+from pprmctl.files.reading import read_records
+from pprmctl.filtering.conformal.calibration import read_calibration
+from pprmctl.filtering.graph.edge_weights import GraphBuilder, read_weights
 from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings
+from pprmctl.pipeline.concurrency import peek
 from pprmctl.records.fields import Record
-from pprmctl.records.flow import peek
-from pprmctl.records.reading import read_records
 from pprmctl.records.signals import Signal
+from pprmctl.signals.checks.consistency import verify_solutions
+from pprmctl.tasks.maths.grader import Grader
 
 __all__ = [
     "Grader",
@@ -35,7 +35,7 @@ class RewardModel:
     def __init__(
         self, model: str, *, device: str | None = None, format: Any = "auto", base_url: str | None = None
     ) -> None:
-        from pprmctl.models.scorers.choice import ScorerPlan
+        from pprmctl.signals.reward_model.planning import ScorerPlan
 
         engine = EngineSettings(base_url=(base_url,) if base_url else ())
         plan = ScorerPlan(ModelSettings(str(model), device=device), FormatSettings(format), None, engine)
@@ -43,7 +43,7 @@ class RewardModel:
 
     def score(self, solutions: Iterable[Record]) -> list[Record]:
         """Copies with `step_scores` and `step_rewards`, in their order."""
-        from pprmctl.models.scorers.base import check_scorable, score_records
+        from pprmctl.signals.reward_model.scorer import check_scorable, score_records
 
         records = list(solutions)
         for record in records:

@@ -6,14 +6,14 @@ from statistics import fmean
 
 import pytest
 
-from pprmctl.consistency.abstraction import mask_numbers
-from pprmctl.consistency.calibration import calibrate
-from pprmctl.consistency.calibration_set import CalibrationSet
-from pprmctl.consistency.conformal import Level, examples_needed, kept_steps, solution_score, threshold_rank
-from pprmctl.consistency.graphs import chain
-from pprmctl.consistency.risk import blended_scores, entry_levels, step_risks
-from pprmctl.consistency.settings import RiskSettings
 from pprmctl.evaluation.coverage import evaluate_coverage
+from pprmctl.filtering.conformal.abstraction import mask_numbers
+from pprmctl.filtering.conformal.calibration import calibrate
+from pprmctl.filtering.conformal.calibration_set import CalibrationSet
+from pprmctl.filtering.conformal.risk import blended_scores, entry_levels, step_risks
+from pprmctl.filtering.conformal.threshold import Level, examples_needed, kept_steps, solution_score, threshold_rank
+from pprmctl.filtering.graph.parents import chain
+from pprmctl.filtering.settings import RiskSettings
 from pprmctl.records.signals import Signal
 
 SCORES = Signal("step_scores")

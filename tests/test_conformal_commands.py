@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from pprmctl.consistency.calibration import calibrate, read_calibration
-from pprmctl.consistency.calibration_set import CalibrationSet
-from pprmctl.consistency.settings import RiskSettings
-from pprmctl.display.filter_tables import coverage_reports
-from pprmctl.display.reports import as_markdown
 from pprmctl.errors import PprmctlError, RecordError
+from pprmctl.filtering.conformal.calibration import calibrate, read_calibration
+from pprmctl.filtering.conformal.calibration_set import CalibrationSet
+from pprmctl.filtering.settings import RiskSettings
 from pprmctl.records.signals import Signal
+from pprmctl.reports.filter_tables import coverage_reports
+from pprmctl.reports.tables import as_markdown
 from tests.helpers import as_lines, data_file, read_jsonl, run, write_jsonl
 
 STORED = Path(__file__).parent / "stored" / "calibration-1.json"

@@ -9,11 +9,11 @@ import random
 
 import pytest
 
-from pprmctl.consistency.calibration_set import CalibrationSet
-from pprmctl.consistency.graph_weights import GraphBuilder, read_weights
-from pprmctl.consistency.graphs import ancestors
-from pprmctl.consistency.settings import RiskSettings
 from pprmctl.evaluation.coverage import evaluate_coverage
+from pprmctl.filtering.conformal.calibration_set import CalibrationSet
+from pprmctl.filtering.graph.edge_weights import GraphBuilder, read_weights
+from pprmctl.filtering.graph.parents import ancestors
+from pprmctl.filtering.settings import RiskSettings
 from pprmctl.records.signals import Signal
 from tests.helpers import data_file, read_jsonl
 

@@ -12,9 +12,9 @@ from contextlib import closing
 import pytest
 
 from pprmctl.errors import PprmctlError
+from pprmctl.pipeline.resuming import FileSink
+from pprmctl.pipeline.sinks import Task
 from pprmctl.records.fields import Row
-from pprmctl.records.resuming import FileSink
-from pprmctl.records.writing import Task
 from tests.helpers import as_lines, count_lines, read_jsonl, run, start, wait_until, write_jsonl
 
 SOLUTIONS = [{"id": f"s{index}", "problem": "p", "answer": "3", "steps": [f"It is {index}."]} for index in range(6)]
@@ -36,7 +36,7 @@ def test_what_a_library_prints_stays_off_standard_output():
     noisy = """if True:
         import os, sys
         from pprmctl.cli.main import main
-        from pprmctl.generation import grades
+        from pprmctl.tasks import grading as grades
         grades.count_grade = lambda *_: (print("noise"), os.write(1, b"native"))
         sys.argv[1:] = ["grade"]
         main()

@@ -3,8 +3,8 @@ import socket
 
 import pytest
 
-from pprmctl.records.catalogue import NAMES, named_set
-from pprmctl.records.overlap import ProblemSet
+from pprmctl.files.catalogue import NAMES, named_set
+from pprmctl.files.overlap import ProblemSet
 from tests import hub
 from tests.helpers import CPU, as_lines, data_file, read_jsonl, run, write_jsonl
 from tests.servers import serving

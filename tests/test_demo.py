@@ -2,7 +2,7 @@ import re
 from pathlib import Path
 
 import pprmctl.cli
-from pprmctl.records.reading import read_records
+from pprmctl.files.reading import read_records
 from tests.helpers import SMOL, run
 
 FILTERING = ["build-graph", "calibrate", "build-graph", "filter", "show"]

@@ -11,7 +11,7 @@ from transformers import AutoConfig
 
 from pprmctl.errors import UsageError
 from pprmctl.models import devices, loading
-from pprmctl.models.samplers.choice import SamplerPlan
+from pprmctl.models.generators.language_model import SamplerPlan
 from pprmctl.models.settings import EngineSettings, ModelSettings
 
 STAGE = """
@@ -98,7 +98,7 @@ def test_the_number_format_follows_the_device(monkeypatch, device, generation, e
 
 
 def test_spooling_reads_a_pipe_to_its_end_first():
-    script = "import os; from pprmctl.records.reading import Reader\n"
+    script = "import os; from pprmctl.files.reading import Reader\n"
     script += "reader = Reader(); reader.spool(); print(os.read(0, 1), len(list(reader)))"
     done = subprocess.run(
         [sys.executable, "-c", script], input='{"problem": "p"}\n' * 9999, capture_output=True, text=True

@@ -12,11 +12,11 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from pprmctl.errors import PprmctlError
-from pprmctl.models.encoding import encode_whole
-from pprmctl.models.network import RewardNetwork
-from pprmctl.models.scorers.choice import ScorerPlan
+from pprmctl.files.reading import read_records
+from pprmctl.models.packing.encoding import encode_whole
+from pprmctl.models.packing.network import RewardNetwork
 from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, PackingSettings
-from pprmctl.records.reading import read_records
+from pprmctl.signals.reward_model.planning import ScorerPlan
 from tests.families import FAMILIES
 from tests.helpers import CPU, SMOL, data_file, run
 

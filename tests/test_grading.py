@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pprmctl.answers.comparison import same_answer
-from pprmctl.answers.extraction import extract_answer
-from pprmctl.answers.grading import Grader
-from pprmctl.answers.settings import GraderSettings
-from pprmctl.answers.steps import join_steps, split_steps
+from pprmctl.tasks.maths.equivalence import same_answer
+from pprmctl.tasks.maths.extraction import extract_answer
+from pprmctl.tasks.maths.grader import Grader
+from pprmctl.tasks.settings import GraderSettings
+from pprmctl.tasks.splitting import join_steps, split_steps
 from tests.helpers import data_file, run
 
 # Each line is a gold answer, then what must match it, then what must not.

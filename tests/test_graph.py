@@ -8,16 +8,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pprmctl.consistency.graph_fitting import deciding_signals
-from pprmctl.consistency.graph_signals import MOST_STEPS, SIGNAL_NAMES, edge_signals
-from pprmctl.consistency.graph_terms import read_terms
-from pprmctl.consistency.graph_weights import GraphBuilder, read_weights
-from pprmctl.consistency.graphs import ancestors, chain
-from pprmctl.display.filter_tables import graph_reports
-from pprmctl.display.reports import as_markdown
 from pprmctl.errors import UsageError
-from pprmctl.evaluation.graphs import evaluate_graphs
-from pprmctl.records.reading import read_records
+from pprmctl.evaluation.graph_recall import evaluate_graphs
+from pprmctl.files.reading import read_records
+from pprmctl.filtering.graph.edge_signals import MOST_STEPS, SIGNAL_NAMES, edge_signals
+from pprmctl.filtering.graph.edge_weights import GraphBuilder, read_weights
+from pprmctl.filtering.graph.fitting import deciding_signals
+from pprmctl.filtering.graph.parents import ancestors, chain
+from pprmctl.filtering.graph.terms import read_terms
+from pprmctl.reports.filter_tables import graph_reports
+from pprmctl.reports.tables import as_markdown
 from tests.helpers import CPU, as_lines, data_file, run, start
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"

@@ -6,14 +6,14 @@ from concurrent.futures import Future
 
 import pytest
 
-from pprmctl.answers.grading import Grader
-from pprmctl.generation.guided import GuidedSearch
-from pprmctl.generation.model_solver import ModelSolver
-from pprmctl.generation.settings import BeamSettings, SamplingSettings
+from pprmctl.models.generators.engine import Completion
+from pprmctl.models.generators.model_solver import ModelSolver
 from pprmctl.models.prompts import Prompt
-from pprmctl.models.samplers.base import Completion
-from pprmctl.models.scorers.base import StepScores
-from pprmctl.models.scorers.batching import SharedScorer
+from pprmctl.signals.batching import SharedScorer
+from pprmctl.signals.reward_model.scorer import StepScores
+from pprmctl.solving.guided_search import GuidedSearch
+from pprmctl.solving.settings import BeamSettings, SamplingSettings
+from pprmctl.tasks.maths.grader import Grader
 from tests.helpers import CPU, read_jsonl, run
 
 # The tempting first step leads only to poor ones.

@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from pprmctl.labeling.judge import vote_shares
-from pprmctl.labeling.judge_prompts import judge_message, load_template, read_verdict
+from pprmctl.signals.judge.reviews import judge_message, load_template, read_verdict
+from pprmctl.signals.judge.voting import vote_shares
 from tests.helpers import CPU, SMOL, run
 
 

@@ -13,12 +13,12 @@ from pathlib import Path
 import pytest
 import typer
 
-from pprmctl.cli import doctor_checks
 from pprmctl.cli.commands import NAMES, function_of
 from pprmctl.cli.flags import command_app
 from pprmctl.cli.manual.__main__ import generated_files
 from pprmctl.cli.manual.description import describe
 from pprmctl.cli.manual.help import command_help
+from pprmctl.stages import doctor_checks
 from tests.helpers import SMOL, run
 
 CHECKOUT = Path(__file__).parents[1]

@@ -8,10 +8,10 @@ import torch
 from torch.nn.attention.flex_attention import create_block_mask
 from transformers import AutoModel
 
-from pprmctl.models.backbone import Backbone
-from pprmctl.models.encoding import grow_tree
-from pprmctl.models.masks import BLOCK, block_mask, dense_mask, subtree_ends
-from pprmctl.models.packing import lay_out
+from pprmctl.models.packing.backbone import Backbone
+from pprmctl.models.packing.encoding import grow_tree
+from pprmctl.models.packing.masks import BLOCK, block_mask, dense_mask, subtree_ends
+from pprmctl.models.packing.packs import lay_out
 from pprmctl.models.settings import PackingSettings
 from tests.helpers import tiny_config
 

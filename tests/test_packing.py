@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from transformers import AutoModelForTokenClassification
 
 from pprmctl.errors import PprmctlError
-from pprmctl.models.encoding import InputFormat, StepEncoder, TokenTree
-from pprmctl.models.network import RewardNetwork
-from pprmctl.models.packing import forward_passes, lay_out, pack_tree
+from pprmctl.models.packing.encoding import InputFormat, StepEncoder, TokenTree
+from pprmctl.models.packing.network import RewardNetwork
+from pprmctl.models.packing.packs import forward_passes, lay_out, pack_tree
 from pprmctl.models.settings import PackingSettings
 from tests.helpers import SMOL, tiny_config
 from tests.lab.policy import make_tokenizer

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pprmctl.labeling.pairs import select_pairs
-from pprmctl.labeling.settings import PairSettings, QSettings
 from pprmctl.records.signals import Signal
+from pprmctl.signals.pairs import select_pairs
+from pprmctl.signals.settings import PairSettings, QSettings
 from tests.helpers import data_file, run
 
 VALUES, VERDICTS = Signal("step_values", 0.0, monte_carlo=True), Signal("step_verdicts")

@@ -8,14 +8,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pprmctl.consistency.verifying import verify_solutions
+from pprmctl.signals.checks.consistency import verify_solutions
 from pprmctl.training.policy import pair_losses
 from pprmctl.training.policy.advantages import outcome_advantages, reward_matrix, step_advantages
-from pprmctl.training.policy.contest import best_and_worst, chances, strength
 from pprmctl.training.policy.online import group_advantages
 from pprmctl.training.policy.schedule import Passes, Schedule
 from pprmctl.training.policy.settings import ONLINE, AlgorithmSettings, UpdateSettings
-from pprmctl.training.policy.trends import worries
+from pprmctl.training.policy.trends import reward_hacking_warnings
+from pprmctl.training.policy.winners import best_and_worst, chances, strength
 
 GROUPS = st.lists(st.lists(st.floats(-30, 30), min_size=1, max_size=5), min_size=2, max_size=8)
 
@@ -152,9 +152,9 @@ def _history(accuracies, reward_slope=0.1, steps_slope=0.0):
 
 def test_warnings_need_a_trend_beyond_noise():
     falling = [0.5] * 5 + [0.6] * 5 + [0.5] * 5
-    assert "since update 10 the reward rose from 0.70 to 1.20" in worries(_history(falling))["accuracy"]
-    assert worries(_history(falling, reward_slope=-0.1)) == {}
+    assert "since update 10 the reward rose from 0.70 to 1.20" in reward_hacking_warnings(_history(falling))["accuracy"]
+    assert reward_hacking_warnings(_history(falling, reward_slope=-0.1)) == {}
     noisy = np.random.default_rng(0).binomial(128 * 2, 0.5, 100) / (128 * 2)
-    assert not any(worries(_history(noisy[:length])) for length in range(101))
-    assert "grew from 6.0 to 11.0 steps" in worries(_history([0.5] * 15, steps_slope=0.5))["steps"]
-    assert worries(_history([0.4] * 5 + [0.6] * 10, steps_slope=0.5)) == {}
+    assert not any(reward_hacking_warnings(_history(noisy[:length])) for length in range(101))
+    assert "grew from 6.0 to 11.0 steps" in reward_hacking_warnings(_history([0.5] * 15, steps_slope=0.5))["steps"]
+    assert reward_hacking_warnings(_history([0.4] * 5 + [0.6] * 10, steps_slope=0.5)) == {}

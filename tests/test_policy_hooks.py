@@ -9,7 +9,7 @@ from trl import GRPOConfig, GRPOTrainer
 from trl.generation.vllm_generation import VLLMGeneration
 
 from pprmctl.training.launch import World
-from pprmctl.training.policy.decoding import Drawn
+from pprmctl.training.policy.decoding import SampledTokens
 from pprmctl.training.policy.trl_hooks import Experience, StepTrainer
 
 
@@ -33,7 +33,9 @@ def test_vllm_takes_its_temperature_anew_for_each_call():
 def test_each_token_reaches_the_loss_with_its_own_advantage(tmp_path, policy, monkeypatch):
     """TRL shuffles, sorts, splits and trims the rows. Each advantage here is its token's id, plus the row's length."""
     rows = [[3 + (length + i) % 10 for i in range(length)] for length in (7, 1, 12, 3, 5)]
-    experiences = [Experience([4] * len(row), Drawn(row, False), [t + len(row) / 100 for t in row]) for row in rows]
+    experiences = [
+        Experience([4] * len(row), SampledTokens(row, False), [t + len(row) / 100 for t in row]) for row in rows
+    ]
     seen, trls_loss = [], GRPOTrainer._compute_loss
     monkeypatch.setattr(GRPOTrainer, "_compute_loss", lambda *given: seen.append(given[2]) or trls_loss(*given))
     monkeypatch.setattr("trl.trainer.base_trainer.send_telemetry", lambda **_: pytest.fail("telemetry was sent"))

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pprmctl.labeling import posterior
-from pprmctl.labeling.posterior import ErrorPosterior
+from pprmctl.signals.rollouts import posterior
+from pprmctl.signals.rollouts.posterior import ErrorPosterior
 from tests.bench.locating import locate
 from tests.helpers import read_jsonl, run
 from tests.test_search import Completer, first_slip, search

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pprmctl.errors import PprmctlError
+from pprmctl.files.formats import read_values
+from pprmctl.files.names import with_our_names
+from pprmctl.files.reading import read_records
 from pprmctl.records.fields import KNOWN
-from pprmctl.records.formats import read_values
-from pprmctl.records.names import with_our_names
-from pprmctl.records.reading import read_records
 from pprmctl.records.signals import first_error, step_labels
 from tests.helpers import as_lines, data_file, write_jsonl
 

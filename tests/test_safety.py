@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from pprmctl.errors import PprmctlError
+from pprmctl.files.atomic import lock_exclusively, whole_file
 from pprmctl.models.settings import EngineSettings
-from pprmctl.records.atomic import lock_exclusively, whole_file
 from pprmctl.settings import by_flag
 from tests.helpers import PPRMCTL, Outcome, as_lines, count_lines, read_jsonl, wait_until, write_jsonl
 from tests.mishaps import Running

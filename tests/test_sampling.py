@@ -10,10 +10,10 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from pprmctl.models.generators.engine import PromptTooLongError, Request
+from pprmctl.models.generators.token_sampling import draw_tokens
+from pprmctl.models.generators.transformers_engine import TransformersEngine
 from pprmctl.models.prompts import Prompt, Prompter, prompt_format
-from pprmctl.models.samplers.base import PromptTooLongError, Request
-from pprmctl.models.samplers.drawing import draw_tokens
-from pprmctl.models.samplers.transformers_engine import TransformersSampler
 from pprmctl.models.settings import ModelSettings
 from tests.helpers import CPU, SMOL, count_lines, read_jsonl, run, save_tiny_model, start, wait_until, write_jsonl
 from tests.lab import task
@@ -65,7 +65,7 @@ def test_tokens_are_drawn_with_the_right_chances(temperature, top_p, expected):
 
 def _sampler(folder, batch_size, **settings):
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    return TransformersSampler(ModelSettings(str(folder), **settings), tokenizer, [torch.device("cpu")], batch_size)
+    return TransformersEngine(ModelSettings(str(folder), **settings), tokenizer, [torch.device("cpu")], batch_size)
 
 
 def _requests(temperature):

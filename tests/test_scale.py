@@ -15,11 +15,11 @@ from transformers import AutoModelForTokenClassification
 
 from pprmctl.errors import PprmctlError
 from pprmctl.isolation.replicas import Replicas
+from pprmctl.models.generators.decoding_batch import DecodingBatch
+from pprmctl.models.generators.engine import Request
+from pprmctl.models.generators.language_model import SamplerPlan
+from pprmctl.models.generators.replicated_engine import ReplicatedEngine
 from pprmctl.models.prompts import Prompt
-from pprmctl.models.samplers.base import Request
-from pprmctl.models.samplers.batch import DecodingBatch
-from pprmctl.models.samplers.choice import SamplerPlan
-from pprmctl.models.samplers.replicated import ReplicatedSampler
 from pprmctl.models.settings import EngineSettings, ModelSettings
 from tests.helpers import CPU, read_jsonl, run
 
@@ -72,7 +72,7 @@ def test_a_problem_stays_with_its_replica_until_that_one_is_far_behind():
 
     replicas = Replicas([])
     replicas.members = [Member(), Member()]
-    sampler = ReplicatedSampler(replicas)
+    sampler = ReplicatedEngine(replicas)
     for count in range(1, 21):
         sampler.submit(Request(Prompt("", []), 4, 1, 1, 1, 0, affinity=1))
         assert count > 2 or not replicas.members[0].requests

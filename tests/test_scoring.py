@@ -5,8 +5,8 @@ import shutil
 import pytest
 from safetensors.torch import load_file, save_file
 
-from pprmctl.models.scorers.choice import ScorerPlan
 from pprmctl.models.settings import EngineSettings, ModelSettings, PackingSettings
+from pprmctl.signals.reward_model.planning import ScorerPlan
 from tests.helpers import CPU, plain_scores, read_jsonl, run
 from tests.lab import task
 

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pprmctl.answers.grading import Grade
-from pprmctl.generation.solver import Solution
 from pprmctl.hashing import derive_seed
-from pprmctl.labeling.search import search_problem
-from pprmctl.labeling.settings import QSettings, SearchSettings
-from pprmctl.models.samplers.base import PromptTooLongError
+from pprmctl.models.generators.engine import PromptTooLongError
+from pprmctl.models.generators.solver import Solution
+from pprmctl.signals.rollouts.tree_search import search_problem
+from pprmctl.signals.settings import QSettings, SearchSettings
+from pprmctl.tasks.maths.grader import Grade
 
 PROBLEM = {"id": "p", "problem": "?", "answer": "1", "topic": "kept"}
 

@@ -9,9 +9,9 @@ import pytest
 
 from pprmctl.errors import PprmctlError
 from pprmctl.models import connection
+from pprmctl.models.generators.engine import Completion, PromptTooLongError, Request
+from pprmctl.models.generators.server_engine import CompletionEngine
 from pprmctl.models.prompts import Prompt
-from pprmctl.models.samplers.base import Completion, PromptTooLongError, Request
-from pprmctl.models.samplers.server import CompletionSampler
 from pprmctl.models.settings import EngineSettings, ModelSettings
 from tests.helpers import read_jsonl, run
 from tests.lab.policy import make_tokenizer
@@ -23,7 +23,7 @@ REQUEST = Request(Prompt("1+1:", [4, 13, 4, 15]), 1, 50, 0.7, 0.9, 100)
 @pytest.fixture
 def connect(server, monkeypatch):
     monkeypatch.setattr(connection, "_FIRST_WAIT", 0.01)
-    return lambda **options: CompletionSampler(
+    return lambda **options: CompletionEngine(
         ModelSettings("served"),
         EngineSettings(**{"base_url": (server.url,), "retries": 3, **options}),
         make_tokenizer(),

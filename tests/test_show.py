@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from pprmctl.display.graphs import lane_rows
+from pprmctl.reports.graph_drawings import lane_rows
 from tests.helpers import as_lines, run, start
 
 SOLUTION = {

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from pprmctl.labeling.settings import PairSettings
 from pprmctl.records.fields import KNOWN
 from pprmctl.settings import by_flag, describe_changes
+from pprmctl.signals.settings import PairSettings
 from tests.helpers import read_jsonl, run
 
 STORED = Path(__file__).parent / "stored"

@@ -8,15 +8,15 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from pprmctl.models.encoding import InputFormat, StepEncoder
-from pprmctl.records.grouping import by_problem
-from pprmctl.records.reading import Reader
-from pprmctl.training.calibration import area_under_curve, fit_calibration
-from pprmctl.training.dataset import Dataset
-from pprmctl.training.examples import ExampleMaker
-from pprmctl.training.loop import rate_factor
-from pprmctl.training.losses import bradley_terry, cross_entropy
-from pprmctl.training.validation import paths_through
+from pprmctl.files.reading import Reader
+from pprmctl.models.packing.encoding import InputFormat, StepEncoder
+from pprmctl.pipeline.grouping import by_problem
+from pprmctl.training.reward.dataset import Dataset
+from pprmctl.training.reward.examples import ExampleMaker
+from pprmctl.training.reward.loop import rate_factor
+from pprmctl.training.reward.losses import bradley_terry, cross_entropy
+from pprmctl.training.reward.platt_scaling import area_under_curve, fit_calibration
+from pprmctl.training.reward.validation import paths_through
 from tests.helpers import CPU, count_lines, plain_scores, read_jsonl, run, start, wait_until, write_jsonl
 from tests.lab.policy import make_tokenizer
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from pprmctl.consistency.checks import StepCheck
-from pprmctl.consistency.verifying import verify_solutions, with_checks
+from pprmctl.signals.checks.consistency import verify_solutions, with_checks
+from pprmctl.signals.checks.step_checks import StepCheck
 from tests.helpers import as_lines, count_lines, data_file, read_jsonl, run, start, wait_until
 
 PROBLEM = "A box holds 7 rows of 8 eggs, and 6 break. How many are left?"

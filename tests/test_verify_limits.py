@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pprmctl.consistency.checks import LONGEST_SOLUTION, check_steps
+from pprmctl.signals.checks.step_checks import LONGEST_SOLUTION, check_steps
 from tests.fuzz.verify import FRAGMENTS, check
 
 QUICK = settings(max_examples=100, deadline=None, derandomize=True, database=None)

@@ -1,1 +1,1 @@
-"""The command line: one module per command, each flags, a late import and one call."""
+"""The command line: flags, streams and exit statuses. It holds no logic of any one command."""

@@ -6,13 +6,13 @@ import typer
 
 from pprmctl.cli.flags import Files, Grouped
 from pprmctl.cli.session import Session
-from pprmctl.consistency.settings import FitSettings, GraphSettings
 from pprmctl.errors import PprmctlError, UsageError
+from pprmctl.files.settings import InputSettings, OutputSettings
+from pprmctl.filtering.settings import FitSettings, GraphSettings
 from pprmctl.models.settings import ModelSettings
-from pprmctl.records.settings import InputSettings, OutputSettings
 
 if TYPE_CHECKING:
-    from pprmctl.consistency.similarity import Embedder
+    from pprmctl.filtering.graph.similarity import Embedder
     from pprmctl.records.fields import Record, Row
 
 
@@ -32,9 +32,9 @@ def _fit(
     reading: InputSettings,
     output: OutputSettings,
 ) -> None:
-    from pprmctl.consistency.graph_fitting import GoldGraph, check_fittable, fit_weights
-    from pprmctl.consistency.similarity import LEXICAL
-    from pprmctl.consistency.stored import as_json
+    from pprmctl.files.versioned import as_json
+    from pprmctl.filtering.graph.fitting import GoldGraph, check_fittable, fit_weights
+    from pprmctl.filtering.graph.similarity import LEXICAL
 
     session.will_write(output.output)
     with session.reader(files, check_fittable, reading) as reader:
@@ -62,7 +62,7 @@ def _lacks_signal(record: "Record") -> bool:
 
 def _groups(rows: Iterable["Row"], *, verify: bool, grouped: bool) -> Iterator[list["Row"]]:
     """Streams until a record needs verifying, which takes its problem's other solutions."""
-    from pprmctl.records.grouping import by_problem
+    from pprmctl.pipeline.grouping import by_problem
 
     rows = iter(rows)
     for row in rows:
@@ -77,7 +77,7 @@ def _verified(records: list["Record"]) -> list["Record"]:
     lacking = [record for record in records if _lacks_signal(record)]
     if not lacking:
         return records
-    from pprmctl.consistency.verifying import verify_solutions
+    from pprmctl.signals.checks.consistency import verify_solutions
 
     verified = iter(verify_solutions(lacking))
     return [next(verified) if _lacks_signal(record) else record for record in records]
@@ -104,9 +104,9 @@ def build_graph(
 
     Example: pprmctl build-graph solutions.jsonl | pprmctl show
     """
-    from pprmctl.consistency.graph_signals import MOST_STEPS
-    from pprmctl.consistency.graph_weights import GraphBuilder, read_weights
-    from pprmctl.consistency.graphs import step_count
+    from pprmctl.filtering.graph.edge_signals import MOST_STEPS
+    from pprmctl.filtering.graph.edge_weights import GraphBuilder, read_weights
+    from pprmctl.filtering.graph.parents import step_count
     from pprmctl.records.fields import require
 
     if graph.method == "chain" and (fit or model):

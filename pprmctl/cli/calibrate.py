@@ -7,12 +7,12 @@ import typer
 
 from pprmctl.cli.flags import Files, SignalField
 from pprmctl.cli.session import Session
-from pprmctl.consistency.settings import GuaranteeSettings, RiskSettings, TruthSettings
 from pprmctl.errors import PprmctlError
-from pprmctl.records.settings import InputSettings
+from pprmctl.files.settings import InputSettings
+from pprmctl.filtering.settings import GuaranteeSettings, RiskSettings, TruthSettings
 
 if TYPE_CHECKING:
-    from pprmctl.consistency.calibration_set import CalibrationSet
+    from pprmctl.filtering.conformal.calibration_set import CalibrationSet
     from pprmctl.records.fields import Record, Row
 
 _log = logging.getLogger(__name__)
@@ -21,9 +21,9 @@ _log = logging.getLogger(__name__)
 def read_calibration_set(
     session: Session, files: list[str] | None, reading: InputSettings, signal: str | None, truth: str | None
 ) -> "CalibrationSet":
-    from pprmctl.consistency.calibration_set import CalibrationSet, check_example
+    from pprmctl.filtering.conformal.calibration_set import CalibrationSet, check_example
+    from pprmctl.pipeline.concurrency import peek
     from pprmctl.records.fields import is_independent
-    from pprmctl.records.flow import peek
     from pprmctl.records.signals import SignalChoice
 
     choice = SignalChoice(signal, None, besides=truth)
@@ -64,8 +64,8 @@ def calibrate(
 
     Example: pprmctl build-graph labelled.jsonl | pprmctl calibrate --alpha 0.1 -o calibration.json
     """
-    from pprmctl.consistency import calibration
-    from pprmctl.consistency.stored import as_json
+    from pprmctl.files.versioned import as_json
+    from pprmctl.filtering.conformal import calibration
 
     session.will_write(output)
     data = read_calibration_set(session, files, reading, signal, truth.truth)

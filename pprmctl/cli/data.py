@@ -5,8 +5,8 @@ import typer
 
 from pprmctl.cli.session import Session
 from pprmctl.errors import UsageError
-from pprmctl.records.catalogue import NAMES, DataSet, any_set
-from pprmctl.records.settings import InputSettings, OutputSettings
+from pprmctl.files.catalogue import NAMES, DataSet, any_set
+from pprmctl.files.settings import InputSettings, OutputSettings
 
 if TYPE_CHECKING:
     from pprmctl.records.fields import Record
@@ -43,9 +43,9 @@ def data(
 
     Example: pprmctl data math --split train --exclude math500 -o problems.jsonl
     """
+    from pprmctl.files.overlap import ProblemSet
+    from pprmctl.files.reading import Reader
     from pprmctl.records.fields import require
-    from pprmctl.records.overlap import ProblemSet
-    from pprmctl.records.reading import Reader
 
     def check(record: "Record") -> None:
         require(record, "problem")

@@ -13,13 +13,13 @@ from rich.text import Text
 
 from pprmctl.cli.results import terminal
 from pprmctl.cli.session import Session
-from pprmctl.display.reports import for_terminal
-from pprmctl.display.tables import best_of_n_reports, processbench_reports
-from pprmctl.display.text import printable
 from pprmctl.errors import PprmctlError
+from pprmctl.files.reading import read_records
 from pprmctl.models.devices import visible_gpus
-from pprmctl.records.reading import read_records
-from pprmctl.records.writing import encode
+from pprmctl.pipeline.sinks import encode
+from pprmctl.reports.evaluation_tables import best_of_n_reports, processbench_reports
+from pprmctl.reports.tables import for_terminal
+from pprmctl.reports.terminal import printable
 
 _FILES = Path(__file__).with_name("demo_files")
 _CPU_MODEL, _GPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct", "Qwen/Qwen2.5-Math-1.5B-Instruct"

@@ -13,9 +13,9 @@ def doctor(session: Session, shown: ResultSettings) -> None:
 
     Example: pprmctl doctor
     """
-    from pprmctl.cli.doctor_checks import findings
     from pprmctl.cli.results import print_result
-    from pprmctl.display.reports import Report
+    from pprmctl.reports.tables import Report
+    from pprmctl.stages.doctor_checks import findings
 
     def reports(result: dict[str, Any]) -> list[Report]:
         rows: Any = [[check["name"], check["status"], check["found"]] for check in result["checks"]]

@@ -2,18 +2,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pprmctl.answers.settings import GraderSettings
 from pprmctl.cli.flags import Compare, Files, Grouped, Predictions, ResultSettings, Truth
 from pprmctl.cli.session import Session
 from pprmctl.errors import PprmctlError, RecordError, UsageError
-from pprmctl.generation.settings import GreedySettings, SamplingSettings
+from pprmctl.files.settings import InputSettings
 from pprmctl.models.settings import EngineSettings, LoadingSettings
-from pprmctl.records.settings import InputSettings
+from pprmctl.solving.settings import GreedySettings, SamplingSettings
+from pprmctl.tasks.settings import GraderSettings
 
 if TYPE_CHECKING:
-    from pprmctl.models.samplers.choice import SamplerPlan
+    from pprmctl.files.reading import Reader
+    from pprmctl.models.generators.language_model import SamplerPlan
     from pprmctl.records.fields import Record, Row
-    from pprmctl.records.reading import Reader
 
 
 def _sampled(
@@ -25,9 +25,9 @@ def _sampled(
     grading: GraderSettings,
     n: int,
 ) -> list[list["Record"]]:
-    from pprmctl.generation.model_solver import open_solver
-    from pprmctl.generation.solver import sample_solutions
-    from pprmctl.records.flow import run_concurrently
+    from pprmctl.models.generators.model_solver import open_solver
+    from pprmctl.models.generators.solver import sample_solutions
+    from pprmctl.pipeline.concurrency import run_concurrently
 
     solutions: list[list[Record]] = [[] for _ in rows]
     with open_solver(plan, sampling, grading, session.tally) as solver:
@@ -67,13 +67,13 @@ def eval_accuracy(
 
     Example: pprmctl eval accuracy -m policy/ gsm8k math500 amc23
     """
-    from pprmctl.answers.grading import Grader
     from pprmctl.cli.results import distinct, file_groups, print_runs, run_name
-    from pprmctl.display.tables import accuracy_reports
     from pprmctl.evaluation.accuracy import evaluate_accuracy
-    from pprmctl.generation.grades import check_gradable
+    from pprmctl.pipeline.grouping import by_problem, first_of_each_problem
     from pprmctl.records.fields import is_solution, require
-    from pprmctl.records.grouping import by_problem, first_of_each_problem
+    from pprmctl.reports.evaluation_tables import accuracy_reports
+    from pprmctl.tasks.grading import check_gradable
+    from pprmctl.tasks.maths.grader import Grader
 
     if n > 1 and not (models and sampling.temperature):
         raise UsageError("-n samples several solutions; it needs -m, and a --temperature above 0")
@@ -97,7 +97,7 @@ def eval_accuracy(
                 runs[label] = evaluate_accuracy(problems, truth, grader, session.tally, predict=predict)
                 runs[label].result |= {"model": None, "revision": None}
                 continue
-            from pprmctl.models.samplers.choice import SamplerPlan
+            from pprmctl.models.generators.language_model import SamplerPlan
 
             if not (rows := list(first_of_each_problem(reader, session.tally))):
                 raise PprmctlError("there is no problem to solve")

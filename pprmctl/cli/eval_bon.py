@@ -2,10 +2,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from pprmctl.answers.settings import GraderSettings
 from pprmctl.cli.flags import Compare, Files, Grouped, Plot, Predictions, ResultSettings, SignalFields, Truth
 from pprmctl.cli.session import Session
-from pprmctl.records.settings import InputSettings
+from pprmctl.files.settings import InputSettings
+from pprmctl.tasks.settings import GraderSettings
 
 if TYPE_CHECKING:
     from pprmctl.records.fields import Record
@@ -31,14 +31,14 @@ def eval_bon(
 
     Example: pprmctl score -m prm/ samples.jsonl | pprmctl eval bon --plot best-of-n.png
     """
-    from pprmctl.answers.grading import Grader
     from pprmctl.cli.results import file_groups, print_runs, run_name
-    from pprmctl.display.tables import best_of_n_reports
     from pprmctl.evaluation.best_of_n import BestOfN
-    from pprmctl.generation.grades import check_gradable
-    from pprmctl.records.flow import peek
-    from pprmctl.records.grouping import by_problem
+    from pprmctl.pipeline.concurrency import peek
+    from pprmctl.pipeline.grouping import by_problem
     from pprmctl.records.signals import REWARDS, SignalChoice
+    from pprmctl.reports.evaluation_tables import best_of_n_reports
+    from pprmctl.tasks.grading import check_gradable
+    from pprmctl.tasks.maths.grader import Grader
 
     session.will_write(shown.output, predictions, plot)
     runs, fields = {}, list(dict.fromkeys(signals or ())) or [""]
@@ -59,7 +59,7 @@ def eval_bon(
         for field, ranking in zip(fields, rankings, strict=True):
             runs[run_name(label, field, len(fields))] = ranking.evaluation()
     if plot:
-        from pprmctl.display.plots import plot_best_of_n
+        from pprmctl.reports.plots import plot_best_of_n
 
         plot_best_of_n(runs, plot)
     print_runs(session, runs, best_of_n_reports, shown, predictions)

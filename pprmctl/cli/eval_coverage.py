@@ -5,7 +5,8 @@ import typer
 
 from pprmctl.cli.flags import Files, Plot, ResultSettings, SignalField
 from pprmctl.cli.session import Session
-from pprmctl.consistency.settings import (
+from pprmctl.files.settings import InputSettings
+from pprmctl.filtering.settings import (
     BETA_HELP,
     METHOD_HELP,
     AncestorMean,
@@ -14,7 +15,6 @@ from pprmctl.consistency.settings import (
     RiskSettings,
     TruthSettings,
 )
-from pprmctl.records.settings import InputSettings
 
 _ALPHAS = (0.05, 0.1, 0.2)
 _REPEAT = "Repeat it to compare."
@@ -55,8 +55,8 @@ def eval_coverage(
     """
     from pprmctl.cli.calibrate import read_calibration_set
     from pprmctl.cli.results import print_result
-    from pprmctl.display.filter_tables import coverage_reports
     from pprmctl.evaluation.coverage import evaluate_coverage
+    from pprmctl.reports.filter_tables import coverage_reports
 
     alphas = [GuaranteeSettings(each).alpha for each in dict.fromkeys(alpha or _ALPHAS)]
     asked = product(
@@ -68,6 +68,6 @@ def eval_coverage(
     result = evaluate_coverage(data, alphas, settings, splits, seed)
     print_result(session, result, coverage_reports, shown)
     if plot:
-        from pprmctl.display.filter_plots import plot_coverage
+        from pprmctl.reports.filter_plots import plot_coverage
 
         plot_coverage(result, plot)

@@ -4,10 +4,10 @@ import typer
 
 from pprmctl.cli.flags import Files, Plot, ResultSettings
 from pprmctl.cli.session import Session
-from pprmctl.consistency.settings import FitSettings
 from pprmctl.errors import PprmctlError, RecordError
+from pprmctl.files.settings import InputSettings
+from pprmctl.filtering.settings import FitSettings
 from pprmctl.models.settings import ModelSettings
-from pprmctl.records.settings import InputSettings
 
 if TYPE_CHECKING:
     from pprmctl.records.fields import Record
@@ -39,10 +39,10 @@ def eval_graph(
     """
     from pprmctl.cli.build_graph import load_embedder
     from pprmctl.cli.results import print_result
-    from pprmctl.consistency.graph_fitting import check_fittable, check_gold_graph
-    from pprmctl.consistency.graphs import checked_parents
-    from pprmctl.display.filter_tables import graph_reports
-    from pprmctl.evaluation.graphs import cross_validate, evaluate_graphs
+    from pprmctl.evaluation.graph_recall import cross_validate, evaluate_graphs
+    from pprmctl.filtering.graph.fitting import check_fittable, check_gold_graph
+    from pprmctl.filtering.graph.parents import checked_parents
+    from pprmctl.reports.filter_tables import graph_reports
 
     has_parents: set[bool] = set()
 
@@ -69,6 +69,6 @@ def eval_graph(
         result = cross_validate(records, folds or _FOLDS, fitting.recall, seed, load_embedder(model))
     print_result(session, result, graph_reports, shown)
     if plot:
-        from pprmctl.display.filter_plots import plot_graphs
+        from pprmctl.reports.filter_plots import plot_graphs
 
         plot_graphs(result, plot)

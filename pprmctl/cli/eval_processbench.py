@@ -11,12 +11,12 @@ import typer
 from pprmctl.cli.flags import Compare, Files, Plot, Predictions, ResultSettings, SignalFields
 from pprmctl.cli.session import Session
 from pprmctl.errors import PprmctlError, UsageError
-from pprmctl.labeling.settings import JudgeSettings
+from pprmctl.files.settings import InputSettings
 from pprmctl.models.settings import EngineSettings, FormatSettings, LoadingSettings, ModelSettings, PackingSettings
-from pprmctl.records.settings import InputSettings
+from pprmctl.signals.settings import JudgeSettings
 
 if TYPE_CHECKING:
-    from pprmctl.evaluation.comparison import Evaluation
+    from pprmctl.evaluation.paired_tests import Evaluation
     from pprmctl.records.fields import Record
 
 _log = logging.getLogger(__name__)
@@ -41,8 +41,8 @@ def _scored(
     model: ModelSettings,
     records: list["Record"],
 ) -> tuple[list["Record"], str | None]:
-    from pprmctl.models.scorers.base import WINDOW, score_records
-    from pprmctl.models.scorers.choice import ScorerPlan
+    from pprmctl.signals.reward_model.planning import ScorerPlan
+    from pprmctl.signals.reward_model.scorer import WINDOW, score_records
 
     plan, scored = ScorerPlan(model, layout, packing, engine), list(records)
     with plan.start() as scorer:
@@ -57,10 +57,10 @@ def _scored(
 def _judged(
     session: Session, judging: JudgeSettings, engine: EngineSettings, model: ModelSettings, records: list["Record"]
 ) -> tuple[list["Record"], str | None]:
-    from pprmctl.labeling.judge import open_judge
-    from pprmctl.labeling.judge_prompts import load_template
-    from pprmctl.models.samplers.choice import SamplerPlan
-    from pprmctl.records.flow import run_concurrently
+    from pprmctl.models.generators.language_model import SamplerPlan
+    from pprmctl.pipeline.concurrency import run_concurrently
+    from pprmctl.signals.judge.reviews import load_template
+    from pprmctl.signals.judge.voting import open_judge
 
     template = load_template(judging.style, judging.template)
     plan, judged = SamplerPlan(model, engine, chat=True), list(records)
@@ -128,11 +128,11 @@ def eval_processbench(
     Example: pprmctl eval processbench -m Qwen/Qwen2.5-Math-PRM-7B
     """
     from pprmctl.cli.results import distinct, file_groups, print_runs, run_name
-    from pprmctl.display.tables import processbench_reports
     from pprmctl.evaluation.processbench import ProcessBench, check_labelled, is_tuned_in_print
-    from pprmctl.models.scorers.base import check_scorable
-    from pprmctl.records.flow import peek
+    from pprmctl.pipeline.concurrency import peek
     from pprmctl.records.signals import REWARDS, Signal, SignalChoice, source_of
+    from pprmctl.reports.evaluation_tables import processbench_reports
+    from pprmctl.signals.reward_model.scorer import check_scorable
 
     level, read = _threshold(threshold), list(signals or ())
     # Beside -m, these two name what the model writes and not a run of their own.
@@ -185,7 +185,7 @@ def eval_processbench(
     ]
     runs = dict(zip(distinct(name for name, _ in found), (run for _, run in found), strict=True))
     if plot:
-        from pprmctl.display.plots import plot_threshold_sweep
+        from pprmctl.reports.plots import plot_threshold_sweep
 
         plot_threshold_sweep(runs, plot)
     print_runs(session, runs, processbench_reports, shown, predictions)

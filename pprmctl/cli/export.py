@@ -6,8 +6,8 @@ import typer
 from pprmctl.cli.flags import Files, SignalSettings
 from pprmctl.cli.session import Session
 from pprmctl.errors import PprmctlError
+from pprmctl.files.settings import InputSettings, OutputSettings
 from pprmctl.models.settings import DEFAULT_SYSTEM
-from pprmctl.records.settings import InputSettings, OutputSettings
 
 if TYPE_CHECKING:
     from pprmctl.records.fields import Record, Row
@@ -41,10 +41,10 @@ def export(
 
     Example: pprmctl export --to trl-preference pairs.jsonl -o preference.jsonl
     """
-    from pprmctl.records import exports
+    from pprmctl.files import exports
+    from pprmctl.pipeline.concurrency import peek
+    from pprmctl.pipeline.grouping import first_of_each_problem
     from pprmctl.records.fields import require
-    from pprmctl.records.flow import peek
-    from pprmctl.records.grouping import first_of_each_problem
     from pprmctl.records.signals import LABELS, SignalChoice
 
     choice = SignalChoice(signal.signal, signal.threshold, LABELS, needs=("problem", "steps"))

@@ -5,9 +5,9 @@ import typer
 
 from pprmctl.cli.flags import Files
 from pprmctl.cli.session import Session
-from pprmctl.consistency.settings import FilterMethod
 from pprmctl.errors import UsageError
-from pprmctl.records.settings import InputSettings, OutputSettings
+from pprmctl.files.settings import InputSettings, OutputSettings
+from pprmctl.filtering.settings import FilterMethod
 
 
 def filter(
@@ -28,7 +28,7 @@ def filter(
 
     Example: pprmctl build-graph new.jsonl | pprmctl filter --calibration calibration.json | pprmctl show
     """
-    from pprmctl.consistency.calibration import read_calibration
+    from pprmctl.filtering.conformal.calibration import read_calibration
     from pprmctl.records.fields import is_independent
 
     calibration = read_calibration(calibration_file)

@@ -1,7 +1,7 @@
-from pprmctl.answers.settings import GraderSettings
 from pprmctl.cli.flags import Files
 from pprmctl.cli.session import Session
-from pprmctl.records.settings import InputSettings, OutputSettings
+from pprmctl.files.settings import InputSettings, OutputSettings
+from pprmctl.tasks.settings import GraderSettings
 
 _AT_ONCE = 512
 
@@ -13,10 +13,10 @@ def grade(
 
     Example: pprmctl grade solutions.jsonl | jq -c 'select(.correct)'
     """
-    from pprmctl.answers.grading import Grader
-    from pprmctl.generation.grades import count_grade, grade_solutions
+    from pprmctl.pipeline.concurrency import in_batches
     from pprmctl.records.fields import require
-    from pprmctl.records.flow import in_batches
+    from pprmctl.tasks.grading import count_grade, grade_solutions
+    from pprmctl.tasks.maths.grader import Grader
 
     reader = session.reader(files, lambda record: require(record, "steps"), reading)
     with session.stage(reader, output) as stage, Grader(grading) as grader:

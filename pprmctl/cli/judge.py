@@ -2,9 +2,9 @@ from typing import TYPE_CHECKING
 
 from pprmctl.cli.flags import As, Files, check_signal_name
 from pprmctl.cli.session import Session
-from pprmctl.labeling.settings import JudgeSettings
+from pprmctl.files.settings import InputSettings, OutputSettings
 from pprmctl.models.settings import EngineSettings, ModelSettings
-from pprmctl.records.settings import InputSettings, OutputSettings
+from pprmctl.signals.settings import JudgeSettings
 
 if TYPE_CHECKING:
     from pprmctl.records.fields import Record
@@ -24,10 +24,10 @@ def judge(
 
     Example: pprmctl judge -m Qwen/Qwen2.5-72B-Instruct --votes 8 samples.jsonl | pprmctl select-pairs
     """
-    from pprmctl.labeling.judge import open_judge
-    from pprmctl.labeling.judge_prompts import load_template
-    from pprmctl.models.samplers.choice import SamplerPlan
-    from pprmctl.models.scorers.base import check_scorable
+    from pprmctl.models.generators.language_model import SamplerPlan
+    from pprmctl.signals.judge.reviews import load_template
+    from pprmctl.signals.judge.voting import open_judge
+    from pprmctl.signals.reward_model.scorer import check_scorable
 
     check_signal_name(field, "step_verdicts")
     template = load_template(judging.style, judging.template)

@@ -3,13 +3,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pprmctl.answers.settings import GraderSettings
 from pprmctl.cli.flags import Files, SignalSettings
 from pprmctl.cli.session import Session
 from pprmctl.errors import RecordError
-from pprmctl.generation.settings import SamplingSettings
+from pprmctl.files.settings import InputSettings, OutputSettings
 from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, RewardSettings
-from pprmctl.records.settings import InputSettings, OutputSettings
+from pprmctl.solving.settings import SamplingSettings
+from pprmctl.tasks.settings import GraderSettings
 
 if TYPE_CHECKING:
     from pprmctl.records.fields import Record
@@ -36,13 +36,13 @@ def repair(
 
     Example: pprmctl repair -m Qwen/Qwen2.5-Math-7B-Instruct samples.jsonl | pprmctl eval accuracy
     """
-    from pprmctl.generation.model_solver import open_solver
-    from pprmctl.generation.repair import Inspector, Repairer, first_failed_check, first_low_score
-    from pprmctl.models.samplers.choice import SamplerPlan
-    from pprmctl.models.scorers.batching import SharedScorer
-    from pprmctl.models.scorers.choice import plan_beside
+    from pprmctl.models.generators.language_model import SamplerPlan
+    from pprmctl.models.generators.model_solver import open_solver
     from pprmctl.records.fields import require
     from pprmctl.records.signals import find_signal
+    from pprmctl.signals.batching import SharedScorer
+    from pprmctl.signals.reward_model.planning import plan_beside
+    from pprmctl.solving.repairer import Inspector, Repairer, first_failed_check, first_low_score
 
     def signal_of(record: "Record") -> "Signal | None":
         require(record, "problem", "steps")

@@ -10,12 +10,12 @@ from rich.console import Console
 
 from pprmctl.cli.flags import ResultSettings
 from pprmctl.cli.session import Session
-from pprmctl.display.reports import Report, as_markdown, for_terminal
-from pprmctl.display.text import console_on
 from pprmctl.errors import UsageError
-from pprmctl.evaluation.comparison import Evaluation, side_by_side
-from pprmctl.records.atomic import whole_file
-from pprmctl.records.writing import encode
+from pprmctl.evaluation.paired_tests import Evaluation, side_by_side
+from pprmctl.files.atomic import whole_file
+from pprmctl.pipeline.sinks import encode
+from pprmctl.reports.tables import Report, as_markdown, for_terminal
+from pprmctl.reports.terminal import console_on
 
 Reports = Callable[[dict[str, Any]], list[Report]]
 

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pprmctl.answers.settings import GraderSettings
 from pprmctl.cli.flags import As, Files, Grouped, check_signal_name
 from pprmctl.cli.session import Session
 from pprmctl.errors import UsageError
-from pprmctl.generation.settings import SamplingSettings
-from pprmctl.labeling.settings import QSettings, SearchSettings
+from pprmctl.files.settings import InputSettings, OutputSettings
 from pprmctl.models.settings import EngineSettings, ModelSettings
-from pprmctl.records.settings import InputSettings, OutputSettings
+from pprmctl.signals.settings import QSettings, SearchSettings
+from pprmctl.solving.settings import SamplingSettings
+from pprmctl.tasks.settings import GraderSettings
 
 if TYPE_CHECKING:
     from pprmctl.records.fields import Row
@@ -26,8 +26,8 @@ _SIMULATED_PROBLEMS = 16
 def _print_estimate(
     session: Session, problems: Iterable[list["Row"]], usual: int, most: int, search: SearchSettings, q: QSettings
 ) -> None:
-    from pprmctl.labeling.simulation import simulated_tokens
-    from pprmctl.records.writing import encode
+    from pprmctl.pipeline.sinks import encode
+    from pprmctl.signals.rollouts.simulation import simulated_tokens
 
     sampled: list[list[Row]] = []
     generator, count = random.Random(0), 0
@@ -69,7 +69,7 @@ def rollout(
 
     Example: pprmctl rollout -m Qwen/Qwen2.5-Math-7B-Instruct problems.jsonl -o tree.jsonl
     """
-    from pprmctl.labeling.search import check_searchable, search_problem, search_tasks
+    from pprmctl.signals.rollouts.tree_search import check_searchable, search_problem, search_tasks
 
     check_signal_name(field, "step_values")
     if (search.max_tokens_per_problem or sampling.max_tokens) < sampling.max_tokens:
@@ -83,8 +83,8 @@ def rollout(
             usual = solution_tokens or max(sampling.max_tokens // 2, 1)
             _print_estimate(session, problems, usual, sampling.max_tokens, search, q)
         return
-    from pprmctl.generation.model_solver import open_solver
-    from pprmctl.models.samplers.choice import SamplerPlan
+    from pprmctl.models.generators.language_model import SamplerPlan
+    from pprmctl.models.generators.model_solver import open_solver
 
     with session.stage(reader, output, model, search, sampling, q, engine, field=field) as stage:
         plan = SamplerPlan(model, engine, reader.spool)

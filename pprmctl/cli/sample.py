@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from pprmctl.answers.settings import GraderSettings
 from pprmctl.cli.flags import Files
 from pprmctl.cli.session import Session
-from pprmctl.generation.settings import SamplingSettings, ToolSettings
+from pprmctl.files.settings import InputSettings, OutputSettings
 from pprmctl.isolation.settings import SandboxSettings
 from pprmctl.models.settings import DEFAULT_SYSTEM, EngineSettings, ModelSettings
-from pprmctl.records.settings import InputSettings, OutputSettings
+from pprmctl.solving.settings import SamplingSettings, ToolSettings
+from pprmctl.tasks.settings import GraderSettings
 
 
 def sample(
@@ -31,13 +31,13 @@ def sample(
 
     Example: pprmctl sample -m Qwen/Qwen2.5-Math-7B-Instruct -n 64 problems.jsonl -o samples.jsonl
     """
-    from pprmctl.generation.model_solver import open_solver
-    from pprmctl.generation.solver import sample_solutions
-    from pprmctl.generation.tools import TOOL_SYSTEM, ToolUser
     from pprmctl.isolation.sandbox import Sandbox
-    from pprmctl.models.samplers.choice import SamplerPlan
+    from pprmctl.models.generators.language_model import SamplerPlan
+    from pprmctl.models.generators.model_solver import open_solver
+    from pprmctl.models.generators.solver import sample_solutions
+    from pprmctl.pipeline.grouping import first_of_each_problem
     from pprmctl.records.fields import require
-    from pprmctl.records.grouping import first_of_each_problem
+    from pprmctl.solving.tools import TOOL_SYSTEM, ToolUser
 
     if uses_tools := tools.tools != "none":
         sampling.leave_room_for_a_stop()

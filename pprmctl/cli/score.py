@@ -1,7 +1,7 @@
 from pprmctl.cli.flags import As, Files, check_signal_name
 from pprmctl.cli.session import Session
+from pprmctl.files.settings import InputSettings, OutputSettings
 from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, PackingSettings
-from pprmctl.records.settings import InputSettings, OutputSettings
 
 
 def score(
@@ -19,9 +19,9 @@ def score(
 
     Example: pprmctl score -m Qwen/Qwen2.5-Math-PRM-7B samples.jsonl | pprmctl show
     """
-    from pprmctl.models.scorers.base import WINDOW, check_scorable, score_records
-    from pprmctl.models.scorers.choice import ScorerPlan
-    from pprmctl.records.flow import in_batches
+    from pprmctl.pipeline.concurrency import in_batches
+    from pprmctl.signals.reward_model.planning import ScorerPlan
+    from pprmctl.signals.reward_model.scorer import WINDOW, check_scorable, score_records
 
     check_signal_name(field, "step_scores")
     reader = session.reader(files, check_scorable, reading)

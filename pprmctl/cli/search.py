@@ -1,11 +1,11 @@
 from typing import TYPE_CHECKING
 
-from pprmctl.answers.settings import GraderSettings
 from pprmctl.cli.flags import Files
 from pprmctl.cli.session import Session
-from pprmctl.generation.settings import BeamSettings, SamplingSettings
+from pprmctl.files.settings import InputSettings, OutputSettings
 from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, PackingSettings, RewardSettings
-from pprmctl.records.settings import InputSettings, OutputSettings
+from pprmctl.solving.settings import BeamSettings, SamplingSettings
+from pprmctl.tasks.settings import GraderSettings
 
 if TYPE_CHECKING:
     from pprmctl.records.fields import Record
@@ -29,13 +29,13 @@ def search(
 
     Example: pprmctl search -m Qwen/Qwen2.5-7B-Instruct --reward-model prm/ math500 | pprmctl eval accuracy
     """
-    from pprmctl.generation.guided import GuidedSearch
-    from pprmctl.generation.model_solver import open_solver
-    from pprmctl.models.samplers.choice import SamplerPlan
-    from pprmctl.models.scorers.batching import SharedScorer
-    from pprmctl.models.scorers.choice import plan_beside
+    from pprmctl.models.generators.language_model import SamplerPlan
+    from pprmctl.models.generators.model_solver import open_solver
+    from pprmctl.pipeline.grouping import first_of_each_problem
     from pprmctl.records.fields import require
-    from pprmctl.records.grouping import first_of_each_problem
+    from pprmctl.signals.batching import SharedScorer
+    from pprmctl.signals.reward_model.planning import plan_beside
+    from pprmctl.solving.guided_search import GuidedSearch
 
     sampling.leave_room_for_a_stop()
     reader = session.reader(files, lambda record: require(record, "problem"), reading)

@@ -1,7 +1,7 @@
 from pprmctl.cli.flags import Files, Grouped, SignalSettings
 from pprmctl.cli.session import Session
-from pprmctl.labeling.settings import PairSettings, QSettings
-from pprmctl.records.settings import InputSettings, OutputSettings
+from pprmctl.files.settings import InputSettings, OutputSettings
+from pprmctl.signals.settings import PairSettings, QSettings
 
 
 def select_pairs(
@@ -18,9 +18,9 @@ def select_pairs(
 
     Example: pprmctl select-pairs tree.jsonl -o pairs.jsonl
     """
-    from pprmctl.labeling import pairs
-    from pprmctl.records.grouping import by_problem
+    from pprmctl.pipeline.grouping import by_problem
     from pprmctl.records.signals import LABELS, SignalChoice
+    from pprmctl.signals import pairs
 
     choice = SignalChoice(signal.signal, signal.threshold, LABELS, needs=("problem", "steps"), besides=pairing.agree)
     checks = [choice.check, *([SignalChoice(pairing.agree, None).check] if pairing.agree else [])]

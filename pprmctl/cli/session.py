@@ -20,10 +20,10 @@ from pprmctl.errors import PprmctlError, UsageError, first_line
 from pprmctl.settings import Settings, by_flag, option, without_logins
 
 if TYPE_CHECKING:
-    from pprmctl.records.reading import Check, Reader, Source
-    from pprmctl.records.settings import InputSettings, OutputSettings
-    from pprmctl.records.stage import Stage
-    from pprmctl.records.writing import Sink
+    from pprmctl.files.reading import Check, Reader, Source
+    from pprmctl.files.settings import InputSettings, OutputSettings
+    from pprmctl.pipeline.runner import Stage
+    from pprmctl.pipeline.sinks import Sink
 
 _INTERRUPTED = 130
 _STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1")
@@ -59,7 +59,7 @@ class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        from pprmctl.display.text import printable
+        from pprmctl.reports.terminal import printable
 
         level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         with contextlib.suppress(OSError):
@@ -104,7 +104,7 @@ def _terminate(number: int, _: object) -> NoReturn:
 
 class Session:
     def __init__(self, command: str, settings: ConsoleSettings) -> None:
-        from pprmctl.display.progress import ProgressMeter
+        from pprmctl.reports.progress_meter import ProgressMeter
 
         self._command, self._debug = command, settings.debug
         self.stdout = _take_standard_output()
@@ -153,7 +153,7 @@ class Session:
 
     def _claim(self, path: Path) -> bool:
         """Whether the path is a file, which no other output of this run may then be."""
-        from pprmctl.records.atomic import is_stream, working_files
+        from pprmctl.files.atomic import is_stream, working_files
 
         if path.is_dir():
             raise UsageError(f"{path} is a folder; give a file's name")
@@ -172,7 +172,7 @@ class Session:
     @contextlib.contextmanager
     def whole_output(self, path: Path | None, *, binary: bool = False) -> Iterator[IO[bytes]]:
         """For what is written in one go: a file that appears once complete, or standard output."""
-        from pprmctl.records.atomic import whole_file
+        from pprmctl.files.atomic import whole_file
 
         if path is not None and str(path) not in _STANDARD_OUTPUT:
             with whole_file(path) as file:
@@ -183,7 +183,7 @@ class Session:
             yield self.stdout
 
     def reader(self, files: "Sequence[Source] | None", check: "Check | None", settings: "InputSettings") -> "Reader":
-        from pprmctl.records.reading import Reader
+        from pprmctl.files.reading import Reader
 
         if settings.rejects and self._rejects is None:
             Reader(files or ()).protect_from(settings.rejects)
@@ -201,9 +201,9 @@ class Session:
             raise UsageError("standard output is both input and output; write to another file")
 
     def sink(self, output: "OutputSettings", settings: dict[str, Any]) -> "Sink":
-        from pprmctl.records.atomic import is_stream
-        from pprmctl.records.resuming import FileSink
-        from pprmctl.records.writing import StreamSink
+        from pprmctl.files.atomic import is_stream
+        from pprmctl.pipeline.resuming import FileSink
+        from pprmctl.pipeline.sinks import StreamSink
 
         path = output.output
         if path is None or str(path) in _STANDARD_OUTPUT:
@@ -218,7 +218,7 @@ class Session:
     @contextlib.contextmanager
     def stage(self, reader: "Reader", output: "OutputSettings", *groups: Settings, **flags: Any) -> Iterator["Stage"]:
         """A run resumes only under the same `groups` and `flags`."""
-        from pprmctl.records.stage import Stage
+        from pprmctl.pipeline.runner import Stage
 
         self.will_write(output.output)
         self.protect(reader)

@@ -5,7 +5,7 @@ import typer
 from pprmctl.cli.flags import Files, Grouped, SignalSettings
 from pprmctl.cli.session import Session
 from pprmctl.errors import RecordError, UsageError
-from pprmctl.records.settings import InputSettings
+from pprmctl.files.settings import InputSettings
 
 if TYPE_CHECKING:
     from pprmctl.records.fields import Record
@@ -32,10 +32,10 @@ def show(
     Example: pprmctl show --tree tree.jsonl --color always | less -R
     """
     from pprmctl.cli.results import terminal
-    from pprmctl.display.graphs import dot_lines, mermaid_lines
-    from pprmctl.display.records import drawing_of, render_record, render_tree, shown_steps
-    from pprmctl.records.grouping import by_problem
+    from pprmctl.pipeline.grouping import by_problem
     from pprmctl.records.signals import LABELS, Signal, SignalChoice, find_signal
+    from pprmctl.reports.graph_drawings import dot_lines, mermaid_lines
+    from pprmctl.reports.record_views import drawing_of, render_record, render_tree, shown_steps
 
     if tree and language != "text":
         raise UsageError(f"--format {language} draws each solution's graph, not a problem's tree; leave out --tree")

@@ -1,8 +1,8 @@
-from pprmctl.answers.settings import GraderSettings
 from pprmctl.cli.flags import Files
 from pprmctl.cli.session import Session
+from pprmctl.files.settings import InputSettings
 from pprmctl.models.settings import FormatSettings, ModelSettings, PackingSettings, RewardSettings
-from pprmctl.records.settings import InputSettings
+from pprmctl.tasks.settings import GraderSettings
 from pprmctl.training.policy.settings import (
     FILE_NAME,
     AlgorithmSettings,
@@ -44,7 +44,7 @@ def train_policy(
         check_target(run, FILE_NAME)
     names = launch(model.device, files)
     with joined(model.device) as world:
-        from pprmctl.training.policy.training import train
+        from pprmctl.training.policy.policy_training import train
 
         train(
             lambda check: session.reader(names, check, reading), recipe, grading, world, session.tally, session.progress

@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING
 
 from pprmctl.cli.flags import Files, SignalSettings
 from pprmctl.cli.session import Session
+from pprmctl.files.settings import InputSettings
 from pprmctl.models.settings import ModelSettings, PackingSettings
-from pprmctl.records.settings import InputSettings
 from pprmctl.training.settings import ObjectiveSettings, OptimiserSettings, RunSettings
 
 if TYPE_CHECKING:
@@ -28,9 +28,9 @@ def train_rm(
 
     Example: pprmctl train-rm -m Qwen/Qwen2.5-Math-7B-Instruct --lora pairs.jsonl -o prm/
     """
-    from pprmctl.training.examples import ExampleMaker
     from pprmctl.training.launch import joined, launch
-    from pprmctl.training.reward_model import RewardTraining
+    from pprmctl.training.reward.examples import ExampleMaker
+    from pprmctl.training.reward.reward_training import RewardTraining
 
     maker = ExampleMaker(objective.loss, signal.signal, signal.threshold, optimiser.seed)
     training = RewardTraining(model, objective, optimiser, packing, run)

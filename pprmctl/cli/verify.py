@@ -2,11 +2,11 @@ from typing import TYPE_CHECKING
 
 from pprmctl.cli.flags import As, Files, Grouped, check_signal_name
 from pprmctl.cli.session import Session
-from pprmctl.consistency.verify_settings import VerifySettings
-from pprmctl.generation.settings import TranslationSettings
+from pprmctl.files.settings import InputSettings, OutputSettings
 from pprmctl.isolation.settings import SandboxSettings
 from pprmctl.models.settings import EngineSettings, ModelSettings
-from pprmctl.records.settings import InputSettings, OutputSettings
+from pprmctl.signals.checks.settings import VerifySettings
+from pprmctl.solving.settings import TranslationSettings
 
 if TYPE_CHECKING:
     from pprmctl.records.fields import Record
@@ -35,11 +35,11 @@ def verify(
 
     Example: pprmctl verify solutions.jsonl | pprmctl show
     """
-    from pprmctl.consistency.verifier import Verifier
-    from pprmctl.consistency.verifying import CONSISTENCY, field_names
+    from pprmctl.pipeline.concurrency import in_batches
+    from pprmctl.pipeline.grouping import by_problem
     from pprmctl.records.fields import require
-    from pprmctl.records.flow import in_batches
-    from pprmctl.records.grouping import by_problem
+    from pprmctl.signals.checks.checker import Verifier
+    from pprmctl.signals.checks.consistency import CONSISTENCY, field_names
 
     def counted(verified: list["Record"]) -> list["Record"]:
         session.tally["with a failed check"] += sum(0 in record[field_names(field)[0]] for record in verified)
@@ -53,9 +53,9 @@ def verify(
                 for task, verified in zip(tasks, verifier.verify([task.records for task in tasks]), strict=True):
                     stage.finish(task, counted(verified))
         return
-    from pprmctl.generation.code_checks import CodeChecker
     from pprmctl.isolation.sandbox import Sandbox
-    from pprmctl.models.samplers.choice import SamplerPlan
+    from pprmctl.models.generators.language_model import SamplerPlan
+    from pprmctl.signals.checks.code_checks import CodeChecker
 
     groups = verifying, model, translation, engine, isolation
     with Sandbox(isolation) as sandbox, session.stage(reader, output, *groups, field=field) as stage:

@@ -1,1 +1,1 @@
-"""ProcessBench, best-of-N and their intervals."""
+"""Metrics, with their confidence intervals and paired tests."""

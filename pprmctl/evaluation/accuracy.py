@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from pprmctl.answers.grading import Grader
 from pprmctl.errors import PprmctlError
-from pprmctl.evaluation.comparison import Evaluation
 from pprmctl.evaluation.intervals import mean_intervals
+from pprmctl.evaluation.paired_tests import Evaluation
 from pprmctl.evaluation.selection import pass_at, sizes_up_to
-from pprmctl.generation.grades import answer_and_truth
 from pprmctl.hashing import SetDigest, digest
 from pprmctl.records.fields import Record, Tally, is_independent, is_solution, problem_id, sampled_tokens
+from pprmctl.tasks.grading import answer_and_truth
+from pprmctl.tasks.maths.grader import Grader
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from pprmctl.answers.grading import Grader
 from pprmctl.errors import PprmctlError
-from pprmctl.evaluation.comparison import Evaluation
 from pprmctl.evaluation.intervals import mean_intervals
+from pprmctl.evaluation.paired_tests import Evaluation
 from pprmctl.evaluation.selection import best_of, pass_at, sizes_up_to, subsets_of, vote
-from pprmctl.generation.grades import answer_and_truth
 from pprmctl.hashing import SetDigest, derive_seed, digest
 from pprmctl.records.fields import Record, Tally, is_independent, problem_id, problem_key, sampled_tokens
 from pprmctl.records.signals import AGGREGATES, Aggregate, Signal, sigmoid, source_of
+from pprmctl.tasks.grading import answer_and_truth
+from pprmctl.tasks.maths.grader import Grader
 
 METHODS = ("pass_at_1", "pass_at_n", "majority", "best", "weighted")
 _NEED_A_SIGNAL = ("best", "weighted")

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pprmctl.consistency.calibration_set import CalibrationSet, Example
-from pprmctl.consistency.conformal import Level, examples_needed, solution_score, threshold_rank
-from pprmctl.consistency.settings import RiskSettings
 from pprmctl.errors import PprmctlError
 from pprmctl.evaluation.intervals import central_interval
+from pprmctl.filtering.conformal.calibration_set import CalibrationSet, Example
+from pprmctl.filtering.conformal.threshold import Level, examples_needed, solution_score, threshold_rank
+from pprmctl.filtering.settings import RiskSettings
 
 _Array = NDArray[np.float64]
 _RATES = ("coverage", "coverage_of_wrong", "retention")

@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError, RecordError
-from pprmctl.evaluation.comparison import Evaluation
 from pprmctl.evaluation.intervals import RESAMPLES, central_interval, unseen_rates
+from pprmctl.evaluation.paired_tests import Evaluation
 from pprmctl.hashing import SetDigest, derive_seed, digest
 from pprmctl.records.fields import Record, Tally, is_independent
 from pprmctl.records.signals import Signal, Values, companion, first_error, source_of

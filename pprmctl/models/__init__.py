@@ -1,1 +1,1 @@
-"""Samplers, step scorers, tree packing and devices."""
+"""Loading and running models: generators, reward-model families, tree packing and devices."""

@@ -7,8 +7,8 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from pprmctl.answers.steps import SEPARATOR
 from pprmctl.errors import PprmctlError
+from pprmctl.tasks.splitting import SEPARATOR
 
 # Stands for a text while a chat template is applied, to learn what the template puts around it.
 SLOT = "\ue000text\ue000"
@@ -41,8 +41,8 @@ def around_slots(tokenizer: Any, turns: list[str], system: str = "") -> list[str
 
 def prompt_format(tokenizer: Any, system: str, examples: Sequence[tuple[str, str]] = ()) -> PromptFormat:
     """`examples` are problems and their solutions, shown as earlier turns."""
-    defuse = Defuser(tokenizer)
-    turns = [*(defuse(text) for example in examples for text in example), SLOT]
+    escape = SpecialTokenEscaper(tokenizer)
+    turns = [*(escape(text) for example in examples for text in example), SLOT]
     if tokenizer.chat_template:
         try:
             text = _chat(tokenizer, system, turns)
@@ -60,7 +60,7 @@ def automatic_prefix(tokenizer: Any) -> str:
     return str(tokenizer.bos_token) if tokenizer.encode("a")[:1] == [tokenizer.bos_token_id] else ""
 
 
-class Defuser:
+class SpecialTokenEscaper:
     """Keeps text as text: a special token's spelling inside it gets a zero-width space, and so ends no turn."""
 
     def __init__(self, tokenizer: Any, *markers: str) -> None:
@@ -80,15 +80,15 @@ class Prompt:
 class Prompter:
     def __init__(self, tokenizer: Any, layout: PromptFormat) -> None:
         self._tokenizer, self._layout = tokenizer, layout
-        self._defuse = Defuser(tokenizer)
+        self._escape = SpecialTokenEscaper(tokenizer)
 
     def _encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def __call__(self, problem: str, steps: Sequence[str] = (), begun: str = "") -> Prompt:
         """The prompt that continues the assistant's turn after `steps` and then the text `begun`."""
-        text = self._layout.before + self._defuse(problem) + self._layout.after
-        text += "".join(self._defuse(step) + SEPARATOR for step in steps) + self._defuse(begun)
+        text = self._layout.before + self._escape(problem) + self._layout.after
+        text += "".join(self._escape(step) + SEPARATOR for step in steps) + self._escape(begun)
         if not (steps or begun):
             return Prompt(text, self._encode(text))
         # Some tokenizers split a blank line differently at the very end of a text, into a token that the model

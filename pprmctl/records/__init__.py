@@ -1,1 +1,1 @@
-"""The record format: reading, validating, grouping, writing and resuming."""
+"""The record format: fields, signals, provenance, counts and the tree of steps."""

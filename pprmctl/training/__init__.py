@@ -1,1 +1,1 @@
-"""Losses and the reward model trainer."""
+"""Training reward models and policies, and what the two trainers share."""

@@ -218,7 +218,7 @@ def joined(device: str | None) -> Iterator[World]:
 
 
 @contextlib.contextmanager
-def outside_the_world() -> Iterator[None]:
+def without_launcher_environment() -> Iterator[None]:
     """For starting an engine of this process's own, which would otherwise try to join the run's processes."""
     names = [name for name in os.environ if name in _RANK_VARIABLES or name.startswith("TORCHELASTIC_")]
     hidden = {name: os.environ.pop(name) for name in names}

@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from pprmctl.errors import PprmctlError, first_line
-from pprmctl.records.writing import encode
+from pprmctl.pipeline.sinks import encode
 
 Log = Callable[[int, dict[str, float]], None]
 

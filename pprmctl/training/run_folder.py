@@ -9,8 +9,8 @@ from typing import Any, Self
 import torch
 
 from pprmctl.errors import PprmctlError, first_line
-from pprmctl.models import manifest
-from pprmctl.records.resuming import lock_exclusively
+from pprmctl.models.families import manifest
+from pprmctl.pipeline.resuming import lock_exclusively
 from pprmctl.settings import describe_changes
 from pprmctl.training.settings import RunSettings
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from pprmctl.labeling.search import search_problem
-from pprmctl.labeling.settings import QSettings, SearchSettings
-from pprmctl.labeling.simulation import SimulatedSolver
+from pprmctl.signals.rollouts.simulation import SimulatedSolver
+from pprmctl.signals.rollouts.tree_search import search_problem
+from pprmctl.signals.settings import QSettings, SearchSettings
 from tests.helpers import SMOL
 
 ON_GPU = torch.cuda.is_available()

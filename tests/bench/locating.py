@@ -7,12 +7,12 @@ import asyncio
 import random
 from collections import Counter
 
-from pprmctl.labeling.search import search_problem
-from pprmctl.labeling.settings import QSettings, SearchSettings
-from pprmctl.labeling.simulation import SimulatedSolver
-from pprmctl.records.reading import read_records
+from pprmctl.files.reading import read_records
 from pprmctl.records.signals import Signal
 from pprmctl.records.tree import CHARACTERS_PER_TOKEN
+from pprmctl.signals.rollouts.simulation import SimulatedSolver
+from pprmctl.signals.rollouts.tree_search import search_problem
+from pprmctl.signals.settings import QSettings, SearchSettings
 from tests.helpers import DATA
 
 THRESHOLDS = (0, 1 / 16, 2 / 16, 3 / 16)

@@ -6,11 +6,11 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import pprmctl.cli
+from pprmctl.files.reading import read_records
+from pprmctl.models.generators.engine import Request
+from pprmctl.models.generators.language_model import SamplerPlan
 from pprmctl.models.prompts import Prompter, prompt_format
-from pprmctl.models.samplers.base import Request
-from pprmctl.models.samplers.choice import SamplerPlan
 from pprmctl.models.settings import EngineSettings, ModelSettings
-from pprmctl.records.reading import read_records
 from tests.bench.common import DEVICE, DTYPE, timed
 from tests.helpers import SMOL
 

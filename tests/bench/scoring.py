@@ -5,9 +5,9 @@ from itertools import islice
 import torch
 from transformers import AutoModelForTokenClassification
 
-from pprmctl.models.scorers.choice import ScorerPlan
+from pprmctl.files.reading import read_records
 from pprmctl.models.settings import EngineSettings, ModelSettings, PackingSettings
-from pprmctl.records.reading import read_records
+from pprmctl.signals.reward_model.planning import ScorerPlan
 from tests.bench.common import (
     DEVICE,
     DTYPE,

@@ -4,18 +4,18 @@ import os
 import time
 from collections import Counter
 
-from pprmctl.answers.grading import Grader
-from pprmctl.answers.steps import join_steps
-from pprmctl.generation.model_solver import ModelSolver
-from pprmctl.generation.settings import SamplingSettings
-from pprmctl.labeling.search import search_problem
-from pprmctl.labeling.settings import QSettings, SearchSettings
+from pprmctl.files.reading import read_records
+from pprmctl.models.generators.language_model import SamplerPlan
+from pprmctl.models.generators.model_solver import ModelSolver
 from pprmctl.models.prompts import Prompter, prompt_format
-from pprmctl.models.samplers.choice import SamplerPlan
 from pprmctl.models.settings import EngineSettings, ModelSettings
 from pprmctl.models.vllm_start import vllm_device
-from pprmctl.records.flow import run_concurrently
-from pprmctl.records.reading import read_records
+from pprmctl.pipeline.concurrency import run_concurrently
+from pprmctl.signals.rollouts.tree_search import search_problem
+from pprmctl.signals.settings import QSettings, SearchSettings
+from pprmctl.solving.settings import SamplingSettings
+from pprmctl.tasks.maths.grader import Grader
+from pprmctl.tasks.splitting import join_steps
 from tests.bench.sampling import DEMO
 from tests.engines.test_real_engines import VLLM_ON_A_CPU
 from tests.helpers import SMOL

@@ -8,22 +8,22 @@ from datasets import Dataset as Table
 from peft import LoraConfig
 from trl import RewardConfig, RewardTrainer
 
-from pprmctl.display.progress import ProgressMeter
-from pprmctl.labeling.pairs import select_pairs
-from pprmctl.labeling.settings import PairSettings, QSettings
-from pprmctl.models.encoding import InputFormat, StepEncoder
+from pprmctl.files.exports import preference_row
 from pprmctl.models.loading import load_tokenizer
+from pprmctl.models.packing.encoding import InputFormat, StepEncoder
 from pprmctl.models.prompts import prompt_format
 from pprmctl.models.settings import DEFAULT_SYSTEM, ModelSettings, PackingSettings
-from pprmctl.records.exports import preference_row
 from pprmctl.records.fields import Row
 from pprmctl.records.signals import Signal
-from pprmctl.training.dataset import Dataset
-from pprmctl.training.examples import ExampleMaker
+from pprmctl.reports.progress_meter import ProgressMeter
+from pprmctl.signals.pairs import select_pairs
+from pprmctl.signals.settings import PairSettings, QSettings
 from pprmctl.training.launch import World
-from pprmctl.training.loop import TrainingLoop
+from pprmctl.training.reward.dataset import Dataset
+from pprmctl.training.reward.examples import ExampleMaker
+from pprmctl.training.reward.loop import TrainingLoop
+from pprmctl.training.reward.trainable import TrainableModel
 from pprmctl.training.settings import ObjectiveSettings, OptimiserSettings, RunSettings
-from pprmctl.training.trainable import TrainableModel
 from tests.bench.common import DEVICE, ON_GPU, model_folder, search_tree, timed
 
 BATCH, MICRO_BATCH = 64, 4

@@ -21,7 +21,7 @@ FRAGMENTS = [
 
 def check(text):
     """NUL parts the problem and the steps."""
-    from pprmctl.consistency.verifying import verify_solutions
+    from pprmctl.signals.checks.consistency import verify_solutions
 
     problem, *steps = text.split("\0") if "\0" in text else ("", text)
     for record in verify_solutions([{"id": name, "problem": problem, "steps": steps} for name in "ab"]):
@@ -41,8 +41,8 @@ def check_bytes(data):
 if __name__ == "__main__":
     import atheris
 
-    with atheris.instrument_imports(include=["pprmctl.consistency"]):
-        import pprmctl.consistency.verifying  # noqa: F401
+    with atheris.instrument_imports(include=["pprmctl.signals.checks"]):
+        import pprmctl.signals.checks.consistency  # noqa: F401
 
     atheris.Setup([sys.argv[0], "-timeout=20", "-rss_limit_mb=1024", "-max_len=400", *sys.argv[1:]], check_bytes)
     atheris.Fuzz()

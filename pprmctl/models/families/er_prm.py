@@ -1,6 +1,6 @@
 """ER-PRM: Math-Shepherd's layout, without the line break after each marker."""
 
-from pprmctl.models.checkpoint import Checkpoint
+from pprmctl.models.families.checkpoint import Checkpoint
 from pprmctl.models.families.shepherd import MathShepherd
 
 

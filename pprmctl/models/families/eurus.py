@@ -9,13 +9,13 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from pprmctl.errors import PprmctlError
-from pprmctl.models.backbone import Backbone
-from pprmctl.models.checkpoint import Checkpoint
-from pprmctl.models.encoding import Segments, encode_whole
-from pprmctl.models.families.base import Family, Solutions, numbered
+from pprmctl.models.families.checkpoint import Checkpoint
+from pprmctl.models.families.family import Family, Solutions, numbered
 from pprmctl.models.loading import Placement
-from pprmctl.models.network import RewardNetwork
-from pprmctl.models.packing import PackedRow
+from pprmctl.models.packing.backbone import Backbone
+from pprmctl.models.packing.encoding import Segments, encode_whole
+from pprmctl.models.packing.network import RewardNetwork
+from pprmctl.models.packing.packs import PackedRow
 from pprmctl.models.prompts import SLOT, around_slots
 from pprmctl.models.settings import FormatSettings, PackingSettings
 
@@ -76,9 +76,9 @@ class Eurus(Family):
         return checkpoint.is_named("eurusprm")
 
     def segments(self, problem: str, solutions: Solutions) -> list[Segments]:
-        prompt, _ = around_slots(self.tokenizer, [self.defuse(problem), SLOT])
+        prompt, _ = around_slots(self.tokenizer, [self.escape(problem), SLOT])
         texts = [
-            [prompt, *("\n\n" * bool(index) + self.defuse(step) for index, step in enumerate(numbered(steps)))]
+            [prompt, *("\n\n" * bool(index) + self.escape(step) for index, step in enumerate(numbered(steps)))]
             for steps in solutions
         ]
         return encode_whole(self.tokenizer, texts)

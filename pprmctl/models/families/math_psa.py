@@ -1,8 +1,8 @@
 """Math-psa: plain text with five line breaks after each step. It is published as a LoRA adapter."""
 
-from pprmctl.models.checkpoint import Checkpoint
-from pprmctl.models.encoding import Segments, encode_whole
-from pprmctl.models.families.base import SignFamily, Solutions
+from pprmctl.models.families.checkpoint import Checkpoint
+from pprmctl.models.families.family import SignFamily, Solutions
+from pprmctl.models.packing.encoding import Segments, encode_whole
 
 _MARKER = " \n\n\n\n\n"
 
@@ -16,7 +16,7 @@ class MathPsa(SignFamily):
 
     def segments(self, problem: str, solutions: Solutions) -> list[Segments]:
         texts = [
-            [self.defuse(problem), *(f" {self.defuse(step.strip())}{_MARKER}" for step in steps), " "]
+            [self.escape(problem), *(f" {self.escape(step.strip())}{_MARKER}" for step in steps), " "]
             for steps in solutions
         ]
         return [segments[:-1] for segments in encode_whole(self.tokenizer, texts, add_start=True)]

@@ -5,15 +5,15 @@ from typing import Any
 import torch
 from transformers import AutoModelForSequenceClassification
 
-from pprmctl.answers.steps import SEPARATOR, join_steps
 from pprmctl.errors import PprmctlError
-from pprmctl.models.checkpoint import Checkpoint
-from pprmctl.models.encoding import Segments, encode_whole
-from pprmctl.models.families.base import Family, Solutions
+from pprmctl.models.families.checkpoint import Checkpoint
+from pprmctl.models.families.family import Family, Solutions
 from pprmctl.models.loading import Placement
-from pprmctl.models.network import RewardNetwork
+from pprmctl.models.packing.encoding import Segments, encode_whole
+from pprmctl.models.packing.network import RewardNetwork
 from pprmctl.models.prompts import SLOT, around_slots
 from pprmctl.models.settings import FormatSettings, PackingSettings
+from pprmctl.tasks.splitting import SEPARATOR, join_steps
 
 
 class Outcome(Family):
@@ -30,9 +30,9 @@ class Outcome(Family):
         return checkpoint.has_architecture("ForSequenceClassification")
 
     def segments(self, problem: str, solutions: Solutions) -> list[Segments]:
-        problem, chat = self.defuse(problem), bool(self.tokenizer.chat_template)
+        problem, chat = self.escape(problem), bool(self.tokenizer.chat_template)
         before, after = around_slots(self.tokenizer, [problem, SLOT]) if chat else (problem + SEPARATOR, "")
-        texts = [[before, self.defuse(join_steps(steps).strip()) + after] for steps in solutions]
+        texts = [[before, self.escape(join_steps(steps).strip()) + after] for steps in solutions]
         return encode_whole(self.tokenizer, texts, add_start=not chat)
 
     def load(self, placement: Placement, dtype: torch.dtype, packing: PackingSettings) -> RewardNetwork:

@@ -6,12 +6,12 @@ import torch
 from transformers import AutoModelForTokenClassification
 
 from pprmctl.errors import PprmctlError
-from pprmctl.models.checkpoint import Checkpoint
-from pprmctl.models.encoding import Segments, StepEncoder
-from pprmctl.models.families.base import Family, Solutions
+from pprmctl.models.families.checkpoint import Checkpoint
+from pprmctl.models.families.family import Family, Solutions
+from pprmctl.models.families.manifest import FILE_NAME, read_manifest
 from pprmctl.models.loading import Placement
-from pprmctl.models.manifest import FILE_NAME, read_manifest
-from pprmctl.models.network import RewardNetwork
+from pprmctl.models.packing.encoding import Segments, StepEncoder
+from pprmctl.models.packing.network import RewardNetwork
 from pprmctl.models.settings import FormatSettings, PackingSettings
 
 

@@ -7,11 +7,11 @@ from torch import nn
 from transformers import Qwen2ForTokenClassification
 
 from pprmctl.errors import PprmctlError
-from pprmctl.models.checkpoint import Checkpoint
-from pprmctl.models.encoding import Segments, encode_whole
-from pprmctl.models.families.base import Family, Solutions
+from pprmctl.models.families.checkpoint import Checkpoint
+from pprmctl.models.families.family import Family, Solutions
 from pprmctl.models.loading import Placement
-from pprmctl.models.network import RewardNetwork, log_odds
+from pprmctl.models.packing.encoding import Segments, encode_whole
+from pprmctl.models.packing.network import RewardNetwork, log_odds
 from pprmctl.models.prompts import SLOT, around_slots
 from pprmctl.models.settings import DEFAULT_SYSTEM, FormatSettings, PackingSettings
 
@@ -41,8 +41,8 @@ class Qwen(Family):
         return checkpoint.has_architecture("Qwen2ForProcessRewardModel")
 
     def segments(self, problem: str, solutions: Solutions) -> list[Segments]:
-        prompt, _ = around_slots(self.tokenizer, [self.defuse(problem), SLOT], DEFAULT_SYSTEM)
-        texts = [[prompt, *(self.defuse(step) + _MARKER for step in steps)] for steps in solutions]
+        prompt, _ = around_slots(self.tokenizer, [self.escape(problem), SLOT], DEFAULT_SYSTEM)
+        texts = [[prompt, *(self.escape(step) + _MARKER for step in steps)] for steps in solutions]
         return encode_whole(self.tokenizer, texts)
 
     def load(self, placement: Placement, dtype: torch.dtype, packing: PackingSettings) -> RewardNetwork:

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from pprmctl.models.checkpoint import Checkpoint
-from pprmctl.models.encoding import Segments, encode_whole
-from pprmctl.models.families.base import SignFamily, Solutions
+from pprmctl.models.families.checkpoint import Checkpoint
+from pprmctl.models.families.family import SignFamily, Solutions
+from pprmctl.models.packing.encoding import Segments, encode_whole
 from pprmctl.models.prompts import SLOT, around_slots
 
 
@@ -18,8 +18,8 @@ class RlhFlow(SignFamily):
 
     def _pieces(self, problem: str, steps: Sequence[str]) -> list[str]:
         """Each step's piece ends just before the answer to it, and the next begins with that answer."""
-        first, *others = (self.defuse(step.strip()) for step in steps)
-        problem = self.defuse(problem)
+        first, *others = (self.escape(step.strip()) for step in steps)
+        problem = self.escape(problem)
         turns = [turn for text in (f"{problem} {first}", *others) for turn in (text, SLOT)]
         opening, *later, _ = around_slots(self.tokenizer, turns)
         shared = max(opening.find(problem.strip()), 0) + len(problem.strip())

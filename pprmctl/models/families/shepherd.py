@@ -2,9 +2,9 @@
 
 from typing import ClassVar
 
-from pprmctl.models.checkpoint import Checkpoint
-from pprmctl.models.encoding import Segments, encode_whole
-from pprmctl.models.families.base import SignFamily, Solutions, numbered
+from pprmctl.models.families.checkpoint import Checkpoint
+from pprmctl.models.families.family import SignFamily, Solutions, numbered
+from pprmctl.models.packing.encoding import Segments, encode_whole
 
 
 class MathShepherd(SignFamily):
@@ -16,8 +16,8 @@ class MathShepherd(SignFamily):
         return checkpoint.is_named("shepherd", "prm")
 
     def _pieces(self, steps: list[str]) -> list[str]:
-        return [f"{self.between_steps if index else ' '}{self.defuse(step)} ки" for index, step in enumerate(steps)]
+        return [f"{self.between_steps if index else ' '}{self.escape(step)} ки" for index, step in enumerate(steps)]
 
     def segments(self, problem: str, solutions: Solutions) -> list[Segments]:
-        texts = [[self.defuse(problem), *self._pieces(numbered(steps))] for steps in solutions]
+        texts = [[self.escape(problem), *self._pieces(numbered(steps))] for steps in solutions]
         return encode_whole(self.tokenizer, texts, add_start=True)

@@ -3,11 +3,11 @@
 import torch
 from transformers import AutoModelForTokenClassification
 
-from pprmctl.models.checkpoint import Checkpoint
-from pprmctl.models.encoding import Segments, encode_apart
-from pprmctl.models.families.base import Family, Solutions
+from pprmctl.models.families.checkpoint import Checkpoint
+from pprmctl.models.families.family import Family, Solutions
 from pprmctl.models.loading import Placement
-from pprmctl.models.network import RewardNetwork
+from pprmctl.models.packing.encoding import Segments, encode_apart
+from pprmctl.models.packing.network import RewardNetwork
 from pprmctl.models.settings import PackingSettings
 
 
@@ -21,11 +21,11 @@ class Skywork(Family):
         )
 
     def segments(self, problem: str, solutions: Solutions) -> list[Segments]:
-        opening = f"{self.tokenizer.bos_token or ''}{self.defuse(problem)}\n"
+        opening = f"{self.tokenizer.bos_token or ''}{self.escape(problem)}\n"
         prompt, newline = encode_apart(self.tokenizer, [opening, "\n"])
         ids = {}
         for step in {step for steps in solutions for step in steps}:
-            lines = encode_apart(self.tokenizer, self.defuse(step).split("\n"))
+            lines = encode_apart(self.tokenizer, self.escape(step).split("\n"))
             ids[step] = [token for line in lines for token in (*line, newline[-1])]
         return [[prompt, *(ids[step] for step in steps)] for steps in solutions]
 

@@ -6,11 +6,11 @@ import torch
 from transformers import AutoModelForTokenClassification
 
 from pprmctl.errors import PprmctlError
-from pprmctl.models.checkpoint import Checkpoint
-from pprmctl.models.encoding import InputFormat, Segments, StepEncoder
-from pprmctl.models.families.base import Family, Solutions
+from pprmctl.models.families.checkpoint import Checkpoint
+from pprmctl.models.families.family import Family, Solutions
 from pprmctl.models.loading import Placement
-from pprmctl.models.network import RewardNetwork
+from pprmctl.models.packing.encoding import InputFormat, Segments, StepEncoder
+from pprmctl.models.packing.network import RewardNetwork
 from pprmctl.models.settings import FormatSettings, PackingSettings, typed_separator
 
 

@@ -10,12 +10,12 @@ from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList,
 from trl.models.utils import unwrap_model_for_generation
 
 from pprmctl.errors import PprmctlError
-from pprmctl.models.samplers.drawing import draw_tokens
+from pprmctl.models.generators.token_sampling import draw_tokens
 from pprmctl.training.launch import World
 
 
 @dataclass(frozen=True)
-class Draw:
+class TokenRequest:
     """One solution to sample. Temperature 0 is greedy."""
 
     prompt: list[int]
@@ -25,7 +25,7 @@ class Draw:
 
 
 @dataclass(frozen=True)
-class Drawn:
+class SampledTokens:
     tokens: list[int]
     # Whether the last token is an end token.
     ended: bool
@@ -34,7 +34,7 @@ class Drawn:
 
 
 # Takes all the processes' draws, which share one temperature, and gives this process's `World.share` of the results.
-Decode = Callable[[Sequence[Draw]], list[Drawn]]
+Decode = Callable[[Sequence[TokenRequest]], list[SampledTokens]]
 
 
 def end_tokens(model: Any, tokenizer: Any) -> list[int]:
@@ -43,16 +43,18 @@ def end_tokens(model: Any, tokenizer: Any) -> list[int]:
     return [token for token in dict.fromkeys(ends) if token is not None]
 
 
-def cut_to_length(tokens: list[int], draw: Draw, ends: list[int], log_probs: list[float] | None = None) -> Drawn:
+def cut_to_length(
+    tokens: list[int], draw: TokenRequest, ends: list[int], log_probs: list[float] | None = None
+) -> SampledTokens:
     length = next((index + 1 for index, token in enumerate(tokens) if token in ends), len(tokens))
     length = min(length, draw.max_tokens)
-    return Drawn(tokens[:length], tokens[length - 1] in ends, log_probs and log_probs[:length])
+    return SampledTokens(tokens[:length], tokens[length - 1] in ends, log_probs and log_probs[:length])
 
 
 class _SeededChoice(LogitsProcessor):
     """Leaves only the token that each row's own seed draws, so that batching and resuming change no sample."""
 
-    def __init__(self, draws: Sequence[Draw]) -> None:
+    def __init__(self, draws: Sequence[TokenRequest]) -> None:
         self._draws, self._position = draws, 0
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> Any:
@@ -69,7 +71,7 @@ class TransformersDecoder:
         self._trainer, self._world, self._batch_size = trainer, world, batch_size or 64
         self._ends = end_tokens(trainer.model, tokenizer)
 
-    def _batch(self, model: Any, draws: Sequence[Draw]) -> list[Drawn]:
+    def _batch(self, model: Any, draws: Sequence[TokenRequest]) -> list[SampledTokens]:
         width, pad, device = max(len(draw.prompt) for draw in draws), self._ends[0], self._world.device
         ids = torch.tensor([[pad] * (width - len(draw.prompt)) + draw.prompt for draw in draws], device=device)
         mask = torch.tensor([[0] * (width - len(d.prompt)) + [1] * len(d.prompt) for d in draws], device=device)
@@ -88,7 +90,7 @@ class TransformersDecoder:
         return [cut_to_length(row, d, self._ends) for row, d in zip(output[:, width:].tolist(), draws, strict=True)]
 
     @torch.no_grad()
-    def __call__(self, draws: Sequence[Draw]) -> list[Drawn]:
+    def __call__(self, draws: Sequence[TokenRequest]) -> list[SampledTokens]:
         own, trainer, results = self._world.share(draws), self._trainer, []
         wrapped: Any = trainer.model_wrapped
         restored = {"use_reentrant": False}

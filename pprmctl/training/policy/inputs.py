@@ -4,13 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pprmctl.errors import PprmctlError, RecordError
+from pprmctl.files.reading import Reader
 from pprmctl.hashing import digest
+from pprmctl.models.generators.engine import PromptTooLongError
 from pprmctl.models.loading import context_length, load_config, load_tokenizer, revision_of
 from pprmctl.models.prompts import Prompter, prompt_format
-from pprmctl.models.samplers.base import PromptTooLongError
+from pprmctl.pipeline.grouping import first_of_each_problem
 from pprmctl.records.fields import Record, Row, Tally, is_pair, problem_id, require
-from pprmctl.records.grouping import first_of_each_problem
-from pprmctl.records.reading import Reader
 from pprmctl.training.policy.settings import OFFLINE, Recipe
 
 _OF_A_PAIR = ("chosen", "rejected", "chosen_value", "rejected_value", "chosen_finish", "rejected_finish")

@@ -11,20 +11,20 @@ from peft import get_peft_model
 from transformers import Trainer, TrainingArguments
 from trl.trainer.utils import disable_dropout_in_model
 
-from pprmctl.answers.extraction import states_answer
-from pprmctl.answers.steps import join_steps
 from pprmctl.errors import PprmctlError
 from pprmctl.models.devices import release_memory
-from pprmctl.models.prompts import Defuser
+from pprmctl.models.prompts import SpecialTokenEscaper
 from pprmctl.models.settings import ModelSettings
 from pprmctl.records.fields import Record
+from pprmctl.tasks.maths.extraction import states_answer
+from pprmctl.tasks.splitting import join_steps
 from pprmctl.training.policy import pair_losses
 from pprmctl.training.policy.arguments import trainer_arguments
 from pprmctl.training.policy.decoding import TransformersDecoder
-from pprmctl.training.policy.fitting import Fitting
 from pprmctl.training.policy.inputs import BaseModel
 from pprmctl.training.policy.run import Run
 from pprmctl.training.policy.schedule import Passes, Schedule
+from pprmctl.training.policy.trainer_callback import TrainingCallback
 from pprmctl.training.policy.trends import Metrics
 from pprmctl.training.policy.weights import adapters, load_policy
 
@@ -41,12 +41,12 @@ class PairEncoder:
     """A side gets the end token only if it is a whole solution: a prefix must not teach the policy to stop early."""
 
     def __init__(self, base: BaseModel) -> None:
-        self._base, self._defuse = base, Defuser(base.tokenizer)
+        self._base, self._escape = base, SpecialTokenEscaper(base.tokenizer)
 
     def _side(self, pair: Record, side: str, prompt: list[int]) -> Side:
         finish, tokenizer = pair.get(f"{side}_finish"), self._base.tokenizer
         ended = finish == "stop" if finish else states_answer(pair[side][-1])
-        tokens = tokenizer.encode(self._defuse(join_steps(pair[side])), add_special_tokens=False, verbose=False)
+        tokens = tokenizer.encode(self._escape(join_steps(pair[side])), add_special_tokens=False, verbose=False)
         return Side(prompt, [*tokens, tokenizer.eos_token_id] if ended or not tokens else tokens)
 
     def __call__(self, pair: Record) -> list[Side]:
@@ -161,7 +161,7 @@ def train_on_pairs(
     update, world = run.recipe.update, run.world
     schedule = Schedule.of(len(pairs), update)
     passes = Passes.of(schedule.batch_size, world.size, max(update.micro_batch_size // 2, 1))
-    fitting = Fitting(run, start, schedule.updates, before)
+    fitting = TrainingCallback(run, start, schedule.updates, before)
     wanted = sorted({index for step in range(schedule.updates) for index in schedule.batch(step)})
     reference = _reference(run, start, pairs, wanted, passes.size, fitting.dtype)
     release_memory()

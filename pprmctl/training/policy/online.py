@@ -8,19 +8,19 @@ from trl.trainer.grpo_config import GRPOConfig
 
 from pprmctl.hashing import derive_seed
 from pprmctl.models.loading import load_tokenizer
-from pprmctl.models.scorers.choice import ScorerPlan
 from pprmctl.models.settings import EngineSettings
 from pprmctl.models.vllm_start import VLLM_ENVIRONMENT, uses_vllm
 from pprmctl.records.fields import Record
+from pprmctl.signals.reward_model.planning import ScorerPlan
 from pprmctl.training.policy.advantages import outcome_advantages, outcome_leads, step_advantages
 from pprmctl.training.policy.arguments import trainer_arguments
 from pprmctl.training.policy.decoding import Decode, TransformersDecoder
-from pprmctl.training.policy.fitting import Fitting
+from pprmctl.training.policy.episodes import Rollout
 from pprmctl.training.policy.rewards import Score, scoring
-from pprmctl.training.policy.rollouts import Rollout
 from pprmctl.training.policy.run import Run
 from pprmctl.training.policy.schedule import Passes, Schedule
 from pprmctl.training.policy.settings import AlgorithmSettings
+from pprmctl.training.policy.trainer_callback import TrainingCallback
 from pprmctl.training.policy.trends import Metrics, summarise
 from pprmctl.training.policy.trl_hooks import Experience, StepTrainer
 from pprmctl.training.policy.weights import adapters
@@ -99,7 +99,7 @@ def train_online(run: Run, problems: Sequence[Record], plan: ScorerPlan | None) 
     solutions = schedule.batch_size * recipe.n
     # TRL wants at least two rows in each process.
     passes = Passes.of(max(solutions, 2 * world.size), world.size, recipe.update.micro_batch_size)
-    fitting = Fitting(run, recipe.model, schedule.updates)
+    fitting = TrainingCallback(run, recipe.model, schedule.updates)
     fixed = {
         "num_generations": passes.rows,
         "num_iterations": 1,

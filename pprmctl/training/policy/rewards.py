@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from pprmctl.models.scorers.base import StepScorer, score_records
-from pprmctl.models.scorers.choice import ScorerPlan
 from pprmctl.records.fields import Record, Tally
+from pprmctl.signals.reward_model.planning import ScorerPlan
+from pprmctl.signals.reward_model.scorer import StepScorer, score_records
 from pprmctl.training.launch import World
 from pprmctl.training.policy.settings import Recipe
 

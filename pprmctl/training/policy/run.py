@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from pprmctl.answers.settings import GraderSettings
 from pprmctl.records.fields import Record, Tally
+from pprmctl.tasks.settings import GraderSettings
 from pprmctl.training.launch import World
+from pprmctl.training.policy.episodes import RolloutMaker
 from pprmctl.training.policy.inputs import BaseModel
-from pprmctl.training.policy.journal import Journal
-from pprmctl.training.policy.rollouts import RolloutMaker
+from pprmctl.training.policy.run_log import RunLog
 from pprmctl.training.policy.settings import Recipe
 
 
@@ -22,5 +22,5 @@ class Run:
     held_out: list[Record]
     grading: GraderSettings
     roll_out: RolloutMaker
-    journal: Journal
+    journal: RunLog
     tally: Tally

@@ -14,26 +14,25 @@ from pathlib import Path
 
 import orjson
 
-from pprmctl.consistency.verifier import Verifier
-from pprmctl.consistency.verify_settings import VerifySettings
-from pprmctl.consistency.verifying import CONSISTENCY
 from pprmctl.errors import PprmctlError
-from pprmctl.generation.model_solver import open_solver
-from pprmctl.generation.settings import SamplingSettings
-from pprmctl.generation.solver import sample_solutions
+from pprmctl.files.atomic import whole_file
 from pprmctl.hashing import derive_seed
 from pprmctl.models.devices import release_memory
-from pprmctl.models.samplers.choice import SamplerPlan
-from pprmctl.models.scorers.base import WINDOW
-from pprmctl.models.scorers.choice import ScorerPlan
+from pprmctl.models.generators.language_model import SamplerPlan
+from pprmctl.models.generators.model_solver import open_solver
+from pprmctl.models.generators.solver import sample_solutions
 from pprmctl.models.settings import EngineSettings, ModelSettings
-from pprmctl.records.atomic import whole_file
+from pprmctl.pipeline.concurrency import run_concurrently
+from pprmctl.pipeline.resuming import FileSink
+from pprmctl.pipeline.sinks import Task, encode
 from pprmctl.records.fields import Record, Row, Tally
-from pprmctl.records.flow import run_concurrently
-from pprmctl.records.resuming import FileSink
-from pprmctl.records.writing import Task, encode
-from pprmctl.training.launch import outside_the_world
-from pprmctl.training.policy.contest import best_and_worst
+from pprmctl.signals.checks.checker import Verifier
+from pprmctl.signals.checks.consistency import CONSISTENCY
+from pprmctl.signals.checks.settings import VerifySettings
+from pprmctl.signals.reward_model.planning import ScorerPlan
+from pprmctl.signals.reward_model.scorer import WINDOW
+from pprmctl.solving.settings import SamplingSettings
+from pprmctl.training.launch import without_launcher_environment
 from pprmctl.training.policy.offline import train_on_pairs, usable_pairs
 from pprmctl.training.policy.rewards import scoring
 from pprmctl.training.policy.run import Run
@@ -41,6 +40,7 @@ from pprmctl.training.policy.schedule import Schedule
 from pprmctl.training.policy.trends import Metrics, summarise
 from pprmctl.training.policy.weights import in_folder
 from pprmctl.training.policy.winner_filter import Keep
+from pprmctl.training.policy.winners import best_and_worst
 
 _log = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ class _Round:
         engine = EngineSettings(rollout.backend, batch_size=rollout.sample_batch_size)
         plan = SamplerPlan(replace(self._policy, device=str(self._run.world.device)), engine)
         plan.lend_devices()  # this process keeps some of the GPU's memory, so vLLM must not count on all of it
-        with outside_the_world(), open_solver(plan, sampling, self._run.grading, Tally()) as solver:
+        with without_launcher_environment(), open_solver(plan, sampling, self._run.grading, Tally()) as solver:
 
             async def solve(task: Task) -> None:
                 finish(task, await sample_solutions(solver, task.records[0], recipe.n))

@@ -10,7 +10,7 @@ from functools import cache
 from itertools import accumulate
 from typing import Any
 
-from pprmctl.answers.steps import split_steps
+from pprmctl.tasks.splitting import split_steps
 
 _UNDECODABLE = "\ufffd"
 

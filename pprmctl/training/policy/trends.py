@@ -52,7 +52,7 @@ def _accuracy_change(before: Metrics, now: Metrics) -> float:
     return (now["accuracy"] - before["accuracy"]) / error if error else 0.0
 
 
-def worries(history: Sequence[Metrics]) -> dict[str, str]:
+def reward_hacking_warnings(history: Sequence[Metrics]) -> dict[str, str]:
     """Warnings under their kinds, from comparing the latest updates with earlier stretches of as many."""
     lines = [line for line in history if "reward" in line]
     if len(lines) < 2:

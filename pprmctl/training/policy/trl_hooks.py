@@ -15,7 +15,7 @@ from datasets import Dataset
 from trl.trainer.grpo_trainer import GRPOTrainer
 
 from pprmctl.training.launch import World
-from pprmctl.training.policy.decoding import Draw, Drawn, cut_to_length
+from pprmctl.training.policy.decoding import SampledTokens, TokenRequest, cut_to_length
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Experience:
     """A solution to train on, with an advantage for each of its tokens."""
 
     prompt: list[int]
-    drawn: Drawn
+    drawn: SampledTokens
     advantages: list[float]
 
 
@@ -66,7 +66,7 @@ class StepTrainer(GRPOTrainer):
 
     def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> dict[str, Any]:
         own, end = self._collect(self.state.global_step), self.eos_token_ids[:1]
-        self._rows = own + [Experience(end, Drawn(end, True, [0.0]), [0.0])] * (len(inputs) - len(own))
+        self._rows = own + [Experience(end, SampledTokens(end, True, [0.0]), [0.0])] * (len(inputs) - len(own))
         batch: dict[str, Any] = super()._generate_and_score_completions(inputs)
         width = batch["completion_ids"].size(1)
         padded = [row.advantages + [0.0] * (width - len(row.advantages)) for row in self._rows]
@@ -82,7 +82,7 @@ class StepTrainer(GRPOTrainer):
         loss: torch.Tensor = super()._compute_loss(model, trimmed) * self._loss_scale
         return loss
 
-    def decode_with_vllm(self, draws: Sequence[Draw]) -> list[Drawn]:
+    def decode_with_vllm(self, draws: Sequence[TokenRequest]) -> list[SampledTokens]:
         """A `Decode`. The engine has one temperature and one stream of random numbers for all its requests."""
         own = self._world.share(draws)
         prompts = [draw.prompt for draw in own]

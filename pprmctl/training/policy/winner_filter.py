@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from pprmctl.consistency.calibration import read_calibration
-from pprmctl.consistency.graph_weights import GraphBuilder, read_weights
-from pprmctl.consistency.graphs import CHAIN
-from pprmctl.consistency.verifying import CONSISTENCY, verify_solutions
 from pprmctl.errors import RecordError, UsageError
+from pprmctl.filtering.conformal.calibration import read_calibration
+from pprmctl.filtering.graph.edge_weights import GraphBuilder, read_weights
+from pprmctl.filtering.graph.parents import CHAIN
 from pprmctl.records.fields import Record
 from pprmctl.records.signals import with_signal
+from pprmctl.signals.checks.consistency import CONSISTENCY, verify_solutions
 from pprmctl.training.policy.settings import AlgorithmSettings
 
 # Gives the indices of a solution's steps to keep.

@@ -1,1 +1,0 @@
-"""Splitting text into steps, finding its final answer and grading it."""

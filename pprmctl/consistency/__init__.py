@@ -1,1 +1,0 @@
-"""Claims, checks, the dependency graph and the conformal filter."""

@@ -1,1 +1,0 @@
-"""Output for people: tables, coloured steps and progress."""

@@ -1,0 +1,109 @@
+"""Turns a file into JSON values with their line numbers: JSON Lines, arrays, pretty-printed objects, CSV and Parquet,
+each with or without gzip. The content decides the format, so a pipe reads as a file does."""
+
+import codecs
+import gzip
+import io
+import json
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain, islice
+from typing import IO, Any, cast
+
+from pprmctl.errors import PprmctlError, first_line
+from pprmctl.files.json_text import CHUNK, LENIENT, json_lines, json_values
+from pprmctl.files.json_text import Unreadable as Unreadable
+from pprmctl.files.spreadsheets import TITLE_LINES, csv_rows, heading_delimiter
+from pprmctl.records import limits
+
+_UNREAD_FORMATS = {
+    b"PK\x03\x04": "a zip archive or a spreadsheet's workbook; unpack it, or save it as CSV",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd; pipe it through zstdcat",
+    b"\xfd7zXZ": "compressed with xz; pipe it through xzcat",
+    b"BZh9": "compressed with bzip2; pipe it through bzcat",
+    b"version https://git-lfs": "a Git LFS pointer; fetch the file with `git lfs pull`",
+}
+
+
+def _parquet_rows(binary: IO[bytes], name: str) -> Iterator[tuple[int, Any]]:
+    import pyarrow
+    import pyarrow.parquet
+
+    with tempfile.TemporaryFile() as copy:
+        if isinstance(binary, gzip.GzipFile) or not binary.seekable():  # Parquet's index is at its end
+            shutil.copyfileobj(binary, copy)
+            binary = copy
+        try:
+            batches = pyarrow.parquet.ParquetFile(binary).iter_batches(batch_size=256)
+            for number, row in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1):
+                if len(text := json.dumps(row, default=str, ensure_ascii=False)) > limits.RECORD_CHARACTERS:
+                    raise limits.too_long(f"{name}:{number}")
+                yield number, LENIENT.decode(text)
+        except pyarrow.ArrowException as error:
+            raise PprmctlError(f"{name}: not Parquet ({first_line(error)}); is the file cut short?") from None
+
+
+def _lines(first: str, stream: IO[str], name: str, start: int) -> Iterator[str]:
+    """`first` is the start of the first line, which has been read already."""
+    read, blank = partial(stream.readline, limits.RECORD_CHARACTERS + 1), 0
+    for number, line in enumerate(chain([first if first.endswith("\n") else first + read()], iter(read, "")), start):
+        if len(line) > limits.RECORD_CHARACTERS:
+            raise limits.too_long(f"{name}:{number}")
+        if (blank := blank + 1 if line.isspace() else 0) > limits.BLANK_LINES:
+            raise limits.too_blank(f"{name}:{number}")
+        yield line
+
+
+def _first_text(stream: IO[str], name: str) -> tuple[int, str]:
+    """The number and the start of the first line that is not blank."""
+    line, size = 1, 0
+    while (first := stream.readline(CHUNK)).isspace():
+        line, size = line + first.endswith("\n"), size + len(first)
+        if size > limits.RECORD_CHARACTERS:
+            raise limits.too_long(f"{name}:{line}")
+        if line > limits.BLANK_LINES + 1:
+            raise limits.too_blank(f"{name}:{line}")
+    return line, first
+
+
+def _text_values(stream: IO[str], name: str) -> Iterator[tuple[int, Any]]:
+    line, first = _first_text(stream, name)
+    if not (opening := first.lstrip()):
+        return iter(())
+    named_as_table = name.lower().removesuffix(".gz").endswith((".csv", ".tsv"))
+    if opening.startswith("[") and not (named_as_table and opening[1:2].isalpha()):
+        return json_values(first, stream, name, line)
+    if opening.startswith("{") and opening.endswith("\n") and opening.rstrip().endswith(("{", "[", ",")):
+        return json_values(first, stream, name, line)
+    lines = _lines(first, stream, name, line)
+    if opening.startswith("{"):
+        return json_lines(lines, line)
+    head = []
+    for text in islice(lines, TITLE_LINES + 1):
+        head.append(text)
+        if text.lstrip().startswith(("{", "[")) and not named_as_table:
+            break
+        if heading_delimiter(text):
+            return csv_rows(head, lines, name, line)
+    return csv_rows(head, lines, name, line) if named_as_table else json_lines(chain(head, lines), line)
+
+
+def read_values(binary: io.BufferedReader, name: str) -> Iterator[tuple[int, Any]]:
+    """Each value with its line number (for Parquet, its row number), or an `Unreadable` in its place."""
+    try:
+        if binary.peek(2).startswith(b"\x1f\x8b"):
+            binary = cast(io.BufferedReader, gzip.GzipFile(fileobj=binary))
+        head = binary.peek(32)
+        if head.startswith(b"PAR1"):
+            yield from _parquet_rows(binary, name)
+            return
+        for mark, kind in _UNREAD_FORMATS.items():
+            if head.startswith(mark):
+                raise PprmctlError(f"{name}: the file is {kind}")
+        encoding = "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+        yield from _text_values(io.TextIOWrapper(binary, encoding, errors="surrogateescape"), name)
+    except (EOFError, gzip.BadGzipFile, zlib.error, UnicodeError) as error:
+        raise PprmctlError(f"{name}: cannot be read ({first_line(error)}); is the file cut short?") from None

@@ -1,0 +1,42 @@
+"""Lists and objects that were saved as text: as JSON, or as Python and NumPy print them."""
+
+import ast
+import contextlib
+import json
+import re
+from typing import Any
+
+from pprmctl.errors import RecordError
+from pprmctl.files.json_text import LENIENT
+
+_OPENING = re.compile(r"""\s*(?:\[\s*(?:["'\]]|\{\s*["'])|\{\s*["'])""")
+_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[\w.+-]+|\S""", re.DOTALL)
+# Python's parser takes about a hundred times its input in memory.
+_LONGEST_PRINTED = 1 << 20
+
+
+def _as_python(text: str) -> str:
+    """NumPy leaves out the commas, and Python would join 'a' 'b' into one text."""
+    pieces, after_value = [], False
+    for token in _TOKEN.findall(text):
+        if after_value and token not in ",:]})":
+            pieces.append(",")
+        pieces.append("None" if token in ("nan", "NaN") else token)
+        after_value = token not in ",:[{("
+    return "".join(pieces)
+
+
+def _printed(text: str) -> Any:
+    if len(text) > _LONGEST_PRINTED:
+        raise ValueError
+    return LENIENT.decode(json.dumps(ast.literal_eval(_as_python(text))))
+
+
+def parse_literal(name: str, text: str, *, may_be_text: bool) -> Any:
+    """The list or object that `text` spells, else `text`. If it `may_be_text`, then "[1, 2]" is text."""
+    if not (_OPENING.match(text) if may_be_text else text.lstrip().startswith(("[", "{"))):
+        return text
+    for parse in (LENIENT.decode, _printed):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return parse(text)
+    raise RecordError(f"field `{name}` opens as a list or an object, but is none ({text!r:.40}); was it cut short?")

@@ -1,0 +1,101 @@
+"""Rows of CSV, as pandas and spreadsheets save it."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+from pprmctl.errors import PprmctlError, RecordError
+from pprmctl.files.json_text import CHUNK, Unreadable, checked
+from pprmctl.files.literals import parse_literal
+from pprmctl.files.names import meaning_of
+from pprmctl.records import limits
+
+_DELIMITERS = ",;\t"
+# A title or an export's details may take this many lines above the headings.
+TITLE_LINES = 20
+_TELLING_COLUMNS = frozenset({"problem", "steps", "label", "step_labels", "chosen"})
+_LIST_COLUMNS = re.compile(
+    r"step_\w+|(?:gold_)?parents|alternatives|sources|kept|filtered|original|judge_replies"
+    r"|choices|completions|labels|scores"
+)
+_TEXT_OR_LIST_COLUMNS = frozenset({"steps", "chosen", "rejected"})
+_MISSING_CELLS = frozenset({"", "NaN", "nan", "NA", "N/A", "n/a", "#N/A", "#DIV/0!", "#VALUE!", "#REF!"})
+_DECIMAL_COMMA = re.compile(r"-?\d+(?:[. \xa0\u202f]\d{3})*,\d+")
+_DATE = re.compile(r"\d{1,2}-(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)")
+
+
+def heading_delimiter(line: str) -> str | None:
+    """The delimiter, if the line holds headings that we know."""
+    line = line[:CHUNK]
+    delimiter = max(_DELIMITERS, key=line.count)
+    cells = (cell.strip(' "\n') for cell in line.split(delimiter))
+    return delimiter if _TELLING_COLUMNS.intersection(map(meaning_of, cells)) else None
+
+
+def _cell(column: str, text: str, delimiter: str) -> Any:
+    if text.strip() in _MISSING_CELLS:
+        return None
+    field = meaning_of(column) or column
+    if field == "answer" and delimiter == ";" and _DECIMAL_COMMA.fullmatch(text):
+        raise RecordError(f"the answer {text} may have a decimal comma; write a point, or a space in a list")
+    if field == "answer" and _DATE.fullmatch(text):
+        raise RecordError(f"the answer {text} looks like a fraction that a spreadsheet made a date; save it as text")
+    if column.lower() in _TEXT_OR_LIST_COLUMNS:
+        return parse_literal(column, text, may_be_text=True)
+    return parse_literal(column, text, may_be_text=False) if _LIST_COLUMNS.fullmatch(field) else text
+
+
+def _row(columns: list[str], cells: list[str], delimiter: str) -> Any:
+    text = delimiter.join(cells)
+    if len(cells) < len(columns) or any(cells[len(columns) :]):
+        remedy = "is the row cut short?" if len(cells) < len(columns) else f"quote cells that hold {delimiter!r}"
+        return Unreadable(text, f"{len(cells)} cells under {len(columns)} headings; {remedy}")
+    try:
+        row = {column: _cell(column, cell, delimiter) for column, cell in zip(columns, cells, strict=False) if column}
+    except RecordError as error:
+        return Unreadable(text, str(error))
+    return checked(row, text)
+
+
+def _columns(cells: list[str], place: str) -> list[str]:
+    columns = [cell.strip() for cell in cells]
+    while columns and not columns[-1]:
+        columns.pop()
+    if len(named := list(filter(None, columns))) > len(set(named)):
+        raise PprmctlError(f"{place}: two columns have the same heading ({', '.join(named):.200}); rename one")
+    return columns
+
+
+def _cells(lines: Iterable[str], delimiter: str, name: str, start: int) -> Iterator[tuple[int, list[str]]]:
+    line, size = start, 0
+
+    def counted() -> Iterator[str]:
+        nonlocal size
+        for text in lines:  # quoted cells may spread a row over any number of lines
+            if (size := size + len(text)) > limits.RECORD_CHARACTERS:
+                raise limits.too_long(f"{name}:{line}")
+            yield text
+
+    csv.field_size_limit(limits.RECORD_CHARACTERS)
+    reader = csv.reader(counted(), delimiter=delimiter, strict=True, skipinitialspace=True)
+    try:
+        for cells in reader:
+            if "".join(cells).strip():
+                yield line, cells
+            line, size = start + reader.line_num, 0
+    except csv.Error as error:
+        raise PprmctlError(f"{name}:{line}: not CSV ({error}); check its quotation marks") from None
+
+
+def csv_rows(head: list[str], rest: Iterable[str], name: str, start: int) -> Iterator[tuple[int, Any]]:
+    """The headings are the first line of `head` that names a field of ours; failing that, its first line."""
+    known = [(index, delimiter) for index, line in enumerate(head) if (delimiter := heading_delimiter(line))]
+    skip, delimiter = known[0] if known else (0, max(_DELIMITERS, key=head[0].count))
+    columns = None
+    for line, cells in _cells(chain(head[skip:], rest), delimiter, name, start + skip):
+        if columns is None:
+            columns = _columns(cells, f"{name}:{line}")
+        else:
+            yield line, _row(columns, cells, delimiter)

@@ -1,0 +1,1 @@
+"""Filtering a solution's steps with a statistical guarantee."""

@@ -1,0 +1,1 @@
+"""The conformal filter: risks, the threshold and calibrations."""

@@ -1,0 +1,104 @@
+"""A calibration: the conformal threshold, all that it depends on, and its use on a new solution.
+
+calibration = read_calibration("calibration.json")
+calibration.apply(record)["filtered"]
+"""
+
+import math
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from pprmctl.errors import RecordError
+from pprmctl.files.versioned import read_stored
+from pprmctl.filtering.conformal.abstraction import mask_numbers
+from pprmctl.filtering.conformal.calibration_set import CalibrationSet, ScoredSteps
+from pprmctl.filtering.conformal.threshold import Level, conformal_threshold, kept_steps, threshold_rank
+from pprmctl.filtering.graph.parents import CHAIN, GIVEN, graph_name, is_chain
+from pprmctl.filtering.settings import AncestorMean, FilterMethod, RiskSettings
+from pprmctl.records.fields import Record
+from pprmctl.records.signals import Signal, source_of
+
+
+class Calibration(BaseModel, frozen=True):
+    format: str = "pprmctl calibration"
+    format_version: int = 1
+    alpha: Annotated[float, Field(gt=0, lt=1)]
+    # Problems calibrated on, and which of their scores, counting from the smallest, is the threshold.
+    n: Annotated[int, Field(ge=1)]
+    rank: Annotated[int, Field(ge=1)]
+    # JSON has no infinity.
+    threshold: Annotated[float, Field(allow_inf_nan=False)] | Literal["infinity"]
+    tie_break: Annotated[str, Field(pattern="^[0-9a-f]{16}$")]
+    signal: str
+    source: str | None
+    graph: str
+    method: FilterMethod
+    beta: Annotated[float, Field(ge=0, le=1)]
+    ancestor_mean: AncestorMean
+    truth: str
+    data_hash: str
+
+    def check(self, record: Record) -> ScoredSteps:
+        """Raises `RecordError` unless the record's signal and graph were made as those calibrated on."""
+        if record.get(self.signal) is None:
+            maker = f" (from {self.source})" if self.source else ""
+            raise RecordError(
+                f"field `{self.signal}`{maker} is missing, and the calibration is for that signal; "
+                "add it, or calibrate on the signal that these records have"
+            )
+        steps = ScoredSteps.of(record, Signal.of(record, self.signal))
+        if self.source and (source := source_of(record, self.signal)) and source != self.source:
+            raise RecordError(
+                f"`{self.signal}` comes from {source!r}, but the calibration is for {self.source!r}; "
+                "score both alike, or calibrate again"
+            )
+        graph = graph_name(record)
+        if self.graph == CHAIN and graph == GIVEN and is_chain(steps.parents or ()):
+            graph = CHAIN
+        if graph != self.graph and self.method != "chain":
+            raise RecordError(
+                f"the record's graph is {graph!r}, but the calibration is for {self.graph!r}; "
+                "run the same `pprmctl build-graph` on both, or calibrate again"
+            )
+        return steps
+
+    def kept(self, record: Record) -> list[int]:
+        """The indices of the steps to keep, in order."""
+        steps = self.check(record)
+        _, levels = steps.risks_and_levels(RiskSettings(self.method, self.beta, self.ancestor_mean))
+        return kept_steps(levels, steps.tie, Level(float(self.threshold), self.tie_break))
+
+    def apply(self, record: Record, *, abstract: bool = False) -> Record:
+        """A copy with `kept`, and with `filtered` if the record has its steps' text."""
+        kept = self.kept(record)
+        if record.get("steps") is None:
+            return {**record, "kept": kept}
+        texts = [record["steps"][step] for step in kept]
+        return {**record, "kept": kept, "filtered": mask_numbers(texts) if abstract else texts}
+
+
+def calibrate(data: CalibrationSet, alpha: float, settings: RiskSettings) -> Calibration:
+    source, graph = data.source(), data.graph(settings)
+    scores = [example.score(settings) for example in data.one_per_problem()]
+    threshold = conformal_threshold(scores, alpha)
+    return Calibration(
+        alpha=alpha,
+        n=len(scores),
+        rank=threshold_rank(alpha, len(scores)),
+        threshold=threshold.risk if math.isfinite(threshold.risk) else "infinity",
+        tie_break=threshold.tie_break,
+        signal=data.signal.field,
+        source=source,
+        graph=graph,
+        method=settings.method,
+        beta=settings.beta,
+        ancestor_mean=settings.ancestor_mean,
+        truth=data.truth,
+        data_hash=data.data_hash,
+    )
+
+
+def read_calibration(path: str | Path) -> Calibration:
+    return read_stored(path, Calibration, "make one with `pprmctl calibrate`")

@@ -1,0 +1,98 @@
+"""The evidence that step j needs an earlier step i: each signal is a matrix [j, i] of values from 0 to 1.
+
+The first three are those of CCPO's Eq. 21. Alone they are little better than a chain, since many a step follows from
+the one before without sharing a term with it. The others are ours, and say when that is so.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pprmctl.filtering.graph.similarity import Embedder, Matrix, embedding_similarity, lexical_similarity
+from pprmctl.filtering.graph.terms import Terms, read_terms
+
+PAPER_SIGNALS = ("variable_overlap", "output_use", "similarity")
+SIGNAL_NAMES = (*PAPER_SIGNALS, "nearness", "siblings", "loose_end", "carries_on", "new_given", "restates_problem")
+# Time and memory grow with the square of this.
+MOST_STEPS = 500
+
+
+def _variable_overlap(steps: Sequence[Terms]) -> Matrix:
+    """The share of j's numbers and symbols that were last mentioned in i."""
+    overlap = np.zeros((len(steps), len(steps)))
+    last_mention: dict[str, int] = {}
+    for later, terms in enumerate(steps):
+        variables = terms.symbols.union(terms.numbers)
+        for variable in variables:
+            if variable in last_mention:
+                overlap[later, last_mention[variable]] += 1
+            last_mention[variable] = later
+        overlap[later] /= max(len(variables), 1)
+    return overlap
+
+
+def _output_use(steps: Sequence[Terms], given: set[str]) -> tuple[Matrix, Matrix]:
+    """Half for taking a number that i works out or brings in, half for taking i's last number. Then whether j takes
+    anything from i that the problem does not give."""
+    graded, certain = np.zeros((2, len(steps), len(steps)))
+    operands = [set(terms.numbers) - terms.results for terms in steps]
+    seen = set(given)
+    for earlier, terms in enumerate(steps):
+        outputs, last = (set(terms.numbers) - seen) | terms.results, set(terms.numbers[-1:])
+        seen.update(terms.numbers)
+        for later in range(earlier + 1, len(steps)):
+            takes_output, takes_last = not outputs.isdisjoint(operands[later]), bool(last & operands[later])
+            graded[later, earlier] = (takes_output + takes_last) / 2
+            certain[later, earlier] = takes_output or (takes_last and not last <= given)
+    return graded, certain
+
+
+def _relative(similarity: Matrix) -> Matrix:
+    """As a share of j's best match among earlier steps, since wordy and terse solutions differ in level."""
+    earlier = np.tril(similarity, -1)
+    relative: Matrix = earlier / np.maximum(earlier.max(axis=1, keepdims=True), 1e-9)
+    return relative
+
+
+def _brings_in_a_given(steps: Sequence[Terms], given: set[str]) -> list[bool]:
+    """A number of the problem that no step has used yet tends to start a new line of reasoning."""
+    unused, found = set(given), []
+    for terms in steps:
+        found.append(not unused.isdisjoint(terms.numbers))
+        unused.difference_update(terms.numbers)
+    return found
+
+
+def _share_of_problem_words(steps: Sequence[Terms], problem: Terms) -> list[float]:
+    words = set(problem.words)
+    return [len(words.intersection(terms.words)) / max(len(set(terms.words)), 1) for terms in steps]
+
+
+def edge_signals(problem: str, texts: Sequence[str], embedder: Embedder | None = None) -> Matrix:
+    """Shaped [j, i, signal] in the order of SIGNAL_NAMES; only i < j has a meaning."""
+    count = len(texts)
+    if count < 2:
+        return np.zeros((count, count, len(SIGNAL_NAMES)))
+    steps, asked = [read_terms(text) for text in texts], read_terms(problem)
+    given = set(asked.numbers)
+    output_use, uses = _output_use(steps, given)
+    similarity = embedding_similarity(texts, embedder) if embedder else lexical_similarity(steps, asked)
+    gaps = np.subtract.outer(np.arange(count), np.arange(count))
+
+    def on_the_step_before(of_later_step: Sequence[float]) -> Matrix:
+        return np.diag(np.array(of_later_step[1:], dtype=float), -1)
+
+    signals = {
+        "variable_overlap": _variable_overlap(steps),
+        "output_use": output_use,
+        "similarity": _relative(similarity),
+        "nearness": 1 / np.maximum(gaps, 1),
+        # A later step combines both, so they are likely to be parallel.
+        "siblings": uses.T @ uses > 0,
+        # If nothing further on uses i, it was written for the next step.
+        "loose_end": (gaps == 1) & ~(uses * (gaps > 1)).any(axis=0),
+        "carries_on": on_the_step_before([terms.carries_on for terms in steps]),
+        "new_given": on_the_step_before(_brings_in_a_given(steps, given)),
+        "restates_problem": on_the_step_before(_share_of_problem_words(steps, asked)),
+    }
+    return np.stack([signals[name] for name in SIGNAL_NAMES], axis=-1, dtype=float)

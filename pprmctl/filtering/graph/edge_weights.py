@@ -1,0 +1,71 @@
+"""Weights that turn signals into edges (CCPO, Algorithm 3): i -> j where their weighted sum passes a threshold."""
+
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from pydantic import BaseModel, Field, field_validator
+
+from pprmctl.errors import UsageError
+from pprmctl.files.versioned import read_stored
+from pprmctl.filtering.graph.edge_signals import MOST_STEPS, SIGNAL_NAMES, edge_signals
+from pprmctl.filtering.graph.parents import CHAIN, chain, step_count, with_graph
+from pprmctl.filtering.graph.similarity import LEXICAL, Embedder, Matrix
+from pprmctl.hashing import digest
+from pprmctl.records.fields import Record
+
+_log = logging.getLogger(__name__)
+_Finite = Annotated[float, Field(allow_inf_nan=False)]
+
+
+class GraphWeights(BaseModel, frozen=True):
+    format: str = "pprmctl graph weights"
+    format_version: int = 1
+    # "lexical", or the embedding model that they were fitted with.
+    similarity: str
+    # A signal that is left out weighs nothing.
+    weights: dict[str, _Finite]
+    threshold: _Finite
+    solutions: int = 0
+    data_hash: str | None = None
+
+    @field_validator("weights")
+    @classmethod
+    def _known_signals(cls, weights: dict[str, float]) -> dict[str, float]:
+        if unknown := weights.keys() - set(SIGNAL_NAMES):
+            raise ValueError(f"{min(unknown)!r:.40} is none of {', '.join(SIGNAL_NAMES)}")
+        return weights
+
+    def parents(self, signals: Matrix) -> list[list[int]]:
+        scores = signals @ [self.weights.get(name, 0.0) for name in SIGNAL_NAMES]
+        return [np.flatnonzero(row[:step] > self.threshold).tolist() for step, row in enumerate(scores)]
+
+
+def read_weights(path: str | Path | None = None, model: str | None = None) -> GraphWeights:
+    """The weights in `path`, or those that ship, for similarity by the embedding `model` or by words."""
+    path = path or Path(__file__).with_name(f"graph_weights_{'embedding' if model else LEXICAL}.json")
+    weights = read_stored(path, GraphWeights, "make one with `pprmctl build-graph --fit`")
+    if (weights.similarity == LEXICAL) != (model is None):
+        remedy = "leave out -m" if model else f"add -m {weights.similarity}"
+        raise UsageError(f"{path} was fitted with {weights.similarity} similarity; {remedy}")
+    if model and model != weights.similarity:
+        _log.warning("the weights were fitted with %s; `build-graph --fit` fits them to %s", weights.similarity, model)
+    return weights
+
+
+class GraphBuilder:
+    """Without weights, it builds chains."""
+
+    def __init__(self, weights: GraphWeights | None, embedder: Embedder | None = None) -> None:
+        self._weights, self._embedder = weights, embedder
+        similarity = f"{embedder.model} {embedder.revision or ''}".strip() if embedder else LEXICAL
+        self.name = f"{similarity}, weights {digest(weights.weights, weights.threshold)[:8]}" if weights else CHAIN
+
+    def add_parents(self, record: Record) -> Record:
+        """A solution of over MOST_STEPS steps gets the chain, which misses no dependency."""
+        count = step_count(record)
+        if self._weights is None or count > MOST_STEPS:
+            return with_graph(record, chain(count), self.name)
+        signals = edge_signals(record.get("problem") or "", record["steps"], self._embedder)
+        return with_graph(record, self._weights.parents(signals), self.name)

@@ -1,0 +1,129 @@
+"""Fits the graph's weights to solutions with `gold_parents`.
+
+The filter sees only ancestors, and i is an ancestor of j when the weakest edge of the strongest path between them
+passes the threshold. So we start from a logistic regression on edges, then refit it to each pair's deciding edge. The
+threshold is the highest that finds a given share of the true ancestor pairs: a spurious edge only costs retention,
+while a missed one keeps a step without its premise.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pprmctl.errors import PprmctlError, RecordError
+from pprmctl.filtering.graph.edge_signals import MOST_STEPS, SIGNAL_NAMES, edge_signals
+from pprmctl.filtering.graph.edge_weights import GraphWeights
+from pprmctl.filtering.graph.parents import Parents, ancestors, checked_parents
+from pprmctl.filtering.graph.similarity import LEXICAL, Embedder, Matrix
+from pprmctl.hashing import SetDigest, digest
+from pprmctl.records.fields import Record, require
+
+_RIDGE, _NEWTON_STEPS = 3.0, 10
+# The deciding edges change with the weights, so each refit moves only part of the way.
+_REFITS, _STRIDE = 6, 0.4
+_DECIMALS = 4
+
+
+@dataclass(frozen=True, slots=True)
+class GoldGraph:
+    signals: Matrix
+    parents: Parents
+    content: str
+
+    @classmethod
+    def of(cls, record: Record, embedder: Embedder | None = None) -> "GoldGraph":
+        problem, steps, parents = record.get("problem") or "", record["steps"], record["gold_parents"]
+        return cls(edge_signals(problem, steps, embedder), parents, digest(problem, steps, parents))
+
+
+def check_gold_graph(record: Record) -> None:
+    if checked_parents(record, "gold_parents") is None:
+        raise RecordError("field `gold_parents` is missing; give each step's list of the earlier steps that it needs")
+
+
+def check_fittable(record: Record) -> None:
+    require(record, "steps")
+    check_gold_graph(record)
+    if len(record["steps"]) > MOST_STEPS:
+        raise RecordError(f"the solution has {len(record['steps']):,} steps, and weights fit up to {MOST_STEPS}")
+
+
+def _by_pair(members: Iterable[Iterable[int]]) -> list[bool]:
+    """In the order of np.tril_indices."""
+    return [earlier in above for later, above in enumerate(map(set, members)) for earlier in range(later)]
+
+
+def _logistic_weights(signals: Matrix, truth: NDArray[np.bool_]) -> Matrix:
+    inputs = np.column_stack([signals, np.ones(len(signals))])
+    weights = np.zeros(inputs.shape[1])
+    for _ in range(_NEWTON_STEPS):
+        chance = (1 + np.tanh(inputs @ weights / 2)) / 2
+        curvature = (inputs.T * (chance * (1 - chance))) @ inputs + _RIDGE * np.eye(len(weights))
+        weights -= np.linalg.solve(curvature, inputs.T @ (chance - truth) + _RIDGE * weights)
+    return weights[:-1]
+
+
+def _pairs(signals: Matrix) -> Matrix:
+    """From [solution, j, i, signal] to a row for each pair i < j."""
+    return signals[:, *np.tril_indices(signals.shape[1], -1)].reshape(-1, signals.shape[-1])
+
+
+def deciding_signals(signals: Matrix, weights: Matrix) -> Matrix:
+    """For each pair i < j, the signals of the weakest edge on the strongest path from i to j. It takes solutions of
+    one length together, as [solution, j, i, signal]."""
+    scores, deciding = signals @ weights, signals.copy()
+    strength, each = np.full_like(scores, -np.inf), np.arange(len(scores))[:, None]
+    for later in range(1, scores.shape[1]):
+        earlier, direct = np.arange(later), scores[:, later, :later]
+        through = np.minimum(direct[..., None], strength[:, :later, :later])
+        via, indirect = through.argmax(axis=1), through.max(axis=1)
+        strength[:, later, :later] = np.maximum(direct, indirect)
+        last_edge_is_weakest = direct[each, via] <= strength[each, via, earlier]
+        weakest = np.where(last_edge_is_weakest[..., None], signals[each, later, via], deciding[each, via, earlier])
+        deciding[:, later, :later] = np.where((indirect > direct)[..., None], weakest, signals[:, later, :later])
+    return _pairs(deciding)
+
+
+def _threshold(strengths: Matrix, truth: NDArray[np.bool_], recall: float) -> float:
+    """Midway down to the next score, so that rounding cannot move a pair across it."""
+    strengths = strengths.round(2 * _DECIMALS)
+    weakest_needed = np.sort(strengths[truth])[-math.ceil(recall * truth.sum())]
+    below = strengths[strengths < weakest_needed]
+    return round(float(weakest_needed + (below.max() if len(below) else weakest_needed - 1)) / 2, 2 * _DECIMALS + 1)
+
+
+def fit_weights(
+    graphs: Sequence[GoldGraph], recall: float, similarity: str = LEXICAL, names: Sequence[str] = SIGNAL_NAMES
+) -> GraphWeights:
+    graphs = sorted(graphs, key=lambda graph: (len(graph.parents), graph.content))
+    is_edge = np.array([found for graph in graphs for found in _by_pair(graph.parents)], dtype=bool)
+    is_ancestor = np.array([found for graph in graphs for found in _by_pair(ancestors(graph.parents))], dtype=bool)
+    if not is_edge.any():
+        raise PprmctlError(
+            "there is no edge in `gold_parents` to fit weights to; give more solutions with their graphs"
+        )
+    columns = [SIGNAL_NAMES.index(name) for name in names]
+    by_length = groupby(graphs, lambda graph: len(graph.parents))
+    batches = [np.stack([graph.signals[..., columns] for graph in alike]) for _, alike in by_length]
+
+    def deciding(weights: Matrix) -> Matrix:
+        return np.concatenate([deciding_signals(signals, weights) for signals in batches])
+
+    weights = _logistic_weights(np.concatenate(list(map(_pairs, batches))), is_edge)
+    for _ in range(_REFITS):
+        weights += _STRIDE * (_logistic_weights(deciding(weights), is_ancestor) - weights)
+    weights = weights.round(_DECIMALS)
+    data = SetDigest()
+    for graph in graphs:
+        data.add(graph.content)
+    return GraphWeights(
+        similarity=similarity,
+        weights=dict(zip(names, weights.tolist(), strict=True)),
+        threshold=_threshold(deciding(weights) @ weights, is_ancestor, recall),
+        solutions=len(graphs),
+        data_hash=str(data),
+    )

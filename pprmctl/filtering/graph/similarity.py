@@ -1,0 +1,45 @@
+"""How alike a solution's steps are: by their words, or by a sentence-embedding model."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pprmctl.filtering.graph.terms import Terms, without_step_number
+
+Matrix = NDArray[np.float64]
+LEXICAL = "lexical"
+
+
+class Embedder(Protocol):
+    model: str
+    revision: str | None
+
+    def embed(self, texts: Sequence[str]) -> Matrix:
+        """A row of unit length for each text."""
+
+
+def lexical_similarity(steps: Sequence[Terms], problem: Terms) -> Matrix:
+    """Cosines of TF-IDF vectors. The corpus is the solution and its problem, so no other record changes the result."""
+    bags = [Counter([*terms.words, *terms.fragments, *terms.numbers]) for terms in (*steps, problem)]
+    spread = Counter(term for bag in bags for term in bag)
+    holders: dict[str, dict[int, float]] = {}
+    for step, bag in enumerate(bags[:-1]):
+        vector = {term: (1 + math.log(times)) * math.log((len(bags) + 1) / spread[term]) for term, times in bag.items()}
+        length = math.hypot(*vector.values())
+        for term, weight in vector.items():
+            holders.setdefault(term, {})[step] = weight / length
+    cosines = np.zeros((len(steps), len(steps)))
+    for weights in holders.values():
+        if len(weights) > 1:
+            column = list(weights.values())
+            cosines[np.ix_(list(weights), list(weights))] += np.outer(column, column)
+    return cosines
+
+
+def embedding_similarity(steps: Sequence[str], embedder: Embedder) -> Matrix:
+    vectors = embedder.embed([without_step_number(step) for step in steps])
+    return np.maximum(vectors @ vectors.T, 0)

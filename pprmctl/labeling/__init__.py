@@ -1,1 +1,0 @@
-"""Monte Carlo tree search over steps, and the choice of preference pairs."""

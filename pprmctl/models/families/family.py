@@ -1,0 +1,78 @@
+"""What a family of reward models must say about itself."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+from transformers import AutoModelForCausalLM
+
+from pprmctl.models.families.checkpoint import Checkpoint
+from pprmctl.models.loading import Placement
+from pprmctl.models.packing.encoding import Segments
+from pprmctl.models.packing.network import RewardNetwork, linear_head
+from pprmctl.models.prompts import SLOT, SpecialTokenEscaper
+from pprmctl.models.settings import FormatSettings, PackingSettings
+from pprmctl.records.signals import sigmoid
+
+Solutions = Sequence[Sequence[str]]
+
+_STEP_NUMBER = re.compile(r"step \d+:\s*", re.IGNORECASE)
+
+
+class Family(ABC):
+    name: ClassVar[str]
+    # It rates a solution as a whole, in one segment; the steps before the last get null.
+    outcome_only: ClassVar[bool] = False
+    # Text that must not reach the model as it is spelt, besides the special tokens.
+    markers: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, checkpoint: Checkpoint, settings: FormatSettings) -> None:
+        self.checkpoint, self.settings, self.tokenizer = checkpoint, settings, checkpoint.tokenizer
+        self.revision = checkpoint.revision
+        self.escape = SpecialTokenEscaper(self.tokenizer, SLOT, *self.markers)
+
+    @staticmethod
+    @abstractmethod
+    def recognises(checkpoint: Checkpoint) -> bool: ...
+
+    @abstractmethod
+    def segments(self, problem: str, solutions: Solutions) -> list[Segments]: ...
+
+    @abstractmethod
+    def load(self, placement: Placement, dtype: torch.dtype, packing: PackingSettings) -> RewardNetwork: ...
+
+    def probability(self, reward: float) -> float:
+        return sigmoid(reward)
+
+    def pooling_arguments(self) -> dict[str, Any] | None:
+        """What vLLM needs to give this model's logits for every token; None if it cannot."""
+        return None
+
+
+class SignFamily(Family):
+    """A plain language model that predicts a plus or a minus sign for each step."""
+
+    # The tokens are the last of these texts, which keeps a leading space whatever the tokenizer does at a start.
+    signs: ClassVar[tuple[str, str]] = ("a -", "a +")
+
+    def _sign_ids(self) -> list[int]:
+        return [self.tokenizer.encode(sign, add_special_tokens=False)[-1] for sign in self.signs]
+
+    def load(self, placement: Placement, dtype: torch.dtype, packing: PackingSettings) -> RewardNetwork:
+        model = self.checkpoint.load(AutoModelForCausalLM, placement, dtype)
+        return RewardNetwork(model, packing, linear_head(model.get_output_embeddings(), self._sign_ids()))
+
+    def pooling_arguments(self) -> dict[str, Any] | None:
+        tokens = self.tokenizer.convert_ids_to_tokens(self._sign_ids())
+        return {
+            "convert": "classify",
+            "hf_overrides": {"classifier_from_token": tokens, "method": "no_post_processing"},
+        }
+
+
+def numbered(steps: Sequence[str]) -> list[str]:
+    """Each step after `Step N: `, in place of any such number of its own."""
+    bare = (step[match.end() :] if (match := _STEP_NUMBER.match(step)) else step for step in map(str.strip, steps))
+    return [f"Step {number}: {step}" for number, step in enumerate(bare, 1)]

@@ -1,0 +1,54 @@
+"""`pprmctl.json`: what turns a plain token-classification checkpoint into one of our reward models."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from pprmctl.errors import PprmctlError, first_line
+from pprmctl.models.loading import find_file
+from pprmctl.models.packing.encoding import InputFormat
+from pprmctl.models.settings import ModelSettings
+from pprmctl.records.signals import sigmoid
+
+FILE_NAME = "pprmctl.json"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class ScoreCalibration:
+    """score = sigmoid(scale x reward + shift)"""
+
+    scale: float = 1.0
+    shift: float = 0.0
+
+    def probability(self, reward: float) -> float:
+        return sigmoid(self.scale * reward + self.shift)
+
+
+@dataclass(frozen=True)
+class Manifest:
+    input_format: InputFormat
+    calibration: ScoreCalibration
+    # A digest of the saved weights, which stands in for a hub revision.
+    revision: str
+    run: dict[str, Any]
+
+    def write(self, folder: Path) -> None:
+        content = {"format_version": FORMAT_VERSION, **asdict(self)}
+        (folder / FILE_NAME).write_text(json.dumps(content, indent=2, default=str) + "\n", encoding="utf-8")
+
+
+def read_manifest(settings: ModelSettings) -> Manifest | None:
+    """None if the model is not one of ours."""
+    if (path := find_file(settings, FILE_NAME)) is None:
+        return None
+    try:
+        content = json.loads(path.read_bytes())
+        if content["format_version"] > FORMAT_VERSION:
+            raise PprmctlError(f"{settings.model} was made by a newer pprmctl; upgrade to use it")
+        return TypeAdapter(Manifest).validate_python(content)
+    except (ValueError, KeyError, TypeError) as error:
+        raise PprmctlError(f"{path} is damaged ({first_line(error)}); restore it, or train again") from error

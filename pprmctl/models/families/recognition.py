@@ -1,0 +1,30 @@
+"""Tells a checkpoint's family."""
+
+from pprmctl.errors import PprmctlError, UsageError
+from pprmctl.models.families.checkpoint import Checkpoint
+from pprmctl.models.families.er_prm import ErPrm
+from pprmctl.models.families.eurus import Eurus
+from pprmctl.models.families.family import Family
+from pprmctl.models.families.math_psa import MathPsa
+from pprmctl.models.families.outcome import Outcome
+from pprmctl.models.families.own import Own
+from pprmctl.models.families.qwen import Qwen
+from pprmctl.models.families.rlhflow import RlhFlow
+from pprmctl.models.families.shepherd import MathShepherd
+from pprmctl.models.families.skywork import Skywork
+from pprmctl.models.families.trl import Trl
+from pprmctl.models.settings import FormatSettings, ModelSettings
+
+# Those that their files give away come before those that only a name does.
+FAMILIES: tuple[type[Family], ...] = (Own, Qwen, Skywork, Trl, Outcome, MathShepherd, RlhFlow, ErPrm, MathPsa, Eurus)
+
+
+def family_of(model: ModelSettings, settings: FormatSettings) -> Family:
+    checkpoint = Checkpoint(model, settings.base_model)
+    for family in FAMILIES:
+        if family.name == settings.format or (settings.format == "auto" and family.recognises(checkpoint)):
+            return family(checkpoint, settings)
+    names = ", ".join(family.name for family in FAMILIES)
+    if settings.format != "auto":
+        raise UsageError(f"--format must be one of: {names}")
+    raise PprmctlError(f"{model.model} is no reward model that pprmctl recognises; if it is one, add --format: {names}")

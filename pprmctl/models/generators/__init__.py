@@ -1,0 +1,1 @@
+"""Generators turn chat messages into completions, and solvers turn those into graded solutions."""

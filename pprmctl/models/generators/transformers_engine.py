@@ -1,0 +1,147 @@
+"""Sampling with plain transformers, on CUDA, MPS or a CPU.
+
+`model.generate` cannot seed each row, and keeps computing rows that have ended. Here a prompt is read once for all its
+samples, a finished row leaves the batch at once, and waiting samples join as room appears.
+"""
+
+import logging
+from collections import deque
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM
+
+from pprmctl.errors import PprmctlError
+from pprmctl.models.devices import choose_dtype, memory_advice, release_memory
+from pprmctl.models.generators.decoding_batch import DecodingBatch
+from pprmctl.models.generators.engine import Completion, Request, SteppedEngine
+from pprmctl.models.generators.token_sampling import draw_tokens
+from pprmctl.models.loading import Placement, context_length, load_weights, refuse_missing
+from pprmctl.models.settings import ModelSettings
+
+_log = logging.getLogger(__name__)
+# Joining copies the cache, so it waits until this share of the batch is free.
+_ROOM_TO_JOIN = 0.25
+
+
+@dataclass
+class _Sample:
+    ticket: int
+    request: Request
+    index: int
+    tokens: list[int] = field(default_factory=list)
+
+
+class TransformersEngine(SteppedEngine):
+    def __init__(self, settings: ModelSettings, tokenizer: Any, devices: Placement, batch_size: int | None) -> None:
+        dtype = choose_dtype(settings.dtype, devices[0])
+        self._model, missing = load_weights(AutoModelForCausalLM, settings, devices, dtype)
+        refuse_missing(settings.model, missing)
+        self._tokenizer = tokenizer
+        ends = self._model.generation_config.eos_token_id
+        self._end_tokens = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+        self.capacity = batch_size or 64
+        self.context = context_length(self._model.config, settings)
+        self._queue: deque[_Sample] = deque()
+        self._running: list[_Sample] = []
+        self._batch: DecodingBatch | None = None
+        self._finished: dict[int, dict[int, Completion]] = {}
+        super().__init__()
+
+    def _add(self, ticket: int, request: Request) -> None:
+        self._finished[ticket] = {}
+        self._queue.extend(_Sample(ticket, request, index) for index in range(request.n))
+
+    def _admit(self) -> None:
+        room = self.capacity - len(self._running)
+        if not self._queue or (self._batch and (not self._batch.can_absorb or room < self.capacity * _ROOM_TO_JOIN)):
+            return
+        joining = [self._queue.popleft() for _ in range(min(room, len(self._queue)))]
+        self._running += joining
+        prompts = {sample.ticket: sample.request.prompt.ids for sample in joining}
+        row_of = {ticket: row for row, ticket in enumerate(prompts)}
+        batch = DecodingBatch(self._model, list(prompts.values()))
+        batch.select([row_of[sample.ticket] for sample in joining])
+        if self._batch:
+            self._batch.absorb(batch)
+        else:
+            self._batch = batch
+
+    def _text(self, tokens: list[int]) -> str:
+        return str(self._tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False))
+
+    def _completion(self, sample: _Sample) -> Completion | None:
+        """The sample's result, if it has ended."""
+        tokens, stop = sample.tokens, sample.request.stop
+        if tokens[-1] in self._end_tokens:
+            return Completion(self._text(tokens[:-1]), len(tokens), "stop")
+        if stop:
+            tail = self._text(tokens[-max(len(mark.encode()) for mark in stop) - 1 :])
+            if any(mark in tail for mark in stop):
+                text, mark = sample.request.split_at_stop(self._text(tokens))
+                return Completion(text, len(tokens), "stop", mark)
+        return (
+            Completion(self._text(tokens), len(tokens), "length") if len(tokens) >= sample.request.max_tokens else None
+        )
+
+    def _draw(self, logits: torch.Tensor) -> list[int]:
+        if logits[:, 0].isnan().any():
+            raise PprmctlError("the model's output is NaN; try --dtype float32")
+        requests = [sample.request for sample in self._running]
+        return draw_tokens(
+            logits,
+            [request.temperature for request in requests],
+            [request.top_p for request in requests],
+            [sample.request.seed + sample.index for sample in self._running],
+            [len(sample.tokens) for sample in self._running],
+        )
+
+    def _keep(self, alive: list[int], batch: DecodingBatch) -> None:
+        """The last rows fill the places of those that ended, so that the others need not move."""
+        staying, movers = set(alive), iter(reversed(alive))
+        rows = [row if row in staying else next(movers) for row in range(len(alive))]
+        self._running = [self._running[row] for row in rows]
+        batch.select(rows)
+
+    @torch.inference_mode()
+    @memory_advice("lower --max-tokens, or use a smaller model")
+    def _step(self) -> list[tuple[int, list[Completion]]]:
+        results: list[tuple[int, list[Completion]]] = []
+        try:
+            self._advance(results)
+        except torch.OutOfMemoryError:
+            if len(self._running) == 1:
+                raise
+            # A draw depends on the sample's seed alone, so starting over gives the same text.
+            self.capacity = max(len(self._running) // 2, 1)
+            self._queue.extendleft(replace(sample, tokens=[]) for sample in reversed(self._running))
+            self._batch, self._running = None, []
+            _log.info("out of memory; going on with --batch-size %d", self.capacity)
+        return results
+
+    def _advance(self, results: list[tuple[int, list[Completion]]]) -> None:
+        self._admit()
+        assert self._batch is not None
+        alive = []
+        for row, (sample, token) in enumerate(zip(self._running, self._draw(self._batch.logits), strict=True)):
+            sample.tokens.append(token)
+            if (completion := self._completion(sample)) is None:
+                alive.append(row)
+                continue
+            finished = self._finished[sample.ticket]
+            finished[sample.index] = completion
+            if len(finished) == sample.request.n:
+                results.append((sample.ticket, [finished[index] for index in range(sample.request.n)]))
+                del self._finished[sample.ticket]
+        if not alive:
+            self._batch, self._running = None, []
+            return
+        if len(alive) < len(self._running):
+            self._keep(alive, self._batch)
+        self._batch.advance([sample.tokens[-1] for sample in self._running])
+
+    def close(self) -> None:
+        super().close()
+        del self._model, self._batch
+        release_memory()

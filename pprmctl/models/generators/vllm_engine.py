@@ -1,0 +1,75 @@
+"""Sampling with vLLM, fed one request at a time so that its batch never drains between rounds."""
+
+import inspect
+from typing import Any
+
+import torch
+
+from pprmctl.errors import PprmctlError
+from pprmctl.models.generators.engine import Completion, Request, SteppedEngine
+from pprmctl.models.settings import EngineSettings, ModelSettings
+from pprmctl.models.vllm_start import start_vllm
+
+# What a model that shares the GPU needs beyond its weights, as a share of the GPU.
+_LEFT_FREE = 0.2
+
+
+def _room_beside_another_model(device: torch.device) -> dict[str, Any]:
+    from vllm import EngineArgs
+
+    free, total = torch.cuda.mem_get_info(device)
+    fixed = {"enable_extensible_kv_cache": False}  # from vLLM 0.34 the cache would grow into all that is free
+    known = inspect.signature(EngineArgs).parameters
+    return {"gpu_memory_utilization": free / total - _LEFT_FREE, **{k: v for k, v in fixed.items() if k in known}}
+
+
+class VllmEngine(SteppedEngine):
+    def __init__(
+        self, settings: ModelSettings, engine: EngineSettings, devices: list[torch.device], *, shared: bool = False
+    ) -> None:
+        self.capacity = engine.batch_size or 512
+        room = _room_beside_another_model(devices[0]) if shared and devices[0].type == "cuda" else {}
+        self.llm = start_vllm(settings, engine, devices, max_num_seqs=self.capacity, enable_prefix_caching=True, **room)
+        self._engine = self.llm.llm_engine
+        self.context = self._engine.model_config.max_model_len
+        self._copies: dict[int, int] = {}
+        super().__init__()
+
+    def _add(self, ticket: int, request: Request) -> None:
+        from vllm.sampling_params import RequestOutputKind, SamplingParams
+
+        greedy = request.temperature == 0  # vLLM refuses several greedy samples, which would all be the same
+        self._copies[ticket] = request.n if greedy else 1
+        parameters = SamplingParams(
+            n=1 if greedy else request.n,
+            temperature=request.temperature,
+            top_p=request.top_p,
+            max_tokens=request.max_tokens,
+            seed=request.seed,
+            stop=list(request.stop),
+            output_kind=RequestOutputKind.FINAL_ONLY,
+        )
+        self._engine.add_request(str(ticket), {"prompt_token_ids": request.prompt.ids}, parameters)
+
+    def _step(self) -> list[tuple[int, list[Completion]]]:
+        results = []
+        for result in self._engine.step():
+            if not result.finished:
+                continue
+            completions = []
+            for output in sorted(result.outputs, key=lambda output: output.index):
+                if output.finish_reason in ("abort", "error"):
+                    raise PprmctlError(f"vLLM gave up on a request ({output.finish_reason}); see its log above")
+                stopped, at_text = (
+                    output.finish_reason == "stop",
+                    output.stop_reason if isinstance(output.stop_reason, str) else "",
+                )
+                tokens = len(output.token_ids)
+                completions.append(Completion(output.text, tokens, "stop" if stopped else "length", at_text))
+            ticket = int(result.request_id)
+            results.append((ticket, completions * self._copies.pop(ticket)))
+        return results
+
+    def close(self) -> None:
+        super().close()
+        self._engine.engine_core.shutdown()

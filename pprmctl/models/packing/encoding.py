@@ -1,0 +1,99 @@
+"""Solutions as token ids. Where a step ends is recorded as the text is put together: no marker is ever searched for."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+from typing import Any
+
+from pprmctl.errors import PprmctlError
+from pprmctl.models.prompts import SpecialTokenEscaper
+
+# The ids of the prompt, and then of each step. A step's reward is read on its last token.
+Segments = list[list[int]]
+
+
+@dataclass(frozen=True)
+class InputFormat:
+    """`before` + problem + `after`, then each step and the `separator`, on whose last token the reward is read."""
+
+    before: str
+    after: str
+    separator: str
+
+
+@dataclass
+class TokenTree:
+    """A problem's steps as token ids. Node 0 is the prompt; `paths[n]` lists the nodes from there down to n."""
+
+    tokens: list[list[int]]
+    paths: list[tuple[int, ...]] = field(default_factory=lambda: [(0,)])
+
+    def size(self, nodes: Iterable[int]) -> int:
+        return sum(len(self.tokens[node]) for node in nodes)
+
+
+def grow_tree(solutions: Sequence[Segments], max_length: int) -> tuple[TokenTree, list[list[int]]]:
+    """The tree of solutions with one prompt, and each one's nodes. Beyond the length limit a step has no node."""
+    tree = TokenTree([solutions[0][0] if solutions else []])
+    children: dict[tuple[int, ...], int] = {}
+    routes = []
+    for prompt, *steps in solutions:
+        node, length = 0, len(prompt)
+        for ids in steps:
+            length += len(ids)
+            if length > max_length:
+                break
+            child = children.setdefault((node, *ids), len(tree.tokens))
+            if child == len(tree.tokens):
+                tree.paths.append((*tree.paths[node], child))
+                tree.tokens.append(ids)
+            node = child
+        routes.append(list(tree.paths[node][1:]))
+    return tree, routes
+
+
+def encode_apart(tokenizer: Any, texts: Sequence[str]) -> list[list[int]]:
+    return list(tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"])
+
+
+def encode_whole(tokenizer: Any, solutions: Sequence[Sequence[str]], *, add_start: bool = False) -> list[Segments]:
+    """Tokenises each solution's pieces as one text, and cuts after the token that holds each piece's last character."""
+    encoded = tokenizer(
+        ["".join(pieces) for pieces in solutions],
+        add_special_tokens=add_start,
+        return_offsets_mapping=True,
+        return_special_tokens_mask=True,
+        verbose=False,
+    )
+    results = []
+    for index, pieces in enumerate(solutions):
+        ids, added = encoded["input_ids"][index], encoded["special_tokens_mask"][index]
+        starts = [start for start, _ in encoded["offset_mapping"][index]]
+        while starts and added[len(starts) - 1]:  # an end token that the tokenizer appended has no place in the text
+            starts.pop()
+        cuts = [bisect_left(starts, end) for end in accumulate(map(len, pieces))]
+        results.append([ids[start:end] for start, end in pairwise([0, *cuts])])
+    return results
+
+
+class StepEncoder:
+    """Tokenises the prompt, each step and the separator apart, so a step has the same ids whatever follows it. It is
+    the one encoder of our own reward models, in training, scoring and reinforcement learning."""
+
+    def __init__(self, tokenizer: Any, layout: InputFormat, max_length: int) -> None:
+        self._tokenizer, self._layout, self._max_length = tokenizer, layout, max_length
+        self._escape = SpecialTokenEscaper(tokenizer)
+        self._separator = encode_apart(tokenizer, [layout.separator])[0]
+        if not self._separator:
+            raise PprmctlError(f"the tokenizer has no token for the separator {layout.separator!r}; set --separator")
+
+    def segments(self, problem: str, solutions: Sequence[Sequence[str]]) -> list[Segments]:
+        texts = list(dict.fromkeys(step for steps in solutions for step in steps))
+        prompt = self._layout.before + self._escape(problem) + self._layout.after
+        prompt_ids, *encoded = encode_apart(self._tokenizer, [prompt, *map(self._escape, texts)])
+        ids = {text: step_ids + self._separator for text, step_ids in zip(texts, encoded, strict=True)}
+        return [[prompt_ids, *(ids[step] for step in steps)] for steps in solutions]
+
+    def encode(self, problem: str, solutions: Sequence[Sequence[str]]) -> tuple[TokenTree, list[list[int]]]:
+        return grow_tree(self.segments(problem, solutions), self._max_length)

@@ -1,0 +1,51 @@
+"""The attention mask of packed rows: a token sees a key from the key's own place up to the end of its subtree."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from pprmctl.models.packing.packs import PackedRow
+
+# FlexAttention skips or computes whole blocks of this many tokens.
+BLOCK = 128
+
+
+def padded(lists: Sequence[Sequence[int]], width: int, device: torch.device, filler: int = 0) -> torch.Tensor:
+    return torch.tensor([[*values, *[filler] * (width - len(values))] for values in lists], device=device).long()
+
+
+def subtree_ends(rows: Sequence[PackedRow], width: int, device: torch.device) -> torch.Tensor:
+    """Padding sees itself, since a token that sees nothing would be NaN."""
+    ends = padded([row.visible_until for row in rows], width, device)
+    return ends.maximum(torch.arange(1, width + 1, device=device))
+
+
+def dense_mask(queries: torch.Tensor, keys: torch.Tensor, ends: torch.Tensor, model: Any) -> torch.Tensor:
+    """`queries` and `keys` are (rows, tokens) places in the packed rows, and `ends` belongs to the keys."""
+    queries = queries[:, None, :, None]
+    mask = (keys[:, None, None, :] <= queries) & (queries < ends[:, None, None, :])
+    if model.config._attn_implementation == "sdpa":
+        return mask
+    return torch.zeros_like(mask, dtype=model.dtype).masked_fill(~mask, torch.finfo(model.dtype).min)
+
+
+def block_mask(ends: torch.Tensor) -> Any:
+    """The same mask for FlexAttention, worked out block by block, so that nothing of size tokens x tokens is built."""
+    from torch.nn.attention.flex_attention import BlockMask
+
+    rows, width = ends.shape
+    by_block, first = ends.view(rows, 1, 1, -1, BLOCK), torch.arange(0, width, BLOCK, device=ends.device)
+    query, key = first[:, None], first[None, :]
+    touched = (key <= query) & (query < by_block.amax(-1))
+    full = (key < query) & (query + BLOCK <= by_block.amin(-1))
+
+    def listed(blocks: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        return blocks.sum(-1).int(), blocks.int().argsort(dim=-1, descending=True, stable=True).int().contiguous()
+
+    def visible(row: torch.Tensor, _: torch.Tensor, query: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
+        return (key <= query) & (query < ends[row, key])
+
+    return BlockMask.from_kv_blocks(
+        *listed(touched & ~full), *listed(full), BLOCK_SIZE=BLOCK, mask_mod=visible, seq_lengths=(width, width)
+    )

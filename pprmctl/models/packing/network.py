@@ -1,0 +1,95 @@
+"""A backbone and a head: one reward for each node of packed rows."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from pprmctl.errors import PprmctlError
+from pprmctl.models.packing.backbone import Backbone
+from pprmctl.models.packing.encoding import TokenTree
+from pprmctl.models.packing.packs import Item, Pack, PackedRow, forward_passes, pack_tree
+from pprmctl.models.settings import PackingSettings
+
+_log = logging.getLogger(__name__)
+
+# From float32 hidden states to rewards. In bfloat16 a head would round many rewards to the same number.
+Head = Callable[[torch.Tensor], torch.Tensor]
+
+
+def head_of(model: Any) -> tuple[str, nn.Linear]:
+    heads = [(name, child) for name, child in model.named_children() if isinstance(child, nn.Linear)]
+    if len(heads) != 1:
+        raise PprmctlError(f"{type(model).__name__} has no plain linear head; use a decoder such as Qwen or Llama")
+    return heads[0]
+
+
+def log_odds(logits: torch.Tensor) -> torch.Tensor:
+    """One column is the reward itself. Two are bad and good, whose softmax is the sigmoid of their difference."""
+    return logits[:, 0] if logits.shape[1] == 1 else logits[:, 1] - logits[:, 0]
+
+
+def linear_head(layer: nn.Linear, rows: list[int] | None = None) -> Head:
+    """`rows` picks outputs of the layer, as (bad, good)."""
+
+    def head(hidden: torch.Tensor) -> torch.Tensor:
+        picked = slice(None) if rows is None else rows
+        bias = None if layer.bias is None else layer.bias[picked].float()
+        return log_odds(nn.functional.linear(hidden, layer.weight[picked].float(), bias))
+
+    return head
+
+
+class RewardNetwork(nn.Module):
+    """Without a `head` it uses the model's own linear one."""
+
+    def __init__(self, model: Any, settings: PackingSettings, head: Head | None = None) -> None:
+        super().__init__()
+        self.model, self.backbone, self._head = model, Backbone(model, settings), head
+        self.batch_tokens, self.pack_tokens = self.backbone.batch_tokens, self.backbone.pack_tokens
+
+    def pack(self, tree: TokenTree, wanted: Iterable[tuple[Item, Sequence[int]]]) -> list[Pack[Item]]:
+        return pack_tree(tree, wanted, self.pack_tokens, self.backbone.break_even)
+
+    def reuse_prefixes(self) -> None:
+        self.backbone.reuse_prefixes()
+
+    def node_rewards(self, rows: Sequence[PackedRow]) -> torch.Tensor:
+        """The rewards of the first row's nodes in its order, then of the second's, and so on."""
+        reads = [(index, end) for index, row in enumerate(rows) for end in row.ends.values()]
+        row_index, token_index = torch.tensor(reads, device=self.model.device).T
+        hidden = self.backbone.hidden_states(rows)[row_index, token_index]
+        with torch.autocast(hidden.device.type, enabled=False):
+            return (self._head or linear_head(head_of(self.model)[1]))(hidden.float())
+
+    def forward(self, packs: Sequence[Pack[Any]]) -> tuple[torch.Tensor, list[dict[int, int]]]:
+        """The rewards of all nodes, and for each pack where its nodes are among them."""
+        places: list[dict[int, int]] = [{} for _ in packs]
+        nodes = ((place, node) for pack, place in zip(packs, places, strict=True) for r in pack.rows for node in r.ends)
+        for index, (place, node) in enumerate(nodes):
+            place[node] = index
+        return self.node_rewards([row for pack in packs for row in pack.rows]), places
+
+
+def rewards_by_pack(
+    network: RewardNetwork, packs: Iterable[Pack[Item]], max_rows: int | None = None
+) -> Iterator[tuple[Pack[Item], dict[int, float]]]:
+    """Each pack with its nodes' rewards, without gradients. A pass that runs out of memory halves all later ones."""
+    passes = deque(forward_passes(packs, network.batch_tokens, max_rows))
+    while passes:
+        try:
+            with torch.no_grad():
+                computed, places = network(passes[0])
+        except torch.OutOfMemoryError:
+            if len(passes[0]) == 1:
+                raise
+            network.batch_tokens = sum(len(pack.rows) for pack in passes[0]) * passes[0][0].width // 2
+            _log.info("out of memory; going on with --batch-tokens %d", network.batch_tokens)
+            passes = deque(forward_passes([pack for batch in passes for pack in batch], network.batch_tokens, max_rows))
+            continue
+        rewards = computed.tolist()
+        for pack, place in zip(passes.popleft(), places, strict=True):
+            yield pack, {node: rewards[index] for node, index in place.items()}

@@ -1,0 +1,102 @@
+"""Keeps the keys, values and outputs of steps that others have continued, so that a growing solution is read once."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from transformers import DynamicCache
+
+from pprmctl.hashing import digest
+from pprmctl.models.loading import cache_argument
+from pprmctl.models.packing.masks import dense_mask, padded, subtree_ends
+from pprmctl.models.packing.packs import PackedRow
+
+
+@dataclass(frozen=True)
+class _Entry:
+    states: torch.Tensor  # layers x (keys, values) x heads x tokens x size
+    hidden: torch.Tensor  # tokens x width
+
+    @property
+    def size(self) -> int:
+        return self.states.nbytes + self.hidden.nbytes
+
+
+@dataclass(frozen=True)
+class _Split:
+    """A row's tokens as those that are known and those to compute, and which of the latter are worth keeping."""
+
+    entries: list[_Entry]
+    known: list[int]
+    fresh: list[int]
+    to_keep: dict[str, slice]
+
+
+class PrefixCache:
+    def __init__(self, model: Any, capacity_bytes: int) -> None:
+        self._model, self._room = model, capacity_bytes
+        self._entries: OrderedDict[str, _Entry] = OrderedDict()
+
+    def _split(self, row: PackedRow) -> _Split:
+        split, names, start = _Split([], [], [], {}), {-1: ""}, 0
+        continued = set(row.parents.values())
+        for node, last in row.ends.items():
+            name = names[node] = digest(names[row.parents.get(node, -1)], row.ids[start : last + 1])
+            if node in continued and name in self._entries:
+                self._entries.move_to_end(name)
+                split.entries.append(self._entries[name])
+                split.known.extend(range(start, last + 1))
+            else:
+                if node in continued:
+                    split.to_keep[name] = slice(len(split.fresh), len(split.fresh) + last + 1 - start)
+                split.fresh.extend(range(start, last + 1))
+            start = last + 1
+        return split
+
+    def _past(self, splits: list[_Split], width: int) -> Any:
+        cache = DynamicCache()
+        if width:
+            like = next(entry.states for split in splits for entry in split.entries)
+            past = like.new_zeros(len(like), 2, len(splits), like.shape[2], width, like.shape[4])
+            for row, split in enumerate(splits):
+                if split.entries:
+                    past[:, :, row, :, : len(split.known)] = torch.cat([entry.states for entry in split.entries], 3)
+            for layer, (keys, values) in enumerate(past):
+                cache.update(keys, values, layer)
+        return cache
+
+    def _keep(self, name: str, entry: _Entry) -> None:
+        if name not in self._entries:
+            self._entries[name] = entry
+            self._room -= entry.size
+        while self._room < 0:
+            self._room += self._entries.popitem(last=False)[1].size
+
+    def hidden_states(self, rows: Sequence[PackedRow]) -> torch.Tensor:
+        """As if the rows were run whole."""
+        device, splits = self._model.device, [self._split(row) for row in rows]
+        width = max(len(row.ids) for row in rows) + 1  # the last column takes all padding
+        old, new = max(len(split.known) for split in splits), max(len(split.fresh) for split in splits)
+        known = padded([split.known for split in splits], old, device, width - 1)
+        fresh = padded([split.fresh for split in splits], new, device, width - 1)
+        keys, cache = torch.cat([known, fresh], 1), self._past(splits, old)
+        computed = self._model.base_model(
+            input_ids=padded([row.ids for row in rows], width, device).gather(1, fresh),
+            position_ids=padded([row.positions for row in rows], width, device).gather(1, fresh),
+            attention_mask=dense_mask(fresh, keys, subtree_ends(rows, width, device).gather(1, keys), self._model),
+            use_cache=True,
+            **{cache_argument(self._model.base_model): cache},
+        ).last_hidden_state
+        states = torch.stack(
+            [torch.stack([layer.keys[:, :, old:], layer.values[:, :, old:]]) for layer in cache.layers]
+        )
+        hidden: torch.Tensor = computed.new_zeros(len(rows), width, computed.shape[-1])
+        for row, split in enumerate(splits):
+            hidden[row, fresh[row]] = computed[row]
+            if split.entries:
+                hidden[row, split.known] = torch.cat([entry.hidden for entry in split.entries])
+            for name, span in split.to_keep.items():
+                self._keep(name, _Entry(states[:, :, row, :, span].clone(), computed[row, span].clone()))
+        return hidden

@@ -1,1 +1,0 @@
-"""One sampler interface, and an engine a module."""

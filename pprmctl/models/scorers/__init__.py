@@ -1,1 +1,0 @@
-"""One step scorer interface, and an engine a module."""

@@ -1,0 +1,1 @@
+"""The runner that every stage shares: order, concurrency, resuming and progress."""

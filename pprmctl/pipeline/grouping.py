@@ -1,0 +1,87 @@
+"""Gathers the records of each problem, however they are scattered."""
+
+import marshal
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+from pprmctl.errors import PprmctlError
+from pprmctl.files.scratch import Occurrences, scratch_database
+from pprmctl.records.fields import Row, Tally, is_solution, problem_id, problem_key
+from pprmctl.records.limits import ProblemSize
+
+_SCHEMA = """
+CREATE TABLE problems (key TEXT UNIQUE, records, states, size);
+CREATE TABLE rows (key TEXT, place BLOB, record BLOB);
+"""
+
+
+def _runs(rows: Iterable[Row]) -> Iterator[tuple[str, Iterator[Row]]]:
+    return groupby(rows, lambda row: problem_key(row.record))
+
+
+def _stored(row: Row, size: ProblemSize) -> bytes:
+    """The record as bytes, once it is known to fit in its problem."""
+    data = marshal.dumps(row.record)
+    if limit := size.add(row.record, len(data)):
+        raise PprmctlError(
+            f"{row.place}: problem {problem_id(row.record)} is past the limit of {limit}; "
+            "keep fewer of its records, or check that `problem_id` tells problems apart"
+        )
+    return data
+
+
+class ProblemIndex:
+    """Reads all the rows to disk, then gives each problem's rows, in order of the problems' first appearance."""
+
+    def __init__(self, rows: Iterable[Row]) -> None:
+        self._database = scratch_database(_SCHEMA)
+        for key, run in _runs(rows):
+            self._add(key, run)
+        self._database.execute("CREATE INDEX by_problem ON rows (key)")
+
+    def _add(self, key: str, rows: Iterable[Row]) -> None:
+        execute = self._database.execute
+        size = ProblemSize(*execute("SELECT records, states, size FROM problems WHERE key = ?", [key]).fetchone() or ())
+        for row in rows:
+            execute("INSERT INTO rows VALUES (?, ?, ?)", [key, marshal.dumps(row.place), _stored(row, size)])
+        execute(
+            "INSERT INTO problems VALUES (:key, :records, :states, :size) "
+            "ON CONFLICT (key) DO UPDATE SET records = :records, states = :states, size = :size",
+            {"key": key, "records": size.records, "states": size.states, "size": size.size},
+        )
+
+    def __len__(self) -> int:
+        return int(self._database.execute("SELECT count(*) FROM problems").fetchone()[0])
+
+    def __iter__(self) -> Iterator[list[Row]]:
+        for (key,) in self._database.execute("SELECT key FROM problems ORDER BY rowid"):
+            found = self._database.execute("SELECT record, place FROM rows WHERE key = ? ORDER BY rowid", [key])
+            yield [Row(marshal.loads(record), marshal.loads(place)) for record, place in found]
+
+
+def _adjacent_groups(rows: Iterable[Row]) -> Iterator[list[Row]]:
+    seen = Occurrences()
+    for key, run in _runs(rows):
+        size = ProblemSize()
+        group = [row for row in run if _stored(row, size)]
+        if seen.add(key) > 1:
+            raise PprmctlError(
+                f"{group[0].place}: problem {problem_id(group[0].record)} comes back after other problems; "
+                "leave out --grouped for input in any order"
+            )
+        yield group
+
+
+def by_problem(rows: Iterable[Row], *, grouped: bool = False) -> Iterable[list[Row]]:
+    """With `grouped`, streams on the promise that a problem's rows are adjacent, and fails if they are not."""
+    return _adjacent_groups(rows) if grouped else ProblemIndex(rows)
+
+
+def first_of_each_problem(rows: Iterable[Row], tally: Tally, *, keep_solutions: bool = False) -> Iterator[Row]:
+    """A problem that comes again would get the same seeds and ids again."""
+    seen = Occurrences()
+    for row in rows:
+        if (keep_solutions and is_solution(row.record)) or seen.add(problem_key(row.record)) == 1:
+            yield row
+        else:
+            tally["repeats of a problem passed over"] += 1

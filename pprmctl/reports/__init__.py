@@ -1,0 +1,1 @@
+"""Output for people: terminal tables, Markdown, plots and drawings of records."""

@@ -1,0 +1,141 @@
+"""The results of `eval processbench`, `eval bon` and `eval accuracy` as reports."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pprmctl.reports.tables import Cell, Figure, Report, rate
+
+_Result = dict[str, Any]
+
+SELECTORS = {
+    "pass_at_1": "pass@1",
+    "majority": "majority",
+    "best": "best",
+    "weighted": "weighted",
+    "pass_at_n": "pass@n",
+}
+_UNITS = "in percent with 95% intervals"
+
+
+def _counted(result: _Result, **labels: str) -> str | None:
+    return "; ".join(f"{result[key]:,} {label}" for key, label in labels.items() if result[key]) or None
+
+
+def _provenance(result: _Result) -> str:
+    return "; ".join([*result.get("sources", ()), f"data {result['data_hash']}"])
+
+
+def _tokens(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.0f}"
+
+
+def _gap(test: _Result) -> list[Cell]:
+    if test["difference"] is None:
+        return [test["name"], f"{test['items']:,}", "-", "-"]
+    low, high = (100 * bound for bound in test["difference_interval"])
+    gap = Figure(f"{100 * test['difference']:+.1f}", f"({low:+.1f} to {high:+.1f})")
+    return [test["name"], f"{test['items']:,}", gap, "<0.001" if test["p_value"] < 0.001 else f"{test['p_value']:.3f}"]
+
+
+def _several(
+    result: _Result,
+    title: str,
+    measure: str,
+    cells: Callable[[_Result], dict[str, Cell]],
+    notes: Callable[[_Result], list[str | None]],
+) -> list[Report]:
+    rows = {run["name"]: cells(run) for run in result["runs"]}
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    table: list[list[Cell]] = [[name, *(row.get(column, "-") for column in columns)] for name, row in rows.items()]
+    remarks: list[str | None] = [f"{run['name']}: {'; '.join(filter(None, notes(run)))}" for run in result["runs"]]
+    gaps = Report(
+        f"{measure} against {result['runs'][0]['name']}, on the items that both have",
+        ["", "items", "difference", "p"],
+        [_gap(test) for test in result["comparisons"]],
+        ["paired bootstrap and permutation test; p is not corrected for the number of runs"],
+    )
+    return [Report(f"{title}, {_UNITS}", ["", *columns], table, remarks), gaps]
+
+
+def _processbench_notes(result: _Result) -> list[str | None]:
+    tuned = f", tuned on {result['tuned_on']}" if result["tuned_on"] else ""
+    rule = "by the commonest vote" if result["by_vote"] else f"at threshold {result['threshold']:.4g}{tuned}"
+    counts = _counted(result, truncated="with no score for their last step", unreadable="unreadable, counted as missed")
+    return [f"{result['signal']} {rule}", counts, _provenance(result)]
+
+
+def processbench_reports(result: _Result) -> list[Report]:
+    def f1_cells(run: _Result) -> dict[str, Cell]:
+        return {**{name: rate(subset, "f1") for name, subset in run["subsets"].items()}, "mean": rate(run, "mean_f1")}
+
+    if "runs" in result:
+        return _several(result, "First wrong step: F1", "Mean F1", f1_cells, _processbench_notes)
+    rows: list[list[Cell]] = [
+        [name, f"{subset['n']:,}", *(rate(subset, key) for key in ("error_accuracy", "correct_accuracy", "f1"))]
+        for name, subset in result["subsets"].items()
+    ]
+    if len(rows) > 1:
+        rows.append(["mean", "", "", "", rate(result, "mean_f1")])
+    columns = ["subset", "n", "error accuracy", "correct accuracy", "F1"]
+    return [Report(f"First wrong step, {_UNITS}", columns, rows, _processbench_notes(result))]
+
+
+def _best_of_n_notes(result: _Result) -> list[str | None]:
+    last, signal, bias = result["results"][-1], result["signal"], result["length_correlation"]
+    return [
+        f"{result['problems']:,} problems; "
+        + (f"ranked by the {result['aggregate']} of {signal}" if signal else "no signal to rank by"),
+        _counted(last, problems_with_fewer=f"have fewer than {last['n']} solutions"),
+        _counted(result, truncated="solutions have no score for their last step"),
+        None if bias is None else f"score against length, among equally right solutions of a problem: {bias:+.2f}",
+        _provenance(result),
+    ]
+
+
+def _selector_cells(row: _Result) -> dict[str, Cell]:
+    cost = {} if row["tokens_per_problem"] is None else {"tokens": _tokens(row["tokens_per_problem"])}
+    return {"n": str(row["n"]), **{name: rate(row, key) for key, name in SELECTORS.items()}, **cost}
+
+
+def best_of_n_reports(result: _Result) -> list[Report]:
+    if "runs" in result:
+        return _several(result, "Best of n", "Best", lambda run: _selector_cells(run["results"][-1]), _best_of_n_notes)
+    rows = [_selector_cells(row) for row in result["results"]]
+    return [Report(f"Best of n, {_UNITS}", [*rows[0]], [[*row.values()] for row in rows], _best_of_n_notes(result))]
+
+
+def _accuracy_notes(result: _Result) -> list[str | None]:
+    labels = {
+        "truncated": "cut off at the token limit",
+        "unreadable": "without an answer",
+        "ungraded": "left out as ungraded",
+    }
+    return [_counted(result, **labels), _provenance(result)]
+
+
+def accuracy_reports(result: _Result) -> list[Report]:
+    def parts(run: _Result) -> dict[str, _Result]:
+        return {**run["subsets"], **({"all": run} if len(run["subsets"]) > 1 else {})}
+
+    def best_case(part: _Result) -> dict[str, Cell]:
+        return {f"pass@{row['k']}": rate(row, "accuracy") for row in part["pass_at_k"][1:][-1:]}
+
+    def run_cells(run: _Result) -> dict[str, Cell]:
+        cells = {name: rate(part, "accuracy") for name, part in parts(run).items()}
+        return {**cells, **best_case(run), "tokens": _tokens(run["tokens_per_problem"])}
+
+    if "runs" in result:
+        return _several(result, "Accuracy", "Accuracy", run_cells, _accuracy_notes)
+    extra = list(best_case(result))
+    rows: list[list[Cell]] = [
+        [
+            name,
+            f"{part['n']:,}",
+            rate(part, "accuracy"),
+            *(best_case(part).get(column, "-") for column in extra),
+            _tokens(part["tokens_per_problem"]),
+        ]
+        for name, part in parts(result).items()
+    ]
+    columns = ["subset", "problems", "accuracy", *extra, "tokens a problem"]
+    return [Report(f"Accuracy, {_UNITS}", columns, rows, _accuracy_notes(result))]

@@ -1,0 +1,191 @@
+"""Records for people: steps coloured by a signal and joined by their graph, pairs, and a problem's tree."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
+from rich.table import Table
+from rich.text import Text
+from rich.tree import Tree
+
+from pprmctl.errors import RecordError
+from pprmctl.filtering.graph.parents import Parents, chain, checked_parents
+from pprmctl.records.fields import Record, is_pair, problem_id
+from pprmctl.records.signals import Signal, first_error
+from pprmctl.records.tree import Steps, rated_states
+from pprmctl.reports.graph_drawings import Drawing, ShownStep, lane_rows
+from pprmctl.reports.terminal import printable
+
+_VERDICTS = {True: ("correct", "green"), False: ("wrong", "red"), None: ("ungraded", "yellow")}
+_NARROWEST_TEXT = 12
+
+
+def _rating(value: float | None, signal: Signal | None) -> tuple[str, str]:
+    """A mark as well as a colour, for pipes and for readers who cannot tell red from green."""
+    if value is None or signal is None:
+        return "", ""
+    return (f"✓ {value:.2f}", "green") if signal.is_good(value) else (f"✗ {value:.2f}", "red")
+
+
+def _failures(record: Record, signal: Signal | None) -> dict[int, str]:
+    """`verify --as NAME` writes NAME_failures."""
+    reasons = (signal and record.get(f"{signal.field}_failures")) or record.get("step_failures")
+    return {step: str(reason) for step, reason in enumerate(reasons) if reason} if isinstance(reasons, list) else {}
+
+
+def shown_steps(record: Record, signal: Signal | None, graph: str = "parents") -> list[ShownStep]:
+    """Kept steps read as in `filtered`, where their numbers may be masked."""
+    values, parents = signal.values(record) if signal else [], checked_parents(record, graph)
+    texts = dict(enumerate(record.get("steps") or ()))
+    count = max(len(texts), len(values), len(parents or ()))
+    if parents is not None and len(parents) < count:
+        raise RecordError(f"field `{graph}` has {len(parents)} lists for {count} steps; give one list a step")
+    kept, failures = record.get("kept"), _failures(record, signal)
+    if texts and kept and max(kept) >= count:
+        raise RecordError(f"field `kept` has step {max(kept)} of {count}; steps count from 0")
+    if kept and len(kept) == len(record.get("filtered") or ()):
+        texts.update(zip(kept, record["filtered"], strict=True))
+    return [
+        ShownStep(
+            step,
+            texts.get(step, ""),
+            *_rating(values[step] if step < len(values) else None, signal),
+            failure=failures.get(step),
+            kept=None if kept is None else step in kept,
+        )
+        for step in range(count)
+    ]
+
+
+def _text(step: ShownStep) -> Text:
+    return Text.assemble((printable(step.text), f"dim {step.colour}" if step.kept is False else step.colour))
+
+
+def _failure(step: ShownStep) -> Text:
+    return Text.assemble((f"\n↳ {printable(step.failure)}" if step.failure else "", "bold red"))
+
+
+def _marks(steps: Sequence[ShownStep]) -> list[Text]:
+    """Each step's rating, and whether it was kept, in columns."""
+    rating_width, fate_width = max(len(step.rating) for step in steps), max(len(step.fate) for step in steps)
+    return [
+        Text.assemble(
+            (step.rating.ljust(rating_width + bool(rating_width and fate_width)), step.colour),
+            (step.fate.ljust(fate_width), "bold" if step.kept else "dim"),
+        )
+        for step in steps
+    ]
+
+
+def _grid(steps: Sequence[ShownStep]) -> Table:
+    grid = Table.grid(padding=(0, 1))
+    grid.add_column(justify="right", style="dim", no_wrap=True)
+    grid.add_column(no_wrap=True)
+    grid.add_column(overflow="fold")
+    for step, marks in zip(steps, _marks(steps), strict=True):
+        grid.add_row(str(step.number), marks, _text(step) + _failure(step))
+    return grid
+
+
+@dataclass(frozen=True)
+class _StepsInLanes:
+    """A table cannot carry a lane past a step whose text wraps, so this lays out its own lines."""
+
+    steps: list[ShownStep]
+    parents: Parents
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        digits = len(str(len(self.steps) - 1))
+        rows = zip(self.steps, _marks(self.steps), self.parents, lane_rows(self.parents), strict=True)
+        for step, marks, needed, lanes in rows:
+            margin = Text.assemble(
+                (lanes[0], "cyan"), (f"{step.number:>{digits}} ", "dim"), marks, " " if marks else ""
+            )
+            arrow = f"  ←{','.join(map(str, needed))}" if needed else ""
+            body = Text.assemble(_text(step), (arrow, "dim cyan"), _failure(step))
+            for line in body.wrap(console, max(options.max_width - len(margin), _NARROWEST_TEXT), overflow="fold"):
+                line.rstrip()
+                yield margin + line
+                margin = Text.assemble((lanes[1].ljust(len(margin)), "cyan"))
+
+
+def _heading(name: object, record: Record, signal: Signal | None) -> Text:
+    heading = Text.assemble((printable(name), "bold cyan"), (f"  {printable(signal.field)}" if signal else "", "dim"))
+    if record.get("problem"):
+        heading.append("\n" + printable(record["problem"]), "bold")
+    return heading
+
+
+def _footer(record: Record, steps: Sequence[ShownStep]) -> Text:
+    parts = []
+    if any(step.kept is not None for step in steps):
+        parts.append(Text(f"kept {sum(bool(step.kept) for step in steps)} of {len(steps)} steps"))
+    if "correct" in record:
+        answer = "no answer" if record.get("final_answer", "") is None else f"answer {record.get('final_answer', '')}"
+        verdict, style = _VERDICTS[record["correct"]]
+        parts.append(Text(f"{printable(answer).strip()}: {verdict}", style))
+    if record.get("answer"):
+        parts.append(Text(f"gold {printable(record['answer'])}"))
+    if (label := first_error(record)) is not None:
+        parts.append(Text("labelled sound" if label < 0 else f"labelled wrong at step {label}"))
+    return Text("; ").join(parts)
+
+
+def _pair_rows(pair: Record) -> list[ShownStep]:
+    chosen, rejected = pair.get("chosen") or [], pair.get("rejected") or []
+    shared = 0
+    while shared < min(len(chosen), len(rejected)) - 1 and chosen[shared] == rejected[shared]:
+        shared += 1
+    rows = [ShownStep(index, step) for index, step in enumerate(chosen[:shared])]
+    for side, steps, style in (("chosen", chosen, "green"), ("rejected", rejected, "red")):
+        value = pair.get(f"{side}_value")
+        for index in range(shared, len(steps)):
+            rating = f" {value:.2f}" if value is not None and index == len(steps) - 1 else ""
+            rows.append(ShownStep(index, steps[index], side + rating, style))
+    return rows
+
+
+def render_record(record: Record, signal: Signal | None, graph: str = "parents") -> RenderableType:
+    """`graph` is the field that holds the steps' parents, if the record has it."""
+    if is_pair(record):
+        steps, signal, parents = _pair_rows(record), None, None
+    else:
+        steps, parents = shown_steps(record, signal, graph), record.get(graph)
+    body = [_StepsInLanes(steps, parents) if parents else _grid(steps)] if steps else []
+    footer = _footer(record, steps)
+    return Group(_heading(record["id"], record, signal), *body, *([footer] if footer else []), Text())
+
+
+def drawing_of(record: Record, signal: Signal | None, graph: str = "parents") -> Drawing:
+    """A solution without a graph is a chain, as it is to the filter."""
+    steps = shown_steps(record, signal, graph)
+    return Drawing(str(record["id"]), steps, record.get(graph) or chain(len(steps)))
+
+
+def render_tree(solutions: list[Record], signal: Signal | None) -> RenderableType:
+    """Each distinct prefix once. A run of steps without a fork stays at one level, so deep trees fit the screen."""
+    states = rated_states(solutions, signal) if signal else {}
+    failures = {
+        tuple(record["steps"][: step + 1]): reason
+        for record in solutions
+        for step, reason in _failures(record, signal).items()
+    }
+    children: dict[Steps, dict[Steps, None]] = {}
+    for steps in sorted(tuple(record["steps"]) for record in solutions):
+        for depth in range(len(steps)):
+            children.setdefault(steps[:depth], {})[steps[: depth + 1]] = None
+    root = Tree(_heading(problem_id(solutions[0]), solutions[0], signal), guide_style="dim")
+    forks: list[tuple[Steps, Tree]] = [((), root)]
+    while forks:
+        fork, parent = forks.pop()
+        for child in children.get(fork, ()):
+            run = [child]
+            while len(children.get(run[-1], ())) == 1:
+                run += children[run[-1]]
+            values = (states[steps].value if steps in states else None for steps in run)
+            rows = [
+                ShownStep(len(steps) - 1, steps[-1], *_rating(value, signal), failure=failures.get(steps))
+                for steps, value in zip(run, values, strict=True)
+            ]
+            forks.append((run[-1], parent.add(_grid(rows))))
+    return Group(root, Text())

@@ -1,0 +1,202 @@
+"""Checks a relation between two expressions that have values, exactly or within the rounding shown."""
+
+import re
+from collections.abc import Callable
+from fractions import Fraction
+from typing import NamedTuple
+
+from pprmctl.signals.checks.claims.exact_values import (
+    INVERSES,
+    Reading,
+    Value,
+    close,
+    describe,
+    evaluate,
+    readings,
+    size,
+    value_of,
+)
+from pprmctl.signals.checks.claims.expressions import Node, UnsureError, kinds, literal, number, render, walk
+from pprmctl.signals.checks.claims.sides import Side
+from pprmctl.signals.checks.claims.units import could_be_conversion
+
+
+class Verdict(NamedTuple):
+    holds: bool
+    reason: str = ""
+
+
+HOLDS = Verdict(True)
+_PLACES = re.compile(r"[0-9]*\.([0-9]+)(?![0-9]|\\(?:overline|bar))")
+_MOST_ROUNDED = 8
+
+
+def _last_place(digits: str) -> Fraction:
+    """One unit in the last decimal place shown; 0 for a whole number."""
+    match = _PLACES.match(digits)
+    return Fraction(1, 10 ** min(len(match[1]), 30)) if match else Fraction(0)
+
+
+def _nudged(node: Node, target: Node, step: Fraction) -> Node:
+    if node is target:
+        return Node("+", (node, Node("/", (number(1), number(step.denominator)))))
+    return Node(node.kind, tuple(_nudged(part, target, step) for part in node.parts), node.text)
+
+
+def _slack(node: Node, reading: Reading, is_rounded: Callable[[str], bool]) -> float:
+    """How far the value could move, if the decimals that `is_rounded` picks were rounded or cut off."""
+    decimals = [part for part in walk(node) if "." in part.text and _last_place(part.text) and is_rounded(part.text)]
+    centre = value_of(node, {}, reading) if decimals else None
+    if centre is None:
+        return 0.0
+    moved = (value_of(_nudged(node, part, _last_place(part.text)), {}, reading) for part in decimals[:_MOST_ROUNDED])
+    return sum(size(value - centre) for value in moved if value is not None)
+
+
+def _looks_rounded(digits: str) -> bool:
+    """0.33 and 3.1415 do; 0.2, 0.95 and 2.50 do not."""
+    places = len(digits.partition(".")[2])
+    return places > 2 or (places == 2 and digits[-1] not in "05")
+
+
+def _is_result(node: Node) -> bool:
+    """A number as results are written: alone, or with a power of ten or a constant."""
+    return literal(node) is not None or (node.kind == "*" and len(node.parts) == 2 and node.parts[1].kind != "number")
+
+
+def _within_rounding(left: Node, right: Node, first: Value, second: Value, reading: Reading) -> bool:
+    gap = size(first - second)
+    if gap < 1e-14 * size(first) and "." in render(right):  # printed from floating point
+        return True
+    return gap < 0.999 * sum(_slack(node, reading, bool) for node in (left, right) if _is_result(node))
+
+
+def _could_be_rounding(left: Node, right: Node, first: Value, second: Value, reading: Reading, loose: bool) -> bool:
+    """Rounded inputs, a whole number of things, or a figure that is only said to be near."""
+    gap = size(first - second)
+    is_irrational = not isinstance(first, Fraction) or not isinstance(second, Fraction)
+    if (loose and gap <= 0.05 * size(first)) or (
+        is_irrational and "." in render(left) + render(right) and gap < 0.002 * size(first)
+    ):
+        return True
+    for node, exact in ((right, first), (left, second)):
+        is_whole = isinstance(exact, Fraction) and exact.denominator == 1
+        if (literal(node) or "").isdigit() and not is_whole and gap < (0.01 if node.kind == "%" else 1):
+            return True
+    inputs = _slack(left, reading, bool if loose else _looks_rounded)
+    # Where the left side has no such decimals, any on the right may be its terms worked out.
+    shown = _slack(right, reading, bool if inputs or loose or literal(right) is None else _looks_rounded)
+    return gap <= 1.001 * (inputs + shown)
+
+
+def _runs_on(first: Value, right: Node, reading: Reading) -> bool:
+    """Whether the right side takes up the left's result and goes on, as in `3 + 4 = 7 * 2 = 14`."""
+    while right.kind in ("+", "*", "/"):
+        right = right.parts[0]
+        value = value_of(right, {}, reading)
+        if value is not None and close(first, value, 1e-3):
+            return True
+    return False
+
+
+def _is_first_part(left: Node, right: Node) -> bool:
+    """Whether the right side only starts on the left, as in `2 * 3 * 4 = 2 * 3 = 6, and 6 * 4 = 24`."""
+    return left.kind == right.kind == "*" and left.parts[: len(right.parts)] == right.parts
+
+
+def _is_division_with_remainder(left: Node, right: Node) -> bool:
+    if left.kind != "/" or right.kind != "+" or len(right.parts) != 2:
+        return False
+    dividend, divisor, quotient, rest = (value_of(part) for part in (*left.parts, *right.parts))
+    return (
+        dividend is not None and divisor is not None and quotient is not None and rest == dividend - divisor * quotient
+    )
+
+
+def _is_notation_unsafe(node: Node) -> bool:
+    """A sum that mixes percentages with amounts, or a function whose branch is a matter of choice."""
+    for part in walk(node):
+        if part.kind == "+" and len({term.kind == "%" for term in map(_unsigned, part.parts)}) > 1:
+            return True
+        if part.kind in INVERSES or (part.kind == "number" and re.match("0[0-9]", part.text)):
+            return True
+    return False
+
+
+def _unsigned(node: Node) -> Node:
+    return node.parts[0] if node.kind == "negative" else node
+
+
+def _confirmed(left: Node, right: Node, reading: Reading, first: Value, second: Value) -> bool:
+    """Whether a second evaluation, at high precision, finds the same two values."""
+    try:
+        again = evaluate(left, {}, reading, precise=True), evaluate(right, {}, reading, precise=True)
+    except UnsureError:
+        return False
+    return close(first, again[0]) and close(second, again[1]) and not close(*again)
+
+
+def check_equal(left: Side, right: Side, *, loose: bool = False, may_run_on: bool = False) -> Verdict | None:
+    """None is no opinion. `loose` is for figures that are only said to be near each other."""
+    one, other = left.node, right.node
+    if one is None or other is None or (literal(one) is not None and literal(other) is not None):
+        return None
+    found = []
+    for reading in readings(kinds(one, other)):
+        first, second = value_of(one, {}, reading), value_of(other, {}, reading._replace(lower_sign=False))
+        if first is None or second is None:
+            return None
+        if close(first, second) or _within_rounding(one, other, first, second, reading):
+            return HOLDS
+        found.append((reading, first, second))
+    if left.doubtful or right.doubtful or _is_notation_unsafe(one) or _is_notation_unsafe(other):
+        return None
+    if one.text == "i" or ("±" in kinds(other) and "±" not in kinds(one)):
+        return None
+    is_share = one.kind == "/" and all(map(literal, one.parts)) and len(left.units) == 1 and left.units != ("$",)
+    is_quantity = literal(one) is not None or (is_share and not set(left.units) & set(right.units))
+    if (
+        (is_quantity and (left.in_sentence or left.units))
+        or _is_division_with_remainder(one, other)
+        or _is_first_part(one, other)
+    ):
+        return None
+    for reading, first, second in found:
+        if _could_be_rounding(one, other, first, second, reading, loose):
+            return None
+        if could_be_conversion(left, right, first, second, "%" in kinds(one, other)):
+            return None
+        if may_run_on and _runs_on(first, other, reading):
+            return None
+    reading, first, second = found[0]
+    if not _confirmed(one, other, reading, first, second):
+        return None
+    if literal(one) is not None:
+        one, other, first, second = other, one, second, first
+    claimed = render(other) if render(other) == describe(second) or literal(other) else None
+    if claimed is None:
+        return Verdict(False, f"{render(one)} is {describe(first)}, but {render(other)} is {describe(second)}")
+    actual = f"{describe(first * 100.0)}%" if other.kind == "%" else describe(first)
+    if actual == render(one):  # a fraction in its lowest terms
+        actual = describe(first * 1.0)
+    return Verdict(False, f"{render(one)} is {actual}, not {claimed}")
+
+
+def check_order(left: Side, relation: str, right: Side) -> Verdict | None:
+    """For <, >, ≤, ≥ and ≠."""
+    if left.node is None or right.node is None:
+        return None
+    for reading in readings(kinds(left.node, right.node)):
+        first, second = value_of(left.node, {}, reading), value_of(right.node, {}, reading)
+        if first is None or second is None or isinstance(first, complex) or isinstance(second, complex):
+            return None
+        if close(first, second):
+            return HOLDS if relation in "≤≥" else None
+        if relation == "≠" or (first < second) == (relation in "<≤"):
+            return HOLDS
+    if first is None or second is None or not _confirmed(left.node, right.node, reading, first, second):
+        return None
+    if left.doubtful or right.doubtful or left.in_sentence or left.units != right.units:
+        return None
+    comparison = "less" if relation in "<≤" else "more"
+    return Verdict(False, f"{render(left.node)} is not {comparison} than {render(right.node)}")

@@ -1,0 +1,262 @@
+"""The value of an expression: exact while it is rational, and within limits on size and work."""
+
+import cmath
+import math
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+from pprmctl.signals.checks.claims.budget import spend
+from pprmctl.signals.checks.claims.expressions import Node, UnsureError
+
+Value = Fraction | float | complex
+
+_MOST_BITS = 4096
+_MOST_DIGITS = 200
+_MOST_FACTORS = 400
+_MOST_OPERATIONS = 3000
+_DECIMAL = re.compile(r"([0-9]*)\.?([0-9]*)(?:\\[a-z]+\{([0-9]+)\})?")
+_RECIPROCALS = {"cot": "tan", "sec": "cos", "csc": "sin"}
+TRIGONOMETRIC = frozenset({"sin", "cos", "tan", *_RECIPROCALS})
+INVERSES = frozenset({"arcsin", "arccos", "arctan"})
+
+
+_AMBIGUOUS = TRIGONOMETRIC | INVERSES | {"°", "log", "mixed", "±"}
+
+
+class Reading(NamedTuple):
+    """One way to take notation that has several."""
+
+    degrees: bool = False
+    log_base: float = 10
+    mixed_is_product: bool = False
+    lower_sign: bool = False
+
+
+USUAL = Reading()
+
+
+def readings(found: set[str]) -> list[Reading]:
+    """Every reading that could change the value of expressions with these kinds of node, the likeliest first."""
+    if found.isdisjoint(_AMBIGUOUS):
+        return [USUAL]
+    angles = (True, False) if "°" in found else (False, True) if found & (TRIGONOMETRIC | INVERSES) else (False,)
+    return [
+        Reading(degrees, base, product, lower)
+        for degrees in angles
+        for base in ((10, math.e, 2) if "log" in found else (10,))
+        for product in ((False, True) if "mixed" in found else (False,))
+        for lower in ((False, True) if "±" in found else (False,))
+    ]
+
+
+@lru_cache(maxsize=4096)
+def decimal_value(text: str) -> Fraction:
+    match = _DECIMAL.match(text)
+    if match is None or len(text) > _MOST_DIGITS:
+        raise UnsureError
+    whole, places, repeating = match.groups()
+    value = Fraction(int(whole + places or 0), 10 ** len(places))
+    if repeating:
+        value += Fraction(int(repeating), 10 ** len(places) * (10 ** len(repeating) - 1))
+    return value
+
+
+def whole(value: Any) -> int:
+    if isinstance(value, Fraction) and value.denominator == 1:
+        return value.numerator
+    raise UnsureError
+
+
+def _bits(value: Fraction) -> int:
+    return max(value.numerator.bit_length(), value.denominator.bit_length())
+
+
+@cache
+def _precise_library() -> Any:
+    import mpmath
+
+    library = mpmath.mp.clone()
+    library.dps = 50
+    return library
+
+
+class _Evaluator:
+    """`library` is cmath or an mpmath context, and supplies whatever is not rational."""
+
+    def __init__(self, values: Mapping[str, Value], reading: Reading, library: Any) -> None:
+        self._values, self._reading, self._library = dict(values), reading, library
+        self.operations = 0
+
+    def value(self, node: Node) -> Any:
+        self.operations += 1
+        if self.operations > _MOST_OPERATIONS:
+            raise UnsureError
+        if node.kind == "number":
+            return decimal_value(node.text)
+        if node.kind == "symbol":
+            return self._values[node.text]
+        if node.kind == "constant":
+            return 1j if node.text == "i" else +getattr(self._library, node.text)
+        if node.kind == "base":
+            return Fraction(int(node.parts[0].text[:_MOST_DIGITS], whole(self.value(node.parts[1])) or 1))
+        if node.kind in ("sum", "prod"):
+            return self._series(node)
+        return self._bounded(self._apply(node.kind, list(map(self.value, node.parts))))
+
+    def _bounded(self, value: Any) -> Any:
+        if type(value) is Fraction:
+            if _bits(value) > _MOST_BITS:
+                raise UnsureError
+            return value
+        if not abs(value) < 1e200:
+            raise UnsureError
+        return value.real if abs(value.imag) <= 1e-14 * abs(value.real) else value
+
+    def _inexact(self, value: Any) -> Any:
+        if self._library is not cmath and isinstance(value, Fraction):
+            return self._library.mpf(value.numerator) / value.denominator
+        return value
+
+    def _series(self, node: Node) -> Any:
+        index, first, last, body = node.parts
+        outer, total = dict(self._values), Fraction(node.kind == "prod")
+        for count in range(whole(self.value(first)), whole(self.value(last)) + 1):
+            self._values[index.text] = Fraction(count)
+            total = self._bounded(self._apply("+" if node.kind == "sum" else "*", [total, self.value(body)]))
+        self._values = outer
+        return total
+
+    def _apply(self, kind: str, values: list[Any]) -> Any:
+        first = values[0]
+        if kind == "mixed":
+            kind = "*" if self._reading.mixed_is_product else "+"
+        if kind in ("+", "*", "/"):
+            if self._library is not cmath and not all(isinstance(value, Fraction) for value in values):
+                values = [self._inexact(value) for value in values]
+            total = values[0]
+            for value in values[1:]:
+                total = total + value if kind == "+" else total * value if kind == "*" else total / value
+                if len(values) > 8:
+                    total = self._bounded(total)
+            return total
+        match kind:
+            case "negative":
+                return -first
+            case "±":
+                return -first if self._reading.lower_sign else first
+            case "%":
+                return first / 100
+            case "°":
+                return first if self._reading.degrees else self._inexact(first) * self._library.pi / 180
+            case "abs":
+                return abs(first)
+            case "^":
+                return self._power(first, values[1])
+            case "sqrt" | "root":
+                return self._power(first, Fraction(1, whole(values[1]) if values[1:] else 2))
+            case "floor" | "ceil":
+                if not isinstance(first, Fraction) and abs(first - round(float(first))) < 1e-9 * max(1, abs(first)):
+                    raise UnsureError
+                exact = first if isinstance(first, Fraction) else float(first)
+                return Fraction(math.floor(exact) if kind == "floor" else math.ceil(exact))
+            case "!" | "binom" | "perm" | "gcd" | "lcm" | "mod":
+                return Fraction(_of_integers(kind, [whole(value) for value in values]))
+        return self._transcendental(kind, [self._inexact(value) for value in values])
+
+    def _power(self, base: Any, exponent: Any) -> Any:
+        if isinstance(base, Fraction) and isinstance(exponent, Fraction):
+            if abs(exponent.numerator) * (_bits(base) - 1) > _MOST_BITS * exponent.denominator or _bits(exponent) > 64:
+                raise UnsureError
+            if exponent.denominator == 1:
+                return base**exponent.numerator
+            if exponent.denominator == 2 and base >= 0:
+                root = Fraction(math.isqrt(base.numerator), math.isqrt(base.denominator))
+                if root * root == base:
+                    return root**exponent.numerator
+        if abs(exponent) > _MOST_BITS:
+            raise UnsureError
+        if isinstance(exponent, Fraction) and exponent.denominator % 2 and not base.imag and base.real < 0:
+            return (-1) ** (exponent.numerator % 2) * self._inexact(-base) ** self._inexact(exponent)  # the real root
+        return self._inexact(base) ** self._inexact(exponent)
+
+    def _transcendental(self, name: str, values: list[Any]) -> Any:
+        library, argument = self._library, values[0]
+        unit = library.pi / 180 if self._reading.degrees else 1
+        if name in ("log", "ln"):
+            if argument.imag or argument.real <= 0:
+                raise UnsureError
+            base = library.e if name == "ln" else values[1] if values[1:] else self._reading.log_base
+            return library.log(argument) / library.log(base)
+        if len(values) > 1 or abs(argument) > 1e6:
+            raise UnsureError
+        if name in INVERSES:
+            return getattr(library, "a" + name[3:])(argument) / unit
+        if name in TRIGONOMETRIC:
+            value = getattr(library, _RECIPROCALS.get(name, name))(argument * unit)
+            value = 1 / value if name in _RECIPROCALS else value
+            if abs(value) < 1e12:  # beyond is a pole
+                return value
+        if name == "exp":
+            return library.exp(argument)
+        raise UnsureError
+
+
+def _of_integers(name: str, values: list[int]) -> int:
+    if name in ("gcd", "lcm") and len(values) > 1:
+        return math.gcd(*values) if name == "gcd" else math.lcm(*values)
+    if name == "mod":
+        return values[0] % values[1]
+    if values[-1] > _MOST_FACTORS or values[0] > 10**9:
+        raise UnsureError
+    if name == "!":
+        return math.factorial(values[0])
+    total, chosen = values
+    return math.comb(total, chosen) if name == "binom" else math.perm(total, chosen)
+
+
+def evaluate(
+    node: Node, values: Mapping[str, Value] | None = None, reading: Reading = USUAL, *, precise: bool = False
+) -> Value:
+    """With `precise`, what is not rational is found to 50 digits by other code. Raises `UnsureError`."""
+    evaluator = _Evaluator(values or {}, reading, _precise_library() if precise else cmath)
+    try:
+        value = evaluator.value(node)
+        if isinstance(value, Fraction):
+            return value
+        return complex(value) if value.imag else float(value.real)
+    except (ArithmeticError, ValueError, TypeError, KeyError) as error:
+        raise UnsureError from error
+    finally:
+        spend(evaluator.operations * (30 if precise else 10))
+
+
+def value_of(node: Node, values: Mapping[str, Value] | None = None, reading: Reading = USUAL) -> Value | None:
+    """None where there is no value, or one too large to mix with floating point."""
+    try:
+        value = evaluate(node, values, reading)
+    except UnsureError:
+        return None
+    return None if isinstance(value, Fraction) and _bits(value) > 600 else value
+
+
+def size(value: Value) -> float:
+    return abs(complex(value))
+
+
+def close(first: Value, second: Value, tolerance: float = 1e-9) -> bool:
+    if type(first) is Fraction and type(second) is Fraction and tolerance <= 1e-9:
+        return first == second
+    return size(first - second) <= tolerance * max(size(first), size(second)) + 1e-11
+
+
+def describe(value: Value) -> str:
+    if isinstance(value, complex):
+        return f"{value.real:.6g} {'-' if value.imag < 0 else '+'} {abs(value.imag):.6g}i"
+    if isinstance(value, Fraction) and _bits(value) < 100:
+        if value.denominator == 1 or (value.denominator < 10**4 and 10**6 % value.denominator):
+            return str(value)
+        return f"{float(value):.12g}"
+    return f"{float(value):.8g}"

@@ -1,0 +1,54 @@
+"""Checks a line in solving a linear inequality against the line before."""
+
+import math
+from typing import NamedTuple
+
+from pprmctl.signals.checks.claims.arithmetic import HOLDS, Verdict
+from pprmctl.signals.checks.claims.context import Context
+from pprmctl.signals.checks.claims.equations import Equation
+from pprmctl.signals.checks.claims.expressions import render
+from pprmctl.signals.checks.claims.ledger import Entry
+from pprmctl.signals.checks.claims.polynomials import OPAQUE, degree
+
+
+class _Bound(NamedTuple):
+    name: str
+    limit: float
+    is_upper: bool
+    text: str
+
+
+def _bound(entry: Entry) -> _Bound | None:
+    """What an inequality that is linear in one variable says of it."""
+    statement = entry.statement
+    if len(statement.relations) != 1 or (relation := statement.relations[0]) not in "<>≤≥":
+        return None
+    left, right = statement.sides
+    if not left.node or not right.node or left.doubtful or right.doubtful or left.units or right.units:
+        return None
+    equation = Equation(left.node, right.node)
+    if len(equation.symbols) != 1 or equation.has_variable_divisor or equation.is_piecewise:
+        return None
+    name, polynomial = min(equation.symbols), equation.polynomial
+    if not polynomial or degree(polynomial) != 1 or any(term and term[0].startswith(OPAQUE) for term in polynomial):
+        return None
+    slope = polynomial[name,].real
+    if not slope or not math.isfinite(limit := -polynomial.get((), 0).real / slope):
+        return None
+    return _Bound(
+        name, limit, (relation in "<≤") == (slope > 0), f"{render(left.node)} {relation} {render(right.node)}"
+    )
+
+
+def check_inequality(before: Entry, entry: Entry, is_said_to_follow: bool, context: Context) -> Verdict | None:
+    """Bounds less than 1 apart may differ only because the variable is whole."""
+    source = _bound(before)
+    result = _bound(entry) if source else None
+    if not source or not result or source.name != result.name:
+        return None
+    if source.is_upper == result.is_upper and abs(source.limit - result.limit) <= 1:
+        return HOLDS if math.isclose(source.limit, result.limit, abs_tol=1e-9) else None
+    is_solved = any(side.node and side.node.kind == "symbol" for side in before.statement.sides)
+    if not is_said_to_follow or is_solved or context.is_denied(entry.end):
+        return None
+    return Verdict(False, f"{result.text} does not follow from {source.text}")

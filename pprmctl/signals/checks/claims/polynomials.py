@@ -1,0 +1,152 @@
+"""Expressions multiplied out, with floating-point coefficients: for finding roots, and for combining equations."""
+
+import cmath
+import math
+from collections.abc import Iterable, Mapping
+
+from pprmctl.signals.checks.claims.approximation import approximate
+from pprmctl.signals.checks.claims.budget import spend
+from pprmctl.signals.checks.claims.exact_values import Value
+from pprmctl.signals.checks.claims.expressions import Node, UnsureError, render
+
+# Sorted factors, each as often as its power. Anything that is no polynomial, such as a sine, is one `OPAQUE` factor.
+Monomial = tuple[str, ...]
+Polynomial = dict[Monomial, complex]
+
+OPAQUE = "?"
+_ONE: Polynomial = {(): 1}
+_MOST_PRODUCTS = 600
+_HIGHEST_DEGREE = 12
+_MOST_ITERATIONS = 60
+
+
+def add(first: Polynomial, second: Polynomial, factor: complex = 1) -> Polynomial:
+    spend(len(first) // 8 + 2 * len(second))
+    total = dict(first)
+    for monomial, coefficient in second.items():
+        term = factor * coefficient
+        combined = total.pop(monomial, 0) + term
+        size = abs(combined)
+        if not size < 1e150:
+            raise UnsureError
+        if size > 1e-10 * abs(term):
+            total[monomial] = combined
+    return total
+
+
+def degree(polynomial: Polynomial) -> int:
+    return max(map(len, polynomial), default=0)
+
+
+def _multiply(first: Polynomial, second: Polynomial) -> Polynomial:
+    if first is _ONE or second is _ONE:
+        return second if first is _ONE else first
+    if len(first) == 1 and () in first:
+        return add({}, second, first[()])
+    if len(first) * len(second) > _MOST_PRODUCTS or degree(first) + degree(second) > _HIGHEST_DEGREE:
+        raise UnsureError
+    product: Polynomial = {}
+    for monomial, coefficient in first.items():
+        product = add(product, {tuple(sorted(monomial + other)): value for other, value in second.items()}, coefficient)
+    return product
+
+
+def _fraction(node: Node, values: Mapping[str, Value]) -> tuple[Polynomial, Polynomial]:
+    """The numerator and the denominator."""
+    if node.symbols <= values.keys():
+        if (value := approximate(node, values)) is None:
+            raise UnsureError
+        return {(): value} if value else {}, _ONE
+    if node.kind == "symbol":
+        return {(node.text,): 1}, _ONE
+    if node.kind == "^" and node.parts[1].symbols <= values.keys():
+        power = approximate(node.parts[1], values)
+        if power is not None and power in range(-_HIGHEST_DEGREE, _HIGHEST_DEGREE + 1):
+            base, top, bottom = _fraction(node.parts[0], values), _ONE, _ONE
+            for _ in range(int(abs(power))):
+                top, bottom = _multiply(top, base[0]), _multiply(bottom, base[1])
+            return (top, bottom) if power.real > 0 else (bottom, top)
+    if node.kind not in ("+", "*", "/", "negative"):
+        return {(OPAQUE + render(node),): 1}, _ONE
+    (top, bottom), *others = (_fraction(part, values) for part in node.parts)
+    for other_top, other_bottom in others:
+        if node.kind == "/":
+            top, bottom = _multiply(top, other_bottom), _multiply(bottom, other_top)
+        elif node.kind == "*":
+            top, bottom = _multiply(top, other_top), _multiply(bottom, other_bottom)
+        elif bottom == other_bottom:
+            top = add(top, other_top)
+        else:
+            top = add(_multiply(top, other_bottom), _multiply(other_top, bottom))
+            bottom = _multiply(bottom, other_bottom)
+    if bottom is not _ONE and bottom.keys() == {()}:
+        top, bottom = add({}, top, 1 / bottom[()]), _ONE
+    return add({}, top, -1) if node.kind == "negative" else top, bottom
+
+
+def expanded(node: Node, values: Mapping[str, Value] | None = None) -> Polynomial | None:
+    """The numerator, once the expression is one fraction; None if that is too large."""
+    try:
+        return _fraction(node, values or {})[0]
+    except (UnsureError, ArithmeticError):
+        return None
+
+
+def roots(polynomial: Polynomial) -> list[complex] | None:
+    """Of a polynomial in one variable; None if it is anything else."""
+    names = {name for monomial in polynomial for name in monomial}
+    if len(names) != 1 or names.pop().startswith(OPAQUE):
+        return None
+    by_power = {len(monomial): value for monomial, value in polynomial.items()}
+    leading, *rest = (by_power.get(power, 0) for power in range(max(by_power), -1, -1))
+    monic = [value / leading for value in rest]
+    if not all(cmath.isfinite(value) and abs(value.real) + abs(value.imag) < 1e20 for value in monic):
+        return None
+    if len(monic) == 1:
+        return [-monic[0]]
+    if len(monic) == 2:
+        spread = cmath.sqrt(monic[0] ** 2 - 4 * monic[1])
+        return [(-monic[0] + spread) / 2, (-monic[0] - spread) / 2]
+    return _by_iteration(monic)
+
+
+def _by_iteration(monic: list[complex]) -> list[complex] | None:
+    """Durand and Kerner's method, which for such small degrees is done before numpy could be imported."""
+    radius = max(abs(value) ** (1 / power) for power, value in enumerate(monic, 1))
+    found = [radius * (0.4 + 0.9j) ** power for power in range(1, len(monic) + 1)]
+    for _ in range(_MOST_ITERATIONS if radius else 0):
+        spend(len(monic) ** 2)
+        largest_move = 0.0
+        for index, root in enumerate(found):
+            height: complex = 1
+            for value in monic:
+                height = height * root + value
+            spread = math.prod([root - other for other in found[:index] + found[index + 1 :]])
+            if not spread:
+                return None
+            found[index] -= height / spread
+            largest_move = max(largest_move, abs(height / spread))
+        if largest_move <= 1e-11 * radius:
+            return found if all(map(cmath.isfinite, found)) else None
+    return None if radius else found
+
+
+class Span:
+    """What a set of equations, each a polynomial that is zero, gives by adding multiples of them.
+
+    One that contradicts those before it is left out.
+    """
+
+    def __init__(self, polynomials: Iterable[Polynomial]) -> None:
+        self._rows: list[tuple[Monomial, Polynomial]] = []
+        for polynomial in polynomials:
+            rest = self.reduce(polynomial)
+            if degree(rest):
+                self._rows.append((max(rest, key=lambda monomial: (len(monomial), monomial)), rest))
+
+    def reduce(self, polynomial: Polynomial) -> Polynomial:
+        """What is left: nothing if the equation follows, and only a constant if it contradicts the others."""
+        for pivot, row in self._rows:
+            if pivot in polynomial:
+                polynomial = add(polynomial, row, -polynomial[pivot] / row[pivot])
+        return polynomial

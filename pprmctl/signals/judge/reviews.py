@@ -1,0 +1,81 @@
+"""What a judge is asked, and how its reply is read.
+
+`review` is the PPRM paper's protocol (Appendix B.2): an analysis of each paragraph up to the first error, then a
+conclusion. `index` is ProcessBench's: the number of the first wrong paragraph, or -1, in a box.
+"""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from pprmctl.errors import UsageError
+from pprmctl.signals.settings import JudgeStyle
+
+_MATERIAL = "Problem:\n{problem}\n\nSolution, in numbered paragraphs:\n{steps}\n\n"
+_TEMPLATES = {
+    "review": _MATERIAL
+    + "Check this solution one paragraph at a time, starting with paragraph 1. Redo each calculation, and test each "
+    "inference against the problem and the paragraphs before it. Write the check of paragraph N between <analysis_N> "
+    "and </analysis_N>. At the first paragraph with a mistake, say what the mistake is, and check no later one.\n\n"
+    "End with <conclusion>Incorrect</conclusion> if you found a mistake, or with <conclusion>Correct</conclusion> if "
+    "every paragraph holds.",
+    "index": _MATERIAL
+    + "Find the first paragraph of this solution that has a mistake. The numbers start at 0. Go through the paragraphs "
+    "in order, redoing each calculation and testing each inference.\n\n"
+    "End with that paragraph's number in \\boxed{{}}, or with \\boxed{{-1}} if every paragraph holds.",
+}
+# The longer names are those of published templates, which are written for str.format.
+_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{(problem|tagged_problem|steps|tagged_response)\}")
+_OUR_TAGS = re.compile(r"<(?=/?(?:paragraph_|analysis_|conclusion|think))", re.IGNORECASE)
+_ANALYSIS = re.compile(r"<analysis[_ ](\d{1,6})>", re.IGNORECASE)
+_CONCLUSION = re.compile(r"<conclusion>[\s*]*+(correct|incorrect)[\s*.]*+(?:</conclusion>|\Z)", re.IGNORECASE)
+_BOX = re.compile(r"\\boxed\s*+\{([^}]{0,40})\}")
+
+
+def load_template(style: JudgeStyle, path: Path | None) -> str:
+    if path is None:
+        return _TEMPLATES[style]
+    try:
+        template = path.read_text(encoding="utf-8-sig")
+    except UnicodeError:
+        raise UsageError(f"{path} is not UTF-8; save it as that") from None
+    names = {match[1] for match in _PLACEHOLDER.finditer(template)}
+    if not (names & {"problem", "tagged_problem"} and names & {"steps", "tagged_response"}):
+        raise UsageError(f"{path} must say where the problem and the solution go, with {{problem}} and {{steps}}")
+    return template
+
+
+def _inert(text: str) -> str:
+    """A tag inside a step must not close its paragraph, or pass for a verdict when the judge quotes it."""
+    return _OUR_TAGS.sub("<\u200b", text)
+
+
+def judge_message(template: str, style: JudgeStyle, problem: str, steps: Sequence[str]) -> str:
+    numbered = enumerate(steps, 1 if style == "review" else 0)
+    paragraphs = "\n\n".join(f"<paragraph_{n}>\n{_inert(step)}\n</paragraph_{n}>" for n, step in numbered)
+
+    def filled(match: re.Match[str]) -> str:
+        return match[0][0] if match[1] is None else _inert(problem) if "problem" in match[1] else paragraphs
+
+    return _PLACEHOLDER.sub(filled, template)
+
+
+def _review_verdict(reply: str, steps: int) -> int | None:
+    if not (conclusions := list(_CONCLUSION.finditer(reply))):
+        return None
+    last = max(map(int, _ANALYSIS.findall(reply, 0, conclusions[-1].start())), default=0)
+    if conclusions[-1][1].lower() == "correct":
+        return -1 if last == steps else None  # paragraphs that it never looked at are not thereby right
+    return last - 1 if 1 <= last <= steps else None
+
+
+def _index_verdict(reply: str, steps: int) -> int | None:
+    boxes = _BOX.findall(reply)
+    number = boxes[-1].strip().replace("−", "-") if boxes else ""
+    return int(number) if re.fullmatch(r"-?[0-9]+", number) and -1 <= int(number) < steps else None
+
+
+def read_verdict(reply: str, style: JudgeStyle, steps: int) -> int | None:
+    """The first wrong step, from 0, or -1; None if the reply does not say. What a model only thinks does not count."""
+    said = reply.rpartition("</think>")[2].partition("<think>")[0]
+    return (_review_verdict if style == "review" else _index_verdict)(said, steps)

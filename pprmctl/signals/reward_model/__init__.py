@@ -1,0 +1,1 @@
+"""Scoring steps with a reward model, on transformers, vLLM or a server."""

@@ -1,0 +1,78 @@
+"""Monte Carlo values of one problem's states. No rollout is paid for twice, and all stay within a budget of tokens."""
+
+from dataclasses import dataclass
+
+from pprmctl.models.generators.engine import PromptTooLongError
+from pprmctl.models.generators.solver import Solution, Solver
+from pprmctl.records.fields import Record, Tally
+from pprmctl.records.tree import Steps
+
+
+class BudgetSpentError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The rollouts sampled from one state. Those that could not be graded count neither way."""
+
+    rollouts: list[Solution]
+    graded: int
+    successes: int
+    value: float | None
+
+    @classmethod
+    def of(cls, rollouts: list[Solution]) -> "Estimate":
+        verdicts = [rollout.grade.correct for rollout in rollouts if rollout.grade.correct is not None]
+        return cls(rollouts, len(verdicts), sum(verdicts), sum(verdicts) / len(verdicts) if verdicts else None)
+
+
+class Estimator:
+    """`known` has the states that are settled; one that was only begun has rollouts, but no value."""
+
+    def __init__(self, problem: Record, solver: Solver, k: int, budget: int | None, tally: Tally) -> None:
+        self._problem, self._solver, self._k, self._tally = problem, solver, k, tally
+        self._budget = budget
+        self._sampled: dict[Steps, list[Solution]] = {}
+        self.known: dict[Steps, Estimate] = {}
+
+    def value(self, state: Steps) -> float | None:
+        return self.known[state].value if state in self.known else None
+
+    def so_far(self, state: Steps) -> Estimate:
+        return Estimate.of(list(self._sampled.get(state, ())))
+
+    async def sample(self, state: Steps, count: int) -> list[Solution]:
+        """`count` more rollouts; none if the state is too long to continue.
+
+        Only as many start as would fit the budget at full length: shortening them instead would turn right ones into
+        wrong ones.
+        """
+        rollouts = self._sampled.setdefault(state, [])
+        start = len(rollouts)
+        while missing := start + count - len(rollouts):
+            if self._budget is not None and not (missing := min(missing, self._budget // self._solver.max_tokens)):
+                raise BudgetSpentError
+            try:
+                more = await self._solver.solve(self._problem, state, missing, len(rollouts))
+            except PromptTooLongError:
+                if not state:
+                    raise
+                self._tally["states too long to continue"] += 1
+                break
+            if self._budget is not None:
+                self._budget -= sum(rollout.tokens for rollout in more)
+            rollouts += more
+        return rollouts[start:]
+
+    async def estimate(self, state: Steps) -> float | None:
+        """The value from k rollouts; None if it cannot be had. Raises `BudgetSpentError` rather than use fewer."""
+        if state not in self.known:
+            try:
+                await self.sample(state, self._k)
+            except BudgetSpentError:
+                if not state:  # root samples are solutions in their own right
+                    self.known[state] = self.so_far(state)
+                raise
+            self.known[state] = self.so_far(state)
+        return self.known[state].value

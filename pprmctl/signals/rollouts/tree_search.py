@@ -1,0 +1,152 @@
+"""The tree search of the PPRM paper (section 3.1), which is OmegaPRM's.
+
+Sample k solutions. Then, again and again, take the most promising wrong rollout of a state that sometimes succeeds,
+find its first bad step, and estimate a sibling of that step from a correct rollout. Every estimate brings new rollouts
+to choose from. The root is searched whenever its samples are mixed; any other state only if it is good, since below a
+bad one the first error lies behind us.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from pprmctl.models.generators.solver import Solution, Solver
+from pprmctl.pipeline.concurrency import peek
+from pprmctl.pipeline.grouping import by_problem, first_of_each_problem
+from pprmctl.records.fields import Record, Row, Tally, is_solution, problem_fields, require
+from pprmctl.records.signals import companion, with_signal
+from pprmctl.records.tree import Steps
+from pprmctl.signals.rollouts.estimates import BudgetSpentError, Estimator
+from pprmctl.signals.rollouts.locating import LOCATORS
+from pprmctl.signals.settings import QSettings, SearchSettings
+
+
+class _Search:
+    def __init__(self, problem: Record, solver: Solver, settings: SearchSettings, q: QSettings, tally: Tally) -> None:
+        self._problem, self._settings, self._q, self._tally = problem, settings, q, tally
+        self._estimator = Estimator(problem, solver, settings.k, settings.max_tokens_per_problem, tally)
+        self._locator = LOCATORS[settings.locate](self._estimator, settings, tally)
+        self._picks: Counter[Steps] = Counter()
+        self._taken: set[Steps] = set()
+        self._paths: dict[Steps, Solution] = {}
+
+    def _candidates(self) -> Iterator[tuple[float, Solution]]:
+        bonus = self._settings.exploration * math.sqrt(self._picks.total())
+        # Sorted, so that ties do not fall by the order in which the engine happened to finish.
+        for state, estimate in sorted(self._estimator.known.items()):
+            if estimate.value and (not state or self._locator.is_good(state)):
+                for rollout in estimate.rollouts:
+                    if rollout.grade.correct is False and rollout.steps != state and rollout.steps not in self._taken:
+                        yield self._q.chosen(estimate.value, rollout.tokens) + bonus / (1 + self._picks[state]), rollout
+
+    async def _add_sibling(self, error: Steps) -> None:
+        parent = error[:-1]
+        rollouts = self._estimator.so_far(parent).rollouts
+        options = [r for r in rollouts if r.grade.correct and r.steps != parent and r.steps[: len(error)] != error]
+
+        def promise(rollout: Solution) -> tuple[bool, bool, int]:
+            """One that is known to be good costs nothing; one that is known to be bad is of no use."""
+            step = rollout.steps[: len(error)]
+            return (
+                step == rollout.steps or self._locator.is_good(step),
+                step not in self._estimator.known,
+                -rollout.tokens,
+            )
+
+        if options:
+            sibling = max(options, key=promise)
+            if len(sibling.steps) > len(error):
+                await self._locator.rate_sibling(sibling.steps[: len(error)])
+            self._paths.setdefault(sibling.steps, sibling)
+
+    async def _locate(self, steps: Steps, start: int, *, siblings: bool) -> None:
+        depth = await self._locator.first_bad_depth(steps, start)
+        self._tally["searches"] += 1
+        if depth is not None and siblings:
+            await self._add_sibling(steps[:depth])
+
+    async def explore(self) -> None:
+        root = await self._estimator.estimate(())
+        if root in (None, 0, 1):
+            self._tally[f"problems {'ungraded' if root is None else 'always solved' if root else 'never solved'}"] += 1
+            return
+        for _ in range(self._settings.searches):
+            _, rollout = max(self._candidates(), key=lambda candidate: candidate[0], default=(0, None))
+            if rollout is None:
+                return
+            self._picks[rollout.steps[: rollout.branch]] += 1
+            self._taken.add(rollout.steps)
+            self._paths.setdefault(rollout.steps, rollout)
+            await self._locate(rollout.steps, rollout.branch, siblings=self._settings.siblings is not False)
+
+    async def label(self, solutions: list[Record]) -> None:
+        await self._estimator.estimate(())
+        for steps, correct in sorted({(tuple(s["steps"]), s["correct"] is not False) for s in solutions if s["steps"]}):
+            if not correct:
+                await self._locate(steps, 0, siblings=bool(self._settings.siblings))
+            else:
+                await self._locator.label_correct(steps)
+
+    def sampled_records(self, *, roots: bool) -> list[Record]:
+        """The root samples and the searched paths, or under `--keep-rollouts` everything that was sampled."""
+        known = self._estimator.known
+        solutions = list(known[()].rollouts) if roots or self._settings.keep_rollouts else []
+        if self._settings.keep_rollouts:
+            solutions += [rollout for state in sorted(known) if state for rollout in known[state].rollouts]
+        else:
+            solutions += [path for path in self._paths.values() if path.branch or not roots]
+        mark = "" if roots else "r"  # given solutions may have come from `sample`, and have its ids
+        return [solution.as_record(self._problem, f"{mark}{index}") for index, solution in enumerate(solutions)]
+
+    def with_values(self, record: Record, field: str, source: str) -> Record:
+        steps, correct = tuple(record["steps"]), record["correct"]
+        estimates = [self._estimator.known.get(steps[:depth]) for depth in range(1, len(steps))]
+        values = [estimate.value if estimate else None for estimate in estimates]
+        counts = [estimate.graded if estimate else 0 for estimate in estimates]
+        successes = [estimate.successes if estimate else 0 for estimate in estimates]
+        if steps:
+            values.append(None if correct is None else float(correct))
+            counts.append(0)
+            successes.append(0)
+        added = {
+            companion(field, "rollouts"): counts,
+            companion(field, "successes"): successes,
+            companion(field, "root"): self._estimator.value(()),
+        }
+        return with_signal({**record, **added}, field, values, source)
+
+
+def check_searchable(record: Record) -> None:
+    """An empty gold answer, as two of MATH's are, is counted later; one that is not there at all is a mistake."""
+    require(record, "problem", *(() if "answer" in record else ("answer",)))
+
+
+def search_tasks(rows: Iterable[Row], tally: Tally, *, grouped: bool = False) -> Iterable[list[Row]]:
+    """Problems stream one by one. Solutions are gathered by problem, so that they share their estimates."""
+    first, rows = peek(rows)
+    if first and is_solution(first.record):
+        return by_problem(rows, grouped=grouped)
+    return ([row] for row in first_of_each_problem(rows, tally, keep_solutions=True))
+
+
+async def search_problem(
+    records: list[Record],
+    solver: Solver,
+    settings: SearchSettings,
+    q: QSettings,
+    tally: Tally,
+    field: str = "step_values",
+) -> list[Record]:
+    """Labels the solutions among one problem's records; if there are none, grows the problem's tree."""
+    problem = {**problem_fields(*records), "answer": records[0].get("answer")}
+    search = _Search(problem, solver, settings, q, tally)
+    given = [{**record, **(await solver.grade(record)).as_fields()} for record in records if is_solution(record)]
+    source = f"rollout {solver.description} k={settings.k}"
+    if not (problem.get("answer") or "").strip():
+        tally["problems without a gold answer"] += 1
+        return [search.with_values(record, field, source) for record in given]
+    try:
+        await (search.label(given) if given else search.explore())
+    except BudgetSpentError:
+        tally["problems stopped by the token budget"] += 1
+    return [search.with_values(record, field, source) for record in given + search.sampled_records(roots=not given)]

@@ -1,0 +1,71 @@
+"""Tool-integrated reasoning: stop at the end of a Python block, run it, append its output, and go on."""
+
+import asyncio
+import re
+
+from pprmctl.isolation.sandbox import Execution, Sandbox
+from pprmctl.models.generators.engine import PromptTooLongError
+from pprmctl.models.generators.model_solver import ModelSolver
+from pprmctl.models.generators.solver import Solution
+from pprmctl.records.fields import Record, Tally
+from pprmctl.tasks.splitting import split_steps
+
+# Qwen2.5-Math learnt to use tools under this exact sentence.
+TOOL_SYSTEM = (
+    "Please integrate natural language reasoning with programs to solve the problem above, and put your final answer "
+    r"within \boxed{}."
+)
+_FENCE = "\n```\n"
+_OPENING = re.compile(r"```(?:python3?|py)[ \t]*\n")
+_LONGEST_OUTPUT = 1000
+_STOPPED = {"timeout": "TimeoutError: the code ran too long", "flood": "OutputError: the code printed too much"}
+
+
+def _open_block(text: str) -> str | None:
+    """The code of the Python block that `text` ends inside."""
+    openings = list(_OPENING.finditer(text))
+    return text[openings[-1].end() :] if openings and "\n```" not in text[openings[-1].end() - 1 :] else None
+
+
+def _shown(execution: Execution) -> str:
+    output = _STOPPED.get(execution.status, execution.output)
+    if len(output) > _LONGEST_OUTPUT:
+        output = f"{output[: _LONGEST_OUTPUT // 2]}\n...\n{output[-_LONGEST_OUTPUT // 2 :]}"
+    return output.replace("```", "`\u200b``")
+
+
+class ToolUser:
+    def __init__(self, solver: ModelSolver, sandbox: Sandbox, most_calls: int, tally: Tally) -> None:
+        self._solver, self._sandbox, self._most_calls, self._tally = solver, sandbox, most_calls, tally
+
+    async def sample(self, problem: Record, n: int) -> list[Record]:
+        solutions = await asyncio.gather(*(self._solve(problem, index) for index in range(n)))
+        return [solution.as_record(problem, index) for index, solution in enumerate(solutions)]
+
+    async def _solve(self, problem: Record, index: int) -> Solution:
+        """Sample number `index`. Only sampled tokens count against the limit."""
+        text, tokens, calls, finish = "", 0, 0, "length"
+        earlier: list[str] = []
+        while (room := self._solver.max_tokens - tokens) > 0:
+            try:
+                [more] = await self._solver.complete(problem, (), 1, room, index, stop=_FENCE, begun=text)
+            except PromptTooLongError:
+                if not text:
+                    raise
+                break
+            text, tokens = text + more.text, tokens + max(more.tokens, 1)
+            unfenced = text.rstrip().removesuffix("\n```")  # a model may end its turn at the fence, to await the output
+            at_fence = more.stop_text in (_FENCE, None) or unfenced != text.rstrip()
+            code = _open_block(unfenced) if at_fence and more.finish == "stop" else None
+            if code is None and more.stop_text != _FENCE:
+                finish = more.finish
+                break
+            text = unfenced + _FENCE
+            if code is not None:
+                if (calls := calls + 1) > self._most_calls:
+                    break
+                execution = await self._sandbox.run_async(code, earlier)
+                self._tally["code blocks run" if execution.status == "ok" else "code blocks failed"] += 1
+                earlier += [code] * (execution.status == "ok")
+                text += f"```output\n{_shown(execution)}{_FENCE}"
+        return await self._solver.graded(problem, tuple(split_steps(text)), 0, tokens, finish)

@@ -1,0 +1,1 @@
+"""What kind of problem is solved: how it is asked, split into steps and graded."""

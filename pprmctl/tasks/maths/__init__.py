@@ -1,0 +1,1 @@
+"""The maths task: finds a solution's final answer and compares it with the gold one."""

@@ -1,0 +1,160 @@
+"""Reads an answer out of an English sentence. Expressions are taken whole: 120 is never read as 12, nor -5 as 5."""
+
+import re
+from dataclasses import dataclass
+
+from pprmctl.tasks.maths.quantities import MEASURE_WORDS, NUMBER_WORDS, SCALES
+
+# `$5 and $6` is money: maths neither ends in a space nor is followed by a digit.
+_DELIMITED = (
+    r"\$\$.+?\$\$|\\\[.+?\\\]|\\\(.+?\\\)"
+    r"|(?<!\\)\$(?:\\\$|[^$\n])*?[^\s$\\(]\$(?!\d)|(?<!\\)\$ (?:(?! [a-z]{2,} )[^$\n])+ \$(?!\d)"
+)
+_SENTENCE_END = re.compile(rf"{_DELIMITED}|\b[ap]\.m\.|(?P<end>(?:[.?。]|(?<!\d)!)\**(?=\s|$)|\n)", re.DOTALL)
+
+_NUMBER = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:[eE][-+]?\d+)?|\.\d+"
+_NAME = r"\\[A-Za-z]+|(?<![A-Za-z])(?:sqrt|pi|sin|cos|tan|log|ln|exp)(?![A-Za-z])|(?<=\d)[a-z]{1,2}(?![A-Za-z])"
+# A lone letter is a variable, unless it is "a" or "I" before a word, or follows an apostrophe.
+_LETTER = r"(?<![A-Za-z'’])(?:[aAI](?! [A-Za-z$\d])|[b-zB-HJ-Z])(?![A-Za-z'’]|\.m\b)"
+_SIGN = r"\\[$%{},!]|(?<=\d):(?=\d)|[-+*/^=<>()\[\]{}|_%$€£¥!−–×÷·±≈≤≥≠°∞∪∈π√∛²³⁰¹⁴-⁹⁻½⅓⅔¼¾]"
+_ATOM = rf"(?:{_NUMBER}|{_NAME}|{_LETTER}|{_SIGN})"
+_SPAN = re.compile(rf"(?P<delimited>{_DELIMITED})|{_ATOM}(?:(?:,? ?)(?!{_DELIMITED}){_ATOM})*+", re.DOTALL)
+_HAS_VALUE = re.compile(r"[\dπ∞½⅓⅔¼¾]|\\[A-Za-z]|[A-Za-z] ?[-+^=<>]")
+_SUFFIX = re.compile(
+    r"(?: (?:square|cubic|sq))?(?: (?:"
+    + "|".join(sorted({*SCALES, *MEASURE_WORDS, "percent", "squared", "cubed", "factorial"}, key=len, reverse=True))
+    + r")\b(?:\^\d|[²³])?(?:(?:/| per )[a-z]+)?){1,2}| ?[ap]\.?m\b\.?",
+    re.IGNORECASE,
+)
+_JOINER = re.compile(r"\s*(?:[a-z]+,? )?(?:,|,? ?(?:and|or|to)(?: maybe| perhaps| possibly)?|(?<=\s)/)\s*")
+_DENIAL = re.compile(
+    r"(?:\bnot|n't|\bnever|(?:less|more|greater|fewer) than|at least|at most)(?: be| equal(?: to)?)? \**$"
+)
+_NEGATIVE = re.compile(r"\b(?:negative|minus) $", re.IGNORECASE)
+_RESULT_LEAD = re.compile(r"(?:\b(?:is|are|was|were|be|equals?(?: to)?|gives|gets?|total of)|:)[ *]*$")
+_CHOICE = re.compile(r"(?:option |choice )?(\([A-Ja-j]\)|[A-J](?=[).:,]|$| (?:or|and|because|since)\b))(.*)", re.DOTALL)
+_SHORT_TEXT = re.compile(r"[A-Za-z][A-Za-z'’-]*(?: [A-Za-z'’-]+){0,3}(?=$|[,;](?! (?:or|and)\b)| because | since )")
+_ASIDE = re.compile(r"<<[^<>]*>>|(?<=\s)\((?=[^()]*\b[a-z]{3,} )(?!or )[^()]*\)|^\W*step \d+|^\d+[.)] ", re.IGNORECASE)
+_CONCLUSION = re.compile(r".*\b(?:so|thus|therefore|hence|giving|leaving|making)\b", re.IGNORECASE | re.DOTALL)
+_CLOSING_CHOICE = re.compile(r"(?<!\) or )(?<!\) and )(?<= )\([A-J]\)\**$")
+# Arithmetic in words belongs to the value: "3 and a half" is not 3.
+_SPOKEN = {
+    r"(?<=\d) times (?=\d)": " × ",
+    r"(?<=\d) plus (?=\d)": " + ",
+    r"(?<=\d) minus (?=\d)": " - ",
+    r"(?<=\d) (?:(?:divided by|out of) (?=\d)|(?:over|in) (?=\d{1,3}$))": "/",
+    r"(?<=\d) to the power(?: of)? (?=\d)": "^",
+    r"(?<=\d) and a half\b": " 1/2",
+    r"\bsquare root of (?=\d)": "√",
+    r"\bcube root of (?=\d)": "∛",
+    r"\bhalf of (?=\d)": "½ × ",
+    r"\btwice (?=\d)": "2 × ",
+}
+
+
+@dataclass(frozen=True)
+class _Span:
+    start: int
+    end: int
+    text: str
+
+
+def sentences(text: str) -> list[str]:
+    """Splits at full stops and line ends, but not inside delimited maths."""
+    pieces, start = [], 0
+    for match in _SENTENCE_END.finditer(text):
+        if match.group("end"):
+            pieces.append(text[start : match.start()])
+            start = match.end()
+    return [piece.strip() for piece in [*pieces, text[start:]] if piece.strip(" *#")]
+
+
+def _trim(run: str) -> str:
+    """Drops the punctuation that a run of maths picked up from the sentence around it."""
+    run = run.lstrip(" *=:)]!/").rstrip(" *=:([$-–/")
+    opened, closed = run.count("(") + run.count("["), run.count(")") + run.count("]")
+    if closed > opened:
+        return run.removesuffix(")")
+    return run.removeprefix("(") if opened > closed else run
+
+
+def _spans(sentence: str) -> list[_Span]:
+    """Each stretch of maths, with its unit. Neighbours that only "and", "or" or a comma separate are one list."""
+    spans: list[_Span] = []
+    for match in _SPAN.finditer(sentence):
+        start, end = match.span()
+        if match.group("delimited"):
+            text = re.sub(r"^(?:\$+|\\[(\[])|(?:\$+|\\[)\]])$", "", match.group()).strip()
+        else:
+            text = _trim(match.group())
+        if not text or not (match.group("delimited") or _HAS_VALUE.search(text)) or (spans and start < spans[-1].end):
+            continue
+        if suffix := _SUFFIX.match(sentence, end):
+            text, end = text + suffix.group(), suffix.end()
+        if _NEGATIVE.search(sentence, 0, start):
+            text = "-" + text
+        gap = sentence[spans[-1].end : start] if spans else None
+        if gap is not None and (not gap.strip() or _JOINER.fullmatch(gap)):
+            previous = spans.pop()
+            start, text = previous.start, previous.text + (", " if gap.strip() else " ") + text
+        spans.append(_Span(start, end, text))
+    return spans
+
+
+def _result_among(spans: list[_Span], sentence: str, problem: str) -> _Span:
+    """The span that a closing sentence is about: in "he has 12 left after 3 days", the problem gave the 3."""
+    if conclusion := _CONCLUSION.match(sentence):
+        spans = [span for span in spans if span.start >= conclusion.end()] or spans
+    given = set(re.findall(_NUMBER, problem))
+    bold = [span for span in spans if "**" in sentence[max(0, span.start - 2) : span.start + 2]]
+    worked = [span for span in spans if "=" in span.text]
+    led_to = [span for span in spans if _RESULT_LEAD.search(sentence, 0, span.start)]
+    new = [span for span in spans if not given.issuperset(re.findall(_NUMBER, span.text))]
+    return (bold or [span for span in new if span in worked or span in led_to] or new or led_to or spans)[-1]
+
+
+def is_bare_answer(sentence: str, *, words: bool = False) -> bool:
+    """Whether the sentence is a value and nothing else. With `words`, one word, an option or a yes or no counts."""
+    sentence = sentence.strip(" *")
+    spans = _spans(sentence)
+    if words and sentence.startswith(("Yes,", "No,")) and "=" not in sentence:
+        return True
+    if spans:
+        return len(spans) == 1 and spans[0].start == 0 and spans[0].end == len(sentence) and "boxed" not in sentence
+    return words and bool(sentence.isalpha() or _CHOICE.fullmatch(sentence))
+
+
+def _opening_words(sentence: str) -> str | None:
+    """The option letter, name or number word that a stated answer opens with."""
+    if choice := _CHOICE.match(sentence):
+        hedged = re.match(r",? ?(?:or|and)?\s*\(?[A-J]\b", choice.group(2))
+        return sentence if hedged or "," in choice.group(2)[:1] else choice.group(1)
+    phrase = _SHORT_TEXT.match(sentence)
+    if phrase and (len(phrase.group()) > 1 or phrase.group() == sentence):
+        return str(NUMBER_WORDS.get(phrase.group().lower(), phrase.group()))
+    return None
+
+
+def answer_in_prose(sentence: str, problem: str, *, stated: bool) -> str | None:
+    """The value that the sentence gives; None if it has no value, and "" if it only denies one.
+
+    A `stated` sentence follows words such as "the answer is", so its first value counts, and may be a word.
+    """
+    if sentence.isascii() and sentence.isdigit():
+        return sentence
+    sentence = _ASIDE.sub("", sentence).strip()
+    if stated and (words := _opening_words(sentence.replace("**", ""))):
+        return words
+    if (choice := _CLOSING_CHOICE.search(sentence)) and not _DENIAL.search(sentence, 0, choice.start()):
+        return choice.group().rstrip("*")
+    for spoken, written in _SPOKEN.items():
+        sentence = re.sub(spoken, written, sentence)
+    spans = _spans(sentence)
+    if not spans:
+        return None
+    asserted = [span for span in spans if not _DENIAL.search(sentence, 0, span.start)]
+    if not asserted:
+        return ""
+    if stated and re.fullmatch(r"[\s*]*(?:about|approximately|exactly|negative)?\s*", sentence[: asserted[0].start]):
+        return asserted[0].text
+    return _result_among(asserted, sentence, problem).text

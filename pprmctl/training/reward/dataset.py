@@ -1,0 +1,109 @@
+"""Training examples, tokenised once and kept on disk, split by problem and served in batches."""
+
+import math
+import pickle
+import random
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import count, islice
+from typing import Any
+
+from pprmctl.errors import PprmctlError
+from pprmctl.files.scratch import scratch_database
+from pprmctl.hashing import SetDigest, derive_seed, digest
+from pprmctl.models.packing.encoding import StepEncoder, TokenTree
+from pprmctl.records.fields import Row, Tally, problem_key
+from pprmctl.training.reward.examples import Example, ExampleMaker, ProblemExamples
+
+_MOST_VALIDATION_PROBLEMS = 1000
+_SCHEMA = "CREATE TABLE problems (key TEXT PRIMARY KEY, examples BLOB);"
+
+Batch = list[tuple[TokenTree, list[Example]]]
+
+
+@dataclass(frozen=True, order=True)
+class _Entry:
+    # By the problem's text, so that one problem under two ids stays on one side of the split.
+    rank: str
+    key: str
+    size: int
+
+
+class Dataset:
+    """Nothing about it depends on the order of the input."""
+
+    def __init__(
+        self,
+        problems: Iterable[list[Row]],
+        maker: ExampleMaker,
+        encoder: StepEncoder,
+        validation: float,
+        seed: int,
+        tally: Tally,
+    ) -> None:
+        self._seed = seed
+        self._store = scratch_database(_SCHEMA)
+        entries, content = [], SetDigest()
+        for rows in problems:
+            records = [row.record for row in rows]
+            tally["read"] += len(records)
+            made = maker.make(records, encoder, tally)
+            if not made.examples:
+                tally["problems without a usable example"] += 1
+                continue
+            entry = _Entry(digest(seed, records[0]["problem"]), problem_key(records[0]), len(made.examples))
+            self._store.execute("INSERT INTO problems VALUES (?, ?)", [entry.key, pickle.dumps(made)])
+            content.add(made.tree, made.examples, sorted(made.truth.items()))
+            entries.append(entry)
+        if not entries:
+            counted = ", ".join(f"{number:,} {label}" for label, number in tally.items() if number)
+            raise PprmctlError(
+                f"no usable example, so no model was written ({counted or 'the input is empty'}). "
+                "A search needs problems that the model sometimes solves and sometimes does not"
+            )
+        self.digest = str(content)
+        ranks = sorted({entry.rank for entry in entries})
+        held_out = set(ranks[: min(math.ceil(validation * len(ranks)), len(ranks) - 1, _MOST_VALIDATION_PROBLEMS)])
+        self._training = sorted(entry for entry in entries if entry.rank not in held_out)
+        self._validation = sorted(entry for entry in entries if entry.rank in held_out)
+        self.training_problems, self.validation_problems = len(self._training), len(self._validation)
+        self.training_examples = sum(entry.size for entry in self._training)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For sending it to the other processes of a run."""
+        return {**vars(self), "_store": self._store.execute("SELECT key, examples FROM problems").fetchall()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _store=scratch_database(_SCHEMA))
+        self._store.executemany("INSERT INTO problems VALUES (?, ?)", state["_store"])
+
+    def _load(self, entry: _Entry) -> ProblemExamples:
+        stored = self._store.execute("SELECT examples FROM problems WHERE key = ?", [entry.key]).fetchone()[0]
+        made: ProblemExamples = pickle.loads(stored)
+        return made
+
+    def validation(self) -> Iterator[ProblemExamples]:
+        return map(self._load, self._validation)
+
+    def _slices(self, batch_size: int) -> Iterator[list[tuple[_Entry, slice]]]:
+        """Problems are shuffled, not examples: those of one problem must meet to share their prefixes."""
+        for epoch in count():
+            order = random.Random(derive_seed(self._seed, epoch)).sample(self._training, len(self._training))
+            batch: list[tuple[_Entry, slice]] = []
+            room = batch_size
+            for entry in order:
+                start = 0
+                while taken := min(room, entry.size - start):
+                    batch.append((entry, slice(start, start + taken)))
+                    start, room = start + taken, room - taken
+                    if not room:
+                        yield batch
+                        batch, room = [], batch_size
+            if batch:
+                yield batch
+
+    def batches(self, batch_size: int, start: int, stop: int) -> Iterator[Batch]:
+        """The batches for updates `start` to `stop - 1`, through as many epochs as that takes."""
+        for slices in islice(self._slices(batch_size), start, stop):
+            problems = ((self._load(entry), part) for entry, part in slices)
+            yield [(problem.tree, problem.examples[part]) for problem, part in problems]

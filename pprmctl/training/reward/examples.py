@@ -1,0 +1,122 @@
+"""Turns one problem's pairs or solutions into training examples on its token tree."""
+
+from dataclasses import dataclass
+
+from pprmctl.errors import RecordError
+from pprmctl.models.packing.encoding import StepEncoder, TokenTree
+from pprmctl.records.fields import Record, Tally, is_pair, require
+from pprmctl.records.signals import LABELS, Signal, SignalChoice
+from pprmctl.records.tree import Steps, merge_states, rated_states
+from pprmctl.signals.pairs import select_pairs
+from pprmctl.signals.settings import PairSettings, QSettings
+from pprmctl.training.settings import Loss
+
+
+@dataclass(frozen=True)
+class Example:
+    """One node with its target; or a chosen and a rejected node."""
+
+    nodes: tuple[int, ...]
+    target: float = 1.0
+
+
+@dataclass(frozen=True)
+class ProblemExamples:
+    tree: TokenTree
+    examples: list[Example]
+    # Whether each node is good, for validation and calibration.
+    truth: dict[int, bool]
+
+
+@dataclass(frozen=True)
+class _Ratings:
+    values: dict[Steps, float]
+    good: dict[Steps, bool]
+
+
+def _first_error_truth(good: dict[Steps, bool]) -> dict[Steps, bool]:
+    """The states that a search for the first error meets: all that lead to a good one, and bad ones just after those.
+
+    A wrong solution that nobody searched ends in a bad state, but its error may be anywhere, so it tells nothing.
+    """
+    reached = [steps for steps in good if all(good.get(steps[:end], True) for end in range(len(steps) + 1))]
+    sound = {steps[:end] for steps in reached for end in range(1, len(steps) + 1)}
+    errors = [steps for steps, ok in good.items() if not ok and (len(steps) == 1 or steps[:-1] in sound)]
+    return dict.fromkeys(sound, True) | dict.fromkeys(errors, False)
+
+
+class ExampleMaker:
+    def __init__(self, loss: Loss, signal: str | None, threshold: float | None, seed: int) -> None:
+        self._loss, self._seed = loss, seed
+        self._choice = SignalChoice(signal, threshold, LABELS)
+
+    def check(self, record: Record) -> None:
+        if not is_pair(record):
+            require(record, "problem", "steps")
+            if self._loss != "outcome":
+                self._choice.check(record)
+            elif "correct" not in record:
+                raise RecordError("--loss outcome needs the field `correct`; add it with `pprmctl grade`")
+        elif self._loss == "outcome":
+            raise RecordError("--loss outcome trains on graded solutions, not on pairs; leave out select-pairs")
+        else:
+            require(record, "problem", "chosen", "rejected")
+            if self._loss == "soft":
+                require(record, "chosen_value", "rejected_value")
+
+    def _solution_ratings(self, solutions: list[Record]) -> _Ratings:
+        if not solutions:
+            return _Ratings({}, {})
+        if self._loss == "outcome":
+            signal = Signal("correct")
+            states = merge_states((tuple(record["steps"]), record["correct"], record) for record in solutions)
+        else:
+            signal = self._choice.signal
+            states = rated_states(solutions, signal)
+        values = {steps: state.value for steps, state in states.items()}
+        return _Ratings(values, {steps: signal.is_good(value) for steps, value in values.items()})
+
+    def _ratings(self, solutions: list[Record], pairs: list[Record]) -> _Ratings:
+        """A state in pairs is good if it is chosen at least as often as it is rejected."""
+        sides = [(tuple(pair[side]), side, pair) for pair in pairs for side in ("chosen", "rejected")]
+        values = merge_states((steps, pair.get(f"{side}_value"), pair) for steps, side, pair in sides)
+        wins = merge_states((steps, side == "chosen", pair) for steps, side, pair in sides)
+        rated = self._solution_ratings(solutions)
+        return _Ratings(
+            {steps: state.value for steps, state in values.items()} | rated.values,
+            {steps: state.value >= 0.5 for steps, state in wins.items()} | rated.good,
+        )
+
+    def _wanted(self, records: list[Record]) -> tuple[list[tuple[tuple[Steps, ...], float]], dict[Steps, bool]]:
+        """Each example's states and target, and the truth."""
+        pairs = [record for record in records if is_pair(record)]
+        solutions = [record for record in records if not is_pair(record)]
+        ratings = self._ratings(solutions, pairs)
+        truth = _first_error_truth(ratings.good)
+        if self._loss == "outcome" or any(len(pair["chosen"]) != len(pair["rejected"]) for pair in pairs):
+            truth = ratings.good  # whole solutions: nothing is known of their steps
+        if self._loss != "bt":
+            targets = ratings.values if self._loss == "soft" else ratings.good
+            return [((steps,), float(target)) for steps, target in sorted(targets.items())], truth
+        if solutions:
+            pairs += select_pairs(solutions, self._choice.signal, PairSettings(seed=self._seed), QSettings())
+        distinct = {(tuple(pair["chosen"]), tuple(pair["rejected"])) for pair in pairs}
+        return [(sides, 1.0) for sides in sorted(distinct)], truth
+
+    def make(self, records: list[Record], encoder: StepEncoder, tally: Tally) -> ProblemExamples:
+        """The same examples whatever the order of `records`. Each state counts once."""
+        wanted, truth = self._wanted(records)
+        states = sorted({*truth, *(steps for sides, _ in wanted for steps in sides)})
+        tree, routes = encoder.encode(records[0]["problem"], states)
+        node_of = {steps: route[-1] for steps, route in zip(states, routes, strict=True) if len(route) == len(steps)}
+        examples = []
+        for sides, target in wanted:
+            if len(set(sides)) < len(sides):
+                tally["pairs dropped for equal sides"] += 1
+            elif all(steps in node_of for steps in sides):
+                examples.append(Example(tuple(node_of[steps] for steps in sides), target))
+            else:
+                tally["examples dropped as too long"] += 1
+        return ProblemExamples(
+            tree, examples, {node_of[steps]: truth[steps] for steps in sorted(truth) if steps in node_of}
+        )

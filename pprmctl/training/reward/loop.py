@@ -1,0 +1,178 @@
+"""The optimisation loop of `train-rm`."""
+
+import logging
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from pprmctl.errors import PprmctlError
+from pprmctl.models.packing.packs import Pack, forward_passes
+from pprmctl.pipeline.runner import Progress
+from pprmctl.training.launch import World
+from pprmctl.training.metrics import Log
+from pprmctl.training.reward.dataset import Batch, Dataset
+from pprmctl.training.reward.examples import Example
+from pprmctl.training.reward.sharding import average_gradients, clip_gradients, laid_out_like, whole
+from pprmctl.training.reward.trainable import TrainableModel
+from pprmctl.training.reward.validation import Validation, example_losses, validate
+from pprmctl.training.settings import ObjectiveSettings, OptimiserSettings, RunSettings
+
+_log = logging.getLogger(__name__)
+_SECONDS_BETWEEN_CHECKPOINTS = 15 * 60
+_FEWEST_BATCH_TOKENS = 256
+
+
+def rate_factor(step: int, total: int, warmup: float) -> float:
+    """For the update after `step` finished ones: a linear rise, then half a cosine. No update gets a rate of 0."""
+    rising = math.ceil(warmup * total)
+    if step < rising:
+        return (step + 1) / rising
+    return (1 + math.cos(math.pi * (step - rising) / (total - rising))) / 2
+
+
+def _own_share(packs: list[Pack[Example]], world: World) -> list[Pack[Example]]:
+    """Every process works out the same division: the largest pack first, each to the process with the fewest tokens."""
+    loads, own = [0] * world.size, []
+    for pack in sorted(packs, key=lambda pack: pack.width * len(pack.rows), reverse=True):
+        rank = loads.index(min(loads))
+        loads[rank] += pack.width * len(pack.rows)
+        own += [pack] * (rank == world.rank)
+    return own
+
+
+def accumulate_gradients(
+    trainable: TrainableModel, batch: Batch, objective: ObjectiveSettings, world: World | None = None
+) -> tuple[float, int]:
+    """Adds the gradient of the batch's mean loss, however many passes and processes it takes. Returns that loss, and
+    the tokens."""
+    network, size = trainable.network, sum(len(examples) for _, examples in batch)
+    world = world or World(network.model.device)
+    packs = [
+        pack
+        for tree, examples in batch
+        for pack in network.pack(tree, [(example, example.nodes) for example in examples])
+    ]
+    passes = [(together, 1.0) for together in forward_passes(_own_share(packs, world), network.batch_tokens)]
+    if trainable.sharded:  # a pass gathers weights from every process, so all must make as many
+        idle = [min(packs, key=lambda pack: pack.width)]
+        passes += [(idle, 0.0)] * (max(world.gather([len(passes)])) - len(passes))
+    total = torch.zeros((), device=world.device)
+    for together, weight in passes:
+        with trainable.autocast():
+            rewards, places = network(together)
+        located = [(example, place) for pack, place in zip(together, places, strict=True) for example in pack.items]
+        index = torch.tensor(
+            [[place[node] for node in example.nodes] for example, place in located], device=rewards.device
+        )
+        loss = weight * example_losses(rewards[index], [example for example, _ in located], objective).sum() / size
+        (loss * world.size).backward()  # gradients are averaged over the processes
+        total += loss.detach()
+    average_gradients(trainable.parameters.values(), world)
+    return sum(world.gather([total.item()])), sum(len(row.ids) for pack in packs for row in pack.rows)
+
+
+def validate_model(trainable: TrainableModel, dataset: Dataset, objective: ObjectiveSettings) -> Validation | None:
+    if not dataset.validation_problems:
+        return None
+    with trainable.autocast():
+        return validate(trainable.network, dataset.validation(), objective)
+
+
+class TrainingLoop:
+    """Its checkpoints hold whole tensors, so a run may resume on another number of processes."""
+
+    def __init__(
+        self,
+        trainable: TrainableModel,
+        dataset: Dataset,
+        objective: ObjectiveSettings,
+        settings: OptimiserSettings,
+        world: World,
+    ) -> None:
+        self._trainable, self._dataset, self._objective, self._settings = trainable, dataset, objective, settings
+        self._world, kinds = world, defaultdict(list)
+        for name, value in trainable.parameters.items():  # the head is apart, since FSDP leaves it whole
+            kinds[name in trainable.head_weights, value.ndim > 1].append(value)
+        groups = [{"params": kinds[kind], "weight_decay": settings.weight_decay * kind[1]} for kind in sorted(kinds)]
+        self._weights = [value for kind in sorted(kinds) for value in kinds[kind]]
+        self._optimiser = torch.optim.AdamW(groups, fused=True)
+        self.total = settings.max_steps or settings.epochs * math.ceil(dataset.training_examples / settings.batch_size)
+        self.step = 0
+
+    def _gathered(self, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """Only the first process keeps them."""
+        wholes = ((name, whole(value)) for name, value in tensors.items())
+        return {name: value for name, value in wholes if self._world.is_first}
+
+    def weights(self) -> dict[str, torch.Tensor]:
+        return self._gathered(self._trainable.parameters)
+
+    def _state(self) -> dict[str, Any]:
+        moments = {index: self._gathered(state) for index, state in self._optimiser.state_dict()["state"].items()}
+        return {"step": self.step, "weights": self.weights(), "moments": moments}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._trainable.load_weights(state["weights"])
+        moments = {
+            index: {name: laid_out_like(value, self._weights[index]) for name, value in own.items()}
+            for index, own in state["moments"].items()
+        }
+        self._optimiser.load_state_dict({**self._optimiser.state_dict(), "state": moments})
+        self.step = state["step"]
+        _log.info("resuming after update %d of %d", self.step, self.total)
+
+    def _gradients(self, batch: Batch) -> tuple[float, int]:
+        """In one process, running out of memory halves the tokens in a pass, which changes no result."""
+        network = self._trainable.network
+        while True:
+            torch.manual_seed(self._settings.seed + self.step)  # any dropout that is left must survive resuming
+            try:
+                return accumulate_gradients(self._trainable, batch, self._objective, self._world)
+            except torch.OutOfMemoryError:
+                if self._world.size > 1 or network.batch_tokens <= _FEWEST_BATCH_TOKENS:
+                    raise
+            self._optimiser.zero_grad()
+            network.batch_tokens //= 2
+            network.pack_tokens = min(network.pack_tokens, network.batch_tokens)
+            _log.info("out of memory; going on with --batch-tokens %d", network.batch_tokens)
+
+    def _update(self, batch: Batch) -> dict[str, float]:
+        rate = self._settings.peak_rate * rate_factor(self.step, self.total, self._settings.warmup)
+        loss, tokens = self._gradients(batch)
+        norm = clip_gradients(self._weights, self._settings.max_grad_norm)
+        if not (math.isfinite(loss) and math.isfinite(norm)):
+            raise PprmctlError(
+                f"the loss or its gradient is NaN or infinite at update {self.step + 1}, so no model was written; "
+                "lower --learning-rate"
+            )
+        for group in self._optimiser.param_groups:
+            group["lr"] = rate
+        self._optimiser.step()
+        self._optimiser.zero_grad()
+        self.step += 1
+        return {"loss": loss, "gradient_norm": norm, "learning_rate": rate, "tokens": tokens}
+
+    def run(self, run: RunSettings, save: Callable[[dict[str, Any]], None], log: Log, progress: Progress) -> None:
+        """`save`, `log` and `progress` are called in the first process only."""
+        eval_every, world = run.eval_every or max(self.total // 5, 20), self._world
+        saved_at = time.monotonic()
+        if world.is_first:
+            progress.start(self.total, "updates", self.step)
+        for batch in self._dataset.batches(self._settings.batch_size, self.step, self.total):
+            metrics = self._update(batch)
+            if self.step % eval_every == 0 and self.step < self.total:
+                validation = validate_model(self._trainable, self._dataset, self._objective)
+                metrics |= validation.metrics if validation else {}
+            if world.is_first:
+                log(self.step, metrics)
+                progress.advance(note=f"loss {metrics['loss']:.3f}")
+            overdue = time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS
+            if self.step % run.save_every == 0 if run.save_every else any(world.gather([overdue])):
+                world.from_first(partial(save, self._state()))
+                saved_at = time.monotonic()
+        self._optimiser.state.clear()

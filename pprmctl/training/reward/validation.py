@@ -1,0 +1,88 @@
+"""Measures a reward model on the held-out problems."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pprmctl.models.packing.network import RewardNetwork, rewards_by_pack
+from pprmctl.models.packing.packs import Pack
+from pprmctl.training.reward.examples import Example, ProblemExamples
+from pprmctl.training.reward.losses import bradley_terry, cross_entropy
+from pprmctl.training.reward.platt_scaling import area_under_curve
+from pprmctl.training.settings import ObjectiveSettings
+
+_PROBLEMS_AT_ONCE = 64
+
+
+def example_losses(rewards: torch.Tensor, examples: list[Example], objective: ObjectiveSettings) -> torch.Tensor:
+    """`rewards` has a row for each example, and a column for each of its nodes."""
+    if objective.loss == "bt":
+        return bradley_terry(rewards[:, 0], rewards[:, 1], objective.center)
+    return cross_entropy(rewards[:, 0], rewards.new_tensor([example.target for example in examples]))
+
+
+@dataclass(frozen=True)
+class Validation:
+    metrics: dict[str, float]
+    # What calibration is fitted on: each state, once for every solution that reaches it.
+    rewards: NDArray[np.float64]
+    good: NDArray[np.bool_]
+    # Whether the main metric is within two standard errors of a half, or below.
+    at_chance: bool
+
+
+def _with_rewards(
+    network: RewardNetwork, problems: Iterable[ProblemExamples]
+) -> Iterator[tuple[ProblemExamples, dict[int, float]]]:
+    problems = iter(problems)
+    while chunk := list(islice(problems, _PROBLEMS_AT_ONCE)):
+        packs: list[Pack[tuple[int, int]]] = []
+        for index, problem in enumerate(chunk):
+            nodes = {*problem.truth, *(node for example in problem.examples for node in example.nodes)}
+            packs += network.pack(problem.tree, [((index, node), [node]) for node in nodes])
+        found: list[dict[int, float]] = [{} for _ in chunk]
+        for pack, reward_of in rewards_by_pack(network, packs):
+            for index, node in pack.items:
+                found[index][node] = reward_of[node]
+        yield from zip(chunk, found, strict=True)
+
+
+def paths_through(problem: ProblemExamples) -> list[int]:
+    """For each state with a truth, the number of solutions that reach it. A search piles many errors on one sound
+    prefix, so counting that prefix only once would make errors look far commoner than they are."""
+    paths = [problem.tree.paths[node] for node in problem.truth]
+    inner = {node for path in paths for node in path[:-1]}
+    reached = Counter(node for path in paths if path[-1] not in inner for node in path)
+    return [max(reached[node], 1) for node in problem.truth]
+
+
+def validate(network: RewardNetwork, problems: Iterable[ProblemExamples], objective: ObjectiveSettings) -> Validation:
+    examples, example_rewards, state_rewards = [], [], []
+    truth: list[bool] = []
+    passes: list[int] = []
+    for problem, reward_of in _with_rewards(network, problems):
+        examples += problem.examples
+        example_rewards += [[reward_of[node] for node in example.nodes] for example in problem.examples]
+        state_rewards += [reward_of[node] for node in problem.truth]
+        truth += problem.truth.values()
+        passes += paths_through(problem)
+    sides, rewards, good = torch.tensor(example_rewards), np.array(state_rewards), np.array(truth, dtype=np.bool_)
+    metrics = {"validation_loss": example_losses(sides, examples, objective).mean().item()}
+    ranking, comparisons = area_under_curve(rewards, good), min(good.sum(), (~good).sum())
+    if ranking is not None:
+        metrics["validation_auc"] = ranking
+        metrics["validation_good_accuracy"] = float((rewards[good] >= 0).mean())
+        metrics["validation_bad_accuracy"] = float((rewards[~good] < 0).mean())
+    if objective.loss == "bt":
+        wins = ((sides[:, 0] - sides[:, 1]).sign() + 1) / 2
+        metrics["validation_pair_accuracy"] = ranking = wins.mean().item()
+        metrics["validation_tie_rate"] = (wins == 0.5).float().mean().item()
+        comparisons = min(comparisons, len(wins))  # pairs that share a state are not independent
+    at_chance = ranking is None or ranking <= 0.5 + 1 / math.sqrt(max(comparisons, 1))
+    return Validation(metrics, rewards.repeat(passes), good.repeat(passes), at_chance)
