@@ -1,67 +1,42 @@
-"""The public Python interface. Records are plain dictionaries, as on the command line."""
+"""Every public name, imported when it is first used. `make manual` writes their signatures to `api.pyi`."""
 
-from collections import Counter
-from collections.abc import Iterable
-from typing import Any, Self
+from importlib import import_module
 
-from pprmctl.errors import PprmctlError
-from pprmctl.evaluation.processbench import ProcessBench
-from pprmctl.files.reading import read_records
-from pprmctl.filtering.conformal.calibration import read_calibration
-from pprmctl.filtering.graph.edge_weights import GraphBuilder, read_weights
-from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings
-from pprmctl.pipeline.concurrency import peek
-from pprmctl.records.fields import Record
-from pprmctl.records.signals import Signal
-from pprmctl.signals.checks.consistency import verify_solutions
-from pprmctl.tasks.maths.grader import Grader
+from pprmctl.stages.commands import NAMES, function_name
 
-__all__ = [
-    "Grader",
-    "GraphBuilder",
-    "PprmctlError",
-    "RewardModel",
-    "evaluate_processbench",
-    "read_calibration",
-    "read_records",
-    "read_weights",
-    "verify_solutions",
-]
+# The names that are not commands, by their modules.
+MODULES = {
+    "errors": ("PprmctlError", "RecordError", "UsageError"),
+    "evaluation.processbench": ("evaluate_processbench",),
+    "filtering.conformal.calibration": ("Calibration", "read_calibration"),
+    "filtering.graph.edge_weights": ("GraphBuilder", "read_weights"),
+    "models.generators.generator": ("Completion", "Generator", "Request"),
+    "models.generators.planning": ("LanguageModel",),
+    "records.provenance": ("Provenance", "provenance_of"),
+    "signals.checks.checker": ("Checker", "verify_solutions"),
+    "signals.comparer": ("Comparer",),
+    "signals.judge.voting": ("Judge",),
+    "signals.rater": ("Rater", "Rating"),
+    "signals.reward_model.reward_rater": ("RewardModel",),
+    "stages.functions": ("Records",),
+    "tasks.maths.grader": ("Grader",),
+    "tasks.maths.maths_task": ("Maths",),
+    "tasks.solutions": ("read_records",),
+    "tasks.task": ("Task",),
+}
+_COMMANDS = {function_name(command): command for command in NAMES}
+_HOMES = {name: module for module, names in MODULES.items() for name in names}
 
-
-class RewardModel:
-    """Ours or any public family. Use it as a context manager, so that its memory is given back."""
-
-    def __init__(
-        self, model: str, *, device: str | None = None, format: Any = "auto", base_url: str | None = None
-    ) -> None:
-        from pprmctl.signals.reward_model.planning import ScorerPlan
-
-        engine = EngineSettings(base_url=(base_url,) if base_url else ())
-        plan = ScorerPlan(ModelSettings(str(model), device=device), FormatSettings(format), None, engine)
-        self._scorer, self._source = plan.load(), plan.source
-
-    def score(self, solutions: Iterable[Record]) -> list[Record]:
-        """Copies with `step_scores` and `step_rewards`, in their order."""
-        from pprmctl.signals.reward_model.scorer import check_scorable, score_records
-
-        records = list(solutions)
-        for record in records:
-            check_scorable(record)
-        scored = dict(score_records(self._scorer, records, self._source, Counter()))
-        return [scored[index] for index in range(len(records))]
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._scorer.close()
+__all__ = sorted([*_COMMANDS, *_HOMES])
 
 
-def evaluate_processbench(
-    solutions: Iterable[Record], signal: str = "step_scores", threshold: float | None = None
-) -> dict[str, Any]:
-    """What `pprmctl eval processbench` prints."""
-    first, solutions = peek(solutions)
-    chosen = Signal.of(first or {}, signal, threshold)
-    return ProcessBench(vote=threshold is None).evaluate(solutions, chosen, Counter()).result
+def __getattr__(name: str) -> object:
+    if name in _COMMANDS:
+        return import_module("pprmctl.stages.functions").function_of(_COMMANDS[name])
+    if name in _HOMES:
+        return getattr(import_module(f"pprmctl.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'pprmctl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,4 +1,7 @@
-"""Failures that are the user's to mend. Each message says what went wrong and what to do."""
+"""Failures that are the user's to mend. Each message says what went wrong and what to do.
+
+A message names a setting by its Python keyword, as `limit=` or `on_error='skip'`. The command line prints it as a flag.
+"""
 
 
 class PprmctlError(Exception):
@@ -8,16 +11,16 @@ class PprmctlError(Exception):
 
 
 class UsageError(PprmctlError):
-    """The flags or settings make no sense."""
+    """The settings are invalid, or contradict each other."""
 
     exit_status = 2
 
 
 class RecordError(PprmctlError):
-    """One record cannot be used. Whoever knows its file and line adds them, or skips it."""
+    """One record cannot be used. The runner adds its file and line to the message, or skips the record."""
 
 
 def first_line(error: BaseException) -> str:
-    """A library's message without its pages of advice."""
+    """Returns the first line of a library's error message, without its pages of advice."""
     lines = str(error).strip().splitlines()
     return lines[0] if lines else type(error).__name__

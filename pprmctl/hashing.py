@@ -7,7 +7,7 @@ import orjson
 
 
 def digest(*parts: object) -> str:
-    """Sixteen hex digits for any JSON values."""
+    """Hashes any JSON values to sixteen hex digits."""
     try:
         content = orjson.dumps(parts, option=orjson.OPT_SORT_KEYS)
     except TypeError:  # an integer beyond 64 bits
@@ -16,7 +16,7 @@ def digest(*parts: object) -> str:
 
 
 def derive_seed(*parts: object) -> int:
-    """A 30-bit seed: adding a sample's index still fits the 32-bit seeds of some servers."""
+    """Hashes any JSON values to a 30-bit seed, so that adding a sample's index still fits some servers' 32 bits."""
     return int(digest(*parts), 16) >> 34
 
 
@@ -27,6 +27,7 @@ class SetDigest:
         self._sum = 0
 
     def add(self, *parts: object) -> None:
+        """Takes in one more value."""
         self._sum = (self._sum + int(digest(*parts), 16)) % 2**64
 
     def __str__(self) -> str:

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from typing import NoReturn
 
 from pprmctl import __version__
-from pprmctl.cli.commands import NAMES, function_of
+from pprmctl.stages.commands import NAMES, stage_of
 
 _HELP = frozenset({"-h", "--help"})
 
@@ -33,6 +33,7 @@ def _without_a_command(arguments: list[str]) -> NoReturn:
 
 
 def main() -> None:
+    """Runs the command that `sys.argv` names."""
     arguments = sys.argv[1:]
     name = next((name for name in NAMES if name.split() == arguments[: len(name.split())]), None)
     if name is None:
@@ -44,4 +45,4 @@ def main() -> None:
         _finish(command_help(name))
     from pprmctl.cli.flags import command_app
 
-    command_app(name, function_of(name))(own, prog_name=f"pprmctl {name}")
+    command_app(stage_of(name))(own, prog_name=f"pprmctl {name}")

@@ -1,4 +1,4 @@
-"""One run of one command: clean standard output, messages, the summary line and the exit status."""
+"""One run of one command: clean standard output, messages, signals and the exit status."""
 
 import contextlib
 import errno
@@ -7,26 +7,23 @@ import os
 import re
 import signal
 import sys
-import time
 from base64 import b64encode
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, NoReturn
+from typing import IO, Any, NoReturn
 from urllib.parse import unquote, unquote_to_bytes
 
-from pprmctl.errors import PprmctlError, UsageError, first_line
-from pprmctl.settings import Settings, by_flag, option, without_logins
+from tqdm import tqdm
 
-if TYPE_CHECKING:
-    from pprmctl.files.reading import Check, Reader, Source
-    from pprmctl.files.settings import InputSettings, OutputSettings
-    from pprmctl.pipeline.runner import Stage
-    from pprmctl.pipeline.sinks import Sink
+from pprmctl.cli.flags import with_flags
+from pprmctl.errors import PprmctlError, first_line
+from pprmctl.pipeline.runner import Progress, Run
+from pprmctl.reports.progress_meter import ProgressMeter
+from pprmctl.reports.terminal import printable
+from pprmctl.settings import Settings, from_keywords, option, without_logins
+from pprmctl.stages.stage import Stage
 
 _INTERRUPTED = 130
-_STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1")
 _KEY_VARIABLES = ("OPENAI_API_KEY", "HF_TOKEN", "WANDB_API_KEY")
 # Local servers are given keys such as "x" or "EMPTY", and hiding those would garble a message.
 _SHORTEST_KEY = 6
@@ -35,6 +32,8 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 @dataclass(frozen=True)
 class ConsoleSettings(Settings):
+    """How much a command prints on standard error."""
+
     title = "Messages"
 
     quiet: bool = option("Print only warnings and errors.", "-q", "--quiet", default=False)
@@ -57,13 +56,10 @@ class _Messages(logging.Handler):
         self._command = command
 
     def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
-
-        from pprmctl.reports.terminal import printable
-
+        text = printable(_without_keys(with_flags(record.getMessage())))
         level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         with contextlib.suppress(OSError):
-            tqdm.write(f"pprmctl {self._command}: {level}{printable(_without_keys(record.getMessage()))}", sys.stderr)
+            tqdm.write(f"pprmctl {self._command}: {level}{text}", sys.stderr)
 
 
 def _take_standard_output() -> IO[bytes]:
@@ -76,6 +72,7 @@ def _take_standard_output() -> IO[bytes]:
 
 
 def calm_libraries(settings: ConsoleSettings, *, in_a_pipe: bool) -> None:
+    """Sets the variables that keep libraries' messages, bars and telemetry off, unless the user has set them."""
     calm = {"HF_HUB_DISABLE_TELEMETRY": "1"}
     if not settings.debug:
         calm |= {
@@ -92,144 +89,41 @@ def calm_libraries(settings: ConsoleSettings, *, in_a_pipe: bool) -> None:
         os.environ.setdefault(name, value)
 
 
-def _inode(path: Path) -> int | None:
-    """It changes when an output is written, since that replaces the file."""
-    return path.stat().st_ino if path.exists() else None
-
-
 def _terminate(number: int, _: object) -> NoReturn:
     """A scheduler's SIGTERM unwinds as Ctrl-C does, so that engines and workers end with us."""
     raise SystemExit(128 + number)
 
 
-class Session:
-    def __init__(self, command: str, settings: ConsoleSettings) -> None:
-        from pprmctl.reports.progress_meter import ProgressMeter
-
-        self._command, self._debug = command, settings.debug
-        self.stdout = _take_standard_output()
-        self.tally: Counter[str] = Counter()
-        self._outputs: list[Path] = []
-        self._result_files: dict[Path, int | None] = {}
-        # One file for all the readers of a run; like any output, it appears only once it is whole.
-        self._rejects: IO[bytes] | None = None
-        self._unfinished = contextlib.ExitStack()
-        self.progress = ProgressMeter(command, quiet=settings.quiet)
-        self._log = logging.getLogger("pprmctl")
-        self._log.addHandler(_Messages(command))
-        self._log.setLevel(logging.DEBUG if settings.debug else logging.WARNING if settings.quiet else logging.INFO)
-        self._log.propagate = False
-        calm_libraries(settings, in_a_pipe=any(Path(f"/dev/fd/{fd}").is_fifo() for fd in (0, self.stdout.fileno())))
-        signal.signal(signal.SIGTERM, _terminate)
-
-    @contextlib.contextmanager
-    def running(self) -> Iterator[None]:
-        """The one place where an outcome becomes an exit status."""
-        started = time.monotonic()
-        try:
-            with contextlib.closing(self.progress), self._unfinished:
-                yield
-                self.stdout.flush()
-        except BrokenPipeError:
-            if unwritten := [str(path) for path, before in self._result_files.items() if _inode(path) == before]:
-                self._log.error("a pipe closed before %s was written", " and ".join(unwritten))
-                sys.exit(1)
-            return
-        except KeyboardInterrupt:
-            self._log.info("interrupted")
-            sys.exit(_INTERRUPTED)
-        except Exception as error:
-            if self._debug:
-                raise
-            self._log.error("%s", _explain(error))
-            sys.exit(error.exit_status if isinstance(error, PprmctlError) else 1)
-        finally:
-            with contextlib.suppress(OSError):
-                self.stdout.close()
-        if self.tally:
-            ordered = sorted(self.tally.items(), key=lambda item: {"read": 0, "written": 1}.get(item[0], 2))
-            counts = ", ".join(f"{number:,} {label}" for label, number in ordered if number or label == "written")
-            self._log.info("%s in %.1f s", counts or "nothing to do", time.monotonic() - started)
-
-    def _claim(self, path: Path) -> bool:
-        """Whether the path is a file, which no other output of this run may then be."""
-        from pprmctl.files.atomic import is_stream, working_files
-
-        if path.is_dir():
-            raise UsageError(f"{path} is a folder; give a file's name")
-        if str(path) in _STANDARD_OUTPUT or is_stream(path):
-            return False
-        taken = {file for output in self._outputs for file in (output, *working_files(output))}
-        if taken.intersection((path.resolve(), *working_files(path))):
-            raise UsageError(f"{path} is named for two outputs; give each its own")
-        self._outputs.append(path.resolve())
-        return True
-
-    def will_write(self, *paths: Path | None) -> None:
-        """Says which files the command writes at its end, so that a clash shows before any work is done."""
-        self._result_files |= {path: _inode(path) for path in paths if path and self._claim(path)}
-
-    @contextlib.contextmanager
-    def whole_output(self, path: Path | None, *, binary: bool = False) -> Iterator[IO[bytes]]:
-        """For what is written in one go: a file that appears once complete, or standard output."""
-        from pprmctl.files.atomic import whole_file
-
-        if path is not None and str(path) not in _STANDARD_OUTPUT:
-            with whole_file(path) as file:
-                yield file
-        elif binary and self.stdout.isatty():
-            raise UsageError("this output is binary; write it to a file with -o")
-        else:
-            yield self.stdout
-
-    def reader(self, files: "Sequence[Source] | None", check: "Check | None", settings: "InputSettings") -> "Reader":
-        from pprmctl.files.reading import Reader
-
-        if settings.rejects and self._rejects is None:
-            Reader(files or ()).protect_from(settings.rejects)
-            self._claim(settings.rejects)
-            self._rejects = self._unfinished.enter_context(self.whole_output(settings.rejects))
-        reader = Reader(files or (), check, settings, self.tally, self._rejects)
-        self.protect(reader)
-        return reader
-
-    def protect(self, reader: "Reader") -> None:
-        """Refuses the run if it would write over what `reader` reads."""
-        for path in self._outputs:
-            reader.protect_from(path)
-        if reader.reads(os.fstat(self.stdout.fileno())):
-            raise UsageError("standard output is both input and output; write to another file")
-
-    def sink(self, output: "OutputSettings", settings: dict[str, Any]) -> "Sink":
-        from pprmctl.files.atomic import is_stream
-        from pprmctl.pipeline.resuming import FileSink
-        from pprmctl.pipeline.sinks import StreamSink
-
-        path = output.output
-        if path is None or str(path) in _STANDARD_OUTPUT:
-            return StreamSink(self.stdout)
-        if path.is_dir():
-            raise UsageError(f"{path} is a folder; -o takes a file's name")
-        if is_stream(path):
-            return StreamSink(path.open("ab"))
-        target = path.resolve() if path.is_symlink() else path
-        return FileSink(target, {"command": self._command, **settings}, self.tally, restart=output.restart)
-
-    @contextlib.contextmanager
-    def stage(self, reader: "Reader", output: "OutputSettings", *groups: Settings, **flags: Any) -> Iterator["Stage"]:
-        """A run resumes only under the same `groups` and `flags`."""
-        from pprmctl.pipeline.runner import Stage
-
-        self.will_write(output.output)
-        self.protect(reader)
-        for value in (getattr(group, item.name) for group in groups for item in fields(group)):
-            if isinstance(value, Path) and value.resolve() in self._outputs:
-                raise UsageError(f"{value} is both input and output; write to another file")
-        self.tally["written"] = 0
-        with reader, contextlib.closing(self.sink(output, {**by_flag(*groups), **flags})) as sink:
-            yield Stage(reader, sink, self.tally, self.progress)
-            self._unfinished.close()  # so that whoever finds the output finds its rejects too
-            sink.complete()
+def run_command(stage: type[Stage], keywords: dict[str, Any], files: list[str], settings: ConsoleSettings) -> None:
+    """Runs a stage as a command. This is the one place where an outcome becomes an exit status."""
+    stdout, log = _take_standard_output(), logging.getLogger("pprmctl")
+    log.addHandler(_Messages(stage.command()))
+    speaks = os.environ.get("RANK", "0") == "0" or "LOCAL_RANK" not in os.environ  # under torchrun, only the first
+    level = logging.DEBUG if settings.debug else logging.WARNING if settings.quiet else logging.INFO
+    log.setLevel(level if speaks else logging.ERROR)
+    log.propagate = False
+    calm_libraries(settings, in_a_pipe=any(Path(f"/dev/fd/{fd}").is_fifo() for fd in (0, stdout.fileno())))
+    signal.signal(signal.SIGTERM, _terminate)
+    run = Run(Progress() if settings.quiet else ProgressMeter(stage.command()), stdout)
+    try:
+        with run:
+            from_keywords(stage, keywords).execute(run, files)
+            stdout.flush()
+    except BrokenPipeError:
+        if unwritten := run.unwritten():
+            log.error("a pipe closed before %s was written", " and ".join(map(str, unwritten)))
+            sys.exit(1)
+    except KeyboardInterrupt:
+        log.info("interrupted")
+        sys.exit(_INTERRUPTED)
+    except Exception as error:
+        if settings.debug:
+            raise
+        log.error("%s", _explain(error))
+        sys.exit(error.exit_status if isinstance(error, PprmctlError) else 1)
+    finally:
+        with contextlib.suppress(OSError):
+            stdout.close()
 
 
 def _explain(error: Exception) -> str:

@@ -13,9 +13,9 @@ from pprmctl.evaluation.intervals import mean_intervals
 from pprmctl.evaluation.paired_tests import Evaluation
 from pprmctl.evaluation.selection import pass_at, sizes_up_to
 from pprmctl.hashing import SetDigest, digest
-from pprmctl.records.fields import Record, Tally, is_independent, is_solution, problem_id, sampled_tokens
-from pprmctl.tasks.grading import answer_and_truth
-from pprmctl.tasks.maths.grader import Grader
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record, is_independent, is_solution, problem_id, sampled_tokens
+from pprmctl.tasks.grading import TaskGrader
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,14 +43,15 @@ def _figures(problems: list[_Problem]) -> dict[str, Any]:
 
 
 def evaluate_accuracy(
-    problems: Iterable[list[Record]], truth: str, grader: Grader, tally: Tally, *, predict: bool = False
+    problems: Iterable[list[Record]], truth: str, grader: TaskGrader, *, predict: bool = False
 ) -> Evaluation:
+    """Measures accuracy and pass@k over problems, each given as the list of its solutions."""
     subsets: dict[str, list[_Problem]] = defaultdict(list)
     evaluation, data, counts = Evaluation({}, {}), SetDigest(), {"truncated": 0, "unreadable": 0, "ungraded": 0}
     for records in problems:
         solutions = [record for record in records if is_independent(record)]
-        tally["left out as not independent"] += len(records) - len(solutions)
-        graded = [answer_and_truth(solution, truth, grader) for solution in solutions]
+        count(Count.NOT_INDEPENDENT, len(records) - len(solutions))
+        graded = [grader.answer_and_truth(solution, truth) for solution in solutions]
         correct = [right for _, right in graded if right is not None]
         counts["ungraded"] += len(graded) - len(correct)
         counts["truncated"] += sum(solution.get("finish") == "length" for solution in solutions)
@@ -62,7 +63,7 @@ def evaluate_accuracy(
         key = digest(subset, first.get("problem") or str(problem_id(first)))
         evaluation.outcomes[key] = ("all", fmean(correct))
         data.add(key, first.get("answer"))
-        tally["evaluated"] += len(correct)
+        count(Count.EVALUATED, len(correct))
         if predict:
             answers, verdicts = map(list, zip(*graded, strict=True))
             known = {"problem_id": problem_id(first), "subset": subset, "answer": first.get("answer")}

@@ -13,10 +13,11 @@ from pprmctl.evaluation.intervals import mean_intervals
 from pprmctl.evaluation.paired_tests import Evaluation
 from pprmctl.evaluation.selection import best_of, pass_at, sizes_up_to, subsets_of, vote
 from pprmctl.hashing import SetDigest, derive_seed, digest
-from pprmctl.records.fields import Record, Tally, is_independent, problem_id, problem_key, sampled_tokens
-from pprmctl.records.signals import AGGREGATES, Aggregate, Signal, sigmoid, source_of
-from pprmctl.tasks.grading import answer_and_truth
-from pprmctl.tasks.maths.grader import Grader
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record, is_independent, problem_id, problem_key, sampled_tokens
+from pprmctl.records.provenance import Provenance, provenance_of
+from pprmctl.records.signals import AGGREGATES, Aggregate, Signal, is_truncated, sigmoid, solution_score
+from pprmctl.tasks.grading import TaskGrader
 
 METHODS = ("pass_at_1", "pass_at_n", "majority", "best", "weighted")
 _NEED_A_SIGNAL = ("best", "weighted")
@@ -36,36 +37,42 @@ class _Candidate:
 
 
 class BestOfN:
-    """Without a signal it still gives the figures that need none."""
+    """Measures the best of n solutions, and votes among them. Without a signal it gives the figures that need none.
+
+    A solution that the reward model could not read to its end ranks last, unless `rank_truncated` is set.
+    """
 
     def __init__(
         self,
         signal: Signal | None,
         aggregate: Aggregate,
         truth: str,
-        grader: Grader,
-        tally: Tally,
+        grader: TaskGrader,
+        *,
         predict: bool = False,
+        rank_truncated: bool = False,
     ) -> None:
-        self._signal, self._aggregate, self._truth, self._grader, self._tally = signal, aggregate, truth, grader, tally
+        self._signal, self._aggregate, self._truth, self._grader = signal, aggregate, truth, grader
+        self._rank_truncated = rank_truncated
         self._data, self._predict, self._truncated, self._concordance = SetDigest(), predict, 0, np.zeros(2)
         self._problems: list[dict[int, list[float]]] = []
         self._tokens: list[float | None] = []
         self._outcomes: dict[str, tuple[Hashable, float]] = {}
         self._predictions: list[Record] = []
-        self._sources: set[str | None] = set()
+        self._sources: set[Provenance | None] = set()
 
     def _score_and_weight(self, record: Record) -> tuple[float, float]:
         if self._signal is None:
             return 0.0, 1.0
-        self._sources.add(source_of(record, self._signal.field))
+        self._sources.add(provenance_of(record, self._signal.field))
         given = self._signal.values(record)
         values = [value for value in given if value is not None]
-        # Nulls at the end of a reward model's scores are steps that it could not read; other signals abstain.
-        self._truncated += given[-1:] == [None] and str(source_of(record, self._signal.field)).startswith("score")
+        truncated = is_truncated(record, self._signal)
+        self._truncated += truncated
         if not values:
-            self._tally["without a score"] += 1
-            return -math.inf, 0.0
+            count(Count.UNSCORED)
+        if not values or (truncated and not self._rank_truncated):
+            return solution_score(given), 0.0
         combine = AGGREGATES[self._aggregate]
         if not self._signal.unbounded:
             return combine(values), combine(values)
@@ -74,13 +81,13 @@ class BestOfN:
 
     def _candidate(self, record: Record) -> _Candidate | None:
         if not is_independent(record):
-            self._tally["left out as not independent"] += 1
+            count(Count.NOT_INDEPENDENT)
             return None
-        answer, correct = answer_and_truth(record, self._truth, self._grader)
+        answer, correct = self._grader.answer_and_truth(record, self._truth)
         if correct is None:
-            self._tally["left out as ungraded"] += 1
+            count(Count.UNGRADED)
             return None
-        self._tally["evaluated"] += 1
+        count(Count.EVALUATED)
         self._data.add(record.get("problem"), record.get("steps"), record.get("answer"))
         steps, rating = record.get("steps") or [], self._score_and_weight(record)
         return _Candidate(digest(steps), correct, answer or "", *rating, sum(map(len, steps)), str(record["id"]))
@@ -154,6 +161,7 @@ class BestOfN:
             self._predictions.append({"problem_id": name, "n": len(candidates), **picked, **rates})
 
     def evaluation(self) -> Evaluation:
+        """Returns the figures over all the problems that were added."""
         if not self._problems:
             raise PprmctlError("there is no graded, independent solution to evaluate")
         agreeing, compared = self._concordance
@@ -165,7 +173,7 @@ class BestOfN:
             "truth": self._truth,
             "truncated": self._truncated,
             "length_correlation": float(agreeing / compared) if compared and self._signal else None,
-            "sources": sorted(filter(None, self._sources)),
+            "sources": sorted(map(str, filter(None, self._sources))),
             "data_hash": str(self._data),
         }
         return Evaluation(result, self._outcomes, predictions=self._predictions)

@@ -18,8 +18,12 @@ from pprmctl.errors import PprmctlError, RecordError
 from pprmctl.evaluation.intervals import RESAMPLES, central_interval, unseen_rates
 from pprmctl.evaluation.paired_tests import Evaluation
 from pprmctl.hashing import SetDigest, derive_seed, digest
-from pprmctl.records.fields import Record, Tally, is_independent
-from pprmctl.records.signals import Signal, Values, companion, first_error, source_of
+from pprmctl.pipeline.concurrency import peek
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record, is_independent
+from pprmctl.records.provenance import Provenance, companion, provenance_of
+from pprmctl.records.signals import Signal, Values, first_error, is_truncated
+from pprmctl.tasks.solutions import as_solution
 
 _SUBSET_IN_ID = re.compile(r"([A-Za-z]\w*)-\d+(?:[-/]|$)")
 _OFFICIAL_ORDER = ("gsm8k", "math", "olympiadbench", "omnimath")
@@ -27,18 +31,19 @@ _SWEEP_POINTS = 201
 _Array = NDArray[np.float64]
 
 
-def is_tuned_in_print(source: str | None) -> bool:
-    """Whether `score` made the signal with a family whose scores are no probabilities, so that published figures tune
-    its threshold."""
-    return bool(re.search(r"^score .* (?:skywork|eurus|outcome) (?:transformers|vllm|server)", source or ""))
+def is_tuned_in_published_tables(source: Provenance | None) -> bool:
+    """Says whether a signal is from a family whose scores are no probabilities, so that papers tune its threshold."""
+    return source is not None and source.family in ("skywork", "eurus", "outcome")
 
 
 def check_labelled(record: Record) -> None:
+    """Raises `RecordError` if a solution that would be evaluated has no label."""
     if is_independent(record) and record.get("label") is None and record.get("step_labels") is None:
         raise RecordError("field `label` is missing; give the first wrong step, from 0, or -1 for a sound solution")
 
 
 def subset_of(record: Record) -> str:
+    """Returns the subset of a record: its `subset`, or the prefix of an id such as `gsm8k-12`, or `all`."""
     if record.get("subset") is not None:
         return str(record["subset"])
     prefix = _SUBSET_IN_ID.match(str(record.get("id")))
@@ -46,6 +51,7 @@ def subset_of(record: Record) -> str:
 
 
 def harmonic_mean(first: _Array, second: _Array) -> _Array:
+    """Computes the harmonic mean of two accuracies, which is 0 if either is."""
     return 2 * first * second / np.maximum(first + second, 1e-300)
 
 
@@ -150,8 +156,11 @@ class _Item:
 
 @dataclass(frozen=True)
 class ProcessBench:
-    """With `tune_on`, the threshold that is best on that subset serves for all of them. With `vote`, a judge predicts
-    by its commonest vote, as in the benchmark's own script. A judge without a verdict misses, as it does there."""
+    """Measures how often a signal finds the first wrong step.
+
+    With `tune_on`, the threshold that is best on that subset serves for all of them. With `vote`, a judge predicts by
+    its commonest vote, as in the benchmark's own script. A judge without a verdict misses, as it does there.
+    """
 
     tune_on: str | None = None
     vote: bool = True
@@ -164,29 +173,27 @@ class ProcessBench:
             return [*[1.0] * record[label_field], 0.0] if record[label_field] >= 0 else [1.0]
         return signal.values(record)
 
-    def evaluate(self, records: Iterable[Record], signal: Signal, tally: Tally) -> Evaluation:
+    def evaluate(self, records: Iterable[Record], signal: Signal) -> Evaluation:
+        """Returns each subset's F1 and their mean, with what a paired test and a plot need."""
         subsets: dict[str, _Subset] = defaultdict(_Subset)
         data, sources, items, kept = SetDigest(), set(), [], []
         counts, label_field, judged = {"truncated": 0, "unreadable": 0}, companion(signal.field, "label"), False
         for record in records:
             label = first_error(record)
             if not is_independent(record) or label is None:
-                tally[f"left out {'for incomplete labels' if is_independent(record) else 'as not independent'}"] += 1
+                count(Count.INCOMPLETE_LABELS if is_independent(record) else Count.NOT_INDEPENDENT)
                 continue
-            values, subset, source = (
-                self._values(record, signal, label_field),
-                subset_of(record),
-                source_of(record, signal.field),
-            )
+            values, subset = self._values(record, signal, label_field), subset_of(record)
             bounds = subsets[subset].add(values, label)
             items.append(_Item(digest(subset, record.get("id"), label), subset, label, bounds))
-            kept += [(record.get("id"), values)] * self.predict
+            if self.predict:
+                kept.append((record.get("id"), values))
             data.add(record.get("problem"), record.get("steps") or record.get("id"), label)
-            sources.add(source)
+            sources.add(provenance_of(record, signal.field))
             judged |= label_field in record
             counts["unreadable"] += values is None
-            counts["truncated"] += str(source).startswith("score") and (values or [])[-1:] == [None]
-            tally["evaluated"] += 1
+            counts["truncated"] += is_truncated(record, signal)
+            count(Count.EVALUATED)
         if not subsets:
             raise PprmctlError("there is no labelled, independent solution to evaluate")
         if self.tune_on is not None:
@@ -202,7 +209,7 @@ class ProcessBench:
             "by_vote": judged and self.vote,
             "subsets": {name: result for name, (result, _) in results.items()},
             "signal": signal.field,
-            "sources": sorted(filter(None, sources)),
+            "sources": sorted(map(str, filter(None, sources))),
             **counts,
             "data_hash": str(data),
         }
@@ -219,3 +226,11 @@ class ProcessBench:
                 {**known, "prediction": guess, "match": guess == item.label, "values": values}
             )
         return evaluation
+
+
+def evaluate_processbench(
+    solutions: Iterable[Record], signal: str = "step_scores", threshold: float | None = None
+) -> dict[str, Any]:
+    """Measures one signal of solutions that have it already. `pprmctl.eval_processbench` does this and more."""
+    first, solutions = peek(map(as_solution, solutions))
+    return ProcessBench(vote=threshold is None).evaluate(solutions, Signal.of(first or {}, signal, threshold)).result

@@ -6,18 +6,12 @@ from typing import IO
 
 from pprmctl.records.fields import Record, problem_id
 from pprmctl.records.signals import Signal
-from pprmctl.tasks.splitting import SEPARATOR, join_steps
 
 _ROWS_AT_ONCE = 4096
 
 
-def _prompt(record: Record, system: str) -> list[dict[str, str]]:
-    head = [{"role": "system", "content": system}] if system else []
-    return [*head, {"role": "user", "content": record["problem"]}]
-
-
 def stepwise_row(solution: Record, signal: Signal) -> Record | None:
-    """TRL wants a label for every step, so the row ends before the first step without one; None if that is all.
+    """Converts a solution to TRL's stepwise layout, up to its first step without a label; None if none has one.
 
     A Monte Carlo value is about the whole prefix, so the steps that lead to a good state are good.
     """
@@ -31,20 +25,19 @@ def stepwise_row(solution: Record, signal: Signal) -> Record | None:
     return row if known else None
 
 
-def preference_row(pair: Record, system: str, *, chat: bool) -> Record:
-    sides = {side: join_steps(pair[side]) for side in ("chosen", "rejected")}
-    if not chat:
-        return {"prompt": pair["problem"] + SEPARATOR, **sides}
-    return {
-        "prompt": _prompt(pair, system),
-        **{side: [{"role": "assistant", "content": sides[side]}] for side in sides},
-    }
+def preference_row(pair: Record, messages: list[Record] | None, separator: str) -> Record:
+    """Converts a pair to TRL's layout: as chat turns after `messages`, or without them as plain text."""
+    sides = {side: separator.join(pair[side]) for side in ("chosen", "rejected")}
+    if messages is None:
+        return {"prompt": pair["problem"] + separator, **sides}
+    return {"prompt": messages, **{side: [{"role": "assistant", "content": sides[side]}] for side in sides}}
 
 
-def verl_row(problem: Record, index: int, system: str, data_source: str, split: str) -> Record:
+def verl_row(problem: Record, index: int, messages: list[Record], data_source: str, split: str) -> Record:
+    """Converts a problem with a gold answer to the layout of verl's training sets."""
     return {
         "data_source": data_source,
-        "prompt": _prompt(problem, system),
+        "prompt": messages,
         "ability": "math",
         "reward_model": {"style": "rule", "ground_truth": problem["answer"]},
         "extra_info": {"split": split, "index": index, "id": str(problem_id(problem))},
@@ -52,7 +45,7 @@ def verl_row(problem: Record, index: int, system: str, data_source: str, split: 
 
 
 def write_parquet(rows: Iterable[Record], stream: IO[bytes]) -> None:
-    """The rows must be alike, and there must be at least one."""
+    """Writes rows as Parquet. They must be alike, and there must be at least one."""
     import pyarrow
     import pyarrow.parquet
 

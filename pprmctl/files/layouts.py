@@ -5,16 +5,25 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 from string import ascii_uppercase
-from typing import Any
+from typing import Any, Protocol
 
 from pprmctl.errors import RecordError
 from pprmctl.files.literals import parse_literal
 from pprmctl.files.names import with_our_names
 from pprmctl.records.fields import Record, is_pair, is_solution
-from pprmctl.tasks.splitting import split_steps
 
 _SHEPHERD_MARKER = "ки"
 _GSM8K_ANSWER = re.compile(r"(?:^|\n)#### ")
+
+
+class TextRules(Protocol):
+    """What the reader asks of a task, to turn a row's text into fields."""
+
+    def split_steps(self, text: str) -> list[str]:
+        """Splits a response into steps."""
+
+    def gold_in_solution(self, text: str) -> str | None:
+        """Returns the gold answer in a data set's worked solution: '' if it is blank, None if none is stated."""
 
 
 def _without(row: Record, *names: str) -> Record:
@@ -161,16 +170,14 @@ def _text_of(value: Any, role: str) -> Any:
     return value
 
 
-def _supply_gold(row: Record) -> None:
+def _supply_gold(row: Record, rules: TextRules) -> None:
     answer = row.get("answer")
     if isinstance(answer, str) and "#### " in answer and _GSM8K_ANSWER.search(answer):  # GSM8K
         row.setdefault("solution", answer)
         row["answer"] = answer.rpartition("#### ")[2].strip()
     elif "answer" not in row:
-        if isinstance(row.get("solution"), str) and "\\boxed" in row["solution"]:  # MATH
-            from pprmctl.tasks.maths.extraction import extract_answer  # its patterns are slow to compile
-
-            row["answer"] = extract_answer(row["solution"])
+        if isinstance(row.get("solution"), str) and (gold := rules.gold_in_solution(row["solution"])) is not None:
+            row["answer"] = gold or None
         elif "final_answer" in row and not is_solution(row):  # in a solution it is the model's answer
             row["answer"] = row["final_answer"]
 
@@ -184,15 +191,15 @@ def _refuse_whole_tables(row: Record) -> None:
             raise RecordError(f"the records are inside `{name:.40}`; take them out with jq -c '.[][]'")
 
 
-def _as_steps(name: str, value: Any) -> Any:
+def _as_steps(name: str, value: Any, rules: TextRules) -> Any:
     if type(value) is str and value.startswith("["):
         with contextlib.suppress(RecordError):  # a model may write anything
             listed = parse_literal(name, value, may_be_text=True)
             value = listed if all(type(step) is str for step in listed) else value
-    return split_steps(text) if isinstance(text := _text_of(value, "assistant"), str) else text
+    return rules.split_steps(text) if isinstance(text := _text_of(value, "assistant"), str) else text
 
 
-def _finished(row: Record) -> Record:
+def _finished(row: Record, rules: TextRules) -> Record:
     row = with_our_names(row)
     if type(row.get("problem")) is not str:
         _refuse_whole_tables(row)
@@ -201,9 +208,9 @@ def _finished(row: Record) -> Record:
     for name in ("steps", "chosen", "rejected"):
         value = row.get(name)
         if value is not None and not (type(value) is list and value and type(value[0]) is str):
-            row[name] = _as_steps(name, value)
+            row[name] = _as_steps(name, value, rules)
     if not is_pair(row):
-        _supply_gold(row)
+        _supply_gold(row, rules)
     return row
 
 
@@ -212,12 +219,12 @@ def _possible_layouts(keys: tuple[str, ...]) -> list[_Layout]:
     return [layout for layout in _LAYOUTS if layout[2] not in keys and layout[1].keys() <= set(keys)]
 
 
-def to_records(row: Record) -> list[Record]:
-    """The records that a row holds, with our fields added. The row itself is left as it is."""
+def to_records(row: Record, rules: TextRules) -> list[Record]:
+    """Converts a row of any known layout to records with our fields added. The row itself is left as it is."""
     for name, fields, _, convert in _possible_layouts(tuple(row)):
         if all(isinstance(row[key], kind) for key, kind in fields.items()):
             try:
-                return [_finished(record) for record in convert(row)]
+                return [_finished(record, rules) for record in convert(row)]
             except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
                 raise RecordError(f"the row looks like {name} layout, but is not ({error!r:.80})") from None
-    return [_finished(row)]
+    return [_finished(row, rules)]

@@ -1,41 +1,88 @@
-"""Reads records from files or standard input: any format and layout, validated, with ids."""
+"""Reads records from files, standard input, data sets or Python objects: any format and layout, validated, with ids."""
 
 import contextlib
 import io
+import json
 import os
+import pickle
 import shutil
 import stat
 import tempfile
-import threading
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any, NoReturn, Self
 
-from pprmctl.errors import PprmctlError, RecordError, UsageError
-from pprmctl.files.atomic import whole_file, working_files
+from pprmctl.errors import PprmctlError, RecordError, UsageError, first_line
+from pprmctl.files.atomic import working_files
 from pprmctl.files.catalogue import DataSet, named_set
 from pprmctl.files.formats import Unreadable, read_values
 from pprmctl.files.hub import hub_values
-from pprmctl.files.layouts import to_records
+from pprmctl.files.json_text import parse_line
+from pprmctl.files.layouts import TextRules, to_records
 from pprmctl.files.scratch import Occurrences
 from pprmctl.files.settings import InputSettings
 from pprmctl.hashing import digest
-from pprmctl.pipeline.sinks import encode
 from pprmctl.records import limits
-from pprmctl.records.fields import Record, Row, Tally, is_pair, is_solution, problem_key, validate
+from pprmctl.records.fields import Record, Row, is_pair, is_solution, problem_key, validate
 
 STDIN = "-"
-Source = str | Path | DataSet
+# A path, the name of a data set, or the records themselves.
+Source = str | os.PathLike[str] | DataSet | Iterable[Mapping[str, Any]]
 Check = Callable[[Record], object]
+_Values = Iterator[tuple[int, Any]]
 
 
-def _resolved(source: Source) -> str | DataSet:
-    """A file comes before a data set of the same name."""
+def source_name(source: Source) -> str:
+    """Returns what messages call a source."""
     if isinstance(source, DataSet):
-        return source
-    return (isinstance(source, str) and not Path(source).is_file() and named_set(source)) or str(source)
+        return source.repository
+    if isinstance(source, str | os.PathLike):
+        return "<stdin>" if source == STDIN else os.fspath(source)
+    return "<records>"
+
+
+def _resolved(source: Source) -> Source:
+    """A file comes before a data set of the same name."""
+    if isinstance(source, str) and not Path(source).is_file():
+        return named_set(source) or source
+    if not isinstance(source, os.PathLike | DataSet | Iterable):
+        raise UsageError(f"the input must be a path, a data set's name or dictionaries, not {source!r:.60}")
+    return os.fspath(source) if isinstance(source, os.PathLike) else source
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):  # an array or a number of NumPy or torch
+        return value.tolist()
+    raise TypeError(f"it holds a {type(value).__name__}, which JSON has no form for")
+
+
+def _object_values(records: Iterable[Any], name: str) -> _Values:
+    """Each record goes through JSON, so it reads as it would from a file, and the caller's is never changed."""
+    for number, record in enumerate(records, 1):
+        try:
+            line = json.dumps(record, default=_plain, ensure_ascii=False)
+        except (TypeError, ValueError, RecursionError) as error:
+            yield number, Unreadable(type(record).__name__, f"the record is not JSON ({first_line(error)})")
+            continue
+        if len(line) > limits.RECORD_CHARACTERS:
+            raise limits.too_long(f"{name}:{number}")
+        yield number, parse_line(line)
+
+
+def _unpickled(file: IO[bytes]) -> Iterator[Any]:
+    file.seek(0)
+    with contextlib.suppress(EOFError):
+        while True:
+            yield pickle.load(file)
+
+
+def fail_at(row: Row, error: RecordError, advice: str = "") -> NoReturn:
+    """Raises the error of a bad record, with its file and line."""
+    sentence = str(error) if str(error).endswith("?") else f"{error}."
+    raise PprmctlError(f"{row.place}: {sentence} {advice}".strip()) from error
 
 
 def _mapped(row: Record, entries: tuple[str, ...]) -> Record:
@@ -51,55 +98,41 @@ def _mapped(row: Record, entries: tuple[str, ...]) -> Record:
     return row | added
 
 
-def _reject_line(row: Row, error: RecordError) -> bytes:
-    reason = {"reject_reason": f"{row.place}: {error}"}
-    try:
-        limits.check_nesting(row.record.values())
-    except RecordError:  # too deep to write again
-        return encode([reason])
-    return encode([{**row.record, **reason}])
-
-
 class Reader:
-    """Iterates over `Row`s. `check` raises `RecordError` for a record that the command cannot use.
+    """Iterates over the `Row`s of its sources. Use it as a context manager.
 
-    Skipped rows go to the stream `rejects`, if one is given, in place of the file that the settings name.
+    `rules` is the task, which splits text into steps. `check` raises `RecordError` for a record that the stage cannot
+    use, and `reject` decides what becomes of a bad record.
     """
 
     def __init__(
         self,
-        files: Sequence[Source] = (),
+        sources: Sequence[Source],
+        rules: TextRules,
         check: Check | None = None,
         settings: InputSettings | None = None,
-        tally: Tally | None = None,
-        rejects: IO[bytes] | None = None,
+        reject: Callable[[Row, RecordError], None] = fail_at,
     ) -> None:
-        self._sources = [_resolved(file) for file in files] or [STDIN]
+        self._sources = list(map(_resolved, sources))
         self._files = [source for source in self._sources if isinstance(source, str)]
-        self._check = check
-        self._settings = settings or InputSettings()
-        self._tally: Tally = Counter() if tally is None else tally
+        self._rules, self._check, self._settings, self._reject = rules, check, settings or InputSettings(), reject
         self._occurrences = Occurrences()
-        self._spooled: dict[str, IO[bytes]] = {}
-        self._rejects, self._open_files = rejects, contextlib.ExitStack()
-        self._rejects_lock = threading.Lock()
+        # Copies on disk of the sources that `spool` has drained, by their index.
+        self._spooled: dict[int, IO[bytes]] = {}
         for file in self._files:
             if file == STDIN and os.isatty(0):
                 raise UsageError("no input: name a file, or pipe records in")
             if file != STDIN and (not Path(file).exists() or Path(file).is_dir()):
                 raise PprmctlError(f"{file}: {'is a folder' if Path(file).is_dir() else 'no such file'}")
-        self.protect_from(self._settings.rejects)
-        if self._settings.rejects and rejects is None:
-            self._rejects = self._open_files.enter_context(whole_file(self._settings.rejects))
 
     def _status(self, file: str) -> os.stat_result:
         return os.fstat(0) if file == STDIN else Path(file).stat()
 
-    def _pipes(self) -> list[str]:
-        return [file for file in self._files if not stat.S_ISREG(self._status(file).st_mode)]
+    def _is_pipe(self, source: Source) -> bool:
+        return isinstance(source, str) and not stat.S_ISREG(self._status(source).st_mode)
 
     def reads(self, status: os.stat_result) -> bool:
-        """Whether this is a file on disk that is among the inputs."""
+        """Says whether a file on disk is among the inputs."""
         return stat.S_ISREG(status.st_mode) and any(os.path.samestat(status, self._status(f)) for f in self._files)
 
     def protect_from(self, output: Path | None) -> None:
@@ -109,40 +142,36 @@ class Reader:
                 raise UsageError(f"{path} is both input and output; write to another file")
 
     def spool(self) -> None:
-        """Copies piped input to disk until it ends, so that the stage before this one has finished."""
-        for file in self._pipes():
-            with self._open(file) as pipe:
-                copy = self._open_files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-                shutil.copyfileobj(pipe, copy)
+        """Copies pipes and iterators to disk until they end, so that the stage before this one has finished."""
+        for index, source in enumerate(self._sources):
+            if index not in self._spooled and (self._is_pipe(source) or isinstance(source, Iterator)):
+                copy = self._spooled[index] = tempfile.TemporaryFile()  # noqa: SIM115
+                if isinstance(source, str):
+                    with self._open(source) as pipe:
+                        shutil.copyfileobj(pipe, copy)
+                elif isinstance(source, Iterator):
+                    copy.writelines(map(pickle.dumps, _object_values(source, source_name(source))))
                 copy.seek(0)
-            self._spooled[file] = copy
+
+    def _length(self, source: Source) -> int | None:
+        if not isinstance(source, str):
+            return len(source) if isinstance(source, Sized) else None
+        if self._is_pipe(source) or not source.endswith(".jsonl"):
+            return None
+        with self._open(source) as stream:
+            return sum(chunk.count(b"\n") for chunk in iter(lambda: stream.read(1 << 20), b""))
 
     def estimate_count(self) -> int | None:
-        """The number of records, for the progress bar, if the input is JSON Lines on disk."""
-        limit, lines = self._settings.limit, 0
-        if self._pipes() or not all(str(source).endswith(".jsonl") for source in self._sources):
-            return limit and limit // self._settings.share[1]
-        for file in self._files:
-            with self._open(file) as stream:
-                lines += sum(chunk.count(b"\n") for chunk in iter(lambda: stream.read(1 << 20), b""))
-        return (lines if limit is None else min(lines, limit)) // self._settings.share[1]
+        """Estimates the number of records for the progress bar, if they are in a list or in JSON Lines on disk."""
+        lengths = list(map(self._length, self._sources))
+        bounds = [self._settings.limit, None if None in lengths else sum(filter(None, lengths))]
+        return min((bound // self._settings.share[1] for bound in bounds if bound is not None), default=None)
 
-    def _open(self, file: str) -> io.BufferedReader:
+    def _open(self, file: str, copy: IO[bytes] | None = None) -> io.BufferedReader:
         # Never sys.stdin: a thread blocked on it would hold its lock while the interpreter shuts down.
-        if file in self._spooled or file == STDIN:
-            return open(self._spooled[file].fileno() if file in self._spooled else 0, "rb", closefd=False)
+        if copy or file == STDIN:
+            return open(copy.fileno() if copy else 0, "rb", closefd=False)
         return Path(file).open("rb")
-
-    def reject(self, row: Row, error: RecordError) -> None:
-        """Stops the run, or under `--on-error skip` counts the row and sets it aside."""
-        if self._settings.on_error == "fail":
-            sentence = str(error) if str(error).endswith("?") else f"{error}."
-            raise PprmctlError(f"{row.place}: {sentence} (--on-error skip carries on past such records.)") from error
-        with self._rejects_lock:
-            self._tally["skipped as bad"] += 1
-            if self._rejects:
-                self._rejects.write(_reject_line(row, error))
-                self._rejects.flush()
 
     def _supply_ids(self, record: Record) -> Record:
         if record.get("id") is not None and record.get("problem_id") is not None:
@@ -163,29 +192,31 @@ class Reader:
             raise RecordError(value.reason)
         if not isinstance(value, dict):
             raise RecordError(f"expected a JSON object with named fields, not {value!r:.60}")
-        records = to_records(_mapped(value, self._settings.map) if self._settings.map else value)
+        records = to_records(_mapped(value, self._settings.map) if self._settings.map else value, self._rules)
         for record in records:
             validate(record)
             if self._check:
                 self._check(record)
         return [self._supply_ids(record) for record in records]
 
-    def _values(self, source: str | DataSet, name: str) -> Iterator[tuple[int, Any]]:
+    def _values(self, source: Source, name: str, copy: IO[bytes] | None) -> _Values:
         if isinstance(source, DataSet):
             yield from hub_values(source)
-        else:
-            with self._open(source) as stream:
+        elif isinstance(source, str | os.PathLike):
+            with self._open(os.fspath(source), copy) as stream:
                 yield from read_values(stream, name)
+        else:
+            yield from _unpickled(copy) if copy else _object_values(source, name)
 
     def _rows(self) -> Iterator[Row]:
-        for source in self._sources:
-            name = source.repository if isinstance(source, DataSet) else "<stdin>" if source == STDIN else source
-            for line, value in self._values(source, name):
+        for index, source in enumerate(self._sources):
+            name = source_name(source)
+            for line, value in self._values(source, name, self._spooled.get(index)):
                 try:
                     records = self._records(value)
                 except RecordError as error:
                     raw = value.text.rstrip("\n") if isinstance(value, Unreadable) else value
-                    self.reject(Row(raw if isinstance(raw, dict) else {"row": raw}, f"{name}:{line}"), error)
+                    self._reject(Row(raw if isinstance(raw, dict) else {"row": raw}, f"{name}:{line}"), error)
                     continue
                 for record in records:
                     yield Row(record, f"{name}:{line}")
@@ -197,12 +228,6 @@ class Reader:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *failure: Any) -> None:
-        self._open_files.__exit__(*failure)
-
-
-def read_records(*files: str | Path) -> Iterator[Record]:
-    """The records in these files, or in standard input."""
-    with Reader(files) as reader:
-        for row in reader:
-            yield row.record
+    def __exit__(self, *_: object) -> None:
+        for copy in self._spooled.values():
+            copy.close()

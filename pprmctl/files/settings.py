@@ -1,4 +1,4 @@
-"""Settings for reading and writing records."""
+"""Settings for reading records."""
 
 import re
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from pprmctl.settings import Settings, option
 
 @dataclass(frozen=True)
 class InputSettings(Settings):
+    """Which records are read, and what a bad one does."""
+
     title = "Input and output"
 
     limit: int | None = option("Read only the first N records.", default=None, at_least=0, affects_result=False)
@@ -44,20 +46,6 @@ class InputSettings(Settings):
 
     @property
     def share(self) -> tuple[int, int]:
+        """The index of this shard, and the number of shards."""
         index, _, count = (self.shard or "0/1").partition("/")
         return int(index), int(count)
-
-
-@dataclass(frozen=True)
-class OutputSettings(Settings):
-    title = "Input and output"
-
-    output: Path | None = option(
-        "Write to FILE once complete. If the run is killed, the same command resumes it.",
-        "-o",
-        "--output",
-        default=None,
-        metavar="FILE",
-        affects_result=False,
-    )
-    restart: bool = option("Discard an unfinished run instead of resuming it.", default=False, affects_result=False)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, Literal
 
 from pprmctl.errors import UsageError
 from pprmctl.settings import Settings, option
@@ -19,6 +19,8 @@ BETA_HELP = "The weight of a step's ancestors in its score; 0 scores each step a
 
 @dataclass(frozen=True)
 class GraphSettings(Settings):
+    """How dependency graphs are built."""
+
     title = "Graph"
 
     method: Literal["weighted", "chain"] = option(
@@ -26,7 +28,7 @@ class GraphSettings(Settings):
         "chain makes each step need the one before.",
         default="weighted",
     )
-    weights: Path | None = option(
+    weights: Path | dict[str, Any] | None = option(
         "Weights that `build-graph --fit` wrote. Default: those that ship.", default=None, metavar="FILE"
     )
 
@@ -38,6 +40,8 @@ class GraphSettings(Settings):
 
 @dataclass(frozen=True)
 class FitSettings(Settings):
+    """How a graph's weights are fitted."""
+
     title = "Fitting"
 
     recall: float = option(
@@ -50,24 +54,19 @@ class FitSettings(Settings):
 
 @dataclass(frozen=True)
 class RiskSettings(Settings):
+    """How a step's risk is computed."""
+
     title = "Risk"
 
     method: FilterMethod = option(METHOD_HELP, default="graph")
     beta: float = option(BETA_HELP, default=0.0, at_least=0, at_most=1)
     ancestor_mean: AncestorMean = option("How the ancestors' signals become one.", default="harmonic")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for flag, value, kind in (
-            ("method", self.method, FilterMethod),
-            ("ancestor-mean", self.ancestor_mean, AncestorMean),
-        ):
-            if value not in get_args(kind):
-                raise UsageError(f"--{flag} must be one of {', '.join(get_args(kind))}, not {value!r}")
-
 
 @dataclass(frozen=True)
 class GuaranteeSettings(Settings):
+    """The error rate that the filter guarantees."""
+
     title = "Guarantee"
 
     alpha: float = option("The share of solutions that may keep an unsound step.", default=0.1, above=0, below=1)
@@ -75,6 +74,8 @@ class GuaranteeSettings(Settings):
 
 @dataclass(frozen=True)
 class TruthSettings(Settings):
+    """The labels that the guarantee is about."""
+
     title = "Guarantee"
 
     truth: str | None = option(

@@ -22,7 +22,10 @@ _SECONDS_TO_END = 30
 
 
 class Replica:
-    """`build` must pickle, and what it makes must have `close`. A method may return a future or an iterator."""
+    """An object in another process. `build` makes it there, and must pickle.
+
+    The object must have `close`. Its methods may return a future or an iterator.
+    """
 
     def __init__(self, build: Callable[[], Any], environment: dict[str, str]) -> None:
         self._socket, far = socket.socketpair()
@@ -55,7 +58,7 @@ class Replica:
         return future
 
     def call(self, name: str, *arguments: Any) -> Future[Any]:
-        """A method's result, or an attribute's value."""
+        """Starts a method's call, or the reading of an attribute, in the other process."""
         return self._send((name, arguments))
 
     def _receive(self) -> None:
@@ -70,10 +73,12 @@ class Replica:
             future.set_exception(self._failure)
 
     def ask_to_end(self) -> None:
+        """Tells the process to end, without waiting."""
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
 
     def close(self) -> None:
+        """Waits a while for the process to end, and then kills it."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(_SECONDS_TO_END)
         self._process.kill()
@@ -82,7 +87,7 @@ class Replica:
 
 
 class Replicas:
-    """Starts them all at once, and waits until each is ready."""
+    """Several replicas, which start together. It is made once all are ready."""
 
     def __init__(self, starts: Sequence[tuple[Callable[[], Any], dict[str, str]]]) -> None:
         self.members = [Replica(*start) for start in starts]
@@ -94,6 +99,7 @@ class Replicas:
             raise
 
     def close(self) -> None:
+        """Ends all the processes."""
         for member in self.members:
             member.ask_to_end()
         for member in self.members:

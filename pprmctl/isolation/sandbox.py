@@ -35,14 +35,14 @@ _PROBE = "import os\nassert not os.path.exists({outside!r}) and not os.access(os
 
 @dataclass(frozen=True)
 class Execution:
-    """`output` is what the code printed, then the value of its last expression or its error."""
+    """How a piece of code ended. `output` is what it printed, then its last expression's value or its error."""
 
     status: Status
     output: str
 
 
 class Sandbox:
-    """Use it as a context manager. `method` is the isolation that passed a trial."""
+    """Runs untrusted Python code. Use it as a context manager. `method` is the isolation that passed a trial."""
 
     def __init__(self, settings: SandboxSettings) -> None:
         self._settings, self._folder = settings, tempfile.TemporaryDirectory(prefix="pprmctl-")
@@ -50,17 +50,18 @@ class Sandbox:
         self._source = Path(guest.__file__).read_text(encoding="utf-8")
         self._jail: list[str] = []
         self.method, reasons = "none", []
-        for name in JAILS if settings.sandbox == "auto" else {settings.sandbox} & JAILS.keys():
+        if settings.sandbox == "none":
+            return
+        for name in JAILS if settings.sandbox == "auto" else [settings.sandbox]:
             if not (reason := self._trouble_with(name)):
                 self.method = name
                 return
             reasons.append(f"{name}: {reason}")
-        if reasons:
-            self.close()
-            raise PprmctlError(
-                f"code cannot be isolated here ({'; '.join(reasons)}). Install bubblewrap and allow user namespaces; "
-                "or, inside a container that you can afford to lose, add --sandbox none"
-            )
+        self.close()
+        raise PprmctlError(
+            f"code cannot be isolated here ({'; '.join(reasons)}). Install bubblewrap and allow user namespaces; "
+            "or, inside a container that you can afford to lose, add --sandbox none"
+        )
 
     def _trouble_with(self, name: str) -> str | None:
         if (jail := JAILS[name](Path(self._folder.name))) is None:
@@ -83,7 +84,7 @@ class Sandbox:
         return output[:_MOST_OUTPUT], "flood"
 
     def run(self, code: str, earlier: Sequence[str] = (), seed: int = 0) -> Execution:
-        """`earlier` code runs first, silently, to define its names again."""
+        """Runs a piece of code. `earlier` code runs first, silently, to define its names again."""
         limits = {"seconds": self._settings.code_timeout, "bytes": int(self._settings.code_memory * 2**30)}
         command = [*self._jail, str(Path(sys.executable).resolve()), "-SPsuB", "-c", self._source]
         with tempfile.TemporaryFile("w+") as job, tempfile.TemporaryDirectory(prefix="pprmctl-") as folder:
@@ -101,9 +102,11 @@ class Sandbox:
         return Execution(status or _STATUSES.get(process.returncode, "error"), output.decode(errors="replace").strip())
 
     async def run_async(self, code: str, earlier: Sequence[str] = (), seed: int = 0) -> Execution:
+        """Runs a piece of code without blocking the event loop."""
         return await asyncio.wrap_future(self._threads.submit(self.run, code, earlier, seed))
 
     def close(self) -> None:
+        """Stops any code that is still running."""
         self._closed = True
         self._threads.shutdown(cancel_futures=True)
         self._folder.cleanup()

@@ -8,6 +8,8 @@ from pprmctl.settings import Settings, option
 
 @dataclass(frozen=True)
 class SandboxSettings(Settings):
+    """What isolates a model's code, and its limits."""
+
     title = "Sandbox"
 
     sandbox: Literal["auto", "bubblewrap", "namespaces", "none"] = option(

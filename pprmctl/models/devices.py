@@ -5,10 +5,11 @@ import gc
 import logging
 import os
 import re
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -16,6 +17,8 @@ from filelock import FileLock, Timeout
 
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.isolation.pool import usable_cores
+from pprmctl.isolation.replicas import Replicas
+from pprmctl.models.settings import EngineSettings, ModelSettings
 
 _log = logging.getLogger(__name__)
 _POLL_SECONDS = 1.0
@@ -24,24 +27,22 @@ _held: dict[str, FileLock] = {}
 
 
 def visible_gpus() -> list[str]:
-    """Each GPU as CUDA_VISIBLE_DEVICES names it. Counting them does not start CUDA."""
+    """Lists each GPU as CUDA_VISIBLE_DEVICES names it. Counting them does not start CUDA."""
     count = torch.cuda.device_count()
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     return [name.strip() for name in listed.split(",")][:count] if listed else [str(index) for index in range(count)]
 
 
 def gpu_memory() -> int:
-    """The bytes of the smallest GPU. Asking the driver's tool starts no CUDA context, which would hold memory."""
-    query = [
-        "nvidia-smi",
-        "--query-gpu=memory.total",
-        "--format=csv,noheader,nounits",
-        f"--id={','.join(visible_gpus())}",
-    ]
-    try:
-        return min(map(int, subprocess.run(query, capture_output=True, check=True, timeout=60).stdout.split())) * 2**20
-    except (OSError, ValueError, subprocess.SubprocessError):
-        return int(torch.cuda.get_device_properties(0).total_memory)
+    """Returns the bytes of the smallest visible GPU. Asking the driver starts no CUDA context, which holds memory."""
+    import pynvml
+
+    pynvml.nvmlInit()
+    handles = (
+        pynvml.nvmlDeviceGetHandleByIndex(int(gpu)) if gpu.isdigit() else pynvml.nvmlDeviceGetHandleByUUID(gpu)
+        for gpu in visible_gpus()
+    )
+    return min(int(pynvml.nvmlDeviceGetMemoryInfo(handle).total) for handle in handles)
 
 
 def _free_locks(gpus: list[str]) -> dict[str, FileLock]:
@@ -89,7 +90,7 @@ def _named_device(name: str) -> torch.device:
 def claim_groups(
     names: str | None, wait_for_input: Callable[[], None] = lambda: None, size: int | Callable[[int], int] = 1
 ) -> list[list[torch.device]]:
-    """The named devices, or else all the free GPUs, in groups that each hold one copy of the model.
+    """Claims the named devices, or else all the free GPUs, in groups that each hold one copy of the model.
 
     `size` is the GPUs in a group, or gives that from the number at hand. Before it takes GPUs it calls
     `wait_for_input`: the stage upstream may need them to finish, and locking first would leave the two waiting for each
@@ -99,8 +100,8 @@ def claim_groups(
     if names is not None:
         devices = [_named_device(name.strip()) for name in names.split(",")]
     elif visible:
-        if not _held:
-            wait_for_input()
+        wait_for_input()
+        if not _held:  # a stage upstream in this process may have taken them meanwhile
             lock_gpus(visible, size if isinstance(size, int) else size(len(visible)))
         # By index: once any library has started CUDA, a change to CUDA_VISIBLE_DEVICES goes unnoticed.
         devices = [torch.device("cuda", visible.index(gpu)) for gpu in _held]
@@ -115,13 +116,13 @@ def claim_groups(
 
 
 def gpu_names(devices: list[torch.device]) -> str:
-    """CUDA_VISIBLE_DEVICES for a process that is to see only these."""
+    """Returns CUDA_VISIBLE_DEVICES for a process that is to see only these."""
     visible = visible_gpus()
     return ",".join(visible[device.index] for device in devices)
 
 
 def replica_environment(group: list[torch.device], replicas: int) -> tuple[str, dict[str, str]]:
-    """The --device and the environment of a process that has this group to itself."""
+    """Returns the device names and the environment of a process that has this group to itself."""
     environment = {"OMP_NUM_THREADS": str(max(usable_cores() // replicas, 1))}
     if group[0].type != "cuda":
         return group[0].type, environment
@@ -129,7 +130,24 @@ def replica_environment(group: list[torch.device], replicas: int) -> tuple[str, 
     return own, {**environment, "CUDA_VISIBLE_DEVICES": gpu_names(group)}
 
 
+def start_replicas(
+    load: Callable[[ModelSettings, EngineSettings], object],
+    model: ModelSettings,
+    engine: EngineSettings,
+    groups: list[list[torch.device]],
+) -> Replicas:
+    """Calls `load` in a process of its own for each group of devices, with settings that name that group."""
+    _log.info("starting %d replicas of %s", len(groups), model.model)
+    starts = []
+    for group in groups:
+        device, environment = replica_environment(group, len(groups))
+        own = replace(model, device=device), replace(engine, tensor_parallel=len(group))
+        starts.append((partial(load, *own), environment))
+    return Replicas(starts)
+
+
 def choose_dtype(name: str, device: torch.device) -> torch.dtype:
+    """Returns the named number format; for `auto`, the smallest that the device computes well in."""
     if name != "auto":
         dtype: torch.dtype = getattr(torch, name)
         return dtype
@@ -139,7 +157,7 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
 
 
 def release_memory() -> None:
-    """For a command that loads one model after another."""
+    """Gives cached GPU memory back, between one model and the next."""
     if torch.cuda.is_initialized():
         gc.collect()
         torch.cuda.empty_cache()
@@ -147,6 +165,7 @@ def release_memory() -> None:
 
 @contextlib.contextmanager
 def memory_advice(remedy: str) -> Iterator[None]:
+    """Turns running out of device memory into an error that names a remedy."""
     try:
         yield
     except torch.OutOfMemoryError as error:

@@ -41,7 +41,7 @@ def _source(settings: ModelSettings) -> dict[str, Any]:
 
 
 def find_file(settings: ModelSettings, name: str) -> Path | None:
-    """A file of the model's, fetched if it is on the hub; None if it has none."""
+    """Returns the path of one of the model's files, fetched if it is on the hub; None if it has none."""
     try:
         path = cached_file(settings.model, name, revision=settings.revision)
     except (OSError, ValueError):
@@ -50,12 +50,13 @@ def find_file(settings: ModelSettings, name: str) -> Path | None:
 
 
 def load_config(settings: ModelSettings) -> Any:
+    """Loads a model's configuration."""
     with _loading(settings.model, "configuration"):
         return AutoConfig.from_pretrained(settings.model, **_source(settings))
 
 
 def load_tokenizer(settings: ModelSettings, name: str | None = None) -> Any:
-    """The model's tokenizer, or the one called `name`."""
+    """Loads the model's tokenizer, or the one called `name`."""
     source = {**_source(settings), "revision": None} if name else _source(settings)
     with _loading(name or settings.model, "tokenizer", "if it is kept elsewhere, name it with --tokenizer"):
         return AutoTokenizer.from_pretrained(name or settings.model, **source)
@@ -64,7 +65,7 @@ def load_tokenizer(settings: ModelSettings, name: str | None = None) -> Any:
 def load_weights(
     model_class: Any, settings: ModelSettings, placement: Placement, dtype: torch.dtype, **overrides: Any
 ) -> tuple[Any, set[str]]:
-    """The model, and the names of the weights that the checkpoint lacks."""
+    """Loads a model, and returns it with the names of the weights that its checkpoint lacks."""
     where: dict[str, Any] = {"device_map": placement[0]}
     if len(placement) > 1:
         room = int(_SHARE_FOR_WEIGHTS * gpu_memory())
@@ -80,17 +81,19 @@ def load_weights(
 
 
 def refuse_missing(name: str, missing: set[str]) -> None:
-    """transformers fills missing weights with random numbers, and only warns."""
+    """Refuses a model that lacks weights, which transformers would fill with random numbers and only warn of."""
     if missing:
         raise PprmctlError(f"{name} lacks the weights {', '.join(sorted(missing)[:3])}; is it the right kind of model?")
 
 
 def context_length(config: Any, settings: ModelSettings) -> int:
+    """Returns the most tokens in one sequence: the model's limit, or a lower one that was set."""
     stated = getattr(config.get_text_config(), "max_position_embeddings", None) or UNLIMITED_CONTEXT
     return int(min(stated, settings.max_length or stated))
 
 
 def weight_count(config: Any, settings: ModelSettings) -> int:
+    """Counts a language model's parameters without loading them."""
     with torch.device("meta"):
         model = AutoModel.from_config(config, trust_remote_code=settings.trust_remote_code)
     output_layer = 0 if getattr(config, "tie_word_embeddings", False) else model.get_input_embeddings().weight.numel()
@@ -98,7 +101,7 @@ def weight_count(config: Any, settings: ModelSettings) -> int:
 
 
 def gpus_needed(config: Any, settings: ModelSettings, at_hand: int) -> int:
-    """The fewest GPUs that hold the model: a power of two, since attention heads must divide among them."""
+    """Returns the fewest GPUs that hold the model: a power of two, since attention heads must divide among them."""
     if at_hand == 1:
         return 1
     bits = (getattr(config, "quantization_config", None) or {}).get("bits", 32 if settings.dtype == "float32" else 16)
@@ -109,11 +112,11 @@ def gpus_needed(config: Any, settings: ModelSettings, at_hand: int) -> int:
 
 
 def cache_argument(model: Any) -> str:
-    """What this model, in this release of transformers, calls its cache."""
+    """Returns the name that this model, in this release of transformers, gives its cache."""
     accepted = inspect.signature(model.forward).parameters
     return next(name for name in ("cache", "cache_params", "past_key_values") if name in accepted)
 
 
 def revision_of(config: Any, settings: ModelSettings) -> str | None:
-    """The hub commit that was loaded; None for a folder."""
+    """Returns the hub commit that was loaded, or None for a folder."""
     return getattr(config, "_commit_hash", None) or settings.revision

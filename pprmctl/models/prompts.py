@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
 
-from jinja2 import TemplateError
-
 from pprmctl.errors import PprmctlError
-from pprmctl.tasks.splitting import SEPARATOR
+from pprmctl.records.fields import SEPARATOR
+from pprmctl.tasks.task import Message
 
 # Stands for a text while a chat template is applied, to learn what the template puts around it.
 SLOT = "\ue000text\ue000"
@@ -32,7 +32,7 @@ def _chat(tokenizer: Any, system: str, turns: list[str]) -> str:
 
 
 def around_slots(tokenizer: Any, turns: list[str], system: str = "") -> list[str]:
-    """A chat's text, cut at each turn that is `SLOT`."""
+    """Renders a chat, and cuts the text at each turn that is `SLOT`."""
     pieces = _chat(tokenizer, system, turns).split(SLOT) if tokenizer.chat_template else []
     if len(pieces) != turns.count(SLOT) + 1:
         raise PprmctlError("this format needs a chat template that shows every turn; check --format and the tokenizer")
@@ -40,7 +40,9 @@ def around_slots(tokenizer: Any, turns: list[str], system: str = "") -> list[str
 
 
 def prompt_format(tokenizer: Any, system: str, examples: Sequence[tuple[str, str]] = ()) -> PromptFormat:
-    """`examples` are problems and their solutions, shown as earlier turns."""
+    """Finds the text that a model expects around a problem. `examples` are solved problems, shown as earlier turns."""
+    from jinja2 import TemplateError
+
     escape = SpecialTokenEscaper(tokenizer)
     turns = [*(escape(text) for example in examples for text in example), SLOT]
     if tokenizer.chat_template:
@@ -56,12 +58,12 @@ def prompt_format(tokenizer: Any, system: str, examples: Sequence[tuple[str, str
 
 
 def automatic_prefix(tokenizer: Any) -> str:
-    """The start token, if the tokenizer adds one to plain text by itself."""
+    """Returns the start token, if the tokenizer adds one to plain text by itself."""
     return str(tokenizer.bos_token) if tokenizer.encode("a")[:1] == [tokenizer.bos_token_id] else ""
 
 
 class SpecialTokenEscaper:
-    """Keeps text as text: a special token's spelling inside it gets a zero-width space, and so ends no turn."""
+    """Puts a zero-width space into any special token that a text spells, so that the text cannot end a turn."""
 
     def __init__(self, tokenizer: Any, *markers: str) -> None:
         special = [*markers, *(token.content for token in tokenizer.added_tokens_decoder.values() if token.special)]
@@ -73,23 +75,34 @@ class SpecialTokenEscaper:
 
 @dataclass(frozen=True)
 class Prompt:
+    """A rendered chat."""
+
     text: str
     ids: list[int]
 
 
 class Prompter:
-    def __init__(self, tokenizer: Any, layout: PromptFormat) -> None:
-        self._tokenizer, self._layout = tokenizer, layout
-        self._escape = SpecialTokenEscaper(tokenizer)
+    """Renders a chat in a model's own format, as text and as token ids."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer, self._escape = tokenizer, SpecialTokenEscaper(tokenizer)
+        # Applying a template is slow, and a run's chats mostly differ in their last turn only.
+        self._format = lru_cache(16)(partial(prompt_format, tokenizer))
 
     def _encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
-    def __call__(self, problem: str, steps: Sequence[str] = (), begun: str = "") -> Prompt:
-        """The prompt that continues the assistant's turn after `steps` and then the text `begun`."""
-        text = self._layout.before + self._escape(problem) + self._layout.after
-        text += "".join(self._escape(step) + SEPARATOR for step in steps) + self._escape(begun)
-        if not (steps or begun):
+    def __call__(self, messages: Sequence[Message], reply_start: str = "") -> Prompt:
+        """Returns the prompt that opens the assistant's turn after `messages`, and continues `reply_start`."""
+        roles, texts = [turn["role"] for turn in messages], [turn["content"] for turn in messages]
+        if not all(isinstance(text, str) for text in texts):
+            raise PprmctlError("this model takes text only, and a message holds other parts, such as an image")
+        system = texts.pop(0) if roles[:1] == ["system"] and roles.pop(0) else ""
+        if roles != [*["user", "assistant"] * (len(roles) // 2), "user"]:
+            raise PprmctlError(f"a chat must alternate from the user's turn and end with it, and this one is {roles}")
+        layout = self._format(system, tuple(zip(texts[:-1:2], texts[1::2], strict=True)))
+        text = layout.before + self._escape(texts[-1]) + layout.after + self._escape(reply_start)
+        if not reply_start:
             return Prompt(text, self._encode(text))
         # Some tokenizers split a blank line differently at the very end of a text, into a token that the model
         # has hardly seen before a step. So encode it with a letter after it, and take the letter off.

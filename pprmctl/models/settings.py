@@ -1,24 +1,25 @@
 """Settings for loading and running models."""
 
-from dataclasses import dataclass, fields, replace
-from typing import Literal
+import os
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal
 
 from pprmctl.errors import UsageError
-from pprmctl.settings import Settings, option
+from pprmctl.settings import Settings, name_of, option
 
-# Qwen2.5-Math was trained under this exact sentence, and other models follow it too.
-DEFAULT_SYSTEM = r"Please reason step by step, and put your final answer within \boxed{}."
 # For models and servers that state no limit.
 UNLIMITED_CONTEXT = 1 << 20
 
 
 def typed_separator(text: str) -> str:
-    """A shell passes a line break typed as backslash and n as those two characters."""
+    """Turns a backslash and an n, as a shell passes them, into a line break."""
     return text.replace("\\n", "\n")
 
 
 @dataclass(frozen=True, kw_only=True)
 class LoadingSettings(Settings):
+    """How and where models are loaded."""
+
     title = "Model"
 
     revision: str | None = option("The hub branch, tag or commit.", default=None)
@@ -38,17 +39,29 @@ class LoadingSettings(Settings):
     )
     trust_remote_code: bool = option("Run code that ships with the model.", default=False, affects_result=False)
 
-    def of(self, model: str) -> "ModelSettings":
+    def of(self, model: Any) -> "ModelSettings":
+        """Returns these settings for one model."""
         return ModelSettings(model, **{item.name: getattr(self, item.name) for item in fields(LoadingSettings)})
 
 
 @dataclass(frozen=True)
 class ModelSettings(LoadingSettings):
-    model: str = option("A hub id or a folder.", "-m", "--model", metavar="MODEL")
+    """One model, and how it is loaded."""
+
+    model: str = option("A hub id or a folder.", "-m", "--model", metavar="MODEL", accepts="Model")
+    # The object that Python passed in place of a name. `model` then holds its name, and a copy by `replace` has none.
+    loaded: Any = field(default=None, init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.model, str | os.PathLike):
+            vars(self).update(loaded=self.model, model=name_of(self.model))
+        super().__post_init__()
 
 
 @dataclass(frozen=True)
 class FormatSettings(Settings):
+    """A reward model's family, and what some families need besides."""
+
     title = "Reward model"
 
     format: Literal[
@@ -85,11 +98,15 @@ class FormatSettings(Settings):
 
 @dataclass(frozen=True)
 class RewardSettings(Settings):
-    """A reward model beside a policy. It takes --dtype and --trust-remote-code from the policy."""
+    """A reward model that runs beside a policy, whose `dtype` and `trust_remote_code` it shares."""
 
     title = "Reward model"
 
-    reward_model: str = option("Ours or any public family, as a hub id or a folder.", metavar="MODEL")
+    reward_model: Any = option(
+        "Ours or any public family, as a hub id or a folder; or your own pprmctl.Rater as FILE.py:OBJECT.",
+        metavar="MODEL",
+        accepts="Rater",
+    )
     reward_revision: str | None = option("Its hub branch, tag or commit.", default=None)
     reward_device: str | None = option(
         "Its --device. Default: a share of the policy's.", default=None, affects_result=False
@@ -99,12 +116,15 @@ class RewardSettings(Settings):
     )
 
     def beside(self, policy: ModelSettings, device: str | None) -> tuple[ModelSettings, "EngineSettings"]:
+        """Returns the settings that load the reward model on `device`."""
         own = replace(policy, model=self.reward_model, revision=self.reward_revision, device=device, max_length=None)
         return own, EngineSettings("server" if self.reward_base_url else "transformers", self.reward_base_url)
 
 
 @dataclass(frozen=True)
 class EngineSettings(Settings):
+    """What runs a model: vLLM, transformers or a server."""
+
     title = "Engine"
 
     backend: Literal["auto", "vllm", "transformers", "server"] = option(
@@ -154,6 +174,8 @@ class EngineSettings(Settings):
 
 @dataclass(frozen=True)
 class PackingSettings(Settings):
+    """How a problem's step tree is packed into sequences."""
+
     title = "Packing"
 
     pack: bool = option(

@@ -1,16 +1,16 @@
 """Finds vLLM and starts it, for sampling or for pooling."""
 
-import json
 import os
 from importlib import metadata, util
 from typing import Any
-from unittest import mock
 
 import torch
 
-from pprmctl.errors import PprmctlError, UsageError, first_line
+from pprmctl.errors import PprmctlError, first_line
+from pprmctl.isolation.environment import environment
 from pprmctl.models.devices import gpu_names
 from pprmctl.models.settings import EngineSettings, ModelSettings
+from pprmctl.settings import json_object
 
 # Read when vllm is imported. Its engine process is spawned, since forking would copy our threads' locks.
 VLLM_ENVIRONMENT = {
@@ -22,7 +22,7 @@ _FIT_CONTEXT_TO_MEMORY = -1
 
 
 def vllm_device() -> str | None:
-    """The kind of device that the installed vLLM was built for."""
+    """Returns the kind of device that the installed vLLM was built for."""
     if util.find_spec("vllm") is None:
         return None
     builds = metadata.packages_distributions().get("vllm", [])
@@ -30,6 +30,7 @@ def vllm_device() -> str | None:
 
 
 def uses_vllm(engine: EngineSettings, device: torch.device) -> bool:
+    """Says whether vLLM is to run a model on this device. Refuses if it was asked for and cannot."""
     if engine.backend == "vllm" and vllm_device() is None:
         raise PprmctlError("vLLM is not installed; install pprmctl's [vllm] extra, or use --backend transformers")
     if engine.backend == "vllm" and vllm_device() != device.type:
@@ -37,17 +38,8 @@ def uses_vllm(engine: EngineSettings, device: torch.device) -> bool:
     return engine.backend != "transformers" and vllm_device() == device.type
 
 
-def _extra_arguments(text: str | None) -> dict[str, Any]:
-    try:
-        arguments = json.loads(text or "{}")
-    except ValueError:
-        arguments = None
-    if not isinstance(arguments, dict):
-        raise UsageError('--vllm-args must be a JSON object, such as {"gpu_memory_utilization": 0.5}')
-    return arguments
-
-
 def start_vllm(settings: ModelSettings, engine: EngineSettings, devices: list[torch.device], **own: Any) -> Any:
+    """Starts vLLM on the devices. `own` holds the engine arguments that sampling or pooling needs."""
     for name, value in VLLM_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     on_gpu = devices[0].type == "cuda"
@@ -60,10 +52,10 @@ def start_vllm(settings: ModelSettings, engine: EngineSettings, devices: list[to
         "tensor_parallel_size": len(devices),
         "trust_remote_code": settings.trust_remote_code,
         **own,
-        **_extra_arguments(engine.vllm_args),
+        **json_object(engine.vllm_args, "vllm_args", '{"gpu_memory_utilization": 0.5}'),
     }
     # vLLM always begins at the first visible GPU. Only its own process is to see the narrower list.
-    with mock.patch.dict(os.environ, {"CUDA_VISIBLE_DEVICES": gpu_names(devices)} if on_gpu else {}):
+    with environment({"CUDA_VISIBLE_DEVICES": gpu_names(devices)} if on_gpu else {}):
         from vllm import LLM
         from vllm.config import PoolerConfig
 

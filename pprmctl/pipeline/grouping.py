@@ -6,7 +6,8 @@ from itertools import groupby
 
 from pprmctl.errors import PprmctlError
 from pprmctl.files.scratch import Occurrences, scratch_database
-from pprmctl.records.fields import Row, Tally, is_solution, problem_id, problem_key
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Row, is_solution, problem_id, problem_key
 from pprmctl.records.limits import ProblemSize
 
 _SCHEMA = """
@@ -73,15 +74,15 @@ def _adjacent_groups(rows: Iterable[Row]) -> Iterator[list[Row]]:
 
 
 def by_problem(rows: Iterable[Row], *, grouped: bool = False) -> Iterable[list[Row]]:
-    """With `grouped`, streams on the promise that a problem's rows are adjacent, and fails if they are not."""
+    """Groups rows by problem. With `grouped` it streams, and fails if a problem's rows are not adjacent."""
     return _adjacent_groups(rows) if grouped else ProblemIndex(rows)
 
 
-def first_of_each_problem(rows: Iterable[Row], tally: Tally, *, keep_solutions: bool = False) -> Iterator[Row]:
-    """A problem that comes again would get the same seeds and ids again."""
+def first_of_each_problem(rows: Iterable[Row], *, keep_solutions: bool = False) -> Iterator[Row]:
+    """Drops and counts repeats of a problem, which would get the same seeds and ids again."""
     seen = Occurrences()
     for row in rows:
         if (keep_solutions and is_solution(row.record)) or seen.add(problem_key(row.record)) == 1:
             yield row
         else:
-            tally["repeats of a problem passed over"] += 1
+            count(Count.REPEATED_PROBLEMS)

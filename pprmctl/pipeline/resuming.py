@@ -1,35 +1,82 @@
 """`-o FILE`: output that is either whole or absent, and that survives a kill.
 
 Records go to FILE.partial as they finish. FILE.partial.log opens with the run's settings, and then has a line for each
-finished task: its position, a digest of its input, and the size and checksum of its output. The checksums decide what
+finished unit: its position, a digest of its input, and the size and checksum of its output. The checksums decide what
 survived a crash, so nothing has to be synced along the way.
 """
 
 import contextlib
 import gzip
+import json
 import os
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import orjson
 
 from pprmctl.errors import PprmctlError
-from pprmctl.files.atomic import lock_exclusively as lock_exclusively
+from pprmctl.files.atomic import lock_exclusively
 from pprmctl.files.scratch import scratch_database
+from pprmctl.files.versioned import check_version
+from pprmctl.files.writing import encode
 from pprmctl.hashing import digest
-from pprmctl.pipeline.sinks import Task, encode
-from pprmctl.records.fields import Record, Tally
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record, Row
 from pprmctl.settings import describe_changes
 
 FORMAT_VERSION = 1
 _NOTES_AT_ONCE = 1024
 
 
+@dataclass(frozen=True, slots=True)
+class Unit:
+    """The `position`-th piece of a stage's input: one record, or all those of a problem."""
+
+    position: int
+    rows: list[Row]
+
+    @property
+    def records(self) -> list[Record]:
+        """The records without their places."""
+        return [row.record for row in self.rows]
+
+
+def run_header(settings: dict[str, Any]) -> dict[str, Any]:
+    """Returns the description that an unfinished run stores, so that only the same run resumes it."""
+    header: dict[str, Any] = json.loads(json.dumps({"version": FORMAT_VERSION, "settings": settings}, default=str))
+    return header
+
+
+def check_header(path: Path, earlier: Any) -> None:
+    """Refuses an unfinished run whose stored description is damaged, or is from a newer release."""
+    check_version(path, earlier, "version", FORMAT_VERSION, "add `restart=True` to discard it")
+
+
+def refusal(path: Path, difference: str) -> PprmctlError:
+    """Returns the error for an unfinished run that this one may not resume."""
+    return PprmctlError(
+        f"{path} is from another run: {difference}. Nothing was overwritten. "
+        "Repeat that run to resume it, or add `restart=True` to discard it"
+    )
+
+
 class FileSink:
-    def __init__(self, path: Path, settings: dict[str, Any], tally: Tally, *, restart: bool = False) -> None:
-        self._path, self._tally = path, tally
+    """Writes a stage's output to a file, and resumes an unfinished one. `identify` digests a unit's input."""
+
+    def __init__(
+        self,
+        path: Path,
+        settings: dict[str, Any],
+        *,
+        restart: bool = False,
+        identify: Callable[[list[Record]], str] = digest,
+    ) -> None:
+        self._path, self._identify = path, identify
+        # The units that an earlier run finished, and that have been seen again.
+        self.resumed = 0
         self._partial_path = path.with_name(path.name + ".partial")
         self._log_path = path.with_name(path.name + ".partial.log")
         self._done = scratch_database("CREATE TABLE done (position INTEGER PRIMARY KEY, input, start, size);")
@@ -39,7 +86,7 @@ class FileSink:
         self._log = self._log_path.open("a+b")
         lock_exclusively(self._log, path)
         self._partial = self._partial_path.open("a+b")
-        header = orjson.loads(orjson.dumps({"version": FORMAT_VERSION, "settings": settings}))
+        header = run_header(settings)
         self._log_size = 0 if restart else self._recover(header)
         self._resumed_up_to = self._last
         self._store_notes()
@@ -50,26 +97,19 @@ class FileSink:
             self._log_size = self._log.tell()
         self._trimmed = False
 
-    def _refusal(self, difference: str) -> PprmctlError:
-        return PprmctlError(
-            f"{self._partial_path} is from another run: {difference}. Nothing was overwritten. "
-            "Repeat that run to resume it, or add --restart to discard it"
-        )
-
     def _recover(self, header: dict[str, Any]) -> int:
-        """Notes each task whose output is intact, and returns the length of the log up to the last of them."""
+        """Notes each unit whose output is intact, and returns the length of the log up to the last of them."""
         self._log.seek(0)
         self._partial.seek(0)
         try:
             earlier = orjson.loads(self._log.readline())
         except orjson.JSONDecodeError:
             if self._partial.read(1):
-                raise self._refusal(f"{self._log_path.name}, which says what it holds, is missing") from None
+                raise refusal(
+                    self._partial_path, f"{self._log_path.name}, which says what it holds, is missing"
+                ) from None
             return 0
-        if not (isinstance(earlier, dict) and isinstance(earlier.get("version"), int)):
-            raise self._refusal(f"{self._log_path.name} is no log of ours")
-        if earlier["version"] > FORMAT_VERSION:
-            raise self._refusal("a newer pprmctl wrote it")
+        check_header(self._log_path, earlier)
         intact = self._log.tell()
         with contextlib.suppress(ValueError, TypeError):  # a line that the kill cut short
             for line in self._log:
@@ -80,7 +120,7 @@ class FileSink:
                 self._note(position, input_digest, size)
                 intact += len(line)
         if self._last >= 0 and (changes := describe_changes(earlier["settings"], header["settings"])):
-            raise self._refusal(changes)
+            raise refusal(self._partial_path, changes)
         return intact
 
     def _note(self, position: int, input_digest: str, size: int) -> None:
@@ -101,34 +141,35 @@ class FileSink:
             self._log.truncate(self._log_size)
             self._trimmed = True
 
-    def unfinished(self, tasks: Iterable[Task]) -> Iterator[Task]:
-        tasks = iter(tasks)
+    def unfinished(self, units: Iterable[Unit]) -> Iterator[Unit]:
+        """Yields the units that no earlier run finished."""
+        units = iter(units)
         waiting, position = [], -1
-        # No new work starts until every finished task has been seen again, unchanged.
+        # No new work starts until every finished unit has been seen again, unchanged.
         while position < self._resumed_up_to:
-            if (task := next(tasks, None)) is None:
-                raise self._refusal("its input was longer")
-            position = task.position
+            if (unit := next(units, None)) is None:
+                raise refusal(self._partial_path, "its input was longer")
+            position = unit.position
             done = self._done.execute("SELECT input FROM done WHERE position = ?", [position]).fetchone()
             if done is None:
-                waiting.append(task)
-            elif done[0] == digest(task.records):
-                self._tally["done before resuming"] += 1
+                waiting.append(unit)
+            elif done[0] == self._identify(unit.records):
+                self.resumed += 1
+                count(Count.RESUMED)
             else:
-                raise self._refusal(f"its input differed at {task.rows[0].place}")
+                raise refusal(self._partial_path, f"its input differed at {unit.rows[0].place}")
         yield from waiting
-        yield from tasks
+        yield from units
 
-    def write(self, task: Task, records: list[Record] | None) -> None:
-        if records is None:
-            return
+    def write(self, unit: Unit, records: list[Record]) -> None:
+        """Appends a finished unit's records, and logs them."""
         self._trim()
-        output, input_digest = encode(records), digest(task.records)
+        output, input_digest = encode(records), self._identify(unit.records)
         self._partial.write(output)
         self._partial.flush()
-        self._log.write(orjson.dumps([task.position, input_digest, len(output), zlib.crc32(output)]) + b"\n")
+        self._log.write(orjson.dumps([unit.position, input_digest, len(output), zlib.crc32(output)]) + b"\n")
         self._log.flush()
-        self._note(task.position, input_digest, len(output))
+        self._note(unit.position, input_digest, len(output))
 
     def _copy_in_order(self, target: Path) -> None:
         self._store_notes()
@@ -142,6 +183,7 @@ class FileSink:
             os.fsync(file.fileno())
 
     def complete(self) -> None:
+        """Puts the output in the order of the input, under its final name."""
         self._trim()
         if self._in_order and self._path.suffix != ".gz":
             os.fsync(self._partial.fileno())
@@ -160,6 +202,7 @@ class FileSink:
         self._log_path.unlink(missing_ok=True)
 
     def close(self) -> None:
+        """Releases the files, and removes them if they hold nothing worth resuming."""
         if self._last < 0:
             self._remove_working_files()
         for file in (self._partial, self._log):

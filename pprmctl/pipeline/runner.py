@@ -1,61 +1,152 @@
-"""What every command that turns records into records shares: numbering, resuming, rejecting, progress and output."""
+"""Runs a stage over its input. Validation, rejects, order, resuming, progress and counts all happen here."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sized
-from typing import Protocol
+import logging
+import threading
+import time
+from collections.abc import Callable, Generator, Iterable, Sequence, Sized
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import IO, Any, Self
 
-from pprmctl.errors import RecordError
-from pprmctl.files.reading import Reader
-from pprmctl.pipeline.concurrency import peek, run_concurrently
-from pprmctl.pipeline.sinks import Sink, Task
-from pprmctl.records.fields import Record, Row, Tally
+from pprmctl.errors import RecordError, UsageError
+from pprmctl.files.layouts import TextRules
+from pprmctl.files.reading import STDIN, Check, Reader, Source, fail_at
+from pprmctl.files.settings import InputSettings
+from pprmctl.files.writing import encode
+from pprmctl.pipeline.concurrency import peek
+from pprmctl.pipeline.outputs import Outputs
+from pprmctl.pipeline.resuming import FileSink, Unit
+from pprmctl.pipeline.work import Work
+from pprmctl.records import limits
+from pprmctl.records.counts import Count, count, counting, summary
+from pprmctl.records.fields import Record, Row
+
+_log = logging.getLogger(__name__)
+
+# Each unit as it finishes, with its records; None if it was rejected.
+Results = Generator[tuple[Unit, list[Record] | None]]
 
 
-class Progress(Protocol):
-    def start(self, total: int | None, unit: str, done: int = 0) -> None: ...
+class Progress:
+    """Receives a run's progress, and by default shows nothing."""
 
-    def advance(self, count: int = 1, note: str = "") -> None: ...
+    def start(self, total: int | None, unit: str, done: int = 0) -> None:
+        """Begins a phase of `total` units, of which an earlier run has finished `done`."""
+
+    def advance(self, count: int = 1, note: str = "") -> None:
+        """Reports more finished units."""
+
+    def close(self) -> None:
+        """Removes any bar from the screen."""
 
 
-class Stage:
-    def __init__(self, reader: Reader, sink: Sink, tally: Tally, progress: Progress) -> None:
-        self.reader, self.tally = reader, tally
-        self._sink, self._progress = sink, progress
+def _reject_line(row: Row, error: RecordError) -> bytes:
+    reason = {"reject_reason": f"{row.place}: {error}"}
+    try:
+        limits.check_nesting(row.record.values())
+    except RecordError:  # too deep to write again
+        return encode([reason])
+    return encode([{**row.record, **reason}])
 
-    def tasks(self, groups: Iterable[list[Row]], unit: str, total: int | None = None) -> Iterator[Task] | None:
-        """The work that is left, or None if there is none: then no model needs loading."""
-        first, tasks = peek(self._sink.unfinished(Task(*numbered) for numbered in enumerate(groups)))
-        self._progress.start(
-            len(groups) if isinstance(groups, Sized) else total, unit, self.tally["done before resuming"]
-        )
-        return None if first is None else tasks
 
-    def record_tasks(self) -> Iterator[Task] | None:
-        """A task for each record."""
-        return self.tasks(([row] for row in self.reader), "records", self.reader.estimate_count())
+class Run(contextlib.ExitStack):
+    """One run of one stage, as a context manager that closes whatever the stage enters into it.
 
-    def finish(self, task: Task, records: list[Record]) -> None:
-        self._sink.write(task, records)
-        self.tally["read"] += len(task.rows)
-        self.tally["written"] += len(records)
-        self._progress.advance()
+    A command gives it `stdout`, and reads standard input when no file is named. A Python function does neither.
+    """
 
-    @contextlib.contextmanager
-    def blaming(self, task: Task) -> Iterator[None]:
-        """Treats a `RecordError` inside as bad input, at the task's place."""
-        try:
-            yield
-        except RecordError as error:
-            for row in task.rows:
-                self.reader.reject(row, error)
-            self._sink.write(task, None)
-            self._progress.advance()
+    def __init__(self, progress: Progress | None = None, stdout: IO[bytes] | None = None) -> None:
+        super().__init__()
+        self.progress, self.outputs = progress or Progress(), Outputs(stdout)
+        self.rejected = 0
+        self._reading, self._rejects_lock = InputSettings(), threading.Lock()
+        self._rejects: IO[bytes] | None = None
+        self._rejects_file = contextlib.ExitStack()
 
-    def run(self, tasks: Iterable[Task], work: Callable[[list[Record]], Awaitable[list[Record]]], width: int) -> None:
-        """Keeps `width` tasks in flight, and writes each one's records as it finishes."""
+    def __enter__(self) -> Self:
+        self.counts, self._started = self.enter_context(counting()), time.monotonic()
+        self.push(self._log_summary)
+        self.callback(self.progress.close)
+        self.push(self._rejects_file)
+        return self
 
-        async def run_one(task: Task) -> None:
-            with self.blaming(task):
-                self.finish(task, await work(task.records))
+    def _log_summary(self, failure: object, *_: Any) -> None:
+        if self.counts and not failure:
+            _log.info("%s in %.1f s", summary() or "nothing to do", time.monotonic() - self._started)
 
-        run_concurrently(tasks, run_one, width)
+    def reader(self, sources: Sequence[Source], rules: TextRules, check: Check, settings: InputSettings) -> Reader:
+        """Opens the sources, once it is sure that the run will not write over them."""
+        if not (sources or self.outputs.stdout):
+            raise UsageError("no input: give records, a path or a data set's name")
+        self._reading = settings
+        reader = self.enter_context(Reader(sources or [STDIN], rules, check, settings, self.reject))
+        opens_rejects = settings.rejects is not None and self._rejects is None
+        self.outputs.claim(settings.rejects if opens_rejects else None)
+        self.outputs.protect(reader)
+        if opens_rejects:
+            self._rejects = self._rejects_file.enter_context(self.outputs.open_whole(settings.rejects))
+        return reader
+
+    def reject(self, row: Row, error: RecordError) -> None:
+        """Stops the run at a bad record, or under `on_error='skip'` counts it and sets it aside."""
+        if self._reading.on_error == "fail":
+            fail_at(row, error, "(`on_error='skip'` carries on past such records.)")
+        with self._rejects_lock:
+            self.rejected += 1
+            count(Count.SKIPPED)
+            if self._rejects:
+                self._rejects.write(_reject_line(row, error))
+                self._rejects.flush()
+
+    def process(
+        self,
+        groups: Iterable[list[Row]],
+        start: Callable[[], AbstractContextManager[Work]],
+        unit_name: str,
+        total: int | None = None,
+        sink: FileSink | None = None,
+    ) -> Results:
+        """Works through the groups of rows that `sink` does not hold yet, and yields each unit as it finishes.
+
+        `start` loads the models, and is not called if there is nothing left to do.
+        """
+        numbered = (Unit(*each) for each in enumerate(groups))
+        first, units = peek(sink.unfinished(numbered) if sink else numbered)
+        self.progress.start(len(groups) if isinstance(groups, Sized) else total, unit_name, sink.resumed if sink else 0)
+        if first is None:
+            return
+        with start() as work, contextlib.closing(work(units)) as finished:
+            for unit, outcome in finished:
+                if isinstance(outcome, RecordError):  # the sink does not note it, so a resumed run tries it again
+                    for row in unit.rows:
+                        self.reject(row, outcome)
+                elif sink:
+                    sink.write(unit, outcome)
+                self.progress.advance()
+                yield unit, None if isinstance(outcome, RecordError) else outcome
+
+    def unwritten(self) -> list[Path]:
+        """Lists the files of results that the run has claimed and not written."""
+        return [path for path in self.outputs.unwritten() if path != self._reading.rejects]
+
+    def complete(self, sink: FileSink) -> None:
+        """Gives the output its final name; the rejects get theirs first, so that whoever finds one finds both."""
+        self._rejects_file.close()
+        sink.complete()
+
+
+def in_order(results: Results) -> Generator[list[Record]]:
+    """Yields each unit's records in the order of the input, holding back those that finish ahead of their turn."""
+    early: dict[int, list[Record]] = {}
+    turn = 0
+    try:
+        with contextlib.closing(results):
+            for unit, records in results:
+                early[unit.position] = records or []
+                while turn in early:
+                    yield early.pop(turn)
+                    turn += 1
+    except (Exception, KeyboardInterrupt, SystemExit):  # what finished early is still worth having
+        yield from (early[position] for position in sorted(early))
+        raise

@@ -1,6 +1,5 @@
 """The fields that pprmctl knows, and their validation. Any other field passes through untouched."""
 
-from collections import Counter
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
@@ -9,13 +8,14 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import BeforeValidator, Field, StrictInt, StrictStr, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
-from pprmctl.errors import RecordError
+from pprmctl.errors import RecordError, UsageError
 from pprmctl.hashing import digest
 from pprmctl.records import limits
 
 Record = dict[str, Any]
-# What a run counted, under labels that read well after the number: "3 without a gold answer".
-Tally = Counter[str]
+Steps = tuple[str, ...]
+# What stands between two steps in a solution's text, unless its task says otherwise.
+SEPARATOR = "\n\n"
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +109,7 @@ _REMEDIES = {
 
 
 def padded(values: list[Any], record: Record, name: str) -> list[Any]:
-    """One value a step: a short list is padded with nulls, and a long one is an error."""
+    """Returns one value a step: a short list is padded with nulls, and a long one is an error."""
     steps = record.get("steps")
     if steps is None or len(values) == len(steps):
         return values
@@ -150,6 +150,7 @@ def validate(record: Record) -> None:
 
 
 def require(record: Record, *names: str) -> None:
+    """Raises `RecordError`, with a remedy, unless the record has all of these fields."""
     for name in names:
         if record.get(name) is None or (name == "problem" and not record[name].strip()):
             found = ", ".join(key for key, value in record.items() if value is not None and key != name)
@@ -157,43 +158,46 @@ def require(record: Record, *names: str) -> None:
             raise RecordError(f"field `{name}` is missing or empty (the record has: {found:.200}); {remedy}")
 
 
-def is_reserved(name: str) -> bool:
-    """Whether a signal under this name would be taken for something else."""
-    return not name or name in _NOT_OF_THE_PROBLEM or name in _Known.__annotations__
+def check_signal_name(name: str, usual: str) -> None:
+    """Refuses to write a signal under a name that would be taken for something else."""
+    if name != usual and (not name or name in _NOT_OF_THE_PROBLEM or name in KNOWN):
+        raise UsageError(f"`field={name!r}` would overwrite a field with another meaning; choose a new name")
 
 
 def is_solution(record: Record) -> bool:
+    """Says whether the record has steps."""
     return record.get("steps") is not None
 
 
 def is_pair(record: Record) -> bool:
+    """Says whether the record is a preference pair."""
     return record.get("chosen") is not None or record.get("rejected") is not None
 
 
 def is_independent(record: Record) -> bool:
-    """Whether the solution was sampled from the bare problem, rather than from a prefix that a search chose."""
+    """Says whether a solution was sampled from the bare problem, and not from a prefix that a search chose."""
     return not record.get("branch")
 
 
 def sampled_tokens(solutions: list[Record]) -> int | None:
-    """What they cost to sample, with all that a search discarded; None if one does not say."""
+    """Adds up the tokens that the solutions took, with all that a search discarded; None if one does not say."""
     counts = [solution.get("search_tokens") or solution.get("tokens") for solution in solutions]
     return None if None in counts else sum(filter(None, counts))
 
 
 def problem_id(record: Record) -> str | int:
-    """A problem record's own id; for a solution or a pair, that of its problem."""
-    found: str | int = record["id"] if record.get("problem_id") is None else record["problem_id"]
+    """Returns a problem's own id, or for a solution or a pair that of its problem."""
+    found: str | int = record.get("id", "") if record.get("problem_id") is None else record["problem_id"]
     return found
 
 
 def problem_key(record: Record) -> str:
-    """Equal for the records of one problem. The text counts too, since two files may both number from 0."""
+    """Returns a key that a problem's records share. The text counts too, since two files may both number from 0."""
     return digest(str(problem_id(record)), record.get("problem"))
 
 
 def problem_fields(first: Record, *others: Record) -> Record:
-    """What a new solution or pair inherits from records of its problem: all that they say alike, and not of steps."""
+    """Returns the fields that a new solution or pair inherits: those about the problem, where its records agree."""
     signals = tuple(f"{name}_" for name in first.get("sources") or ())
     inherited = {
         name: value

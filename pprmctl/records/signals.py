@@ -8,6 +8,7 @@ from typing import Literal
 
 from pprmctl.errors import RecordError, UsageError
 from pprmctl.records.fields import Record, padded, require
+from pprmctl.records.provenance import holds_raw_rewards, made_by
 
 Values = list[float | None]
 
@@ -20,44 +21,37 @@ AGGREGATES: dict[Aggregate, Callable[[Sequence[float]], float]] = {
     "last": lambda values: values[-1],
     "mean": fmean,
 }
-_COMPANIONS = {
-    ("step_scores", "rewards"): REWARDS,
-    ("step_values", "rollouts"): "step_rollouts",
-    ("step_values", "successes"): "step_successes",
-    ("step_values", "root"): "root_value",
-    ("step_verdicts", "label"): "judged_label",
-    ("step_verdicts", "replies"): "judge_replies",
-}
 
 
 @dataclass(frozen=True)
 class Signal:
-    """A field of the records, and where it turns from bad to good."""
+    """A field of per-step values, and the threshold at which a step turns from bad to good."""
 
     field: str
     threshold: float = 0.5
     # Monte Carlo values are good *above* their threshold; every other signal is good from its threshold up.
     monte_carlo: bool = False
+    # Raw rewards are no true signal, but can rank solutions.
+    unbounded: bool = False
 
     @classmethod
     def of(cls, record: Record, field: str, threshold: float | None = None) -> "Signal":
-        monte_carlo = field == "step_values" or str(source_of(record, field)).startswith("rollout")
-        default = 0.0 if monte_carlo or field.endswith("_rewards") else 0.5
-        return cls(field, default if threshold is None else threshold, monte_carlo)
-
-    @property
-    def unbounded(self) -> bool:
-        """Raw rewards are no true signal, but can rank solutions."""
-        return self.field.endswith("_rewards")
+        """Describes a field of the record as a signal, with the usual threshold for its kind unless one is given."""
+        monte_carlo = field == "step_values" or made_by(record, field, "rollout")
+        unbounded = holds_raw_rewards(record, field)
+        default = 0.0 if monte_carlo or unbounded else 0.5
+        return cls(field, default if threshold is None else threshold, monte_carlo, unbounded)
 
     def is_good(self, value: float) -> bool:
+        """Says whether a value passes the threshold."""
         return value > self.threshold if self.monte_carlo else value >= self.threshold
 
     def first_bad(self, values: Values) -> int:
-        """The index of the first step that is flagged, or -1."""
+        """Returns the index of the first step below the threshold, or -1."""
         return next((index for index, value in enumerate(values) if value is not None and not self.is_good(value)), -1)
 
     def values(self, record: Record) -> Values:
+        """Returns the record's values, one a step. Raises `RecordError` if they are missing or out of range."""
         found = step_labels(record) if self.field == LABELS else record.get(self.field)
         if found is None:
             raise RecordError(f"field `{self.field}` is missing; add it, or name another signal with --signal")
@@ -70,7 +64,7 @@ class Signal:
 
 
 def find_signal(record: Record, field: str | None, threshold: float | None, *fallbacks: str) -> Signal | None:
-    """The signal that `field` names; else the only one in the record; else the first of `fallbacks` that it has."""
+    """Returns the signal that `field` names, else the record's only one, else the first of `fallbacks` that it has."""
     if field is None:
         present = [name for name in SIGNALS if record.get(name) is not None]
         if len(present) > 1:
@@ -81,10 +75,10 @@ def find_signal(record: Record, field: str | None, threshold: float | None, *fal
 
 
 class SignalChoice:
-    """Settles on a signal at the first record, and holds every later record to it and to the fields in `needs`.
+    """Chooses a signal at the first record, and requires it and the fields in `needs` of every later one.
 
-    If the signal is `optional`, then either all records have one or none does. `besides` has another use, and is passed
-    over.
+    An `optional` signal must be in all records or in none. `exclude` is a field to ignore when detecting the signal,
+    such as the one that holds the truth.
     """
 
     def __init__(
@@ -94,16 +88,17 @@ class SignalChoice:
         *fallbacks: str,
         needs: tuple[str, ...] = (),
         optional: bool = False,
-        besides: str | None = None,
+        exclude: str | None = None,
     ) -> None:
         self._field, self._threshold, self._fallbacks = field, threshold, fallbacks
-        self._needs, self._optional, self._besides = needs, optional, besides
+        self._needs, self._optional, self._exclude = needs, optional, exclude
         self._settled = False
         self.chosen: Signal | None = None
 
     def check(self, record: Record) -> None:
+        """Raises `RecordError` unless the record has the chosen signal."""
         require(record, *self._needs)
-        offered = {**record, self._besides: None} if self._besides and not self.chosen else record
+        offered = {**record, self._exclude: None} if self._exclude and not self.chosen else record
         signal = self.chosen or find_signal(offered, self._field, self._threshold, *self._fallbacks)
         if signal is None and not self._optional:
             raise RecordError(
@@ -117,12 +112,13 @@ class SignalChoice:
 
     @property
     def signal(self) -> Signal:
+        """The signal that was chosen."""
         assert self.chosen is not None, "no record was checked yet"
         return self.chosen
 
 
 def step_labels(record: Record) -> Values | None:
-    """The truth for each step, from either form. After the first error it is unknown."""
+    """Returns each step's label, from `step_labels` or `label`. Steps after the first error are unknown."""
     given: Values | None = record.get(LABELS)
     label, steps = record.get("label"), record.get("steps")
     if given is not None or label is None or steps is None:
@@ -131,7 +127,7 @@ def step_labels(record: Record) -> Values | None:
 
 
 def first_error(record: Record) -> int | None:
-    """The true first wrong step from either form: -1 if there is none, None if the labels do not tell."""
+    """Returns the index of the true first wrong step: -1 if there is none, None if the labels do not tell."""
     label: int | None = record.get("label")
     labels = record.get(LABELS)
     if label is not None or not labels:
@@ -141,18 +137,32 @@ def first_error(record: Record) -> int | None:
     return None if None in labels else -1
 
 
+def is_cut_short(values: Values) -> bool:
+    """Says whether a rater stopped before a solution's end, as a reward model does at its length limit."""
+    return values[-1:] == [None]
+
+
+def is_truncated(record: Record, signal: Signal) -> bool:
+    """Says whether a stored signal is a reward model's that was cut short. Other signals' nulls only abstain."""
+    return made_by(record, signal.field, "score") and is_cut_short(signal.values(record))
+
+
+def first_unread(values: Values) -> int:
+    """Returns the index of the first step that a rater did not reach, or -1 if it read the solution to its end."""
+    return (
+        max((i + 1 for i, value in enumerate(values) if value is not None), default=0) if is_cut_short(values) else -1
+    )
+
+
+def solution_score(values: Values, aggregate: Aggregate = "min") -> float:
+    """Combines a rater's step values into one score for ranking solutions.
+
+    A solution that was cut short ranks below all that were read whole, since its unread steps may hold any error.
+    """
+    known = [value for value in values if value is not None]
+    return AGGREGATES[aggregate](known) if known and not is_cut_short(values) else -math.inf
+
+
 def sigmoid(value: float) -> float:
+    """Computes the logistic function without overflowing."""
     return math.exp(min(value, 0)) / (1 + math.exp(-abs(value)))
-
-
-def companion(field: str, what: str) -> str:
-    """The field for a signal's by-product. A signal renamed with --as keeps its own apart, in FIELD_WHAT."""
-    return _COMPANIONS.get((field, what), f"{field}_{what}")
-
-
-def source_of(record: Record, field: str) -> str | None:
-    return (record.get("sources") or {}).get(field)
-
-
-def with_signal(record: Record, field: str, values: Values, source: str) -> Record:
-    return {**record, field: values, "sources": {**(record.get("sources") or {}), field: source}}

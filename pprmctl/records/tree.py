@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from statistics import mean
 
 from pprmctl.records import limits
-from pprmctl.records.fields import Record
+from pprmctl.records.fields import Record, Steps
 from pprmctl.records.signals import LABELS, Signal
 
-Steps = tuple[str, ...]
 # A prefix, a value for it if there is one, and the record that says so.
 Opinion = tuple[Steps, float | None, Record]
 
@@ -37,7 +36,7 @@ def _mean(values: list[float]) -> float:
 
 
 def merge_states(opinions: Iterable[Opinion]) -> dict[Steps, State]:
-    """Each state that has a value, once, however many solutions pass through it; sorted, parents first."""
+    """Averages the opinions of each state over the solutions that pass through it. Parents come before children."""
     values: dict[Steps, list[float]] = defaultdict(list)
     lengths: dict[Steps, list[float]] = defaultdict(list)
     for steps, value, record in opinions:
@@ -58,6 +57,7 @@ def _opinions(record: Record, signal: Signal) -> Iterator[Opinion]:
 
 
 def rated_states(solutions: Iterable[Record], signal: Signal) -> dict[Steps, State]:
+    """Returns each state of one problem's solutions to which the signal gives a value."""
     solutions = list(solutions)
     depths = (
         depth for record in solutions for depth, value in enumerate(signal.values(record), 1) if value is not None

@@ -6,12 +6,16 @@ from typing import NoReturn
 
 from tqdm import tqdm
 
+from pprmctl.pipeline.runner import Progress
+
 _SECONDS_BETWEEN_LINES = 60
 
 
-class ProgressMeter:
-    def __init__(self, name: str, *, quiet: bool = False) -> None:
-        self._name, self._quiet = name, quiet
+class ProgressMeter(Progress):
+    """Shows a run's progress on standard error."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
         self._bar: tqdm[NoReturn] | None = None
         self.start(None, "")
 
@@ -19,7 +23,7 @@ class ProgressMeter:
         self.close()
         self._total, self._unit, self._initial, self._done = total, f" {unit}", done, done
         self._started = self._printed = time.monotonic()
-        if unit and not self._quiet and sys.stderr.isatty():
+        if unit and sys.stderr.isatty():
             self._bar = tqdm(
                 desc=self._name, total=total, initial=done, unit=self._unit, leave=False, delay=1, smoothing=0
             )
@@ -29,7 +33,7 @@ class ProgressMeter:
         if self._bar is not None:
             self._bar.set_postfix_str(note, refresh=False)
             self._bar.update(count)
-        elif not self._quiet and (now := time.monotonic()) - self._printed > _SECONDS_BETWEEN_LINES:
+        elif (now := time.monotonic()) - self._printed > _SECONDS_BETWEEN_LINES:
             self._printed = now
             line = tqdm.format_meter(
                 self._done, self._total or 0, now - self._started, 0, self._name, unit=self._unit, initial=self._initial

@@ -10,9 +10,10 @@ from rich.tree import Tree
 
 from pprmctl.errors import RecordError
 from pprmctl.filtering.graph.parents import Parents, chain, checked_parents
-from pprmctl.records.fields import Record, is_pair, problem_id
+from pprmctl.records.fields import Record, Steps, is_pair, problem_id
+from pprmctl.records.provenance import companion
 from pprmctl.records.signals import Signal, first_error
-from pprmctl.records.tree import Steps, rated_states
+from pprmctl.records.tree import rated_states
 from pprmctl.reports.graph_drawings import Drawing, ShownStep, lane_rows
 from pprmctl.reports.terminal import printable
 
@@ -28,13 +29,12 @@ def _rating(value: float | None, signal: Signal | None) -> tuple[str, str]:
 
 
 def _failures(record: Record, signal: Signal | None) -> dict[int, str]:
-    """`verify --as NAME` writes NAME_failures."""
-    reasons = (signal and record.get(f"{signal.field}_failures")) or record.get("step_failures")
+    reasons = (signal and record.get(companion(signal.field, "failures"))) or record.get("step_failures")
     return {step: str(reason) for step, reason in enumerate(reasons) if reason} if isinstance(reasons, list) else {}
 
 
 def shown_steps(record: Record, signal: Signal | None, graph: str = "parents") -> list[ShownStep]:
-    """Kept steps read as in `filtered`, where their numbers may be masked."""
+    """Prepares a solution's steps for display. Kept ones read as in `filtered`, where numbers may be masked."""
     values, parents = signal.values(record) if signal else [], checked_parents(record, graph)
     texts = dict(enumerate(record.get("steps") or ()))
     count = max(len(texts), len(values), len(parents or ()))
@@ -146,7 +146,7 @@ def _pair_rows(pair: Record) -> list[ShownStep]:
 
 
 def render_record(record: Record, signal: Signal | None, graph: str = "parents") -> RenderableType:
-    """`graph` is the field that holds the steps' parents, if the record has it."""
+    """Lays out a solution, a pair or a problem for the terminal. `graph` is the field with the steps' parents."""
     if is_pair(record):
         steps, signal, parents = _pair_rows(record), None, None
     else:
@@ -157,13 +157,13 @@ def render_record(record: Record, signal: Signal | None, graph: str = "parents")
 
 
 def drawing_of(record: Record, signal: Signal | None, graph: str = "parents") -> Drawing:
-    """A solution without a graph is a chain, as it is to the filter."""
+    """Prepares a solution for DOT or Mermaid. One without a graph is a chain, as it is to the filter."""
     steps = shown_steps(record, signal, graph)
     return Drawing(str(record["id"]), steps, record.get(graph) or chain(len(steps)))
 
 
 def render_tree(solutions: list[Record], signal: Signal | None) -> RenderableType:
-    """Each distinct prefix once. A run of steps without a fork stays at one level, so deep trees fit the screen."""
+    """Draws one problem's solutions as a tree. Steps without a fork stay at one level, so that deep trees fit."""
     states = rated_states(solutions, signal) if signal else {}
     failures = {
         tuple(record["steps"][: step + 1]): reason

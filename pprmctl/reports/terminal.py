@@ -1,5 +1,6 @@
 """Text from users and models stays text on a terminal: no escape sequence, no markup."""
 
+import io
 import re
 from typing import IO
 
@@ -9,7 +10,7 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 
 def printable(text: object) -> str:
-    """With control characters, and those that reverse the direction of writing, spelt out."""
+    """Spells out control characters, and those that reverse the direction of writing."""
     return _CONTROLS.sub(lambda match: match.group().encode("unicode_escape").decode(), str(text).replace("\r\n", "\n"))
 
 
@@ -18,7 +19,13 @@ class _Console(Console):
         raise BrokenPipeError  # rich would exit with status 1
 
 
-def console_on(stream: IO[str], colour: bool | None = None) -> Console:
-    """Colours a terminal unless NO_COLOR is set; `colour` overrides both."""
+class _Borrowed(io.TextIOWrapper):
+    def close(self) -> None:
+        """The stream's owner closes it."""
+
+
+def console_on(stream: IO[bytes], colour: bool | None = None) -> Console:
+    """Returns a console that writes to the stream, in colour if that is a terminal. `colour` overrides NO_COLOR too."""
     forced = {} if colour is None else {"force_terminal": colour, "no_color": not colour}
-    return _Console(file=stream, markup=False, emoji=False, highlight=False, **forced)  # type: ignore[arg-type]
+    text = _Borrowed(stream, "utf-8", write_through=True)
+    return _Console(file=text, force_jupyter=False, markup=False, emoji=False, highlight=False, **forced)  # type: ignore[arg-type]

@@ -1,25 +1,29 @@
-"""Lets many coroutines share one scorer: whatever they ask for while it is busy goes into its next call."""
+"""Lets many coroutines share one rater."""
 
 import asyncio
 from collections.abc import Sequence
 
-from pprmctl.signals.reward_model.scorer import Scorable, StepScorer, StepScores
+from pprmctl.records.fields import Record
+from pprmctl.signals.rater import Rater, Rating
 
 
-class SharedScorer:
-    def __init__(self, scorer: StepScorer) -> None:
-        self._scorer, self._turn = scorer, asyncio.Lock()
-        self._waiting: list[tuple[Sequence[Scorable], list[StepScores]]] = []
+class SharedRater:
+    """Gathers whatever coroutines ask for while the rater is busy into its next call."""
 
-    async def score(self, solutions: Sequence[Scorable]) -> list[StepScores]:
-        results: list[StepScores] = []
-        self._waiting.append((solutions, results))
+    def __init__(self, rater: Rater) -> None:
+        self.rater, self._turn = rater, asyncio.Lock()
+        self._waiting: list[Record] = []
+        self._next_call: asyncio.Task[list[Rating]] | None = None
+
+    async def _call(self) -> list[Rating]:
         async with self._turn:
-            if len(results) < len(solutions):  # nobody before us has taken ours along
-                calls, self._waiting = self._waiting, []
-                together = [solution for asked, _ in calls for solution in asked]
-                scores = await asyncio.to_thread(lambda: dict(self._scorer.score(together)))
-                owners = (answers for asked, answers in calls for _ in asked)
-                for index, answers in enumerate(owners):
-                    answers.append(scores[index])
-        return results
+            together, self._waiting, self._next_call = self._waiting, [], None
+            return await asyncio.to_thread(self.rater.ratings, together)
+
+    async def rate(self, solutions: Sequence[Record]) -> list[Rating]:
+        """Returns the solutions' ratings. If the shared call fails, every caller gets its error."""
+        start = len(self._waiting)
+        self._waiting += solutions
+        self._next_call = self._next_call or asyncio.create_task(self._call())
+        # Shielded, so that one caller's cancellation does not cancel the others' call.
+        return (await asyncio.shield(self._next_call))[start : start + len(solutions)]

@@ -51,7 +51,7 @@ def _trajectory_candidates(solutions: list[Record], signal: Signal) -> Iterator[
 
 
 def select_pairs(solutions: list[Record], signal: Signal, settings: PairSettings, q: QSettings) -> list[Record]:
-    """The same pairs whatever the order of `solutions`."""
+    """Makes preference pairs from one problem's solutions. They are the same whatever the solutions' order."""
     generator = random.Random(derive_seed(settings.seed, str(problem_id(solutions[0]))))
     find = _step_candidates if settings.level == "step" else _trajectory_candidates
     candidates = find(solutions, signal)

@@ -1,4 +1,4 @@
-"""Settings of the tree search and of pair selection."""
+"""Settings of the tree search, of pair selection and of the judge."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +11,7 @@ JudgeStyle = Literal["review", "index"]
 
 @dataclass(frozen=True)
 class QSettings(Settings):
-    """Eq. 1 of the PPRM paper."""
+    """The Q value of a rollout, by which searches and pairs are chosen (Eq. 1 of the PPRM paper)."""
 
     title = "Q values"
 
@@ -20,14 +20,18 @@ class QSettings(Settings):
     q_length: int = option("The length, in tokens, that costs one factor of --q-beta.", default=500, at_least=1)
 
     def chosen(self, value: float, length: float) -> float:
+        """Returns the Q value of a good state, which rises with its value and falls with its length."""
         return float(self.q_alpha ** (1 - value) * self.q_beta ** (length / self.q_length))
 
     def rejected(self, value: float, length: float) -> float:
+        """Returns the Q value of a bad state, which falls with both its value and its length."""
         return self.chosen(1 - value, length)
 
 
 @dataclass(frozen=True)
 class SearchSettings(Settings):
+    """How the tree search spends its rollouts."""
+
     title = "Search"
 
     k: int = option("Rollouts that estimate one state.", "-k", "--rollouts", default=16, at_least=1)
@@ -66,6 +70,8 @@ class SearchSettings(Settings):
 
 @dataclass(frozen=True)
 class PairSettings(Settings):
+    """Which preference pairs are made."""
+
     title = "Pairs"
 
     level: Literal["step", "trajectory"] = option("Pair states at one depth, or whole solutions.", default="step")
@@ -81,6 +87,8 @@ class PairSettings(Settings):
 
 @dataclass(frozen=True)
 class JudgeSettings(Settings):
+    """How a judge is asked."""
+
     title = "Judge"
 
     style: JudgeStyle = option(
@@ -99,5 +107,6 @@ class JudgeSettings(Settings):
 
     @property
     def temperature_and_top_p(self) -> tuple[float, float]:
+        """The sampling settings, which are greedy for a single vote unless a temperature is given."""
         temperature = float(self.votes > 1) if self.temperature is None else self.temperature
         return temperature, self.top_p if temperature else 1.0

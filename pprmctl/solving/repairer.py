@@ -1,53 +1,39 @@
 """Mends a solution by sampling again from the steps before its first failure (the CCPO paper's Appendix B.3)."""
 
-import asyncio
-from collections.abc import Awaitable, Callable
-
-from pprmctl.models.generators.engine import PromptTooLongError
-from pprmctl.models.generators.solver import Solver
-from pprmctl.records.fields import Record, Tally, problem_fields
-from pprmctl.records.signals import Signal
-from pprmctl.records.tree import Steps
-from pprmctl.signals.batching import SharedScorer
-from pprmctl.signals.checks.step_checks import check_steps
-from pprmctl.tasks.maths.extraction import states_answer
-from pprmctl.tasks.splitting import join_steps
-
-# Gives the first failing step of a problem's solution, or -1.
-Inspector = Callable[[str, Steps], Awaitable[int]]
-
-
-async def first_failed_check(problem: str, steps: Steps) -> int:
-    checks = await asyncio.to_thread(check_steps, problem, steps)
-    return next((index for index, check in enumerate(checks) if check.value == 0), -1)
-
-
-def first_low_score(scorer: SharedScorer, threshold: float) -> Inspector:
-    async def inspect(problem: str, steps: Steps) -> int:
-        [result] = await scorer.score([(problem, steps)])
-        return Signal("step_scores", threshold).first_bad(result.scores)
-
-    return inspect
+from pprmctl.models.generators.generator import PromptTooLongError
+from pprmctl.models.generators.model_solver import ModelSolver
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record, Steps, problem_fields
+from pprmctl.records.signals import Signal, first_unread
+from pprmctl.signals.batching import SharedRater
+from pprmctl.signals.rater import Rater
 
 
 class Repairer:
-    """`inspect` judges each attempt; and the original too, unless it was filtered or there is a `signal` to go by."""
+    """Repairs solutions. The rater judges each attempt, and the original too unless it has a signal or was filtered."""
 
-    def __init__(self, solver: Solver, inspect: Inspector, attempts: int, tally: Tally) -> None:
-        self._solver, self._inspect, self._attempts, self._tally = solver, inspect, attempts, tally
+    def __init__(self, solver: ModelSolver, rater: Rater, threshold: float, attempts: int) -> None:
+        self._solver, self._shared, self._attempts = solver, SharedRater(rater), attempts
+        self._rated = Signal(rater.signal, threshold)
+
+    async def _first_failure(self, record: Record, steps: Steps) -> int:
+        """A step that the rater did not reach has not passed."""
+        [rating] = await self._shared.rate([{**problem_fields(record), "steps": list(steps)}])
+        failure = self._rated.first_bad(rating.values)
+        return failure if failure >= 0 else first_unread(rating.values)
 
     async def _sound_start(self, record: Record, signal: Signal | None) -> Steps | None:
         """None if the solution needs no repair."""
         steps = tuple(record["steps"])
         if signal is None and record.get("kept") is not None:  # not `filtered`, whose numbers may be masked
             return None if len(record["kept"]) == len(steps) else tuple(steps[index] for index in record["kept"])
-        failure = signal.first_bad(signal.values(record)) if signal else await self._inspect(record["problem"], steps)
+        failure = signal.first_bad(signal.values(record)) if signal else await self._first_failure(record, steps)
         return None if failure < 0 else steps[:failure]
 
     async def repair(self, record: Record, signal: Signal | None) -> Record:
-        """The result stands in for the original, under its id, and holds it in `original`."""
+        """Returns the repaired solution under the original's id, with what it replaced in `original`."""
         if (steps := await self._sound_start(record, signal)) is None:
-            self._tally["sound as they were"] += 1
+            count(Count.ALREADY_SOUND)
             return {**record, "repairs": 0}
         # Named for the solution, so that those of one problem with the same prefix still get their own samples.
         problem = {**problem_fields(record), "problem_id": record["id"]}
@@ -58,13 +44,15 @@ class Repairer:
             except PromptTooLongError:
                 break
             tokens, attempts = tokens + attempt.tokens, attempts + 1
-            failure = await self._inspect(record["problem"], attempt.steps)
-            whole = attempt.finish == "stop" and (attempt.steps != steps or states_answer(join_steps(steps[-1:])))
+            failure = await self._first_failure(record, attempt.steps)
+            whole = attempt.finish == "stop" and (
+                attempt.steps != steps or self._solver.task.is_finished("".join(steps[-1:]))
+            )
             if failure < 0 and whole:
                 steps, finish = attempt.steps, "stop"
             else:  # what was sound in it is kept; a last step that was cut off is not
                 steps = max(steps, attempt.steps[: failure if failure >= 0 else -1], key=len)
-        self._tally["repaired" if finish == "stop" else "cut to their sound steps"] += 1
+        count(Count.REPAIRED if finish == "stop" else Count.UNREPAIRED)
         repaired = {
             "id": record["id"],
             **problem_fields(record),

@@ -4,17 +4,12 @@ import asyncio
 import re
 
 from pprmctl.isolation.sandbox import Execution, Sandbox
-from pprmctl.models.generators.engine import PromptTooLongError
+from pprmctl.models.generators.generator import PromptTooLongError
 from pprmctl.models.generators.model_solver import ModelSolver
 from pprmctl.models.generators.solver import Solution
-from pprmctl.records.fields import Record, Tally
-from pprmctl.tasks.splitting import split_steps
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record
 
-# Qwen2.5-Math learnt to use tools under this exact sentence.
-TOOL_SYSTEM = (
-    "Please integrate natural language reasoning with programs to solve the problem above, and put your final answer "
-    r"within \boxed{}."
-)
 _FENCE = "\n```\n"
 _OPENING = re.compile(r"```(?:python3?|py)[ \t]*\n")
 _LONGEST_OUTPUT = 1000
@@ -35,10 +30,13 @@ def _shown(execution: Execution) -> str:
 
 
 class ToolUser:
-    def __init__(self, solver: ModelSolver, sandbox: Sandbox, most_calls: int, tally: Tally) -> None:
-        self._solver, self._sandbox, self._most_calls, self._tally = solver, sandbox, most_calls, tally
+    """Samples solutions whose Python blocks are run in the sandbox as they are written."""
+
+    def __init__(self, solver: ModelSolver, sandbox: Sandbox, most_calls: int) -> None:
+        self._solver, self._sandbox, self._most_calls = solver, sandbox, most_calls
 
     async def sample(self, problem: Record, n: int) -> list[Record]:
+        """Samples `n` graded solutions of a problem, as records."""
         solutions = await asyncio.gather(*(self._solve(problem, index) for index in range(n)))
         return [solution.as_record(problem, index) for index, solution in enumerate(solutions)]
 
@@ -65,7 +63,8 @@ class ToolUser:
                 if (calls := calls + 1) > self._most_calls:
                     break
                 execution = await self._sandbox.run_async(code, earlier)
-                self._tally["code blocks run" if execution.status == "ok" else "code blocks failed"] += 1
-                earlier += [code] * (execution.status == "ok")
+                count(Count.CODE_BLOCKS_RUN if execution.status == "ok" else Count.CODE_BLOCKS_FAILED)
+                if execution.status == "ok":
+                    earlier.append(code)
                 text += f"```output\n{_shown(execution)}{_FENCE}"
-        return await self._solver.graded(problem, tuple(split_steps(text)), 0, tokens, finish)
+        return await self._solver.graded(problem, tuple(self._solver.task.split_steps(text)), 0, tokens, finish)

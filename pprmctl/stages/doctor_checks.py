@@ -24,7 +24,7 @@ _LITTLE_ROOM = 10 * 2**30
 
 @dataclass(frozen=True)
 class Finding:
-    """`missing` limits what can run; `broken` stops every command with a model."""
+    """The result of one check. `missing` limits what can run; `broken` stops every command with a model."""
 
     name: str
     status: Literal["ok", "missing", "clash", "broken"]
@@ -104,6 +104,7 @@ def _room(name: str, folder: Path, variable: str) -> Finding:
 
 
 def findings() -> Iterator[Finding]:
+    """Runs the checks, and yields what each finds."""
     yield Finding("pprmctl", "ok", __version__)
     libraries = list(_libraries())
     yield from libraries

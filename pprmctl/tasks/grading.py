@@ -1,57 +1,136 @@
-"""Grades solution records."""
+"""Grades solution records by their task."""
+
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pprmctl.errors import RecordError
-from pprmctl.records.fields import Record, Tally, require
-from pprmctl.tasks.maths.extraction import extract_answer
-from pprmctl.tasks.maths.grader import Grade, Grader, Verdict
-from pprmctl.tasks.splitting import join_steps
+from pprmctl.isolation.pool import CallFailedError, CallTimeoutError
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record, require
 
-_LABELS: dict[Verdict, str] = {
-    "match": "correct",
-    "mismatch": "wrong",
-    "no_answer": "without an answer",
-    "no_gold": "without a gold answer",
-    "timeout": "timed out in grading",
-    "error": "failed in grading",
+if TYPE_CHECKING:
+    from pprmctl.tasks.task import Task
+
+Verdict = Literal["match", "mismatch", "no_answer", "no_gold", "timeout", "error"]
+
+_CORRECT: dict[Verdict, bool] = {"match": True, "mismatch": False, "no_answer": False}
+_COUNTS: dict[Verdict, Count] = {
+    "match": Count.CORRECT,
+    "mismatch": Count.WRONG,
+    "no_answer": Count.NO_ANSWER,
+    "no_gold": Count.NO_GOLD,
+    "timeout": Count.GRADING_TIMEOUTS,
+    "error": Count.GRADING_ERRORS,
 }
 
 
-def final_answer(solution: Record) -> str | None:
-    cut_off = solution.get("finish") == "length"
-    return extract_answer(join_steps(solution["steps"]), solution.get("problem") or "", cut_off=cut_off)
+@dataclass(frozen=True)
+class Grade:
+    """A solution's final answer, and how it compares with the gold one."""
+
+    final_answer: str | None
+    verdict: Verdict
+
+    @property
+    def correct(self) -> bool | None:
+        """Whether the answer is right. A missing gold answer, a time-out or an error gives None, never False."""
+        return _CORRECT.get(self.verdict)
+
+    def as_fields(self) -> dict[str, Any]:
+        """Returns the fields that a graded record gets."""
+        return {"final_answer": self.final_answer, "correct": self.correct, "grade": self.verdict}
+
+    def counted(self) -> Self:
+        """Adds the verdict to the run's counts, and returns the grade."""
+        count(_COUNTS[self.verdict])
+        return self
 
 
-async def grade_solution(grader: Grader, solution: Record) -> Grade:
-    answer = final_answer(solution)
-    return Grade(answer, await grader.compare(solution.get("answer"), answer).wait())
+@dataclass(frozen=True)
+class PendingVerdict:
+    """A verdict that is known, or that a worker is still busy with."""
+
+    _outcome: Verdict | Future[bool]
+
+    def result(self) -> Verdict:
+        """Blocks until the verdict is known, and returns it."""
+        if isinstance(self._outcome, str):
+            return self._outcome
+        try:
+            return "match" if self._outcome.result() else "mismatch"
+        except CallTimeoutError:
+            return "timeout"
+        except CallFailedError:
+            return "error"
+
+    async def wait(self) -> Verdict:
+        """Awaits the verdict, and returns it."""
+        import asyncio
+
+        if not isinstance(self._outcome, str) and not self._outcome.done():
+            # Not wrap_future: cancelling one waiter would cancel the call for all who share it through the cache.
+            loop, finished = asyncio.get_running_loop(), asyncio.Event()
+            self._outcome.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(finished.set))
+            await finished.wait()
+        return self.result()
 
 
-def grade_solutions(grader: Grader, solutions: list[Record]) -> list[Grade]:
-    """Starts every comparison before it waits for any, so that all the workers have work."""
-    answers = [final_answer(solution) for solution in solutions]
-    pending = [
-        grader.compare(solution.get("answer"), answer) for solution, answer in zip(solutions, answers, strict=True)
-    ]
-    return [Grade(answer, verdict.result()) for answer, verdict in zip(answers, pending, strict=True)]
+class TaskGrader:
+    """Grades by calling the task's methods in this process. Use it as a context manager."""
+
+    def __init__(self, task: "Task") -> None:
+        self.task = task
+
+    def compare(self, first: str, second: str) -> PendingVerdict:
+        """Starts comparing two answers."""
+        return PendingVerdict("match" if self.task.same_answer(first, second) else "mismatch")
+
+    def start(self, solution: Record, answer: str | None) -> PendingVerdict:
+        """Starts grading a solution whose final answer has been found."""
+        if self.task.lacks_gold(solution):
+            return PendingVerdict("no_gold")
+        if (correct := self.task.grade(solution)) is None:
+            return PendingVerdict("error")
+        return PendingVerdict("match" if correct else "no_answer" if answer is None else "mismatch")
+
+    def close(self) -> None:
+        """Ends any workers."""
+
+    def _answer(self, solution: Record) -> str | None:
+        return None if (answer := self.task.final_answer(solution)) is None else str(answer)
+
+    async def grade(self, solution: Record) -> Grade:
+        """Grades one solution without blocking the event loop on a worker."""
+        answer = self._answer(solution)
+        return Grade(answer, await self.start(solution, answer).wait())
+
+    def grade_all(self, solutions: list[Record]) -> list[Grade]:
+        """Grades solutions. It starts all of them before it waits for any, so that every worker has work."""
+        answers = list(map(self._answer, solutions))
+        pending = list(map(self.start, solutions, answers))
+        return [Grade(answer, verdict.result()) for answer, verdict in zip(answers, pending, strict=True)]
+
+    def answer_and_truth(self, solution: Record, truth: str) -> tuple[str | None, bool | None]:
+        """Returns a solution's answer and whether it is right: from its fields if it has them, else by grading."""
+        extracted = "final_answer" in solution or solution.get("steps") is None
+        answer = solution.get("final_answer") if extracted else self._answer(solution)
+        if truth in solution:
+            return answer, None if solution[truth] is None else bool(solution[truth])
+        return answer, Grade(answer, self.start(solution, answer).result()).correct
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
-def check_gradable(record: Record, truth: str) -> None:
+def check_gradable(record: Record, truth: str, task: "Task") -> None:
+    """Raises `RecordError` unless the field `truth` says whether the solution is right, or it can be graded."""
     if record.get("problem_id") is None:
         require(record, "problem")
     if truth == "correct" and truth not in record:
-        require(record, "steps", "answer")
+        require(record, "steps", *filter(None, [task.gold_field]))
     elif truth not in record or record[truth] not in (True, False, None):
-        raise RecordError(f"field `{truth}` must be true, false or null in every record; check --truth")
-
-
-def answer_and_truth(solution: Record, truth: str, grader: Grader) -> tuple[str | None, bool | None]:
-    """From the record where it says them; else by extracting and grading."""
-    extracted = "final_answer" in solution or solution.get("steps") is None
-    answer = solution.get("final_answer") if extracted else final_answer(solution)
-    if truth in solution:
-        return answer, None if solution[truth] is None else bool(solution[truth])
-    return answer, Grade(answer, grader.compare(solution["answer"], answer).result()).correct
-
-
-def count_grade(grade: Grade, tally: Tally) -> None:
-    tally[_LABELS[grade.verdict]] += 1
+        raise RecordError(f"field `{truth}` must be true, false or null in every record; check `truth=`")

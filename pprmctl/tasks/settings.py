@@ -1,12 +1,34 @@
-"""Settings of the grader."""
+"""Settings that choose the task, and that limit its grading."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from pprmctl.settings import Settings, option
 
 
+def system_option(purpose: str = "") -> Any:
+    """Declares a group's `system` setting. A stage fills in its task's system prompt where none was given."""
+    return option(f"The system prompt{purpose}; '' for none. Default: the task's.", default=None, metavar="TEXT")
+
+
+@dataclass(frozen=True)
+class TaskSettings(Settings):
+    """The kind of problem."""
+
+    title = "Input and output"
+
+    task: Any = option(
+        "How problems are asked, split into steps and graded: maths, or your own pprmctl.Task as FILE.py:OBJECT.",
+        default="maths",
+        metavar="NAME|FILE.py:OBJECT",
+        accepts="Task | type[Task]",
+    )
+
+
 @dataclass(frozen=True)
 class GraderSettings(Settings):
+    """The time and the processes that grading may use."""
+
     title = "Grading"
 
     grade_timeout: float = option(

@@ -1,10 +1,7 @@
-"""Splits a solution's text into steps, and joins them again."""
+"""Splits a response into steps, and tells its thinking from the rest."""
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable
-
-SEPARATOR = "\n\n"
 
 _BLANK_LINE = re.compile(r"\n[ \t]*+\n\s*+")
 _NUMBERED_LINE = re.compile(r"\n(?=[ \t*#]*+(?:step[ \t]*\d+|\d+[.)]\s))", re.IGNORECASE)
@@ -43,5 +40,6 @@ def split_steps(text: str) -> list[str]:
     return [text] if text else []
 
 
-def join_steps(steps: Iterable[str]) -> str:
-    return SEPARATOR.join(steps)
+def without_thinking(text: str) -> str:
+    """Returns what a response says after its thinking. Thinking that never ends is left out too."""
+    return text.rpartition("</think>")[2].partition("<think>")[0]

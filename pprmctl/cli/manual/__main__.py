@@ -1,13 +1,21 @@
-"""`make manual`: writes man/ and completions/ in a checkout."""
+"""`make manual`: writes all that is made from the stages' declarations: man pages, completions, help and type stubs."""
 
+import json
 from pathlib import Path
 
-from pprmctl.cli.commands import NAMES
-from pprmctl.cli.manual import completions, man
-from pprmctl.cli.manual.description import describe
+from pprmctl.cli.manual import completions, man, stubs
+from pprmctl.cli.manual.description import Command, describe
+from pprmctl.stages.commands import NAMES
+
+
+def _help(command: Command) -> dict[str, object]:
+    sections = {**({"Input": [command.argument]} if command.argument else {}), **command.groups}
+    terms = {title: {flag.usage: flag.help for flag in flags} for title, flags in sections.items()}
+    return {"usage": command.usage, "paragraphs": command.paragraphs, "examples": command.examples, "sections": terms}
 
 
 def generated_files(checkout: Path) -> dict[Path, str]:
+    """Returns the content of each generated file."""
     commands = {name: describe(name) for name in NAMES}
     files = {
         "man/man1/pprmctl.1": man.program_page(commands),
@@ -16,6 +24,8 @@ def generated_files(checkout: Path) -> dict[Path, str]:
         "completions/pprmctl.bash": completions.bash(list(commands.values())),
         "completions/_pprmctl": completions.zsh(list(commands.values())),
         "completions/pprmctl.fish": completions.fish(list(commands.values())),
+        "pprmctl/cli/manual/help.json": json.dumps({n: _help(c) for n, c in commands.items()}, indent=1) + "\n",
+        "pprmctl/api.pyi": stubs.api_stub(),
     }
     return {checkout / name: text for name, text in files.items()}
 

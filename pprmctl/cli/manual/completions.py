@@ -27,7 +27,7 @@ def _bash_command(command: Command) -> list[str]:
     valued = [flag for flag in command.flags if flag.value]
     cases = [f"{'|'.join(flag.names)}) words={_quoted(flag.choices)} ;;" for flag in valued if flag.choices]
     free = [name for flag in valued if not (flag.choices or flag.takes_path) for name in flag.names]
-    cases += [f"{'|'.join(free)}) compopt +o default 2>/dev/null ;;"] * bool(free)
+    cases += [f"{'|'.join(free)}) compopt +o default 2>/dev/null ;;"] if free else []
     cases.append(f"*) [[ $word == -* ]] && words={_quoted(name for flag in command.flags for name in flag.names)} ;;")
     return [
         f"    {shlex.quote(command.name)})",
@@ -38,6 +38,7 @@ def _bash_command(command: Command) -> list[str]:
 
 
 def bash(commands: list[Command]) -> str:
+    """Writes the completions for bash."""
     lines = [
         _NOTICE,
         "_pprmctl() {",
@@ -46,7 +47,7 @@ def bash(commands: list[Command]) -> str:
         '    [[ $command == eval ]] && ((COMP_CWORD > 2)) && command+=" ${COMP_WORDS[2]}"',
         "    case $command in",
         *(
-            f"    {shlex.quote(group)}) words={_quoted([*words, '--help', *['--version'] * (not group)])} ;;"
+            f"    {shlex.quote(group)}) words={_quoted([*words, '--help', *([] if group else ['--version'])])} ;;"
             for group, words in _levels(commands).items()
         ),
         *(line for command in commands for line in _bash_command(command)),
@@ -65,6 +66,7 @@ def _zsh_specs(flag: Flag) -> list[str]:
 
 
 def zsh(commands: list[Command]) -> str:
+    """Writes the completions for zsh."""
     lines = [
         "#compdef pprmctl",
         _NOTICE,
@@ -77,9 +79,8 @@ def zsh(commands: list[Command]) -> str:
         listed = "\n        ".join(shlex.quote(f"{word}:{summary}") for word, summary in words.items())
         lines.append(f"{shlex.quote(group)})\n    choices=(\n        {listed}\n    )\n    _describe command choices ;;")
     for command in commands:
-        specs = [spec for flag in command.flags for spec in _zsh_specs(flag)] + ["'*:file:_files'"] * bool(
-            command.argument
-        )
+        specs = [spec for flag in command.flags for spec in _zsh_specs(flag)]
+        specs += ["'*:file:_files'"] if command.argument else []
         lines.append(" \\\n        ".join([f"{shlex.quote(command.name)})\n    _arguments", *specs]) + " ;;")
     return "\n".join([*lines, "esac"]) + "\n"
 
@@ -89,6 +90,7 @@ def _fish_quoted(text: str) -> str:
 
 
 def fish(commands: list[Command]) -> str:
+    """Writes the completions for fish."""
     lines = [
         _NOTICE,
         "function __pprmctl_is",
@@ -104,8 +106,8 @@ def fish(commands: list[Command]) -> str:
     for command in commands:
         for flag in command.flags:
             names = " ".join(f"-l {name[2:]}" if name.startswith("--") else f"-s {name[1:]}" for name in flag.names)
-            value = " -r" if flag.takes_path else " -x" * bool(flag.value)
-            value += f" -a '{' '.join(flag.choices)}'" * bool(flag.choices)
+            value = " -r" if flag.takes_path else " -x" if flag.value else ""
+            value += f" -a '{' '.join(flag.choices)}'" if flag.choices else ""
             lines.append(
                 f"complete -c pprmctl -n '__pprmctl_is {command.name}' {names}{value} -d {_fish_quoted(flag.summary)}"
             )

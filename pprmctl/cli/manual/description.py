@@ -1,15 +1,13 @@
-"""A command as plain data. It is read from the function's signature, without building a parser, which is slow."""
+"""A command as plain data, read from its stage's declaration."""
 
-import inspect
-from dataclasses import dataclass
+from dataclasses import MISSING, dataclass
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Literal, Union, get_args, get_origin
+from typing import Literal, get_args, get_origin
 
-from typer.models import ArgumentInfo
-
-from pprmctl.cli.commands import function_of, paragraphs_of
-from pprmctl.cli.flags import parameters_of
+from pprmctl.cli.flags import value_type
+from pprmctl.cli.session import ConsoleSettings
+from pprmctl.settings import Option, all_options
+from pprmctl.stages.commands import stage_of
 
 _PLACEHOLDERS = {int: "N", float: "NUMBER", Path: "FILE"}
 _LONGEST_CHOICES = 40
@@ -17,6 +15,8 @@ _LONGEST_CHOICES = 40
 
 @dataclass(frozen=True)
 class Flag:
+    """One flag, or a command's argument."""
+
     names: tuple[str, ...]
     # None for a switch.
     value: str | None
@@ -26,19 +26,24 @@ class Flag:
 
     @property
     def usage(self) -> str:
+        """The flag's names, and the placeholder of its value."""
         return ", ".join(self.names) + (f" {self.value}" if self.value else "")
 
     @property
     def summary(self) -> str:
+        """The first sentence of the help."""
         return self.help.partition(". ")[0].rstrip(".")
 
     @property
     def takes_path(self) -> bool:
+        """Whether a shell should complete the value as a file's name."""
         return any(word in (self.value or "") for word in ("FILE", "FOLDER", "MODEL"))
 
 
 @dataclass(frozen=True)
 class Command:
+    """One command. `groups` holds its flags under their headings."""
+
     name: str
     paragraphs: list[str]
     examples: list[str]
@@ -47,10 +52,12 @@ class Command:
 
     @property
     def flags(self) -> list[Flag]:
+        """All the flags."""
         return [flag for flags in self.groups.values() for flag in flags]
 
     @property
     def usage(self) -> str:
+        """The synopsis, with the required flags."""
         required = (f"{flag.names[0]} {flag.value}" for flag in self.flags if flag.required)
         return " ".join(["pprmctl", self.name, *required, "[OPTIONS]", *(self.argument.names if self.argument else ())])
 
@@ -58,37 +65,25 @@ class Command:
 HELP_FLAG = Flag(("-h", "--help"), None, "Print this help.")
 
 
-def _flag(parameter: inspect.Parameter) -> Flag:
-    kind, info = get_args(parameter.annotation)
-    if get_origin(kind) in (Union, UnionType):
-        [kind] = (option for option in get_args(kind) if option is not NoneType)
-    kind = get_args(kind)[0] if get_origin(kind) is list else kind
-    # In an annotation, typer takes the first name for a default.
-    names = [name for name in (info.default, *(info.param_decls or ())) if isinstance(name, str)]
-    plain = parameter.name.replace("_", "-")
-    names = names or [f"--{plain}/--no-{plain}" if kind is bool else f"--{plain}"]
+def _flag(declared: Option) -> Flag:
+    kind, text, default = value_type(declared), declared.help, declared.default
     choices = tuple(get_args(kind)) if get_origin(kind) is Literal else ()
     listed = "|".join(choices) if len("|".join(choices)) <= _LONGEST_CHOICES else "NAME"
-    value = None if kind is bool else info.metavar or listed or _PLACEHOLDERS.get(kind, "TEXT")
-    text, default = info.help or "", parameter.default
-    required = default is inspect.Parameter.empty
-    if not (required or default is None or default is False or "Default:" in text):
-        text += f" Default: {'on' if default is True else f'{default:g}' if isinstance(default, float) else default}"
-        text += "" if text.endswith(".") else "."
-    return Flag(tuple(part for name in names for part in name.split("/")), value, text, choices, required)
+    value = None if kind is bool else declared.metavar or listed or _PLACEHOLDERS.get(kind, "TEXT")
+    if not (default in (MISSING, None, ()) or default is False or "Default:" in text):
+        text += f" Default: {'on' if default is True else f'{default:g}' if isinstance(default, float) else default}."
+    return Flag(
+        tuple(name for flags in declared.flags for name in flags.split("/")), value, text, choices, default is MISSING
+    )
 
 
 def describe(name: str) -> Command:
-    function, argument = function_of(name), None
+    """Describes a command for its help, its man page and its completions."""
+    stage = stage_of(name)
     groups: dict[str, list[Flag]] = {}
-    for parameter in parameters_of(function):
-        info = get_args(parameter.annotation)[1]
-        if isinstance(info, ArgumentInfo):
-            argument = Flag((info.metavar or parameter.name.upper(),), None, info.help or "")
-        else:
-            groups.setdefault(info.rich_help_panel or "Options", []).append(_flag(parameter))
-    groups = {title: groups[title] for title in sorted(groups, key=lambda title: title != "Options")}
+    for declared in (*all_options(stage), *all_options(ConsoleSettings)):
+        groups.setdefault(declared.title, []).append(_flag(declared))
     groups["Messages"].append(HELP_FLAG)
-    texts = paragraphs_of(name)
-    examples = [text.removeprefix("Example: ") for text in texts if text.startswith("Example: ")]
-    return Command(name, [text for text in texts if not text.startswith("Example: ")], examples, argument, groups)
+    paragraphs, examples, _ = stage.manual()
+    argument = Flag(stage.argument[:1], None, stage.argument[1]) if stage.argument else None
+    return Command(name, paragraphs, examples, argument, groups)

@@ -1,11 +1,19 @@
-"""The text of --help."""
+"""The text of --help. It is laid out from what `make manual` stored, so that no stage has to be imported."""
 
+import json
 import shutil
 import textwrap
 from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
 
-from pprmctl.cli.commands import COMMANDS, INTRODUCTION, paragraphs_of
+from pprmctl.stages.commands import COMMANDS
 
+HELP_FILE = Path(__file__).with_name("help.json")
+INTRODUCTION = (
+    "Find the wrong step in a language model's maths solution, and train models to make fewer.",
+    "Commands read and write JSON Lines, so they join in pipes. `pprmctl demo` runs the whole pipeline, small.",
+)
 _WIDEST = 120
 
 
@@ -21,29 +29,30 @@ def _listing(title: str, entries: Iterable[tuple[str, str]], indent: int) -> str
     lines = [f"{title}:"]
     for term, text in entries:
         fits = len(term) + 4 <= indent
-        lines += [f"  {term}"] * (not fits) + [_paragraph(text, f"  {term * fits}".ljust(indent), indent)]
+        lines += [] if fits else [f"  {term}"]
+        lines.append(_paragraph(text, (f"  {term}" if fits else "").ljust(indent), indent))
     return "\n".join(lines)
 
 
-def command_help(name: str) -> str:
-    from pprmctl.cli.manual.description import describe
+def _stored() -> dict[str, Any]:
+    return dict(json.loads(HELP_FILE.read_bytes()))
 
-    command = describe(name)
-    parts = [f"Usage: {command.usage}", *map(_paragraph, command.paragraphs)]
-    parts.append("\n  ".join(["Example:", *command.examples]))
-    if command.argument:
-        parts.append(_listing("Input", [(command.argument.usage, command.argument.help)], 28))
-    parts += (_listing(title, ((f.usage, f.help) for f in flags), 28) for title, flags in command.groups.items())
-    return "\n\n".join(parts)
+
+def command_help(name: str) -> str:
+    """Returns the help of one command, wrapped for the terminal."""
+    command = _stored()[name]
+    parts = [f"Usage: {command['usage']}", *map(_paragraph, command["paragraphs"])]
+    parts.append("\n  ".join(["Example:", *command["examples"]]))
+    return "\n\n".join([*parts, *(_listing(title, terms.items(), 28) for title, terms in command["sections"].items())])
 
 
 def program_help(group: str = "") -> str:
-    """Lists all the commands, or those under `group`."""
-    parts = [f"Usage: pprmctl {group} COMMAND [OPTIONS] [FILE]...".replace("  ", " ")]
+    """Returns the list of all the commands, or of those under `group`."""
+    stored, parts = _stored(), [f"Usage: pprmctl {group} COMMAND [OPTIONS] [FILE]...".replace("  ", " ")]
     parts += map(_paragraph, () if group else INTRODUCTION)
     for title, names in COMMANDS.items():
         if listed := [name for name in names if name.startswith(group)]:
-            parts.append(_listing(title, ((name, paragraphs_of(name)[0]) for name in listed), 21))
+            parts.append(_listing(title, ((name, stored[name]["paragraphs"][0]) for name in listed), 21))
     example = "pprmctl eval processbench -m Qwen/Qwen2.5-Math-PRM-7B"
     closing = "`pprmctl COMMAND --help` lists a command's flags, and `pprmctl --version` prints the version."
     return "\n\n".join([*parts, f"Example:\n  {example}", _paragraph(closing)])

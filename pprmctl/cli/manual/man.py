@@ -6,8 +6,9 @@ from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
 from pprmctl import __version__
-from pprmctl.cli.commands import COMMANDS, INTRODUCTION
 from pprmctl.cli.manual.description import Command
+from pprmctl.cli.manual.help import INTRODUCTION
+from pprmctl.stages.commands import COMMANDS
 
 _EXIT_STATUS = {
     "0": "Success, also with an empty result, skipped rows or a closed pipe.",
@@ -31,7 +32,7 @@ _ENVIRONMENT = {
 def _escaped(text: str) -> str:
     text = text.replace("\\", r"\e").replace("-", r"\-").replace("'", r"\(aq").replace("`", r"\(ga")
     text = "".join(character if character.isascii() else rf"\[u{ord(character):04X}]" for character in text)
-    return "\\&" * text.startswith(".") + text
+    return f"\\&{text}" if text.startswith(".") else text
 
 
 def _terms(entries: Iterable[tuple[str, str]]) -> list[str]:
@@ -56,10 +57,12 @@ def _closing(flags: set[str] | None, see: str) -> dict[str, list[str]]:
 
 
 def page_name(command: str) -> str:
+    """Returns the name that `man` knows a command by."""
     return f"pprmctl-{command.replace(' ', '-')}"
 
 
 def command_page(command: Command) -> str:
+    """Writes a command's man page."""
     argument = _terms([(command.argument.usage, command.argument.help)] if command.argument else [])
     options = [
         line
@@ -77,6 +80,7 @@ def command_page(command: Command) -> str:
 
 
 def program_page(commands: dict[str, Command]) -> str:
+    """Writes the man page that lists the commands."""
     listing = [
         line
         for title, names in COMMANDS.items()
@@ -99,7 +103,7 @@ def _plain(node: SyntaxTreeNode) -> str:
 def _blocks(nodes: Iterable[SyntaxTreeNode]) -> Iterator[str]:
     for node in nodes:
         if node.type == "heading":
-            yield from [f".SS {_escaped(_plain(node))}"] * (node.tag != "h1")
+            yield from [] if node.tag == "h1" else [f".SS {_escaped(_plain(node))}"]
         elif node.type == "table":
             [headings], rows = ([list(map(_plain, row.children)) for row in part.children] for part in node.children)
             for term, *cells, last in rows:
@@ -112,7 +116,7 @@ def _blocks(nodes: Iterable[SyntaxTreeNode]) -> Iterator[str]:
 
 
 def records_page(markdown: str) -> str:
-    """From the manual's page, so that the format is described once."""
+    """Converts the manual's page on records to a man page, so that the format is described once."""
     tree = SyntaxTreeNode(MarkdownIt("commonmark").enable("table").parse(markdown))
     parts = {"DESCRIPTION": list(_blocks(tree.children)), "SEE ALSO": ["pprmctl(1)"]}
     return _page("pprmctl-records", 5, "The records that pprmctl reads and writes", parts)

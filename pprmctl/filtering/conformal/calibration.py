@@ -6,7 +6,7 @@ calibration.apply(record)["filtered"]
 
 import math
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -15,13 +15,17 @@ from pprmctl.files.versioned import read_stored
 from pprmctl.filtering.conformal.abstraction import mask_numbers
 from pprmctl.filtering.conformal.calibration_set import CalibrationSet, ScoredSteps
 from pprmctl.filtering.conformal.threshold import Level, conformal_threshold, kept_steps, threshold_rank
-from pprmctl.filtering.graph.parents import CHAIN, GIVEN, graph_name, is_chain
+from pprmctl.filtering.graph.parents import CHAIN, GIVEN, graph_name, is_chain, same_graph
 from pprmctl.filtering.settings import AncestorMean, FilterMethod, RiskSettings
 from pprmctl.records.fields import Record
-from pprmctl.records.signals import Signal, source_of
+from pprmctl.records.provenance import Provenance, provenance_of
+from pprmctl.records.signals import Signal
+from pprmctl.tasks.solutions import as_solution
 
 
 class Calibration(BaseModel, frozen=True):
+    """The conformal threshold, with the signal, graph and method that it holds for."""
+
     format: str = "pprmctl calibration"
     format_version: int = 1
     alpha: Annotated[float, Field(gt=0, lt=1)]
@@ -42,6 +46,7 @@ class Calibration(BaseModel, frozen=True):
 
     def check(self, record: Record) -> ScoredSteps:
         """Raises `RecordError` unless the record's signal and graph were made as those calibrated on."""
+        record = as_solution(record)
         if record.get(self.signal) is None:
             maker = f" (from {self.source})" if self.source else ""
             raise RecordError(
@@ -49,15 +54,16 @@ class Calibration(BaseModel, frozen=True):
                 "add it, or calibrate on the signal that these records have"
             )
         steps = ScoredSteps.of(record, Signal.of(record, self.signal))
-        if self.source and (source := source_of(record, self.signal)) and source != self.source:
+        source = provenance_of(record, self.signal)
+        if self.source and source and not source.matches(Provenance.parse(self.source)):
             raise RecordError(
-                f"`{self.signal}` comes from {source!r}, but the calibration is for {self.source!r}; "
+                f"`{self.signal}` comes from {str(source)!r}, but the calibration is for {self.source!r}; "
                 "score both alike, or calibrate again"
             )
         graph = graph_name(record)
         if self.graph == CHAIN and graph == GIVEN and is_chain(steps.parents or ()):
             graph = CHAIN
-        if graph != self.graph and self.method != "chain":
+        if not same_graph(graph, self.graph) and self.method != "chain":
             raise RecordError(
                 f"the record's graph is {graph!r}, but the calibration is for {self.graph!r}; "
                 "run the same `pprmctl build-graph` on both, or calibrate again"
@@ -65,14 +71,14 @@ class Calibration(BaseModel, frozen=True):
         return steps
 
     def kept(self, record: Record) -> list[int]:
-        """The indices of the steps to keep, in order."""
+        """Returns the indices of the steps to keep, in order."""
         steps = self.check(record)
         _, levels = steps.risks_and_levels(RiskSettings(self.method, self.beta, self.ancestor_mean))
         return kept_steps(levels, steps.tie, Level(float(self.threshold), self.tie_break))
 
     def apply(self, record: Record, *, abstract: bool = False) -> Record:
-        """A copy with `kept`, and with `filtered` if the record has its steps' text."""
-        kept = self.kept(record)
+        """Filters a solution, and returns a copy with `kept`, and with `filtered` if it has its steps' text."""
+        kept = self.kept(record := as_solution(record))
         if record.get("steps") is None:
             return {**record, "kept": kept}
         texts = [record["steps"][step] for step in kept]
@@ -80,6 +86,7 @@ class Calibration(BaseModel, frozen=True):
 
 
 def calibrate(data: CalibrationSet, alpha: float, settings: RiskSettings) -> Calibration:
+    """Finds the threshold at which at most a share `alpha` of new solutions keep an unsound step."""
     source, graph = data.source(), data.graph(settings)
     scores = [example.score(settings) for example in data.one_per_problem()]
     threshold = conformal_threshold(scores, alpha)
@@ -100,5 +107,6 @@ def calibrate(data: CalibrationSet, alpha: float, settings: RiskSettings) -> Cal
     )
 
 
-def read_calibration(path: str | Path) -> Calibration:
+def read_calibration(path: str | Path | dict[str, Any] | Calibration) -> Calibration:
+    """Reads what `pprmctl calibrate` wrote."""
     return read_stored(path, Calibration, "make one with `pprmctl calibrate`")

@@ -8,11 +8,21 @@ from dataclasses import dataclass
 from pprmctl.errors import PprmctlError, RecordError
 from pprmctl.filtering.conformal.risk import entry_levels, step_risks
 from pprmctl.filtering.conformal.threshold import Level, solution_score, tie_break
-from pprmctl.filtering.graph.parents import CHAIN, GIVEN, Parents, chain, checked_parents, graph_name, is_chain
+from pprmctl.filtering.graph.parents import (
+    CHAIN,
+    GIVEN,
+    Parents,
+    chain,
+    checked_parents,
+    graph_name,
+    is_chain,
+    same_graph,
+)
 from pprmctl.filtering.settings import RiskSettings
 from pprmctl.hashing import SetDigest, digest
 from pprmctl.records.fields import Record, is_independent, problem_key
-from pprmctl.records.signals import LABELS, Signal, Values, source_of
+from pprmctl.records.provenance import Provenance, provenance_of
+from pprmctl.records.signals import LABELS, Signal, Values
 
 _log = logging.getLogger(__name__)
 # A judge stops too, but at a step that it condemns. This many stops at a true error that passed are no chance.
@@ -30,6 +40,7 @@ class ScoredSteps:
 
     @classmethod
     def of(cls, record: Record, signal: Signal) -> "ScoredSteps":
+        """Reads a solution's signal and graph, and raises `RecordError` if the filter cannot use them."""
         if signal.unbounded:
             raise RecordError(f"`{signal.field}` is unbounded, and a risk needs a signal from 0 to 1; use step_scores")
         values, parents = signal.values(record), checked_parents(record)
@@ -41,6 +52,7 @@ class ScoredSteps:
         return cls(values, parents, tie_break(own_id))
 
     def risks_and_levels(self, settings: RiskSettings) -> tuple[list[float], list[float]]:
+        """Returns each step's own risk, and the level at which it enters with its ancestors."""
         parents = chain(len(self.values)) if self.parents is None or settings.method == "chain" else self.parents
         risks = step_risks(self.values, parents, settings.beta, settings.ancestor_mean)
         return risks, entry_levels(risks, parents)
@@ -48,17 +60,22 @@ class ScoredSteps:
 
 @dataclass(frozen=True, slots=True)
 class Example:
+    """A labelled solution, as the filter sees it."""
+
     steps: ScoredSteps
     sound: list[bool]
 
     def score(self, settings: RiskSettings) -> Level:
-        """The cascade calibrates as if steps needed nothing, so its threshold is lower than it has to be."""
+        """Returns the level at which the first unsound step enters.
+
+        The cascade calibrates as if steps needed nothing, so its threshold is lower than it has to be.
+        """
         risks, levels = self.steps.risks_and_levels(settings)
         return Level(solution_score(risks if settings.method == "cascade" else levels, self.sound), self.steps.tie)
 
 
 def known_sound(record: Record, truth: str | None, count: int) -> list[bool]:
-    """Any step not known to be sound counts as unsound: unlabelled ones, and all those after a first error."""
+    """Says of each step whether it is known to be sound. Unlabelled steps, and those after an error, are not."""
     field = truth if truth not in (None, LABELS) else LABELS if record.get(LABELS) is not None else "label"
     assert field is not None
     found = record.get(field)
@@ -77,6 +94,7 @@ def known_sound(record: Record, truth: str | None, count: int) -> list[bool]:
 
 
 def check_example(record: Record, signal: Signal, truth: str | None) -> None:
+    """Raises `RecordError` unless the solution has the signal and the labels that calibration needs."""
     known_sound(record, truth, len(ScoredSteps.of(record, signal).values))
 
 
@@ -86,7 +104,7 @@ class CalibrationSet:
     def __init__(self, records: Iterable[Record], signal: Signal, truth: str | None = None) -> None:
         self.signal, self.truth = signal, truth or LABELS
         self._graphs: set[str] = set()
-        self._sources: set[str] = set()
+        self._sources: set[Provenance | None] = set()
         data = SetDigest()
         found: dict[str, list[tuple[str, Example]]] = {}
         for record in filter(is_independent, records):
@@ -96,7 +114,7 @@ class CalibrationSet:
             order = digest("pick", str(record["id"]), record.get("steps"))
             found.setdefault(problem_key(record), []).append((order, example))
             self._graphs.add(graph_name(record))
-            self._sources.add(str(source_of(record, signal.field) or ""))
+            self._sources.add(provenance_of(record, signal.field))
             data.add(record.get("problem"), record.get("steps") or record["id"], example.sound)
         if not found:
             raise PprmctlError("there is no labelled, independent solution to calibrate on")
@@ -107,15 +125,17 @@ class CalibrationSet:
 
     @property
     def examples(self) -> list[Example]:
+        """All the solutions."""
         return [example for solutions in self.problems for example in solutions]
 
     def one_per_problem(self) -> list[Example]:
-        """Solutions of one problem are not exchangeable with a solution of a new one."""
+        """Picks one solution of each problem, since several are not exchangeable with that of a new problem."""
         return [solutions[0] for solutions in self.problems]
 
     def source(self) -> str | None:
-        """What made the signal, if the records say."""
-        if len(known := sorted(self._sources - {""})) > 1:
+        """Returns what made the signal, if the records say. Refuses a mix of sources."""
+        sources = sorted(filter(None, self._sources), key=str)
+        if len(known := [str(each) for each in sources if each is sources[0] or not each.matches(sources[0])]) > 1:
             raise PprmctlError(
                 f"`{self.signal.field}` comes from several sources ({'; '.join(known[:3])}), and a threshold suits "
                 "only one; take them one at a time"
@@ -123,17 +143,17 @@ class CalibrationSet:
         return known[0] if known else None
 
     def graph(self, settings: RiskSettings) -> str:
-        """The name of the graphs that `settings` filter over. Refuses those that cannot carry the guarantee."""
+        """Names the graphs that `settings` filter over. Refuses those that cannot carry the guarantee."""
         sparse = any(example.steps.parents and not is_chain(example.steps.parents) for example in self.examples)
         if settings.method == "chain" or (self._graphs <= {CHAIN, GIVEN} and not sparse):
             return CHAIN
-        if len(self._graphs) > 1:
+        if not all(same_graph(graph, min(self._graphs)) for graph in self._graphs):
             raise PprmctlError(
                 f"the records' graphs were made in different ways ({'; '.join(sorted(self._graphs)[:3])}); "
                 "run one `pprmctl build-graph` over all of them, or use --method chain"
             )
         self._refuse_scores_that_stop_at_the_error()
-        return next(iter(self._graphs))
+        return min(self._graphs)
 
     def _refuse_scores_that_stop_at_the_error(self) -> None:
         """Over a graph, steps after the error can enter first. Scores that hide them make the threshold too high."""

@@ -2,7 +2,7 @@
 
 import logging
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BaseModel, Field, field_validator
@@ -10,16 +10,21 @@ from pydantic import BaseModel, Field, field_validator
 from pprmctl.errors import UsageError
 from pprmctl.files.versioned import read_stored
 from pprmctl.filtering.graph.edge_signals import MOST_STEPS, SIGNAL_NAMES, edge_signals
-from pprmctl.filtering.graph.parents import CHAIN, chain, step_count, with_graph
+from pprmctl.filtering.graph.parents import BUILDER, CHAIN, chain, step_count
 from pprmctl.filtering.graph.similarity import LEXICAL, Embedder, Matrix
 from pprmctl.hashing import digest
 from pprmctl.records.fields import Record
+from pprmctl.records.provenance import Provenance, with_field
+from pprmctl.settings import same_model
+from pprmctl.tasks.solutions import as_solution
 
 _log = logging.getLogger(__name__)
 _Finite = Annotated[float, Field(allow_inf_nan=False)]
 
 
 class GraphWeights(BaseModel, frozen=True):
+    """The fitted weights and threshold that decide which edges a graph has."""
+
     format: str = "pprmctl graph weights"
     format_version: int = 1
     # "lexical", or the embedding model that they were fitted with.
@@ -38,34 +43,37 @@ class GraphWeights(BaseModel, frozen=True):
         return weights
 
     def parents(self, signals: Matrix) -> list[list[int]]:
+        """Returns each step's parents, given the signals of every pair of steps."""
         scores = signals @ [self.weights.get(name, 0.0) for name in SIGNAL_NAMES]
         return [np.flatnonzero(row[:step] > self.threshold).tolist() for step, row in enumerate(scores)]
 
 
-def read_weights(path: str | Path | None = None, model: str | None = None) -> GraphWeights:
-    """The weights in `path`, or those that ship, for similarity by the embedding `model` or by words."""
+def read_weights(path: str | Path | dict[str, Any] | None = None, model: str | None = None) -> GraphWeights:
+    """Reads the weights in `path`, or those that ship, for similarity by the embedding `model` or by words."""
     path = path or Path(__file__).with_name(f"graph_weights_{'embedding' if model else LEXICAL}.json")
     weights = read_stored(path, GraphWeights, "make one with `pprmctl build-graph --fit`")
     if (weights.similarity == LEXICAL) != (model is None):
         remedy = "leave out -m" if model else f"add -m {weights.similarity}"
-        raise UsageError(f"{path} was fitted with {weights.similarity} similarity; {remedy}")
-    if model and model != weights.similarity:
+        raise UsageError(f"the weights were fitted with {weights.similarity} similarity; {remedy}")
+    if model and not same_model(model, weights.similarity):
         _log.warning("the weights were fitted with %s; `build-graph --fit` fits them to %s", weights.similarity, model)
     return weights
 
 
 class GraphBuilder:
-    """Without weights, it builds chains."""
+    """Finds the earlier steps that each step needs. Without weights, it builds chains."""
 
     def __init__(self, weights: GraphWeights | None, embedder: Embedder | None = None) -> None:
         self._weights, self._embedder = weights, embedder
         similarity = f"{embedder.model} {embedder.revision or ''}".strip() if embedder else LEXICAL
-        self.name = f"{similarity}, weights {digest(weights.weights, weights.threshold)[:8]}" if weights else CHAIN
+        details = f"weights {digest(weights.weights, weights.threshold)[:8]}" if weights else ""
+        self.provenance = Provenance(BUILDER, similarity if weights else CHAIN, details=details)
+        self.name = ", ".join(filter(None, (self.provenance.model, details)))
 
     def add_parents(self, record: Record) -> Record:
-        """A solution of over MOST_STEPS steps gets the chain, which misses no dependency."""
-        count = step_count(record)
+        """Returns a copy with `parents`. A solution of over `MOST_STEPS` steps gets the chain, which misses none."""
+        count = step_count(record := as_solution(record))
         if self._weights is None or count > MOST_STEPS:
-            return with_graph(record, chain(count), self.name)
+            return with_field(record, "parents", chain(count), self.provenance)
         signals = edge_signals(record.get("problem") or "", record["steps"], self._embedder)
-        return with_graph(record, self._weights.parents(signals), self.name)
+        return with_field(record, "parents", self._weights.parents(signals), self.provenance)

@@ -4,25 +4,29 @@ from collections.abc import Sequence
 
 from pprmctl.errors import RecordError
 from pprmctl.records.fields import Record
-from pprmctl.records.signals import SIGNALS, source_of
+from pprmctl.records.provenance import Provenance, provenance_of, sourced_fields
+from pprmctl.records.signals import SIGNALS
 
 Parents = Sequence[Sequence[int]]
 
 # The names of graphs that no weights made: each step needs the one before; or the user's own `parents`.
 CHAIN, GIVEN = "chain", "given"
+# The kind of provenance that graphs have.
+BUILDER = "build-graph"
 
 
 def chain(count: int) -> list[list[int]]:
+    """Returns the graph in which each step needs the one before."""
     return [[step - 1] if step else [] for step in range(count)]
 
 
 def is_chain(parents: Parents) -> bool:
-    """Whether every step descends from all those before it."""
+    """Says whether every step descends from all those before it."""
     return all(step - 1 in needed for step, needed in enumerate(parents) if step)
 
 
 def ancestors(parents: Parents) -> list[set[int]]:
-    """The transitive closure."""
+    """Returns each step's ancestors, which is the graph's transitive closure."""
     found: list[set[int]] = []
     for needed in parents:
         above: set[int] = set()
@@ -34,7 +38,7 @@ def ancestors(parents: Parents) -> list[set[int]]:
 
 
 def distances(parents: Parents) -> list[dict[int, int]]:
-    """For each step, the fewest edges from each of its ancestors."""
+    """Returns, for each step, the fewest edges from each of its ancestors."""
     found: list[dict[int, int]] = []
     for needed in parents:
         nearest = dict.fromkeys(needed, 1)
@@ -46,13 +50,13 @@ def distances(parents: Parents) -> list[dict[int, int]]:
 
 
 def step_count(record: Record) -> int:
-    """Without the steps' text, the length of the longest signal."""
-    names = ["steps"] if record.get("steps") is not None else [*SIGNALS, *(record.get("sources") or ())]
+    """Counts a solution's steps; without their text, by its longest signal."""
+    names = ["steps"] if record.get("steps") is not None else [*SIGNALS, *sourced_fields(record)]
     return max((len(record[name]) for name in names if isinstance(record.get(name), list)), default=0)
 
 
 def checked_parents(record: Record, field: str = "parents") -> Parents | None:
-    """The graph in `field`, if there is one: a list a step, of earlier steps only."""
+    """Returns the graph in `field`, if any. Raises `RecordError` unless each step lists earlier steps only."""
     parents: Parents | None = record.get(field)
     if parents is None:
         return None
@@ -65,15 +69,12 @@ def checked_parents(record: Record, field: str = "parents") -> Parents | None:
 
 
 def graph_name(record: Record) -> str:
-    """What made the record's graph. A calibration holds for graphs made the same way."""
+    """Says how the record's graph was made. A calibration holds for graphs that are made the same way."""
     if record.get("parents") is None:
         return CHAIN
-    return str(source_of(record, "parents") or GIVEN).removeprefix("build-graph ")
+    return str(provenance_of(record, "parents") or GIVEN).removeprefix(f"{BUILDER} ")
 
 
-def with_graph(record: Record, parents: Parents, name: str) -> Record:
-    return {
-        **record,
-        "parents": parents,
-        "sources": {**(record.get("sources") or {}), "parents": f"build-graph {name}"},
-    }
+def same_graph(first: str, second: str) -> bool:
+    """Says whether two results of `graph_name` mean the same, however an embedding model's path was spelt."""
+    return Provenance.parse(f"{BUILDER} {first}").matches(Provenance.parse(f"{BUILDER} {second}"))

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from pprmctl.errors import PprmctlError, first_line
+from pprmctl.files.versioned import check_version
 from pprmctl.models.loading import find_file
 from pprmctl.models.packing.encoding import InputFormat
 from pprmctl.models.settings import ModelSettings
@@ -19,17 +20,20 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class ScoreCalibration:
-    """score = sigmoid(scale x reward + shift)"""
+    """Platt scaling from a reward to a probability: sigmoid(scale x reward + shift)."""
 
     scale: float = 1.0
     shift: float = 0.0
 
     def probability(self, reward: float) -> float:
+        """Returns the probability that a step with this reward is right."""
         return sigmoid(self.scale * reward + self.shift)
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """The content of `pprmctl.json`."""
+
     input_format: InputFormat
     calibration: ScoreCalibration
     # A digest of the saved weights, which stands in for a hub revision.
@@ -37,18 +41,18 @@ class Manifest:
     run: dict[str, Any]
 
     def write(self, folder: Path) -> None:
+        """Writes the manifest into a model's folder."""
         content = {"format_version": FORMAT_VERSION, **asdict(self)}
         (folder / FILE_NAME).write_text(json.dumps(content, indent=2, default=str) + "\n", encoding="utf-8")
 
 
 def read_manifest(settings: ModelSettings) -> Manifest | None:
-    """None if the model is not one of ours."""
+    """Reads a model's `pprmctl.json`. Returns None if the model is not one of ours."""
     if (path := find_file(settings, FILE_NAME)) is None:
         return None
     try:
         content = json.loads(path.read_bytes())
-        if content["format_version"] > FORMAT_VERSION:
-            raise PprmctlError(f"{settings.model} was made by a newer pprmctl; upgrade to use it")
+        check_version(path, content, "format_version", FORMAT_VERSION, "restore it, or train again")
         return TypeAdapter(Manifest).validate_python(content)
-    except (ValueError, KeyError, TypeError) as error:
+    except ValueError as error:
         raise PprmctlError(f"{path} is damaged ({first_line(error)}); restore it, or train again") from error

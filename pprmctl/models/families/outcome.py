@@ -13,10 +13,12 @@ from pprmctl.models.packing.encoding import Segments, encode_whole
 from pprmctl.models.packing.network import RewardNetwork
 from pprmctl.models.prompts import SLOT, around_slots
 from pprmctl.models.settings import FormatSettings, PackingSettings
-from pprmctl.tasks.splitting import SEPARATOR, join_steps
+from pprmctl.records.fields import SEPARATOR
 
 
 class Outcome(Family):
+    """The family of outcome reward models."""
+
     name = "outcome"
     outcome_only = True
 
@@ -32,7 +34,7 @@ class Outcome(Family):
     def segments(self, problem: str, solutions: Solutions) -> list[Segments]:
         problem, chat = self.escape(problem), bool(self.tokenizer.chat_template)
         before, after = around_slots(self.tokenizer, [problem, SLOT]) if chat else (problem + SEPARATOR, "")
-        texts = [[before, self.escape(join_steps(steps).strip()) + after] for steps in solutions]
+        texts = [[before, self.escape(SEPARATOR.join(steps).strip()) + after] for steps in solutions]
         return encode_whole(self.tokenizer, texts, add_start=not chat)
 
     def load(self, placement: Placement, dtype: torch.dtype, packing: PackingSettings) -> RewardNetwork:

@@ -13,9 +13,11 @@ from pprmctl.models.loading import Placement
 from pprmctl.models.packing.encoding import Segments, encode_whole
 from pprmctl.models.packing.network import RewardNetwork, log_odds
 from pprmctl.models.prompts import SLOT, around_slots
-from pprmctl.models.settings import DEFAULT_SYSTEM, FormatSettings, PackingSettings
+from pprmctl.models.settings import FormatSettings, PackingSettings
 
 _MARKER = "<extra_0>"
+# The model was trained under this exact sentence.
+_SYSTEM = r"Please reason step by step, and put your final answer within \boxed{}."
 
 
 class _TwoLayerClassifier(Qwen2ForTokenClassification):
@@ -28,6 +30,8 @@ class _TwoLayerClassifier(Qwen2ForTokenClassification):
 
 
 class Qwen(Family):
+    """The family of Qwen2.5-Math-PRM."""
+
     name = "qwen"
     markers = (_MARKER,)
 
@@ -41,7 +45,7 @@ class Qwen(Family):
         return checkpoint.has_architecture("Qwen2ForProcessRewardModel")
 
     def segments(self, problem: str, solutions: Solutions) -> list[Segments]:
-        prompt, _ = around_slots(self.tokenizer, [self.escape(problem), SLOT], DEFAULT_SYSTEM)
+        prompt, _ = around_slots(self.tokenizer, [self.escape(problem), SLOT], _SYSTEM)
         texts = [[prompt, *(self.escape(step) + _MARKER for step in steps)] for steps in solutions]
         return encode_whole(self.tokenizer, texts)
 

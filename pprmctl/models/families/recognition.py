@@ -1,6 +1,6 @@
 """Tells a checkpoint's family."""
 
-from pprmctl.errors import PprmctlError, UsageError
+from pprmctl.errors import PprmctlError
 from pprmctl.models.families.checkpoint import Checkpoint
 from pprmctl.models.families.er_prm import ErPrm
 from pprmctl.models.families.eurus import Eurus
@@ -20,11 +20,10 @@ FAMILIES: tuple[type[Family], ...] = (Own, Qwen, Skywork, Trl, Outcome, MathShep
 
 
 def family_of(model: ModelSettings, settings: FormatSettings) -> Family:
+    """Returns the family that the settings name, or else the first that recognises the checkpoint."""
     checkpoint = Checkpoint(model, settings.base_model)
     for family in FAMILIES:
         if family.name == settings.format or (settings.format == "auto" and family.recognises(checkpoint)):
             return family(checkpoint, settings)
     names = ", ".join(family.name for family in FAMILIES)
-    if settings.format != "auto":
-        raise UsageError(f"--format must be one of: {names}")
     raise PprmctlError(f"{model.model} is no reward model that pprmctl recognises; if it is one, add --format: {names}")

@@ -1,4 +1,4 @@
-"""A `Solver` made of a sampler and the grader."""
+"""A `Solver` made of a generator and a task."""
 
 import asyncio
 import contextlib
@@ -6,47 +6,52 @@ from collections.abc import Iterator
 
 from pprmctl.files.reading import Reader
 from pprmctl.hashing import derive_seed
-from pprmctl.models.generators.engine import Completion, Engine, Request
-from pprmctl.models.generators.language_model import SamplerPlan
+from pprmctl.models.generators.generator import Completion, Generator, Request
+from pprmctl.models.generators.planning import GeneratorPlan
+from pprmctl.models.generators.settings import SamplingSettings
 from pprmctl.models.generators.solver import Solution
-from pprmctl.models.prompts import Prompter, prompt_format
-from pprmctl.records.fields import Record, Tally, problem_id, require
-from pprmctl.records.tree import Steps
-from pprmctl.solving.settings import SamplingSettings
-from pprmctl.tasks.grading import count_grade, grade_solution
-from pprmctl.tasks.maths.grader import Grade, Grader
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record, Steps, problem_id, require
+from pprmctl.tasks.grading import Grade, TaskGrader
 from pprmctl.tasks.settings import GraderSettings
-from pprmctl.tasks.splitting import join_steps, split_steps
+from pprmctl.tasks.task import Task
 
 
-def _examples(settings: SamplingSettings) -> list[tuple[str, str]]:
+def _examples(settings: SamplingSettings, task: Task) -> list[Record]:
     if settings.examples is None:
         return []
-    with Reader([settings.examples], lambda record: require(record, "problem", "steps")) as reader:
-        return [(row.record["problem"], join_steps(row.record["steps"])) for row in reader]
+    with Reader([settings.examples], task, lambda record: require(record, "problem", "steps")) as reader:
+        return [row.record for row in reader]
 
 
 class ModelSolver:
+    """Asks a generator to solve problems, and has their task split and grade what it writes."""
+
     def __init__(
-        self, sampler: Engine, prompter: Prompter, grader: Grader, settings: SamplingSettings, name: str, tally: Tally
+        self, generator: Generator, grader: TaskGrader, settings: SamplingSettings, examples: list[Record]
     ) -> None:
-        self._sampler, self._prompter, self._grader = sampler, prompter, grader
-        self._settings, self._tally = settings, tally
-        self.max_tokens, self.description = settings.max_tokens, name
+        self._generator, self._grader, self._settings, self._examples = generator, grader, settings, examples
+        self.task, self.max_tokens = grader.task, settings.max_tokens
+        self.name, self.revision = generator.name, generator.revision
 
     def problems_in_flight(self, samples_each: int) -> int:
-        """Enough to keep the engine full while some wait for their slowest sample or for a grade."""
-        return max(4, 3 * self._sampler.capacity // samples_each)
+        """Returns how many problems keep the engine full while some wait for their slowest sample or for a grade."""
+        return max(4, 3 * self._generator.capacity // samples_each)
+
+    def can_grade(self, problem: Record) -> bool:
+        """Says whether the problem has what grading needs."""
+        return not self.task.lacks_gold(problem)
 
     async def grade(self, solution: Record) -> Grade:
-        return await grade_solution(self._grader, solution)
+        """Grades a solution that was given."""
+        return await self._grader.grade(solution)
 
     async def graded(self, problem: Record, steps: Steps, branch: int, tokens: int, finish: str) -> Solution:
-        grade = await self.grade({**problem, "steps": steps, "finish": finish})
-        self._tally["sampled"] += 1
-        self._tally["cut off at the token limit"] += finish == "length"
-        count_grade(grade, self._tally)
-        return Solution(steps, branch, tokens, finish, grade)
+        """Grades and counts a solution that was sampled."""
+        grade = await self.grade({**problem, "steps": list(steps), "finish": finish})
+        count(Count.SAMPLED)
+        count(Count.CUT_OFF, finish == "length")
+        return Solution(steps, branch, tokens, finish, grade.counted())
 
     async def complete(
         self,
@@ -59,10 +64,10 @@ class ModelSolver:
         stop: str = "",
         begun: str = "",
     ) -> list[Completion]:
-        """Raw continuations of `prefix` and the text `begun`, which also end before `stop`."""
+        """Samples raw continuations of the steps in `prefix` and the text `begun`, which also end before `stop`."""
         settings, name = self._settings, str(problem_id(problem))
         request = Request(
-            prompt=self._prompter(problem["problem"], prefix, begun),
+            messages=self.task.conversation(problem, settings.system, self._examples),
             n=n,
             max_tokens=max_tokens,
             temperature=settings.temperature,
@@ -70,25 +75,25 @@ class ModelSolver:
             seed=derive_seed(settings.seed, name, prefix, *filter(None, [begun])) + first,
             stop=(*settings.stop, stop) if stop else settings.stop,
             affinity=derive_seed(name),
+            reply_start=self.task.separator.join([*prefix, begun]),
         )
-        completions = await asyncio.wrap_future(self._sampler.submit(request))
-        self._tally["tokens"] += sum(completion.tokens for completion in completions)
-        return completions
+        return await self._generator.complete(request)
 
     async def solve(self, problem: Record, prefix: Steps, n: int, first: int = 0) -> list[Solution]:
-        completions = await self.complete(problem, prefix, n, self.max_tokens, first)
-        return await asyncio.gather(
-            *(
-                self.graded(problem, (*prefix, *split_steps(c.text)), len(prefix), c.tokens, c.finish)
-                for c in completions
-            )
-        )
+        """Continues `prefix` with samples number `first` to `first + n - 1`, and grades them."""
+
+        async def solution(reply: Completion) -> Solution:
+            steps = (*prefix, *self.task.split_continuation(prefix, reply.text))
+            return await self.graded(problem, steps, len(prefix), reply.tokens, reply.finish)
+
+        return await asyncio.gather(*map(solution, await self.complete(problem, prefix, n, self.max_tokens, first)))
 
 
 @contextlib.contextmanager
 def open_solver(
-    plan: SamplerPlan, settings: SamplingSettings, grading: GraderSettings, tally: Tally
+    plan: GeneratorPlan, task: Task, settings: SamplingSettings, grading: GraderSettings
 ) -> Iterator[ModelSolver]:
-    prompter = Prompter(plan.tokenizer, prompt_format(plan.tokenizer, settings.system, _examples(settings)))
-    with plan.start() as sampler, Grader(grading) as grader:
-        yield ModelSolver(sampler, prompter, grader, settings, plan.description, tally)
+    """Loads the planned model and starts the task's grader, for the length of a `with` block."""
+    examples = _examples(settings, task)
+    with plan.start() as generator, task.grader(grading) as grader:
+        yield ModelSolver(generator, grader, settings, examples)

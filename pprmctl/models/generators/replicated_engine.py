@@ -1,13 +1,17 @@
-"""A sampler in a process of its own for each GPU, or group of GPUs."""
+"""An engine in a process of its own for each GPU, or group of GPUs."""
 
 import threading
 from concurrent.futures import Future
 
 from pprmctl.isolation.replicas import Replicas
-from pprmctl.models.generators.engine import Completion, Engine, Request
+from pprmctl.models.generators.engine import Engine
+from pprmctl.models.generators.generator import Completion, Request
+from pprmctl.models.prompts import Prompt
 
 
 class ReplicatedEngine(Engine):
+    """Spreads requests over replicas of a model."""
+
     def __init__(self, replicas: Replicas) -> None:
         self._replicas, self._lock = replicas, threading.Lock()
         self._each = replicas.members[0].call("capacity").result()
@@ -19,13 +23,13 @@ class ReplicatedEngine(Engine):
         with self._lock:
             self._busy[place] += samples
 
-    def _start(self, request: Request) -> Future[list[Completion]]:
+    def _start(self, prompt: Prompt, request: Request) -> Future[list[Completion]]:
         """A problem goes back to the replica that has its prefixes cached, unless that one has far more to do."""
         place, least = request.affinity % len(self._busy), min(self._busy)
         if self._busy[place] > least + max(request.n, min(least, self._each) // 4):
             place = self._busy.index(min(self._busy))
         self._count(place, request.n)
-        future: Future[list[Completion]] = self._replicas.members[place].call("submit", request)
+        future: Future[list[Completion]] = self._replicas.members[place].call("submit", prompt, request)
         future.add_done_callback(lambda _: self._count(place, -request.n))
         return future
 

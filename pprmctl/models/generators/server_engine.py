@@ -12,7 +12,8 @@ from typing import Any, ClassVar
 
 from pprmctl.errors import PprmctlError
 from pprmctl.models.connection import Connection, RefusedError
-from pprmctl.models.generators.engine import Completion, Engine, PromptTooLongError, Request
+from pprmctl.models.generators.engine import Engine
+from pprmctl.models.generators.generator import Completion, PromptTooLongError, Request
 from pprmctl.models.prompts import Prompt, automatic_prefix
 from pprmctl.models.settings import EngineSettings, ModelSettings
 
@@ -34,27 +35,29 @@ class _ServerEngine(Engine):
         with self._connection.closed_on_failure():
             served = self._connection.served_context(settings.model)
             self.context = min(served, settings.max_length or served)
-            self._dialect = self._find_dialect(Request(trial, 1, 1, 0.5, 1.0, 0))
+            self._dialect = self._find_dialect(
+                trial, Request([{"role": "user", "content": trial.text}], 1, 1, 0.5, 1.0, 0)
+            )
 
     @abstractmethod
-    def _dialects(self, request: Request, standard: _Body) -> list[_Body]:
+    def _dialects(self, prompt: Prompt, request: Request, standard: _Body) -> list[_Body]:
         """The ways to put a request, best first: for vLLM and llama.cpp; `transformers serve`; the bare standard."""
 
     @abstractmethod
     def _text_of(self, choice: _Body) -> str: ...
 
-    def _find_dialect(self, trial: Request) -> int:
-        last = len(self._dialects(trial, {})) - 1
+    def _find_dialect(self, prompt: Prompt, trial: Request) -> int:
+        last = len(self._dialects(prompt, trial, {})) - 1
         for dialect in range(last + 1):
             try:
-                self._connection.run(self._complete(trial, 0, dialect)).result()
+                self._connection.run(self._complete(prompt, trial, 0, dialect)).result()
                 break
             except RefusedError as error:
                 if error.status not in (400, 422) or dialect == last:
                     raise
         return dialect
 
-    async def _complete(self, request: Request, index: int, dialect: int) -> Completion:
+    async def _complete(self, prompt: Prompt, request: Request, index: int, dialect: int) -> Completion:
         standard = {
             "max_tokens": request.max_tokens,
             "temperature": request.temperature,
@@ -62,12 +65,12 @@ class _ServerEngine(Engine):
             "seed": request.seed + index,
             **({"stop": list(request.stop)} if request.stop else {}),
         }
-        body = {"model": self._model, **self._dialects(request, standard)[dialect]}
+        body = {"model": self._model, **self._dialects(prompt, request, standard)[dialect]}
         try:
             reply = await self._connection.call(self.route, body, affinity=request.affinity)
         except RefusedError as error:
             if _TOO_LONG.search(str(error)):
-                raise PromptTooLongError(len(request.prompt.ids)) from error
+                raise PromptTooLongError(len(prompt.ids)) from error
             raise
         try:
             choice = reply["choices"][0]
@@ -83,18 +86,20 @@ class _ServerEngine(Engine):
             return Completion(text, tokens, "stop", None)
         return Completion(text, tokens, "stop", reason if isinstance(reason := choice.get("stop_reason"), str) else "")
 
-    async def _complete_all(self, request: Request) -> list[Completion]:
-        return await asyncio.gather(*(self._complete(request, index, self._dialect) for index in range(request.n)))
+    async def _complete_all(self, prompt: Prompt, request: Request) -> list[Completion]:
+        return await asyncio.gather(
+            *(self._complete(prompt, request, index, self._dialect) for index in range(request.n))
+        )
 
-    def _start(self, request: Request) -> Future[list[Completion]]:
-        return self._connection.run(self._complete_all(request))
+    def _start(self, prompt: Prompt, request: Request) -> Future[list[Completion]]:
+        return self._connection.run(self._complete_all(prompt, request))
 
     def close(self) -> None:
         self._connection.close()
 
 
 class CompletionEngine(_ServerEngine):
-    """The chat template is applied here, so a solution can be continued from its middle."""
+    """Samples from a server's completions route. The template is applied here, so a reply can be continued."""
 
     route = "completions"
 
@@ -102,9 +107,9 @@ class CompletionEngine(_ServerEngine):
         self._added_by_server = automatic_prefix(tokenizer)
         super().__init__(settings, engine, Prompt("1", tokenizer.encode("1")))
 
-    def _dialects(self, request: Request, standard: _Body) -> list[_Body]:
-        as_text = {"prompt": request.prompt.text.removeprefix(self._added_by_server), **standard}
-        return [{**as_text, "prompt": request.prompt.ids, **_PLAIN_SAMPLING}, as_text | _PLAIN_GENERATION, as_text]
+    def _dialects(self, prompt: Prompt, request: Request, standard: _Body) -> list[_Body]:
+        as_text = {"prompt": prompt.text.removeprefix(self._added_by_server), **standard}
+        return [{**as_text, "prompt": prompt.ids, **_PLAIN_SAMPLING}, as_text | _PLAIN_GENERATION, as_text]
 
     def _text_of(self, choice: _Body) -> str:
         text: str = choice["text"]
@@ -112,15 +117,15 @@ class CompletionEngine(_ServerEngine):
 
 
 class ChatEngine(_ServerEngine):
-    """A prompt's text is the user's one message. It needs no tokenizer, so it serves hosted models too."""
+    """Samples from a server's chat route. It needs no tokenizer, so it serves hosted models too."""
 
     route = "chat/completions"
 
     def __init__(self, settings: ModelSettings, engine: EngineSettings) -> None:
         super().__init__(settings, engine, Prompt("1", []))
 
-    def _dialects(self, request: Request, standard: _Body) -> list[_Body]:
-        chat = {"messages": [{"role": "user", "content": request.prompt.text}]}
+    def _dialects(self, prompt: Prompt, request: Request, standard: _Body) -> list[_Body]:
+        chat = {"messages": list(request.messages)}
         # Hosted reasoning models take no sampling settings, and refuse a limit too small for any thought.
         reasoning = {**chat, "max_completion_tokens": max(request.max_tokens, 256)}
         return [chat | standard | _PLAIN_SAMPLING, chat | standard | _PLAIN_GENERATION, chat | standard, reasoning]

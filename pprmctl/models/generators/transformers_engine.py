@@ -15,9 +15,11 @@ from transformers import AutoModelForCausalLM
 from pprmctl.errors import PprmctlError
 from pprmctl.models.devices import choose_dtype, memory_advice, release_memory
 from pprmctl.models.generators.decoding_batch import DecodingBatch
-from pprmctl.models.generators.engine import Completion, Request, SteppedEngine
+from pprmctl.models.generators.engine import SteppedEngine
+from pprmctl.models.generators.generator import Completion, Request
 from pprmctl.models.generators.token_sampling import draw_tokens
 from pprmctl.models.loading import Placement, context_length, load_weights, refuse_missing
+from pprmctl.models.prompts import Prompt
 from pprmctl.models.settings import ModelSettings
 
 _log = logging.getLogger(__name__)
@@ -28,16 +30,22 @@ _ROOM_TO_JOIN = 0.25
 @dataclass
 class _Sample:
     ticket: int
+    prompt: Prompt
     request: Request
     index: int
     tokens: list[int] = field(default_factory=list)
 
 
 class TransformersEngine(SteppedEngine):
+    """Samples with transformers, in a batch that rows leave and join."""
+
     def __init__(self, settings: ModelSettings, tokenizer: Any, devices: Placement, batch_size: int | None) -> None:
-        dtype = choose_dtype(settings.dtype, devices[0])
-        self._model, missing = load_weights(AutoModelForCausalLM, settings, devices, dtype)
-        refuse_missing(settings.model, missing)
+        if settings.loaded is None:
+            dtype = choose_dtype(settings.dtype, devices[0])
+            self._model, missing = load_weights(AutoModelForCausalLM, settings, devices, dtype)
+            refuse_missing(settings.model, missing)
+        else:
+            self._model = settings.loaded.eval()
         self._tokenizer = tokenizer
         ends = self._model.generation_config.eos_token_id
         self._end_tokens = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
@@ -49,9 +57,9 @@ class TransformersEngine(SteppedEngine):
         self._finished: dict[int, dict[int, Completion]] = {}
         super().__init__()
 
-    def _add(self, ticket: int, request: Request) -> None:
+    def _add(self, ticket: int, prompt: Prompt, request: Request) -> None:
         self._finished[ticket] = {}
-        self._queue.extend(_Sample(ticket, request, index) for index in range(request.n))
+        self._queue.extend(_Sample(ticket, prompt, request, index) for index in range(request.n))
 
     def _admit(self) -> None:
         room = self.capacity - len(self._running)
@@ -59,7 +67,7 @@ class TransformersEngine(SteppedEngine):
             return
         joining = [self._queue.popleft() for _ in range(min(room, len(self._queue)))]
         self._running += joining
-        prompts = {sample.ticket: sample.request.prompt.ids for sample in joining}
+        prompts = {sample.ticket: sample.prompt.ids for sample in joining}
         row_of = {ticket: row for row, ticket in enumerate(prompts)}
         batch = DecodingBatch(self._model, list(prompts.values()))
         batch.select([row_of[sample.ticket] for sample in joining])

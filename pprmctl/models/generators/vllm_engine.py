@@ -6,7 +6,9 @@ from typing import Any
 import torch
 
 from pprmctl.errors import PprmctlError
-from pprmctl.models.generators.engine import Completion, Request, SteppedEngine
+from pprmctl.models.generators.engine import SteppedEngine
+from pprmctl.models.generators.generator import Completion, Request
+from pprmctl.models.prompts import Prompt
 from pprmctl.models.settings import EngineSettings, ModelSettings
 from pprmctl.models.vllm_start import start_vllm
 
@@ -24,6 +26,8 @@ def _room_beside_another_model(device: torch.device) -> dict[str, Any]:
 
 
 class VllmEngine(SteppedEngine):
+    """Samples with vLLM in this process. With `shared`, it leaves room on the GPU for another model."""
+
     def __init__(
         self, settings: ModelSettings, engine: EngineSettings, devices: list[torch.device], *, shared: bool = False
     ) -> None:
@@ -35,7 +39,7 @@ class VllmEngine(SteppedEngine):
         self._copies: dict[int, int] = {}
         super().__init__()
 
-    def _add(self, ticket: int, request: Request) -> None:
+    def _add(self, ticket: int, prompt: Prompt, request: Request) -> None:
         from vllm.sampling_params import RequestOutputKind, SamplingParams
 
         greedy = request.temperature == 0  # vLLM refuses several greedy samples, which would all be the same
@@ -49,7 +53,7 @@ class VllmEngine(SteppedEngine):
             stop=list(request.stop),
             output_kind=RequestOutputKind.FINAL_ONLY,
         )
-        self._engine.add_request(str(ticket), {"prompt_token_ids": request.prompt.ids}, parameters)
+        self._engine.add_request(str(ticket), {"prompt_token_ids": prompt.ids}, parameters)
 
     def _step(self) -> list[tuple[int, list[Completion]]]:
         results = []

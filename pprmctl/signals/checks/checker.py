@@ -1,39 +1,107 @@
-"""Verifies many problems, on several cores when there are enough of them."""
+"""Checks by execution as a rater: each step's consistency, from its own claims and from the problem's other solutions."""
 
-from collections.abc import Iterator
-from typing import Self
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from pprmctl.isolation.pool import CallFailedError, CallTimeoutError, WorkerPool, usable_cores
-from pprmctl.records.fields import Record
-from pprmctl.signals.checks.consistency import CONSISTENCY, verify_solutions
-from pprmctl.signals.checks.settings import VerifySettings
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record, problem_key, require
+from pprmctl.records.provenance import Provenance, companion, with_field
+from pprmctl.signals.checks.settings import PEERS, VerifySettings
+from pprmctl.signals.checks.step_checks import StepCheck, check_steps
+from pprmctl.signals.checks.support import consistency, step_support
+from pprmctl.signals.rater import Rater, Rating
+from pprmctl.tasks.solutions import as_solution
 
+_log = logging.getLogger(__name__)
+
+CONSISTENCY = "step_consistency"
 # Starting a worker costs about as much as checking this many solutions.
 _WORTH_WORKERS = 200
 _MOST_WORKERS = 16
+_CPU_SECONDS, _MEMORY_BYTES = 600, 4 << 30
 
 
-class Verifier:
-    def __init__(self, settings: VerifySettings, field: str = CONSISTENCY) -> None:
-        self._options = settings.peers, field
-        self._workers = settings.workers or min(usable_cores(), _MOST_WORKERS)
-        target = f"{verify_solutions.__module__}:{verify_solutions.__name__}"
-        self._pool = WorkerPool(target, workers=self._workers, cpu_seconds=600, memory_bytes=4 << 30)
+def rating_of(checks: Sequence[StepCheck], support: Sequence[float | None], **details: Any) -> Rating:
+    """Combines one solution's checks with its support from other solutions."""
+    values = [consistency(check.value, share) for check, share in zip(checks, support, strict=True)]
+    details = {"checks": [check.value for check in checks], "support": list(support), **details}
+    return Rating(list(values), explanations=[check.failure for check in checks], details=details)
 
-    def verify(self, problems: list[list[Record]]) -> Iterator[list[Record]]:
-        """Each problem's verified solutions, in order."""
+
+def check_problem(solutions: list[Record], peers: int) -> list[tuple[list[StepCheck], Sequence[float | None]]]:
+    """Returns the checks and the support of each of one problem's solutions. This is what a worker runs."""
+    checks = [check_steps(solution.get("problem") or "", solution["steps"]) for solution in solutions]
+    return list(zip(checks, step_support(solutions, peers), strict=True))
+
+
+def _unchecked(solution: Record) -> Rating:
+    nothing: list[Any] = [None] * len(solution["steps"])
+    return Rating(nothing, explanations=nothing, details={"checks": nothing, "support": nothing})
+
+
+class Checker(Rater):
+    """Rates steps by checking their claims, with no model. Solutions of one problem in one call support each other."""
+
+    signal = CONSISTENCY
+
+    def __init__(self, peers: int = PEERS, workers: int | None = None) -> None:
+        settings = VerifySettings(peers, workers)
+        self._peers, self._workers = settings.peers, settings.workers or min(usable_cores(), _MOST_WORKERS)
+        target = f"{__name__}:{check_problem.__name__}"
+        self._pool = WorkerPool(target, workers=self._workers, cpu_seconds=_CPU_SECONDS, memory_bytes=_MEMORY_BYTES)
+
+    @property
+    def provenance(self) -> Provenance:
+        # A calibration holds only for checks made in the same way, so this names what differs from the usual.
+        return Provenance("verify", details="" if self._peers == PEERS else f"peers={self._peers}")
+
+    def rate_problems(self, problems: list[list[Record]]) -> Iterator[list[Rating]]:
+        """Yields the ratings of each problem's solutions, on several cores if there are enough of them."""
         if self._workers == 1 or len(problems) == 1 or sum(map(len, problems)) < _WORTH_WORKERS:
-            yield from (verify_solutions(solutions, *self._options) for solutions in problems)
+            yield from ([rating_of(*found) for found in check_problem(each, self._peers)] for each in problems)
             return
-        futures = [self._pool.submit(solutions, *self._options) for solutions in problems]
+        futures = [self._pool.submit(solutions, self._peers) for solutions in problems]
         for solutions, future in zip(problems, futures, strict=True):
             try:
-                yield future.result()
-            except (CallFailedError, CallTimeoutError):  # the result must not depend on a worker's fate
-                yield verify_solutions(solutions, *self._options)
+                yield [rating_of([StepCheck(*c) for c in checks], support) for checks, support in future.result()]
+            except (CallFailedError, CallTimeoutError):  # trying again here would be without any cap
+                _log.warning("checking %s took too much time or memory, so its steps get null", solutions[0].get("id"))
+                count(Count.UNCHECKED, len(solutions))
+                yield list(map(_unchecked, solutions))
 
-    def __enter__(self) -> Self:
-        return self
+    def rate(self, solutions: Sequence[Record]) -> list[Rating]:
+        return self.ratings(solutions)
 
-    def __exit__(self, *_: object) -> None:
+    def rate_as_completed(self, solutions: Sequence[Record]) -> Iterator[tuple[int, Rating]]:
+        members: dict[str, list[int]] = {}
+        for index, solution in enumerate(solutions):
+            members.setdefault(problem_key(solution), []).append(index)
+        problems = [[_with_steps(solutions[index]) for index in indices] for indices in members.values()]
+        for indices, ratings in zip(members.values(), self.rate_problems(problems), strict=True):
+            yield from zip(indices, ratings, strict=True)
+
+    def annotate(self, solution: Record, rating: Rating, field: str | None = None) -> Record:
+        field, source, details = field or self.signal, self.provenance, rating.details
+        record = with_field(solution, companion(field, "checks"), details["checks"], source)
+        record[companion(field, "failures")] = rating.explanations
+        record = with_field(record, companion(field, "support"), details["support"], source)
+        record = with_field(record, field, rating.values, source)
+        return record | ({companion(field, "code"): details["code"]} if "code" in details else {})
+
+    def close(self) -> None:
         self._pool.close()
+
+
+def _with_steps(record: Record) -> Record:
+    require(solution := as_solution(record), "steps")
+    return solution
+
+
+def verify_solutions(solutions: list[Record], peers: int = PEERS, field: str = CONSISTENCY) -> list[Record]:
+    """Checks the solutions of one problem without a model, and returns annotated copies in their order."""
+    solutions = list(map(_with_steps, solutions))
+    with Checker(peers, workers=1) as checker:
+        [ratings] = checker.rate_problems([solutions])
+        return [checker.annotate(*rated, field) for rated in zip(solutions, ratings, strict=True)]

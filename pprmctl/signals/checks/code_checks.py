@@ -7,17 +7,23 @@ separately sampled translation, since the first may itself be wrong. Anything el
 import ast
 import asyncio
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from pprmctl.hashing import derive_seed
 from pprmctl.isolation.sandbox import Sandbox
-from pprmctl.models.generators.engine import Engine, PromptTooLongError, Request
-from pprmctl.models.prompts import Prompt
-from pprmctl.records.fields import Record, Tally
-from pprmctl.signals.checks.consistency import CONSISTENCY, with_checks
+from pprmctl.models.generators.generator import Generator, PromptTooLongError, Request
+from pprmctl.pipeline.concurrency import map_concurrently
+from pprmctl.pipeline.work import Work, concurrently
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record
+from pprmctl.records.provenance import Provenance
+from pprmctl.signals.checks.checker import Checker, rating_of
+from pprmctl.signals.checks.settings import TranslationSettings
 from pprmctl.signals.checks.step_checks import StepCheck, check_steps
-from pprmctl.solving.settings import TranslationSettings
+from pprmctl.signals.checks.support import step_support
+from pprmctl.signals.rater import Rating
+from pprmctl.tasks.splitting import without_thinking
 
 _INSTRUCTION = """Problem:
 {problem}
@@ -39,14 +45,16 @@ _SECOND_TEMPERATURE = 0.7
 
 @dataclass(frozen=True)
 class CodeCheck:
+    """The outcome of a model's assertions about one step. `passed` is None if they decide nothing."""
+
     passed: bool | None = None
     code: str | None = None
     reason: str | None = None
 
 
 def assertions_in(reply: str) -> str | None:
-    """The reply's last block, if it parses and has an assertion that is no bare constant. It is not run here."""
-    blocks = _BLOCK.findall(reply.rpartition("</think>")[2])
+    """Returns a reply's last code block, if it parses and asserts more than a constant. It is not run here."""
+    blocks = _BLOCK.findall(without_thinking(reply))
     try:
         nodes = ast.walk(ast.parse(blocks[-1] if blocks else ""))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -55,17 +63,17 @@ def assertions_in(reply: str) -> str | None:
     return blocks[-1] if tests else None
 
 
-class CodeChecker:
-    def __init__(
-        self,
-        sampler: Engine,
-        prompt_for: Callable[[str], Prompt],
-        sandbox: Sandbox,
-        settings: TranslationSettings,
-        tally: Tally,
-    ) -> None:
-        self._sampler, self._prompt_for, self._sandbox = sampler, prompt_for, sandbox
-        self._max_tokens, self._seed, self._tally = settings.max_tokens, settings.seed, tally
+class CodeChecker(Checker):
+    """Rates steps by the parser's checks and by a model's assertions."""
+
+    def __init__(self, generator: Generator, sandbox: Sandbox, settings: TranslationSettings, peers: int) -> None:
+        super().__init__(peers, workers=1)
+        self._generator, self._sandbox, self._in_flight = generator, sandbox, max(4, generator.capacity // 2)
+        self._max_tokens, self._seed = settings.max_tokens, settings.seed
+
+    @property
+    def provenance(self) -> Provenance:
+        return replace(super().provenance, model=self._generator.name, revision=self._generator.revision)
 
     async def _run(self, code: str) -> CodeCheck:
         """Code that draws random numbers runs with several seeds, and the majority decides (Eq. 9)."""
@@ -76,23 +84,23 @@ class CodeChecker:
             message = failed[0].output.rpartition("AssertionError")[2].removeprefix(": ")
             return CodeCheck(False, code, f"{' '.join(message.split()):.200}" or "an assertion in its code fails")
         passed = 2 * sum(run.status == "ok" for run in runs) > len(runs)
-        self._tally["translations that did not run"] += not passed
+        count(Count.BROKEN_TRANSLATIONS, not passed)
         return CodeCheck(passed or None, code)
 
     async def _translate_and_run(self, problem: str, message: str, temperature: float) -> CodeCheck:
         seed, affinity = derive_seed(self._seed, message), derive_seed(problem)
-        request = Request(self._prompt_for(message), 1, self._max_tokens, temperature, 1.0, seed, affinity=affinity)
+        chat = [{"role": "user", "content": message}]
+        request = Request(chat, 1, self._max_tokens, temperature, 1.0, seed, affinity=affinity)
         try:
-            [reply] = await asyncio.wrap_future(self._sampler.submit(request))
+            [reply] = await self._generator.complete(request)
         except PromptTooLongError:
-            self._tally["steps too long to translate"] += 1
+            count(Count.TOO_LONG_TO_TRANSLATE)
             return CodeCheck()
-        self._tally["tokens"] += reply.tokens
         code = assertions_in(reply.text)
-        self._tally["replies without assertions"] += code is None
+        count(Count.NO_ASSERTIONS, code is None)
         return CodeCheck() if code is None else await self._run(code)
 
-    async def check(self, problem: str, steps: Sequence[str]) -> CodeCheck:
+    async def _check(self, problem: str, steps: Sequence[str]) -> CodeCheck:
         """Checks the last of the steps."""
         message = _INSTRUCTION.format(problem=problem, earlier="\n\n".join(steps[:-1]) or "(none)", step=steps[-1])
         first = await self._translate_and_run(problem, message, 0.0)
@@ -100,19 +108,18 @@ class CodeChecker:
             first.passed is False
             and (await self._translate_and_run(problem, message, _SECOND_TEMPERATURE)).passed is not False
         ):
-            self._tally["failures not confirmed"] += 1
+            count(Count.UNCONFIRMED_FAILURES)
             return CodeCheck(None, first.code)
         return first
 
-    async def verify(self, solutions: list[Record], peers: int, field: str, model: str) -> list[Record]:
-        """One problem's solutions. A failure that the parser finds stands; the model is asked about every other step,
-        once for each distinct prefix."""
+    async def _rate_problem(self, solutions: list[Record]) -> list[Rating]:
+        """A failure that the parser finds stands. The model is asked about every other step, once for each prefix."""
         problem, paths = solutions[0].get("problem") or "", [tuple(solution["steps"]) for solution in solutions]
         parsed = await asyncio.to_thread(lambda: [check_steps(problem, steps) for steps in paths])
         prefixes = [[steps[: index + 1] for index in range(len(steps))] for steps in paths]
         own = [list(zip(*pair, strict=True)) for pair in zip(prefixes, parsed, strict=True)]
         asked = list(dict.fromkeys(prefix for steps in own for prefix, check in steps if check.value != 0))
-        coded = dict(zip(asked, await asyncio.gather(*(self.check(problem, prefix) for prefix in asked)), strict=True))
+        coded = dict(zip(asked, await asyncio.gather(*(self._check(problem, prefix) for prefix in asked)), strict=True))
 
         def merged(prefix: tuple[str, ...], check: StepCheck) -> StepCheck:
             if check.value == 0 or (found := coded[prefix]).passed is None:
@@ -120,8 +127,16 @@ class CodeChecker:
             return StepCheck(int(found.passed), found.reason)
 
         checks = [[merged(*step) for step in steps] for steps in own]
-        verified = with_checks(solutions, checks, peers=peers, field=field, model=model)
-        for record, steps in zip(verified, prefixes, strict=True):
-            codes = [coded.get(prefix, CodeCheck()).code for prefix in steps]
-            record["step_code" if field == CONSISTENCY else f"{field}_code"] = codes
-        return verified
+        codes = [[coded.get(prefix, CodeCheck()).code for prefix in steps] for steps in prefixes]
+        found = zip(checks, step_support(solutions, self._peers), codes, strict=True)
+        return [rating_of(own, support, code=code) for own, support, code in found]
+
+    def rate_problems(self, problems: list[list[Record]]) -> Iterator[list[Rating]]:
+        return iter(map_concurrently(problems, self._rate_problem, self._in_flight))
+
+    def as_work(self, field: str | None = None) -> Work:
+        async def annotated(solutions: list[Record]) -> list[Record]:
+            ratings = await self._rate_problem(solutions)
+            return [self.annotate(*rated, field) for rated in zip(solutions, ratings, strict=True)]
+
+        return concurrently(annotated, self._in_flight)  # between batches the model would stand idle

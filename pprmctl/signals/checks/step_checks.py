@@ -22,14 +22,14 @@ _LONGEST_REASON = 200
 
 
 class StepCheck(NamedTuple):
-    """`value` is 1 if the step's claims hold, 0 if one fails, and None if nothing could be checked."""
+    """The check of one step. `value` is 1 if its claims hold, 0 if one fails, and None if it makes none."""
 
     value: int | None = None
     failure: str | None = None
 
 
 def readable_steps(steps: Sequence[str]) -> list[str]:
-    """The leading steps that fit the limit, with an empty one in place of any that is too long."""
+    """Returns the leading steps that fit the limit, with an empty one in place of any that is too long."""
     kept = [step if len(step) <= LONGEST_STEP else "" for step in steps]
     return [
         step
@@ -60,7 +60,7 @@ def _shortened(reason: str) -> str:
 
 
 def check_steps(problem: str, steps: Sequence[str]) -> list[StepCheck]:
-    """A check for each step. Past the limits on length and work, steps get no opinion."""
+    """Checks the claims in each step of a solution. Past the limits on length and work, steps get no opinion."""
     checks = [StepCheck()] * len(steps)
     with at_most(MOST_OPERATIONS):
         for step, verdict in _verdicts(Context(problem[:LONGEST_STEP], readable_steps(steps))):

@@ -22,7 +22,7 @@ def _stated(solution: Record) -> list[Stated]:
 
 
 def step_support(solutions: Sequence[Record], peers: int = PEERS) -> list[Values]:
-    """For each solution of one problem, a share a step; null without peers, or where a step states no result."""
+    """Returns the support of each step of one problem's solutions: None without peers, or without a stated result."""
     independent = (index for index, solution in enumerate(solutions) if is_independent(solution))
     # One panel serves all, with a spare for its own members, so that the work is linear in the solutions.
     panel = heapq.nsmallest(peers + 1, independent, lambda i: digest(solutions[i].get("id"), solutions[i]["steps"]))
@@ -41,7 +41,7 @@ def step_support(solutions: Sequence[Record], peers: int = PEERS) -> list[Values
 
 
 def consistency(check: int | None, support: float | None) -> float:
-    """0 for a failed check. Otherwise 1 for a passed one and 0.5 for none, averaged with the support if any."""
+    """Scores a step: 0 if its check fails; else 1 if it passes or 0.5 without one, averaged with any support."""
     if check == 0:
         return 0.0
     own = 0.5 if check is None else 1.0

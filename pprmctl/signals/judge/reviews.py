@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pprmctl.errors import UsageError
 from pprmctl.signals.settings import JudgeStyle
+from pprmctl.tasks.splitting import without_thinking
 
 _MATERIAL = "Problem:\n{problem}\n\nSolution, in numbered paragraphs:\n{steps}\n\n"
 _TEMPLATES = {
@@ -33,6 +34,7 @@ _BOX = re.compile(r"\\boxed\s*+\{([^}]{0,40})\}")
 
 
 def load_template(style: JudgeStyle, path: Path | None) -> str:
+    """Returns the wording of a judge's request: the user's file, or ours for the style."""
     if path is None:
         return _TEMPLATES[style]
     try:
@@ -51,6 +53,7 @@ def _inert(text: str) -> str:
 
 
 def judge_message(template: str, style: JudgeStyle, problem: str, steps: Sequence[str]) -> str:
+    """Fills a template with a problem and the numbered steps of its solution."""
     numbered = enumerate(steps, 1 if style == "review" else 0)
     paragraphs = "\n\n".join(f"<paragraph_{n}>\n{_inert(step)}\n</paragraph_{n}>" for n, step in numbered)
 
@@ -76,6 +79,5 @@ def _index_verdict(reply: str, steps: int) -> int | None:
 
 
 def read_verdict(reply: str, style: JudgeStyle, steps: int) -> int | None:
-    """The first wrong step, from 0, or -1; None if the reply does not say. What a model only thinks does not count."""
-    said = reply.rpartition("</think>")[2].partition("<think>")[0]
-    return (_review_verdict if style == "review" else _index_verdict)(said, steps)
+    """Returns the first wrong step that a reply names, or -1; None if it does not say. Thinking does not count."""
+    return (_review_verdict if style == "review" else _index_verdict)(without_thinking(reply), steps)

@@ -1,22 +1,29 @@
 """A language model reviews solutions, and its votes become `step_verdicts`."""
 
-import asyncio
-import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
+from typing import Any
 
+from pprmctl.errors import UsageError
 from pprmctl.hashing import derive_seed
-from pprmctl.models.generators.engine import Completion, Engine, PromptTooLongError, Request
-from pprmctl.models.generators.language_model import SamplerPlan
-from pprmctl.models.prompts import Prompt
-from pprmctl.records.fields import Record, Tally
-from pprmctl.records.signals import Values, companion, with_signal
-from pprmctl.signals.judge.reviews import judge_message, read_verdict
+from pprmctl.models.generators.generator import Completion, Generator, PromptTooLongError, Request
+from pprmctl.pipeline.concurrency import map_concurrently
+from pprmctl.pipeline.work import Work, concurrently
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record
+from pprmctl.records.provenance import Provenance
+from pprmctl.records.signals import Values
+from pprmctl.signals.judge.reviews import judge_message, load_template, read_verdict
+from pprmctl.signals.rater import Rater, Rating
 from pprmctl.signals.settings import JudgeSettings
+from pprmctl.tasks.solutions import as_solution
 
 
 def vote_shares(votes: list[int], steps: int) -> Values:
-    """Each vote is a first wrong step, or -1, and has no opinion of the steps after an error."""
+    """Returns the share of votes that pass each step.
+
+    Each vote is a first wrong step, or -1, and has no opinion of the steps after an error.
+    """
     shares: Values = []
     for step in range(steps):
         opinions = [vote != step for vote in votes if vote < 0 or vote >= step]
@@ -24,26 +31,28 @@ def vote_shares(votes: list[int], steps: int) -> Values:
     return shares
 
 
-class Judge:
-    def __init__(
-        self,
-        sampler: Engine,
-        prompt_for: Callable[[str], Prompt],
-        template: str,
-        settings: JudgeSettings,
-        name: str,
-        tally: Tally,
-    ) -> None:
-        self._sampler, self._prompt_for, self._template = sampler, prompt_for, template
-        self._settings, self._tally = settings, tally
-        self._source = f"judge {name} {settings.style} votes={settings.votes}"
-        self.solutions_in_flight = max(4, 2 * sampler.capacity // settings.votes)
+class Judge(Rater):
+    """Rates steps by asking a loaded language model to review them. It takes keywords of `pprmctl.judge`, as `votes`."""
+
+    signal = "step_verdicts"
+
+    def __init__(self, model: Generator, **settings: Any) -> None:
+        if not isinstance(model, Generator):
+            raise UsageError("a Judge takes a loaded model, as in Judge(pprmctl.LanguageModel(name))")
+        self._generator, self._settings = model, JudgeSettings(**settings)
+        self._template = load_template(self._settings.style, self._settings.template)
+        self._in_flight = max(4, 2 * model.capacity // self._settings.votes)
+
+    @property
+    def provenance(self) -> Provenance:
+        details = f"{self._settings.style} votes={self._settings.votes}"
+        return Provenance("judge", self._generator.name, self._generator.revision, details=details)
 
     async def _replies(self, record: Record) -> list[Completion]:
         settings = self._settings
         message = judge_message(self._template, settings.style, record["problem"], record["steps"])
         request = Request(
-            self._prompt_for(message),
+            [{"role": "user", "content": message}],
             settings.votes,
             settings.max_tokens,
             *settings.temperature_and_top_p,
@@ -51,29 +60,31 @@ class Judge:
             affinity=derive_seed(record["problem"]),
         )
         try:
-            return await asyncio.wrap_future(self._sampler.submit(request))
+            return await self._generator.complete(request)
         except PromptTooLongError:
-            self._tally["too long for the judge"] += 1
+            count(Count.TOO_LONG_TO_JUDGE)
             return []
 
-    async def review(self, record: Record, field: str = "step_verdicts") -> Record:
+    async def _review(self, record: Record) -> Rating:
         """A reply that was cut off is unreadable, since what stands last in it may be only a draft."""
         steps = len(record["steps"])
         replies = await self._replies(record) if steps else []
         verdicts = [read_verdict(r.text, self._settings.style, steps) if r.finish == "stop" else None for r in replies]
         votes = [verdict for verdict in verdicts if verdict is not None]
-        self._tally["tokens"] += sum(reply.tokens for reply in replies)
-        self._tally["unreadable replies"] += len(replies) - len(votes)
-        self._tally["cut off at the token limit"] += sum(reply.finish == "length" for reply in replies)
-        self._tally["solutions without a verdict"] += not votes
+        count(Count.UNREADABLE_REPLIES, len(replies) - len(votes))
+        count(Count.CUT_OFF, sum(reply.finish == "length" for reply in replies))
+        count(Count.NO_VERDICT, not votes)
         # A tie goes to the earliest vote, as in ProcessBench's script.
-        added: Record = {companion(field, "label"): Counter(votes).most_common(1)[0][0] if votes else None}
+        details: Record = {"label": Counter(votes).most_common(1)[0][0] if votes else None}
         if self._settings.keep_replies:
-            added[companion(field, "replies")] = [reply.text for reply in replies]
-        return with_signal({**record, **added}, field, vote_shares(votes, steps), self._source)
+            details["replies"] = [reply.text for reply in replies]
+        return Rating(vote_shares(votes, steps), details=details)
 
+    def rate(self, solutions: Sequence[Record]) -> list[Rating]:
+        return map_concurrently(list(map(as_solution, solutions)), self._review, self._in_flight)
 
-@contextlib.contextmanager
-def open_judge(plan: SamplerPlan, template: str, settings: JudgeSettings, tally: Tally) -> Iterator[Judge]:
-    with plan.start() as sampler:
-        yield Judge(sampler, plan.message_prompt, template, settings, plan.description, tally)
+    def as_work(self, field: str | None = None) -> Work:
+        async def annotated(solutions: list[Record]) -> list[Record]:
+            return [self.annotate(solution, await self._review(solution), field) for solution in solutions]
+
+        return concurrently(annotated, self._in_flight)  # between batches the model would stand idle

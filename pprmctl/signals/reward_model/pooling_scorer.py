@@ -51,6 +51,8 @@ class _PoolingScorer(TreeScorer):
 
 
 class VllmScorer(_PoolingScorer):
+    """Scores with vLLM in this process."""
+
     def __init__(self, family: Family, engine: EngineSettings, devices: list[torch.device]) -> None:
         super().__init__(family)
         pooler = {"task": "token_classify", "tok_pooling_type": "ALL", "use_activation": False}
@@ -68,6 +70,8 @@ class VllmScorer(_PoolingScorer):
 
 
 class ServerScorer(_PoolingScorer):
+    """Scores through the pooling route of a vLLM server."""
+
     def __init__(self, family: Family, served_name: str, engine: EngineSettings) -> None:
         super().__init__(family)
         self._name, self._connection = served_name, Connection(engine, engine.batch_size or 64)

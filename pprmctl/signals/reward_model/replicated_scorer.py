@@ -6,11 +6,12 @@ from concurrent.futures import as_completed
 
 from pprmctl.hashing import derive_seed
 from pprmctl.isolation.replicas import Replicas
-from pprmctl.signals.reward_model.scorer import Scorable, StepScores
+from pprmctl.signals.rater import Rating
+from pprmctl.signals.reward_model.scorer import Scorable
 
 
 class ReplicatedScorer:
-    """With `sticky`, a problem always goes to the same replica, which holds its prefixes."""
+    """Spreads solutions over replicas. With `sticky`, a problem keeps to the replica that holds its prefixes."""
 
     def __init__(self, replicas: Replicas, *, sticky: bool) -> None:
         self._replicas, self._sticky = replicas, sticky
@@ -30,7 +31,7 @@ class ReplicatedScorer:
             loads[place] += sizes[problem]
         return shares
 
-    def score(self, solutions: Sequence[Scorable]) -> Iterator[tuple[int, StepScores]]:
+    def score(self, solutions: Sequence[Scorable]) -> Iterator[tuple[int, Rating]]:
         calls = {
             replica.call("score", [solutions[index] for index in share]): share
             for replica, share in zip(self._replicas.members, self._shares(solutions), strict=True)

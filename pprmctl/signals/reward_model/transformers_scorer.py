@@ -9,6 +9,8 @@ from pprmctl.signals.reward_model.tree_scorer import Routes, TreeScorer
 
 
 class TransformersScorer(TreeScorer):
+    """Scores with a network that is loaded in this process."""
+
     def __init__(self, family: Family, network: RewardNetwork, batch_size: int | None = None) -> None:
         super().__init__(family)
         self._network, self._batch_size = network, batch_size

@@ -9,13 +9,16 @@ from pprmctl.errors import PprmctlError
 from pprmctl.models.families.family import Family
 from pprmctl.models.packing.encoding import Segments, TokenTree, grow_tree
 from pprmctl.records.signals import Values
-from pprmctl.signals.reward_model.scorer import Scorable, StepScores
+from pprmctl.signals.rater import Rating
+from pprmctl.signals.reward_model.scorer import Scorable
 
 # A tree, and the nodes of each solution in it, under the solution's index.
 Routes = tuple[TokenTree, dict[int, list[int]]]
 
 
 class TreeScorer(ABC):
+    """Scores solutions as token trees. A subclass computes the rewards of the trees' nodes."""
+
     def __init__(self, family: Family) -> None:
         self._family, self._max_length = family, family.checkpoint.max_length
 
@@ -24,7 +27,8 @@ class TreeScorer(ABC):
         """Each solution's index, and the rewards of its nodes."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Gives back the model's memory and connections."""
 
     def _trees(self, solutions: Sequence[Scorable]) -> Iterator[Routes]:
         by_problem = defaultdict(list)
@@ -41,15 +45,16 @@ class TreeScorer(ABC):
                 tree, routes = grow_tree(list(group.values()), self._max_length)
                 yield tree, {index: route for index, route in zip(group, routes, strict=True) if route}
 
-    def _result(self, found: list[float], steps: int) -> StepScores:
+    def _result(self, found: list[float], steps: int) -> Rating:
         if not all(map(math.isfinite, found)):
             name = self._family.checkpoint.settings.model
             raise PprmctlError(f"{name} gives rewards that are not finite; try --dtype float32")
         unscored: Values = [None] * (steps - len(found))
         rewards = [*unscored, *found] if self._family.outcome_only else [*found, *unscored]
-        return StepScores(rewards, [None if value is None else self._family.probability(value) for value in rewards])
+        return Rating([None if value is None else self._family.probability(value) for value in rewards], rewards)
 
-    def score(self, solutions: Sequence[Scorable]) -> Iterator[tuple[int, StepScores]]:
+    def score(self, solutions: Sequence[Scorable]) -> Iterator[tuple[int, Rating]]:
+        """Yields each solution's index and rating as it finishes."""
         trees = list(self._trees(solutions))
         readable = {index for _, routes in trees for index in routes}
         for index, (_, steps) in enumerate(solutions):

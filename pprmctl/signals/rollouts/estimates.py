@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from pprmctl.models.generators.engine import PromptTooLongError
+from pprmctl.models.generators.generator import PromptTooLongError
 from pprmctl.models.generators.solver import Solution, Solver
-from pprmctl.records.fields import Record, Tally
-from pprmctl.records.tree import Steps
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record, Steps
 
 
 class BudgetSpentError(Exception):
-    pass
+    """The problem's budget of tokens leaves no room for another rollout."""
 
 
 @dataclass(frozen=True)
@@ -23,34 +23,39 @@ class Estimate:
 
     @classmethod
     def of(cls, rollouts: list[Solution]) -> "Estimate":
+        """Counts the successes among rollouts."""
         verdicts = [rollout.grade.correct for rollout in rollouts if rollout.grade.correct is not None]
         return cls(rollouts, len(verdicts), sum(verdicts), sum(verdicts) / len(verdicts) if verdicts else None)
 
 
 class Estimator:
-    """`known` has the states that are settled; one that was only begun has rollouts, but no value."""
+    """Samples rollouts from a problem's states, and keeps them.
 
-    def __init__(self, problem: Record, solver: Solver, k: int, budget: int | None, tally: Tally) -> None:
-        self._problem, self._solver, self._k, self._tally = problem, solver, k, tally
-        self._budget = budget
+    `known` has the states that are settled. One that was only begun has rollouts, but no value.
+    """
+
+    def __init__(self, problem: Record, solver: Solver, k: int, budget: int | None) -> None:
+        self._problem, self._solver, self._k, self._budget = problem, solver, k, budget
         self._sampled: dict[Steps, list[Solution]] = {}
         self.known: dict[Steps, Estimate] = {}
 
     def value(self, state: Steps) -> float | None:
+        """Returns a settled state's value, without sampling."""
         return self.known[state].value if state in self.known else None
 
     def so_far(self, state: Steps) -> Estimate:
+        """Returns the estimate from the rollouts that a state already has."""
         return Estimate.of(list(self._sampled.get(state, ())))
 
-    async def sample(self, state: Steps, count: int) -> list[Solution]:
-        """`count` more rollouts; none if the state is too long to continue.
+    async def sample(self, state: Steps, n: int) -> list[Solution]:
+        """Samples `n` more rollouts from a state; none if the state is too long to continue.
 
         Only as many start as would fit the budget at full length: shortening them instead would turn right ones into
         wrong ones.
         """
         rollouts = self._sampled.setdefault(state, [])
         start = len(rollouts)
-        while missing := start + count - len(rollouts):
+        while missing := start + n - len(rollouts):
             if self._budget is not None and not (missing := min(missing, self._budget // self._solver.max_tokens)):
                 raise BudgetSpentError
             try:
@@ -58,7 +63,7 @@ class Estimator:
             except PromptTooLongError:
                 if not state:
                     raise
-                self._tally["states too long to continue"] += 1
+                count(Count.LONG_STATES)
                 break
             if self._budget is not None:
                 self._budget -= sum(rollout.tokens for rollout in more)
@@ -66,7 +71,7 @@ class Estimator:
         return rollouts[start:]
 
     async def estimate(self, state: Steps) -> float | None:
-        """The value from k rollouts; None if it cannot be had. Raises `BudgetSpentError` rather than use fewer."""
+        """Settles a state by k rollouts, and returns its value. Raises `BudgetSpentError` rather than use fewer."""
         if state not in self.known:
             try:
                 await self.sample(state, self._k)

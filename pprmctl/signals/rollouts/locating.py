@@ -4,8 +4,8 @@ import asyncio
 from dataclasses import replace
 from typing import Any
 
-from pprmctl.records.fields import Tally
-from pprmctl.records.tree import Steps
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Steps
 from pprmctl.signals.rollouts.estimates import Estimator
 from pprmctl.signals.rollouts.posterior import ErrorPosterior
 from pprmctl.signals.settings import SearchSettings
@@ -17,10 +17,13 @@ _OVERHEAD = 0.05
 
 
 class Bisection:
-    def __init__(self, estimator: Estimator, settings: SearchSettings, tally: Tally) -> None:
-        self._estimator, self._settings, self._tally = estimator, settings, tally
+    """Finds the first error by binary search, with k rollouts a probe."""
+
+    def __init__(self, estimator: Estimator, settings: SearchSettings) -> None:
+        self._estimator, self._settings = estimator, settings
 
     def is_good(self, state: Steps) -> bool:
+        """Says whether a state is settled with a value above the threshold."""
         value = self._estimator.value(state)
         return value is not None and value > self._settings.threshold
 
@@ -31,7 +34,7 @@ class Bisection:
         return max((depth for depth in valued if depth < bad), default=start), bad
 
     async def first_bad_depth(self, steps: Steps, start: int) -> int | None:
-        """The length of a wrong solution's shortest bad prefix beyond `start`; None if a probe gave no value."""
+        """Returns the length of a wrong solution's shortest bad prefix beyond `start`; None if a probe fails."""
         good, bad = self._bounds(steps, start)
         while bad - good > 1:
             middle = (good + bad) // 2
@@ -41,13 +44,16 @@ class Bisection:
         return bad
 
     async def rate_sibling(self, state: Steps) -> None:
+        """Estimates the state that is to be an error's sound partner."""
         await self._estimator.estimate(state)
 
     async def label_correct(self, steps: Steps) -> None:
-        """A right solution has no error to find."""
+        """Estimates the states of a right solution, which only `EveryStep` does."""
 
 
 class EveryStep(Bisection):
+    """Estimates every step of a solution."""
+
     async def _estimate_every(self, steps: Steps, start: int) -> None:
         states = [steps[:depth] for depth in range(start + 1, len(steps))]
         if self._settings.max_tokens_per_problem is None:
@@ -65,8 +71,11 @@ class EveryStep(Bisection):
 
 
 class Posterior(Bisection):
-    """A few rollouts say little by their share alone, so a state's value follows the verdict: 0 from the error on,
-    where any success was a rescue; before it the share, or null if that would not read as good."""
+    """Finds the first error with a few rollouts at a time, each where it tells most.
+
+    Once the search has picked the first wrong step, that step and all later ones get 0, since any success there was a
+    rescue. Each earlier step gets its observed success rate, or null if that would not read as good.
+    """
 
     _rescue: Any = None
 
@@ -103,7 +112,7 @@ class Posterior(Bisection):
                 return None
         sound, chance = posterior.best()
         self._rescue = posterior.rescue_belief()
-        self._tally["searches that ended unsure"] += chance < settings.confidence
+        count(Count.UNSURE_SEARCHES, chance < settings.confidence)
         if chance < 0.5:
             return None
         for place, state in enumerate(states):
@@ -111,7 +120,7 @@ class Posterior(Bisection):
         return good + sound + 1
 
     async def rate_sibling(self, state: Steps) -> None:
-        """It led to a right answer once already, so two more successes settle it."""
+        """Samples until two more successes settle the state, since it has led to a right answer once already."""
         k, threshold = self._settings.k, self._settings.threshold
         while state not in self._estimator.known:
             estimate = self._estimator.so_far(state)

@@ -1,19 +1,19 @@
 """A policy whose truth is known, for estimating what a search will cost without running a model."""
 
-import asyncio
 import random
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
 from pprmctl.hashing import derive_seed
 from pprmctl.models.generators.solver import Solution
-from pprmctl.records.fields import Record, is_solution
-from pprmctl.records.tree import CHARACTERS_PER_TOKEN, Steps
+from pprmctl.pipeline.concurrency import map_concurrently
+from pprmctl.records.fields import Record, Steps, is_solution
+from pprmctl.records.tree import CHARACTERS_PER_TOKEN
 from pprmctl.signals.rollouts.tree_search import search_problem
 from pprmctl.signals.settings import QSettings, SearchSettings
-from pprmctl.tasks.maths.grader import Grade
+from pprmctl.tasks.grading import Grade
 
 USUAL_STEPS = 8
 _RATES = (0.15, 0.85)
@@ -22,8 +22,10 @@ _USUAL_RESCUE = 0.03
 
 @dataclass
 class SimulatedSolver:
-    """Its solutions have steps of `step_tokens`. From a sound prefix they end right at `rate`, give or take `spread`
-    for each prefix; from any other, at `rescue`."""
+    """A `Solver` without a model, whose solutions have steps of `step_tokens`.
+
+    From a sound prefix they end right at `rate`, give or take `spread` for each prefix; from any other, at `rescue`.
+    """
 
     step_tokens: Sequence[int]
     rate: float
@@ -31,11 +33,12 @@ class SimulatedSolver:
     seed: int
     max_tokens: int
     spread: float = 0.0
-    description: str = "simulated"
+    name: str = "simulated"
+    revision: str | None = None
     spent: int = 0
 
     def written(self, prefix: Steps, error: int | None, right: bool, name: object) -> Steps:
-        """A solution that goes on from `prefix`, with a first new error at step `error`."""
+        """Makes a solution that goes on from `prefix`, with a first new error at step `error`."""
         new = [f"{'error' if depth == error else 'step'} {name}" for depth in range(len(prefix), len(self.step_tokens))]
         return (*prefix, *new[:-1], f"{new[-1] if new else 'step'} {'right' if right else 'wrong'}")
 
@@ -59,6 +62,9 @@ class SimulatedSolver:
     async def solve(self, problem: Record, prefix: Steps, n: int, first: int = 0) -> list[Solution]:
         return [self._rollout(prefix, first + index) for index in range(n)]
 
+    def can_grade(self, problem: Record) -> bool:
+        return True
+
     async def grade(self, solution: Record) -> Grade:
         return Grade("", "match" if solution["steps"][-1].endswith("right") else "mismatch")
 
@@ -66,7 +72,7 @@ class SimulatedSolver:
 def simulated_tokens(
     problems: Sequence[list[Record]], solution_tokens: int, max_tokens: int, settings: SearchSettings, q: QSettings
 ) -> float:
-    """The mean tokens that these problems' searches take, if their success rates are spread from 0.15 to 0.85.
+    """Estimates the mean tokens of these problems' searches, if their success rates are spread from 0.15 to 0.85.
 
     Given solutions bring their own lengths; one that is not known to be right is taken to be wrong.
     """
@@ -86,6 +92,6 @@ def simulated_tokens(
             right = bool(record.get("correct"))
             error = None if right else derive_seed(index, number) % steps
             solutions.append({**problem, "steps": list(solver.written((), error, right, number))})
-        asyncio.run(search_problem(solutions or [problem], solver, settings, q, Counter()))
+        map_concurrently([solutions or [problem]], partial(search_problem, solver=solver, settings=settings, q=q), 1)
         costs.append(solver.spent)
     return fmean(costs) if costs else 0.0

@@ -13,19 +13,22 @@ from collections.abc import Iterable, Iterator
 from pprmctl.models.generators.solver import Solution, Solver
 from pprmctl.pipeline.concurrency import peek
 from pprmctl.pipeline.grouping import by_problem, first_of_each_problem
-from pprmctl.records.fields import Record, Row, Tally, is_solution, problem_fields, require
-from pprmctl.records.signals import companion, with_signal
-from pprmctl.records.tree import Steps
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record, Row, Steps, is_solution, problem_fields
+from pprmctl.records.provenance import Provenance, companion, with_field
 from pprmctl.signals.rollouts.estimates import BudgetSpentError, Estimator
 from pprmctl.signals.rollouts.locating import LOCATORS
 from pprmctl.signals.settings import QSettings, SearchSettings
 
+# By the share of the root's samples that are right.
+_NOT_SEARCHED = {None: Count.PROBLEMS_UNGRADED, 0.0: Count.PROBLEMS_NEVER_SOLVED, 1.0: Count.PROBLEMS_ALWAYS_SOLVED}
+
 
 class _Search:
-    def __init__(self, problem: Record, solver: Solver, settings: SearchSettings, q: QSettings, tally: Tally) -> None:
-        self._problem, self._settings, self._q, self._tally = problem, settings, q, tally
-        self._estimator = Estimator(problem, solver, settings.k, settings.max_tokens_per_problem, tally)
-        self._locator = LOCATORS[settings.locate](self._estimator, settings, tally)
+    def __init__(self, problem: Record, solver: Solver, settings: SearchSettings, q: QSettings) -> None:
+        self._problem, self._settings, self._q = problem, settings, q
+        self._estimator = Estimator(problem, solver, settings.k, settings.max_tokens_per_problem)
+        self._locator = LOCATORS[settings.locate](self._estimator, settings)
         self._picks: Counter[Steps] = Counter()
         self._taken: set[Steps] = set()
         self._paths: dict[Steps, Solution] = {}
@@ -61,14 +64,14 @@ class _Search:
 
     async def _locate(self, steps: Steps, start: int, *, siblings: bool) -> None:
         depth = await self._locator.first_bad_depth(steps, start)
-        self._tally["searches"] += 1
+        count(Count.SEARCHES)
         if depth is not None and siblings:
             await self._add_sibling(steps[:depth])
 
     async def explore(self) -> None:
         root = await self._estimator.estimate(())
-        if root in (None, 0, 1):
-            self._tally[f"problems {'ungraded' if root is None else 'always solved' if root else 'never solved'}"] += 1
+        if root in _NOT_SEARCHED:
+            count(_NOT_SEARCHED[root])
             return
         for _ in range(self._settings.searches):
             _, rollout = max(self._candidates(), key=lambda candidate: candidate[0], default=(0, None))
@@ -98,7 +101,7 @@ class _Search:
         mark = "" if roots else "r"  # given solutions may have come from `sample`, and have its ids
         return [solution.as_record(self._problem, f"{mark}{index}") for index, solution in enumerate(solutions)]
 
-    def with_values(self, record: Record, field: str, source: str) -> Record:
+    def with_values(self, record: Record, field: str, source: Provenance) -> Record:
         steps, correct = tuple(record["steps"]), record["correct"]
         estimates = [self._estimator.known.get(steps[:depth]) for depth in range(1, len(steps))]
         values = [estimate.value if estimate else None for estimate in estimates]
@@ -113,20 +116,15 @@ class _Search:
             companion(field, "successes"): successes,
             companion(field, "root"): self._estimator.value(()),
         }
-        return with_signal({**record, **added}, field, values, source)
+        return with_field({**record, **added}, field, values, source)
 
 
-def check_searchable(record: Record) -> None:
-    """An empty gold answer, as two of MATH's are, is counted later; one that is not there at all is a mistake."""
-    require(record, "problem", *(() if "answer" in record else ("answer",)))
-
-
-def search_tasks(rows: Iterable[Row], tally: Tally, *, grouped: bool = False) -> Iterable[list[Row]]:
-    """Problems stream one by one. Solutions are gathered by problem, so that they share their estimates."""
+def search_units(rows: Iterable[Row], *, grouped: bool = False) -> Iterable[list[Row]]:
+    """Groups the input: problems stream one by one, and solutions are gathered by problem to share their estimates."""
     first, rows = peek(rows)
     if first and is_solution(first.record):
         return by_problem(rows, grouped=grouped)
-    return ([row] for row in first_of_each_problem(rows, tally, keep_solutions=True))
+    return ([row] for row in first_of_each_problem(rows, keep_solutions=True))
 
 
 async def search_problem(
@@ -134,19 +132,18 @@ async def search_problem(
     solver: Solver,
     settings: SearchSettings,
     q: QSettings,
-    tally: Tally,
     field: str = "step_values",
 ) -> list[Record]:
     """Labels the solutions among one problem's records; if there are none, grows the problem's tree."""
-    problem = {**problem_fields(*records), "answer": records[0].get("answer")}
-    search = _Search(problem, solver, settings, q, tally)
+    problem = problem_fields(*records) | ({"answer": records[0]["answer"]} if "answer" in records[0] else {})
+    search = _Search(problem, solver, settings, q)
     given = [{**record, **(await solver.grade(record)).as_fields()} for record in records if is_solution(record)]
-    source = f"rollout {solver.description} k={settings.k}"
-    if not (problem.get("answer") or "").strip():
-        tally["problems without a gold answer"] += 1
+    source = Provenance("rollout", solver.name, solver.revision, details=f"k={settings.k}")
+    if not solver.can_grade(problem):
+        count(Count.PROBLEMS_WITHOUT_GOLD)
         return [search.with_values(record, field, source) for record in given]
     try:
         await (search.label(given) if given else search.explore())
     except BudgetSpentError:
-        tally["problems stopped by the token budget"] += 1
+        count(Count.PROBLEMS_OVER_BUDGET)
     return [search.with_values(record, field, source) for record in given + search.sampled_records(roots=not given)]

@@ -4,6 +4,7 @@ import re
 
 from pprmctl.tasks.maths.latex import closing_brace
 from pprmctl.tasks.maths.sentences import answer_in_prose, is_bare_answer, sentences
+from pprmctl.tasks.splitting import without_thinking
 
 _BOX = re.compile(r"\\(?:boxed|fbox)(?![A-Za-z])\s*+")
 _UNBRACED_CONTENT = re.compile(r"[^\s$]+")
@@ -83,17 +84,17 @@ def _last_statement(text: str) -> tuple[str, bool] | None:
 
 
 def states_answer(text: str) -> bool:
-    """Whether the text names a final answer in so many words, or in a box."""
+    """Says whether the text names a final answer in so many words, or in a box."""
     return bool(_BOX.search(text) or _STATEMENT.search(text))
 
 
 def extract_answer(text: str, problem: str = "", *, cut_off: bool = False) -> str | None:
-    """The final answer as written, or None.
+    """Returns the final answer as it is written, or None.
 
     The last box wins, unless a plain statement of the answer corrects it; then such a statement; then the result in
     the closing sentences. Text that was `cut_off` has no closing sentences, so it needs a box or a whole statement.
     """
-    text = text.rpartition("</think>")[2].partition("<think>")[0].strip()
+    text = without_thinking(text).strip()
     boxes = _boxes(text)
     if boxes and boxes[-1][2] is None:
         return None

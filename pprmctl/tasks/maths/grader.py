@@ -1,39 +1,22 @@
 """Grades final answers: plain cases at once, the rest in worker processes, each distinct pair only once."""
 
-import asyncio
-from concurrent.futures import Future
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, Literal, Self
+from functools import cache, lru_cache
+from typing import Self
 
-from pprmctl.isolation.pool import CallFailedError, CallTimeoutError, WorkerPool, usable_cores
+from pprmctl.isolation.pool import WorkerPool, usable_cores
+from pprmctl.records.fields import Record
+from pprmctl.tasks.grading import Grade, PendingVerdict, TaskGrader
 from pprmctl.tasks.maths.equivalence import same_answer
 from pprmctl.tasks.maths.extraction import extract_answer
 from pprmctl.tasks.maths.latex import bracket_depths
 from pprmctl.tasks.settings import GraderSettings
+from pprmctl.tasks.task import Task
 
-Verdict = Literal["match", "mismatch", "no_answer", "no_gold", "timeout", "error"]
-
-_CORRECT: dict[Verdict, bool] = {"match": True, "mismatch": False, "no_answer": False}
 _CACHE_SIZE = 100_000
 _MEMORY_BYTES = 2 * 2**30
 _MOST_WORKERS = 16
 # Beyond these an answer is left to a worker, where time and memory are capped.
 _LONGEST_PLAIN, _DEEPEST_PLAIN = 300, 20
-
-
-@dataclass(frozen=True)
-class Grade:
-    final_answer: str | None
-    verdict: Verdict
-
-    @property
-    def correct(self) -> bool | None:
-        """None when we cannot tell: a missing gold, a time-out or an error is never a wrong answer."""
-        return _CORRECT.get(self.verdict)
-
-    def as_fields(self) -> dict[str, Any]:
-        return {"final_answer": self.final_answer, "correct": self.correct, "grade": self.verdict}
 
 
 class _NeedsWorkerError(Exception):
@@ -48,33 +31,8 @@ def _is_plain(text: str) -> bool:
     return len(text) <= _LONGEST_PLAIN and max(bracket_depths(text), default=0) <= _DEEPEST_PLAIN
 
 
-@dataclass(frozen=True)
-class PendingVerdict:
-    """A verdict that is known, or that a worker is still busy with."""
-
-    _outcome: Verdict | Future[bool]
-
-    def result(self) -> Verdict:
-        if isinstance(self._outcome, str):
-            return self._outcome
-        try:
-            return "match" if self._outcome.result() else "mismatch"
-        except CallTimeoutError:
-            return "timeout"
-        except CallFailedError:
-            return "error"
-
-    async def wait(self) -> Verdict:
-        if not isinstance(self._outcome, str) and not self._outcome.done():
-            # Not wrap_future: cancelling one waiter would cancel the call for all who share it through the cache.
-            loop, finished = asyncio.get_running_loop(), asyncio.Event()
-            self._outcome.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(finished.set))
-            await finished.wait()
-        return self.result()
-
-
 class Grader:
-    """Use it as a context manager, so that its workers end with it."""
+    """Compares maths answers. Use it as a context manager, so that its workers end with it."""
 
     def __init__(self, settings: GraderSettings | None = None) -> None:
         settings = settings or GraderSettings()
@@ -108,6 +66,7 @@ class Grader:
         return Grade(answer, self.compare(gold, answer).result())
 
     def close(self) -> None:
+        """Ends the workers."""
         self._pool.close()
 
     def __enter__(self) -> Self:
@@ -115,3 +74,27 @@ class Grader:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+@cache
+def shared_grader() -> Grader:
+    """Returns the grader for comparisons outside a run. Its workers start when needed, and end with the process."""
+    return Grader()
+
+
+class MathsGrader(TaskGrader):
+    """Grades a run's solutions with a `Grader` of its own, so that many comparisons are under way at once."""
+
+    def __init__(self, task: Task, settings: GraderSettings) -> None:
+        super().__init__(task)
+        self._grader = Grader(settings)
+
+    def compare(self, first: str, second: str) -> PendingVerdict:
+        return self._grader.compare(first, second)
+
+    def start(self, solution: Record, answer: str | None) -> PendingVerdict:
+        gold = solution.get(self.task.gold_field or "answer")
+        return self._grader.compare(None if gold is None else str(gold), answer)
+
+    def close(self) -> None:
+        self._grader.close()

@@ -1,0 +1,84 @@
+"""The interface that hides language models: requests go in as they come, and results come out as they finish."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from pprmctl.errors import RecordError
+from pprmctl.records.counts import Count, count
+from pprmctl.tasks.task import Message
+
+
+@dataclass(frozen=True)
+class Request:
+    """Asks for `n` replies to a chat. Sample i is seeded with `seed + i`, whatever else is in the batch."""
+
+    # A message's content is text, or a list of parts such as images.
+    messages: Sequence[Message]
+    n: int
+    max_tokens: int
+    temperature: float
+    top_p: float
+    seed: int
+    stop: tuple[str, ...] = ()
+    # Requests with the same number share a prefix, so they are best sent to the same engine.
+    affinity: int = 0
+    # The start of the assistant's reply, which each sample continues.
+    reply_start: str = ""
+
+    def split_at_stop(self, text: str) -> tuple[str, str]:
+        """Returns the text up to the earliest stop text in it, and that stop text."""
+        return min((text.partition(mark)[:2] for mark in self.stop), key=lambda cut: len(cut[0]), default=(text, ""))
+
+
+@dataclass(frozen=True)
+class Completion:
+    """One sampled reply, without the start that was given."""
+
+    text: str
+    tokens: int
+    finish: Literal["stop", "length"]
+    # The stop text that ended it, or '' if none did. None where a server does not say.
+    stop_text: str | None = ""
+
+
+class PromptTooLongError(RecordError):
+    """The prompt leaves no room in the model's context."""
+
+    def __init__(self, tokens: int, context: int | None = None) -> None:
+        limit = f"the model's context of {context:,}" if context else "the server's context"
+        size = f"its {tokens:,} tokens fill" if tokens else "it fills"
+        super().__init__(f"the prompt is too long: {size} {limit}; shorten it, or allow a longer one")
+
+
+class Generator(ABC):
+    """A language model that replies to chats. Use it as a context manager, so that its memory is given back."""
+
+    name: str = "generator"
+    revision: str | None = None
+    # How many samples it works on at once.
+    capacity: int = 64
+    # Whether it honours `reply_start`. Stages that need that refuse any other generator before they begin.
+    can_continue: bool = True
+
+    @abstractmethod
+    def submit(self, request: Request) -> Future[list[Completion]]:
+        """Starts on a request, and returns at once. Raises `PromptTooLongError` if the prompt does not fit."""
+
+    async def complete(self, request: Request) -> list[Completion]:
+        """Awaits a request's completions, and counts their tokens."""
+        completions = await asyncio.wrap_future(self.submit(request))
+        count(Count.TOKENS, sum(completion.tokens for completion in completions))
+        return completions
+
+    def close(self) -> None:  # noqa: B027
+        """Gives back the model's memory and connections."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

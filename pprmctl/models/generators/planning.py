@@ -1,0 +1,149 @@
+"""Chooses a language model's engine and devices, and loads it. torch is imported only if the model needs it."""
+
+import contextlib
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from pprmctl.errors import UsageError
+from pprmctl.models.generators.engine import Engine
+from pprmctl.models.generators.generator import Completion, Generator, Request
+from pprmctl.models.prompts import Prompt, Prompter
+from pprmctl.models.settings import EngineSettings, ModelSettings
+from pprmctl.settings import Declaration, from_keywords
+
+
+class GeneratorPlan:
+    """Checks a model's name and claims its devices at once. `start` loads the weights when there is work for them.
+
+    With `chat`, no reply is continued, so a server may apply the chat template itself and no tokenizer is needed.
+    """
+
+    def __init__(
+        self,
+        settings: ModelSettings,
+        engine: EngineSettings,
+        wait_for_input: Callable[[], None] = lambda: None,
+        *,
+        chat: bool = False,
+    ) -> None:
+        self.settings, self._engine = settings, engine
+        self._given = settings.loaded if isinstance(settings.loaded, Generator) else None
+        self.revision = self._given.revision if self._given else None
+        self.can_continue = self._given.can_continue if self._given else not (chat and engine.base_url)
+        self.groups: list[list[Any]] = []
+        self.tokenizer: Any = None
+        # Whether another model is on the same GPU, so that vLLM must leave it room.
+        self._shared = self._vllm = False
+        if self._given is None and self.can_continue:
+            self._inspect_model(wait_for_input)
+
+    def _inspect_model(self, wait_for_input: Callable[[], None]) -> None:
+        from pprmctl.models.devices import claim_groups
+        from pprmctl.models.loading import gpus_needed, load_config, load_tokenizer, revision_of
+        from pprmctl.models.vllm_start import uses_vllm
+
+        settings, engine = self.settings, self._engine
+        if settings.loaded is not None and (engine.base_url or not hasattr(settings.loaded, "generate")):
+            raise UsageError(
+                "`model=` must be a name, a pprmctl.Generator, or without `base_url=` a language model of transformers"
+            )
+        config = None if engine.base_url or settings.loaded is not None else load_config(settings)
+        self.tokenizer = load_tokenizer(settings, engine.tokenizer)
+        if settings.loaded is not None:
+            self.groups = [[settings.loaded.device]]
+        elif config is not None:
+            self.revision = revision_of(config, settings)
+            size = engine.tensor_parallel or partial(gpus_needed, config, settings)
+            self.groups = claim_groups(settings.device, wait_for_input, size)
+            self._vllm = uses_vllm(engine, self.groups[0][0])
+
+    def require_continuing(self) -> None:
+        """Refuses a generator that cannot continue a reply from its middle."""
+        if not self.can_continue:
+            raise UsageError(
+                f"{self.settings.model} cannot continue a reply, which this needs; use a completions server"
+            )
+
+    def lend_devices(self) -> str | None:
+        """Returns the devices for a second model: a quarter of the GPUs, or a share of the only group of them."""
+        if not self.groups:
+            return None
+        lent = self.groups[-max(len(self.groups) // 4, 1) :]
+        self._shared, self.groups = len(self.groups) == 1, self.groups[: -len(lent)] or self.groups
+        return ",".join(str(device) for group in lent for device in group)
+
+    def load_engine(self) -> Engine:
+        """Loads the weights, or connects to the servers. The caller closes the engine."""
+        settings, engine = self.settings, self._engine
+        if not self.groups:
+            from pprmctl.models.generators.server_engine import ChatEngine, CompletionEngine
+
+            return (
+                CompletionEngine(settings, engine, self.tokenizer)
+                if self.can_continue
+                else ChatEngine(settings, engine)
+            )
+        if len(self.groups) > 1:
+            from pprmctl.models.devices import start_replicas
+            from pprmctl.models.generators.replicated_engine import ReplicatedEngine
+
+            return ReplicatedEngine(start_replicas(_load_replica, settings, engine, self.groups))
+        if self._vllm:
+            from pprmctl.models.generators.vllm_engine import VllmEngine
+
+            return VllmEngine(settings, engine, self.groups[0], shared=self._shared)
+        from pprmctl.models.generators.transformers_engine import TransformersEngine
+
+        return TransformersEngine(settings, self.tokenizer, self.groups[0], engine.batch_size)
+
+    def start(self) -> contextlib.AbstractContextManager[Generator]:
+        """Loads the model for the length of a `with` block. One that the caller had loaded stays open afterwards."""
+        return contextlib.nullcontext(self._given) if self._given else _PlannedGenerator(self)
+
+
+def _load_replica(settings: ModelSettings, engine: EngineSettings) -> Engine:
+    return GeneratorPlan(settings, engine).load_engine()
+
+
+class _PlannedGenerator(Generator):
+    def __init__(self, plan: GeneratorPlan) -> None:
+        self.name, self.revision, self.can_continue = plan.settings.model, plan.revision, plan.can_continue
+        self.settings = plan.settings
+        self._prompter = Prompter(plan.tokenizer) if plan.can_continue else None
+        self._engine = plan.load_engine()
+        self.capacity, self._closed = self._engine.capacity, False
+
+    def submit(self, request: Request) -> Future[list[Completion]]:
+        if self._closed:
+            raise UsageError(f"{self.name} has been closed; use it, and read its results, inside its `with` block")
+        if self._prompter is None:
+            if request.reply_start:
+                raise UsageError(f"{self.name} is served as a chat, and cannot continue a reply")
+            return self._engine.submit(Prompt("", []), request)
+        return self._engine.submit(self._prompter(request.messages, request.reply_start), replace(request, messages=()))
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._engine.close()
+
+
+@dataclass
+class _Keywords(Declaration):
+    model: ModelSettings
+    engine: EngineSettings
+
+
+class LanguageModel(_PlannedGenerator):
+    """A language model that is loaded once, to pass as `model=` to many calls. Use it as a context manager.
+
+    It takes the loading keywords of `pprmctl.sample`, such as `device`, `backend` and `base_url`. With `chat`, it uses
+    a server's chat route, which needs no tokenizer and cannot continue a reply.
+    """
+
+    def __init__(self, model: Any, *, chat: bool = False, **settings: Any) -> None:
+        given = from_keywords(_Keywords, {"model": model, **settings})
+        super().__init__(GeneratorPlan(given.model, given.engine, chat=chat))

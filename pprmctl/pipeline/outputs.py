@@ -1,0 +1,78 @@
+"""The files that one run writes: none may be named twice, or be an input too."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from pprmctl.errors import UsageError
+from pprmctl.files.atomic import is_stream, whole_file, working_files
+from pprmctl.files.reading import Reader
+from pprmctl.files.writing import encode
+from pprmctl.records.fields import Record
+
+_STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1")
+
+
+def names_a_file(path: Path | None) -> bool:
+    """Says whether output goes to a path, and not to standard output or back to the Python caller."""
+    return path is not None and str(path) not in _STANDARD_OUTPUT
+
+
+def _inode(path: Path) -> int | None:
+    """It changes when an output is written, since that replaces the file."""
+    return path.stat().st_ino if path.exists() else None
+
+
+class Outputs:
+    """Keeps track of a run's output files. `stdout` is where a command prints; a Python function has none."""
+
+    def __init__(self, stdout: IO[bytes] | None) -> None:
+        self.stdout = stdout
+        self._inodes: dict[Path, int | None] = {}
+
+    def claim(self, *paths: Path | None) -> None:
+        """Notes the files that the run will write, so that a clash shows before any work is done."""
+        for path in filter(None, paths):
+            if path.is_dir():
+                raise UsageError(f"{path} is a folder; give a file's name")
+            if names_a_file(path) and not is_stream(path):
+                taken = {file for output in self._inodes for file in (output.resolve(), *working_files(output))}
+                if taken.intersection((path.resolve(), *working_files(path))):
+                    raise UsageError(f"{path} is named for two outputs; give each its own")
+                self._inodes[path] = _inode(path)
+
+    def protect(self, reader: Reader) -> None:
+        """Refuses the run if it would write over what `reader` reads."""
+        for path in self._inodes:
+            reader.protect_from(path)
+        if self.stdout and reader.reads(os.fstat(self.stdout.fileno())):
+            raise UsageError("standard output is both input and output; write to another file")
+
+    def protect_file(self, path: Path) -> None:
+        """Refuses the run if it would write over a file that one of its settings names."""
+        if any(path.resolve() == output.resolve() for output in self._inodes):
+            raise UsageError(f"{path} is both input and output; write to another file")
+
+    def unwritten(self) -> list[Path]:
+        """Lists the claimed files that have not been written yet."""
+        return [path for path, before in self._inodes.items() if _inode(path) == before]
+
+    def write_object(self, path: Path | None, content: Record) -> Record:
+        """Writes one JSON object to a file or to standard output, and returns it."""
+        with self.open_whole(path) as stream:
+            stream.write(encode([content]))
+        return content
+
+    @contextlib.contextmanager
+    def open_whole(self, path: Path | None) -> Iterator[IO[bytes]]:
+        """Opens an output that is written in one go: a file that appears once complete, or standard output."""
+        if path and names_a_file(path):
+            with whole_file(path) as file:
+                yield file
+        elif self.stdout:
+            yield self.stdout
+        else:
+            with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+                yield nowhere

@@ -1,0 +1,54 @@
+"""The three ways to schedule a stage's function over its units: one by one, in batches, or many in flight at once."""
+
+import contextlib
+from collections.abc import Awaitable, Callable, Generator, Iterable
+
+from pprmctl.errors import RecordError
+from pprmctl.pipeline.concurrency import as_completed, in_batches
+from pprmctl.pipeline.resuming import Unit
+from pprmctl.records.fields import Record
+
+# Each unit as it finishes, with its records or with the reason why it cannot be used.
+Finished = Generator[tuple[Unit, list[Record] | RecordError]]
+Work = Callable[[Iterable[Unit]], Finished]
+
+
+def one_by_one(process: Callable[[list[Record]], list[Record]]) -> Work:
+    """Calls `process` on each unit's records in turn."""
+
+    def work(units: Iterable[Unit]) -> Finished:
+        for unit in units:
+            try:
+                yield unit, process(unit.records)
+            except RecordError as error:
+                yield unit, error
+
+    return work
+
+
+def batched(process: Callable[[list[Record]], Iterable[tuple[int, Record]]], size: int) -> Work:
+    """Calls `process` on the records of `size` units at a time. It yields each one's index and result, in any order."""
+
+    def work(units: Iterable[Unit]) -> Finished:
+        with contextlib.closing(in_batches(units, size)) as batches:
+            for batch in batches:
+                owners = [unit for unit in batch for _ in unit.rows]
+                results: dict[int, dict[int, Record]] = {}
+                for index, record in process([row.record for unit in batch for row in unit.rows]):
+                    own = results.setdefault(owners[index].position, {})
+                    own[index] = record
+                    if len(own) == len(owners[index].rows):
+                        yield owners[index], [own[place] for place in sorted(own)]
+
+    return work
+
+
+def concurrently(process: Callable[[list[Record]], Awaitable[list[Record]]], width: int) -> Work:
+    """Awaits `process` on `width` units at once, which keeps a generator's batch full."""
+
+    def work(units: Iterable[Unit]) -> Finished:
+        with contextlib.closing(as_completed(units, lambda unit: process(unit.records), width)) as finished:
+            for unit, outcome in finished:
+                yield unit, error if isinstance(error := outcome.exception(), RecordError) else outcome.result()
+
+    return work

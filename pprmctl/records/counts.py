@@ -1,0 +1,112 @@
+"""What a run counts: records read and written, and everything that it dropped, cut or could not read.
+
+Code at any depth calls `count`, and the number goes to the run in whose context it works. So one loaded model can serve
+several runs. Counts only report: no decision is taken from them.
+"""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterator
+from contextvars import ContextVar
+from enum import StrEnum
+
+_current: ContextVar[Counter[str]] = ContextVar("counts")
+
+
+class Count(StrEnum):
+    """The things that are counted. Each value is a key of an evaluation's `counts`, so it must never change."""
+
+    READ = "read"
+    WRITTEN = "written"
+    RESUMED = "done before resuming"
+    SKIPPED = "skipped as bad"
+    REPEATED_PROBLEMS = "repeats of a problem passed over"
+    EXCLUDED = "excluded as in {}"
+    # Sampling and grading.
+    TOKENS = "tokens"
+    SAMPLED = "sampled"
+    CUT_OFF = "cut off at the token limit"
+    CORRECT = "correct"
+    WRONG = "wrong"
+    NO_ANSWER = "without an answer"
+    NO_GOLD = "without a gold answer"
+    GRADING_TIMEOUTS = "timed out in grading"
+    GRADING_ERRORS = "failed in grading"
+    CODE_BLOCKS_RUN = "code blocks run"
+    CODE_BLOCKS_FAILED = "code blocks failed"
+    CANDIDATES = "candidates scored"
+    PAST_REWARD_MODEL = "past the reward model's length"
+    ALREADY_SOUND = "sound as they were"
+    REPAIRED = "repaired"
+    UNREPAIRED = "cut to their sound steps"
+    # Signals.
+    SEARCHES = "searches"
+    UNSURE_SEARCHES = "searches that ended unsure"
+    LONG_STATES = "states too long to continue"
+    PROBLEMS_UNGRADED = "problems ungraded"
+    PROBLEMS_ALWAYS_SOLVED = "problems always solved"
+    PROBLEMS_NEVER_SOLVED = "problems never solved"
+    PROBLEMS_WITHOUT_GOLD = "problems without a gold answer"
+    PROBLEMS_OVER_BUDGET = "problems stopped by the token budget"
+    PROBLEMS_WITHOUT_PAIR = "problems without a pair"
+    CUT_SHORT = "cut short at the length limit"
+    TOO_LONG_TO_JUDGE = "too long for the judge"
+    UNREADABLE_REPLIES = "unreadable replies"
+    NO_VERDICT = "solutions without a verdict"
+    VERIFIED = "verified"
+    FAILED_CHECKS = "with a failed check"
+    UNCHECKED = "left unchecked at the limit of time or memory"
+    TOO_LONG_TO_TRANSLATE = "steps too long to translate"
+    NO_ASSERTIONS = "replies without assertions"
+    BROKEN_TRANSLATIONS = "translations that did not run"
+    UNCONFIRMED_FAILURES = "failures not confirmed"
+    # Filtering, evaluating and exporting.
+    CHAINED = "chained for having over {} steps"
+    FURTHER_SOLUTIONS = "further solutions of a problem passed over"
+    STEPS_KEPT = "steps kept"
+    STEPS_DROPPED = "steps dropped"
+    OUTSIDE_GUARANTEE = "not independent, so outside the guarantee"
+    EVALUATED = "evaluated"
+    NOT_INDEPENDENT = "left out as not independent"
+    UNGRADED = "left out as ungraded"
+    INCOMPLETE_LABELS = "left out for incomplete labels"
+    UNSCORED = "without a score"
+    CUT_AT_UNLABELLED_STEP = "cut before a step without a label"
+    LEFT_OUT_UNLABELLED = "left out without a label"
+    LEFT_OUT_WITHOUT_GOLD = "left out without a gold answer"
+    # Training.
+    PROBLEMS = "problems"
+    PAIRS = "pairs"
+    UPDATES = "updates"
+    ROUNDS = "rounds"
+    TRAINING_EXAMPLES = "training examples"
+    TRAINING_PROBLEMS = "training problems"
+    VALIDATION_PROBLEMS = "validation problems"
+    PROBLEMS_WITHOUT_EXAMPLE = "problems without a usable example"
+    EQUAL_PAIRS = "pairs dropped for equal sides"
+    LONG_EXAMPLES = "examples dropped as too long"
+    LONG_PAIRS = "pairs left out as too long"
+    HELD_OUT = "left out for being in --held-out"
+
+
+def count(what: Count, times: int = 1, *, detail: object = None) -> None:
+    """Adds to the current run's count, if there is a run. `detail` fills the blank in a label that has one."""
+    if (counts := _current.get(None)) is not None:
+        counts[what.value if detail is None else what.format(detail)] += times
+
+
+@contextlib.contextmanager
+def counting() -> Iterator[Counter[str]]:
+    """Collects what is counted inside it, apart from the counts of any run around it."""
+    token = _current.set(counts := Counter[str]())
+    try:
+        yield counts
+    finally:
+        _current.reset(token)
+
+
+def summary() -> str:
+    """Returns the current run's counts as text, such as "6 read, 6 written, 1 correct"."""
+    first = {Count.READ.value: 0, Count.WRITTEN.value: 1}
+    ordered = sorted(_current.get(Counter()).items(), key=lambda item: first.get(item[0], 2))
+    return ", ".join(f"{number:,} {label}" for label, number in ordered if number or label == Count.WRITTEN)

@@ -1,0 +1,97 @@
+"""Where a field's values came from. This module alone writes and reads the texts in a record's `sources`, and alone
+knows how the fields that accompany a signal are named."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from pprmctl.records.fields import Record
+from pprmctl.settings import same_model
+
+# A model's name may hold spaces, so each kind's text is read from the words that end it.
+_MODEL = r"(?P<model>.*?)(?:@(?P<revision>[\w.-]{1,12}))?"
+_PATTERNS = {
+    "score": re.compile(_MODEL + r"(?: (?P<family>\S+) (?P<details>(?:transformers|vllm|server)(?: \w+)?))?"),
+    "judge": re.compile(_MODEL + r"(?: (?P<details>\w+ votes=\d+))?"),
+    "build-graph": re.compile(r"(?P<model>.*?)(?:, (?P<details>weights \w+))?"),
+}
+_USUAL_PATTERN = re.compile(_MODEL + r"(?:(?:^| )(?P<details>\w+=\S+))?")
+_DIGEST = re.compile("[0-9a-f]{12}")
+# The usual signals' companions have names of their own. Those of any other signal are FIELD_WHAT.
+_COMPANIONS = {
+    "step_scores": {"rewards": "step_rewards"},
+    "step_values": {"rollouts": "step_rollouts", "successes": "step_successes", "root": "root_value"},
+    "step_verdicts": {"label": "judged_label", "replies": "judge_replies"},
+    "step_consistency": {what: f"step_{what}" for what in ("checks", "failures", "support", "code")},
+}
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What made a signal: the kind (the command, such as `score` or `judge`), the model, its revision and its family.
+
+    `details` holds whatever else changes the values, such as `k=16`. `str()` gives the text that records store.
+    """
+
+    kind: str
+    model: str = ""
+    revision: str | None = None
+    family: str = ""
+    details: str = ""
+
+    def __str__(self) -> str:
+        model = self.model + (f"@{self.revision[:12]}" if self.revision else "")
+        made_by = " ".join(filter(None, (self.kind, model, self.family)))
+        return (", " if self.kind == "build-graph" else " ").join(filter(None, (made_by, self.details)))
+
+    @staticmethod
+    @lru_cache(256)
+    def parse(text: str) -> "Provenance":
+        """Reads a text from `sources`. One that pprmctl did not write has its first word as its kind."""
+        kind, _, rest = text.partition(" ")
+        match = _PATTERNS.get(kind, _USUAL_PATTERN).fullmatch(rest)
+        parts = match.groupdict() if match else {"model": rest}
+        return Provenance(kind, **{name: part for name, part in parts.items() if part})
+
+    def matches(self, other: "Provenance") -> bool:
+        """Says whether two signals were made alike, however the model's path was spelt or wherever its weights lay."""
+        own, theirs = (Provenance.parse(str(each)) for each in (self, other))
+        same_weights = _DIGEST.fullmatch(own.revision or "") or same_model(own.model, theirs.model)
+        return bool(same_weights) and replace(own, model="") == replace(theirs, model="")
+
+
+def provenance_of(record: Record, field: str) -> Provenance | None:
+    """Returns what made a field of the record, if the record says."""
+    text = (record.get("sources") or {}).get(field)
+    return Provenance.parse(str(text)) if text else None
+
+
+def made_by(record: Record, field: str, kind: str) -> bool:
+    """Says whether the record names this kind of source for the field."""
+    return (found := provenance_of(record, field)) is not None and found.kind == kind
+
+
+def with_field(record: Record, field: str, values: object, provenance: Provenance) -> Record:
+    """Returns a copy of the record with the field set, and its provenance noted in `sources`."""
+    return {**record, field: values, "sources": {**(record.get("sources") or {}), field: str(provenance)}}
+
+
+def sourced_fields(record: Record) -> list[str]:
+    """Lists the fields whose provenance the record gives."""
+    return list(record.get("sources") or ())
+
+
+def companion(field: str, what: str) -> str:
+    """Names the field for a signal's by-product, such as its `rewards` or a judge's `label`."""
+    return _COMPANIONS.get(field, {}).get(what) or f"{field}_{what}"
+
+
+def holds_raw_rewards(record: Record, field: str) -> bool:
+    """Says whether a field holds unbounded rewards rather than a signal from 0 to 1.
+
+    The name decides only for a field of unknown origin, since a signal of ours may be given any name.
+    """
+    found, sourced = provenance_of(record, field), sourced_fields(record)
+    if found is None or found.kind not in ("score", "judge", "rollout", "verify"):
+        return field.endswith("_rewards")
+    return field == "step_rewards" or any(companion(other, "rewards") == field for other in sourced)

@@ -1,0 +1,36 @@
+"""The interface for comparing whole solutions, and a comparer for any measure of a solution's strength."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from itertools import combinations
+
+from pprmctl.records.fields import Record
+from pprmctl.records.signals import sigmoid
+
+
+class Comparer(ABC):
+    """Gives the chance that one solution of a problem is better than another."""
+
+    @abstractmethod
+    def compare(self, pairs: Sequence[tuple[Record, Record]]) -> Iterable[float]:
+        """Returns, for each pair, the chance that its first solution beats its second."""
+
+    def win_rates(self, solutions: Sequence[Record]) -> list[float]:
+        """Returns each solution's mean chance of beating one of the solutions, itself included, as in SPPO."""
+        indices = list(combinations(range(len(solutions)), 2))
+        table = [[0.5] * len(solutions) for _ in solutions]
+        chances = self.compare([(solutions[first], solutions[second]) for first, second in indices])
+        for (first, second), chance in zip(indices, chances, strict=True):
+            table[first][second], table[second][first] = chance, 1 - chance
+        return [sum(row) / len(solutions) for row in table]
+
+
+class BradleyTerry(Comparer):
+    """Compares solutions by a strength each: one beats another with chance sigmoid(its own - the other's)."""
+
+    def __init__(self, strength: Callable[[Record], float]) -> None:
+        self._strength = strength
+
+    def compare(self, pairs: Sequence[tuple[Record, Record]]) -> Iterable[float]:
+        strengths = (map(self._strength, pair) for pair in pairs)
+        return [0.5 if own == other else sigmoid(own - other) for own, other in strengths]

@@ -1,0 +1,107 @@
+"""The interface that hides where opinions about steps come from: reward models, judges, checks, or the user's code."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from pprmctl.errors import PprmctlError
+from pprmctl.pipeline.work import Work, batched
+from pprmctl.records.fields import Record
+from pprmctl.records.provenance import Provenance, companion, with_field
+from pprmctl.records.signals import Values
+
+
+@dataclass(frozen=True)
+class Rating:
+    """A rater's opinion of one solution. Each list has an entry for every step, and None where there is no opinion."""
+
+    # From 0 to 1; higher is better.
+    values: Values
+    # The unbounded numbers behind the values, if there are any. Policy training prefers them.
+    rewards: Values | None = None
+    uncertainty: Values | None = None
+    explanations: Sequence[str | None] | None = None
+    # Whatever else is worth keeping, by the name of the companion field that it goes to.
+    details: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def rewards_or_values(self) -> Values:
+        """The finest numbers that the rater gives."""
+        return self.values if self.rewards is None else self.rewards
+
+
+class Rater(ABC):
+    """Rates the steps of solutions. A subclass needs only `rate`. Use it as a context manager."""
+
+    # The field that its values go to, unless the user names another.
+    signal: str = "step_scores"
+    # How many units of input a stage gives it at once.
+    batch_size: int = 256
+
+    @abstractmethod
+    def rate(self, solutions: Sequence[Record]) -> Iterable[Rating]:
+        """Returns a rating for each solution, in order. Each record has `steps`, and the fields of its problem."""
+
+    @property
+    def provenance(self) -> Provenance:
+        """What records note as the source of its values. A calibration holds for one provenance only."""
+        return Provenance("rater", type(self).__name__)
+
+    @property
+    def name(self) -> str:
+        """What tables and stored runs call the rater."""
+        return self.provenance.model or self.provenance.kind
+
+    def rate_as_completed(self, solutions: Sequence[Record]) -> Iterator[tuple[int, Rating]]:
+        """Yields each solution's index and checked rating. A rater that works out of order overrides this."""
+        ratings = iter(self.rate(solutions))
+        for index, solution in enumerate(solutions):
+            rating = next(ratings, None)
+            if not isinstance(rating, Rating) or len(rating.values) != len(solution["steps"]):
+                raise PprmctlError(f"{self.name} must give each solution a pprmctl.Rating with a value for every step")
+            if not all(value is None or 0 <= value <= 1 for value in rating.values):
+                raise PprmctlError(f"{self.name} gave {rating.values!r:.60}; values must be from 0 to 1, or None")
+            yield index, rating
+
+    def ratings(self, solutions: Sequence[Record]) -> list[Rating]:
+        """Returns the checked ratings, in the order of the solutions."""
+        found = dict(self.rate_as_completed(solutions))
+        return [found[index] for index in range(len(solutions))]
+
+    def annotate(self, solution: Record, rating: Rating, field: str | None = None) -> Record:
+        """Returns a copy of the solution with the rating's values in `field`, and the rest in its companion fields."""
+        field = field or self.signal
+        extras = {"uncertainty": rating.uncertainty, "explanations": rating.explanations}
+        extras = {what: list(given) for what, given in extras.items() if given is not None} | rating.details
+        record = {**solution, **{companion(field, what): given for what, given in extras.items()}}
+        record = with_field(record, field, _plain(rating.values), self.provenance)
+        if rating.rewards is None:
+            return record
+        return with_field(record, companion(field, "rewards"), _plain(rating.rewards), self.provenance)
+
+    def annotate_all(self, solutions: Sequence[Record], field: str | None = None) -> list[Record]:
+        """Rates the solutions, and returns annotated copies in their order."""
+        return [self.annotate(*rated, field) for rated in zip(solutions, self.ratings(solutions), strict=True)]
+
+    def as_work(self, field: str | None = None) -> Work:
+        """Returns the work of a stage that annotates its units with this rater."""
+
+        def annotated(solutions: list[Record]) -> Iterator[tuple[int, Record]]:
+            return ((i, self.annotate(solutions[i], rating, field)) for i, rating in self.rate_as_completed(solutions))
+
+        return batched(annotated, self.batch_size)
+
+    def close(self) -> None:  # noqa: B027
+        """Gives back the rater's memory and workers."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _plain(values: Values) -> Values:
+    """A user's rater may give NumPy's numbers, which JSON has no form for."""
+    return [None if value is None else float(value) for value in values]

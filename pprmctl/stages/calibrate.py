@@ -1,0 +1,84 @@
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pprmctl.errors import PprmctlError
+from pprmctl.files.reading import Source
+from pprmctl.filtering.conformal.calibration import calibrate
+from pprmctl.filtering.conformal.calibration_set import CalibrationSet, check_example
+from pprmctl.filtering.settings import GuaranteeSettings, RiskSettings, TruthSettings
+from pprmctl.pipeline.concurrency import peek
+from pprmctl.pipeline.runner import Run
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record, is_independent
+from pprmctl.records.signals import SignalChoice
+from pprmctl.settings import option
+from pprmctl.stages.stage import ReadingStage
+
+_log = logging.getLogger(__name__)
+
+
+def read_calibration_set(
+    stage: ReadingStage, run: Run, sources: Sequence[Source], signal: str | None, truth: str | None
+) -> CalibrationSet:
+    """Reads the labelled, independent solutions of a stage's input, and counts the others."""
+    choice = SignalChoice(signal, None, exclude=truth)
+
+    def check(record: Record) -> None:
+        if is_independent(record):
+            choice.check(record)
+            check_example(record, choice.signal, truth)
+
+    def independent() -> Iterator[Record]:
+        for row in stage.reader(run, sources, check):
+            count(Count.READ)
+            if is_independent(row.record):
+                yield row.record
+            else:
+                count(Count.NOT_INDEPENDENT)
+
+    first, records = peek(independent())
+    if first is None:
+        raise PprmctlError("there is no labelled, independent solution to calibrate on")
+    return CalibrationSet(records, choice.signal, truth)
+
+
+@dataclass(kw_only=True)
+class CalibrateStage(ReadingStage):
+    """Find the threshold at which `filter` keeps an unsound step in at most a share alpha of solutions.
+
+    Example: pprmctl build-graph labelled.jsonl | pprmctl calibrate --alpha 0.1 -o calibration.json
+
+    >>> labelled = [{"problem": f"p{i}", "steps": ["a"], "step_scores": [i / 16], "label": 0} for i in range(1, 10)]
+    >>> pprmctl.calibrate(labelled, alpha=0.2)["threshold"]  # the second lowest risk among nine wrong steps
+    0.5
+    """
+
+    guarantee: GuaranteeSettings
+    truth: TruthSettings
+    risk: RiskSettings
+    signal: str | None = option("The signal to use. Default: the only one present.", default=None, metavar="FIELD")
+    output: Path | None = option("Write to FILE once complete.", "-o", "--output", default=None, metavar="FILE")
+
+    def execute(self, run: Run, sources: Sequence[Source]) -> Record:
+        run.outputs.claim(self.output)
+        data = read_calibration_set(self, run, sources, self.signal, self.truth.truth)
+        found = calibrate(data, self.guarantee.alpha, self.risk)
+        count(Count.FURTHER_SOLUTIONS, len(data.examples) - found.n)
+        if found.threshold == "infinity":
+            _log.warning(
+                "few solutions could keep an unsound step, so `filter` will drop only 0, null and what needs them"
+            )
+        elif found.threshold == 0:
+            _log.warning(
+                "even steps with a perfect signal are unsound too often for this alpha: `filter` will keep them in about "
+                "%.0f%% of solutions, picked by id, and keep nothing in the rest; use a better signal, or raise `alpha=`",
+                100 * int(found.tie_break, 16) / 16 ** len(found.tie_break),
+            )
+        _log.info(
+            "at least %g%% of new solutions like these will keep only steps sound by %s; of wrong ones alone, fewer",
+            100 * (1 - found.alpha),
+            found.truth,
+        )
+        return run.outputs.write_object(self.output, found.model_dump())

@@ -1,0 +1,124 @@
+"""`pprmctl demo`: the real commands, one after another, on the problems in demo_files/."""
+
+import contextlib
+import json
+import shlex
+import shutil
+import subprocess
+import sys
+from itertools import count
+from pathlib import Path
+from typing import IO
+
+from rich.text import Text
+
+from pprmctl.errors import PprmctlError
+from pprmctl.files.writing import encode
+from pprmctl.models.devices import visible_gpus
+from pprmctl.reports.evaluation_tables import best_of_n_reports, processbench_reports
+from pprmctl.reports.tables import for_terminal
+from pprmctl.reports.terminal import console_on, printable
+from pprmctl.tasks.solutions import read_records
+
+_FILES = Path(__file__).with_name("demo_files")
+_CPU_MODEL, _GPU_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct", "Qwen/Qwen2.5-Math-1.5B-Instruct"
+# A small model needs to be shown the form of a short solution; one trained on maths knows its own.
+_SAMPLING = {
+    "easy": "--examples examples.jsonl --system '' --temperature 0.7 --max-tokens 48",
+    "hard": "--max-tokens 1536",
+}
+# The easy solutions are far shorter than their prompt, so many small probes would cost more than they save.
+_SEARCH = {"easy": "-k 8 --searches 2 --locate bisect", "hard": "-k 16 --searches 4"}
+_TRAINING = {
+    "easy": "--system '' --epochs 2 --batch-size 16 --learning-rate 5e-5",
+    "hard": "--lora --epochs 2 --batch-size 16",
+}
+_CAVEAT = (
+    "A run this small proves no accuracy: it trains on a few dozen problems and tests on a handful. "
+    "It shows that the pipeline works, and what each stage writes."
+)
+
+
+def new_folder() -> Path:
+    """Makes the first folder of the form pprmctl-demo-N that does not exist yet."""
+    for number in count(1):
+        folder = Path("pprmctl-demo" if number == 1 else f"pprmctl-demo-{number}")
+        with contextlib.suppress(FileExistsError):
+            folder.mkdir()
+            break
+    return folder
+
+
+class Demo:
+    """Runs the demo's commands in `folder`. Their messages go to `messages`, or else to our standard error."""
+
+    def __init__(
+        self,
+        folder: Path,
+        stdout: IO[bytes],
+        messages: IO[bytes] | None,
+        model: str | None,
+        level: str | None,
+        limit: int | None,
+    ) -> None:
+        on_gpu = bool(visible_gpus())
+        model = model or (_GPU_MODEL if on_gpu else _CPU_MODEL)
+        self._model = shlex.quote(str(Path(model).resolve()) if Path(model).is_dir() else model)
+        self._level = level or ("hard" if on_gpu else "easy")
+        self._limit = f" --limit {limit}" if limit else ""
+        self._stdout, self._messages, self._console, self._folder = stdout, messages, console_on(stdout), folder
+
+    def _say(self, text: str, style: str = "") -> None:
+        self._console.print(Text(printable(text), style), soft_wrap=True)
+        self._stdout.flush()
+
+    def _command(self, command: str, *, shown: bool = False) -> None:
+        self._say(f"$ pprmctl {command}", "bold cyan")
+        arguments = [sys.executable, "-m", "pprmctl", *shlex.split(command)]
+        output = self._stdout if shown else subprocess.DEVNULL  # the tables are kept for the end
+        status = subprocess.call(
+            arguments, cwd=self._folder, stdin=subprocess.DEVNULL, stdout=output, stderr=self._messages
+        )
+        if status:
+            raise PprmctlError(f"that command ended with status {status}; the files so far are in {self._folder}/")
+
+    def _pick_located_error(self) -> None:
+        """The wrong solution that started best."""
+        wrong = [record for record in read_records(self._folder / "tree.jsonl") if record["correct"] is False]
+        best = max(wrong, key=lambda r: (r["finish"] == "stop", max(filter(None, r["step_values"]), default=0)))
+        (self._folder / "one.jsonl").write_bytes(encode([best]))
+
+    def run(self) -> None:
+        """Runs the pipeline, and prints each command and the results."""
+        level, model, limit = self._level, self._model, self._limit
+        for name in ("train", "test"):
+            shutil.copyfile(_FILES / f"{level}-{name}.jsonl", self._folder / f"{name}.jsonl")
+        for name in ("examples.jsonl", "planted-errors.jsonl", "unchecked.jsonl"):
+            shutil.copyfile(_FILES / name, self._folder / name)
+        self._say(f"Working in {self._folder}/. The first run downloads the model.")
+
+        self._say("\nFind wrong steps by tree search, pair them with sound ones, and train a reward model.", "bold")
+        self._command(f"rollout -m {model} {_SAMPLING[level]} {_SEARCH[level]}{limit} train.jsonl -o tree.jsonl")
+        self._command("select-pairs tree.jsonl --max-pairs 8 -o pairs.jsonl")
+        self._command(f"train-rm -m {model} {_TRAINING[level]} --validation 0.25 pairs.jsonl -o prm/")
+
+        self._say("\nTest it on new problems: pick the best of 8 solutions, and find planted errors.", "bold")
+        self._command(f"sample -m {model} {_SAMPLING[level]} -n 8{limit} test.jsonl -o samples.jsonl")
+        self._command("score -m prm/ samples.jsonl -o scored.jsonl")
+        self._command("eval bon scored.jsonl -o best-of-n.json")
+        self._command("eval processbench -m prm/ planted-errors.jsonl -o processbench.json")
+
+        self._say("\nCheck steps by execution, and keep those that are sound with 80% confidence.", "bold")
+        self._command("build-graph planted-errors.jsonl -o checked.jsonl")
+        self._command("calibrate checked.jsonl --alpha 0.2 -o calibration.json")
+        self._command("build-graph unchecked.jsonl -o graphs.jsonl")
+        self._command("filter graphs.jsonl --calibration calibration.json -o filtered.jsonl")
+        self._command("show filtered.jsonl", shown=True)
+
+        self._say("A wrong solution from tree.jsonl, with the share of rollouts from each step that end right.", "bold")
+        self._pick_located_error()
+        self._command("show one.jsonl", shown=True)
+        for name, reports in (("best-of-n.json", best_of_n_reports), ("processbench.json", processbench_reports)):
+            self._console.print(*map(for_terminal, reports(json.loads((self._folder / name).read_bytes()))), "")
+        self._say(_CAVEAT, "bold")
+        self._say(f"Next: pprmctl show --tree {self._folder}/tree.jsonl")

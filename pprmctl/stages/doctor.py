@@ -1,0 +1,39 @@
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from pprmctl.errors import PprmctlError
+from pprmctl.files.reading import Source
+from pprmctl.pipeline.runner import Run
+from pprmctl.reports.tables import Report
+from pprmctl.stages.doctor_checks import findings
+from pprmctl.stages.results import Result, ResultSettings, publish
+from pprmctl.stages.stage import Stage
+
+
+def _reports(result: Result) -> list[Report]:
+    rows: Any = [[check["name"], check["status"], check["found"]] for check in result["checks"]]
+    cures: Any = [f"{check['name']}: {check['cure']}" for check in result["checks"] if check["cure"]]
+    return [Report("This machine", ["", "status", "found"], rows, cures, numeric=False)]
+
+
+@dataclass(kw_only=True)
+class DoctorStage(Stage):
+    """Say what this machine can run, what is missing or clashes, and the cure for each.
+
+    It fails only if a package that every model command needs is broken.
+
+    Example: pprmctl doctor
+
+    >>> [check["status"] for check in pprmctl.doctor()["checks"] if check["name"] == "torch"]
+    ['ok']
+    """
+
+    shown: ResultSettings
+
+    def execute(self, run: Run, sources: Sequence[Source]) -> Result:
+        found = list(findings())
+        result = publish(run, {"checks": list(map(asdict, found))}, _reports, self.shown)
+        if broken := [f"{finding.name} ({finding.cure})" for finding in found if finding.status == "broken"]:
+            raise PprmctlError(f"broken: {', '.join(broken)}")
+        return result

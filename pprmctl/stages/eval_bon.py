@@ -1,0 +1,70 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pprmctl.evaluation.best_of_n import BestOfN
+from pprmctl.evaluation.paired_tests import Evaluation
+from pprmctl.files.reading import Source
+from pprmctl.pipeline.concurrency import peek
+from pprmctl.pipeline.grouping import by_problem
+from pprmctl.pipeline.runner import Run
+from pprmctl.records.fields import Record
+from pprmctl.records.signals import REWARDS, Aggregate, SignalChoice
+from pprmctl.reports.evaluation_tables import best_of_n_reports
+from pprmctl.reports.tables import Report
+from pprmctl.settings import option
+from pprmctl.stages.options import grouped_option, plot_option, signals_option, truth_option
+from pprmctl.stages.results import ComparingStage, Result
+from pprmctl.tasks.grading import check_gradable
+from pprmctl.tasks.settings import GraderSettings
+
+
+@dataclass(kw_only=True)
+class EvalBonStage(ComparingStage):
+    """Accuracy of the best of n solutions and of votes among them, for n = 1, 2, 4...
+
+    Example: pprmctl score -m prm/ samples.jsonl | pprmctl eval bon --plot best-of-n.png
+
+    >>> right = {"problem": "1+2", "answer": "3", "steps": ["It is 3."], "step_scores": [0.9]}
+    >>> wrong = {"problem": "1+2", "answer": "3", "steps": ["It is 4."], "step_scores": [0.2]}
+    >>> [(row["n"], row["best"]) for row in pprmctl.eval_bon([right, wrong])["results"]]
+    [(1, 0.5), (2, 1.0)]
+    """
+
+    grading: GraderSettings
+    signal: tuple[str, ...] = signals_option()
+    aggregate: Aggregate = option("How a solution's step scores become one.", default="min")
+    rank_truncated: bool = option(
+        "Rank a solution that is too long for the reward model by the steps that were read, instead of last.",
+        default=False,
+    )
+    truth: str = truth_option()
+    grouped: bool = grouped_option()
+    plot: Path | None = plot_option()
+
+    def evaluations(self, run: Run, sources: Sequence[Source]) -> list[tuple[str, Evaluation]]:
+        fields = dict.fromkeys(self.signal or [""])
+        choices = [SignalChoice(field or None, None, REWARDS, optional=True) for field in fields]
+
+        def check(record: Record) -> None:
+            check_gradable(record, self.truth, self.task)
+            for choice in choices:
+                choice.check(record)
+
+        groups = by_problem(self.reader(run, sources, check), grouped=self.grouped)
+        _, problems = peek([row.record for row in rows] for rows in groups)  # the first record settles the signals
+        options = {"predict": bool(self.predictions), "rank_truncated": self.rank_truncated}
+        with self.task.grader(self.grading) as grader:
+            rankings = [BestOfN(choice.chosen, self.aggregate, self.truth, grader, **options) for choice in choices]
+            for records in problems:
+                for ranking in rankings:
+                    ranking.add(records)
+        return [(field, ranking.evaluation()) for field, ranking in zip(fields, rankings, strict=True)]
+
+    def draw(self, runs: dict[str, Evaluation], path: Path) -> None:
+        from pprmctl.reports.plots import plot_best_of_n
+
+        plot_best_of_n(runs, path)
+
+    def reports(self, result: Result) -> list[Report]:
+        return best_of_n_reports(result)

@@ -1,0 +1,74 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import get_args
+
+from pprmctl.evaluation.coverage import evaluate_coverage
+from pprmctl.files.reading import Source
+from pprmctl.filtering.settings import (
+    BETA_HELP,
+    METHOD_HELP,
+    AncestorMean,
+    FilterMethod,
+    GuaranteeSettings,
+    RiskSettings,
+    TruthSettings,
+)
+from pprmctl.pipeline.runner import Run
+from pprmctl.reports.filter_tables import coverage_reports
+from pprmctl.reports.tables import Report
+from pprmctl.settings import option
+from pprmctl.stages.calibrate import read_calibration_set
+from pprmctl.stages.options import plot_option
+from pprmctl.stages.results import EvaluationStage, Result
+
+_ALPHAS = (0.05, 0.1, 0.2)
+_REPEAT = "Repeat it to compare."
+
+
+@dataclass(kw_only=True)
+class EvalCoverageStage(EvaluationStage):
+    """How often the filter keeps no unsound step, and how many sound steps it keeps, at each alpha.
+
+    Example: pprmctl build-graph labelled.jsonl | pprmctl eval coverage --method chain --method graph --plot c.png
+
+    >>> labelled = [{"problem": f"p{i}", "steps": ["a", "b"], "step_scores": [1, i / 50], "label": 1} for i in range(40)]
+    >>> [result] = pprmctl.eval_coverage(labelled, alpha=0.2)["results"]
+    >>> round(result["coverage"], 1), result["retention"]
+    (0.8, 1.0)
+    """
+
+    truth: TruthSettings
+    signal: str | None = option("The signal to use. Default: the only one present.", default=None, metavar="FIELD")
+    alpha: tuple[float, ...] = option(
+        "The share of solutions that may keep an unsound step. May repeat. Default: 0.05, 0.1, 0.2.", default=()
+    )
+    method: tuple[str, ...] = option(
+        f"{METHOD_HELP} {_REPEAT} Default: graph.", default=(), metavar="|".join(get_args(FilterMethod))
+    )
+    beta: tuple[float, ...] = option(f"{BETA_HELP} {_REPEAT} Default: 0.", default=())
+    ancestor_mean: tuple[str, ...] = option(
+        f"One of {', '.join(get_args(AncestorMean))}. {_REPEAT} Default: harmonic.", default=(), metavar="MEAN"
+    )
+    splits: int = option("How many random halves to calibrate and test on.", default=200, at_least=1)
+    seed: int = option("Fixes the halves.", default=0, at_least=0)
+    plot: Path | None = plot_option()
+
+    def evaluate(self, run: Run, sources: Sequence[Source]) -> Result:
+        alphas = [GuaranteeSettings(each).alpha for each in dict.fromkeys(self.alpha or _ALPHAS)]
+        usual = RiskSettings()
+        asked = product(
+            self.method or [usual.method], self.beta or [usual.beta], self.ancestor_mean or [usual.ancestor_mean]
+        )
+        settings = list(dict.fromkeys(RiskSettings(*each) for each in asked))  # type: ignore[arg-type]
+        data = read_calibration_set(self, run, sources, self.signal, self.truth.truth)
+        result = evaluate_coverage(data, alphas, settings, self.splits, self.seed)
+        if self.plot:
+            from pprmctl.reports.filter_plots import plot_coverage
+
+            plot_coverage(result, self.plot)
+        return result
+
+    def reports(self, result: Result) -> list[Report]:
+        return coverage_reports(result)

@@ -1,0 +1,77 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pprmctl.errors import PprmctlError, RecordError
+from pprmctl.evaluation.graph_recall import cross_validate, evaluate_graphs
+from pprmctl.files.reading import Source
+from pprmctl.filtering.graph.fitting import check_fittable, check_gold_graph
+from pprmctl.filtering.graph.parents import checked_parents
+from pprmctl.filtering.settings import FitSettings
+from pprmctl.models.settings import ModelSettings
+from pprmctl.pipeline.runner import Run
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record
+from pprmctl.reports.filter_tables import graph_reports
+from pprmctl.reports.tables import Report
+from pprmctl.settings import option
+from pprmctl.stages.build_graph import load_embedder
+from pprmctl.stages.options import plot_option
+from pprmctl.stages.results import EvaluationStage, Result
+
+_FOLDS = 10
+
+
+@dataclass(kw_only=True)
+class EvalGraphStage(EvaluationStage):
+    """Recall and precision of dependency graphs against gold_parents, over ancestor pairs, beside the chain's.
+
+    It measures the records' `parents`. Without them, or with -m, it fits weights and cross-validates by problem.
+
+    Example: pprmctl eval graph graphs.jsonl
+
+    >>> graphs = {"parents": [[], [], [1]], "gold_parents": [[], [], [0, 1]]}
+    >>> result = pprmctl.eval_graph([{"problem": "p", "steps": ["a", "b", "c"], **graphs}])
+    >>> result["recall"], result["precision"]
+    (0.5, 1.0)
+    """
+
+    fitting: FitSettings
+    model: ModelSettings | None
+    folds: int | None = option(
+        f"Cross-validate, even if the records have `parents`. Default: {_FOLDS} without them.", default=None, at_least=2
+    )
+    seed: int = option("Fixes the folds.", default=0)
+    plot: Path | None = plot_option()
+
+    def evaluate(self, run: Run, sources: Sequence[Source]) -> Result:
+        has_parents: set[bool] = set()
+
+        def check(record: Record) -> None:
+            check_gold_graph(record)
+            parents = None if self.folds or self.model else checked_parents(record)
+            if has_parents - {parents is not None}:
+                raise RecordError("only some records have `parents`; run `pprmctl build-graph` on all, or use `folds=`")
+            if parents is None:
+                check_fittable(record)
+            elif len(parents) != len(record["gold_parents"]):
+                raise RecordError("fields `parents` and `gold_parents` differ in length; give one list a step in each")
+            has_parents.add(parents is not None)
+
+        if not (records := [row.record for row in self.reader(run, sources, check)]):
+            raise PprmctlError("there is no solution to evaluate")
+        count(Count.EVALUATED, len(records))
+        if True in has_parents:
+            result = evaluate_graphs(records)
+        else:
+            result = cross_validate(
+                records, self.folds or _FOLDS, self.fitting.recall, self.seed, load_embedder(self.model)
+            )
+        if self.plot:
+            from pprmctl.reports.filter_plots import plot_graphs
+
+            plot_graphs(result, self.plot)
+        return result
+
+    def reports(self, result: Result) -> list[Report]:
+        return graph_reports(result)

@@ -1,0 +1,152 @@
+import contextlib
+import logging
+import math
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from pprmctl.errors import PprmctlError, UsageError
+from pprmctl.evaluation.paired_tests import Evaluation
+from pprmctl.evaluation.processbench import ProcessBench, check_labelled, is_tuned_in_published_tables
+from pprmctl.files.reading import Source
+from pprmctl.models.settings import EngineSettings, FormatSettings, LoadingSettings, PackingSettings
+from pprmctl.pipeline.concurrency import peek
+from pprmctl.pipeline.runner import Run
+from pprmctl.records.fields import Record, Row, require
+from pprmctl.records.provenance import provenance_of
+from pprmctl.records.signals import REWARDS, Signal, SignalChoice
+from pprmctl.reports.evaluation_tables import processbench_reports
+from pprmctl.reports.tables import Report
+from pprmctl.settings import name_of, option
+from pprmctl.signals.settings import JudgeSettings
+from pprmctl.stages.options import plot_option, signals_option
+from pprmctl.stages.results import ComparingStage, Result
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(kw_only=True)
+class EvalProcessbenchStage(ComparingStage):
+    """How often a reward model, a judge or a signal finds the first wrong step: ProcessBench's F1.
+
+    With -m or --judge and no input, it fetches the benchmark. Several runs share one table, with a paired test.
+
+    Example: pprmctl eval processbench -m Qwen/Qwen2.5-Math-PRM-7B
+
+    >>> sound = {"problem": "Add.", "steps": ["1 + 2 = 3", "3 + 3 = 6"], "label": -1}
+    >>> wrong = {"problem": "Add.", "steps": ["1 + 2 = 3", "3 + 3 = 7"], "label": 1}
+    >>> pprmctl.eval_processbench(pprmctl.verify([sound, wrong], peers=0))["mean_f1"]
+    1.0
+    """
+
+    loading: LoadingSettings
+    layout: FormatSettings
+    judging: JudgeSettings
+    packing: PackingSettings
+    engine: EngineSettings
+    model: tuple[Any, ...] = option(
+        "A reward model to run, ours or public. May repeat.",
+        "-m",
+        "--model",
+        default=(),
+        metavar="MODEL",
+        accepts="Rater",
+    )
+    judge: tuple[Any, ...] = option(
+        "A language model to ask. May repeat.", default=(), metavar="MODEL", accepts="Model"
+    )
+    signal: tuple[str, ...] = signals_option()
+    threshold: str | float | None = option(
+        "Where a step turns good; tune for the best F1 on one subset; or official, which tunes only the "
+        "families that published tables tune. Default: 0.5; 0 for step_values; a judge's commonest vote.",
+        default=None,
+        metavar="NUMBER|tune|official",
+    )
+    tune_on: str = option("The subset for --threshold tune.", default="gsm8k", metavar="SUBSET")
+    plot: Path | None = plot_option()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._level = None
+        if self.threshold not in (None, "tune", "official"):
+            with contextlib.suppress(ValueError):
+                self._level = float(str(self.threshold))
+            if self._level is None or not math.isfinite(self._level):
+                raise UsageError(f"`threshold=` must be a number, tune or official, not {self.threshold!r}")
+
+    def _rows(self, run: Run, sources: Sequence[Source], check: Callable[[Record], None]) -> Iterator[Row]:
+        """With a model to run, no input means the benchmark itself."""
+        fetches = bool(self.model or self.judge) and not sources
+        # Standard input is a character device when it is a terminal or /dev/null.
+        if not fetches or (run.outputs.stdout and not stat.S_ISCHR(os.fstat(0).st_mode)):
+            for row in self.reader(run, sources, check):
+                fetches = False
+                yield row
+        if fetches and not run.rejected:
+            _log.info("no input, so reading ProcessBench from the hub")
+            yield from self.reader(run, ["processbench"], check)
+
+    def _measured(self, records: Iterable[Record], signal_of: Callable[[Record], Signal]) -> Evaluation:
+        first, records = peek(records)
+        if first is None:
+            raise PprmctlError("there is no solution to evaluate")
+        signal = signal_of(first)
+        scalar = is_tuned_in_published_tables(provenance_of(first, signal.field))
+        if scalar and self.threshold is None:
+            _log.info("published figures for this family tune the threshold; `threshold='official'` does so")
+        tuned = self.threshold == "tune" or (self.threshold == "official" and scalar)
+        metric = ProcessBench(
+            self.tune_on if tuned else None, self.threshold in (None, "official"), bool(self.predictions)
+        )
+        evaluation = metric.evaluate(records, signal)
+        evaluation.result |= {"model": None, "revision": None}
+        return evaluation
+
+    def _of_model(self, run: Run, rows: list[Row], model: Any, field: str) -> tuple[str, Evaluation]:
+        from pprmctl.stages.judge import JudgeStage
+        from pprmctl.stages.score import ScoreStage
+
+        stage: JudgeStage | ScoreStage
+        if field == "step_verdicts":
+            stage = self.another(JudgeStage, self.loading, self.judging, self.engine, model=model)
+        else:
+            stage = self.another(ScoreStage, self.loading, self.layout, self.packing, self.engine, model=model)
+        rated = chain.from_iterable(stage.apply(run, [[row] for row in rows]) if rows else ())
+        evaluation = self._measured(rated, partial(Signal.of, field=field, threshold=self._level))
+        evaluation.result |= {"model": name_of(model), "revision": stage.plan.revision}
+        return name_of(model), evaluation
+
+    def evaluations(self, run: Run, sources: Sequence[Source]) -> list[tuple[str, Evaluation]]:
+        signals = list(self.signal)
+        # Beside a reward model, these two name what it writes and not a run of their own.
+        scores = signals.pop() if self.model and signals in (["step_scores"], [REWARDS]) else "step_scores"
+        models = [(model, scores) for model in self.model] + [(judge, "step_verdicts") for judge in self.judge]
+        choices = [SignalChoice(field or None, self._level) for field in signals or ([] if models else [""])]
+
+        def check(record: Record) -> None:
+            check_labelled(record)
+            for choice in choices:
+                choice.check(record)
+            require(record, *(("problem", "steps") if models else ()))
+
+        rows: Iterable[Row] = self._rows(run, sources, check)
+        if models or len(choices) > 1:  # bad input shows, and a stage upstream ends, before any model loads
+            rows = list(rows)
+        found = [self._of_model(run, list(rows), model, field) for model, field in models]
+        for choice in choices:
+            evaluation = self._measured((row.record for row in rows), lambda _: choice.signal)  # noqa: B023
+            found.append((choice.signal.field, evaluation))
+        return found
+
+    def draw(self, runs: dict[str, Evaluation], path: Path) -> None:
+        from pprmctl.reports.plots import plot_threshold_sweep
+
+        plot_threshold_sweep(runs, path)
+
+    def reports(self, result: Result) -> list[Report]:
+        return processbench_reports(result)

@@ -1,0 +1,59 @@
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pprmctl.errors import UsageError
+from pprmctl.filtering.conformal.calibration import Calibration, read_calibration
+from pprmctl.filtering.settings import FilterMethod
+from pprmctl.pipeline.work import Work, one_by_one
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record, is_independent
+from pprmctl.settings import option
+from pprmctl.stages.stage import RecordStage
+
+
+@dataclass(kw_only=True)
+class FilterStage(RecordStage):
+    """Keep the steps that a calibration trusts, with all that they need; adds kept and filtered.
+
+    Example: pprmctl build-graph new.jsonl | pprmctl filter --calibration calibration.json | pprmctl show
+
+    >>> labelled = [{"problem": f"p{i}", "steps": ["a"], "step_scores": [i / 16], "label": 0} for i in range(1, 10)]
+    >>> new = {"problem": "q", "steps": ["sure", "doubtful"], "step_scores": [0.9, 0.2]}
+    >>> next(pprmctl.filter([new], calibration=pprmctl.calibrate(labelled, alpha=0.2)))["filtered"]
+    ['sure']
+    """
+
+    calibration: Path | dict[str, Any] | Calibration = option("What `pprmctl calibrate` wrote.", metavar="FILE")
+    abstract: bool = option("Mask the numbers in `filtered`.", default=False)
+    signal: str | None = option(
+        "Fail unless the calibration is for this signal.", default=None, metavar="FIELD", affects_result=False
+    )
+    method: FilterMethod | None = option(
+        "Fail unless the calibration is for this method.", default=None, affects_result=False
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._filter = read_calibration(self.calibration)
+        for name, asked in (("signal", self.signal), ("method", self.method)):
+            if asked not in (None, made := getattr(self._filter, name)):
+                raise UsageError(f"the calibration is for `{name}={made!r}`; calibrate with `{name}={asked!r}`")
+
+    def check(self, record: Record) -> None:
+        self._filter.check(record)
+
+    def recorded_settings(self) -> dict[str, Any]:
+        return super().recorded_settings() | {"calibration": self._filter.model_dump()}
+
+    def count_output(self, records: list[Record]) -> None:
+        [record] = records
+        count(Count.STEPS_KEPT, len(record["kept"]))
+        count(Count.STEPS_DROPPED, len(record.get("steps") or record[self._filter.signal]) - len(record["kept"]))
+        count(Count.OUTSIDE_GUARANTEE, not is_independent(record))
+
+    @contextlib.contextmanager
+    def work(self) -> Iterator[Work]:
+        yield one_by_one(lambda solution: [self._filter.apply(solution[0], abstract=self.abstract)])

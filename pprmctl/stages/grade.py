@@ -1,0 +1,35 @@
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pprmctl.pipeline.work import Work, batched
+from pprmctl.records.fields import Record
+from pprmctl.stages.stage import RecordStage
+from pprmctl.tasks.settings import GraderSettings
+
+_AT_ONCE = 512
+
+
+@dataclass(kw_only=True)
+class GradeStage(RecordStage):
+    """Check each solution's final answer against the gold one; adds final_answer, correct and grade.
+
+    Example: pprmctl grade solutions.jsonl | jq -c 'select(.correct)'
+
+    >>> [graded] = pprmctl.grade([{"problem": "Halve 1.", "answer": "1/2", "response": "It is 0.5."}])
+    >>> graded["final_answer"], graded["correct"]
+    ('0.5', True)
+    """
+
+    needs = ("steps",)
+
+    grading: GraderSettings
+
+    @contextlib.contextmanager
+    def work(self) -> Iterator[Work]:
+        def graded(solutions: list[Record]) -> Iterator[tuple[int, Record]]:
+            for index, grade in enumerate(grader.grade_all(solutions)):
+                yield index, {**solutions[index], **grade.counted().as_fields()}
+
+        with self.task.grader(self.grading) as grader:
+            yield batched(graded, _AT_ONCE)

@@ -1,0 +1,43 @@
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from pprmctl.models.generators.planning import GeneratorPlan
+from pprmctl.models.settings import EngineSettings, ModelSettings
+from pprmctl.pipeline.runner import Run
+from pprmctl.pipeline.work import Work
+from pprmctl.records.fields import check_signal_name
+from pprmctl.signals.judge.reviews import load_template
+from pprmctl.signals.judge.voting import Judge
+from pprmctl.signals.settings import JudgeSettings
+from pprmctl.stages.options import field_option
+from pprmctl.stages.stage import RecordStage
+
+
+@dataclass(kw_only=True)
+class JudgeStage(RecordStage):
+    """Have a language model review each solution's steps; adds step_verdicts and judged_label.
+
+    Example: pprmctl judge -m Qwen/Qwen2.5-72B-Instruct --votes 8 samples.jsonl | pprmctl select-pairs
+
+    >>> [judged] = pprmctl.judge([{"problem": "1+2+3", "steps": ["1+2=3", "3+3=7"]}], model=MODEL, max_tokens=16)
+    >>> len(judged["step_verdicts"])
+    2
+    """
+
+    needs = ("problem", "steps")
+
+    model: ModelSettings
+    judging: JudgeSettings
+    engine: EngineSettings
+    field: str = field_option("step_verdicts")
+
+    def prepare(self, run: Run, wait_for_input: Callable[[], None]) -> None:
+        check_signal_name(self.field, "step_verdicts")
+        load_template(self.judging.style, self.judging.template)
+        self.plan = GeneratorPlan(self.model, self.engine, wait_for_input, chat=True)
+
+    @contextlib.contextmanager
+    def work(self) -> Iterator[Work]:
+        with self.plan.start() as generator:
+            yield Judge(generator, **vars(self.judging)).as_work(self.field)

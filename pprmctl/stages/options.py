@@ -1,0 +1,45 @@
+"""The settings that several stages declare alike."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pprmctl.settings import Settings, option
+
+
+@dataclass(frozen=True)
+class SignalSettings(Settings):
+    """The signal to go by, and its threshold."""
+
+    title = "Signal"
+
+    signal: str | None = option("The signal to use. Default: the only one present.", default=None, metavar="FIELD")
+    threshold: float | None = option(
+        "Where a step turns good. Default: above 0 for step_values, from 0.5 up for others.", default=None
+    )
+
+
+def grouped_option() -> Any:
+    """Declares `grouped`, for a stage that works by problem."""
+    text = "Stream: each problem's solutions are adjacent. Fails if they are not."
+    return option(text, default=False, affects_result=False)
+
+
+def field_option(usual: str) -> Any:
+    """Declares `field`, for a stage that writes a signal."""
+    return option("The name of the signal to write.", "--as", default=usual, metavar="FIELD")
+
+
+def signals_option() -> Any:
+    """Declares `signal`, for an evaluation that can compare several."""
+    return option("The signal to use. May repeat. Default: the only one present.", default=(), metavar="FIELD")
+
+
+def truth_option() -> Any:
+    """Declares `truth`, for an evaluation of final answers."""
+    text = "Whether a solution is right. Records without `correct` get graded."
+    return option(text, default="correct", metavar="FIELD")
+
+
+def plot_option() -> Any:
+    """Declares `plot`, for an evaluation that has a figure."""
+    return option("Draw the result as .png, .svg or .pdf.", default=None, metavar="FILE")

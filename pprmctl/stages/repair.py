@@ -1,0 +1,84 @@
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pprmctl.errors import RecordError
+from pprmctl.models.generators.model_solver import open_solver
+from pprmctl.models.generators.planning import GeneratorPlan
+from pprmctl.models.generators.settings import SamplingSettings
+from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, RewardSettings
+from pprmctl.pipeline.runner import Run
+from pprmctl.pipeline.work import Work, concurrently
+from pprmctl.records.fields import Record
+from pprmctl.records.signals import Signal, find_signal
+from pprmctl.settings import option
+from pprmctl.signals.checks.checker import Checker
+from pprmctl.signals.lookup import plan_beside
+from pprmctl.solving.repairer import Repairer
+from pprmctl.stages.options import SignalSettings
+from pprmctl.stages.stage import RecordStage
+from pprmctl.tasks.settings import GraderSettings
+
+
+@dataclass(kw_only=True)
+class RepairStage(RecordStage):
+    """Sample each solution again from before its first failure, or on from the steps that `filter` kept.
+
+    New steps are judged by verify's checks, or by --reward-model.
+
+    Example: pprmctl repair -m Qwen/Qwen2.5-Math-7B-Instruct samples.jsonl | pprmctl eval accuracy
+
+    >>> wrong = {"problem": "1+2+3", "answer": "6", "steps": ["1+2=3", "3+3=7"]}
+    >>> [repaired] = pprmctl.repair([wrong], model=MODEL, attempts=2, max_tokens=32)
+    >>> repaired["steps"][0], repaired["original"]["steps"]
+    ('1+2=3', ['1+2=3', '3+3=7'])
+    """
+
+    needs = ("problem", "steps")
+
+    model: ModelSettings
+    signal: SignalSettings
+    reward: RewardSettings | None
+    layout: FormatSettings
+    sampling: SamplingSettings
+    engine: EngineSettings
+    grading: GraderSettings
+    attempts: int = option("Tries before settling for the longest sound prefix.", default=5, at_least=1)
+
+    def _signal_of(self, record: Record) -> Signal | None:
+        if record.get("kept") is not None and not self.signal.signal:
+            if any(index >= len(record["steps"]) for index in record["kept"]):
+                raise RecordError("field `kept` names a step beyond the last; run `pprmctl filter` again")
+            return None
+        # A step that few other solutions share is unusual, and not thereby wrong.
+        offered = {**record, "step_consistency": None} if record.get("step_checks") else record
+        return find_signal(offered, self.signal.signal, self.signal.threshold, "step_checks")
+
+    def check(self, record: Record) -> None:
+        super().check(record)
+        if signal := self._signal_of(record):
+            signal.values(record)
+
+    def prepare(self, run: Run, wait_for_input: Callable[[], None]) -> None:
+        self._policy = GeneratorPlan(self.model, self.engine, wait_for_input)
+        self._policy.require_continuing()
+        self._rating = (
+            plan_beside(self._policy, self.reward, self.layout, None, wait_for_input) if self.reward else None
+        )
+
+    def recorded_settings(self) -> dict[str, Any]:
+        return self.recorded_without(*(() if self.reward else [self.layout]))
+
+    @contextlib.contextmanager
+    def work(self) -> Iterator[Work]:
+        async def repair(solution: list[Record]) -> list[Record]:
+            return [await repairer.repair(solution[0], self._signal_of(solution[0]))]
+
+        threshold = self.signal.threshold if self.reward and self.signal.threshold is not None else 0.5
+        with (
+            self._rating.start() if self._rating else Checker(peers=0, workers=1) as rater,
+            open_solver(self._policy, self.task, self.sampling, self.grading) as solver,
+        ):
+            repairer = Repairer(solver, rater, threshold, self.attempts)
+            yield concurrently(repair, solver.problems_in_flight(1))

@@ -1,0 +1,128 @@
+"""The classes that evaluations derive from, and the ways in which a result is put out."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from pprmctl.errors import UsageError
+from pprmctl.evaluation.paired_tests import Evaluation, side_by_side
+from pprmctl.files.atomic import whole_file
+from pprmctl.files.reading import Source, source_name
+from pprmctl.files.writing import encode
+from pprmctl.pipeline.runner import Run
+from pprmctl.reports.tables import Report, as_markdown, for_terminal
+from pprmctl.reports.terminal import console_on
+from pprmctl.settings import Settings, option
+from pprmctl.stages.stage import ReadingStage
+
+Result = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ResultSettings(Settings):
+    """Where a result goes, and in which form."""
+
+    title = "Input and output"
+
+    json: bool = option("Print one JSON object, as when piped, instead of a table.", default=False, command_only=True)
+    markdown: bool = option("Print the table as Markdown.", default=False)
+    output: Path | None = option(
+        "Write the JSON object to FILE; Markdown if it ends in .md.", "-o", "--output", default=None, metavar="FILE"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.json and self.markdown:
+            raise UsageError("`json=True` and `markdown=True` both go to standard output; choose one")
+
+
+def publish(run: Run, result: Result, reports: Callable[[Result], list[Report]], settings: ResultSettings) -> Result:
+    """Writes a result as JSON or Markdown, prints its tables on a terminal, and returns it with the run's counts."""
+    run.progress.close()
+    stdout, as_json = run.outputs.stdout, encode([{**result, "counts": dict(sorted((+run.counts).items()))}])
+    markdown = settings.markdown or (settings.output is not None and settings.output.suffix == ".md")
+    terminal = stdout if stdout and stdout.isatty() and not (settings.json or settings.markdown) else None
+    if settings.output or not terminal:
+        with run.outputs.open_whole(settings.output) as stream:
+            stream.write("\n".join(map(as_markdown, reports(result))).encode() if markdown else as_json)
+    for index, report in enumerate(reports(result) if terminal else ()):
+        console_on(terminal).print(*([""] if index else []), for_terminal(report))  # type: ignore[arg-type]
+    return dict(orjson.loads(as_json))
+
+
+@dataclass(kw_only=True)
+class EvaluationStage(ReadingStage):
+    """A stage that turns the whole input into one result."""
+
+    plot = None  # type: Path | None
+
+    shown: ResultSettings
+
+    @abstractmethod
+    def evaluate(self, run: Run, sources: Sequence[Source]) -> Result:
+        """Computes the result, and draws its plot if one was asked for."""
+
+    @abstractmethod
+    def reports(self, result: Result) -> list[Report]:
+        """Lays the result out as tables."""
+
+    def execute(self, run: Run, sources: Sequence[Source]) -> Result:
+        if self.plot and self.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise UsageError("the name in `plot=` must end in .png, .svg or .pdf")
+        run.outputs.claim(self.shown.output, self.plot)
+        return publish(run, self.evaluate(run, sources), self.reports, self.shown)
+
+
+@dataclass(kw_only=True)
+class ComparingStage(EvaluationStage):
+    """An evaluation that can put several runs side by side, and test each against the first."""
+
+    compare: bool = option("Make each FILE a run of its own, and test the others against the first.", default=False)
+    predictions: Path | None = option("Also write each item's prediction here.", default=None, metavar="FILE")
+
+    @abstractmethod
+    def evaluations(self, run: Run, sources: Sequence[Source]) -> Sequence[tuple[str, Evaluation]]:
+        """Evaluates one input, and returns a named run for each model or signal."""
+
+    def draw(self, runs: dict[str, Evaluation], path: Path) -> None:
+        """Draws the runs, for a stage that declares `plot`."""
+
+    def _inputs(self, sources: Sequence[Source]) -> dict[str, Sequence[Source]]:
+        if not self.compare:
+            return {"": sources}
+        if not sources:
+            raise UsageError("`compare=True` makes a run of each FILE; name some")
+        files = list(map(source_name, sources))
+        stems = [Path(file).name.removesuffix(".gz").rsplit(".", 1)[0] for file in files]
+        names = stems if len(set(stems)) == len(stems) else distinct(files)
+        return {name: [source] for name, source in zip(names, sources, strict=True)}
+
+    def evaluate(self, run: Run, sources: Sequence[Source]) -> Result:
+        run.outputs.claim(self.predictions)
+        found = []
+        for label, group in self._inputs(sources).items():
+            own = self.evaluations(run, group)
+            found += [(f"{label} {name}".strip() if len(own) > 1 or not label else label, each) for name, each in own]
+        runs = dict(zip(distinct(name for name, _ in found), (each for _, each in found), strict=True))
+        if self.plot:
+            self.draw(runs, self.plot)
+        if self.predictions:
+            with whole_file(self.predictions) as file:
+                for name, each in runs.items():
+                    file.write(encode({"run": name, **item} if len(runs) > 1 else item for item in each.predictions))
+        return side_by_side(runs)
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """Numbers the names that repeat, as in `prm (2)`."""
+    seen: Counter[str] = Counter()
+    numbered = []
+    for name in names:
+        seen[name] += 1
+        numbered.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return numbered

@@ -1,0 +1,60 @@
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from pprmctl.isolation.sandbox import Sandbox
+from pprmctl.isolation.settings import SandboxSettings
+from pprmctl.models.generators.model_solver import open_solver
+from pprmctl.models.generators.planning import GeneratorPlan
+from pprmctl.models.generators.settings import SamplingSettings
+from pprmctl.models.generators.solver import sample_solutions
+from pprmctl.models.settings import EngineSettings, ModelSettings
+from pprmctl.pipeline.runner import Run
+from pprmctl.pipeline.work import Work, concurrently
+from pprmctl.settings import option
+from pprmctl.solving.settings import ToolSettings
+from pprmctl.solving.tools import ToolUser
+from pprmctl.stages.stage import RecordStage
+from pprmctl.tasks.settings import GraderSettings
+
+
+@dataclass(kw_only=True)
+class SampleStage(RecordStage):
+    """Sample graded solutions of each problem.
+
+    Example: pprmctl sample -m Qwen/Qwen2.5-Math-7B-Instruct -n 64 problems.jsonl -o samples.jsonl
+
+    >>> problems = [{"id": "sum", "problem": "1+2+3", "answer": "6"}]
+    >>> [solution["id"] for solution in pprmctl.sample(problems, model=MODEL, n=2, max_tokens=32)]
+    ['sum/0', 'sum/1']
+    """
+
+    needs = ("problem",)
+    unit = "problem"
+
+    model: ModelSettings
+    sampling: SamplingSettings
+    engine: EngineSettings
+    tools: ToolSettings
+    isolation: SandboxSettings
+    grading: GraderSettings
+    n: int = option("Solutions for each problem.", "-n", default=1, at_least=1)
+
+    def prepare(self, run: Run, wait_for_input: Callable[[], None]) -> None:
+        self._sandbox = None
+        if self.tools.tools != "none":
+            self.sampling.leave_room_for_a_stop()
+            if self.sampling.system == self.task.system and self.task.tool_system:
+                self.sampling = replace(self.sampling, system=self.task.tool_system)
+            self._sandbox = run.enter_context(Sandbox(self.isolation))
+        self.plan = GeneratorPlan(self.model, self.engine, wait_for_input)
+        if self._sandbox:
+            self.plan.require_continuing()
+
+    @contextlib.contextmanager
+    def work(self) -> Iterator[Work]:
+        with open_solver(self.plan, self.task, self.sampling, self.grading) as solver:
+            tools = ToolUser(solver, self._sandbox, self.tools.max_tool_calls) if self._sandbox else None
+            solve = tools.sample if tools else partial(sample_solutions, solver)
+            yield concurrently(lambda problem: solve(problem[0], self.n), solver.problems_in_flight(self.n))

@@ -1,0 +1,47 @@
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, PackingSettings
+from pprmctl.pipeline.runner import Run
+from pprmctl.pipeline.work import Work
+from pprmctl.records.fields import check_signal_name
+from pprmctl.signals.lookup import plan_rater
+from pprmctl.stages.options import field_option
+from pprmctl.stages.stage import RecordStage
+
+
+@dataclass(kw_only=True)
+class ScoreStage(RecordStage):
+    """Score each step with a reward model, ours or public; adds step_scores and step_rewards.
+
+    -m also takes your own pprmctl.Rater, as FILE.py:OBJECT.
+
+    Example: pprmctl score -m Qwen/Qwen2.5-Math-PRM-7B samples.jsonl | pprmctl show
+
+    >>> with pprmctl.RewardModel("prm/") as model:  # loaded once, for any number of calls
+    ...     [scored] = pprmctl.score([{"problem": "1+2+3", "steps": ["1+2=3", "3+3=7"]}], model=model)
+    >>> [0 <= score <= 1 for score in scored["step_scores"]]
+    [True, True]
+    """
+
+    needs = ("problem", "steps")
+
+    model: ModelSettings
+    layout: FormatSettings
+    packing: PackingSettings
+    engine: EngineSettings
+    field: str = field_option("step_scores")
+
+    def prepare(self, run: Run, wait_for_input: Callable[[], None]) -> None:
+        check_signal_name(self.field, "step_scores")
+        self.plan = plan_rater(self.model, self.layout, self.packing, self.engine, wait_for_input)
+
+    def recorded_settings(self) -> dict[str, Any]:
+        return self.recorded_without(self.engine) | {"weights": self.plan.revision}
+
+    @contextlib.contextmanager
+    def work(self) -> Iterator[Work]:
+        with self.plan.start() as rater:
+            yield rater.as_work(self.field)

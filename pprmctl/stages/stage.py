@@ -1,0 +1,190 @@
+"""The classes that commands derive from.
+
+A stage is a dataclass. Its fields are its own settings and groups of shared ones. Its docstring is its manual: prose,
+a line that starts with `Example:` for the shell, and a doctest for Python.
+"""
+
+import contextlib
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any, ClassVar, Literal, TypeVar
+
+from pprmctl.files.atomic import is_stream
+from pprmctl.files.reading import Check, Reader, Source
+from pprmctl.files.settings import InputSettings
+from pprmctl.files.writing import encode
+from pprmctl.pipeline.grouping import by_problem, first_of_each_problem
+from pprmctl.pipeline.outputs import names_a_file
+from pprmctl.pipeline.resuming import FileSink
+from pprmctl.pipeline.runner import Results, Run, in_order
+from pprmctl.pipeline.settings import OutputSettings
+from pprmctl.pipeline.work import Work
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record, Row, require
+from pprmctl.settings import Declaration, Settings, by_flag, from_keywords, groups_of, options_of
+from pprmctl.tasks.lookup import find_task, with_checksum
+from pprmctl.tasks.settings import TaskSettings
+
+Other = TypeVar("Other", bound="ReadingStage")
+
+
+@dataclass(kw_only=True)
+class Stage(Declaration, ABC):
+    """One command: its settings, and what it does with them."""
+
+    # The placeholder and the help of its arguments; None if it reads no input.
+    argument: ClassVar[tuple[str, str] | None] = None
+    # The type that its Python function returns; and the switch, if any, with which that is one dictionary instead.
+    returns: ClassVar[str] = "dict[str, Any]"
+    returns_dict_with: ClassVar[str | None] = None
+
+    @abstractmethod
+    def execute(self, run: Run, sources: Sequence[Source]) -> Any:
+        """Runs the stage. It prints to the run's standard output if there is one, and returns what Python gets."""
+
+    @classmethod
+    def command(cls) -> str:
+        """Returns the command's name as it is typed."""
+        return cls.__module__.rpartition(".")[2].replace("eval_", "eval ").replace("_", "-")
+
+    @classmethod
+    def manual(cls) -> tuple[list[str], list[str], list[str]]:
+        """Splits the docstring into its paragraphs of prose, its shell examples and its Python examples."""
+        blocks = (inspect.getdoc(cls) or "").split("\n\n")
+        shell = [" ".join(block.split()[1:]) for block in blocks if block.startswith("Example: ")]
+        prose = [" ".join(block.split()) for block in blocks if not block.startswith(("Example: ", ">>>"))]
+        return prose, shell, [block for block in blocks if block.startswith(">>>")]
+
+    def groups(self) -> dict[str, Settings]:
+        """Returns the groups of settings that are in use, by their fields' names."""
+        return {name: group for name in groups_of(type(self)) if (group := getattr(self, name)) is not None}
+
+
+@dataclass(kw_only=True)
+class ReadingStage(Stage):
+    """A stage that reads records. Deriving from this directly makes the whole input its unit."""
+
+    argument = ("[FILE]...", "Files, or names of data sets. None, or -, is standard input.")
+    # The fields that every record must have.
+    needs: ClassVar[tuple[str, ...]] = ()
+
+    reading: InputSettings
+    task_choice: TaskSettings
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.task = find_task(self.task_choice.task)
+        for name, group in self.groups().items():
+            if getattr(group, "system", "") is None:
+                setattr(self, name, replace(group, system=self.task.system))  # type: ignore[call-arg]
+
+    def check(self, record: Record) -> None:
+        """Raises `RecordError` for a record that the stage cannot use."""
+        require(record, *self.needs)
+
+    def reader(self, run: Run, sources: Sequence[Source], check: Check | None = None) -> Reader:
+        """Opens the input, which is validated and checked as it is read."""
+        return run.reader(sources, self.task, check or self.check, self.reading)
+
+    def recorded_task(self) -> dict[str, str]:
+        """Returns the task as a run records it among its settings."""
+        given = self.task_choice.task
+        return {"--task": with_checksum(given) if isinstance(given, str) else self.task.name}
+
+    def another(self, stage: type[Other], *groups: Settings, **keywords: Any) -> Other:
+        """Builds a stage for this one to call, with this task, the settings in `groups` and further keywords."""
+        shared = {o.name: getattr(group, o.name) for group in groups for o in options_of(type(group))}
+        return from_keywords(stage, {**shared, "task": self.task, **keywords})
+
+
+@dataclass(kw_only=True)
+class RecordStage(ReadingStage):
+    """A stage that turns each unit of input into records. Its output streams, keeps its order, and can be resumed."""
+
+    returns = "Records"
+    # One record; one problem, whose repeats are dropped; or all the solutions of one problem.
+    unit: ClassVar[Literal["record", "problem", "solutions"]] = "record"
+    grouped = False
+
+    output: OutputSettings
+
+    def prepare(self, run: Run, wait_for_input: Callable[[], None]) -> None:
+        """Refuses what it can, such as a mistyped model, before any input is read. It loads no weights."""
+
+    @abstractmethod
+    def work(self) -> AbstractContextManager[Work]:
+        """Loads what the stage needs, and gives its function from a unit to records, wrapped by `pipeline.work`."""
+
+    def units(self, reader: Reader) -> Iterable[list[Row]]:
+        """Cuts the input into units."""
+        if self.unit == "solutions":
+            return by_problem(reader, grouped=self.grouped)
+        return ([row] for row in (first_of_each_problem(reader) if self.unit == "problem" else reader))
+
+    def recorded_settings(self) -> dict[str, Any]:
+        """Returns all that decides the result. An unfinished run resumes only if none of it has changed."""
+        return {"command": self.command(), **by_flag(*self.groups().values(), self), **self.recorded_task()}
+
+    def recorded_without(self, *unused: Settings) -> dict[str, Any]:
+        """Returns the usual recorded settings, less those of groups that have no effect on this run."""
+        left_out = by_flag(*unused)
+        return {name: value for name, value in RecordStage.recorded_settings(self).items() if name not in left_out}
+
+    def count_output(self, records: list[Record]) -> None:
+        """Adds to the summary what one unit's output shows."""
+
+    def apply(self, run: Run, units: Sequence[list[Row]], sink: FileSink | None = None) -> list[list[Record]]:
+        """Runs the stage inside another one's run, and returns the records of each unit that `sink` does not hold."""
+        self.prepare(run, lambda: None)
+        results = run.process(units, self.work, self._unit_name, sink=sink)
+        return [records or [] for _, records in sorted(results, key=lambda result: result[0].position)]
+
+    @property
+    def _unit_name(self) -> str:
+        return "records" if self.unit == "record" else "problems"
+
+    def results(self, run: Run, reader: Reader, sink: FileSink | None = None) -> Results:
+        """Works through the input, and yields and counts each unit as it finishes."""
+        count(Count.WRITTEN, 0)
+        total = None if self.unit == "solutions" else reader.estimate_count()
+        with contextlib.closing(run.process(self.units(reader), self.work, self._unit_name, total, sink)) as results:
+            for unit, records in results:
+                if records is not None:
+                    self.count_output(records)
+                    count(Count.READ, len(unit.rows))
+                    count(Count.WRITTEN, len(records))
+                yield unit, records
+
+    def _write_to(self, stream: IO[bytes], run: Run, reader: Reader) -> None:
+        for records in run.enter_context(contextlib.closing(in_order(self.results(run, reader)))):
+            stream.write(encode(records))
+            stream.flush()
+
+    def execute(self, run: Run, sources: Sequence[Source]) -> Generator[list[Record]] | Path | Record | None:
+        """Writes the records and returns their file; or, with nowhere to write, returns them lazily, unit by unit."""
+        path = self.output.output
+        run.outputs.claim(path)
+        for group in (self, *self.groups().values()):
+            for value in (getattr(group, o.name) for o in options_of(type(group)) if o.affects_result):
+                if isinstance(value, Path):
+                    run.outputs.protect_file(value)
+        reader = self.reader(run, sources)
+        self.prepare(run, reader.spool)
+        if path is None or not names_a_file(path):
+            if run.outputs.stdout is None:
+                return in_order(self.results(run, reader))
+            self._write_to(run.outputs.stdout, run, reader)
+        elif is_stream(path):
+            self._write_to(run.enter_context(path.open("ab")), run, reader)
+        else:
+            target = path.resolve() if path.is_symlink() else path
+            with contextlib.closing(FileSink(target, self.recorded_settings(), restart=self.output.restart)) as sink:
+                for _ in self.results(run, reader, sink):
+                    pass
+                run.complete(sink)
+            return path
+        return None

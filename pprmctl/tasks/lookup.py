@@ -1,0 +1,66 @@
+"""Finds a task by its name, and a user's object by `FILE.py:OBJECT`."""
+
+import sys
+import zlib
+from importlib import util
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pprmctl.errors import PprmctlError, UsageError, first_line
+from pprmctl.hashing import digest
+from pprmctl.tasks.maths.maths_task import Maths
+from pprmctl.tasks.task import Task
+
+Kind = TypeVar("Kind")
+
+TASKS: dict[str, type[Task]] = {"maths": Maths}
+
+
+def object_file(given: object) -> Path | None:
+    """Returns the file that a text of the form `FILE.py:OBJECT` names, or None for anything else."""
+    file, _, name = given.rpartition(":") if isinstance(given, str) else ("", "", "")
+    return Path(file) if file.endswith(".py") and name.isidentifier() else None
+
+
+def with_checksum(reference: str) -> str:
+    """Adds the file's checksum to `FILE.py:OBJECT`, so that a run does not resume after the file has changed."""
+    path = object_file(reference)
+    return f"{reference} (checksum {zlib.crc32(path.read_bytes()):08x})" if path else reference
+
+
+def _run_file(path: Path) -> Any:
+    spec = util.spec_from_file_location(f"pprmctl_user_{digest(str(path.resolve()))}", path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[spec.name] = util.module_from_spec(spec)  # dataclasses and pickle look a module up by name
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise PprmctlError(f"{path} failed as it was loaded ({type(error).__name__}: {first_line(error)})") from error
+    return module
+
+
+def load_object(given: Any, kind: type[Kind], keyword: str) -> Kind:
+    """Returns an instance of `kind`, from an instance, from a subclass, or from either as `FILE.py:OBJECT`."""
+    found = given
+    if path := object_file(given):
+        if not path.is_file():
+            raise UsageError(f"{path}: no such file; check `{keyword}=`")
+        if (found := getattr(_run_file(path), name := given.rpartition(":")[2], None)) is None:
+            raise UsageError(f"{path} has no `{name}`; check `{keyword}=`")
+    if isinstance(found, type) and issubclass(found, kind):
+        try:
+            found = found()
+        except TypeError as error:
+            raise UsageError(f"`{keyword}=` names a class that cannot be made ({first_line(error)})") from error
+    if not isinstance(found, kind):
+        raise UsageError(f"`{keyword}=` must be a pprmctl.{kind.__name__} or a subclass of it, not {found!r:.60}")
+    return found
+
+
+def find_task(given: Any) -> Task:
+    """Returns the task that a name, a `FILE.py:OBJECT` text or an object stands for."""
+    if isinstance(given, str) and not object_file(given):
+        if given not in TASKS:
+            raise UsageError(f"`task=` must be {', '.join(TASKS)} or FILE.py:OBJECT, not {given!r:.60}")
+        given = TASKS[given]
+    return load_object(given, Task, "task")  # type: ignore[type-abstract]

@@ -1,0 +1,48 @@
+"""The default task: a problem with one final answer, which is compared with the gold one as mathematics."""
+
+from pprmctl.records.fields import Record
+from pprmctl.tasks.grading import TaskGrader
+from pprmctl.tasks.settings import GraderSettings
+from pprmctl.tasks.task import Task
+
+# The other modules of this package are imported where they are used, since their patterns are slow to compile.
+
+
+class Maths(Task):
+    """Maths problems. Subclass it to change the prompt or the steps, and keep its grading."""
+
+    # Qwen2.5-Math was trained under these exact sentences, and other models follow them too.
+    system = r"Please reason step by step, and put your final answer within \boxed{}."
+    tool_system = (
+        "Please integrate natural language reasoning with programs to solve the problem above, and put your final "
+        r"answer within \boxed{}."
+    )
+
+    @property
+    def name(self) -> str:
+        return "maths" if type(self) is Maths else super().name
+
+    def final_answer(self, solution: Record) -> str | None:
+        from pprmctl.tasks.maths.extraction import extract_answer
+
+        text, cut_off = self.separator.join(solution["steps"]), solution.get("finish") == "length"
+        return extract_answer(text, solution.get("problem") or "", cut_off=cut_off)
+
+    def is_finished(self, text: str) -> bool:
+        from pprmctl.tasks.maths.extraction import states_answer
+
+        return states_answer(text)
+
+    def same_answer(self, first: str, second: str) -> bool:
+        from pprmctl.tasks.maths.grader import shared_grader
+
+        return shared_grader().compare(first, second).result() == "match"
+
+    def gold_in_solution(self, text: str) -> str | None:
+        return (self.final_answer({"steps": [text]}) or "") if "\\boxed" in text else None
+
+    def grader(self, settings: GraderSettings) -> TaskGrader:
+        from pprmctl.tasks.maths.grader import MathsGrader
+
+        own_rules = type(self).grade is not Maths.grade or type(self).same_answer is not Maths.same_answer
+        return TaskGrader(self) if own_rules else MathsGrader(self, settings)

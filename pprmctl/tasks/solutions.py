@@ -1,0 +1,26 @@
+"""Reads records by the default task's rules, for callers outside a stage."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from pprmctl.files.layouts import to_records
+from pprmctl.files.reading import STDIN, Reader
+from pprmctl.records.fields import Record, validate
+from pprmctl.tasks.lookup import find_task
+
+
+def read_records(*files: str | Path) -> Iterator[Record]:
+    """Yields the validated records of files or named data sets, in any format and layout; or of standard input."""
+    with Reader(files or [STDIN], find_task("maths")) as reader:
+        for row in reader:
+            yield row.record
+
+
+def as_solution(record: Record) -> Record:
+    """Returns the record with its `problem` and its list of `steps`, as a reader would find them in a file's row."""
+    if isinstance(record.get("steps"), list | tuple) and isinstance(record.get("problem"), str):
+        return record
+    read = to_records(record, find_task("maths"))[0]
+    found = {name: read[name] for name in ("problem", "steps") if read.get(name) is not None}
+    validate(found)
+    return {**record, **found}

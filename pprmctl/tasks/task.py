@@ -1,0 +1,93 @@
+"""The interface that hides the kind of problem from everything else."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from pprmctl.records.fields import SEPARATOR, Record, require
+from pprmctl.tasks.grading import TaskGrader
+from pprmctl.tasks.settings import GraderSettings
+from pprmctl.tasks.splitting import split_steps
+
+# A chat turn, with `role` and `content`.
+Message = dict[str, Any]
+
+
+class Task(ABC):
+    """A kind of problem: how it is asked, what a step is, and when a solution is right.
+
+    A subclass must say how to find a solution's final answer. Everything else has a default.
+    """
+
+    # The system prompt, unless the user gives another; and the one for sampling with tools.
+    system: str = ""
+    tool_system: str = ""
+    # What stands between two steps in the model's text. A partial solution is continued after it.
+    separator: str = SEPARATOR
+    # The field that a problem needs in order to be graded. None if `grade` needs no such field.
+    gold_field: str | None = "answer"
+
+    @property
+    def name(self) -> str:
+        """What stored runs and messages call the task."""
+        return type(self).__name__
+
+    def messages(self, problem: Record) -> list[Message]:
+        """Returns the chat turns that ask the problem. They follow the system prompt, and end with the user's."""
+        return [{"role": "user", "content": problem["problem"]}]
+
+    def split_steps(self, text: str) -> list[str]:
+        """Splits a response into steps. It may drop white space, but no other text."""
+        if self.separator == SEPARATOR:
+            return split_steps(text)
+        return [step.strip() for step in text.split(self.separator) if step.strip()]
+
+    @abstractmethod
+    def final_answer(self, solution: Record) -> str | None:
+        """Returns the answer that a solution gives, or None. Its `finish` is "length" if it was cut off."""
+
+    def is_finished(self, text: str) -> bool:
+        """Says whether a response that ends with this text is complete."""
+        return self.final_answer({"problem": "", "steps": self.split_steps(text)}) is not None
+
+    def same_answer(self, first: str, second: str) -> bool:
+        """Says whether two answers mean the same. It grades by default, and groups answers for a vote."""
+        return first.strip() == second.strip()
+
+    def grade(self, solution: Record) -> bool | None:
+        """Says whether a solution is right, or returns None if that cannot be told. It gets the whole record."""
+        if self.gold_field is None or self.lacks_gold(solution):
+            return None
+        answer = self.final_answer(solution)
+        return answer is not None and self.same_answer(str(solution[self.gold_field]), answer)
+
+    def gold_in_solution(self, text: str) -> str | None:
+        """Returns the gold answer in a data set's worked solution: '' if it is blank, None if none is stated."""
+        return None
+
+    def grader(self, settings: GraderSettings) -> TaskGrader:
+        """Returns what grades this task's solutions during a run. Override it to grade in other processes."""
+        return TaskGrader(self)
+
+    def check_problem(self, record: Record) -> None:
+        """Raises `RecordError` unless the problem has the field that grading needs. A blank one is only counted."""
+        require(record, "problem", *([self.gold_field] if self.gold_field and self.gold_field not in record else []))
+
+    def lacks_gold(self, record: Record) -> bool:
+        """Says whether the field that grading needs is missing or blank."""
+        gold = record.get(self.gold_field) if self.gold_field else True
+        return gold is None or (isinstance(gold, str) and not gold.strip())
+
+    def conversation(self, problem: Record, system: str | None, examples: Sequence[Record] = ()) -> list[Message]:
+        """Returns the whole chat for a problem: the system prompt, any solved examples, and the problem's turns."""
+        system = self.system if system is None else system
+        turns: list[Message] = [{"role": "system", "content": system}] if system else []
+        for example in examples:
+            turns += [*self.messages(example), {"role": "assistant", "content": self.separator.join(example["steps"])}]
+        return [*turns, *self.messages(problem)]
+
+    def split_continuation(self, prefix: Sequence[str], text: str) -> list[str]:
+        """Splits the text that continues `prefix` as it would be split inside the whole solution."""
+        before = self.split_steps(prefix[-1])[-1:] if prefix else []
+        steps = self.split_steps(self.separator.join([*before, text]))
+        return steps[len(before) :] if steps[: len(before)] == before else self.split_steps(text)
