@@ -37,7 +37,7 @@ def _approximate(node: Node, values: Mapping[str, Value], reading: Reading) -> A
 
 
 def approximate(node: Node, values: Mapping[str, Value], reading: Reading = USUAL) -> float | complex | None:
-    """None where there is no value."""
+    """Evaluates an expression in floating point; returns None if it is undefined or reaches 1e150 in size."""
     spend(node.size)
     try:
         value = 1.0 * _approximate(node, values, reading)

@@ -22,13 +22,15 @@ from pprmctl.signals.checks.claims.units import could_be_conversion
 
 
 class Verdict(NamedTuple):
+    """The outcome of checking one claim, with the reason if it fails. A check that abstains returns None instead."""
+
     holds: bool
     reason: str = ""
 
 
 HOLDS = Verdict(True)
 _PLACES = re.compile(r"[0-9]*\.([0-9]+)(?![0-9]|\\(?:overline|bar))")
-_MOST_ROUNDED = 8
+_MAX_ROUNDED = 8
 
 
 def _last_place(digits: str) -> Fraction:
@@ -37,19 +39,19 @@ def _last_place(digits: str) -> Fraction:
     return Fraction(1, 10 ** min(len(match[1]), 30)) if match else Fraction(0)
 
 
-def _nudged(node: Node, target: Node, step: Fraction) -> Node:
+def _perturbed(node: Node, target: Node, step: Fraction) -> Node:
     if node is target:
         return Node("+", (node, Node("/", (number(1), number(step.denominator)))))
-    return Node(node.kind, tuple(_nudged(part, target, step) for part in node.parts), node.text)
+    return Node(node.kind, tuple(_perturbed(part, target, step) for part in node.parts), node.text)
 
 
-def _slack(node: Node, reading: Reading, is_rounded: Callable[[str], bool]) -> float:
+def _rounding_error(node: Node, reading: Reading, is_rounded: Callable[[str], bool]) -> float:
     """How far the value could move, if the decimals that `is_rounded` picks were rounded or cut off."""
     decimals = [part for part in walk(node) if "." in part.text and _last_place(part.text) and is_rounded(part.text)]
     centre = value_of(node, {}, reading) if decimals else None
     if centre is None:
         return 0.0
-    moved = (value_of(_nudged(node, part, _last_place(part.text)), {}, reading) for part in decimals[:_MOST_ROUNDED])
+    moved = (value_of(_perturbed(node, part, _last_place(part.text)), {}, reading) for part in decimals[:_MAX_ROUNDED])
     return sum(size(value - centre) for value in moved if value is not None)
 
 
@@ -68,7 +70,7 @@ def _within_rounding(left: Node, right: Node, first: Value, second: Value, readi
     gap = size(first - second)
     if gap < 1e-14 * size(first) and "." in render(right):  # printed from floating point
         return True
-    return gap < 0.999 * sum(_slack(node, reading, bool) for node in (left, right) if _is_result(node))
+    return gap < 0.999 * sum(_rounding_error(node, reading, bool) for node in (left, right) if _is_result(node))
 
 
 def _could_be_rounding(left: Node, right: Node, first: Value, second: Value, reading: Reading, loose: bool) -> bool:
@@ -83,9 +85,9 @@ def _could_be_rounding(left: Node, right: Node, first: Value, second: Value, rea
         is_whole = isinstance(exact, Fraction) and exact.denominator == 1
         if (literal(node) or "").isdigit() and not is_whole and gap < (0.01 if node.kind == "%" else 1):
             return True
-    inputs = _slack(left, reading, bool if loose else _looks_rounded)
+    inputs = _rounding_error(left, reading, bool if loose else _looks_rounded)
     # Where the left side has no such decimals, any on the right may be its terms worked out.
-    shown = _slack(right, reading, bool if inputs or loose or literal(right) is None else _looks_rounded)
+    shown = _rounding_error(right, reading, bool if inputs or loose or literal(right) is None else _looks_rounded)
     return gap <= 1.001 * (inputs + shown)
 
 
@@ -137,7 +139,10 @@ def _confirmed(left: Node, right: Node, reading: Reading, first: Value, second: 
 
 
 def check_equal(left: Side, right: Side, *, loose: bool = False, may_run_on: bool = False) -> Verdict | None:
-    """None is no opinion. `loose` is for figures that are only said to be near each other."""
+    """Checks that two numeric expressions are equal; returns None if rounding, units or notation leave doubt.
+
+    `loose` is for approximate equality. `may_run_on` allows a running calculation such as `3 + 4 = 7 * 2 = 14`.
+    """
     one, other = left.node, right.node
     if one is None or other is None or (literal(one) is not None and literal(other) is not None):
         return None
@@ -183,7 +188,7 @@ def check_equal(left: Side, right: Side, *, loose: bool = False, may_run_on: boo
 
 
 def check_order(left: Side, relation: str, right: Side) -> Verdict | None:
-    """For <, >, ≤, ≥ and ≠."""
+    """Checks a comparison (<, >, ≤, ≥ or ≠) of two numeric expressions; returns None to abstain."""
     if left.node is None or right.node is None:
         return None
     for reading in readings(kinds(left.node, right.node)):

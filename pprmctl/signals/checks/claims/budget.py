@@ -4,26 +4,27 @@ import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
 
-_LEFT: ContextVar[list[int] | None] = ContextVar("operations left", default=None)
+_REMAINING: ContextVar[list[int] | None] = ContextVar("operations left", default=None)
 
 
-class _SpentError(Exception):
+class _BudgetExceededError(Exception):
     """Unlike `UnsureError`, no check may catch it: a search that was cut short must not count as having failed."""
 
 
 def spend(operations: int) -> None:
-    if (left := _LEFT.get()) is not None:
+    """Charges operations to the enclosing `at_most` block, if any, and aborts that block once it is over budget."""
+    if (left := _REMAINING.get()) is not None:
         left[0] -= operations
         if left[0] < 0:
-            raise _SpentError
+            raise _BudgetExceededError
 
 
 @contextlib.contextmanager
 def at_most(operations: int) -> Iterator[None]:
-    """Leaves the block quietly once the operations are spent."""
-    token = _LEFT.set([operations])
+    """Runs a block with a budget of operations, and leaves it without an error when the budget runs out."""
+    token = _REMAINING.set([operations])
     try:
-        with contextlib.suppress(_SpentError):
+        with contextlib.suppress(_BudgetExceededError):
             yield
     finally:
-        _LEFT.reset(token)
+        _REMAINING.reset(token)

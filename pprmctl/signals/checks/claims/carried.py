@@ -12,23 +12,23 @@ from pprmctl.signals.checks.claims.ledger import Entry, Ledger
 from pprmctl.signals.checks.claims.sides import Side
 
 _CALL = re.compile(r"([A-Za-z])\((-?)([0-9]{1,9}|[a-z])\)")
-_REACH = 12
+_LOOKBACK_STATEMENTS = 12
 
 
 def _last_value(ledger: Ledger, position: int, name: str) -> tuple[Entry, Node] | None:
-    for entry in reversed(ledger.entries[max(0, position - _REACH) : position]):
+    for entry in reversed(ledger.entries[max(0, position - _LOOKBACK_STATEMENTS) : position]):
         if entry.assignment and entry.assignment[0] == name:
             return entry, entry.assignment[1]
     return None
 
 
-def _is_put_in(general: Node, particular: Node) -> bool:
+def _is_substitution(general: Node, particular: Node) -> bool:
     """Whether the second is the first with numbers in place of its variables."""
     if general.kind == "symbol":
         return not particular.symbols
     if general.kind != particular.kind or general.text != particular.text:
         return False
-    return len(general.parts) == len(particular.parts) and all(map(_is_put_in, general.parts, particular.parts))
+    return len(general.parts) == len(particular.parts) and all(map(_is_substitution, general.parts, particular.parts))
 
 
 def _check_variables(ledger: Ledger, position: int, left: Side, right: Side, context: Context) -> Verdict | None:
@@ -44,7 +44,11 @@ def _check_variables(ledger: Ledger, position: int, left: Side, right: Side, con
     if close(first, second):
         return HOLDS
     entry, since = ledger.entries[position], min(source.start for source, _ in known.values())
-    if not _is_put_in(left.node, right.node) or close(first, second, 0.01) or context.opens_case(since, entry.end):
+    if (
+        not _is_substitution(left.node, right.node)
+        or close(first, second, 0.01)
+        or context.opens_case(since, entry.end)
+    ):
         return None
     verdict = check_equal(Side(filled, left.doubtful, left.units), right)
     if verdict is None or verdict.holds:
@@ -76,6 +80,7 @@ def _check_call(ledger: Ledger, left: Side, right: Side) -> Verdict | None:
 
 
 def check_carried(ledger: Ledger, position: int, context: Context) -> Iterator[Verdict]:
+    """Checks the statement at `position` against earlier variable values and the problem's function definitions."""
     entry = ledger.entries[position]
     if not entry.is_equality:
         return

@@ -11,7 +11,7 @@ from pprmctl.signals.checks.claims.ledger import Entry
 from pprmctl.signals.checks.claims.sides import Side
 
 
-def _link(entry: Entry, index: int, left: Side, right: Side, context: Context) -> Verdict | None:
+def _check_relation(entry: Entry, index: int, left: Side, right: Side, context: Context) -> Verdict | None:
     statement = entry.statement
     relation = statement.relations[index]
     if left.node is None or right.node is None or left.symbols or right.symbols:
@@ -37,8 +37,9 @@ def _components(left: Side, right: Side) -> list[tuple[Side, Side]]:
 
 
 def check_chain(entry: Entry, context: Context) -> Iterator[Verdict]:
+    """Yields a verdict for each checkable numeric relation in a statement such as `2 + 3 = 5 < 6`."""
     for index, sides in enumerate(pairwise(entry.statement.sides)):
         for left, right in _components(*sides):
-            verdict = _link(entry, index, left, right, context)
+            verdict = _check_relation(entry, index, left, right, context)
             if verdict and (verdict.holds or not context.is_denied(entry.end)):
                 yield verdict

@@ -10,7 +10,7 @@ from pprmctl.signals.checks.claims.exact_values import Value, close, describe
 from pprmctl.signals.checks.claims.expressions import kinds
 from pprmctl.signals.checks.claims.ledger import Entry, Ledger
 
-_MOST_MENTIONS = 40
+_MAX_MENTIONS = 40
 
 
 class _Mention(NamedTuple):
@@ -32,7 +32,7 @@ def _mentions(ledger: Ledger) -> Iterator[tuple[str, list[_Mention]]]:
             conditions[min(entry.overall.symbols)] += 1
     for name, found in assignments.items():
         if found[0][0].step != found[-1][0].step:
-            valued = ((entry, approximate(node, {}), count) for entry, node, count in found[:_MOST_MENTIONS])
+            valued = ((entry, approximate(node, {}), count) for entry, node, count in found[:_MAX_MENTIONS])
             if mentions := [_Mention(entry, value, count) for entry, value, count in valued if value is not None]:
                 yield name, mentions
 
@@ -63,12 +63,12 @@ def _runs(mentions: list[_Mention], context: Context) -> Iterator[list[_Mention]
 
 
 def find_conflicts(ledger: Ledger, context: Context) -> Iterator[tuple[int, str]]:
-    """Steps and reasons. The value that the most steps give stands, or of equals the earliest."""
+    """Yields (step, reason) wherever a variable's value differs from the one most steps give (ties: the earliest)."""
     for name, mentions in _mentions(ledger):
         for run in _runs(mentions, context):
-            backing = [{other.entry.step for other in run if close(one.value, other.value, 0.01)} for one in run]
-            standing = run[max(range(len(run)), key=lambda index: (len(backing[index]), -index))]
+            supporters = [{other.entry.step for other in run if close(one.value, other.value, 0.01)} for one in run]
+            majority = run[max(range(len(run)), key=lambda index: (len(supporters[index]), -index))]
             for mention in run:
-                if not close(mention.value, standing.value, 0.01):
-                    here, there = describe(mention.value), describe(standing.value)
+                if not close(mention.value, majority.value, 0.01):
+                    here, there = describe(mention.value), describe(majority.value)
                     yield mention.entry.step, f"{name} is {here} here, but {there} in another step"

@@ -12,7 +12,7 @@ _LARGEST_MODULUS = 10**18
 
 
 def residue(node: Node, modulus: int) -> int:
-    """Raises `UnsureError` where there is none."""
+    """Returns the expression's value modulo `modulus`; raises `UnsureError` if it has none."""
     try:
         match node.kind:
             case "+":
@@ -36,6 +36,7 @@ def residue(node: Node, modulus: int) -> int:
 
 
 def check_congruent(left: Side, right: Side, modulus_node: Node) -> Verdict | None:
+    """Checks that two sides are congruent modulo the value of `modulus_node`; returns None to abstain."""
     if left.node is None or right.node is None:
         return None
     try:

@@ -34,7 +34,7 @@ _MATRICES = re.compile(r"\bmatri[xc]")
 _VECTORS = re.compile(r"\\(?:mathbf|vec|bold)")
 _CYCLIC = re.compile(r"\\pmod|\bmodulo|roots? of unity|\\omega\^|\\zeta\^")
 _SENTENCE_END = re.compile(r"\.\s+(?=[A-Z])|\\\]")
-_REACH = 220
+_LOOKAHEAD_CHARACTERS = 220
 _LONGEST_CASE = 3000
 
 
@@ -57,31 +57,32 @@ class Context:
             self.offsets.append(self.offsets[-1] + len(step) + 2)
 
     def is_denied(self, end: int) -> bool:
-        """Whether the writer goes on to say that this is false."""
-        return bool(_DENIAL.search(self.text, end, end + _REACH))
+        """Returns whether the text just after `end` calls the claim false, as in a proof by contradiction."""
+        return bool(_DENIAL.search(self.text, end, end + _LOOKAHEAD_CHARACTERS))
 
     def lead(self, start: int) -> str:
-        """The sentence that leads up to a position."""
+        """Returns the part of the sentence that comes before offset `start`."""
         return _SENTENCE_END.split(self.text[max(0, start - 160) : start].rstrip(" \n\\[($"))[-1]
 
     def has_own_algebra(self, node: Node, start: int, end: int) -> bool:
-        """Whether the letters there may be other than ordinary numbers, or the signs have a meaning of their own."""
+        """Returns whether ordinary algebra may not apply here, as with matrices, vectors or a custom operator."""
         if self._defines_operation or (any(part.text == "i" for part in walk(node)) and not self._is_complex):
             return True
         if any(name[0].isupper() for name in node.symbols) and _MATRICES.search(self.text):
             return True
-        return bool(_VECTORS.search(self.text, start, end) or _CYCLIC.search(self.text, 0, end + _REACH))
+        return bool(_VECTORS.search(self.text, start, end) or _CYCLIC.search(self.text, 0, end + _LOOKAHEAD_CHARACTERS))
 
     def opens_case(self, start: int, end: int) -> bool:
-        """Whether a variable that had a value at `start` may rightly have another by `end`."""
+        """Returns whether a new case may begin between two offsets, so that a variable may change its value."""
         return end - start > _LONGEST_CASE or bool(_NEW_CASE.search(self.text, max(0, start - 120), end + 12))
 
     @cached_property
     def has_cases(self) -> bool:
-        """Whether a function may be defined piece by piece."""
+        """Whether the text may define a function piecewise."""
         return any(word in self.text for word in ("{cases}", "{array}", "piecewise", "{if", "{ if", "{for", "{ for"))
 
     def is_supposed(self, start: int) -> bool:
+        """Returns whether the claim at `start` is hypothetical or negated, as after "if", "suppose" or "not"."""
         return bool(_SUPPOSITION.search(self.text, max(0, start - 100), start))
 
     @cached_property
@@ -93,6 +94,7 @@ class Context:
 
     @cached_property
     def has_other_bases(self) -> bool:
+        """Whether the text mentions a number base, such as binary."""
         return bool(_OTHER_BASE.search(self.text))
 
     @cached_property
@@ -104,7 +106,7 @@ class Context:
         return bool(_COMPLEX.search(self.text))
 
     def has_other_meaning(self, left: Node, right: Node) -> bool:
-        """Whether the two could be equal in this solution's own arithmetic: its modulus, base or operation."""
+        """Returns whether the two could be equal under a modulus, base or operator that the text uses."""
         if self._defines_operation and re.search(r"\*|\\ast", self.problem) and "*" in kinds(left, right):
             return True
         if not self._is_complex and any(part.text == "i" for node in (left, right) for part in walk(node)):

@@ -34,7 +34,7 @@ _INTRODUCES = re.compile(r"solve the (?:\w+ )?equation\W*$")
 _ALTERNATIVE = re.compile(r"\W*(?:text\W*)?(?:and|or)\b\W*$")
 # A displayed expression between two statements, which the second may be about.
 _FORMULA = re.compile(r"\\\[[^\]]*\\\]")
-_LONGEST_GAP = 260
+_MAX_GAP_CHARACTERS = 260
 
 
 def _previous(ledger: Ledger, position: int) -> Entry | None:
@@ -139,8 +139,9 @@ def _check_solving(ledger: Ledger, position: int, before: Entry, gap: str, conte
 
 
 def check_derivation(ledger: Ledger, position: int, context: Context) -> Verdict | None:
+    """Checks that the statement at `position` follows from the previous one; returns None to abstain."""
     entry, before = ledger.entries[position], _previous(ledger, position)
-    if before is None or entry.start - before.end > _LONGEST_GAP or entry.is_equality != before.is_equality:
+    if before is None or entry.start - before.end > _MAX_GAP_CHARACTERS or entry.is_equality != before.is_equality:
         return None
     gap = context.text[before.end : entry.start]
     if _FORMULA.search(gap):

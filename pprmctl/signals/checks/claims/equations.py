@@ -4,20 +4,19 @@ import random
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from pprmctl.signals.checks.claims.approximation import approximate
-from pprmctl.signals.checks.claims.caching import cached_property
 from pprmctl.signals.checks.claims.exact_values import TRIGONOMETRIC, Reading, Value, close, evaluate, readings, size
 from pprmctl.signals.checks.claims.expressions import Node, UnsureError, kinds, render, walk
 from pprmctl.signals.checks.claims.polynomials import Polynomial, expanded, roots
 
 Point = dict[str, Value]
 
-_MOST_PIVOTS = 3
+_MAX_PIVOTS = 3
 # With these, an equation's solutions depend on a domain or a branch that the text may have fixed elsewhere.
 _PIECEWISE = frozenset({"abs", "floor", "ceil", "mod", "gcd", "lcm", "arcsin", "arccos", "arctan", "%", "°", "tuple"})
-_OF_WHOLE_NUMBERS = frozenset({"!", "binom", "sum", "prod"})
+_INTEGER_ONLY = frozenset({"!", "binom", "sum", "prod"})
 _BRANCHED = frozenset({"sqrt", "root", "log", "ln", *TRIGONOMETRIC})
 
 
@@ -30,11 +29,14 @@ def _draw(name: str, trial: int, whole: bool) -> Value:
 
 
 def random_point(names: frozenset[str], trial: int, *, whole: bool = False) -> Point:
+    """Returns a pseudo-random value for each variable, fixed by its name and `trial`; integers if `whole`."""
     return {name: _draw(name, trial, whole) for name in names}
 
 
 @dataclass(unsafe_hash=True)
 class Equation:
+    """An equation between two expression trees, with its derived properties cached."""
+
     left: Node
     right: Node
 
@@ -43,52 +45,59 @@ class Equation:
 
     @cached_property
     def difference(self) -> Node:
+        """The expression `left - right`."""
         return Node("+", (self.left, Node("negative", (self.right,))))
 
     @cached_property
     def symbols(self) -> frozenset[str]:
+        """The free variables of both sides."""
         return self.left.symbols | self.right.symbols
 
     @cached_property
     def kinds(self) -> set[str]:
+        """The kinds of node on either side."""
         return kinds(self.left, self.right)
 
     @cached_property
     def readings(self) -> list[Reading]:
+        """The possible interpretations of its notation, the likeliest first."""
         return readings(self.kinds)
 
     @cached_property
     def polynomial(self) -> Polynomial | None:
+        """The expanded numerator of `left - right`; None if it is undefined or too large."""
         return expanded(self.difference)
 
     @cached_property
     def has_decimals(self) -> bool:
+        """Whether it contains a decimal number, which may have been rounded."""
         return any(part.kind == "number" and "." in part.text for part in walk(self.difference))
 
     @property
     def has_variable_divisor(self) -> bool:
-        """Powers count too, since they may be negative."""
+        """Whether it may divide by a variable. Powers count too, since they may be negative."""
         parts = walk(self.difference)
         return any(part.parts[1].symbols if part.kind == "/" else part.kind == "^" and part.symbols for part in parts)
 
     @property
     def is_piecewise(self) -> bool:
+        """Whether it uses an operation, such as abs or floor, whose solutions depend on a domain or branch."""
         return bool(self.kinds & _PIECEWISE)
 
     @cached_property
     def definition(self) -> tuple[str, Node] | None:
-        """The variable and what it is, if it stands alone on one side."""
+        """The pair (variable, expression) if a variable is isolated on one side, else None."""
         for one, other in ((self.left, self.right), (self.right, self.left)):
             if one.kind == "symbol" and one.text not in other.symbols:
                 return one.text, other
         return None
 
     def _point(self, trial: int) -> Point:
-        return random_point(self.symbols, trial, whole=not self.kinds.isdisjoint(_OF_WHOLE_NUMBERS))
+        return random_point(self.symbols, trial, whole=not self.kinds.isdisjoint(_INTEGER_ONLY))
 
     @cached_property
     def samples(self) -> list[tuple[Value | None, Value | None]]:
-        """Both sides at two points, which are the same for every equation."""
+        """The values of both sides at two random points, which are the same for every equation."""
         return self._sample(self.readings[0])
 
     def _sample(self, reading: Reading) -> list[tuple[Value | None, Value | None]]:
@@ -97,7 +106,7 @@ class Equation:
 
     @cached_property
     def is_identity(self) -> bool | None:
-        """None if that depends on the domain, or if a side has no value."""
+        """Whether it holds at every sampled point; None if that depends on the domain or a side is undefined."""
         if self.left.symbols != self.right.symbols and self.definition:
             return False
         outcomes = [
@@ -107,7 +116,7 @@ class Equation:
         return True if {True} in outcomes else False if all(found == {False} for found in outcomes) else None
 
     def differs_again(self) -> bool:
-        """Whether a second evaluation, at high precision and other points, also finds the sides clearly apart."""
+        """Returns whether a second evaluation, at high precision and other points, confirms that the sides differ."""
         tolerance = 0.02 if self.has_decimals else 1e-7
         try:
             for trial in range(2, 8):
@@ -120,7 +129,7 @@ class Equation:
         return True
 
     def solve(self, name: str, values: Mapping[str, Value]) -> list[Value] | None:
-        """The roots for one variable, given all the others; None if they cannot be found."""
+        """Returns the roots for variable `name`, given `values` for all others; None if they cannot be found."""
         polynomial = expanded(self.difference, values) if values else self.polynomial
         found = roots(polynomial) if polynomial and self.symbols - values.keys() == {name} else None
         if found is None:
@@ -128,7 +137,7 @@ class Equation:
         return [root.real if abs(root.imag) <= 1e-7 * abs(root) else root for root in found]
 
     def holds_near(self, point: Point, name: str, tolerance: float) -> bool | None:
-        """Whether it holds at the point, or would with `name` moved by the share `tolerance`."""
+        """Returns whether it holds at `point`, within a relative `tolerance` on `name`; None if undefined there."""
         nearby = {**point, name: point[name] * (1 + tolerance) + 1e-9}
         for reading in self.readings:
             first, second = approximate(self.left, point, reading), approximate(self.right, point, reading)
@@ -142,7 +151,7 @@ class Equation:
 
 def _trials(source: Equation, target: Equation, trial: int, tolerance: float) -> Iterator[bool | None]:
     """Whether the target holds, at each of some solutions of the source."""
-    for name in sorted(source.symbols & target.symbols)[:_MOST_PIVOTS]:
+    for name in sorted(source.symbols & target.symbols)[:_MAX_PIVOTS]:
         others = random_point((source.symbols | target.symbols) - {name}, trial)
         solved = source.solve(name, others)
         for root in solved or ():
@@ -158,7 +167,7 @@ def _by_sides(first: Equation, second: Equation) -> bool | None:
 
 
 def are_rearranged(first: Equation, second: Equation) -> bool:
-    """Whether one is the other with terms moved and both sides scaled: the usual case, and quick to tell."""
+    """Returns whether one equation is the other with terms moved and both sides scaled: the quick, common case."""
     gaps = [left - right for left, right in first.samples + second.samples if left is not None and right is not None]
     return (
         len(gaps) == 4 and all(gaps) and size(gaps[0] / gaps[2] - gaps[1] / gaps[3]) <= 1e-11 * size(gaps[0] / gaps[2])
@@ -166,7 +175,7 @@ def are_rearranged(first: Equation, second: Equation) -> bool:
 
 
 def agree(first: Equation, second: Equation, trial: int = 0, *, loose: bool = False) -> bool | None:
-    """Whether the two have their solutions, or a branch of them, in common; None if that cannot be told."""
+    """Returns whether two equations share their solutions, or one branch of them; None if that cannot be decided."""
     if are_rearranged(first, second):
         return True
     tolerance = 0.01 if loose or first.has_decimals or second.has_decimals else 1e-6

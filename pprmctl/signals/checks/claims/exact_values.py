@@ -13,10 +13,10 @@ from pprmctl.signals.checks.claims.expressions import Node, UnsureError
 
 Value = Fraction | float | complex
 
-_MOST_BITS = 4096
-_MOST_DIGITS = 200
-_MOST_FACTORS = 400
-_MOST_OPERATIONS = 3000
+_MAX_BITS = 4096
+_MAX_DIGITS = 200
+_MAX_FACTORS = 400
+_MAX_OPERATIONS = 3000
 _DECIMAL = re.compile(r"([0-9]*)\.?([0-9]*)(?:\\[a-z]+\{([0-9]+)\})?")
 _RECIPROCALS = {"cot": "tan", "sec": "cos", "csc": "sin"}
 TRIGONOMETRIC = frozenset({"sin", "cos", "tan", *_RECIPROCALS})
@@ -27,7 +27,7 @@ _AMBIGUOUS = TRIGONOMETRIC | INVERSES | {"°", "log", "mixed", "±"}
 
 
 class Reading(NamedTuple):
-    """One way to take notation that has several."""
+    """One interpretation of ambiguous notation, such as degrees or radians, or the base of `log`."""
 
     degrees: bool = False
     log_base: float = 10
@@ -39,7 +39,7 @@ USUAL = Reading()
 
 
 def readings(found: set[str]) -> list[Reading]:
-    """Every reading that could change the value of expressions with these kinds of node, the likeliest first."""
+    """Returns every interpretation that could change an expression with these node kinds, the likeliest first."""
     if found.isdisjoint(_AMBIGUOUS):
         return [USUAL]
     angles = (True, False) if "°" in found else (False, True) if found & (TRIGONOMETRIC | INVERSES) else (False,)
@@ -54,8 +54,9 @@ def readings(found: set[str]) -> list[Reading]:
 
 @lru_cache(maxsize=4096)
 def decimal_value(text: str) -> Fraction:
+    """Parses a decimal, which may have repeating digits, as an exact fraction; raises `UnsureError` if too long."""
     match = _DECIMAL.match(text)
-    if match is None or len(text) > _MOST_DIGITS:
+    if match is None or len(text) > _MAX_DIGITS:
         raise UnsureError
     whole, places, repeating = match.groups()
     value = Fraction(int(whole + places or 0), 10 ** len(places))
@@ -65,6 +66,7 @@ def decimal_value(text: str) -> Fraction:
 
 
 def whole(value: Any) -> int:
+    """Returns an exact integer value as an int; raises `UnsureError` for any other value."""
     if isinstance(value, Fraction) and value.denominator == 1:
         return value.numerator
     raise UnsureError
@@ -91,8 +93,9 @@ class _Evaluator:
         self.operations = 0
 
     def value(self, node: Node) -> Any:
+        """Evaluates a node recursively; raises `UnsureError` past the limits on size and work."""
         self.operations += 1
-        if self.operations > _MOST_OPERATIONS:
+        if self.operations > _MAX_OPERATIONS:
             raise UnsureError
         if node.kind == "number":
             return decimal_value(node.text)
@@ -101,14 +104,14 @@ class _Evaluator:
         if node.kind == "constant":
             return 1j if node.text == "i" else +getattr(self._library, node.text)
         if node.kind == "base":
-            return Fraction(int(node.parts[0].text[:_MOST_DIGITS], whole(self.value(node.parts[1])) or 1))
+            return Fraction(int(node.parts[0].text[:_MAX_DIGITS], whole(self.value(node.parts[1])) or 1))
         if node.kind in ("sum", "prod"):
             return self._series(node)
         return self._bounded(self._apply(node.kind, list(map(self.value, node.parts))))
 
     def _bounded(self, value: Any) -> Any:
         if type(value) is Fraction:
-            if _bits(value) > _MOST_BITS:
+            if _bits(value) > _MAX_BITS:
                 raise UnsureError
             return value
         if not abs(value) < 1e200:
@@ -122,7 +125,7 @@ class _Evaluator:
 
     def _series(self, node: Node) -> Any:
         index, first, last, body = node.parts
-        outer, total = dict(self._values), Fraction(node.kind == "prod")
+        outer, total = dict(self._values), Fraction(1 if node.kind == "prod" else 0)
         for count in range(whole(self.value(first)), whole(self.value(last)) + 1):
             self._values[index.text] = Fraction(count)
             total = self._bounded(self._apply("+" if node.kind == "sum" else "*", [total, self.value(body)]))
@@ -168,7 +171,7 @@ class _Evaluator:
 
     def _power(self, base: Any, exponent: Any) -> Any:
         if isinstance(base, Fraction) and isinstance(exponent, Fraction):
-            if abs(exponent.numerator) * (_bits(base) - 1) > _MOST_BITS * exponent.denominator or _bits(exponent) > 64:
+            if abs(exponent.numerator) * (_bits(base) - 1) > _MAX_BITS * exponent.denominator or _bits(exponent) > 64:
                 raise UnsureError
             if exponent.denominator == 1:
                 return base**exponent.numerator
@@ -176,7 +179,7 @@ class _Evaluator:
                 root = Fraction(math.isqrt(base.numerator), math.isqrt(base.denominator))
                 if root * root == base:
                     return root**exponent.numerator
-        if abs(exponent) > _MOST_BITS:
+        if abs(exponent) > _MAX_BITS:
             raise UnsureError
         if isinstance(exponent, Fraction) and exponent.denominator % 2 and not base.imag and base.real < 0:
             return (-1) ** (exponent.numerator % 2) * self._inexact(-base) ** self._inexact(exponent)  # the real root
@@ -209,7 +212,7 @@ def _of_integers(name: str, values: list[int]) -> int:
         return math.gcd(*values) if name == "gcd" else math.lcm(*values)
     if name == "mod":
         return values[0] % values[1]
-    if values[-1] > _MOST_FACTORS or values[0] > 10**9:
+    if values[-1] > _MAX_FACTORS or values[0] > 10**9:
         raise UnsureError
     if name == "!":
         return math.factorial(values[0])
@@ -220,7 +223,10 @@ def _of_integers(name: str, values: list[int]) -> int:
 def evaluate(
     node: Node, values: Mapping[str, Value] | None = None, reading: Reading = USUAL, *, precise: bool = False
 ) -> Value:
-    """With `precise`, what is not rational is found to 50 digits by other code. Raises `UnsureError`."""
+    """Evaluates an expression, exactly while it is rational; raises `UnsureError` if undefined or too costly.
+
+    With `precise`, irrational values come from mpmath at 50 digits, as an independent check on cmath.
+    """
     evaluator = _Evaluator(values or {}, reading, _precise_library() if precise else cmath)
     try:
         value = evaluator.value(node)
@@ -234,7 +240,7 @@ def evaluate(
 
 
 def value_of(node: Node, values: Mapping[str, Value] | None = None, reading: Reading = USUAL) -> Value | None:
-    """None where there is no value, or one too large to mix with floating point."""
+    """Evaluates an expression; returns None if it is undefined or too large to mix with floating point."""
     try:
         value = evaluate(node, values, reading)
     except UnsureError:
@@ -243,16 +249,19 @@ def value_of(node: Node, values: Mapping[str, Value] | None = None, reading: Rea
 
 
 def size(value: Value) -> float:
+    """Returns the absolute value as a float."""
     return abs(complex(value))
 
 
 def close(first: Value, second: Value, tolerance: float = 1e-9) -> bool:
+    """Returns whether two values agree within a relative `tolerance`; at 1e-9 or less, fractions must be equal."""
     if type(first) is Fraction and type(second) is Fraction and tolerance <= 1e-9:
         return first == second
     return size(first - second) <= tolerance * max(size(first), size(second)) + 1e-11
 
 
 def describe(value: Value) -> str:
+    """Formats a value for a failure message, as an integer, a short fraction or a decimal."""
     if isinstance(value, complex):
         return f"{value.real:.6g} {'-' if value.imag < 0 else '+'} {abs(value.imag):.6g}i"
     if isinstance(value, Fraction) and _bits(value) < 100:

@@ -11,9 +11,9 @@ _NO_SYMBOLS: frozenset[str] = frozenset()
 
 
 class Node:
-    """`kind` is number, symbol, constant, an operator's sign or a function's name. Only the first three have `text`.
+    """An immutable node of an expression tree; `symbols` are its free variables and `size` its number of nodes.
 
-    `symbols` are the free variables. A node never changes.
+    `kind` is number, symbol, constant, an operator's sign or a function's name. Only the first three have `text`.
     """
 
     __slots__ = ("kind", "parts", "size", "symbols", "text")
@@ -36,11 +36,12 @@ class Node:
 
 
 def number(text: object) -> Node:
+    """Returns a leaf node for a number."""
     return Node("number", (), str(text))
 
 
 def walk(node: Node) -> list[Node]:
-    """The node and all within it, parents before their parts."""
+    """Returns the node and all its descendants, breadth first."""
     found = [node]
     for part in found:
         found += part.parts
@@ -48,6 +49,7 @@ def walk(node: Node) -> list[Node]:
 
 
 def substituted(node: Node, values: Mapping[str, Node]) -> Node:
+    """Returns the expression with each variable in `values` replaced by its expression."""
     if node.symbols.isdisjoint(values):
         return node
     return (
@@ -58,25 +60,26 @@ def substituted(node: Node, values: Mapping[str, Node]) -> Node:
 
 
 def kinds(*nodes: Node) -> set[str]:
+    """Returns the kinds of all nodes in the given trees."""
     return {part.kind for node in nodes for part in walk(node)}
 
 
 def literal(node: Node) -> str | None:
-    """The digits of a lone number, whatever its sign or unit."""
+    """Returns the digits of a lone number, ignoring a minus, percent or degree sign; None for anything else."""
     while node.kind in ("negative", "%", "°"):
         node = node.parts[0]
     return node.text if node.kind == "number" else None
 
 
-_BINDING = {"+": 1, "mod": 1, "negative": 2, "mixed": 2, "*": 3, "/": 3, "^": 4}
+_PRECEDENCE = {"+": 1, "mod": 1, "negative": 2, "mixed": 2, "*": 3, "/": 3, "^": 4}
 
 
-def _operand(node: Node, binding: int) -> str:
-    return f"({render(node)})" if _BINDING.get(node.kind, 9) < binding else render(node)
+def _operand(node: Node, precedence: int) -> str:
+    return f"({render(node)})" if _PRECEDENCE.get(node.kind, 9) < precedence else render(node)
 
 
 def render(node: Node) -> str:
-    """Plain text, such as `7 x 8` or `(a + 1)^2`."""
+    """Formats an expression as plain text, such as `7 x 8` or `(a + 1)^2`."""
     parts = node.parts
     match node.kind:
         case "number" | "symbol" | "constant":

@@ -41,7 +41,10 @@ def _bound(entry: Entry) -> _Bound | None:
 
 
 def check_inequality(before: Entry, entry: Entry, is_said_to_follow: bool, context: Context) -> Verdict | None:
-    """Bounds less than 1 apart may differ only because the variable is whole."""
+    """Checks that a linear inequality in one variable follows from the previous one; returns None to abstain.
+
+    It abstains on different bounds at most 1 apart, which may differ only because the variable is an integer.
+    """
     source = _bound(before)
     result = _bound(entry) if source else None
     if not source or not result or source.name != result.name:

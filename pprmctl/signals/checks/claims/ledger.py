@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
-from pprmctl.signals.checks.claims.caching import cached_property
 from pprmctl.signals.checks.claims.context import Context
 from pprmctl.signals.checks.claims.equations import Equation, Point, agree, random_point
 from pprmctl.signals.checks.claims.expressions import Node, UnsureError
 from pprmctl.signals.checks.claims.polynomials import Span
 from pprmctl.signals.checks.claims.statements import Statement, read_statements
 
-_REMEMBERED = 24
-_MOST_BRANCHES = 8
+_LOOKBACK = 24
+_MAX_BRANCHES = 8
 
 
 @dataclass
@@ -26,12 +26,13 @@ class Entry:
 
     @cached_property
     def is_equality(self) -> bool:
+        """Whether all its relations are = or ≈, with no modulus."""
         statement = self.statement
         return bool(statement.relations) and statement.modulus is None and set(statement.relations) <= {"=", "≈"}
 
     @cached_property
     def links(self) -> list[Equation | None]:
-        """For each relation, the equation that it is, if it has variables."""
+        """One equation for each relation; None where that is no equality or has no variables."""
         sides = self.statement.sides
         return [
             Equation(left.node, right.node)
@@ -42,7 +43,7 @@ class Entry:
 
     @cached_property
     def overall(self) -> Equation | None:
-        """The first side against the last."""
+        """The equation between the first and the last side, if this is an equality with variables."""
         first, last = self.statement.sides[0], self.statement.sides[-1]
         if not self.is_equality or not first.node or not last.node or not (first.symbols or last.symbols):
             return None
@@ -50,7 +51,7 @@ class Entry:
 
     @cached_property
     def assignment(self) -> tuple[str, Node] | None:
-        """The variable and its value, if it is of the form `x = ... = 5`."""
+        """The pair (variable, value) if the statement has the form `x = ... = 5`, else None."""
         first, last = self.statement.sides[0], self.statement.sides[-1]
         is_plain = self.is_equality and not (first.units or last.doubtful or last.symbols)
         return (
@@ -61,7 +62,7 @@ class Entry:
 
     @cached_property
     def facts(self) -> list[Equation]:
-        """The equations that say something about their variables."""
+        """Its equations that constrain their variables, which leaves out identities and congruences."""
         if self.statement.modulus:
             return []
         found = [*self.links, self.overall] if len(self.links) > 1 else self.links
@@ -70,24 +71,24 @@ class Entry:
 
 def _solutions(facts: Sequence[Equation], names: frozenset[str]) -> Iterator[Point]:
     """Points that meet as many of the facts as solving one at a time can, the first facts first."""
-    waiting: list[Point] = [{}]
+    stack: list[Point] = [{}]
     branches = 1
-    while waiting:
-        point = waiting.pop()
+    while stack:
+        point = stack.pop()
         if names <= point.keys():
             yield point
             continue
         for fact in facts:
             unknown = fact.symbols - point.keys()
             if len(unknown) == 1 and (found := fact.solve(name := min(unknown), point)):
-                found = found[: max(1, _MOST_BRANCHES - branches)]
-                waiting += [{**point, name: root} for root in found]
+                found = found[: max(1, _MAX_BRANCHES - branches)]
+                stack += [{**point, name: root} for root in found]
                 branches += len(found) - 1
                 break
         else:
             defined = {fact.definition[0] for fact in facts if fact.definition}
             free = min(names - point.keys(), key=lambda name: (name in defined, name))
-            waiting.append(point | random_point(frozenset([free]), 0))
+            stack.append(point | random_point(frozenset([free]), 0))
 
 
 def _entries(text: str, step: int, offset: int) -> list[Entry]:
@@ -95,6 +96,8 @@ def _entries(text: str, step: int, offset: int) -> list[Entry]:
 
 
 class Ledger:
+    """All statements of a solution in order, for checking one against those around it."""
+
     def __init__(self, context: Context) -> None:
         self._problem = context.problem
         self.entries = [
@@ -108,19 +111,19 @@ class Ledger:
 
     @cached_property
     def given(self) -> list[Equation]:
-        """The equations in the problem."""
-        return [fact for entry in _entries(self._problem, -1, 0)[:_REMEMBERED] for fact in entry.facts][:_REMEMBERED]
+        """The equations that the problem states, up to a fixed number."""
+        return [fact for entry in _entries(self._problem, -1, 0)[:_LOOKBACK] for fact in entry.facts][:_LOOKBACK]
 
     def facts_before(self, position: int) -> list[Equation]:
-        """The latest first, and then those of the problem."""
-        recent = self.entries[max(0, position - _REMEMBERED) : position]
-        facts = [fact for entry in reversed(recent) for fact in reversed(entry.facts)][: 2 * _REMEMBERED]
+        """Returns the recent equations before `position`, latest first, followed by those of the problem."""
+        recent = self.entries[max(0, position - _LOOKBACK) : position]
+        facts = [fact for entry in reversed(recent) for fact in reversed(entry.facts)][: 2 * _LOOKBACK]
         return list(dict.fromkeys(facts + self.given))
 
     def explains(self, position: int, equation: Equation, source: Equation | None = None) -> bool:
-        """Whether the equation follows from one earlier fact, from a sum of several, or by putting one into another.
+        """Returns whether the equation follows from an earlier one, from a linear combination, or by substitution.
 
-        `source` is the equation that it is said to come from.
+        `source` is the equation that the text derives it from.
         """
         facts = self.facts_before(position)
         if any(fact.symbols == equation.symbols and fact != source and agree(fact, equation) for fact in facts):
@@ -142,6 +145,6 @@ class Ledger:
         return False
 
     def is_taken_up(self, position: int, equation: Equation) -> bool:
-        """Whether the solution goes on to solve the equation, and so means it as a condition."""
+        """Returns whether later statements solve the equation, which makes it a condition and not an identity."""
         later = (fact for entry in self.entries[position + 1 : position + 7] for fact in entry.facts[:3])
         return any(fact.symbols <= equation.symbols and agree(equation, fact) for fact in later)

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pprmctl.signals.checks.claims.expressions import Node, UnsureError, number, render, walk
 from pprmctl.signals.checks.claims.tokens import Token
 
-_MOST_TOKENS = 300
-_DEEPEST = 24
+_MAX_TOKENS = 300
+_MAX_DEPTH = 24
 _END = Token("break", "", 0)
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "⌊": "⌋", "⌈": "⌉", "|": "|"}
 _ENDS_FACTOR = frozenset("+-*/)}")
@@ -43,6 +43,7 @@ class _Parser:
         return None
 
     def expression(self) -> Node:
+        """Parses a sum of products, with an optional `mod` or `choose` after it."""
         terms = [self._product()]
         if self.next is _END or self.next.text in ")}":
             return terms[0]
@@ -125,7 +126,7 @@ class _Parser:
     def _atom(self, *, bare: bool = False) -> Node:
         token = self.next
         self._depth += 1
-        if token is _END or self._depth > _DEEPEST:
+        if token is _END or self._depth > _MAX_DEPTH:
             raise UnsureError
         self._advance()
         if token.kind == "number":
@@ -223,13 +224,13 @@ def _height(node: Node) -> int:
 
 
 def parse(tokens: Sequence[Token]) -> tuple[Node, bool]:
-    """The expression, and whether its notation could be read another way. Raises `UnsureError` for anything else."""
-    if len(tokens) > _MOST_TOKENS:
+    """Parses tokens as one expression, returning (tree, whether it is ambiguous); raises `UnsureError` on failure."""
+    if len(tokens) > _MAX_TOKENS:
         raise UnsureError
     if len(tokens) == 1 and tokens[0].kind in ("number", "symbol") and tokens[0].text != "i":
         return Node(tokens[0].kind, (), tokens[0].text), False
     parser = _Parser(tokens)
     node = parser.expression()
-    if parser.next is not _END or (node.size > 2 * _DEEPEST and _height(node) > 2 * _DEEPEST):
+    if parser.next is not _END or (node.size > 2 * _MAX_DEPTH and _height(node) > 2 * _MAX_DEPTH):
         raise UnsureError
     return node, parser.ambiguous

@@ -15,12 +15,13 @@ Polynomial = dict[Monomial, complex]
 
 OPAQUE = "?"
 _ONE: Polynomial = {(): 1}
-_MOST_PRODUCTS = 600
-_HIGHEST_DEGREE = 12
-_MOST_ITERATIONS = 60
+_MAX_PRODUCTS = 600
+_MAX_DEGREE = 12
+_MAX_ITERATIONS = 60
 
 
 def add(first: Polynomial, second: Polynomial, factor: complex = 1) -> Polynomial:
+    """Returns `first + factor * second` without the terms that cancel; raises `UnsureError` on overflow."""
     spend(len(first) // 8 + 2 * len(second))
     total = dict(first)
     for monomial, coefficient in second.items():
@@ -35,6 +36,7 @@ def add(first: Polynomial, second: Polynomial, factor: complex = 1) -> Polynomia
 
 
 def degree(polynomial: Polynomial) -> int:
+    """Returns the total degree, which is 0 for a constant."""
     return max(map(len, polynomial), default=0)
 
 
@@ -43,7 +45,7 @@ def _multiply(first: Polynomial, second: Polynomial) -> Polynomial:
         return second if first is _ONE else first
     if len(first) == 1 and () in first:
         return add({}, second, first[()])
-    if len(first) * len(second) > _MOST_PRODUCTS or degree(first) + degree(second) > _HIGHEST_DEGREE:
+    if len(first) * len(second) > _MAX_PRODUCTS or degree(first) + degree(second) > _MAX_DEGREE:
         raise UnsureError
     product: Polynomial = {}
     for monomial, coefficient in first.items():
@@ -61,7 +63,7 @@ def _fraction(node: Node, values: Mapping[str, Value]) -> tuple[Polynomial, Poly
         return {(node.text,): 1}, _ONE
     if node.kind == "^" and node.parts[1].symbols <= values.keys():
         power = approximate(node.parts[1], values)
-        if power is not None and power in range(-_HIGHEST_DEGREE, _HIGHEST_DEGREE + 1):
+        if power is not None and power in range(-_MAX_DEGREE, _MAX_DEGREE + 1):
             base, top, bottom = _fraction(node.parts[0], values), _ONE, _ONE
             for _ in range(int(abs(power))):
                 top, bottom = _multiply(top, base[0]), _multiply(bottom, base[1])
@@ -85,7 +87,7 @@ def _fraction(node: Node, values: Mapping[str, Value]) -> tuple[Polynomial, Poly
 
 
 def expanded(node: Node, values: Mapping[str, Value] | None = None) -> Polynomial | None:
-    """The numerator, once the expression is one fraction; None if that is too large."""
+    """Writes an expression as one fraction and returns its expanded numerator; None if undefined or too large."""
     try:
         return _fraction(node, values or {})[0]
     except (UnsureError, ArithmeticError):
@@ -93,7 +95,7 @@ def expanded(node: Node, values: Mapping[str, Value] | None = None) -> Polynomia
 
 
 def roots(polynomial: Polynomial) -> list[complex] | None:
-    """Of a polynomial in one variable; None if it is anything else."""
+    """Returns the complex roots of a polynomial in one variable; None for other input, or if they are not found."""
     names = {name for monomial in polynomial for name in monomial}
     if len(names) != 1 or names.pop().startswith(OPAQUE):
         return None
@@ -107,35 +109,34 @@ def roots(polynomial: Polynomial) -> list[complex] | None:
     if len(monic) == 2:
         spread = cmath.sqrt(monic[0] ** 2 - 4 * monic[1])
         return [(-monic[0] + spread) / 2, (-monic[0] - spread) / 2]
-    return _by_iteration(monic)
+    # Not numpy.roots: it changes 3 of ProcessBench's 1,000 MATH solutions' verdicts, losing two real errors, and its
+    # inexact repeated roots let `(x - 2)^3 = 0, so x = 3` pass as rounding.
+    return _durand_kerner(monic)
 
 
-def _by_iteration(monic: list[complex]) -> list[complex] | None:
-    """Durand and Kerner's method, which for such small degrees is done before numpy could be imported."""
+def _durand_kerner(monic: list[complex]) -> list[complex] | None:
+    """Finds all roots by the Durand-Kerner method; returns None if it does not converge."""
     radius = max(abs(value) ** (1 / power) for power, value in enumerate(monic, 1))
     found = [radius * (0.4 + 0.9j) ** power for power in range(1, len(monic) + 1)]
-    for _ in range(_MOST_ITERATIONS if radius else 0):
+    for _ in range(_MAX_ITERATIONS if radius else 0):
         spend(len(monic) ** 2)
         largest_move = 0.0
         for index, root in enumerate(found):
-            height: complex = 1
+            residual: complex = 1
             for value in monic:
-                height = height * root + value
+                residual = residual * root + value
             spread = math.prod([root - other for other in found[:index] + found[index + 1 :]])
             if not spread:
                 return None
-            found[index] -= height / spread
-            largest_move = max(largest_move, abs(height / spread))
+            found[index] -= residual / spread
+            largest_move = max(largest_move, abs(residual / spread))
         if largest_move <= 1e-11 * radius:
             return found if all(map(cmath.isfinite, found)) else None
     return None if radius else found
 
 
 class Span:
-    """What a set of equations, each a polynomial that is zero, gives by adding multiples of them.
-
-    One that contradicts those before it is left out.
-    """
+    """The linear span of equations `polynomial = 0`, leaving out any that contradicts the earlier ones."""
 
     def __init__(self, polynomials: Iterable[Polynomial]) -> None:
         self._rows: list[tuple[Monomial, Polynomial]] = []
@@ -145,7 +146,7 @@ class Span:
                 self._rows.append((max(rest, key=lambda monomial: (len(monomial), monomial)), rest))
 
     def reduce(self, polynomial: Polynomial) -> Polynomial:
-        """What is left: nothing if the equation follows, and only a constant if it contradicts the others."""
+        """Returns the remainder after elimination: empty if the equation follows, a constant if it contradicts."""
         for pivot, row in self._rows:
             if pivot in polynomial:
                 polynomial = add(polynomial, row, -polynomial[pivot] / row[pivot])

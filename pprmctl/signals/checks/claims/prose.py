@@ -77,6 +77,7 @@ _COMPILED = [(hint.split("|"), re.compile(pattern, re.MULTILINE), check) for hin
 
 
 def check_prose(step: str, context: Context, offset: int) -> Iterator[Verdict]:
+    """Yields verdicts on a step's worded claims about integers; `offset` is where the step starts in `context`."""
     wanted = [(pattern, check) for hints, pattern, check in _COMPILED if any(map(step.__contains__, hints))]
     text = _MARKUP.sub(lambda match: " " * len(match.group()), step) if wanted else ""
     for pattern, check in wanted:

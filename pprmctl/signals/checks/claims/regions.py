@@ -20,6 +20,8 @@ _OPERATORS = tuple("-+*/=<>×÷≈≡")
 
 
 class Region(NamedTuple):
+    """A span of text that is a sentence of prose, inline maths or display maths."""
+
     start: int
     end: int
     mode: Literal["prose", "inline", "display"]
@@ -52,7 +54,7 @@ def _runs_into(text: str, region: Region, following: Region) -> bool:
 
 
 def formula_regions(text: str) -> Iterator[list[Region]]:
-    """Each region with a relation in it, and its neighbours if an operator joins them, as in `$3$ + $4$ = 7`."""
+    """Yields each region that has a relation, with the neighbours an operator joins to it, as in `$3$ + $4$ = 7`."""
     relations = [match.start() for match in _RELATION.finditer(text)]
     regions = list(_regions(text)) if relations else []
     done = 0

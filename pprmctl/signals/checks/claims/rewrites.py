@@ -52,6 +52,7 @@ def _is_meant_as_rewrite(entry: Entry, index: int, equation: Equation, context: 
 
 
 def check_rewrites(ledger: Ledger, position: int, context: Context) -> Iterator[Verdict]:
+    """Yields verdicts on whether the algebraic rewrites in the statement at `position` are identities."""
     entry = ledger.entries[position]
     statement = entry.statement
     for index, equation in enumerate(entry.links):

@@ -8,6 +8,7 @@ from pprmctl.signals.checks.claims.parser import parse
 from pprmctl.signals.checks.claims.tokens import Token
 
 OPENERS, CLOSERS = frozenset("([{"), frozenset(")]}")
+DEPTH_CHANGE = dict.fromkeys(OPENERS, 1) | dict.fromkeys(CLOSERS, -1)
 _OPERATORS = frozenset("+-*/÷")
 # Words that do arithmetic themselves, so that the symbols beside them are not the whole expression.
 _ARITHMETIC = re.compile(
@@ -23,7 +24,7 @@ _CLAUSE_WORDS = re.compile(
 
 @dataclass(slots=True)
 class Side:
-    """`node` is None where nothing could be read. A `doubtful` reading may confirm a claim, but never refutes one."""
+    """One side of a relation; `node` is None if unparsed. A `doubtful` one may confirm a claim, never refute it."""
 
     node: Node | None = None
     doubtful: bool = False
@@ -38,6 +39,7 @@ class Side:
 
     @property
     def symbols(self) -> frozenset[str]:
+        """The free variables of its expression."""
         return self.node.symbols if self.node else frozenset()
 
 
@@ -93,7 +95,7 @@ def _pieces(tokens: list[Token]) -> list[_Piece]:
             continue
         end = _words_end(tokens, position) if token.kind == "word" or token.text in "/(" else position
         if end == position and (token.text != "," or depth > 0):
-            depth += (token.text in OPENERS) - (token.text in CLOSERS)
+            depth += DEPTH_CHANGE.get(token.text, 0)
             if token.text == "$":
                 piece.units.append("$")
             else:
@@ -146,21 +148,21 @@ def _side(piece: _Piece, tokens: list[Token], *, doubtful: bool, in_sentence: bo
     return Side(node, doubtful or ambiguous, units, "", in_sentence, start, end)
 
 
-def _opening(pieces: list[_Piece]) -> Side:
+def _leading_side(pieces: list[_Piece]) -> Side:
     piece = pieces[0]
     if piece.before and piece.before not in (["about"], ["approximately"]):
         return Side()
     opened, stray = _unmatched(piece.tokens)
     cut = min(opened + stray, default=len(piece.tokens))
-    goes_on = len(pieces) > 1 and bool(pieces[1].tokens) and len(piece.after) <= 2 and piece.after != [","]
+    continues = len(pieces) > 1 and bool(pieces[1].tokens) and len(piece.after) <= 2 and piece.after != [","]
     doubtful = any(map(_ARITHMETIC.fullmatch, piece.after[:3])) or bool(piece.before)
-    doubtful |= goes_on and (piece.after[0] in ("of", "out", "to", "in") or piece.after[1:] == ["and"])
-    doubtful |= goes_on and len(piece.after) == 1 and not _CLAUSE_WORDS.fullmatch(piece.after[0])  # 2 hours 5 minutes
+    doubtful |= continues and (piece.after[0] in ("of", "out", "to", "in") or piece.after[1:] == ["and"])
+    doubtful |= continues and len(piece.after) == 1 and not _CLAUSE_WORDS.fullmatch(piece.after[0])  # 2 hours 5 minutes
     doubtful |= bool(opened) and not piece.tokens[cut].spaced
     return _side(piece, piece.tokens[:cut], doubtful=doubtful, in_sentence=False)
 
 
-def _closing(pieces: list[_Piece], start: int) -> Side:
+def _trailing_side(pieces: list[_Piece], start: int) -> Side:
     piece = pieces[-1]
     if not piece.tokens:
         return Side(name=" ".join(piece.before) if len(pieces) == 1 else "", start=start)
@@ -179,7 +181,7 @@ def _closing(pieces: list[_Piece], start: int) -> Side:
 
 
 def read_sides(tokens: list[Token]) -> tuple[Side, Side]:
-    """The expression that the tokens open with, and the one that they close with: one object if it is all of them."""
+    """Returns the expressions that the tokens start and end with; one object twice if it spans all the tokens."""
     if tokens and tokens[0].kind != "word" and tokens[-1].kind != "word":
         try:  # the usual case: nothing but the expression
             node, ambiguous = parse(tokens)
@@ -192,7 +194,7 @@ def read_sides(tokens: list[Token]) -> tuple[Side, Side]:
     if len(pieces) == 1 and piece.tokens and not piece.before and _unmatched(piece.tokens) == ([], []):
         side = _side(piece, piece.tokens, doubtful=False, in_sentence=False)
         return side, side
-    closing = _closing(pieces, tokens[0].start if tokens else 0)
+    closing = _trailing_side(pieces, tokens[0].start if tokens else 0)
     if len(pieces) == 1 and not piece.tokens:
         return closing, closing
-    return _opening(pieces), closing
+    return _leading_side(pieces), closing

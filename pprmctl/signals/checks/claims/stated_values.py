@@ -15,7 +15,7 @@ _BOX = re.compile(r"\\boxed\{((?:[^{}]|\{(?:[^{}]|\{[^{}]{0,50}+\}){0,100}+\}){1
 
 
 class Stated(NamedTuple):
-    """`result` is what the step arrives at, if anything, and is among its `values`."""
+    """The values that a step states, in canonical form; `result`, if any, is the one that it arrives at."""
 
     result: str | None
     values: frozenset[str]
@@ -32,7 +32,10 @@ def _numbers(text: str) -> list[str]:
 
 
 def stated_values(step: str, problem: str) -> Stated:
-    """The result is a boxed value, else the end of the last equation, else the last number not in the problem."""
+    """Extracts the values that a step states, and its result.
+
+    The result is a boxed value, else the end of the last equation, else the last number not in the problem.
+    """
     if len(step) > LONGEST_STEP:
         return Stated(None, frozenset())
     ends = [

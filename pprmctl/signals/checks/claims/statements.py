@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from pprmctl.signals.checks.claims.expressions import Node, UnsureError
 from pprmctl.signals.checks.claims.parser import parse
-from pprmctl.signals.checks.claims.sides import CLOSERS, OPENERS, Side, read_sides
+from pprmctl.signals.checks.claims.sides import DEPTH_CHANGE, Side, read_sides
 from pprmctl.signals.checks.claims.tokens import Token, tokenise
 
 LONGEST_STEP = 8000
@@ -16,7 +16,7 @@ _NOTE = re.compile(r"<<([^<>\n]{1,200})>>")
 
 @dataclass(slots=True)
 class Statement:
-    """`relations[k]` stands between `sides[k]` and `sides[k + 1]`."""
+    """A chain such as `a = b < c`, where `relations[k]` stands between `sides[k]` and `sides[k + 1]`."""
 
     sides: list[Side]
     start: int
@@ -41,7 +41,7 @@ def _without_modulus(clause: list[Token]) -> tuple[list[Token], Node | None]:
             continue
         end, depth = mark + 1, 0
         while end < len(kept) and kept[end].kind not in ("relation", "word") and kept[end].text != ",":
-            depth += (kept[end].text in OPENERS) - (kept[end].text in CLOSERS)
+            depth += DEPTH_CHANGE.get(kept[end].text, 0)
             if depth < 0:
                 break
             end += 1
@@ -49,7 +49,7 @@ def _without_modulus(clause: list[Token]) -> tuple[list[Token], Node | None]:
             moduli.add(parse(kept[mark + 1 : end])[0])
         except UnsureError:
             return [], None
-        del kept[start : end + (start < mark)]
+        del kept[start : end + 1 if start < mark else end]  # with its closing bracket, if it has one
     return ([], None) if len(moduli) > 1 else (kept, next(iter(moduli), None))
 
 
@@ -94,9 +94,9 @@ def _read(text: str) -> list[Statement]:
     return found
 
 
-# Support reads the steps that the checks have just read, and the solutions of a tree share theirs.
+# The support signal parses the same steps as the checks, and solutions from one search tree share steps.
 @lru_cache(maxsize=256)
-def _remembered(text: str) -> tuple[Statement, ...]:
+def _read_cached(text: str) -> tuple[Statement, ...]:
     if "<<" not in text:
         return tuple(_read(text))
     # A calculator note repeats the sentence around it, so each is read without the other.
@@ -109,10 +109,11 @@ def _remembered(text: str) -> tuple[Statement, ...]:
 
 
 def read_expression(latex: str) -> Node | None:
+    """Parses LaTeX as an expression, taking the last side of an equation; returns None if it cannot be parsed."""
     found = read_statements(f"\\(= {latex}\\)")
     return found[-1].sides[-1].node if found else None
 
 
 def read_statements(text: str) -> tuple[Statement, ...]:
-    """In the order of the text; none if the text is too long to be a step."""
-    return _remembered(text) if len(text) <= LONGEST_STEP else ()
+    """Returns the statements in a text, in order; none if the text is longer than `LONGEST_STEP`."""
+    return _read_cached(text) if len(text) <= LONGEST_STEP else ()

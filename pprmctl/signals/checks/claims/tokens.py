@@ -12,6 +12,8 @@ Kind = Literal["number", "symbol", "word", "function", "mark", "relation", "brea
 
 @dataclass(slots=True)
 class Token:
+    """A token at offset `start`; `spaced` means after white space, and `in_prose` outside maths delimiters."""
+
     kind: Kind
     text: str
     start: int
@@ -209,7 +211,7 @@ def _add_tokens(tokens: list[Token], text: str, region: Region) -> None:
 
 
 def tokenise(text: str) -> list[Token]:
-    """The tokens of those parts of the text that have a relation in them."""
+    """Returns the tokens of those parts of the text that contain a relation, such as = or <."""
     tokens: list[Token] = []
     for run in formula_regions(text):
         for region in run:

@@ -35,6 +35,7 @@ def _counts_things(left: Side, right: Side) -> bool:
 
 
 def could_be_conversion(left: Side, right: Side, first: Value, second: Value, has_percent: bool) -> bool:
+    """Returns whether a change of unit or scale could explain why the sides' values `first` and `second` differ."""
     on_left, on_right = ({word for unit in side.units for word in unit.split()} for side in (left, right))
     words = on_left | on_right
     if any(map(_SCALE.fullmatch, words)) or _counts_things(left, right):
