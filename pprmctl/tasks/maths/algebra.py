@@ -100,6 +100,7 @@ def _same_latex(gold_text: str, answer_text: str) -> bool:
 
 
 def equivalent(gold: str, answer: str) -> bool:
+    """Returns whether an answer equals the gold one, using symbolic algebra where needed. It has no time limit."""
     return same_answer(gold, answer, _same_latex)
 
 

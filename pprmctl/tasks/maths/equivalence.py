@@ -44,12 +44,12 @@ class _Collection:
     items: list[str]
 
 
-def _squeezed(text: str) -> str:
+def _without_spaces(text: str) -> str:
     """Without the spaces that mean nothing; "1 2" is not 12."""
     return re.sub(r"(?<!\d) | (?!\d)", "", text)
 
 
-def _unwrapped(text: str) -> str:
+def _without_text_command(text: str) -> str:
     return re.sub(r"\\text\{([^{}]*)\}", r" \1 ", text).strip()
 
 
@@ -101,7 +101,7 @@ def _in_variable_order(items: list[str]) -> list[str]:
 
 def _choice(text: str) -> tuple[str, str] | None:
     """The option letter and what follows it, unless that names another option or goes on with a formula."""
-    match = _CHOICE.fullmatch(re.sub(" +", " ", _unwrapped(text)))
+    match = _CHOICE.fullmatch(re.sub(" +", " ", _without_text_command(text)))
     if match is None or re.search(r"\([A-J]\)|\b[A-J]\)|^\W*(?:(?:or|and) )?[A-J]$|^[-+*/^(]", match[3]):
         return None
     return (match[1] or match[2]).upper(), match[3].strip(" :.")
@@ -109,7 +109,7 @@ def _choice(text: str) -> tuple[str, str] | None:
 
 def _words(text: str) -> str | None:
     """The text as lower-case words, unless it could be a product of variables."""
-    bare = re.sub(" +", " ", _unwrapped(text))
+    bare = re.sub(" +", " ", _without_text_command(text))
     if not _WORDS.fullmatch(bare):
         return None
     bare = bare.casefold().rstrip(".")
@@ -122,7 +122,8 @@ class _Comparison:
         self._algebra = algebra
 
     def answers(self, gold: str, answer: str) -> bool:
-        if len({_squeezed(text.replace(r"^\circ", "")) for text in (gold, answer)}) == 1:  # degrees may go unsaid
+        """Returns whether two normalised answers, or corresponding parts of them, are equivalent."""
+        if len({_without_spaces(text.replace(r"^\circ", "")) for text in (gold, answer)}) == 1:  # degrees may go unsaid
             return True
         gold_choice = _choice(gold)
         choice = _choice(answer.upper() if gold_choice and len(answer) == 1 else answer)
@@ -188,10 +189,12 @@ class _Comparison:
     def _statements(self, gold: str, answer: str) -> bool:
         gold_kind, gold_left, gold_right = _sides(gold)
         kind, left, right = _sides(answer)
-        if "equation" in (gold_kind, kind) or (gold_left and left and _squeezed(gold_left) != _squeezed(left)):
+        if "equation" in (gold_kind, kind) or (
+            gold_left and left and _without_spaces(gold_left) != _without_spaces(left)
+        ):
             if "value" in (gold_kind, kind):
                 return False
-            if gold_kind == kind and {_squeezed(gold_left)[:2], _squeezed(left)[:2]} == {"y", "f("}:
+            if gold_kind == kind and {_without_spaces(gold_left)[:2], _without_spaces(left)[:2]} == {"y", "f("}:
                 return self.answers(gold_right, right)
             return self._algebra(f"{gold_left}={gold_right}", f"{left}={right}")
         if (gold_right, right) != (gold, answer):
@@ -206,7 +209,10 @@ class _Comparison:
             return list(map(len, gold_rows)) == list(map(len, rows)) and all(map(self.answers, *cells))
         gold, answer = (str(NUMBER_WORDS.get(_words(text) or "", text)) for text in (gold, answer))
         if _words(gold) or _words(answer):
-            return len({_unwrapped(text).casefold().replace(" ", "").rstrip(".") for text in (gold, answer)}) == 1
+            return (
+                len({_without_text_command(text).casefold().replace(" ", "").rstrip(".") for text in (gold, answer)})
+                == 1
+            )
         gold_quantity = read_quantity(gold)
         is_number = exact_value(gold_quantity.value) is not None
         return self._quantities(gold_quantity, read_quantity(answer, letters_are_units=is_number))
@@ -218,9 +224,9 @@ class _Comparison:
         if gold.percent == answer.percent:
             return self._numbers(gold.value, answer.value, ratio)
         # "25%" answers both "what percent?" (25) and "what probability?" (0.25). A gold 0.25 is the latter.
-        as_share = ratio / 100 if answer.percent else ratio * 100
-        gold_is_share = answer.percent and -1 < (exact_value(gold.value) or 1) < 1
-        readings = [as_share] if gold_is_share else [ratio, as_share]
+        as_proportion = ratio / 100 if answer.percent else ratio * 100
+        gold_is_proportion = answer.percent and -1 < (exact_value(gold.value) or 1) < 1
+        readings = [as_proportion] if gold_is_proportion else [ratio, as_proportion]
         return any(self._numbers(gold.value, answer.value, reading) for reading in readings)
 
     def _numbers(self, gold: str, answer: str, ratio: Fraction) -> bool:
@@ -239,11 +245,14 @@ class _Comparison:
             )
         if ratio != 1:
             answer = rf"({answer}) \cdot \frac{{{ratio.numerator}}}{{{ratio.denominator}}}"
-        return _squeezed(gold) == _squeezed(answer) or self._algebra(gold, answer)
+        return _without_spaces(gold) == _without_spaces(answer) or self._algebra(gold, answer)
 
 
 def same_answer(gold: str, answer: str, algebra: Algebra) -> bool:
-    """`algebra` compares two expressions, equations or conditions in LaTeX, and is called only when it must be."""
+    """Returns whether an answer is equivalent to the gold one.
+
+    `algebra` compares two expressions, equations or conditions in LaTeX, and is called only as a last resort.
+    """
     if _INTEGER.fullmatch(gold) and _INTEGER.fullmatch(answer):  # most answers, and each has one spelling
         return gold == answer
     gold, answer = normalise(gold), normalise(answer)

@@ -7,7 +7,7 @@ _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 
 
 def closing_brace(text: str, opening: int) -> int | None:
-    """The index of the brace that closes the one at `opening`."""
+    """Returns the index of the brace that closes the one at `opening`, or None if it is never closed."""
     depth = 0
     for token in _BRACE.finditer(text, opening):
         depth += {"{": 1, "}": -1}.get(token.group(), 0)
@@ -17,16 +17,19 @@ def closing_brace(text: str, opening: int) -> int | None:
 
 
 def bracket_depths(text: str) -> list[int]:
-    """How many brackets of any kind enclose each character. `[1, 2)` is balanced; a bracket encloses itself."""
+    """Returns how many brackets of any kind enclose each character, itself included. `[1, 2)` is balanced."""
     depths, depth = [], 0
     for character in text:
-        depth += character in "([{"
+        if character in "([{":
+            depth += 1
         depths.append(depth)
-        depth -= character in ")]}"
+        if character in ")]}":
+            depth -= 1
     return depths
 
 
 def split_outside_brackets(text: str, separator: re.Pattern[str]) -> list[str]:
+    """Splits the text at each separator that is outside all brackets, and strips the pieces."""
     depths = bracket_depths(text)
     pieces, start = [], 0
     for match in separator.finditer(text):
@@ -83,15 +86,15 @@ _SYMBOLS = str.maketrans(
         "∛": r"\sqrt[3] ",
     }
 )
-_RAISED, _LOWERED = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺", "₀₁₂₃₄₅₆₇₈₉"
-_SCRIPT_DIGITS = str.maketrans(_RAISED + _LOWERED, "0123456789-+0123456789")
+_SUPERSCRIPTS, _SUBSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺", "₀₁₂₃₄₅₆₇₈₉"
+_SCRIPT_DIGITS = str.maketrans(_SUPERSCRIPTS + _SUBSCRIPTS, "0123456789-+0123456789")
 _STYLE = re.compile(r"\\(?:boxed|fbox|mathbf|boldsymbol|bm|mathit|underline|emph)\s*\{")
 _TEXT = re.compile(r"\\(?:text(?:bf|it|rm|normal|sf|tt|up)?|math(?:rm|sf|tt)|mbox|hbox)\s*\{")
 _FUNCTIONS = "sqrt|pi|sin|cos|tan|cot|sec|csc|log|ln|exp"
 
 _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
-    (f"[{_RAISED}]+", lambda match: "^{" + match.group().translate(_SCRIPT_DIGITS) + "}"),
-    (f"[{_LOWERED}]+", lambda match: "_{" + match.group().translate(_SCRIPT_DIGITS) + "}"),
+    (f"[{_SUPERSCRIPTS}]+", lambda match: "^{" + match.group().translate(_SCRIPT_DIGITS) + "}"),
+    (f"[{_SUBSCRIPTS}]+", lambda match: "_{" + match.group().translate(_SCRIPT_DIGITS) + "}"),
     (r"\\\\", "\0"),  # a matrix's row break must not be read as the start of a command
     (r"\\\$", "¤"),
     (r"\$|\\[()\[\]]|\\(?:left|right|[bB]igg?[lr]?|displaystyle|rm|bf)(?![A-Za-z])", ""),
@@ -139,7 +142,7 @@ def _as_text(content: str) -> str:
 
 
 def normalise(answer: str) -> str:
-    """One spelling, with the meaning unchanged. A dollar sign that means money becomes `¤`."""
+    """Rewrites an answer in canonical LaTeX with the same meaning. A dollar sign that means money becomes `¤`."""
     text = answer.translate(_SYMBOLS).strip()
     if bold := re.fullmatch(r"\*\*(.+)\*\*\.?", text):
         text = bold.group(1)

@@ -43,7 +43,7 @@ _FRACTION = re.compile(
 
 @dataclass(frozen=True)
 class Quantity:
-    """`value` is still LaTeX. `scale` comes from a word such as "million"."""
+    """An answer split into its value (still LaTeX), unit, percent sign and `scale` (from a word like "million")."""
 
     value: str
     unit: frozenset[str] = frozenset()
@@ -74,7 +74,7 @@ def _reads_as_unit(suffix: str, *, letters_are_units: bool) -> bool:
 
 
 def read_quantity(text: str, *, letters_are_units: bool = False) -> Quantity:
-    """Takes the currency, unit, scale and percent sign off a value. `letters_are_units` lets `5 m` mean metres."""
+    """Splits the currency, unit, scale and percent sign off a value. `letters_are_units` lets `5 m` mean metres."""
     words = " ".join(name for sign, name in _CURRENCIES.items() if sign in text)
     text = re.sub("[¤€£¥]", "", text).strip()
     text = re.sub(r"\b([ap])\.m\.?", r"\1m", text, flags=re.IGNORECASE)
@@ -94,7 +94,7 @@ def _decimal(text: str) -> Fraction:
 
 
 def exact_value(text: str) -> Fraction | None:
-    """The value of an integer, decimal, fraction, mixed number or number in scientific notation."""
+    """Parses an integer, decimal, fraction, mixed number or scientific notation exactly; returns None otherwise."""
     text = re.sub(r"(?<![\d,]) | (?![\d])", "", text)
     sign = -1 if text.startswith("-") else 1
     text = text[1:] if text.startswith(("-", "+")) else text
@@ -114,7 +114,7 @@ def exact_value(text: str) -> Fraction | None:
 
 
 def is_float_noise(text: str, value: Fraction, other: Fraction) -> bool:
-    """Whether `text` is `other` as a program prints it: a decimal of ten or more digits, off only in the last."""
+    """Returns whether `text`, worth `value`, is `other` printed as a float: 10+ digits, off only in the last."""
     decimal = re.fullmatch(r"-?(\d*)\.(\d*[1-9])", text)
     if decimal is None or len((decimal[1] + decimal[2]).lstrip("0")) < 10 or len(decimal[2]) < 6:
         return False

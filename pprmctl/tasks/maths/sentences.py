@@ -27,7 +27,7 @@ _SUFFIX = re.compile(
     re.IGNORECASE,
 )
 _JOINER = re.compile(r"\s*(?:[a-z]+,? )?(?:,|,? ?(?:and|or|to)(?: maybe| perhaps| possibly)?|(?<=\s)/)\s*")
-_DENIAL = re.compile(
+_NEGATION = re.compile(
     r"(?:\bnot|n't|\bnever|(?:less|more|greater|fewer) than|at least|at most)(?: be| equal(?: to)?)? \**$"
 )
 _NEGATIVE = re.compile(r"\b(?:negative|minus) $", re.IGNORECASE)
@@ -38,7 +38,7 @@ _ASIDE = re.compile(r"<<[^<>]*>>|(?<=\s)\((?=[^()]*\b[a-z]{3,} )(?!or )[^()]*\)|
 _CONCLUSION = re.compile(r".*\b(?:so|thus|therefore|hence|giving|leaving|making)\b", re.IGNORECASE | re.DOTALL)
 _CLOSING_CHOICE = re.compile(r"(?<!\) or )(?<!\) and )(?<= )\([A-J]\)\**$")
 # Arithmetic in words belongs to the value: "3 and a half" is not 3.
-_SPOKEN = {
+_ARITHMETIC_IN_WORDS = {
     r"(?<=\d) times (?=\d)": " × ",
     r"(?<=\d) plus (?=\d)": " + ",
     r"(?<=\d) minus (?=\d)": " - ",
@@ -60,7 +60,7 @@ class _Span:
 
 
 def sentences(text: str) -> list[str]:
-    """Splits at full stops and line ends, but not inside delimited maths."""
+    """Splits text into sentences at full stops and line ends, but not inside delimited maths."""
     pieces, start = [], 0
     for match in _SENTENCE_END.finditer(text):
         if match.group("end"):
@@ -114,7 +114,7 @@ def _result_among(spans: list[_Span], sentence: str, problem: str) -> _Span:
 
 
 def is_bare_answer(sentence: str, *, words: bool = False) -> bool:
-    """Whether the sentence is a value and nothing else. With `words`, one word, an option or a yes or no counts."""
+    """Returns whether the sentence is only a value. With `words`, one word, an option or a yes or no also counts."""
     sentence = sentence.strip(" *")
     spans = _spans(sentence)
     if words and sentence.startswith(("Yes,", "No,")) and "=" not in sentence:
@@ -136,7 +136,7 @@ def _opening_words(sentence: str) -> str | None:
 
 
 def answer_in_prose(sentence: str, problem: str, *, stated: bool) -> str | None:
-    """The value that the sentence gives; None if it has no value, and "" if it only denies one.
+    """Extracts the answer from a sentence; returns None if it has no value, and "" if it only denies one.
 
     A `stated` sentence follows words such as "the answer is", so its first value counts, and may be a word.
     """
@@ -145,14 +145,14 @@ def answer_in_prose(sentence: str, problem: str, *, stated: bool) -> str | None:
     sentence = _ASIDE.sub("", sentence).strip()
     if stated and (words := _opening_words(sentence.replace("**", ""))):
         return words
-    if (choice := _CLOSING_CHOICE.search(sentence)) and not _DENIAL.search(sentence, 0, choice.start()):
+    if (choice := _CLOSING_CHOICE.search(sentence)) and not _NEGATION.search(sentence, 0, choice.start()):
         return choice.group().rstrip("*")
-    for spoken, written in _SPOKEN.items():
+    for spoken, written in _ARITHMETIC_IN_WORDS.items():
         sentence = re.sub(spoken, written, sentence)
     spans = _spans(sentence)
     if not spans:
         return None
-    asserted = [span for span in spans if not _DENIAL.search(sentence, 0, span.start)]
+    asserted = [span for span in spans if not _NEGATION.search(sentence, 0, span.start)]
     if not asserted:
         return ""
     if stated and re.fullmatch(r"[\s*]*(?:about|approximately|exactly|negative)?\s*", sentence[: asserted[0].start]):
