@@ -27,7 +27,10 @@ _ADAPTER_TASKS = {"TOKEN_CLS": "ForTokenClassification", "SEQ_CLS": "ForSequence
 
 
 class Checkpoint:
-    """`base_model` replaces the one that a LoRA adapter names, which is often a path on its author's machine."""
+    """A reward model's config, tokenizer and weights, whether a full model or a LoRA adapter.
+
+    `base_model` replaces the base that an adapter names, which is often a path on its author's machine.
+    """
 
     def __init__(self, settings: ModelSettings, base_model: str | None = None) -> None:
         self.settings = self._base = settings
@@ -47,18 +50,20 @@ class Checkpoint:
         self.revision = revision_of(self.config, settings) if self.adapter is None else settings.revision
 
     def has_architecture(self, ending: str) -> bool:
+        """Returns whether the model's architecture, or its adapter's task type, matches this class-name suffix."""
         if self.adapter is not None:
             return _ADAPTER_TASKS.get(self.adapter.get("task_type") or "") == ending
         return any(name.endswith(ending) for name in self.config.architectures or ())
 
     def is_named(self, *words: str) -> bool:
-        """Whether the hub id or the folder has all these words. A plain language model shows nothing else."""
+        """Returns whether the hub id or folder name has all these words: the only clue to a plain LM's family."""
         path = Path(self.settings.model)
         parts = {*path.parts[-3:], *path.resolve().parts[-3:]} if path.is_dir() else {self.settings.model}
         return any(all(word in part.lower().replace("_", "-") for word in words) for part in parts)
 
     @cached_property
     def weight_names(self) -> set[str]:
+        """The names of the checkpoint's tensors, read without loading the weights."""
         for name in ("model.safetensors", "pytorch_model.bin"):
             if index := find_file(self.settings, f"{name}.index.json"):
                 return set(json.loads(index.read_bytes())["weight_map"])
@@ -70,7 +75,7 @@ class Checkpoint:
         return set()
 
     def load(self, model_class: Any, placement: Placement, dtype: torch.dtype, **overrides: Any) -> Any:
-        """Any missing weight is fatal."""
+        """Loads the weights into `model_class` and merges any adapter; raises if a weight is missing."""
         model, missing = load_weights(model_class, self._base, placement, dtype, **overrides)
         if self.adapter is not None:
             model = self._merged(model)

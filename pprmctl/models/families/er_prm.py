@@ -5,6 +5,8 @@ from pprmctl.models.families.shepherd import MathShepherd
 
 
 class ErPrm(MathShepherd):
+    """The ER-PRM family, which reads Math-Shepherd's format with nothing between steps."""
+
     name = "er-prm"
     between_steps = ""
 

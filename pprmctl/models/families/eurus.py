@@ -19,9 +19,9 @@ from pprmctl.models.packing.packs import PackedRow
 from pprmctl.models.prompts import SLOT, around_slots
 from pprmctl.models.settings import FormatSettings, PackingSettings
 
-_USUAL_REFERENCE = "Qwen/Qwen2.5-Math-7B-Instruct"
+_DEFAULT_REFERENCE = "Qwen/Qwen2.5-Math-7B-Instruct"
 # Logits for a whole batch would take gigabytes.
-_TOKENS_AT_ONCE = 512
+_CHUNK_TOKENS = 512
 
 
 def _log_probabilities(backbone: Backbone, rows: Sequence[PackedRow]) -> list[torch.Tensor]:
@@ -33,7 +33,7 @@ def _log_probabilities(backbone: Backbone, rows: Sequence[PackedRow]) -> list[to
             before[start], start = row.ends[row.parents.get(node, 0)], last + 1
         first = row.ends[0] + 1
         states, tokens = hidden[before[first:]], torch.tensor(row.ids[first:], device=hidden.device)
-        chunks = zip(states.split(_TOKENS_AT_ONCE), tokens.split(_TOKENS_AT_ONCE), strict=True)
+        chunks = zip(states.split(_CHUNK_TOKENS), tokens.split(_CHUNK_TOKENS), strict=True)
         losses = [torch.nn.functional.cross_entropy(to_logits(s).float(), t, reduction="none") for s, t in chunks]
         results.append(-torch.cat(losses).cpu().double())
     return results
@@ -62,11 +62,13 @@ class _ImplicitNetwork(RewardNetwork):
 
 
 class Eurus(Family):
+    """The implicit PRM family, whose rewards are log-probability ratios against a reference model."""
+
     name = "eurus"
 
     def __init__(self, checkpoint: Checkpoint, settings: FormatSettings) -> None:
         super().__init__(checkpoint, settings)
-        name = settings.reference_model or _USUAL_REFERENCE
+        name = settings.reference_model or _DEFAULT_REFERENCE
         self._reference = Checkpoint(replace(checkpoint.settings, model=name, revision=None))
         if self._reference.config.vocab_size != checkpoint.config.vocab_size:
             raise PprmctlError(f"{name} has another vocabulary than the reward model; check --reference-model")
@@ -77,10 +79,8 @@ class Eurus(Family):
 
     def segments(self, problem: str, solutions: Solutions) -> list[Segments]:
         prompt, _ = around_slots(self.tokenizer, [self.escape(problem), SLOT])
-        texts = [
-            [prompt, *("\n\n" * bool(index) + self.escape(step) for index, step in enumerate(numbered(steps)))]
-            for steps in solutions
-        ]
+        escaped = (map(self.escape, numbered(steps)) for steps in solutions)
+        texts = [[prompt, *(f"\n\n{step}" if i else step for i, step in enumerate(steps))] for steps in escaped]
         return encode_whole(self.tokenizer, texts)
 
     def load(self, placement: Placement, dtype: torch.dtype, packing: PackingSettings) -> RewardNetwork:

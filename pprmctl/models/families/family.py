@@ -22,6 +22,8 @@ _STEP_NUMBER = re.compile(r"step \d+:\s*", re.IGNORECASE)
 
 
 class Family(ABC):
+    """The interface to one kind of reward model: how to detect it, format its input and read its rewards."""
+
     name: ClassVar[str]
     # It rates a solution as a whole, in one segment; the steps before the last get null.
     outcome_only: ClassVar[bool] = False
@@ -35,19 +37,23 @@ class Family(ABC):
 
     @staticmethod
     @abstractmethod
-    def recognises(checkpoint: Checkpoint) -> bool: ...
+    def recognises(checkpoint: Checkpoint) -> bool:
+        """Returns whether the checkpoint belongs to this family."""
 
     @abstractmethod
-    def segments(self, problem: str, solutions: Solutions) -> list[Segments]: ...
+    def segments(self, problem: str, solutions: Solutions) -> list[Segments]:
+        """Tokenises each solution in this family's format, as the prompt's ids and then each scored step's."""
 
     @abstractmethod
-    def load(self, placement: Placement, dtype: torch.dtype, packing: PackingSettings) -> RewardNetwork: ...
+    def load(self, placement: Placement, dtype: torch.dtype, packing: PackingSettings) -> RewardNetwork:
+        """Loads the weights and returns the network that computes this family's rewards."""
 
     def probability(self, reward: float) -> float:
+        """Converts a raw reward to the probability that the step is correct."""
         return sigmoid(reward)
 
     def pooling_arguments(self) -> dict[str, Any] | None:
-        """What vLLM needs to give this model's logits for every token; None if it cannot."""
+        """Returns the arguments that make vLLM give this model's logits for every token; None if it cannot."""
         return None
 
 
@@ -73,6 +79,6 @@ class SignFamily(Family):
 
 
 def numbered(steps: Sequence[str]) -> list[str]:
-    """Each step after `Step N: `, in place of any such number of its own."""
+    """Returns the steps prefixed with `Step N: `, replacing any such prefix that they already have."""
     bare = (step[match.end() :] if (match := _STEP_NUMBER.match(step)) else step for step in map(str.strip, steps))
     return [f"Step {number}: {step}" for number, step in enumerate(bare, 1)]

@@ -8,6 +8,8 @@ _MARKER = " \n\n\n\n\n"
 
 
 class MathPsa(SignFamily):
+    """The Math-psa family, which predicts a sign at the five line breaks after each step."""
+
     name = "math-psa"
 
     @staticmethod

@@ -16,6 +16,8 @@ from pprmctl.models.settings import FormatSettings, PackingSettings
 
 
 class Own(Family):
+    """The family of models that `train-rm` writes, whose manifest gives their input format and calibration."""
+
     name = "pprmctl"
 
     def __init__(self, checkpoint: Checkpoint, settings: FormatSettings) -> None:

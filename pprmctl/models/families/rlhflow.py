@@ -9,6 +9,8 @@ from pprmctl.models.prompts import SLOT, around_slots
 
 
 class RlhFlow(SignFamily):
+    """The RLHFlow family, which predicts a sign as the assistant's reply to each step."""
+
     name = "rlhflow"
     signs = ("-", "+")
 

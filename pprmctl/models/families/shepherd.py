@@ -8,6 +8,8 @@ from pprmctl.models.packing.encoding import Segments, encode_whole
 
 
 class MathShepherd(SignFamily):
+    """The Math-Shepherd family, which predicts a sign at the marker after each step."""
+
     name = "math-shepherd"
     between_steps: ClassVar[str] = "\n"
 

@@ -12,6 +12,8 @@ from pprmctl.models.settings import PackingSettings
 
 
 class Skywork(Family):
+    """The Skywork-o1-Open-PRM family, whose value head is read at the line break that ends each step."""
+
     name = "skywork"
 
     @staticmethod

@@ -15,6 +15,8 @@ from pprmctl.models.settings import FormatSettings, PackingSettings, typed_separ
 
 
 class Trl(Family):
+    """The family of two-label token classifiers that TRL's PRMTrainer writes."""
+
     name = "trl"
 
     def __init__(self, checkpoint: Checkpoint, settings: FormatSettings) -> None:

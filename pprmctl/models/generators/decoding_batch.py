@@ -24,7 +24,7 @@ def _right_aligned(first: torch.Tensor, second: torch.Tensor, width: int, spare:
     return joined
 
 
-class _GrowingLayer(DynamicLayer):
+class _PreallocatedLayer(DynamicLayer):
     """Appends in place. The stock layer copies all its keys and values for every token, which on a large batch
     costs more than the model does."""
 
@@ -63,21 +63,24 @@ class _GrowingLayer(DynamicLayer):
                 states[moved] = states[order[moved]]
         self._view(len(order), width)
 
-    def absorb(self, other: "_GrowingLayer", width: int) -> None:
+    def absorb(self, other: "_PreallocatedLayer", width: int) -> None:
+        """Appends the other layer's rows, right-aligned, keeping the last `width` tokens of each row."""
         pairs = zip(self._states(), other._states(), strict=True)
         self._buffers = [_right_aligned(own, new, width, _SPARE_COLUMNS) for own, new in pairs]
         self._view(len(self._buffers[0]), width)
 
 
 class DecodingBatch:
-    """Left-padded rows with their cache. `logits` always holds each row's scores for its next token."""
+    """Left-padded sequences and their KV cache. `logits` always holds each row's next-token logits."""
 
     def __init__(self, model: Any, prompts: Sequence[list[int]]) -> None:
         self._model = model
         self._accepted = set(inspect.signature(model.forward).parameters)
         self._cache_name = cache_argument(model)
         self._cache: Any = DynamicCache(config=model.config)
-        self._cache.layers = [_GrowingLayer() if type(layer) is DynamicLayer else layer for layer in self._cache.layers]
+        self._cache.layers = [
+            _PreallocatedLayer() if type(layer) is DynamicLayer else layer for layer in self._cache.layers
+        ]
         width = max(map(len, prompts))
         ids = torch.tensor([[0] * (width - len(prompt)) + prompt for prompt in prompts], device=model.device)
         starts = torch.tensor([width - len(prompt) for prompt in prompts], device=model.device)
@@ -93,6 +96,7 @@ class DecodingBatch:
         ]
 
     def advance(self, tokens: list[int]) -> None:
+        """Appends one token to each row and runs the model to update `logits`."""
         self._mask = pad(self._mask, (0, 1), value=1)
         self._forward(torch.tensor(tokens, device=self._mask.device)[:, None])
 
@@ -104,11 +108,11 @@ class DecodingBatch:
 
     @property
     def can_absorb(self) -> bool:
-        """Caches with sliding windows or recurrent state cannot be joined, so such models decode in waves."""
-        return all(isinstance(layer, _GrowingLayer) for layer in self._cache.layers)
+        """Whether rows can join mid-decoding; with sliding-window or recurrent caches they await the next batch."""
+        return all(isinstance(layer, _PreallocatedLayer) for layer in self._cache.layers)
 
     def absorb(self, other: "DecodingBatch") -> None:
-        """Takes on the other batch's rows, after its own."""
+        """Appends the other batch's rows and cache after its own (continuous batching)."""
         width = int(max(self._mask.sum(-1).max(), other._mask.sum(-1).max()))
         for layer, new in zip(self._cache.layers, other._cache.layers, strict=True):
             layer.absorb(new, width)

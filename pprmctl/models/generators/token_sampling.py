@@ -30,15 +30,15 @@ def _gumbel_noise(seeds: list[int], steps: list[int], width: int) -> torch.Tenso
 def _nucleus(logits: torch.Tensor, top_p: torch.Tensor) -> torch.Tensor:
     """Keeps the likeliest tokens until they make up `top_p`."""
     ordered, order = logits.sort(descending=True)
-    chances = ordered.softmax(-1)
-    dropped = (chances.cumsum(-1) - chances >= top_p) & (top_p < 1)
+    probabilities = ordered.softmax(-1)
+    dropped = (probabilities.cumsum(-1) - probabilities >= top_p) & (top_p < 1)
     return logits.masked_fill(dropped.scatter(1, order, dropped), -math.inf)
 
 
 def draw_tokens(
     logits: torch.Tensor, temperatures: list[float], top_ps: list[float], seeds: list[int], steps: list[int]
 ) -> list[int]:
-    """A token for each row of `logits` (rows x vocabulary). Temperature 0 takes the likeliest."""
+    """Samples a token for each row of `logits` (rows x vocabulary) from its seed and step. Temperature 0 is greedy."""
     rows, vocabulary = logits.shape
     temperature = torch.tensor(temperatures, device=logits.device)[:, None]
     scaled = logits.float() / temperature.where(temperature > 0, 1.0)

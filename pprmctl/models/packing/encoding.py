@@ -15,7 +15,7 @@ Segments = list[list[int]]
 
 @dataclass(frozen=True)
 class InputFormat:
-    """`before` + problem + `after`, then each step and the `separator`, on whose last token the reward is read."""
+    """The input layout: `before` + problem + `after`, then each step + `separator`, whose last token is scored."""
 
     before: str
     after: str
@@ -30,14 +30,15 @@ class TokenTree:
     paths: list[tuple[int, ...]] = field(default_factory=lambda: [(0,)])
 
     def size(self, nodes: Iterable[int]) -> int:
+        """Returns the total number of tokens in these nodes."""
         return sum(len(self.tokens[node]) for node in nodes)
 
 
 def grow_tree(solutions: Sequence[Segments], max_length: int) -> tuple[TokenTree, list[list[int]]]:
-    """The tree of solutions with one prompt, and each one's nodes. Beyond the length limit a step has no node."""
+    """Merges solutions of one prompt into a prefix tree; returns it and each solution's nodes within `max_length`."""
     tree = TokenTree([solutions[0][0] if solutions else []])
     children: dict[tuple[int, ...], int] = {}
-    routes = []
+    solution_nodes = []
     for prompt, *steps in solutions:
         node, length = 0, len(prompt)
         for ids in steps:
@@ -49,11 +50,12 @@ def grow_tree(solutions: Sequence[Segments], max_length: int) -> tuple[TokenTree
                 tree.paths.append((*tree.paths[node], child))
                 tree.tokens.append(ids)
             node = child
-        routes.append(list(tree.paths[node][1:]))
-    return tree, routes
+        solution_nodes.append(list(tree.paths[node][1:]))
+    return tree, solution_nodes
 
 
 def encode_apart(tokenizer: Any, texts: Sequence[str]) -> list[list[int]]:
+    """Tokenises each text separately, without adding special tokens."""
     return list(tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"])
 
 
@@ -78,8 +80,10 @@ def encode_whole(tokenizer: Any, solutions: Sequence[Sequence[str]], *, add_star
 
 
 class StepEncoder:
-    """Tokenises the prompt, each step and the separator apart, so a step has the same ids whatever follows it. It is
-    the one encoder of our own reward models, in training, scoring and reinforcement learning."""
+    """The encoder of our own reward models, in training, scoring and reinforcement learning alike.
+
+    It tokenises the prompt, each step and the separator separately, so a step has the same ids whatever follows it.
+    """
 
     def __init__(self, tokenizer: Any, layout: InputFormat, max_length: int) -> None:
         self._tokenizer, self._layout, self._max_length = tokenizer, layout, max_length
@@ -89,6 +93,7 @@ class StepEncoder:
             raise PprmctlError(f"the tokenizer has no token for the separator {layout.separator!r}; set --separator")
 
     def segments(self, problem: str, solutions: Sequence[Sequence[str]]) -> list[Segments]:
+        """Returns, for each solution, the token ids of the prompt and then of each step with its separator."""
         texts = list(dict.fromkeys(step for steps in solutions for step in steps))
         prompt = self._layout.before + self._escape(problem) + self._layout.after
         prompt_ids, *encoded = encode_apart(self._tokenizer, [prompt, *map(self._escape, texts)])
@@ -96,4 +101,5 @@ class StepEncoder:
         return [[prompt_ids, *(ids[step] for step in steps)] for steps in solutions]
 
     def encode(self, problem: str, solutions: Sequence[Sequence[str]]) -> tuple[TokenTree, list[list[int]]]:
+        """Tokenises the solutions into a prefix tree; returns it and each solution's nodes, as `grow_tree` does."""
         return grow_tree(self.segments(problem, solutions), self._max_length)

@@ -1,4 +1,4 @@
-"""The attention mask of packed rows: a token sees a key from the key's own place up to the end of its subtree."""
+"""The attention mask of packed rows: a token sees a key from the key's own index up to the end of its subtree."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,17 +12,21 @@ BLOCK = 128
 
 
 def padded(lists: Sequence[Sequence[int]], width: int, device: torch.device, filler: int = 0) -> torch.Tensor:
+    """Returns the lists as one integer tensor, right-padded to `width` with `filler`."""
     return torch.tensor([[*values, *[filler] * (width - len(values))] for values in lists], device=device).long()
 
 
 def subtree_ends(rows: Sequence[PackedRow], width: int, device: torch.device) -> torch.Tensor:
-    """Padding sees itself, since a token that sees nothing would be NaN."""
+    """Returns the index at which each token stops being visible. Padding attends to itself, to avoid NaN."""
     ends = padded([row.visible_until for row in rows], width, device)
     return ends.maximum(torch.arange(1, width + 1, device=device))
 
 
 def dense_mask(queries: torch.Tensor, keys: torch.Tensor, ends: torch.Tensor, model: Any) -> torch.Tensor:
-    """`queries` and `keys` are (rows, tokens) places in the packed rows, and `ends` belongs to the keys."""
+    """Builds the 4D tree attention mask: boolean for SDPA, and additive for other attention kernels.
+
+    `queries` and `keys` are (rows, tokens) indices into the packed rows; `ends` holds the keys' `subtree_ends`.
+    """
     queries = queries[:, None, :, None]
     mask = (keys[:, None, None, :] <= queries) & (queries < ends[:, None, None, :])
     if model.config._attn_implementation == "sdpa":
@@ -31,7 +35,7 @@ def dense_mask(queries: torch.Tensor, keys: torch.Tensor, ends: torch.Tensor, mo
 
 
 def block_mask(ends: torch.Tensor) -> Any:
-    """The same mask for FlexAttention, worked out block by block, so that nothing of size tokens x tokens is built."""
+    """Builds the tree attention mask for FlexAttention block by block, never as a tokens x tokens tensor."""
     from torch.nn.attention.flex_attention import BlockMask
 
     rows, width = ends.shape

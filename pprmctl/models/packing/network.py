@@ -21,6 +21,7 @@ Head = Callable[[torch.Tensor], torch.Tensor]
 
 
 def head_of(model: Any) -> tuple[str, nn.Linear]:
+    """Returns the name and module of the model's linear head; raises `PprmctlError` unless it has exactly one."""
     heads = [(name, child) for name, child in model.named_children() if isinstance(child, nn.Linear)]
     if len(heads) != 1:
         raise PprmctlError(f"{type(model).__name__} has no plain linear head; use a decoder such as Qwen or Llama")
@@ -28,12 +29,12 @@ def head_of(model: Any) -> tuple[str, nn.Linear]:
 
 
 def log_odds(logits: torch.Tensor) -> torch.Tensor:
-    """One column is the reward itself. Two are bad and good, whose softmax is the sigmoid of their difference."""
+    """Returns each row's log-odds of a good step: its only logit, or good minus bad for a (bad, good) pair."""
     return logits[:, 0] if logits.shape[1] == 1 else logits[:, 1] - logits[:, 0]
 
 
 def linear_head(layer: nn.Linear, rows: list[int] | None = None) -> Head:
-    """`rows` picks outputs of the layer, as (bad, good)."""
+    """Wraps a linear layer as a float32 reward head. `rows` selects its (bad, good) outputs."""
 
     def head(hidden: torch.Tensor) -> torch.Tensor:
         picked = slice(None) if rows is None else rows
@@ -44,7 +45,7 @@ def linear_head(layer: nn.Linear, rows: list[int] | None = None) -> Head:
 
 
 class RewardNetwork(nn.Module):
-    """Without a `head` it uses the model's own linear one."""
+    """A backbone and a head that give one reward per tree node. `head` defaults to the model's own linear one."""
 
     def __init__(self, model: Any, settings: PackingSettings, head: Head | None = None) -> None:
         super().__init__()
@@ -52,13 +53,15 @@ class RewardNetwork(nn.Module):
         self.batch_tokens, self.pack_tokens = self.backbone.batch_tokens, self.backbone.pack_tokens
 
     def pack(self, tree: TokenTree, wanted: Iterable[tuple[Item, Sequence[int]]]) -> list[Pack[Item]]:
+        """Packs items, each with the nodes whose rewards it needs, into rows within this model's token budget."""
         return pack_tree(tree, wanted, self.pack_tokens, self.backbone.break_even)
 
     def reuse_prefixes(self) -> None:
+        """Turns on the KV cache of shared prefixes across calls. For inference only."""
         self.backbone.reuse_prefixes()
 
     def node_rewards(self, rows: Sequence[PackedRow]) -> torch.Tensor:
-        """The rewards of the first row's nodes in its order, then of the second's, and so on."""
+        """Returns the rewards of all nodes as one vector: the first row's in order, then the second's, and so on."""
         reads = [(index, end) for index, row in enumerate(rows) for end in row.ends.values()]
         row_index, token_index = torch.tensor(reads, device=self.model.device).T
         hidden = self.backbone.hidden_states(rows)[row_index, token_index]
@@ -66,23 +69,25 @@ class RewardNetwork(nn.Module):
             return (self._head or linear_head(head_of(self.model)[1]))(hidden.float())
 
     def forward(self, packs: Sequence[Pack[Any]]) -> tuple[torch.Tensor, list[dict[int, int]]]:
-        """The rewards of all nodes, and for each pack where its nodes are among them."""
-        places: list[dict[int, int]] = [{} for _ in packs]
-        nodes = ((place, node) for pack, place in zip(packs, places, strict=True) for r in pack.rows for node in r.ends)
-        for index, (place, node) in enumerate(nodes):
-            place[node] = index
-        return self.node_rewards([row for pack in packs for row in pack.rows]), places
+        """Returns the rewards of all nodes as one vector, and for each pack a map from node to index in it."""
+        lookups: list[dict[int, int]] = [{} for _ in packs]
+        nodes = (
+            (lookup, node) for pack, lookup in zip(packs, lookups, strict=True) for r in pack.rows for node in r.ends
+        )
+        for index, (lookup, node) in enumerate(nodes):
+            lookup[node] = index
+        return self.node_rewards([row for pack in packs for row in pack.rows]), lookups
 
 
 def rewards_by_pack(
     network: RewardNetwork, packs: Iterable[Pack[Item]], max_rows: int | None = None
 ) -> Iterator[tuple[Pack[Item], dict[int, float]]]:
-    """Each pack with its nodes' rewards, without gradients. A pass that runs out of memory halves all later ones."""
+    """Yields each pack with its nodes' rewards, without gradients. Running out of memory halves later batches."""
     passes = deque(forward_passes(packs, network.batch_tokens, max_rows))
     while passes:
         try:
             with torch.no_grad():
-                computed, places = network(passes[0])
+                computed, lookups = network(passes[0])
         except torch.OutOfMemoryError:
             if len(passes[0]) == 1:
                 raise
@@ -91,5 +96,5 @@ def rewards_by_pack(
             passes = deque(forward_passes([pack for batch in passes for pack in batch], network.batch_tokens, max_rows))
             continue
         rewards = computed.tolist()
-        for pack, place in zip(passes.popleft(), places, strict=True):
-            yield pack, {node: rewards[index] for node, index in place.items()}
+        for pack, lookup in zip(passes.popleft(), lookups, strict=True):
+            yield pack, {node: rewards[index] for node, index in lookup.items()}

@@ -1,7 +1,7 @@
 """Tree packing: lays a problem's step tree out as one sequence, so that a shared prefix is computed once.
 
 Nodes go in depth-first order, and each token gets the position that it has along its own path. A token is then visible
-from its own place up to the end of its subtree, so one number a token describes the whole ancestor mask.
+from its own index up to the end of its subtree, so one number per token describes the whole ancestor mask.
 """
 
 import math
@@ -18,7 +18,7 @@ _SHORTEST_WORTH_SPLITTING = 1024
 
 @dataclass(frozen=True)
 class PackedRow:
-    """One sequence. `ends[node]` is the index of the node's last token, where its reward is read."""
+    """A tree laid out as one sequence. `ends[node]` indexes the node's last token, where its reward is read."""
 
     ids: list[int]
     positions: list[int]
@@ -29,7 +29,7 @@ class PackedRow:
 
     @property
     def branches(self) -> bool:
-        """If not, the row is an ordinary sequence and needs no mask."""
+        """Whether the row's tree branches; if not, it is an ordinary sequence and needs no custom mask."""
         return self.positions[-1] != len(self.ids) - 1
 
 
@@ -42,15 +42,17 @@ class Pack(Generic[Item]):
 
     @property
     def width(self) -> int:
+        """The number of tokens in its longest row."""
         return max(len(row.ids) for row in self.rows)
 
     @property
     def branches(self) -> bool:
+        """Whether any of its rows needs a tree attention mask."""
         return any(row.branches for row in self.rows)
 
 
 def lay_out(tree: TokenTree, nodes: Iterable[int]) -> PackedRow:
-    """`nodes` must include all their ancestors."""
+    """Lays tree nodes out depth first as one sequence. `nodes` must include all their ancestors."""
     order = sorted(nodes, key=tree.paths.__getitem__)
     ids: list[int] = []
     positions: list[int] = []
@@ -114,8 +116,10 @@ def pack_tree(
 def forward_passes(
     packs: Iterable[Pack[Item]], max_tokens: int, max_rows: int | None = None
 ) -> Iterator[list[Pack[Item]]]:
-    """Groups packs of like width, widest first so that too little memory shows at once. Plain sequences are kept
-    apart from trees: without a mask they get the fast attention kernels."""
+    """Groups packs of similar width into batches, widest first so that a lack of memory shows at once.
+
+    Plain sequences are batched apart from trees, since without a mask they get the fast attention kernels.
+    """
     batch: list[Pack[Item]] = []
     rows = 0
     for pack in sorted(packs, key=lambda pack: (pack.branches, pack.width), reverse=True):

@@ -21,6 +21,7 @@ class _Entry:
 
     @property
     def size(self) -> int:
+        """The bytes that its tensors take."""
         return self.states.nbytes + self.hidden.nbytes
 
 
@@ -35,8 +36,10 @@ class _Split:
 
 
 class PrefixCache:
+    """An LRU cache of the keys, values and hidden states of steps that have children, within `capacity_bytes`."""
+
     def __init__(self, model: Any, capacity_bytes: int) -> None:
-        self._model, self._room = model, capacity_bytes
+        self._model, self._free_bytes = model, capacity_bytes
         self._entries: OrderedDict[str, _Entry] = OrderedDict()
 
     def _split(self, row: PackedRow) -> _Split:
@@ -67,15 +70,15 @@ class PrefixCache:
                 cache.update(keys, values, layer)
         return cache
 
-    def _keep(self, name: str, entry: _Entry) -> None:
+    def _store(self, name: str, entry: _Entry) -> None:
         if name not in self._entries:
             self._entries[name] = entry
-            self._room -= entry.size
-        while self._room < 0:
-            self._room += self._entries.popitem(last=False)[1].size
+            self._free_bytes -= entry.size
+        while self._free_bytes < 0:
+            self._free_bytes += self._entries.popitem(last=False)[1].size
 
     def hidden_states(self, rows: Sequence[PackedRow]) -> torch.Tensor:
-        """As if the rows were run whole."""
+        """Returns the hidden states that a full forward pass would give, computing only the uncached tokens."""
         device, splits = self._model.device, [self._split(row) for row in rows]
         width = max(len(row.ids) for row in rows) + 1  # the last column takes all padding
         old, new = max(len(split.known) for split in splits), max(len(split.fresh) for split in splits)
@@ -98,5 +101,5 @@ class PrefixCache:
             if split.entries:
                 hidden[row, split.known] = torch.cat([entry.hidden for entry in split.entries])
             for name, span in split.to_keep.items():
-                self._keep(name, _Entry(states[:, :, row, :, span].clone(), computed[row, span].clone()))
+                self._store(name, _Entry(states[:, :, row, :, span].clone(), computed[row, span].clone()))
         return hidden
