@@ -13,7 +13,7 @@ def _placeholder(index: int) -> str:
 
 
 def mask_numbers(steps: Sequence[str]) -> list[str]:
-    """Equal numbers get the same letter throughout, so a result can still be followed from step to step."""
+    """Replaces numbers by letters such as `[A]`; equal numbers share one, so a result can be traced across steps."""
     letters: dict[str, str] = {}
 
     def mask(number: re.Match[str]) -> str:

@@ -25,22 +25,22 @@ def _ancestor_means(values: Sequence[float], parents: Parents, mean: AncestorMea
         ]
     means: list[float | None] = []
     for above in ancestors(parents):
-        theirs = [values[step] for step in sorted(above)]
-        if not theirs:
+        ancestor_values = [values[step] for step in sorted(above)]
+        if not ancestor_values:
             means.append(None)
         elif mean == "arithmetic":
-            means.append(fmean(theirs))
-        elif 0 in theirs:
+            means.append(fmean(ancestor_values))
+        elif 0 in ancestor_values:
             means.append(0.0)
         else:
-            means.append(_harmonic_mean(theirs) if mean == "harmonic" else geometric_mean(theirs))
+            means.append(_harmonic_mean(ancestor_values) if mean == "harmonic" else geometric_mean(ancestor_values))
     return means
 
 
 def blended_scores(
     values: Sequence[float | None], parents: Parents, beta: float = 0, mean: AncestorMean = "harmonic"
 ) -> list[float]:
-    """Eq. 4's s. A null counts as 0."""
+    """Returns each step's score s (Eq. 4): its signal blended with its ancestors' mean. A null counts as 0."""
     own = [float(value or 0) for value in values]
     if beta == 0:
         return own
@@ -51,14 +51,14 @@ def blended_scores(
 def step_risks(
     values: Sequence[float | None], parents: Parents, beta: float = 0, mean: AncestorMean = "harmonic"
 ) -> list[float]:
-    """Infinite for a step whose signal is 0 or null: no threshold keeps it, however good its ancestors are."""
+    """Returns each step's risk 1 - s; infinite if its own signal is 0 or null, so that no threshold keeps it."""
     scores = blended_scores(values, parents, beta, mean)
     return [1 - score if value else math.inf for value, score in zip(values, scores, strict=True)]
 
 
 def entry_levels(risks: Sequence[float], parents: Parents) -> list[float]:
-    """The largest risk among each step and its ancestors: the first of Algorithm 1's subgraphs to hold the step."""
+    """Returns the largest risk among each step and its ancestors: the level at which Algorithm 1 first keeps it."""
     levels: list[float] = []
-    for risk, needed in zip(risks, parents, strict=True):
-        levels.append(max([risk, *(levels[parent] for parent in needed)]))
+    for risk, step_parents in zip(risks, parents, strict=True):
+        levels.append(max([risk, *(levels[parent] for parent in step_parents)]))
     return levels

@@ -18,31 +18,34 @@ from pprmctl.hashing import digest
 
 
 class Level(NamedTuple):
-    """Ordered by risk, then by the hash that breaks ties."""
+    """A risk paired with a tie-breaking hash, and ordered by risk first."""
 
     risk: float
     tie_break: str
 
 
 def tie_break(solution_id: object) -> str:
+    """Returns the hash of a solution's id that orders solutions of equal risk."""
     return digest("tie", str(solution_id))
 
 
 def solution_score(levels: Sequence[float], sound: Sequence[bool]) -> float:
-    """Infinite if every step is sound, or if no threshold lets an unsound one in."""
+    """Returns the nonconformity score: the lowest entry level of an unsound step; infinite if none can enter."""
     return min((level for level, good in zip(levels, sound, strict=True) if not good), default=math.inf)
 
 
 def threshold_rank(alpha: float, n: int) -> int:
-    """Counted from 1; 0 if n is too few. In exact arithmetic, since 0.29 x 100 is below 29 in floats."""
-    return math.floor(Fraction(str(alpha)) * (n + 1))
+    """Returns the threshold's 1-based rank among n scores, floor(alpha (n + 1)); 0 if n is too small."""
+    return math.floor(Fraction(str(alpha)) * (n + 1))  # exact, since 0.29 x 100 is below 29 in floats
 
 
 def examples_needed(alpha: float) -> int:
+    """Returns the smallest calibration set size that gives a threshold at this alpha."""
     return math.ceil(1 / Fraction(str(alpha))) - 1
 
 
 def conformal_threshold(scores: Sequence[Level], alpha: float) -> Level:
+    """Returns the split-conformal threshold for calibration scores; raises if there are too few for alpha."""
     if not (rank := threshold_rank(alpha, len(scores))):
         raise PprmctlError(
             f"alpha {alpha:g} needs labelled solutions of at least {examples_needed(alpha):,} different problems, "
@@ -52,4 +55,5 @@ def conformal_threshold(scores: Sequence[Level], alpha: float) -> Level:
 
 
 def kept_steps(levels: Sequence[float], tie: str, threshold: Level) -> list[int]:
+    """Returns the indices of the steps whose entry level, paired with `tie`, is finite and below the threshold."""
     return [step for step, level in enumerate(levels) if level < math.inf and Level(level, tie) < threshold]

@@ -54,7 +54,7 @@ def _relative(similarity: Matrix) -> Matrix:
     return relative
 
 
-def _brings_in_a_given(steps: Sequence[Terms], given: set[str]) -> list[bool]:
+def _introduces_given_number(steps: Sequence[Terms], given: set[str]) -> list[bool]:
     """A number of the problem that no step has used yet tends to start a new line of reasoning."""
     unused, found = set(given), []
     for terms in steps:
@@ -69,17 +69,17 @@ def _share_of_problem_words(steps: Sequence[Terms], problem: Terms) -> list[floa
 
 
 def edge_signals(problem: str, texts: Sequence[str], embedder: Embedder | None = None) -> Matrix:
-    """Shaped [j, i, signal] in the order of SIGNAL_NAMES; only i < j has a meaning."""
+    """Returns the evidence that step j depends on step i < j, shaped [j, i, signal] in the order of SIGNAL_NAMES."""
     count = len(texts)
     if count < 2:
         return np.zeros((count, count, len(SIGNAL_NAMES)))
-    steps, asked = [read_terms(text) for text in texts], read_terms(problem)
-    given = set(asked.numbers)
+    steps, problem_terms = [read_terms(text) for text in texts], read_terms(problem)
+    given = set(problem_terms.numbers)
     output_use, uses = _output_use(steps, given)
-    similarity = embedding_similarity(texts, embedder) if embedder else lexical_similarity(steps, asked)
+    similarity = embedding_similarity(texts, embedder) if embedder else lexical_similarity(steps, problem_terms)
     gaps = np.subtract.outer(np.arange(count), np.arange(count))
 
-    def on_the_step_before(of_later_step: Sequence[float]) -> Matrix:
+    def on_previous_step(of_later_step: Sequence[float]) -> Matrix:
         return np.diag(np.array(of_later_step[1:], dtype=float), -1)
 
     signals = {
@@ -91,8 +91,8 @@ def edge_signals(problem: str, texts: Sequence[str], embedder: Embedder | None =
         "siblings": uses.T @ uses > 0,
         # If nothing further on uses i, it was written for the next step.
         "loose_end": (gaps == 1) & ~(uses * (gaps > 1)).any(axis=0),
-        "carries_on": on_the_step_before([terms.carries_on for terms in steps]),
-        "new_given": on_the_step_before(_brings_in_a_given(steps, given)),
-        "restates_problem": on_the_step_before(_share_of_problem_words(steps, asked)),
+        "carries_on": on_previous_step([terms.carries_on for terms in steps]),
+        "new_given": on_previous_step(_introduces_given_number(steps, given)),
+        "restates_problem": on_previous_step(_share_of_problem_words(steps, problem_terms)),
     }
     return np.stack([signals[name] for name in SIGNAL_NAMES], axis=-1, dtype=float)

@@ -15,25 +15,33 @@ LEXICAL = "lexical"
 
 
 class Embedder(Protocol):
+    """The interface of a sentence-embedding model."""
+
     model: str
     revision: str | None
 
     def embed(self, texts: Sequence[str]) -> Matrix:
-        """A row of unit length for each text."""
+        """Returns one unit-length embedding per text, as the rows of a matrix."""
 
 
 def lexical_similarity(steps: Sequence[Terms], problem: Terms) -> Matrix:
-    """Cosines of TF-IDF vectors. The corpus is the solution and its problem, so no other record changes the result."""
+    """Returns the TF-IDF cosine similarity of each pair of different steps.
+
+    The corpus is the solution and its problem, so no other record changes the result.
+    """
     bags = [Counter([*terms.words, *terms.fragments, *terms.numbers]) for terms in (*steps, problem)]
-    spread = Counter(term for bag in bags for term in bag)
-    holders: dict[str, dict[int, float]] = {}
+    document_frequency = Counter(term for bag in bags for term in bag)
+    postings: dict[str, dict[int, float]] = {}
     for step, bag in enumerate(bags[:-1]):
-        vector = {term: (1 + math.log(times)) * math.log((len(bags) + 1) / spread[term]) for term, times in bag.items()}
+        vector = {
+            term: (1 + math.log(count)) * math.log((len(bags) + 1) / document_frequency[term])
+            for term, count in bag.items()
+        }
         length = math.hypot(*vector.values())
         for term, weight in vector.items():
-            holders.setdefault(term, {})[step] = weight / length
+            postings.setdefault(term, {})[step] = weight / length
     cosines = np.zeros((len(steps), len(steps)))
-    for weights in holders.values():
+    for weights in postings.values():
         if len(weights) > 1:
             column = list(weights.values())
             cosines[np.ix_(list(weights), list(weights))] += np.outer(column, column)
@@ -41,5 +49,6 @@ def lexical_similarity(steps: Sequence[Terms], problem: Terms) -> Matrix:
 
 
 def embedding_similarity(steps: Sequence[str], embedder: Embedder) -> Matrix:
+    """Returns the cosine similarity of each pair of steps' embeddings, with negative values clipped to 0."""
     vectors = embedder.embed([without_step_number(step) for step in steps])
     return np.maximum(vectors @ vectors.T, 0)

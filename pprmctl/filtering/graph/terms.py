@@ -16,23 +16,25 @@ _TOKEN = re.compile(r"\\[a-z]+|\d+(?:\.\d+)?|[A-Za-z]+|[-+*/^=<>]")
 _OPERATOR = re.compile(r"[-+*/×÷^·]|x |\\(?:times|cdot|div|d?frac)")
 _OPERAND_FOLLOWS = re.compile(rf"\s*(?:{_OPERATOR.pattern}) ?[\d$(\\]")
 _EQUALS_BEFORE = re.compile(r"(?:=|≈|\\approx)[\s$\\(-]*$")
-_CARRYING_ON = re.compile(
+_CONTINUATION = re.compile(
     r"\W*(?:(?:so|thus|therefore|hence|this|these|then|since|add|adding|the final)\b"
     r"|substitut|simplif|solv|combin|plug|divid|multipl|subtract|factor|expand)",
     re.IGNORECASE,
 )
-_COMMON_WORD = re.compile(
+_STOP_WORD = re.compile(
     "the|and|for|that|this|with|are|was|were|has|have|had|can|will|its|from|into|than|then|thus|hence|therefore|since|"
     "because|which|what|how|let|need|now|next|first|step|find|get|use|using|know|given|each|all|our|they|their|there|"
     "these|those|not|but|also|calculate|determine"
 )
 _STEM_LENGTH = 6
 # How far back from a number to look for its equals sign, and for the operation before that.
-_SIGN_REACH, _OPERATION_REACH = 14, 120
+_SIGN_LOOKBACK, _OPERATION_LOOKBACK = 14, 120
 
 
 @dataclass(frozen=True, slots=True)
 class Terms:
+    """The numbers, symbols and word stems of one step, from which its dependencies are inferred."""
+
     # In order, with repeats.
     numbers: list[str]
     symbols: set[str]
@@ -46,20 +48,21 @@ class Terms:
 
 
 def without_step_number(step: str) -> str:
+    """Returns the step without a leading label such as `Step 3:` or `3.`."""
     return _STEP_NUMBER.sub("", step)
 
 
 def number_value(text: str) -> str:
-    """The same for 1,200, 1200 and 1200.00."""
+    """Returns a number's canonical spelling, which is the same for 1,200, 1200 and 1200.00."""
     whole, _, fraction = re.sub(r"[^\d.]", "", text).partition(".")
     return f"{whole.lstrip('0') or 0}.{fraction}".rstrip("0").rstrip(".")
 
 
 def _is_result(text: str, number: re.Match[str]) -> bool:
     start = number.start()
-    if not _EQUALS_BEFORE.search(text[max(0, start - _SIGN_REACH) : start]):
+    if not _EQUALS_BEFORE.search(text[max(0, start - _SIGN_LOOKBACK) : start]):
         return False
-    before = text[max(0, start - _OPERATION_REACH) : start]
+    before = text[max(0, start - _OPERATION_LOOKBACK) : start]
     return bool(_OPERATOR.search(before) and NUMBER.search(before) and not _OPERAND_FOLLOWS.match(text, number.end()))
 
 
@@ -70,6 +73,7 @@ def _fragments(text: str) -> list[str]:
 
 
 def read_terms(step: str) -> Terms:
+    """Extracts a step's numbers, symbols, computed results, word stems and maths n-grams."""
     text = without_step_number(step)
     numbers: list[str] = []
     first_as_result: dict[str, bool] = {}
@@ -82,7 +86,7 @@ def read_terms(step: str) -> Terms:
         numbers=numbers,
         symbols=set(_SYMBOL.findall(_LETTER_IN_PROSE.sub("", text))),
         results={value for value, is_result in first_as_result.items() if is_result},
-        words=[word.rstrip("s")[:_STEM_LENGTH] for word in words if not _COMMON_WORD.fullmatch(word)],
+        words=[word.rstrip("s")[:_STEM_LENGTH] for word in words if not _STOP_WORD.fullmatch(word)],
         fragments=_fragments(text),
-        carries_on=bool(_CARRYING_ON.match(text)),
+        carries_on=bool(_CONTINUATION.match(text)),
     )
