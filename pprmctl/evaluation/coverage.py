@@ -26,27 +26,31 @@ class _Filtering:
     """One setting's levels as ranks in their order, so that arrays can compare (risk, hash) as `filter` does."""
 
     def __init__(self, examples: Sequence[Example], settings: RiskSettings) -> None:
-        scores, unsound, sound, owners = [], [], [], []
+        scores, unsound, sound, solution_of_step = [], [], [], []
         for index, example in enumerate(examples):
             _, levels = example.steps.risks_and_levels(settings)
             scores.append(example.score(settings))
             unsound.append(Level(solution_score(levels, example.sound), example.steps.tie))
             own = [Level(level, example.steps.tie) for level, good in zip(levels, example.sound, strict=True) if good]
             sound += own
-            owners += [index] * len(own)
+            solution_of_step += [index] * len(own)
         ranks = {level: rank for rank, level in enumerate(sorted({*scores, *unsound, *sound}))}
 
         def entering(levels: list[Level]) -> _Array:
             return np.array([ranks[level] if level.risk < np.inf else np.inf for level in levels], dtype=float)
 
         self.scores = np.array([ranks[score] for score in scores])
-        self._first_unsound, self._sound, self._owners = entering(unsound), entering(sound), np.array(owners, dtype=int)
+        self._first_unsound, self._sound, self._solution_of_step = (
+            entering(unsound),
+            entering(sound),
+            np.array(solution_of_step, dtype=int),
+        )
         self._wrong = np.array([not all(example.sound) for example in examples])
 
     def rates(self, threshold: int, weights: _Array) -> list[float]:
-        """In the order of _RATES, over the solutions with a weight; NaN where there is nothing to count."""
+        """Returns the weighted rates at a threshold, in the order of _RATES; NaN where there is nothing to count."""
         covered, kept = self._first_unsound >= threshold, self._sound < threshold
-        counted = ((covered, weights), (covered, weights * self._wrong), (kept, weights[self._owners]))
+        counted = ((covered, weights), (covered, weights * self._wrong), (kept, weights[self._solution_of_step]))
         return [float(shares[hits].sum() / shares.sum()) if shares.any() else np.nan for hits, shares in counted]
 
 
@@ -81,7 +85,10 @@ def _draw_rates(
 def evaluate_coverage(
     data: CalibrationSet, alphas: Sequence[float], settings: Sequence[RiskSettings], splits: int = 200, seed: int = 0
 ) -> dict[str, Any]:
-    """A result for each setting and alpha. `retention_gain` is over the first setting, at the same alpha."""
+    """Measures coverage and retention for each setting and alpha, over random calibration/test splits.
+
+    `retention_gain` is the paired difference from the first setting, at the same alpha.
+    """
     source, graphs, n = data.source(), [data.graph(each) for each in settings], len(data.problems) // 2
     if not threshold_rank(least := min(alphas), n):
         raise PprmctlError(

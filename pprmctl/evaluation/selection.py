@@ -12,23 +12,25 @@ from statistics import fmean
 import numpy as np
 from numpy.typing import NDArray
 
-_MOST_SUBSETS = 256
+_MAX_SUBSETS = 256
 
 
 def sizes_up_to(most: int) -> list[int]:
+    """Returns the sample sizes to report: the powers of two up to `most`, and `most` itself."""
     return sorted({*(2**power for power in range(most.bit_length())), most})
 
 
 def pass_at(n: int, correct: Sequence[bool]) -> float:
-    """The unbiased estimator of Chen et al. (2021)."""
+    """Returns pass@n, by the unbiased estimator of Chen et al. (2021)."""
     return 1 - math.comb(len(correct) - sum(correct), n) / math.comb(len(correct), n)
 
 
 def best_of(n: int, correct: Sequence[bool], scores: Sequence[float]) -> float:
-    """The top score of a subset is in a tie group when the subset lies within it and those below, but not all below."""
+    """Returns the expected accuracy of the top-scoring solution among n, over all subsets, with ties shared."""
     accuracy, below = 0.0, 0
     for _, tied in groupby(sorted(zip(scores, correct, strict=True)), key=lambda pair: pair[0]):
         verdicts = [verdict for _, verdict in tied]
+        # A subset's top score is in this tie group if it lies within the group and those below, but not all below.
         subsets = math.comb(below + len(verdicts), n) - math.comb(below, n)
         accuracy += subsets / math.comb(len(correct), n) * fmean(verdicts)
         below += len(verdicts)
@@ -36,13 +38,13 @@ def best_of(n: int, correct: Sequence[bool], scores: Sequence[float]) -> float:
 
 
 def subsets_of(n: int, size: int, seed: int) -> NDArray[np.float64]:
-    """A row for each subset, with 1 for its members. Sampled ones cover every solution equally often."""
-    if math.comb(size, n) <= _MOST_SUBSETS:
+    """Returns a 0/1 row for each n-subset of `size` solutions; if too many, a sample covering each equally often."""
+    if math.comb(size, n) <= _MAX_SUBSETS:
         members = np.array(list(combinations(range(size), n)))
     else:
         generator = np.random.default_rng(seed)
         windows = (np.arange(size)[:, None] + np.arange(n)) % size
-        members = np.concatenate([generator.permutation(size)[windows] for _ in range(math.ceil(_MOST_SUBSETS / size))])
+        members = np.concatenate([generator.permutation(size)[windows] for _ in range(math.ceil(_MAX_SUBSETS / size))])
     subsets = np.zeros((len(members), size))
     np.put_along_axis(subsets, members, 1, axis=1)
     return subsets
@@ -51,7 +53,7 @@ def subsets_of(n: int, size: int, seed: int) -> NDArray[np.float64]:
 def vote(
     subsets: NDArray[np.float64], correct: Sequence[bool], groups: Sequence[int | None], weights: Sequence[float]
 ) -> float:
-    """`groups` numbers the distinct answers. A solution without one does not vote."""
+    """Returns the mean accuracy of weighted voting over `subsets`; `groups` numbers the answers, and None abstains."""
     if all(group is None for group in groups):
         return 0.0
     members = np.array([[group == answer for answer in set(groups) - {None}] for group in groups], dtype=float)
