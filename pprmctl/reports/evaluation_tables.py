@@ -29,7 +29,7 @@ def _tokens(value: float | None) -> str:
     return "-" if value is None else f"{value:,.0f}"
 
 
-def _gap(test: _Result) -> list[Cell]:
+def _difference_row(test: _Result) -> list[Cell]:
     if test["difference"] is None:
         return [test["name"], f"{test['items']:,}", "-", "-"]
     low, high = (100 * bound for bound in test["difference_interval"])
@@ -37,7 +37,7 @@ def _gap(test: _Result) -> list[Cell]:
     return [test["name"], f"{test['items']:,}", gap, "<0.001" if test["p_value"] < 0.001 else f"{test['p_value']:.3f}"]
 
 
-def _several(
+def _comparison_reports(
     result: _Result,
     title: str,
     measure: str,
@@ -51,7 +51,7 @@ def _several(
     gaps = Report(
         f"{measure} against {result['runs'][0]['name']}, on the items that both have",
         ["", "items", "difference", "p"],
-        [_gap(test) for test in result["comparisons"]],
+        [_difference_row(test) for test in result["comparisons"]],
         ["paired bootstrap and permutation test; p is not corrected for the number of runs"],
     )
     return [Report(f"{title}, {_UNITS}", ["", *columns], table, remarks), gaps]
@@ -65,11 +65,13 @@ def _processbench_notes(result: _Result) -> list[str | None]:
 
 
 def processbench_reports(result: _Result) -> list[Report]:
+    """Builds the tables of `eval processbench`: F1 by subset, or a paired comparison of several runs."""
+
     def f1_cells(run: _Result) -> dict[str, Cell]:
         return {**{name: rate(subset, "f1") for name, subset in run["subsets"].items()}, "mean": rate(run, "mean_f1")}
 
     if "runs" in result:
-        return _several(result, "First wrong step: F1", "Mean F1", f1_cells, _processbench_notes)
+        return _comparison_reports(result, "First wrong step: F1", "Mean F1", f1_cells, _processbench_notes)
     rows: list[list[Cell]] = [
         [name, f"{subset['n']:,}", *(rate(subset, key) for key in ("error_accuracy", "correct_accuracy", "f1"))]
         for name, subset in result["subsets"].items()
@@ -98,8 +100,11 @@ def _selector_cells(row: _Result) -> dict[str, Cell]:
 
 
 def best_of_n_reports(result: _Result) -> list[Report]:
+    """Builds the tables of `eval bon`: each selection method's accuracy by n, or a comparison of several runs."""
     if "runs" in result:
-        return _several(result, "Best of n", "Best", lambda run: _selector_cells(run["results"][-1]), _best_of_n_notes)
+        return _comparison_reports(
+            result, "Best of n", "Best", lambda run: _selector_cells(run["results"][-1]), _best_of_n_notes
+        )
     rows = [_selector_cells(row) for row in result["results"]]
     return [Report(f"Best of n, {_UNITS}", [*rows[0]], [[*row.values()] for row in rows], _best_of_n_notes(result))]
 
@@ -114,25 +119,27 @@ def _accuracy_notes(result: _Result) -> list[str | None]:
 
 
 def accuracy_reports(result: _Result) -> list[Report]:
+    """Builds the tables of `eval accuracy`: accuracy and token cost by subset, or a comparison of several runs."""
+
     def parts(run: _Result) -> dict[str, _Result]:
         return {**run["subsets"], **({"all": run} if len(run["subsets"]) > 1 else {})}
 
-    def best_case(part: _Result) -> dict[str, Cell]:
+    def largest_pass_at_k(part: _Result) -> dict[str, Cell]:
         return {f"pass@{row['k']}": rate(row, "accuracy") for row in part["pass_at_k"][1:][-1:]}
 
     def run_cells(run: _Result) -> dict[str, Cell]:
         cells = {name: rate(part, "accuracy") for name, part in parts(run).items()}
-        return {**cells, **best_case(run), "tokens": _tokens(run["tokens_per_problem"])}
+        return {**cells, **largest_pass_at_k(run), "tokens": _tokens(run["tokens_per_problem"])}
 
     if "runs" in result:
-        return _several(result, "Accuracy", "Accuracy", run_cells, _accuracy_notes)
-    extra = list(best_case(result))
+        return _comparison_reports(result, "Accuracy", "Accuracy", run_cells, _accuracy_notes)
+    extra = list(largest_pass_at_k(result))
     rows: list[list[Cell]] = [
         [
             name,
             f"{part['n']:,}",
             rate(part, "accuracy"),
-            *(best_case(part).get(column, "-") for column in extra),
+            *(largest_pass_at_k(part).get(column, "-") for column in extra),
             _tokens(part["tokens_per_problem"]),
         ]
         for name, part in parts(result).items()

@@ -21,6 +21,7 @@ def _curve(axes: Any, rows: list[_Result], key: str, colour: str, label: str) ->
 
 
 def plot_coverage(result: _Result, path: Path) -> None:
+    """Saves a plot of coverage and retention against alpha, with one curve per filter setting."""
     settings: dict[str, list[_Result]] = {}
     for name, row in zip(setting_names(result["results"]), result["results"], strict=True):
         settings.setdefault(name or "measured", []).append(row)
@@ -37,6 +38,7 @@ def plot_coverage(result: _Result, path: Path) -> None:
 
 
 def plot_graphs(result: _Result, path: Path) -> None:
+    """Saves a plot of the precision and recall of predicted ancestor pairs, beside those of the baselines."""
     with drawing(path) as [axes]:
         for name, rates in (("graph", result), ("Eq. 21 alone", result["paper_signals"]), ("chain", result["chain"])):
             if rates and rates["recall"] is not None and rates["precision"] is not None:

@@ -8,7 +8,7 @@ _Result = dict[str, Any]
 
 
 def setting_names(results: list[_Result]) -> list[str]:
-    """Each row of `eval coverage` by what sets it apart from the others."""
+    """Returns a name for each row of `eval coverage`, made of the settings that vary between rows."""
     templates = {"method": "{}", "beta": "beta {:g}", "ancestor_mean": "{}"}
     varied = [key for key in templates if len({row[key] for row in results}) > 1]
     return [", ".join(templates[key].format(row[key]) for key in varied) for row in results]
@@ -22,6 +22,7 @@ def _gain(row: _Result) -> Figure:
 
 
 def coverage_reports(result: _Result) -> list[Report]:
+    """Builds the table of `eval coverage`: coverage and retention for each setting and alpha."""
     results, names = result["results"], setting_names(result["results"])
     first, compared = results[0], any(names)
     rows: list[list[Cell]] = []
@@ -47,6 +48,8 @@ def coverage_reports(result: _Result) -> list[Report]:
 
 
 def graph_reports(result: _Result) -> list[Report]:
+    """Builds the table of `eval graph`: the recall and precision of ancestor pairs, by subset."""
+
     def row(name: str, rates: _Result, count: int, chain: _Result | None = None) -> list[Cell]:
         return [name, f"{count:,}", rate(rates, "recall"), rate(rates, "precision"), rate(chain, "precision")]
 

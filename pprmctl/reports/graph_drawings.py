@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pprmctl.filtering.graph.parents import Parents, ancestors
 from pprmctl.reports.terminal import printable
 
-_MOST_LANES = 10
+_MAX_LANES = 10
 _LABEL_WIDTH = 48
 # Where a parent's lane meets the line to a step: at its left end, on the way, at its right end.
-_GOES_ON, _ENDS = "├┼┤", "╰┴╯"
+_CONTINUES, _ENDS = "├┼┤", "╰┴╯"
 _FILLS = {"green": "#d9f2dd", "red": "#fadbd8", "": "#f2f2f2"}
 # Mermaid reads `direction LR` as a statement even inside quotes.
 _MERMAID_SYNTAX = re.compile(r"[^\w .,=+\-/?()\x80-\U0010ffff]|_|d(?=irection)")
@@ -19,6 +19,8 @@ _MERMAID_SYNTAX = re.compile(r"[^\w .,=+\-/?()\x80-\U0010ffff]|_|d(?=irection)")
 
 @dataclass(frozen=True, slots=True)
 class ShownStep:
+    """A step as it is drawn: its text, rating, failed check and filtering outcome."""
+
     number: int
     text: str
     # Such as "✓ 0.90", and the colour that goes with it.
@@ -30,17 +32,20 @@ class ShownStep:
 
     @property
     def fate(self) -> str:
+        """The filtering outcome as a word: "kept", "dropped", or "" before filtering."""
         return "" if self.kept is None else "kept" if self.kept else "dropped"
 
 
 @dataclass(frozen=True, slots=True)
 class Drawing:
+    """One solution's dependency graph, ready to draw."""
+
     title: str
     steps: list[ShownStep]
     parents: Parents
 
 
-def _without_shortcuts(parents: Parents) -> list[set[int]]:
+def _transitive_reduction(parents: Parents) -> list[set[int]]:
     above = ancestors(parents)
     return [set(needed).difference(*(above[parent] for parent in needed)) for needed in parents]
 
@@ -53,7 +58,7 @@ def _lane_row(lanes: list[int | None], needed: set[int], ending: set[int], own: 
         if lane == own:
             row += "●"
         elif holder in needed:
-            row += (_ENDS if holder in ending else _GOES_ON)[0 if lane == left else 2 if lane == right else 1]
+            row += (_ENDS if holder in ending else _CONTINUES)[0 if lane == left else 2 if lane == right else 1]
         else:
             row += line if holder is None else "│"
         row += line
@@ -61,9 +66,11 @@ def _lane_row(lanes: list[int | None], needed: set[int], ending: set[int], own: 
 
 
 def lane_rows(parents: Parents) -> list[tuple[str, str]]:
-    """What goes beside each step's first line, and beside its others, as in `git log --graph`. A step holds a lane
-    until the last step that needs it. Edges that others imply are left out; a graph too wide to read gets no lanes."""
-    edges = _without_shortcuts(parents)
+    """Draws the graph as `git log --graph` does; returns each step's margin for its first line and for the rest.
+
+    A step holds a lane until its last child. Transitive edges are left out; a graph too wide to read gets no lanes.
+    """
+    edges = _transitive_reduction(parents)
     last_use = {parent: step for step, needed in enumerate(edges) for parent in needed}
     lanes: list[int | None] = []
     rows, own = [], -1
@@ -73,7 +80,7 @@ def lane_rows(parents: Parents) -> list[tuple[str, str]]:
         # Right under the step before, it would seem to need it.
         free = [lane for lane, holder in enumerate(lanes) if holder is None and lane != own]
         own = next(iter(inherited + free), len(lanes))
-        if own == _MOST_LANES:
+        if own == _MAX_LANES:
             return [("", "")] * len(parents)
         lanes += [None] * (own + 1 - len(lanes))
         first = _lane_row(lanes, needed, ending, own)
@@ -99,7 +106,7 @@ def _dot_text(lines: list[str]) -> str:
 
 
 def dot_lines(drawings: Iterable[Drawing]) -> Iterator[str]:
-    """One graph, with a cluster for each solution."""
+    """Yields the lines of one Graphviz DOT graph, with a cluster for each solution."""
     yield "digraph {"
     yield '  graph [fontname=Helvetica]; node [shape=box, style="filled,rounded", fontname=Helvetica]'
     for index, drawing in enumerate(drawings):
@@ -121,7 +128,7 @@ def _mermaid_text(lines: list[str]) -> str:
 
 
 def mermaid_lines(drawings: Iterable[Drawing]) -> Iterator[str]:
-    """One flowchart, with a subgraph for each solution."""
+    """Yields the lines of one Mermaid flowchart, with a subgraph for each solution."""
     yield "flowchart TD"
     for index, drawing in enumerate(drawings):
         yield f"  subgraph g{index} [{_mermaid_text(_wrapped(drawing.title))}]"

@@ -21,7 +21,7 @@ _REFERENCE_LINES = {"pass_at_n": ":", "majority": "--", "pass_at_1": "-."}
 
 @contextlib.contextmanager
 def drawing(path: Path, panels: int = 1) -> Iterator[list[Any]]:
-    """Axes side by side, with y in percent, which are saved in the format that `path` ends in."""
+    """Yields side-by-side axes with y in percent, then saves the figure in the format of `path`'s suffix."""
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(2.2 + 4.6 * panels, 4.2), layout="constrained")
         axes = list(figure.subplots(1, panels, squeeze=False)[0])
@@ -38,6 +38,7 @@ def _label(name: str) -> str:
 
 
 def plot_threshold_sweep(runs: dict[str, Evaluation], path: Path) -> None:
+    """Saves a plot of first-error F1 against the score threshold, marking the threshold in use."""
     with drawing(path) as [axes]:
         for index, (name, run) in enumerate(runs.items()):
             *subsets, (last, headline) = run.curves.items() or [("", ([], []))]
@@ -54,11 +55,13 @@ def plot_threshold_sweep(runs: dict[str, Evaluation], path: Path) -> None:
 
 
 def plot_best_of_n(runs: dict[str, Evaluation], path: Path) -> None:
+    """Saves a plot of best-of-n accuracy against n, with pass@1, majority voting and pass@n for reference."""
     with drawing(path) as [axes]:
         for index, (name, run) in enumerate(runs.items()):
             rows = run.result["results"]
             sizes = [row["n"] for row in rows]
-            for key in ("best", "weighted")[: 2 if len(runs) == 1 else 1] if run.result["signal"] else ():
+            selectors = ("best", "weighted") if len(runs) == 1 else ("best",)
+            for key in selectors if run.result["signal"] else ():
                 label = SELECTORS[key] if len(runs) == 1 else _label(name)
                 [line] = axes.plot(sizes, [row[key] for row in rows], "o-", label=label)
                 bounds = zip(*(row[f"{key}_interval"] for row in rows), strict=True)

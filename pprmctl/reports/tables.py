@@ -27,7 +27,7 @@ Cell = str | Figure
 
 @dataclass
 class Report:
-    """The first column names the rows. Notes that are None are left out."""
+    """A titled table whose first column names the rows, with notes below it; notes that are None are left out."""
 
     title: str
     columns: list[str]
@@ -38,14 +38,14 @@ class Report:
 
 
 def rate(result: dict[str, Any] | None, key: str) -> Figure:
-    """`result[key]` in percent, with `result[key + "_interval"]`."""
+    """Formats `result[key]` as a percentage with the interval `result[key + "_interval"]`, or "-" if missing."""
     if result is None or result.get(key) is None:
         return Figure("-")
     interval = result.get(f"{key}_interval")
     return Figure(f"{100 * result[key]:.1f}", f"({100 * interval[0]:.0f}-{100 * interval[1]:.0f})" if interval else "")
 
 
-def _table(report: Report, before_spread: str) -> Table:
+def _table(report: Report, separator: str) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, padding=(0, 0, 0, 1))
     for index, heading in enumerate(report.columns):
         numeric = bool(index) and report.numeric
@@ -53,7 +53,7 @@ def _table(report: Report, before_spread: str) -> Table:
     for row in report.rows:
         cells = (Figure(cell) if isinstance(cell, str) else cell for cell in row)
         table.add_row(
-            *(Text.assemble(printable(c.value), (before_spread * bool(c.spread) + c.spread, "dim")) for c in cells)
+            *(Text.assemble(printable(c.value), (separator + c.spread if c.spread else "", "dim")) for c in cells)
         )
     return table
 
@@ -71,6 +71,7 @@ class _Fitted:
 
 
 def for_terminal(report: Report) -> RenderableType:
+    """Renders a report for Rich, moving intervals under their numbers if the table is too wide."""
     notes = "\n".join(filter(None, report.notes))
     return Group(Text(printable(report.title), "bold"), _Fitted(report), Text(printable(notes), "dim"))
 
@@ -81,6 +82,8 @@ def _escaped(cell: Cell) -> str:
 
 
 def as_markdown(report: Report) -> str:
+    """Renders a report as Markdown: a bold title, a table and a list of notes."""
+
     def line(cells: list[Any]) -> str:
         return f"| {' | '.join(map(_escaped, cells))} |"
 
