@@ -19,7 +19,7 @@ _STEM_SUBJECTS = (
 
 @dataclass(frozen=True)
 class DataSet:
-    """Every config is read in every split. With `files`, those are read instead, with each split put in for {}."""
+    """A data set on the hub: every config in every split, or else `files`, with each split put in for {}."""
 
     repository: str
     splits: tuple[str, ...] = ("test",)
@@ -32,6 +32,7 @@ class DataSet:
     revision: str | None = None
 
     def narrowed(self, split: str | None, config: str | None = None, revision: str | None = None) -> "DataSet":
+        """Returns a copy at `revision`, limited to the given config and splits (`a+b`), if any."""
         splits = tuple(split.split("+")) if split else self.splits
         return replace(self, splits=splits, configs=(config,) if config else self.configs, revision=revision)
 
@@ -58,7 +59,7 @@ _SPELLINGS = {name.replace("-", ""): name for name in _NAMED} | {"ocw": "minerva
 
 
 def named_set(text: str) -> DataSet | None:
-    """The set that NAME or NAME:SPLIT stands for, in any letter case."""
+    """Returns the known data set that NAME or NAME:SPLIT stands for, in any letter case; None if it is unknown."""
     spelling, _, split = text.partition(":")
     if (name := _SPELLINGS.get(spelling.lower().replace("-", "").replace("_", ""))) is None:
         return None
@@ -66,7 +67,7 @@ def named_set(text: str) -> DataSet | None:
 
 
 def any_set(text: str) -> DataSet:
-    """A named set, or the hub's OWNER/NAME[:SPLIT]."""
+    """Returns the data set for a known name or a hub id OWNER/NAME[:SPLIT]; raises `UsageError` otherwise."""
     if found := named_set(text):
         return found
     repository, _, split = text.partition(":")

@@ -50,7 +50,7 @@ def _table_rows(data: DataSet, config: str | None, split: str | None) -> Iterato
 
 
 def hub_values(data: DataSet) -> Iterator[tuple[int, Any]]:
-    """Each row with its number."""
+    """Yields (1-based row number, row) across the data set's configs and splits, downloading them if needed."""
     number = 0
     for config, split in product(data.configs, data.splits or [""]):
         for row in _file_rows(data, split) if data.files else _table_rows(data, config, split or None):

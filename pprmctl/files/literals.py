@@ -12,7 +12,7 @@ from pprmctl.files.json_text import LENIENT
 _OPENING = re.compile(r"""\s*(?:\[\s*(?:["'\]]|\{\s*["'])|\{\s*["'])""")
 _TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[\w.+-]+|\S""", re.DOTALL)
 # Python's parser takes about a hundred times its input in memory.
-_LONGEST_PRINTED = 1 << 20
+_MAX_REPR_LENGTH = 1 << 20
 
 
 def _as_python(text: str) -> str:
@@ -26,17 +26,20 @@ def _as_python(text: str) -> str:
     return "".join(pieces)
 
 
-def _printed(text: str) -> Any:
-    if len(text) > _LONGEST_PRINTED:
+def _parse_repr(text: str) -> Any:
+    if len(text) > _MAX_REPR_LENGTH:
         raise ValueError
     return LENIENT.decode(json.dumps(ast.literal_eval(_as_python(text))))
 
 
 def parse_literal(name: str, text: str, *, may_be_text: bool) -> Any:
-    """The list or object that `text` spells, else `text`. If it `may_be_text`, then "[1, 2]" is text."""
+    """Parses a list or object saved as JSON or as Python prints it, and returns other text unchanged.
+
+    With `may_be_text`, "[1, 2]" stays text. A malformed literal raises a `RecordError` about field `name`.
+    """
     if not (_OPENING.match(text) if may_be_text else text.lstrip().startswith(("[", "{"))):
         return text
-    for parse in (LENIENT.decode, _printed):
+    for parse in (LENIENT.decode, _parse_repr):
         with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return parse(text)
     raise RecordError(f"field `{name}` opens as a list or an object, but is none ({text!r:.40}); was it cut short?")

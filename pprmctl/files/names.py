@@ -7,7 +7,7 @@ from pprmctl.errors import RecordError
 from pprmctl.records.fields import KNOWN, Record
 
 # In order of preference.
-_OTHER_NAMES = {
+_ALIASES = {
     "id": ("unique_id",),
     "problem": ("question", "prompt"),
     "answer": ("gold_answer", "ground_truth", "expected_answer", "reference_answer"),
@@ -16,28 +16,30 @@ _OTHER_NAMES = {
 _BETWEEN_WORDS = re.compile(r"(?<=[^\W_])[\s_-]+(?=[^\W_])")
 
 
-def _letters(name: str) -> str:
+def _normalised(name: str) -> str:
     """The same for `problem_id`, `Problem ID` and `problemId`; `_id` stays apart."""
     return _BETWEEN_WORDS.sub("", name.strip().lower())
 
 
-_OURS = {_letters(name): name for name in (*KNOWN, "finish")}
-_OTHERS = {_letters(other): ours for ours, others in _OTHER_NAMES.items() for other in others}
-_PREFERENCE = {letters: rank for rank, letters in enumerate(_OTHERS)}
+_FIELD_BY_SPELLING = {_normalised(name): name for name in (*KNOWN, "finish")}
+_FIELD_BY_ALIAS = {_normalised(other): ours for ours, others in _ALIASES.items() for other in others}
+_PREFERENCE = {alias: rank for rank, alias in enumerate(_FIELD_BY_ALIAS)}
 
 
 @lru_cache(1024)
 def meaning_of(name: str) -> str | None:
-    """The field of ours that a key or a heading stands for."""
-    return _OURS.get(_letters(name)) or _OTHERS.get(_letters(name))
+    """Returns the record field that a key or column heading stands for, or None if it stands for none."""
+    return _FIELD_BY_SPELLING.get(_normalised(name)) or _FIELD_BY_ALIAS.get(_normalised(name))
 
 
 @lru_cache(64)
 def _plan(keys: tuple[str, ...]) -> tuple[dict[str, str], list[tuple[str, str]]]:
     """The keys that are ours in another spelling, and those that are other names; each with its field."""
-    respelt = {key: ours for key in keys if (ours := _OURS.get(_letters(key), key)) != key}
-    others = sorted((key for key in keys if _letters(key) in _OTHERS), key=lambda key: _PREFERENCE[_letters(key)])
-    return respelt, [(key, _OTHERS[_letters(key)]) for key in others]
+    respelt = {key: ours for key in keys if (ours := _FIELD_BY_SPELLING.get(_normalised(key), key)) != key}
+    others = sorted(
+        (key for key in keys if _normalised(key) in _FIELD_BY_ALIAS), key=lambda key: _PREFERENCE[_normalised(key)]
+    )
+    return respelt, [(key, _FIELD_BY_ALIAS[_normalised(key)]) for key in others]
 
 
 def _respelt(row: Record, spellings: dict[str, str]) -> Record:
@@ -53,7 +55,7 @@ def _respelt(row: Record, spellings: dict[str, str]) -> Record:
 
 
 def with_our_names(row: Record) -> Record:
-    """A copy. Another spelling is replaced by ours; another name is kept beside ours."""
+    """Returns a copy with standard field names: `Problem ID` is renamed; an alias like `question` is also kept."""
     spellings, others = _plan(tuple(row))
     record = _respelt(row, spellings) if spellings else row.copy()
     for key, ours in others:

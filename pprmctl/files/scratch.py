@@ -4,7 +4,7 @@ import sqlite3
 
 
 def scratch_database(schema: str) -> sqlite3.Connection:
-    """A private database under $TMPDIR that leaves no file behind, even after a kill."""
+    """Opens a private SQLite database under $TMPDIR that leaves no file behind, even if the process is killed."""
     database = sqlite3.connect("", check_same_thread=False)
     database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {schema}")
     return database
@@ -17,7 +17,7 @@ class Occurrences:
         self._database = scratch_database("CREATE TABLE seen (key TEXT PRIMARY KEY, times INTEGER) WITHOUT ROWID;")
 
     def add(self, key: str) -> int:
-        """How many times the key has now been seen."""
+        """Counts one more occurrence of the key, and returns its total so far."""
         self._database.execute(
             "INSERT INTO seen VALUES (?, 1) ON CONFLICT (key) DO UPDATE SET times = times + 1", [key]
         )

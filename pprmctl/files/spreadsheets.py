@@ -15,7 +15,7 @@ from pprmctl.records import limits
 _DELIMITERS = ",;\t"
 # A title or an export's details may take this many lines above the headings.
 TITLE_LINES = 20
-_TELLING_COLUMNS = frozenset({"problem", "steps", "label", "step_labels", "chosen"})
+_HEADER_COLUMNS = frozenset({"problem", "steps", "label", "step_labels", "chosen"})
 _LIST_COLUMNS = re.compile(
     r"step_\w+|(?:gold_)?parents|alternatives|sources|kept|filtered|original|judge_replies"
     r"|choices|completions|labels|scores"
@@ -27,11 +27,11 @@ _DATE = re.compile(r"\d{1,2}-(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)
 
 
 def heading_delimiter(line: str) -> str | None:
-    """The delimiter, if the line holds headings that we know."""
+    """Returns the line's delimiter if it is a CSV header with a column such as `problem` or `steps`, else None."""
     line = line[:CHUNK]
     delimiter = max(_DELIMITERS, key=line.count)
     cells = (cell.strip(' "\n') for cell in line.split(delimiter))
-    return delimiter if _TELLING_COLUMNS.intersection(map(meaning_of, cells)) else None
+    return delimiter if _HEADER_COLUMNS.intersection(map(meaning_of, cells)) else None
 
 
 def _cell(column: str, text: str, delimiter: str) -> Any:
@@ -90,7 +90,10 @@ def _cells(lines: Iterable[str], delimiter: str, name: str, start: int) -> Itera
 
 
 def csv_rows(head: list[str], rest: Iterable[str], name: str, start: int) -> Iterator[tuple[int, Any]]:
-    """The headings are the first line of `head` that names a field of ours; failing that, its first line."""
+    """Parses CSV, yielding (line number, row), with an `Unreadable` in place of a malformed row.
+
+    The header is the first line of `head` that `heading_delimiter` recognises; failing that, its first line.
+    """
     known = [(index, delimiter) for index, line in enumerate(head) if (delimiter := heading_delimiter(line))]
     skip, delimiter = known[0] if known else (0, max(_DELIMITERS, key=head[0].count))
     columns = None
