@@ -20,7 +20,7 @@ TOO_DEEP = f"the record nests more than {NESTING} lists or objects, which is the
 
 
 def too_long(place: str) -> PprmctlError:
-    """Not a bad record to skip, since it may never end."""
+    """Returns the error for an overlong record or line. It is fatal, not skippable: the record may never end."""
     return PprmctlError(
         f"{place}: a record or line is longer than the limit of {RECORD_CHARACTERS:,} characters; "
         "check that this is the right file, with one record a line"
@@ -28,13 +28,14 @@ def too_long(place: str) -> PprmctlError:
 
 
 def too_blank(place: str) -> PprmctlError:
+    """Returns the error for too many consecutive blank lines at `place`."""
     return PprmctlError(
         f"{place}: more blank lines in a row than the limit of {BLANK_LINES:,}; is this the right file?"
     )
 
 
 def check_nesting(values: Iterable[Any], depth: int = 1) -> None:
-    """`values` are those of a record's fields."""
+    """Raises `RecordError` if a record's field `values` nest lists or objects more than `NESTING` deep."""
     if depth > NESTING:
         raise RecordError(TOO_DEEP)
     for value in values:
@@ -45,11 +46,13 @@ def check_nesting(values: Iterable[Any], depth: int = 1) -> None:
 
 
 def check_steps(name: str, steps: object) -> None:
+    """Raises `RecordError` if field `name` is a list of more than `STEPS` steps."""
     if type(steps) is list and len(steps) > STEPS:
         raise RecordError(f"field `{name}` has {len(steps):,} steps, and the limit is {STEPS:,}; join short steps")
 
 
 def check_depths(problem: object, depths: int) -> None:
+    """Raises `RecordError` if the summed depths of a problem's states exceed `TREE_DEPTHS`."""
     if depths > TREE_DEPTHS:
         raise RecordError(
             f"the depths of the rated states of problem {problem} add up to {depths:,}, and the limit is "
@@ -59,14 +62,14 @@ def check_depths(problem: object, depths: int) -> None:
 
 @dataclass(slots=True)
 class ProblemSize:
-    """What a command that works by problem has to hold at once. Each step of each solution counts as a state."""
+    """The running size of one problem's records, which are held in memory together. Each step counts as a state."""
 
     records: int = 0
     states: int = 0
     size: int = 0
 
     def add(self, record: dict[str, Any], size: int) -> str | None:
-        """The limit that the problem is now past, if any."""
+        """Counts a record of `size` bytes; returns a description of the limit now exceeded, or None."""
         self.records += 1
         self.states += len(record.get("steps") or ())
         self.size += size
