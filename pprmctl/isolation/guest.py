@@ -24,11 +24,11 @@ def _refuse_processes(event: str, _: object) -> None:
         raise PermissionError("no other process may be started")
 
 
-def _limit(job: dict[str, Any]) -> None:
+def _set_limits(job: dict[str, Any]) -> None:
     limits = {"CPU": job["seconds"], "AS": job["bytes"], "FSIZE": 2**26, "NPROC": 0, "CORE": 0, "NOFILE": 256}
     for name, value in limits.items():
         with contextlib.suppress(ValueError):  # a limit that is lower already
-            resource.setrlimit(getattr(resource, f"RLIMIT_{name}"), (value, value + (name == "CPU")))
+            resource.setrlimit(getattr(resource, f"RLIMIT_{name}"), (value, value + 1 if name == "CPU" else value))
     sys.addaudithook(_refuse_processes)
 
 
@@ -46,9 +46,10 @@ def _run(code: str, names: dict[str, Any]) -> None:
 
 
 def main() -> None:
+    """Runs the JSON job on stdin under resource limits, and exits with a status that says how its code ended."""
     job, status = json.load(sys.stdin), 0
     sys.path += job["libraries"]
-    _limit(job)
+    _set_limits(job)
     names: dict[str, Any] = {"__name__": "__main__"}
     try:
         random.seed(job["seed"])
