@@ -57,10 +57,10 @@ def tiny_qwen(built_once, smol_tokenizer):
 
 @pytest.fixture(scope="session")
 def policy(built_once):
-    """The lab's policy, trained until it solves some of its problems."""
-    from tests.lab.policy import train_policy
+    """The lab's policy, which solves about half of its problems. About 1 sample in 400 is malformed."""
+    from tests.lab.policy import save_stored_policy
 
-    return built_once("policy", lambda folder: train_policy(folder, seed=0, steps=800))
+    return built_once("policy", save_stored_policy)
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,10 @@
 """Trains the lab's policy: a tiny Llama that imitates solutions in which some steps are wrong."""
 
 import random
+from pathlib import Path
 
 import torch
+from safetensors.torch import load_file
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
@@ -44,9 +46,19 @@ def train_policy(folder, seed, *, steps=1500):
     train_tiny_model(folder, make_tokenizer(), draw_batch, seed, steps)
 
 
-def train_tiny_model(folder, tokenizer, draw_batch, seed, steps):
-    """`draw_batch` gives prompts with their replies."""
-    torch.manual_seed(seed)
+def save_stored_policy(folder):
+    """The weights that `train_policy(folder, seed=0, steps=3000)` once gave: each sum is right about 85% of the time.
+
+    Training magnifies rounding, so each kind of CPU would train another policy, and a short run a far worse one.
+    """
+    tokenizer = make_tokenizer()
+    model = _untrained(tokenizer)
+    model.load_state_dict(load_file(Path(__file__).with_name("policy.safetensors")))
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
+def _untrained(tokenizer):
     config = LlamaConfig(
         vocab_size=len(tokenizer),
         hidden_size=64,
@@ -58,7 +70,13 @@ def train_tiny_model(folder, tokenizer, draw_batch, seed, steps):
         eos_token_id=tokenizer.eos_token_id,
         pad_token_id=tokenizer.pad_token_id,
     )
-    model = LlamaForCausalLM(config)
+    return LlamaForCausalLM(config)
+
+
+def train_tiny_model(folder, tokenizer, draw_batch, seed, steps):
+    """`draw_batch` gives prompts with their replies."""
+    torch.manual_seed(seed)
+    model = _untrained(tokenizer)
     optimiser = torch.optim.AdamW(model.parameters(), 3e-3, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, 3e-3, total_steps=steps, pct_start=0.1, cycle_momentum=False
