@@ -136,6 +136,22 @@ def test_a_solution_wins_neither_by_claiming_nothing_nor_by_padding():
     assert best_and_worst(_verified(wrong, right), lambda _: []) is None
 
 
+def test_by_a_reward_model_a_solution_without_an_answer_loses_and_a_tie_goes_to_the_earliest():
+    def sides(*rated):
+        common = {"problem_id": "p", "problem": "p", "finish": "stop"}
+        pair = best_and_worst(
+            [
+                {**common, "steps": [str(index)] * 2, "final_answer": answer, "step_rewards": rewards}
+                for index, (answer, rewards) in enumerate(rated)
+            ]
+        )
+        return pair and (int(pair["chosen"][0]), int(pair["rejected"][0]))
+
+    assert sides(("1", [-2, 9]), (None, [5, 5]), ("1", [0, 0])) == (2, 1)
+    assert sides(("1", [-2, 9]), ("1", [0, 1]), ("1", [-2, 0]), ("1", [0, 9])) == (1, 0)
+    assert sides(("1", [0, 1]), ("1", [0, 9])) is sides((None, [0, 0]), (None, [5, 5])) is None
+
+
 def test_every_example_comes_once_an_epoch():
     schedule = Schedule.of(10, UpdateSettings(batch_size=4, epochs=2))
     seen = _flat(schedule.batch(update) for update in range(schedule.updates))
