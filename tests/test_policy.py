@@ -49,10 +49,11 @@ class Plain:
             assert (value - trained[name] - value.grad).abs().max() <= 1e-3 * value.grad.abs().max() + 1e-6, name
 
 
-def test_an_update_follows_each_steps_own_advantage(tmp_path, policy, prm, problems):
-    """With unequal lengths, and 15 solutions in 4 passes of 4."""
+def test_an_update_follows_each_steps_own_advantage(tmp_path, policy, prm):
+    """With unequal lengths, the longest problem's solutions cut off, and 15 solutions in 4 passes of 4."""
+    feed = [{"problem": task.problem_text(range(1, end)), "answer": sum(range(end)) % 10} for end in (5, 6, 7)]
     flags = ("--reward-model", prm, "-n", 5, "--outcome-weight", 0.5, "--save-samples", 3, *PLAIN_DESCENT)
-    train(policy, tmp_path / "m", *flags, problems)
+    train(policy, tmp_path / "m", *flags, "--max-tokens", 32, feed=feed)
     samples, plain, losses = read_jsonl(tmp_path / "m" / "samples.jsonl"), Plain(policy), []
     rescored = run("score", "-m", prm, *CPU, feed=samples).records
     assert len(samples) == 15 and len({len(sample["steps"]) for sample in samples}) > 1
@@ -66,7 +67,8 @@ def test_an_update_follows_each_steps_own_advantage(tmp_path, policy, prm, probl
         ]
         assert sample["step_advantages"] == pytest.approx(expected, abs=1e-5)
         parts = [plain.encode(step + "\n\n") for step in sample["steps"][:-1]]
-        parts.append(plain.encode(sample["steps"][-1] + "<end>"))
+        ending = "<end>" if sample["finish"] == "stop" else "\n\n"  # a cut may fall before or after a blank line
+        parts.append(plain.encode(sample["steps"][-1] + ending)[: sample["tokens"] - sum(map(len, parts))])
         advantages = torch.tensor([value for value, part in zip(expected, parts, strict=True) for _ in part])
         assert len(advantages) == sample["tokens"]
         losses.append(-(advantages * plain.log_probabilities(sample["problem"], sum(parts, []))).mean())  # noqa: RUF017
@@ -114,10 +116,14 @@ def test_an_offline_update_descends_its_loss(tmp_path, policy, algo):
 
 
 def test_remax_compares_with_the_greedy_solution(tmp_path, policy, problems):
-    train(policy, tmp_path / "m", "--algo", "remax", "--max-steps", 1, "--save-samples", 3, problems)
+    """The greedy solution is right, except where no digit is."""
+    first, *others = read_jsonl(problems)[:3]
+    flags = ("--algo", "remax", "--max-steps", 1, "-n", 16, "--save-samples", 3)
+    train(policy, tmp_path / "m", *flags, feed=[{**first, "answer": "77"}, *others])
     samples = read_jsonl(tmp_path / "m" / "samples.jsonl")
     greedy = run("sample", "-m", policy, *CPU, "--temperature", 0, "--max-tokens", 40, feed=samples).records
     baseline = {solution["problem"]: solution["correct"] for solution in greedy}
+    assert set(baseline.values()) == {True, False}
     expected = [[sample["correct"] - baseline[sample["problem"]]] * len(sample["steps"]) for sample in samples]
     assert [sample["step_advantages"] for sample in samples] == expected and any(map(any, expected))
 
@@ -139,18 +145,54 @@ def test_adapters_are_merged_and_held_out_problems_are_solved_as_sample_solves_t
         assert json.loads((tmp_path / "m" / name).read_text()) == json.loads((policy / name).read_text())
 
 
+def _by_rewards(solution):
+    return min(solution["step_rewards"])
+
+
+def _by_checks(solution):
+    consistency = solution["step_consistency"]
+    checked = [value for value, check in zip(consistency, solution["step_checks"], strict=True) if check is not None]
+    if not checked or 0 in solution["step_checks"]:
+        return -math.inf
+    mean = min((min(checked) + consistency[-1]) / 2, 0.999)
+    return math.log(mean / (1 - mean))
+
+
+def _checked_round(folder, strength):
+    """Works a round's pairs out of its own solutions, by docs/policy.md. Gives both."""
+    pairs, solutions = (read_jsonl(folder / f"{name}.jsonl") for name in ("pairs", "solutions"))
+    left = {pair["problem"]: pair for pair in pairs}
+    assert len(left) == len(pairs)
+    for problem in {solution["problem"] for solution in solutions}:
+        group = [solution for solution in solutions if solution["problem"] == problem]
+        strengths = [-math.inf if solution["final_answer"] is None else strength(solution) for solution in group]
+        chances = [fmean(0.5 if a == b else 1 / (1 + math.exp(b - a)) for b in strengths) for a in strengths]
+        if max(chances) - min(chances) < 1e-4:
+            continue
+        # Solutions that share their weakest step tie, and any of them will do.
+        sides = {
+            side: (value, [s["steps"] or [""] for s, c in zip(group, chances, strict=True) if abs(c - value) < 1e-12])
+            for side, value in (("chosen", max(chances)), ("rejected", min(chances)))
+        }
+        if problem not in left:  # only if the winner and the loser read the same
+            assert any(steps in sides["rejected"][1] for steps in sides["chosen"][1]), problem
+            continue
+        pair = left.pop(problem)
+        for side, (value, candidates) in sides.items():
+            assert pair[side] in candidates and pair[f"{side}_value"] == pytest.approx(value)
+    assert not left
+    return pairs, solutions
+
+
 def test_self_play_trains_each_round_against_the_last(tmp_path, policy, prm, problems):
-    without_gold = [{"problem": problem["problem"]} for problem in read_jsonl(problems)[:8]]
+    without_gold = [{"problem": problem["problem"]} for problem in read_jsonl(problems)[:16]]
     shared = ("--learning-rate", 1e-3, "--batch-size", 8)
-    flags = ("--algo", "ccpo", "--reward-model", prm, "--rounds", 2, "-n", 3, "--keep-rounds", *shared)
+    flags = ("--algo", "ccpo", "--reward-model", prm, "--rounds", 2, "-n", 4, "--keep-rounds", *shared)
     train(policy, tmp_path / "m", *flags, feed=without_gold)
     first, second = tmp_path / "m" / "round-1", tmp_path / "m" / "round-2"
-    solutions = read_jsonl(second / "solutions.jsonl")
-    assert len(solutions) == 24
-    for pair in read_jsonl(second / "pairs.jsonl"):
-        lowest = [(min(s["step_rewards"]), s["steps"]) for s in solutions if s["problem"] == pair["problem"]]
-        assert (pair["rejected"], pair["chosen"]) == (min(lowest)[1], max(lowest)[1])
-        assert pair["chosen_value"] == pytest.approx(fmean(1 / (1 + math.exp(r - max(lowest)[0])) for r, _ in lowest))
+    for folder in (first, second):
+        pairs, solutions = _checked_round(folder, _by_rewards)
+        assert pairs and len(solutions) == 64
     train(first / "model", tmp_path / "again", "--algo", "sppo", *shared, second / "pairs.jsonl")
     assert (tmp_path / "again" / "model.safetensors").read_bytes() == (
         tmp_path / "m" / "model.safetensors"
@@ -163,13 +205,15 @@ def test_self_play_by_the_checks_and_through_the_filter(tmp_path, policy):
     """Sums below 10 are the same modulo 10, so `verify` can read these."""
     terms = [(a, b, c, d) for a in (1, 2, 3) for b in (0, 1, 2) for c in (1, 2) for d in (1, 2)]
     small = write_jsonl(tmp_path / "small.jsonl", [{"problem": task.problem_text(t), "answer": sum(t)} for t in terms])
-    flags = ("--algo", "ccpo", "--rounds", 1, small)
+    # 6 solutions in 10 are sound, so that 16 hold both kinds for all but 1 problem in 2,000.
+    flags = ("--algo", "ccpo", "--rounds", 1, "-n", 16, small)
     train(policy, tmp_path / "m", *flags)
-    pairs, solutions = (read_jsonl(tmp_path / "m" / "round-1" / f"{name}.jsonl") for name in ("pairs", "solutions"))
+    pairs, solutions = _checked_round(tmp_path / "m" / "round-1", _by_checks)
     sound = [fmean(task.first_error(p["problem"], p[side]) == -1 for p in pairs) for side in ("chosen", "rejected")]
     assert len(pairs) > 20 and sound[0] > 0.9 and sound[1] < 0.1
     assert not list((tmp_path / "m").glob("*/model"))
-    labelled = [{**s, "label": task.first_error(s["problem"], s["steps"])} for s in solutions]
+    # Told that every last step is wrong, the filter must cut nearly all of them.
+    labelled = [{**s, "label": len(s["steps"]) - 1} for s in solutions if s["steps"]]
     run("calibrate", "--alpha", 0.05, "-o", tmp_path / "c.json", feed=run("build-graph", feed=labelled).stdout)
     train(policy, tmp_path / "filtered", *flags, "--calibration", tmp_path / "c.json")
     kept = run("filter", "--calibration", tmp_path / "c.json", feed=run("build-graph", feed=solutions).stdout).records

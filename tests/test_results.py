@@ -119,10 +119,12 @@ def test_accuracy_by_hand():
 
 
 def test_a_policy_s_accuracy_is_that_of_its_greedy_samples(policy, tiny_qwen, problems):
-    flags = (*CPU, "--backend", "transformers", "--max-tokens", 48, problems)
+    """The limit cuts off the solutions of the longest problems, so that some are wrong."""
+    flags = (*CPU, "--backend", "transformers", "--max-tokens", 30, problems)
     result = run("eval", "accuracy", "-m", policy, "-m", tiny_qwen, *flags).result
     greedy = run("sample", "-m", policy, "--temperature", 0, *flags).records
-    assert 0 < result["runs"][0]["accuracy"] == pytest.approx(sum(record["correct"] for record in greedy) / 60)
+    assert 0 < result["runs"][0]["accuracy"] < 1
+    assert result["runs"][0]["accuracy"] == pytest.approx(sum(record["correct"] for record in greedy) / 60)
     assert result["comparisons"][0]["difference"] == pytest.approx(
         result["runs"][1]["accuracy"] - result["runs"][0]["accuracy"]
     )

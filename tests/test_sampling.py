@@ -114,7 +114,12 @@ def test_sample_gives_each_problem_the_same_solutions_in_any_company(policy, pro
     assert [record["problem"] for record in records] == [problem["problem"] for problem in given for _ in range(4)]
     assert len({record["id"] for record in records}) == 40
     for record in records:
-        assert (record["topic"], record["branch"], record["finish"]) == ("sums", 0, "stop")
+        assert (record["topic"], record["branch"]) == ("sums", 0)
+        assert record["finish"] == "stop" or (record["finish"], record["tokens"]) == ("length", 48)
+    # A rare sample is malformed, and how those are graded is tested on fixed texts.
+    boxed = [record for record in records if record["steps"][-1:] in ([rf"\boxed{{{n}}}"] for n in range(10))]
+    assert len(boxed) > 30 and {record["correct"] for record in boxed} == {True, False}
+    for record in boxed:
         assert record["correct"] == (record["steps"][-1] == rf"\boxed{{{record['answer']}}}")
     assert run(*command, "--batch-size", 3, feed=given[7:]).records == records[28:]
     assert run(*command, "--seed", 1, feed=given).records != records

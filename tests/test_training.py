@@ -213,15 +213,11 @@ def test_no_model_comes_of_a_run_that_cannot_learn(tmp_path, policy, flags, feed
 
 
 def test_validation_at_chance_is_a_warning(tmp_path, policy):
-    coins = np.random.default_rng(0).permuted(np.tile(["1", "2"], (200, 1)), axis=1).tolist()
-    pairs = [
-        {"problem": str(number), "chosen": [first], "rejected": [second]}
-        for number, (first, second) in enumerate(coins)
-    ]
-    assert (
-        "warning: validation cannot be told from chance"
-        in run("train-rm", "-m", policy, *QUICK, "-o", tmp_path / "m", feed=pairs).stderr
-    )
+    """Whatever the rewards, at most 3 of these 5 pairs agree with them: too few, even with all 50 held out."""
+    sides = [("1", "2"), ("2", "1"), ("1", "3"), ("3", "1"), ("1", "4")]
+    pairs = [{"problem": str(number), "chosen": [a], "rejected": [b]} for number in range(50) for a, b in sides]
+    outcome = run("train-rm", "-m", policy, *QUICK, "-o", tmp_path / "m", feed=pairs)
+    assert "warning: validation cannot be told from chance" in outcome.stderr
 
 
 def test_only_a_model_of_ours_is_replaced_and_only_on_request(tmp_path, pairs, prm):
