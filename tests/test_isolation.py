@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -55,3 +57,24 @@ def test_closing_leaves_no_process(pool_of):
     pool.close()
     with pytest.raises(ProcessLookupError):
         os.kill(worker, 0)
+
+
+UNGUARDED = """
+import multiprocessing
+from pprmctl.isolation.pool import WorkerPool
+
+def work():
+    pool = WorkerPool("math:factorial", workers=1, cpu_seconds=60, memory_bytes=2**29)
+    print(pool.submit(5).result(), flush=True)
+    pool.close()
+
+work()
+daemon = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+daemon.start()
+daemon.join()
+"""
+
+
+def test_it_works_in_a_script_without_a_main_guard_and_in_a_daemonic_process(tmp_path):
+    (script := tmp_path / "script.py").write_text(UNGUARDED)
+    assert subprocess.run([sys.executable, script], capture_output=True, text=True).stdout.split() == ["120", "120"]

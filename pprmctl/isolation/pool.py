@@ -1,4 +1,9 @@
-"""Calls one function in worker processes with caps on time and memory. A worker that dies is replaced."""
+"""Calls one function in worker processes with caps on time and memory. A worker that dies is replaced.
+
+Not pebble (5.2): with every start method it fails inside a daemonic process, and one idle worker's death breaks its
+pool for good. Also, spawn and forkserver run an unguarded script again, a fork counts the parent's memory against the
+cap, and loky imports from the user's folder.
+"""
 
 import contextlib
 import json
@@ -27,7 +32,7 @@ class CallFailedError(Exception):
 
 
 def usable_cores() -> int:
-    """The cores that this process may run on, which under a scheduler are fewer than the machine's."""
+    """Counts the cores that this process may run on, which under a scheduler are fewer than the machine's."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
@@ -84,7 +89,7 @@ class WorkerPool:
         self._closed = False
 
     def submit(self, *arguments: Any) -> Future[Any]:
-        """The function's value, or `CallTimeoutError` or `CallFailedError`."""
+        """Schedules a call. Its future gives the value, or raises `CallTimeoutError` or `CallFailedError`."""
         return self._threads.submit(self._call, arguments)
 
     def _own_worker(self) -> _Worker:
@@ -117,6 +122,7 @@ class WorkerPool:
         return reply["value"]
 
     def close(self) -> None:
+        """Kills the workers and cancels the calls that have not started."""
         with self._lock:
             self._closed = True
             for worker in self._workers.values():

@@ -18,6 +18,7 @@ def _cap_memory(limit: int) -> None:
 
 
 def serve(target: str, cpu_seconds: float, memory_bytes: int) -> None:
+    """Answers calls to `target` until standard input closes, as it does when the parent dies."""
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # what a library prints must not pass for a reply
     function = pkgutil.resolve_name(target)
