@@ -92,7 +92,7 @@ def _text_values(stream: IO[str], name: str) -> Iterator[tuple[int, Any]]:
 
 
 def read_values(binary: io.BufferedReader, name: str) -> Iterator[tuple[int, Any]]:
-    """Each value with its line number (for Parquet, its row number), or an `Unreadable` in its place."""
+    """Yields each value of a file, or an `Unreadable`, with its line number (for Parquet, its row number)."""
     try:
         if binary.peek(2).startswith(b"\x1f\x8b"):
             binary = cast(io.BufferedReader, gzip.GzipFile(fileobj=binary))

@@ -1,4 +1,4 @@
-"""JSON values from text: one a line, or in arrays and over many lines."""
+"""Parses JSON values from text: one a line, or in arrays and over many lines."""
 
 import json
 import re
@@ -30,7 +30,7 @@ class Unreadable:
 
 
 def checked(value: Any, text: str) -> Any:
-    """The standard parser lets through text that nothing after it could encode."""
+    """Returns `value`, or `Unreadable` if it cannot be written back as UTF-8, which Python's parser does not check."""
     try:
         json.dumps(value, ensure_ascii=False).encode()
     except UnicodeEncodeError:
@@ -50,6 +50,7 @@ def _was_rounded(value: Any) -> bool:
 
 
 def parse_line(line: str) -> Any:
+    """Parses one line of JSON Lines into its value, or an `Unreadable`."""
     try:
         if not _was_rounded(value := orjson.loads(line)):
             return value
@@ -67,6 +68,7 @@ def parse_line(line: str) -> Any:
 
 
 def json_lines(lines: Iterable[str], start: int) -> Iterator[tuple[int, Any]]:
+    """Yields the number and value of each line that is not blank."""
     for number, line in enumerate(lines, start):
         if not line.isspace():
             yield number, parse_line(line)
@@ -79,7 +81,9 @@ def _may_go_on(error: ValueError, buffer: str) -> bool:
 
 
 def json_values(buffer: str, stream: IO[str], name: str, line: int) -> Iterator[tuple[int, Any]]:
-    """The items of arrays, or objects that span lines, one at a time."""
+    """Yields the items of arrays, or objects that span lines, one at a time, each with its line number."""
+    # Not ijson (3.6): it refuses NaN, and gives no line number for an item or an error. Its C parser also stops at an
+    # integer beyond 64 bits, and silently turns half of a surrogate pair into "?".
     position, skipped, in_array, ended = 0, 0, False, False
     while True:
         gap = _BETWEEN_VALUES.match(buffer, position)
