@@ -1,5 +1,7 @@
 """Every command that writes, under everything that can go wrong while it does."""
 
+import errno
+import fcntl
 import random
 import re
 import signal
@@ -269,6 +271,23 @@ def test_a_second_writer_never_touches_what_the_first_wrote(tmp_path):
     with pytest.raises(PprmctlError, match="another run"):
         lock_exclusively(late, output)
     assert _contents(tmp_path) == {"out": b"first"}
+
+
+def test_the_lock_is_the_flock_of_earlier_versions(tmp_path):
+    with (tmp_path / "out.writing").open("ab") as theirs:
+        fcntl.flock(theirs, fcntl.LOCK_EX)
+        with pytest.raises(PprmctlError, match="another run"), whole_file(tmp_path / "out"):
+            pass
+
+
+def test_a_file_system_without_locks_is_written_to(tmp_path, monkeypatch):
+    def unsupported(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(fcntl, "flock", unsupported)
+    with whole_file(tmp_path / "out") as file:
+        file.write(b"whole")
+    assert _contents(tmp_path) == {"out": b"whole"}
 
 
 MARKED = "\x1b]0;x\x07[bold]a[red]"

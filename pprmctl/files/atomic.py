@@ -1,22 +1,23 @@
-"""A file that is written in one go, and is either whole or as it was before."""
+"""Atomic file writing: an output is either complete or as it was before."""
 
 import contextlib
-import fcntl
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+from filelock import lock_descriptor
+
 from pprmctl.errors import PprmctlError, UsageError
 
 
 def working_files(output: Path) -> list[Path]:
-    """Where `output` may be kept until it is whole."""
+    """Lists the temporary files that may hold `output` until it is complete."""
     return [Path(f"{output.resolve()}.{end}") for end in ("writing", "partial", "partial.log", "partial.ordered")]
 
 
 def is_stream(path: Path) -> bool:
-    """A device, a named pipe or an open descriptor: it is written to, and must not be replaced."""
+    """Tells whether `path` is a device, a named pipe or an open descriptor, which must be written to in place."""
     return str(path).startswith(("/dev/fd/", "/dev/stderr")) or (path.exists() and not path.is_file())
 
 
@@ -28,13 +29,10 @@ def _is_still_there(file: IO[bytes]) -> bool:
 
 
 def lock_exclusively(file: IO[bytes], output: Path) -> None:
-    """Holds until the file is closed or the process dies."""
+    """Locks an open file until it is closed or the process dies. Fails if another run is writing `output`."""
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         # A run that ended since we opened the file has renamed or removed it: it may be that run's result.
-        ours = _is_still_there(file)
-    except BlockingIOError:
-        ours = False
+        ours = lock_descriptor(file.fileno(), blocking=False) and _is_still_there(file)
     except OSError:  # some cluster file systems have no locks
         ours = True
     if not ours:
@@ -44,6 +42,7 @@ def lock_exclusively(file: IO[bytes], output: Path) -> None:
 
 @contextlib.contextmanager
 def whole_file(path: Path) -> Iterator[IO[bytes]]:
+    """Opens a temporary file for writing, which replaces `path` if the block ends without an error."""
     if path.is_dir():
         raise UsageError(f"{path} is a folder; give a file's name")
     if is_stream(path):
