@@ -55,6 +55,7 @@ def test_calibration_recovers_a_known_curve_and_never_reverses_the_ranking():
 
 def test_auc_by_hand():
     assert area_under_curve(np.array([3.0, 1, 1, 2]), np.array([True, True, False, False])) == (1 + 1 + 0.5 + 0) / 4
+    assert np.isnan(area_under_curve(np.array([np.nan, 1]), np.array([True, False])))
 
 
 SOLUTIONS = [

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError
-from pprmctl.evaluation.intervals import RESAMPLES, central_interval
+from pprmctl.evaluation.intervals import central_interval, resampled_sums
 from pprmctl.evaluation.processbench import subset_of
 from pprmctl.filtering.graph.edge_signals import PAPER_SIGNALS, SIGNAL_NAMES
 from pprmctl.filtering.graph.fitting import GoldGraph, fit_weights
@@ -18,7 +18,7 @@ from pprmctl.records.fields import Record, problem_key
 
 
 def pair_counts(found: Parents, gold: Parents) -> tuple[int, int, int]:
-    """Ancestor pairs: in both graphs, in the gold one, and in the one found."""
+    """Counts the ancestor pairs that are in both graphs, in the gold one, and in the one found."""
     ours, theirs = ancestors(found), ancestors(gold)
     shared = sum(len(first & second) for first, second in zip(ours, theirs, strict=True))
     return shared, sum(map(len, theirs)), sum(map(len, ours))
@@ -30,9 +30,8 @@ def _rates(records: Sequence[Record], graphs: Sequence[Parents]) -> dict[str, An
     for record, graph in zip(records, graphs, strict=True):
         key = problem_key(record)
         by_problem[key] = by_problem.get(key, 0) + np.array(pair_counts(graph, record["gold_parents"]))
-    counts, generator = np.array([by_problem[key] for key in sorted(by_problem)]), np.random.default_rng(0)
-    draws = np.array([counts[generator.integers(len(counts), size=len(counts))].sum(axis=0) for _ in range(RESAMPLES)])
-    totals, rates = counts.sum(axis=0), dict[str, Any]()
+    counts = np.array([by_problem[key] for key in sorted(by_problem)])
+    draws, totals, rates = resampled_sums(counts), counts.sum(axis=0), dict[str, Any]()
     for name, column in (("recall", 1), ("precision", 2)):
         counted = draws[draws[:, column] > 0]
         rates[name] = float(totals[0] / totals[column]) if totals[column] else None
@@ -59,7 +58,7 @@ def _result(records: Sequence[Record], graphs: Sequence[Parents]) -> dict[str, A
 
 
 def evaluate_graphs(records: Sequence[Record]) -> dict[str, Any]:
-    """Of the records' own `parents`."""
+    """Measures the recall and precision of the records' own `parents`."""
     result = _result(records, [record["parents"] for record in records])
     return {**result, "folds": None, "paper_signals": None, "sources": sorted({graph_name(each) for each in records})}
 
@@ -67,7 +66,7 @@ def evaluate_graphs(records: Sequence[Record]) -> dict[str, Any]:
 def cross_validate(
     records: Sequence[Record], folds: int, recall: float, seed: int = 0, embedder: Embedder | None = None
 ) -> dict[str, Any]:
-    """Each solution's graph comes from weights, and a threshold, fitted on the problems of the other folds."""
+    """Measures recall and precision by k-fold cross-validation, with the folds split by problem."""
     keys = [problem_key(record) for record in records]
     problems = sorted(set(keys), key=lambda key: digest(seed, key))
     if len(problems) < folds:

@@ -17,6 +17,7 @@ Headline = Callable[[dict[Any, _Array]], _Array | None]
 
 
 def mean_of_strata(means: dict[Any, _Array]) -> _Array | None:
+    """Averages the strata's means with equal weights (a macro average)."""
     return np.mean(list(means.values()), axis=0) if means else None
 
 
@@ -33,7 +34,9 @@ class Evaluation:
 
 
 def paired_test(run: Evaluation, baseline: Evaluation) -> dict[str, Any]:
-    """Items with the same two outcomes are interchangeable, so each resample is one draw for each such kind."""
+    """Compares two runs on the items that they share: the difference, its 95% interval and a two-sided p-value."""
+    # Items with the same two outcomes are interchangeable, so a resample draws one count for each such kind. scipy's
+    # bootstrap and permutation_test draw items: 1.8 s against 0.01 s for 3,400, and other figures for the same seed.
     kinds: dict[Hashable, Counter[tuple[float, float]]] = defaultdict(Counter)
     for key in run.outcomes.keys() & baseline.outcomes.keys():
         kinds[run.outcomes[key][0]][run.outcomes[key][1], baseline.outcomes[key][1]] += 1
@@ -59,7 +62,7 @@ def paired_test(run: Evaluation, baseline: Evaluation) -> dict[str, Any]:
 
 
 def side_by_side(runs: dict[str, Evaluation]) -> dict[str, Any]:
-    """One run's result as it is; several under `runs`, with each later one tested against the first."""
+    """Lists the runs' results and tests each later run against the first. A single run's result is returned as is."""
     (first, baseline), *others = runs.items()
     if not others:
         return baseline.result

@@ -22,7 +22,7 @@ from pprmctl.filtering.graph.similarity import LEXICAL, Embedder, Matrix
 from pprmctl.hashing import SetDigest, digest
 from pprmctl.records.fields import Record, require
 
-_RIDGE, _NEWTON_STEPS = 3.0, 10
+_RIDGE = 3.0
 # The deciding edges change with the weights, so each refit moves only part of the way.
 _REFITS, _STRIDE = 6, 0.4
 _DECIMALS = 4
@@ -30,6 +30,8 @@ _DECIMALS = 4
 
 @dataclass(frozen=True, slots=True)
 class GoldGraph:
+    """One training example: a solution's edge features, its true parents, and a hash of its content."""
+
     signals: Matrix
     parents: Parents
     content: str
@@ -41,11 +43,13 @@ class GoldGraph:
 
 
 def check_gold_graph(record: Record) -> None:
+    """Raises `RecordError` unless the record has valid `gold_parents`."""
     if checked_parents(record, "gold_parents") is None:
         raise RecordError("field `gold_parents` is missing; give each step's list of the earlier steps that it needs")
 
 
 def check_fittable(record: Record) -> None:
+    """Raises `RecordError` unless weights can be fitted to the record."""
     require(record, "steps")
     check_gold_graph(record)
     if len(record["steps"]) > MOST_STEPS:
@@ -58,13 +62,13 @@ def _by_pair(members: Iterable[Iterable[int]]) -> list[bool]:
 
 
 def _logistic_weights(signals: Matrix, truth: NDArray[np.bool_]) -> Matrix:
-    inputs = np.column_stack([signals, np.ones(len(signals))])
-    weights = np.zeros(inputs.shape[1])
-    for _ in range(_NEWTON_STEPS):
-        chance = (1 + np.tanh(inputs @ weights / 2)) / 2
-        curvature = (inputs.T * (chance * (1 - chance))) @ inputs + _RIDGE * np.eye(len(weights))
-        weights -= np.linalg.solve(curvature, inputs.T @ (chance - truth) + _RIDGE * weights)
-    return weights[:-1]
+    from sklearn.linear_model import LogisticRegression  # over a second to import, and only fitting needs it
+
+    # A column of ones, so that the intercept is penalised too. Two rows of zeros change no weight, and supply both
+    # classes when every graph is a chain.
+    inputs = np.pad(np.column_stack([signals, np.ones(len(signals))]), ((0, 2), (0, 0)))
+    model = LogisticRegression(C=1 / _RIDGE, fit_intercept=False, solver="newton-cholesky", tol=1e-10)
+    return np.asarray(model.fit(inputs, np.append(truth, [False, True])).coef_[0, :-1])
 
 
 def _pairs(signals: Matrix) -> Matrix:
@@ -73,8 +77,10 @@ def _pairs(signals: Matrix) -> Matrix:
 
 
 def deciding_signals(signals: Matrix, weights: Matrix) -> Matrix:
-    """For each pair i < j, the signals of the weakest edge on the strongest path from i to j. It takes solutions of
-    one length together, as [solution, j, i, signal]."""
+    """Finds, for each pair of steps i < j, the signals of the weakest edge on the strongest path from i to j.
+
+    `signals` holds solutions of one length, as [solution, j, i, signal].
+    """
     scores, deciding = signals @ weights, signals.copy()
     strength, each = np.full_like(scores, -np.inf), np.arange(len(scores))[:, None]
     for later in range(1, scores.shape[1]):
@@ -99,6 +105,7 @@ def _threshold(strengths: Matrix, truth: NDArray[np.bool_], recall: float) -> fl
 def fit_weights(
     graphs: Sequence[GoldGraph], recall: float, similarity: str = LEXICAL, names: Sequence[str] = SIGNAL_NAMES
 ) -> GraphWeights:
+    """Fits the edge weights, and the highest threshold that finds a share `recall` of the true ancestor pairs."""
     graphs = sorted(graphs, key=lambda graph: (len(graph.parents), graph.content))
     is_edge = np.array([found for graph in graphs for found in _by_pair(graph.parents)], dtype=bool)
     is_ancestor = np.array([found for graph in graphs for found in _by_pair(ancestors(graph.parents))], dtype=bool)

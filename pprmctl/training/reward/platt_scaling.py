@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import minimize
 
 from pprmctl.models.families.manifest import ScoreCalibration
 
@@ -9,27 +10,20 @@ _Array = NDArray[np.float64]
 
 
 def _logistic_fit(features: _Array, offset: _Array, targets: _Array) -> _Array:
-    """Newton's method, with each step halved until it lowers the loss."""
+    """Logistic regression with soft targets and a fixed offset, neither of which scikit-learn's takes."""
 
     def loss(weights: _Array) -> float:
         logits = features @ weights + offset
-        return float(np.sum(np.logaddexp(0, logits) - targets * logits))
+        return float(np.mean(np.logaddexp(0, logits) - targets * logits))
 
-    weights = np.zeros(features.shape[1])
-    for _ in range(100):
-        chances = np.exp(-np.logaddexp(0, -(features @ weights + offset)))
-        curvature = (features.T * (chances * (1 - chances))) @ features + 1e-9 * np.eye(len(weights))
-        step = np.linalg.solve(curvature, features.T @ (chances - targets))
-        while loss(weights - step) > loss(weights) and np.abs(step).max() > 1e-10:
-            step /= 2
-        weights = weights - step
-        if np.abs(step).max() < 1e-9:
-            break
-    return weights
+    return np.asarray(minimize(loss, np.zeros(features.shape[1]), jac="3-point", tol=1e-10).x)
 
 
 def fit_calibration(rewards: _Array, good: NDArray[np.bool_]) -> ScoreCalibration | None:
-    """None unless there are both good and bad states. The scale is always positive, so scores rank as rewards do."""
+    """Fits a sigmoid from a reward to the probability that the state is good; None unless both classes occur.
+
+    The scale is always positive, so scores rank as rewards do.
+    """
     positives, negatives = int(good.sum()), int((~good).sum())
     if not positives or not negatives:
         return None
@@ -44,9 +38,8 @@ def fit_calibration(rewards: _Array, good: NDArray[np.bool_]) -> ScoreCalibratio
 
 
 def area_under_curve(rewards: _Array, good: NDArray[np.bool_]) -> float | None:
-    """The chance that a good state outranks a bad one, with ties as half."""
-    bad = np.sort(rewards[~good])
-    if not len(bad) or not good.any():
-        return None
-    beaten = np.searchsorted(bad, rewards[good], "left") + np.searchsorted(bad, rewards[good], "right")
-    return float(beaten.mean() / (2 * len(bad)))
+    """Computes the ROC AUC: the chance that a good state outranks a bad one. None unless both classes occur."""
+    from scipy.stats import mannwhitneyu  # slow to import; unlike roc_auc_score, it takes a diverged model's NaN
+
+    pairs = int(good.sum() * (~good).sum())
+    return float(mannwhitneyu(rewards[good], rewards[~good], method="asymptotic").statistic) / pairs if pairs else None
