@@ -3,17 +3,19 @@
 import json
 import random
 import select
+import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from pprmctl.errors import UsageError
+from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.evaluation.graph_recall import evaluate_graphs
 from pprmctl.files.reading import read_records
 from pprmctl.filtering.graph.edge_signals import MOST_STEPS, SIGNAL_NAMES, edge_signals
 from pprmctl.filtering.graph.edge_weights import GraphBuilder, read_weights
-from pprmctl.filtering.graph.fitting import deciding_signals
+from pprmctl.filtering.graph.fitting import GoldGraph, deciding_signals, fit_weights
 from pprmctl.filtering.graph.parents import ancestors, chain
 from pprmctl.filtering.graph.terms import read_terms
 from pprmctl.reports.filter_tables import graph_reports
@@ -162,6 +164,44 @@ def test_embeddings_find_meaning_without_shared_words_and_read_long_steps_to_the
     cosines = vectors @ vectors.T
     assert np.diag(cosines) == pytest.approx(1) and cosines[0, 1] > 0.5 > cosines[0, 2] and cosines[4, 5] < 0.999
     assert embedder.embed(texts[:1])[0] == pytest.approx(vectors[0], abs=1e-5)
+
+
+def test_an_embedding_model_that_the_caller_loaded_is_used_as_it_is():
+    from sentence_transformers import SentenceTransformer
+
+    from pprmctl.models.embedding import SentenceEmbedder
+
+    loaded = SentenceTransformer(MINILM, device="cpu", truncate_dim=64)
+    loaded.max_seq_length = 16
+    embedder = SentenceEmbedder(SimpleNamespace(model="mine", revision=None, loaded=loaded))
+    short, cat, law = embedder.embed(["Seven is prime", "and so on " * 9 + "cat", "and so on " * 9 + "tax law"])
+    assert short == pytest.approx(loaded.encode("Seven is prime", normalize_embeddings=True), abs=1e-5)
+    assert cat @ law < 0.999 and loaded.max_seq_length == 16
+
+
+def test_a_plain_model_embeds_by_its_mean_state_unless_it_lacks_weights(tiny_qwen, tmp_path):
+    from safetensors.torch import load_file, save_file
+    from transformers import AutoModel, AutoTokenizer
+
+    from pprmctl.models.embedding import SentenceEmbedder
+    from pprmctl.models.settings import ModelSettings
+
+    settings = ModelSettings(str(shutil.copytree(tiny_qwen, tmp_path / "model")), device="cpu")
+    tokens = AutoTokenizer.from_pretrained(tiny_qwen)("one and two", return_tensors="pt")
+    mean = AutoModel.from_pretrained(tiny_qwen)(**tokens).last_hidden_state[0].mean(dim=0).detach().numpy()
+    vectors = SentenceEmbedder(settings).embed(["one and two", "a longer text, so that the first is padded"])
+    assert vectors[0] == pytest.approx(mean / np.linalg.norm(mean), abs=1e-5)
+    weights = load_file(Path(tiny_qwen) / "model.safetensors")
+    del weights["model.norm.weight"]
+    save_file(weights, tmp_path / "model" / "model.safetensors")
+    with pytest.raises(PprmctlError, match="lacks the weights norm"):
+        SentenceEmbedder(settings)
+
+
+def test_weights_can_be_fitted_to_chains_alone():
+    solution = shopping()
+    graph = GoldGraph.of({**solution, "gold_parents": chain(len(solution["steps"]))})
+    assert ancestors(fit_weights([graph], recall=1).parents(graph.signals)) == ancestors(graph.parents)
 
 
 def test_build_graph_with_an_embedding_model():

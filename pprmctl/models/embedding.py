@@ -1,15 +1,17 @@
-"""Sentence embeddings through plain transformers."""
+"""Sentence embeddings through sentence-transformers."""
 
-import json
 from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
+from sentence_transformers import SentenceTransformer
+from sklearn.preprocessing import normalize
 from transformers import AutoModel
 
 from pprmctl.models.devices import choose_dtype, claim_groups, memory_advice
 from pprmctl.models.loading import (
+    _loading,
     context_length,
     find_file,
     load_config,
@@ -20,60 +22,52 @@ from pprmctl.models.loading import (
 )
 from pprmctl.models.settings import ModelSettings
 
-_BATCH_SIZE = 32
 _LONGEST_PIECE = 512
 
 
-def _pooling(settings: ModelSettings) -> str:
-    """As a sentence-transformers model states it; the mean for any other."""
-    path = find_file(settings, "1_Pooling/config.json")
-    stated = json.loads(path.read_bytes()) if path else {}
-    older = (
-        mode for mode, key in (("cls", "cls_token"), ("lasttoken", "lasttoken")) if stated.get(f"pooling_mode_{key}")
-    )
-    return str(stated.get("pooling_mode") or next(older, "mean"))
+def _load(settings: ModelSettings, wait_for_input: Callable[[], None]) -> tuple[SentenceTransformer, str | None]:
+    config, tokenizer = load_config(settings), load_tokenizer(settings)
+    device = claim_groups(settings.device, wait_for_input)[0][0]
+    dtype = choose_dtype(settings.dtype, device)
+    missing = load_weights(AutoModel, settings, [device], dtype)[1]  # sentence-transformers does not report these
+    refuse_missing(settings.model, {name for name in missing if not name.startswith("pooler.")})
+    with _loading(settings.model, "modules"), memory_advice("use a smaller embedding model"):
+        network = SentenceTransformer(
+            settings.model,
+            device=str(device),
+            revision=settings.revision,
+            trust_remote_code=settings.trust_remote_code,
+            model_kwargs={"dtype": dtype},
+            processor_kwargs={"pad_token": tokenizer.pad_token or tokenizer.eos_token, "padding_side": "right"},
+        )
+    if not find_file(settings, "modules.json"):
+        # Stored graph weights expect a plain model's mean over the bare text, not a chat turn's last token.
+        cast(Any, network[0]).modality_config.pop("message", None)
+        cast(Any, network[1]).pooling_mode = "mean"
+    network.max_seq_length = min(context_length(config, settings), tokenizer.model_max_length, _LONGEST_PIECE)
+    return network, revision_of(config, settings)
 
 
 class SentenceEmbedder:
+    """Embeds texts with the model that `settings` names, or with the `SentenceTransformer` that it holds."""
+
     def __init__(self, settings: ModelSettings, wait_for_input: Callable[[], None] = lambda: None) -> None:
-        config = load_config(settings)
-        self.model, self.revision = settings.model, revision_of(config, settings)
-        self._tokenizer, self._pooling = load_tokenizer(settings), _pooling(settings)
-        self._tokenizer.padding_side = "right"
-        if self._tokenizer.pad_token is None:
-            self._tokenizer.pad_token = self._tokenizer.eos_token
-        self._length = min(context_length(config, settings), self._tokenizer.model_max_length, _LONGEST_PIECE)
-        placement = claim_groups(settings.device, wait_for_input)[0]
-        self._network, missing = load_weights(
-            AutoModel, settings, placement, choose_dtype(settings.dtype, placement[0])
+        self.model, loaded = settings.model, getattr(settings, "loaded", None)
+        self._network, self.revision = (
+            (loaded, settings.revision) if isinstance(loaded, SentenceTransformer) else _load(settings, wait_for_input)
         )
-        refuse_missing(settings.model, {name for name in missing if not name.startswith("pooler.")})
 
-    def _pooled(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        width = int(mask.sum(dim=1).max())
-        ids, mask = ids[:, :width].to(self._network.device), mask[:, :width].to(self._network.device)
-        states: torch.Tensor = self._network(input_ids=ids, attention_mask=mask).last_hidden_state.float()
-        if self._pooling == "cls":
-            return states[:, 0]
-        if self._pooling == "lasttoken":
-            return states[torch.arange(len(states)), mask.sum(dim=1) - 1]
-        return (states * mask[..., None]).sum(dim=1) / mask.sum(dim=1, keepdim=True)
+    def _pieces(self, text: str) -> list[str]:
+        """Halves a text until each piece fits: `encode` would cut it silently."""
+        tokens = self._network.preprocess([text])["input_ids"].numel()
+        if len(text) < 2 or tokens < (self._network.max_seq_length or _LONGEST_PIECE):
+            return [text]
+        return self._pieces(text[: len(text) // 2]) + self._pieces(text[len(text) // 2 :])
 
-    @torch.inference_mode()
     def embed(self, texts: Sequence[str]) -> NDArray[np.float64]:
-        """A row of unit length for each text. One that is too long for the model is embedded in pieces, which count by
-        their length."""
-        pieces = self._tokenizer(
-            [text.encode(errors="replace").decode().strip() or "." for text in texts],
-            max_length=self._length,
-            truncation=True,
-            return_overflowing_tokens=True,
-            padding=True,
-            return_tensors="pt",
-        )
-        ids, mask = pieces["input_ids"], pieces["attention_mask"]
+        """Returns a unit vector for each text. One that is too long for the model gets the mean over its pieces."""
+        split = [self._pieces(text.encode(errors="replace").decode().strip() or ".") for text in texts]
+        flat, starts = [piece for pieces in split for piece in pieces], np.cumsum([0, *map(len, split[:-1])])
         with memory_advice("use a smaller embedding model, or lower --max-length"):
-            batches = zip(ids.split(_BATCH_SIZE), mask.split(_BATCH_SIZE), strict=True)
-            pooled = torch.cat([self._pooled(*batch).cpu() for batch in batches]) * mask.sum(dim=1, keepdim=True)
-        sums = torch.zeros(len(texts), pooled.shape[1]).index_add(0, pieces["overflow_to_sample_mapping"], pooled)
-        return torch.nn.functional.normalize(sums.double()).numpy()
+            vectors = self._network.encode(flat, prompt="", show_progress_bar=False)
+        return np.asarray(normalize(np.add.reduceat(vectors * np.array([[len(piece)] for piece in flat]), starts)))
