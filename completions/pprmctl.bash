@@ -10,7 +10,7 @@ _pprmctl() {
         case $previous in
         --on-error) words='fail skip' ;;
         --split|--config|--revision|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--split --config --revision --exclude --limit --shard --map --on-error --rejects -o --output --restart -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--split --config --revision --exclude -o --output --restart --limit --shard --map --on-error --rejects --task -q --quiet --debug -h --help' ;;
         esac ;;
     sample)
         case $previous in
@@ -20,7 +20,7 @@ _pprmctl() {
         --sandbox) words='auto bubblewrap namespaces none' ;;
         --on-error) words='fail skip' ;;
         -n|--revision|--device|--max-length|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--max-tool-calls|--code-timeout|--code-memory|--grade-timeout|--grade-workers|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-n -m --model --revision --device --dtype --max-length --trust-remote-code --temperature --top-p --max-tokens --stop --system --examples --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --tools --max-tool-calls --sandbox --code-timeout --code-memory --grade-timeout --grade-workers --limit --shard --map --on-error --rejects -o --output --restart -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='-n -m --model --revision --device --dtype --max-length --trust-remote-code --temperature --top-p --max-tokens --stop --system --examples --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --tools --max-tool-calls --sandbox --code-timeout --code-memory --grade-timeout --grade-workers -o --output --restart --limit --shard --map --on-error --rejects --task -q --quiet --debug -h --help' ;;
         esac ;;
     search)
         case $previous in
@@ -31,7 +31,7 @@ _pprmctl() {
         --attention) words='auto flex dense' ;;
         --on-error) words='fail skip' ;;
         --revision|--device|--max-length|--reward-revision|--reward-device|--reward-base-url|--separator|--implicit-beta|--candidates|--beams|--max-depth|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--pack-tokens|--batch-tokens|--grade-timeout|--grade-workers|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model --revision --device --dtype --max-length --trust-remote-code --reward-model --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model --candidates --beams --aggregate --max-depth --temperature --top-p --max-tokens --stop --system --examples --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --pack --no-pack --pack-tokens --attention --batch-tokens --grade-timeout --grade-workers --limit --shard --map --on-error --rejects -o --output --restart -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='-m --model --revision --device --dtype --max-length --trust-remote-code --reward-model --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model --candidates --beams --aggregate --max-depth --temperature --top-p --max-tokens --stop --system --examples --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --pack --no-pack --pack-tokens --attention --batch-tokens --grade-timeout --grade-workers -o --output --restart --limit --shard --map --on-error --rejects --task -q --quiet --debug -h --help' ;;
         esac ;;
     repair)
         case $previous in
@@ -40,13 +40,13 @@ _pprmctl() {
         --backend) words='auto vllm transformers server' ;;
         --on-error) words='fail skip' ;;
         --attempts|--revision|--device|--max-length|--signal|--threshold|--reward-revision|--reward-device|--reward-base-url|--separator|--implicit-beta|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--grade-timeout|--grade-workers|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--attempts -m --model --revision --device --dtype --max-length --trust-remote-code --signal --threshold --reward-model --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model --temperature --top-p --max-tokens --stop --system --examples --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --grade-timeout --grade-workers --limit --shard --map --on-error --rejects -o --output --restart -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--attempts -m --model --revision --device --dtype --max-length --trust-remote-code --signal --threshold --reward-model --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model --temperature --top-p --max-tokens --stop --system --examples --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --grade-timeout --grade-workers -o --output --restart --limit --shard --map --on-error --rejects --task -q --quiet --debug -h --help' ;;
         esac ;;
     grade)
         case $previous in
         --on-error) words='fail skip' ;;
         --grade-timeout|--grade-workers|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--grade-timeout --grade-workers --limit --shard --map --on-error --rejects -o --output --restart -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--grade-timeout --grade-workers -o --output --restart --limit --shard --map --on-error --rejects --task -q --quiet --debug -h --help' ;;
         esac ;;
     rollout)
         case $previous in
@@ -55,7 +55,7 @@ _pprmctl() {
         --backend) words='auto vllm transformers server' ;;
         --on-error) words='fail skip' ;;
         --as|--solution-tokens|--revision|--device|--max-length|-k|--rollouts|--searches|--confidence|--probe-size|--threshold|--exploration|--max-tokens-per-problem|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--q-alpha|--q-beta|--q-length|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--grade-timeout|--grade-workers|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--as --grouped --dry-run --solution-tokens -m --model --revision --device --dtype --max-length --trust-remote-code -k --rollouts --searches --locate --confidence --probe-size --threshold --exploration --max-tokens-per-problem --siblings --no-siblings --keep-rollouts --temperature --top-p --max-tokens --stop --system --examples --seed --q-alpha --q-beta --q-length --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --grade-timeout --grade-workers --limit --shard --map --on-error --rejects -o --output --restart -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--as --grouped --dry-run --solution-tokens -m --model --revision --device --dtype --max-length --trust-remote-code -k --rollouts --searches --locate --confidence --probe-size --threshold --exploration --max-tokens-per-problem --siblings --no-siblings --keep-rollouts --temperature --top-p --max-tokens --stop --system --examples --seed --q-alpha --q-beta --q-length --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --grade-timeout --grade-workers -o --output --restart --limit --shard --map --on-error --rejects --task -q --quiet --debug -h --help' ;;
         esac ;;
     judge)
         case $previous in
@@ -64,7 +64,7 @@ _pprmctl() {
         --backend) words='auto vllm transformers server' ;;
         --on-error) words='fail skip' ;;
         --as|--revision|--device|--max-length|--votes|--temperature|--top-p|--max-tokens|--seed|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--as -m --model --revision --device --dtype --max-length --trust-remote-code --style --template --votes --temperature --top-p --max-tokens --keep-replies --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --limit --shard --map --on-error --rejects -o --output --restart -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--as -m --model --revision --device --dtype --max-length --trust-remote-code --style --template --votes --temperature --top-p --max-tokens --keep-replies --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries -o --output --restart --limit --shard --map --on-error --rejects --task -q --quiet --debug -h --help' ;;
         esac ;;
     score)
         case $previous in
@@ -74,7 +74,7 @@ _pprmctl() {
         --backend) words='auto vllm transformers server' ;;
         --on-error) words='fail skip' ;;
         --as|--revision|--device|--max-length|--separator|--implicit-beta|--pack-tokens|--batch-tokens|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--as -m --model --revision --device --dtype --max-length --trust-remote-code --format --separator --reference-model --implicit-beta --base-model --pack --no-pack --pack-tokens --attention --batch-tokens --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --limit --shard --map --on-error --rejects -o --output --restart -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--as -m --model --revision --device --dtype --max-length --trust-remote-code --format --separator --reference-model --implicit-beta --base-model --pack --no-pack --pack-tokens --attention --batch-tokens --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries -o --output --restart --limit --shard --map --on-error --rejects --task -q --quiet --debug -h --help' ;;
         esac ;;
     verify)
         case $previous in
@@ -83,14 +83,14 @@ _pprmctl() {
         --sandbox) words='auto bubblewrap namespaces none' ;;
         --on-error) words='fail skip' ;;
         --as|--peers|--workers|--revision|--device|--max-length|--max-tokens|--seed|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--code-timeout|--code-memory|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--as --grouped --peers --workers -m --model --revision --device --dtype --max-length --trust-remote-code --max-tokens --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --sandbox --code-timeout --code-memory --limit --shard --map --on-error --rejects -o --output --restart -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--as --grouped --peers --workers -m --model --revision --device --dtype --max-length --trust-remote-code --max-tokens --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --sandbox --code-timeout --code-memory -o --output --restart --limit --shard --map --on-error --rejects --task -q --quiet --debug -h --help' ;;
         esac ;;
     select-pairs)
         case $previous in
         --level) words='step trajectory' ;;
         --on-error) words='fail skip' ;;
         --signal|--threshold|--min-gap|--max-pairs|--agree|--agree-threshold|--seed|--q-alpha|--q-beta|--q-length|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--grouped --signal --threshold --level --min-gap --max-pairs --sample --agree --agree-threshold --seed --q-alpha --q-beta --q-length --limit --shard --map --on-error --rejects -o --output --restart -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--grouped --signal --threshold --level --min-gap --max-pairs --sample --agree --agree-threshold --seed --q-alpha --q-beta --q-length -o --output --restart --limit --shard --map --on-error --rejects --task -q --quiet --debug -h --help' ;;
         esac ;;
     train-rm)
         case $previous in
@@ -99,8 +99,8 @@ _pprmctl() {
         --attention) words='auto flex dense' ;;
         --report-to) words='none tensorboard wandb' ;;
         --on-error) words='fail skip' ;;
-        --revision|--device|--max-length|--center|--validation|--system|--separator|--signal|--threshold|--learning-rate|--batch-size|--epochs|--max-steps|--warmup|--weight-decay|--max-grad-norm|--lora-rank|--new-layers|--seed|--pack-tokens|--batch-tokens|--save-every|--eval-every|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model --revision --device --dtype --max-length --trust-remote-code --loss --center --validation --system --separator --signal --threshold --learning-rate --batch-size --epochs --max-steps --warmup --weight-decay --max-grad-norm --lora --lora-rank --new-layers --gradient-checkpointing --no-gradient-checkpointing --fsdp --no-fsdp --seed --pack --no-pack --pack-tokens --attention --batch-tokens -o --output --overwrite --restart --save-every --eval-every --report-to --limit --shard --map --on-error --rejects -q --quiet --debug -h --help' ;;
+        --revision|--device|--max-length|--center|--validation|--system|--separator|--signal|--threshold|--batch-size|--epochs|--max-steps|--max-grad-norm|--lora-rank|--seed|--learning-rate|--warmup|--weight-decay|--new-layers|--pack-tokens|--batch-tokens|--save-every|--eval-every|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model --revision --device --dtype --max-length --trust-remote-code --loss --center --validation --system --separator --signal --threshold --batch-size --epochs --max-steps --max-grad-norm --lora --lora-rank --gradient-checkpointing --no-gradient-checkpointing --seed --learning-rate --warmup --weight-decay --new-layers --fsdp --no-fsdp --pack --no-pack --pack-tokens --attention --batch-tokens -o --output --overwrite --restart --save-every --eval-every --report-to --limit --shard --map --on-error --rejects --task -q --quiet --debug -h --help' ;;
         esac ;;
     train-policy)
         case $previous in
@@ -112,15 +112,15 @@ _pprmctl() {
         --attention) words='auto flex dense' ;;
         --report-to) words='none tensorboard wandb' ;;
         --on-error) words='fail skip' ;;
-        --revision|--device|--max-length|--outcome-weight|--kl|--rounds|--eta|--beta|--reward-revision|--reward-device|--reward-base-url|--separator|--implicit-beta|-n|--temperature|--max-tokens|--system|--sample-batch-size|--vllm-memory|--learning-rate|--batch-size|--micro-batch-size|--epochs|--max-steps|--warmup-steps|--max-grad-norm|--lora-rank|--trainer-args|--seed|--save-samples|--pack-tokens|--batch-tokens|--grade-timeout|--grade-workers|--save-every|--eval-every|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model --revision --device --dtype --max-length --trust-remote-code --algo --outcome-weight --credit --kl --rounds --calibration --graph-weights --eta --beta --reward-model --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model -n --temperature --max-tokens --system --backend --sample-batch-size --vllm-memory --learning-rate --batch-size --micro-batch-size --epochs --max-steps --warmup-steps --max-grad-norm --lora --lora-rank --fsdp --no-fsdp --gradient-checkpointing --no-gradient-checkpointing --trainer-args --seed --held-out --save-samples --keep-rounds --pack --no-pack --pack-tokens --attention --batch-tokens --grade-timeout --grade-workers -o --output --overwrite --restart --save-every --eval-every --report-to --limit --shard --map --on-error --rejects -q --quiet --debug -h --help' ;;
+        --revision|--device|--max-length|--outcome-weight|--kl|--rounds|--eta|--beta|--reward-revision|--reward-device|--reward-base-url|--separator|--implicit-beta|-n|--temperature|--max-tokens|--system|--sample-batch-size|--vllm-memory|--batch-size|--epochs|--max-steps|--max-grad-norm|--lora-rank|--seed|--learning-rate|--micro-batch-size|--warmup-steps|--trainer-args|--save-samples|--pack-tokens|--batch-tokens|--grade-timeout|--grade-workers|--save-every|--eval-every|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model --revision --device --dtype --max-length --trust-remote-code --algo --outcome-weight --credit --kl --rounds --calibration --graph-weights --eta --beta --reward-model --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model -n --temperature --max-tokens --system --backend --sample-batch-size --vllm-memory --batch-size --epochs --max-steps --max-grad-norm --lora --lora-rank --gradient-checkpointing --no-gradient-checkpointing --seed --learning-rate --micro-batch-size --warmup-steps --fsdp --no-fsdp --trainer-args --held-out --save-samples --keep-rounds --pack --no-pack --pack-tokens --attention --batch-tokens --grade-timeout --grade-workers -o --output --overwrite --restart --save-every --eval-every --report-to --limit --shard --map --on-error --rejects --task -q --quiet --debug -h --help' ;;
         esac ;;
     export)
         case $previous in
         --to) words='trl-stepwise trl-preference verl' ;;
         --on-error) words='fail skip' ;;
         --system|--data-source|--split|--signal|--threshold|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--to --chat --no-chat --system --data-source --split --signal --threshold --limit --shard --map --on-error --rejects -o --output --restart -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--to --chat --no-chat --system --data-source --split --signal --threshold -o --output --restart --limit --shard --map --on-error --rejects --task -q --quiet --debug -h --help' ;;
         esac ;;
     build-graph)
         case $previous in
@@ -128,7 +128,7 @@ _pprmctl() {
         --dtype) words='auto bfloat16 float16 float32' ;;
         --on-error) words='fail skip' ;;
         --recall|--revision|--device|--max-length|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--fit --verify --no-verify --grouped --method --weights --recall -m --model --revision --device --dtype --max-length --trust-remote-code --limit --shard --map --on-error --rejects -o --output --restart -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--fit --verify --no-verify --grouped --method --weights --recall -m --model --revision --device --dtype --max-length --trust-remote-code -o --output --restart --limit --shard --map --on-error --rejects --task -q --quiet --debug -h --help' ;;
         esac ;;
     calibrate)
         case $previous in
@@ -136,14 +136,14 @@ _pprmctl() {
         --ancestor-mean) words='harmonic arithmetic geometric weighted' ;;
         --on-error) words='fail skip' ;;
         --signal|--alpha|--truth|--beta|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--signal -o --output --alpha --truth --method --beta --ancestor-mean --limit --shard --map --on-error --rejects -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--signal -o --output --alpha --truth --method --beta --ancestor-mean --limit --shard --map --on-error --rejects --task -q --quiet --debug -h --help' ;;
         esac ;;
     filter)
         case $previous in
         --method) words='graph chain cascade' ;;
         --on-error) words='fail skip' ;;
         --signal|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--calibration --abstract --signal --method --limit --shard --map --on-error --rejects -o --output --restart -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--calibration --abstract --signal --method -o --output --restart --limit --shard --map --on-error --rejects --task -q --quiet --debug -h --help' ;;
         esac ;;
     'eval processbench')
         case $previous in
@@ -154,14 +154,14 @@ _pprmctl() {
         --backend) words='auto vllm transformers server' ;;
         --on-error) words='fail skip' ;;
         --signal|--threshold|--tune-on|--revision|--device|--max-length|--separator|--implicit-beta|--votes|--temperature|--top-p|--max-tokens|--seed|--pack-tokens|--batch-tokens|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model --judge --signal --compare --threshold --tune-on --predictions --plot --revision --device --dtype --max-length --trust-remote-code --format --separator --reference-model --implicit-beta --base-model --style --template --votes --temperature --top-p --max-tokens --keep-replies --seed --pack --no-pack --pack-tokens --attention --batch-tokens --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --limit --shard --map --on-error --rejects --json --markdown -o --output -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--compare --predictions -m --model --judge --signal --threshold --tune-on --plot --revision --device --dtype --max-length --trust-remote-code --format --separator --reference-model --implicit-beta --base-model --style --template --votes --temperature --top-p --max-tokens --keep-replies --seed --pack --no-pack --pack-tokens --attention --batch-tokens --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --json --markdown -o --output --limit --shard --map --on-error --rejects --task -q --quiet --debug -h --help' ;;
         esac ;;
     'eval bon')
         case $previous in
         --aggregate) words='min prod last mean' ;;
         --on-error) words='fail skip' ;;
         --signal|--truth|--grade-timeout|--grade-workers|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--signal --compare --aggregate --truth --grouped --predictions --plot --grade-timeout --grade-workers --limit --shard --map --on-error --rejects --json --markdown -o --output -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--compare --predictions --signal --aggregate --rank-truncated --truth --grouped --plot --grade-timeout --grade-workers --json --markdown -o --output --limit --shard --map --on-error --rejects --task -q --quiet --debug -h --help' ;;
         esac ;;
     'eval accuracy')
         case $previous in
@@ -169,20 +169,20 @@ _pprmctl() {
         --backend) words='auto vllm transformers server' ;;
         --on-error) words='fail skip' ;;
         -n|--truth|--revision|--device|--max-length|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--grade-timeout|--grade-workers|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model -n --compare --truth --grouped --predictions --revision --device --dtype --max-length --trust-remote-code --temperature --top-p --max-tokens --stop --system --examples --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --grade-timeout --grade-workers --limit --shard --map --on-error --rejects --json --markdown -o --output -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--compare --predictions -m --model -n --truth --grouped --revision --device --dtype --max-length --trust-remote-code --temperature --top-p --max-tokens --stop --system --examples --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --grade-timeout --grade-workers --json --markdown -o --output --limit --shard --map --on-error --rejects --task -q --quiet --debug -h --help' ;;
         esac ;;
     'eval coverage')
         case $previous in
         --on-error) words='fail skip' ;;
         --signal|--alpha|--method|--beta|--ancestor-mean|--splits|--seed|--truth|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--signal --alpha --method --beta --ancestor-mean --splits --seed --plot --truth --limit --shard --map --on-error --rejects --json --markdown -o --output -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--signal --alpha --method --beta --ancestor-mean --splits --seed --plot --truth --json --markdown -o --output --limit --shard --map --on-error --rejects --task -q --quiet --debug -h --help' ;;
         esac ;;
     'eval graph')
         case $previous in
         --dtype) words='auto bfloat16 float16 float32' ;;
         --on-error) words='fail skip' ;;
         --folds|--seed|--recall|--revision|--device|--max-length|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--folds --seed --plot --recall -m --model --revision --device --dtype --max-length --trust-remote-code --limit --shard --map --on-error --rejects --json --markdown -o --output -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--folds --seed --plot --recall -m --model --revision --device --dtype --max-length --trust-remote-code --json --markdown -o --output --limit --shard --map --on-error --rejects --task -q --quiet --debug -h --help' ;;
         esac ;;
     show)
         case $previous in
@@ -191,7 +191,7 @@ _pprmctl() {
         --color) words='auto always never' ;;
         --on-error) words='fail skip' ;;
         --signal|--threshold|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--tree --graph --format --grouped --color --signal --threshold --limit --shard --map --on-error --rejects -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--tree --graph --format --grouped --color --signal --threshold --limit --shard --map --on-error --rejects --task -q --quiet --debug -h --help' ;;
         esac ;;
     demo)
         case $previous in

@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import GRPOConfig, GRPOTrainer
 from trl.generation.vllm_generation import VLLMGeneration
 
-from pprmctl.training.launch import World
+from pprmctl.training.world import World
 from pprmctl.training.policy.decoding import SampledTokens
 from pprmctl.training.policy.trl_hooks import Experience, StepTrainer
 

@@ -75,6 +75,7 @@ def calm_libraries(settings: ConsoleSettings, *, in_a_pipe: bool) -> None:
     """Sets the variables that keep libraries' messages, bars and telemetry off, unless the user has set them."""
     calm = {"HF_HUB_DISABLE_TELEMETRY": "1"}
     if not settings.debug:
+        logging.getLogger("trl").setLevel(logging.ERROR)
         calm |= {
             "TRANSFORMERS_VERBOSITY": "error",
             "HF_HUB_VERBOSITY": "error",

@@ -72,7 +72,8 @@ def _object_values(records: Iterable[Any], name: str) -> _Values:
         yield number, parse_line(line)
 
 
-def _unpickled(file: IO[bytes]) -> Iterator[Any]:
+def unpickled(file: IO[bytes]) -> Iterator[Any]:
+    """Yields the objects that were pickled into a temporary file, one after another."""
     file.seek(0)
     with contextlib.suppress(EOFError):
         while True:
@@ -206,7 +207,7 @@ class Reader:
             with self._open(os.fspath(source), copy) as stream:
                 yield from read_values(stream, name)
         else:
-            yield from _unpickled(copy) if copy else _object_values(source, name)
+            yield from unpickled(copy) if copy else _object_values(source, name)
 
     def _rows(self) -> Iterator[Row]:
         for index, source in enumerate(self._sources):

@@ -38,6 +38,11 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+def default_workers(sharers: int = 1) -> int:
+    """Returns how many workers a pool gets: one a core, shared with `sharers` - 1 other processes, up to 16."""
+    return min(max(usable_cores() // sharers, 1), 16)
+
+
 class _Worker:
     def __init__(self, command: list[str]) -> None:
         self.process = subprocess.Popen(

@@ -1,33 +1,46 @@
 """Copies of an object, each in a process of its own with its own environment, whose methods are called from here.
+They serve as the replicas of a model, and as the ranks of a training run.
 
 `python -m pprmctl.isolation.replicas FD` is the far side. It ends when the socket closes, so none outlives its parent.
 """
 
 import contextlib
 import os
+import pickle
+import queue
+import signal
 import socket
 import subprocess
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from functools import partial
 from itertools import count
 from multiprocessing.connection import Connection
 from typing import Any
 
-from pprmctl.errors import PprmctlError, RecordError, first_line
+import cloudpickle
+
+from pprmctl.errors import PprmctlError, RecordError, UsageError, first_line
 
 _SECONDS_TO_END = 30
+
+
+class ReplicaDiedError(PprmctlError):
+    """A replica's process ended without being asked to."""
 
 
 class Replica:
     """An object in another process. `build` makes it there, and must pickle.
 
-    The object must have `close`. Its methods may return a future or an iterator.
+    The object must have `close`. Its methods may return a future or an iterator. If it has an attribute `notify`, that
+    is set to a function which passes a value to `on_notice` here.
     """
 
-    def __init__(self, build: Callable[[], Any], environment: dict[str, str]) -> None:
+    def __init__(self, build: Callable[[], Any], environment: dict[str, str], on_notice: Callable[[Any], None]) -> None:
+        self._on_notice = on_notice
         self._socket, far = socket.socketpair()
         with far:
             self._process = subprocess.Popen(
@@ -48,13 +61,13 @@ class Replica:
     def _send(self, message: object) -> Future[Any]:
         future: Future[Any] = Future()
         future.set_running_or_notify_cancel()
+        pickled = cloudpickle.dumps(message)  # it can send a class from a script or a notebook, such as a task
         with self._lock:
             if self._failure:
                 raise self._failure
-            ticket = next(self._tickets)
-            self._waiting[ticket] = future
+            self._waiting[next(self._tickets)] = future
             with contextlib.suppress(OSError):  # the receiving thread reports a dead process
-                self._channel.send((ticket, message))
+                self._channel.send_bytes(pickled)
         return future
 
     def call(self, name: str, *arguments: Any) -> Future[Any]:
@@ -65,10 +78,15 @@ class Replica:
         with contextlib.suppress(EOFError, OSError):
             while True:
                 ticket, value, error = self._channel.recv()
+                if ticket is None:
+                    self._on_notice(value)
+                    continue
                 future = self._waiting.pop(ticket)
                 future.set_exception(error) if error else future.set_result(value)
         with self._lock:
-            self._failure = PprmctlError("a model's process died; if it was killed for memory, use fewer in --device")
+            self._failure = ReplicaDiedError(
+                "a model's process died; if it was killed for memory, use fewer in --device"
+            )
         for future in self._waiting.values():
             future.set_exception(self._failure)
 
@@ -89,8 +107,12 @@ class Replica:
 class Replicas:
     """Several replicas, which start together. It is made once all are ready."""
 
-    def __init__(self, starts: Sequence[tuple[Callable[[], Any], dict[str, str]]]) -> None:
-        self.members = [Replica(*start) for start in starts]
+    def __init__(
+        self,
+        starts: Sequence[tuple[Callable[[], Any], dict[str, str]]],
+        on_notice: Callable[[Any], None] = lambda _: None,
+    ) -> None:
+        self.members = [Replica(*start, on_notice) for start in starts]
         try:
             for member in self.members:
                 member.started.result()
@@ -106,45 +128,60 @@ class Replicas:
             member.close()
 
 
+def _sendable(error: Exception) -> Exception:
+    """Only simple errors survive pickling."""
+    kind = next((kind for kind in (RecordError, UsageError, PprmctlError) if isinstance(error, kind)), None)
+    sent = kind(str(error)) if kind else PprmctlError(f"{type(error).__name__}: {first_line(error)}")
+    sent.add_note("".join(traceback.format_exception(error)))
+    return error if isinstance(error, OSError) and error.strerror else sent
+
+
 class _Server:
     def __init__(self, channel: Connection) -> None:
         self._channel, self._lock = channel, threading.Lock()
+        self._calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._target: Any = None
+
+    def _send(self, ticket: int | None, value: Any, failure: Exception | None = None) -> None:
+        with self._lock, contextlib.suppress(OSError):
+            self._channel.send((ticket, value, failure))
 
     def _reply(self, ticket: int, work: Callable[[], Any]) -> None:
         try:
             value, failure = work(), None
         except Exception as error:
-            kind = RecordError if isinstance(error, RecordError) else PprmctlError
-            ours = isinstance(error, PprmctlError)
-            value, failure = None, kind(str(error) if ours else f"{type(error).__name__}: {first_line(error)}")
+            value, failure = None, _sendable(error)
         if isinstance(value, Future):
             value.add_done_callback(lambda done: self._reply(ticket, done.result))
-            return
-        with self._lock, contextlib.suppress(OSError):
-            self._channel.send((ticket, value, failure))
+        else:
+            self._send(ticket, value, failure)
 
-    def _answer(self, message: Any) -> Any:
-        if callable(message):
+    def _answer(self, pickled: bytes) -> Any:
+        if callable(message := pickle.loads(pickled)):
             self._target = message()
+            if hasattr(self._target, "notify"):
+                self._target.notify = partial(self._send, None)
             return None
         name, arguments = message
         value = getattr(self._target, name)
         value = value(*arguments) if callable(value) else value
         return list(value) if isinstance(value, Iterator) else value
 
-    def serve(self) -> None:
-        """Work is done on another thread, so that this one notices at once when the parent has gone."""
-        worker = ThreadPoolExecutor(1)
+    def _listen(self) -> None:
         with contextlib.suppress(EOFError, OSError):
             while True:
-                ticket, message = self._channel.recv()
-                worker.submit(self._reply, ticket, partial(self._answer, message))
+                self._calls.put(self._channel.recv_bytes())
         try:
             if self._target is not None:
                 self._target.close()
         finally:
-            os._exit(0)
+            os.killpg(0, signal.SIGKILL)  # with whatever this process has started
+
+    def serve(self) -> None:
+        """Another thread listens, so that it is noticed at once when the parent has gone."""
+        threading.Thread(target=self._listen, daemon=True).start()
+        for ticket in count():
+            self._reply(ticket, partial(self._answer, self._calls.get()))
 
 
 if __name__ == "__main__":

@@ -156,6 +156,11 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
     return torch.float32
 
 
+def training_dtype(name: str, device: torch.device) -> torch.dtype:
+    """Returns the format that a model in training computes and is saved in: bfloat16, or else float32."""
+    return torch.bfloat16 if choose_dtype(name, device) == torch.bfloat16 else torch.float32
+
+
 def release_memory() -> None:
     """Gives cached GPU memory back, between one model and the next."""
     if torch.cuda.is_initialized():

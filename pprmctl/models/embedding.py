@@ -11,8 +11,8 @@ from transformers import AutoModel
 
 from pprmctl.models.devices import choose_dtype, claim_groups, memory_advice
 from pprmctl.models.loading import (
-    _loading,
     context_length,
+    explaining_failure,
     find_file,
     load_config,
     load_tokenizer,
@@ -31,7 +31,7 @@ def _load(settings: ModelSettings, wait_for_input: Callable[[], None]) -> tuple[
     dtype = choose_dtype(settings.dtype, device)
     missing = load_weights(AutoModel, settings, [device], dtype)[1]  # sentence-transformers does not report these
     refuse_missing(settings.model, {name for name in missing if not name.startswith("pooler.")})
-    with _loading(settings.model, "modules"), memory_advice("use a smaller embedding model"):
+    with explaining_failure(settings.model, "modules"), memory_advice("use a smaller embedding model"):
         network = SentenceTransformer(
             settings.model,
             device=str(device),
@@ -52,22 +52,23 @@ class SentenceEmbedder:
     """Embeds texts with the model that `settings` names, or with the `SentenceTransformer` that it holds."""
 
     def __init__(self, settings: ModelSettings, wait_for_input: Callable[[], None] = lambda: None) -> None:
-        self.model, loaded = settings.model, getattr(settings, "loaded", None)
+        self.model, loaded = settings.model, settings.loaded
         self._network, self.revision = (
             (loaded, settings.revision) if isinstance(loaded, SentenceTransformer) else _load(settings, wait_for_input)
         )
 
-    def _pieces(self, text: str) -> list[str]:
-        """Halves a text until each piece fits: `encode` would cut it silently."""
-        tokens = self._network.preprocess([text])["input_ids"].numel()
-        if len(text) < 2 or tokens < (self._network.max_seq_length or _LONGEST_PIECE):
-            return [text]
-        return self._pieces(text[: len(text) // 2]) + self._pieces(text[len(text) // 2 :])
-
     def embed(self, texts: Sequence[str]) -> NDArray[np.float64]:
-        """Returns a unit vector for each text. One that is too long for the model gets the mean over its pieces."""
-        split = [self._pieces(text.encode(errors="replace").decode().strip() or ".") for text in texts]
-        flat, starts = [piece for pieces in split for piece in pieces], np.cumsum([0, *map(len, split[:-1])])
+        """Returns a unit vector for each text. One that is too long, which `encode` would cut, is read in pieces."""
+        texts, tokenizer = (
+            [text.encode(errors="replace").decode().strip() or "." for text in texts],
+            self._network.tokenizer,
+        )
+        cut = tokenizer(texts, max_length=self._network.max_seq_length, truncation=True, return_overflowing_tokens=True)
+        owners, ids = cut["overflow_to_sample_mapping"], cut["input_ids"]
+        pieces = [
+            texts[owner] if owners.count(owner) == 1 else tokenizer.decode(own, skip_special_tokens=True)
+            for owner, own in zip(owners, ids, strict=True)
+        ]
         with memory_advice("use a smaller embedding model, or lower --max-length"):
-            vectors = self._network.encode(flat, prompt="", show_progress_bar=False)
-        return np.asarray(normalize(np.add.reduceat(vectors * np.array([[len(piece)] for piece in flat]), starts)))
+            vectors = self._network.encode(pieces, prompt="", show_progress_bar=False) * [[len(own)] for own in ids]
+        return np.asarray(normalize(np.add.reduceat(vectors, np.searchsorted(owners, range(len(texts))))))

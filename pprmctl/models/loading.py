@@ -23,9 +23,10 @@ _SHARE_FOR_WEIGHTS = 0.75
 
 
 @contextlib.contextmanager
-def _loading(
+def explaining_failure(
     name: str, what: str, remedy: str = "give a hub id, or a folder with a transformers model"
 ) -> Iterator[None]:
+    """Turns a library's failure to load part of a model into an error with a remedy."""
     if (name.startswith(("/", "./", "../", "~")) or name.endswith("/")) and not Path(name).is_dir():
         raise PprmctlError(f"{name}: no such folder; {remedy}")
     try:
@@ -51,14 +52,14 @@ def find_file(settings: ModelSettings, name: str) -> Path | None:
 
 def load_config(settings: ModelSettings) -> Any:
     """Loads a model's configuration."""
-    with _loading(settings.model, "configuration"):
+    with explaining_failure(settings.model, "configuration"):
         return AutoConfig.from_pretrained(settings.model, **_source(settings))
 
 
 def load_tokenizer(settings: ModelSettings, name: str | None = None) -> Any:
     """Loads the model's tokenizer, or the one called `name`."""
     source = {**_source(settings), "revision": None} if name else _source(settings)
-    with _loading(name or settings.model, "tokenizer", "if it is kept elsewhere, name it with --tokenizer"):
+    with explaining_failure(name or settings.model, "tokenizer", "if it is kept elsewhere, name it with --tokenizer"):
         return AutoTokenizer.from_pretrained(name or settings.model, **source)
 
 
@@ -71,7 +72,7 @@ def load_weights(
         room = int(_SHARE_FOR_WEIGHTS * gpu_memory())
         where = {"device_map": "balanced", "max_memory": {device.index: room for device in placement}}
     with (
-        _loading(settings.model, "weights"),
+        explaining_failure(settings.model, "weights"),
         memory_advice("the model does not fit; raise --tensor-parallel, or use a smaller one"),
     ):
         model, report = model_class.from_pretrained(

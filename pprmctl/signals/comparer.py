@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from itertools import combinations
+from itertools import permutations
 
 from pprmctl.records.fields import Record
 from pprmctl.records.signals import sigmoid
@@ -17,11 +17,11 @@ class Comparer(ABC):
 
     def win_rates(self, solutions: Sequence[Record]) -> list[float]:
         """Returns each solution's mean chance of beating one of the solutions, itself included, as in SPPO."""
-        indices = list(combinations(range(len(solutions)), 2))
+        indices = list(permutations(range(len(solutions)), 2))
         table = [[0.5] * len(solutions) for _ in solutions]
         chances = self.compare([(solutions[first], solutions[second]) for first, second in indices])
         for (first, second), chance in zip(indices, chances, strict=True):
-            table[first][second], table[second][first] = chance, 1 - chance
+            table[first][second] = chance
         return [sum(row) / len(solutions) for row in table]
 
 

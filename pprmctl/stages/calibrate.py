@@ -72,8 +72,9 @@ class CalibrateStage(ReadingStage):
             )
         elif found.threshold == 0:
             _log.warning(
-                "even steps with a perfect signal are unsound too often for this alpha: `filter` will keep them in about "
-                "%.0f%% of solutions, picked by id, and keep nothing in the rest; use a better signal, or raise `alpha=`",
+                "even steps with a perfect signal are unsound too often for this alpha: `filter` will keep them in "
+                "about %.0f%% of solutions, picked by id, and keep nothing in the rest; use a better signal, or "
+                "raise `alpha=`",
                 100 * int(found.tie_break, 16) / 16 ** len(found.tie_break),
             )
         _log.info(

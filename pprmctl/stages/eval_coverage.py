@@ -33,8 +33,8 @@ class EvalCoverageStage(EvaluationStage):
 
     Example: pprmctl build-graph labelled.jsonl | pprmctl eval coverage --method chain --method graph --plot c.png
 
-    >>> labelled = [{"problem": f"p{i}", "steps": ["a", "b"], "step_scores": [1, i / 50], "label": 1} for i in range(40)]
-    >>> [result] = pprmctl.eval_coverage(labelled, alpha=0.2)["results"]
+    >>> solved = [{"problem": f"p{i}", "steps": ["a", "b"], "step_scores": [1, i / 50], "label": 1} for i in range(40)]
+    >>> [result] = pprmctl.eval_coverage(solved, alpha=0.2)["results"]
     >>> round(result["coverage"], 1), result["retention"]
     (0.8, 1.0)
     """

@@ -1,45 +1,47 @@
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
-from pprmctl.cli.flags import Files, SignalSettings
-from pprmctl.cli.session import Session
-from pprmctl.files.settings import InputSettings
+from pprmctl.files.reading import Source
 from pprmctl.models.settings import ModelSettings, PackingSettings
-from pprmctl.training.settings import ObjectiveSettings, OptimiserSettings, RunSettings
+from pprmctl.pipeline.runner import Run
+from pprmctl.stages.options import SignalSettings
+from pprmctl.stages.stage import ReadingStage
+from pprmctl.training.reward.settings import ObjectiveSettings, OptimiserSettings
+from pprmctl.training.settings import RunSettings, check_initial_model
 
-if TYPE_CHECKING:
-    from pprmctl.records.fields import Row
 
-
-def train_rm(
-    session: Session,
-    model: ModelSettings,
-    objective: ObjectiveSettings,
-    signal: SignalSettings,
-    optimiser: OptimiserSettings,
-    packing: PackingSettings,
-    run: RunSettings,
-    reading: InputSettings,
-    files: Files = None,
-) -> None:
+@dataclass(kw_only=True)
+class TrainRmStage(ReadingStage):
     """Train a process reward model on pairs, or on solutions with a signal.
 
     It uses every free GPU, with a process for each, and also runs under torchrun or accelerate launch.
 
     Example: pprmctl train-rm -m Qwen/Qwen2.5-Math-7B-Instruct --lora pairs.jsonl -o prm/
+
+    >>> pairs = [{"problem": f"1+{i}", "chosen": [f"1+{i}={i + 1}"], "rejected": [f"1+{i}={i}"]} for i in range(8)]
+    >>> folder = pprmctl.train_rm(pairs, model=MODEL, output="my-prm/")
+    >>> (folder / "pprmctl.json").exists()
+    True
     """
-    from pprmctl.training.launch import joined, launch
-    from pprmctl.training.reward.examples import ExampleMaker
-    from pprmctl.training.reward.reward_training import RewardTraining
 
-    maker = ExampleMaker(objective.loss, signal.signal, signal.threshold, optimiser.seed)
-    training = RewardTraining(model, objective, optimiser, packing, run)
-    training.check()
-    names = launch(model.device, files)
+    returns = "Path"
 
-    def rows() -> Iterator["Row"]:
-        with session.reader(names, maker.check, reading) as reader:
-            yield from reader
+    model: ModelSettings
+    objective: ObjectiveSettings
+    signal: SignalSettings
+    optimiser: OptimiserSettings
+    packing: PackingSettings
+    output: RunSettings
 
-    with joined(model.device) as world:
-        training.run(rows, maker, world, session.tally, session.progress)
+    def execute(self, run: Run, sources: Sequence[Source]) -> Path:
+        from pprmctl.training.launch import launch
+        from pprmctl.training.reward.examples import ExampleMaker
+        from pprmctl.training.reward.reward_training import RewardTraining
+
+        model = check_initial_model(self.model)
+        maker = ExampleMaker(self.objective.loss, self.signal.signal, self.signal.threshold, self.optimiser.seed)
+        training = RewardTraining(model, self.objective, self.optimiser, self.packing, self.output, maker)
+        training.check()
+        launch(training.run, lambda: self.reader(run, sources, maker.check), model.device, run.progress)
+        return self.output.output

@@ -29,9 +29,12 @@ def with_checksum(reference: str) -> str:
 
 
 def _run_file(path: Path) -> Any:
+    import cloudpickle
+
     spec = util.spec_from_file_location(f"pprmctl_user_{digest(str(path.resolve()))}", path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[spec.name] = util.module_from_spec(spec)  # dataclasses and pickle look a module up by name
+    cloudpickle.register_pickle_by_value(module)  # the other processes of a training run cannot import it
     try:
         spec.loader.exec_module(module)
     except Exception as error:

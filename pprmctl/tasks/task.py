@@ -37,7 +37,7 @@ class Task(ABC):
         return [{"role": "user", "content": problem["problem"]}]
 
     def split_steps(self, text: str) -> list[str]:
-        """Splits a response into steps. It may drop white space, but no other text."""
+        """Splits a response into steps. It may drop text between steps, but must not change any."""
         if self.separator == SEPARATOR:
             return split_steps(text)
         return [step.strip() for step in text.split(self.separator) if step.strip()]

@@ -1,109 +1,81 @@
-"""Training with a process for each device, started by us or by torchrun, accelerate launch or Slurm.
+"""Runs a training job with a process for each device: our own, or those of torchrun, accelerate launch or Slurm.
 
-    files = launch(device, files)  # with several devices, runs the command again for each, and exits as they do
-    with joined(device) as world:
-        rows = world.from_first(lambda: read(files))
+Only the first process gets the input and writes the output, so on a cluster only one machine needs the input.
 
-Only the first process reads input and writes output, so pipes work, and on a cluster one machine needs the input.
+Our ranks are replicas, and not started by torch's elastic launcher: that takes over the caller's SIGINT and SIGTERM
+handlers for good, and its ranks live on, holding their GPUs, when the launcher is killed.
 """
 
-import contextlib
 import logging
 import os
-import shutil
-import signal
+import pickle
 import socket
-import stat
-import subprocess
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from datetime import timedelta
-from pathlib import Path
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, wait
+from contextlib import closing
+from functools import partial
+from itertools import islice
+from typing import Any
 
 import torch
-import torch.distributed as dist
 
-from pprmctl.errors import PprmctlError, UsageError
+from pprmctl.errors import UsageError
+from pprmctl.files.reading import Reader, unpickled
 from pprmctl.isolation.pool import usable_cores
+from pprmctl.isolation.replicas import ReplicaDiedError, Replicas
 from pprmctl.models.devices import claim_groups, visible_gpus
+from pprmctl.pipeline.runner import Progress
+from pprmctl.records.counts import Count, count, counting
+from pprmctl.records.fields import Row
+from pprmctl.training.world import World, is_rank, joined
 
-Value = TypeVar("Value")
+# Trains on the rows, which only the first process may read. It must pickle.
+Job = Callable[[Iterable[Row], World, Progress], None]
 
 _log = logging.getLogger(__name__)
-# Names a pipe that closes when our launcher dies, however it dies.
-_LIFELINE = "PPRMCTL_LIFELINE"
-_SECONDS_TO_END = 15
-# One process may sample or save for hours while the others wait. A dead one is noticed by the launcher, not by this.
-_PATIENCE = timedelta(days=2)
-_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+_ROWS_AT_ONCE = 1024
+# Under another launcher: how long a rank that has failed waits for the first to report the cause, and end the run.
+_SECONDS_TO_DEFER = 15
 
 
-@dataclass(frozen=True)
-class World:
-    """This process among those of a run. All of them must call the methods that exchange values, in the same order."""
+class _Rank(logging.Handler, Progress):
+    """One of our ranks, in its own process. It passes its messages and its progress to the launcher."""
 
-    device: torch.device
-    rank: int = 0
-    size: int = 1
-    # Python objects travel over gloo, so that they take no GPU memory.
-    group: Any = None
+    notify: Any = None
 
-    @property
-    def is_first(self) -> bool:
-        return self.rank == 0
+    def __init__(self, device: torch.device, level: int) -> None:
+        super().__init__()
+        self._device, self._rows = device, tempfile.TemporaryFile()  # noqa: SIM115
+        log = logging.getLogger("pprmctl")
+        log.addHandler(self)
+        log.setLevel(level)
+        log.propagate = False
+        logging.getLogger("trl").setLevel(logging.NOTSET if level <= logging.DEBUG else logging.ERROR)
 
-    def from_first(self, make: Callable[[], Value]) -> Value:
-        """Runs `make` in the first process only, and gives all of them its result."""
-        box: list[Any] = [make() if self.is_first else None]
-        if self.size > 1:
-            dist.broadcast_object_list(box, src=0, group=self.group)
-        value: Value = box[0]
-        return value
+    def emit(self, record: logging.LogRecord) -> None:
+        self.notify(("log", record.levelno, "%s", record.getMessage()))
 
-    def gather(self, own: Sequence[Value]) -> list[Value]:
-        """Every process's values, in the order of their ranks."""
-        parts: list[Any] = [own] * self.size
-        if self.size > 1:
-            dist.all_gather_object(parts, own, group=self.group)
-        return [value for part in parts for value in part]
+    def start(self, total: int | None, unit: str, done: int = 0) -> None:
+        self.notify(("start", total, unit, done))
 
-    def share(self, values: Sequence[Value]) -> Sequence[Value]:
-        """This process's stretch of `values`; `gather` joins the stretches again."""
-        return values[len(values) * self.rank // self.size : len(values) * (self.rank + 1) // self.size]
+    def advance(self, count: int = 1, note: str = "") -> None:
+        self.notify(("advance", count, note))
 
-    def wait_for_all(self) -> None:
-        self.gather([])
+    def take(self, rows: list[Row]) -> None:
+        self._rows.writelines(map(pickle.dumps, rows))
 
-
-def is_rank() -> bool:
-    """Whether a launcher started this process."""
-    return "LOCAL_RANK" in os.environ and "WORLD_SIZE" in os.environ
-
-
-def _spool(files: list[str]) -> dict[str, str]:
-    """Copies pipes to nameless files that a child inherits. Gives the new names; standard input keeps its own."""
-    renamed = {}
-    for name in files or ["-"]:
-        if name != "-" and not Path(name).is_fifo():
-            continue
-        if name == "-" and (os.isatty(0) or stat.S_ISREG(os.fstat(0).st_mode)):
-            continue
-        with open(0 if name == "-" else name, "rb", closefd=name != "-") as pipe, tempfile.TemporaryFile() as copy:
-            shutil.copyfileobj(pipe, copy)
-            copy.seek(0)
-            number = os.dup2(copy.fileno(), 0) if name == "-" else os.dup(copy.fileno())
-        os.set_inheritable(number, True)
-        renamed[name] = name if name == "-" else f"/dev/fd/{number}"
-    return renamed
+    def train(self, job: Job) -> dict[str, int]:
+        with joined(self._device) as world, counting() as counts:
+            job(unpickled(self._rows), world, self if world.is_first else Progress())
+            world.wait_for_all()
+        return dict(counts)
 
 
 def rank_environments(devices: Sequence[torch.device], port: int) -> list[dict[str, str]]:
-    """As torchrun sets them. LOCAL_RANK is the GPU's index, since that is how every library picks its GPU."""
+    """Returns each rank's variables, as torchrun sets them. LOCAL_RANK is the index by which libraries pick a GPU."""
     shared = {"WORLD_SIZE": len(devices), "LOCAL_WORLD_SIZE": len(devices), "MASTER_ADDR": "127.0.0.1"}
     threads = os.environ.get("OMP_NUM_THREADS", max(usable_cores() // len(devices), 1))
     loopback = os.environ.get("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
@@ -112,117 +84,53 @@ def rank_environments(devices: Sequence[torch.device], port: int) -> list[dict[s
     return [{name: str(value) for name, value in (shared | values).items()} for values in own]
 
 
-def _signal_all(ranks: list[subprocess.Popen[bytes]], number: int) -> None:
-    for rank in ranks:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(rank.pid, number)
-
-
-def _end(ranks: list[subprocess.Popen[bytes]]) -> None:
-    """A process that waits for another inside torch handles no signal, so it is killed after a while."""
-    try:
-        _signal_all(ranks, signal.SIGTERM)
-        deadline = time.monotonic() + _SECONDS_TO_END
-        while any(rank.poll() is None for rank in ranks) and time.monotonic() < deadline:
-            time.sleep(0.05)
-    finally:
-        _signal_all(ranks, signal.SIGKILL)
-        for rank in ranks:
-            rank.wait()
-
-
-def _run_ranks(devices: list[torch.device], arguments: list[str]) -> int:
-    """The status of the first process that fails, or 0."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    lifeline, _held_until_we_die = os.pipe()
-    os.set_inheritable(lifeline, True)
-    ranks: list[subprocess.Popen[bytes]] = []
-    try:
-        for environment in rank_environments(devices, port):
-            rank = subprocess.Popen(
-                [sys.executable, "-m", "pprmctl", *arguments],
-                stdin=subprocess.DEVNULL if ranks else None,
-                env={**os.environ, **environment, _LIFELINE: str(lifeline)},
-                close_fds=False,
-                start_new_session=True,  # Ctrl-C is for the launcher, and a rank's own children end with it
-            )
-            ranks.append(rank)
-        while not any(statuses := [rank.poll() for rank in ranks]) and None in statuses:
-            time.sleep(0.05)
-    finally:
-        _end(ranks)
-    status = next(filter(None, statuses), 0)
-    if status < 0:
-        raise PprmctlError(
-            f"process {statuses.index(status)} was killed by {signal.Signals(-status).name}; if memory ran out, "
-            "use fewer in --device. The same command resumes the run"
-        )
-    return status
-
-
-def launch(device: str | None, files: Sequence[str] | None) -> list[str]:
-    """Returns the input's names if this process is to train. Otherwise it runs those that are, and exits.
-
-    One GPU of several gets a process too: transformers' trainer would spread over all that it can see.
-    """
-    names = list(files or ())
-    if is_rank():
-        return names
-    renamed: dict[str, str] = {}
-    devices = [group[0] for group in claim_groups(device, lambda: renamed.update(_spool(names)))]
-    kinds = {device.type for device in devices}
-    if len(devices) > 1 and kinds != {"cpu"} and (kinds != {"cuda"} or len(set(devices)) < len(devices)):
-        raise UsageError("to train, --device must list different GPUs, or cpu once for each process")
-    if len(devices) == 1 and (kinds != {"cuda"} or len(visible_gpus()) == 1):
-        return [renamed.get(name, name) for name in names]
+def _run_ranks(job: Job, rows: Iterable[Row], devices: list[torch.device], progress: Progress) -> None:
     _log.info("starting a process on each of %s", ", ".join(map(str, devices)))
-    sys.exit(_run_ranks(devices, [renamed.get(argument, argument) for argument in sys.argv[1:]]))
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        environments = rank_environments(devices, probe.getsockname()[1])
+    levels = [_log.getEffectiveLevel(), *[logging.ERROR] * (len(devices) - 1)]
+    starts = [(partial(_Rank, *own), names) for *own, names in zip(devices, levels, environments, strict=True)]
+    actions: dict[str, Any] = {"log": _log.log, "start": progress.start, "advance": progress.advance}
+    with closing(Replicas(starts, lambda notice: actions[notice[0]](*notice[1:]))) as ranks:
+        rows = iter(rows)
+        while chunk := list(islice(rows, _ROWS_AT_ONCE)):
+            ranks.members[0].call("take", chunk).result()
+        calls = [rank.call("train", job) for rank in ranks.members]
+        wait(calls, return_when=FIRST_EXCEPTION)
+        wait(calls, timeout=1)  # the others fail within moments when one is killed, and that is the cause to report
+        if failures := [error for call in calls if call.done() and (error := call.exception())]:
+            raise max(failures, key=lambda error: isinstance(error, ReplicaDiedError))
+    for label, number in calls[0].result().items():
+        count(Count(label), number)
 
 
-def _end_with_launcher(lifeline: int) -> None:
-    os.read(lifeline, 1)
-    os.killpg(0, signal.SIGKILL)
+def _run_as_rank(job: Job, open_input: Callable[[], Reader], names: str | None, progress: Progress) -> None:
+    on_cpu = (names or "").startswith("cpu") or (names is None and not visible_gpus())
+    if not on_cpu and names not in (None, "cuda"):
+        raise UsageError("the launcher gives each process its GPU; leave out `device=`, and set CUDA_VISIBLE_DEVICES")
+    [[device]] = claim_groups("cpu" if on_cpu else f"cuda:{os.environ['LOCAL_RANK']}")
+    with joined(device) as world:
+        try:
+            job(open_input() if world.is_first else (), world, progress if world.is_first else Progress())
+        except Exception:
+            time.sleep(0 if world.is_first else _SECONDS_TO_DEFER)
+            raise
 
 
-def _device_of_rank(names: str | None, *, ours: bool) -> torch.device:
-    if (names or "").startswith("cpu") or (names is None and not visible_gpus()):
-        return torch.device("cpu")
-    if not ours and names not in (None, "cuda"):
-        raise UsageError("the launcher gives each process its GPU; leave out --device, and set CUDA_VISIBLE_DEVICES")
-    [[device]] = claim_groups(f"cuda:{os.environ['LOCAL_RANK']}")
-    torch.cuda.set_device(device)
-    return device
+def launch(job: Job, open_input: Callable[[], Reader], device: str | None, progress: Progress) -> None:
+    """Runs the job on the named devices, or on all free GPUs, and returns when it has ended.
 
-
-@contextlib.contextmanager
-def joined(device: str | None) -> Iterator[World]:
-    """Connects to the run's other processes, if there are any. Only the first reports progress."""
-    if not is_rank():
-        yield World(claim_groups(device)[0][0])
+    One GPU of several gets a process too, since transformers' trainer would spread over all that it can see.
+    """
+    if is_rank():
+        _run_as_rank(job, open_input, device, progress)
         return
-    if lifeline := os.environ.pop(_LIFELINE, None):
-        threading.Thread(target=_end_with_launcher, args=[int(lifeline)], daemon=True).start()
-    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    if rank:
-        logging.getLogger("pprmctl").setLevel(logging.ERROR)
-    try:
-        own = _device_of_rank(device, ours=bool(lifeline))
-        dist.init_process_group("nccl" if own.type == "cuda" else "gloo", timeout=_PATIENCE)
-        yield World(own, rank, size, dist.new_group(backend="gloo", timeout=_PATIENCE))
-        dist.destroy_process_group()
-    except Exception:
-        if rank:  # most errors are the first process's too, or follow from its: let it speak, and end the run
-            time.sleep(_SECONDS_TO_END)
-        raise
-
-
-@contextlib.contextmanager
-def without_launcher_environment() -> Iterator[None]:
-    """For starting an engine of this process's own, which would otherwise try to join the run's processes."""
-    names = [name for name in os.environ if name in _RANK_VARIABLES or name.startswith("TORCHELASTIC_")]
-    hidden = {name: os.environ.pop(name) for name in names}
-    try:
-        yield
-    finally:
-        os.environ.update(hidden)
+    reader = open_input()
+    devices = [group[0] for group in claim_groups(device, reader.spool)]
+    kinds = {each.type for each in devices}
+    if len(devices) > 1 and kinds != {"cpu"} and (kinds != {"cuda"} or len(set(devices)) < len(devices)):
+        raise UsageError("to train, `device=` must list different GPUs, or cpu once for each process")
+    if len(devices) == 1 and (kinds != {"cuda"} or len(visible_gpus()) == 1):
+        job(reader, World(devices[0]), progress)
+    else:
+        _run_ranks(job, reader, devices, progress)

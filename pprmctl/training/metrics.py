@@ -9,12 +9,13 @@ from typing import Any
 import orjson
 
 from pprmctl.errors import PprmctlError, first_line
-from pprmctl.pipeline.sinks import encode
+from pprmctl.files.writing import encode
 
 Log = Callable[[int, dict[str, float]], None]
 
 
 def check_tracker(name: str) -> None:
+    """Refuses a tracker whose package is not installed."""
     if name != "none" and find_spec(name) is None:
         raise PprmctlError(f"--report-to {name} needs that package; install pprmctl's [{name}] extra")
 
@@ -46,7 +47,7 @@ def _tracker(name: str, folder: Path, start: int, settings: dict[str, Any]) -> I
 
 @contextlib.contextmanager
 def open_metrics(folder: Path, tracker: str, start: int, settings: dict[str, Any]) -> Iterator[Log]:
-    """Lines after update `start` are dropped: a resumed run makes those updates again."""
+    """Gives a function that logs an update's metrics. Lines after update `start` are dropped, to be made again."""
     with (folder / "metrics.jsonl").open("a+b") as file, _tracker(tracker, folder, start, settings) as track:
         file.seek(0)
         file.truncate(sum(len(line) for line in file if line.endswith(b"\n") and orjson.loads(line)["step"] <= start))

@@ -9,12 +9,12 @@ from typing import Any, Self
 import torch
 
 from pprmctl.errors import PprmctlError, first_line
+from pprmctl.files.atomic import lock_exclusively
 from pprmctl.models.families import manifest
-from pprmctl.pipeline.resuming import lock_exclusively
+from pprmctl.pipeline.resuming import check_header, refusal, run_header
 from pprmctl.settings import describe_changes
 from pprmctl.training.settings import RunSettings
 
-FORMAT_VERSION = 1
 # A folder for what a run needs only until it is complete.
 WORK = "work"
 # What either trainer leaves that is worth resuming, so that neither discards the other's.
@@ -22,7 +22,7 @@ _SAVED_WORK = ("checkpoint.pt", f"{WORK}/checkpoint-*/complete", "round-*/*")
 
 
 def check_target(settings: RunSettings, marker: str = manifest.FILE_NAME) -> None:
-    """`marker` is the file by which a finished model of this kind is known."""
+    """Refuses an output folder that is taken. `marker` is the file by which a finished model of this kind is known."""
     target = settings.output.resolve()
     if (target / marker).exists():
         if not settings.overwrite:
@@ -33,12 +33,13 @@ def check_target(settings: RunSettings, marker: str = manifest.FILE_NAME) -> Non
 
 
 def partial_path(settings: RunSettings) -> Path:
+    """Returns the folder in which the run works until it is complete."""
     target = settings.output.resolve()
     return target.with_name(target.name + ".partial")
 
 
 class RunFolder:
-    """Refuses a taken name at once, before any input is read."""
+    """Holds the lock on an unfinished run's folder. It refuses a name that is taken before any input is read."""
 
     def __init__(self, settings: RunSettings, marker: str = manifest.FILE_NAME) -> None:
         self._settings, self._marker = settings, marker
@@ -51,40 +52,35 @@ class RunFolder:
         self._lock = self._description.open("ab")
         lock_exclusively(self._lock, settings.output)
 
-    def _refusal(self, reason: str) -> PprmctlError:
-        return PprmctlError(
-            f"{self.path} cannot be resumed: {reason}. Nothing was overwritten. "
-            "Repeat that run to resume it, or add --restart to discard it"
-        )
-
     def resumes(self, settings: dict[str, Any]) -> bool:
-        """Whether this very run left work to go on from. If no run did, the folder is emptied."""
-        description = json.loads(json.dumps({"version": FORMAT_VERSION, "settings": settings}, default=str))
+        """Says whether this very run left work to go on from. If no run did, the folder is emptied."""
+        description = run_header(settings)
         if any(any(self.path.glob(pattern)) for pattern in _SAVED_WORK) and not self._settings.restart:
             try:
-                earlier = json.loads(self._description.read_bytes())
+                check_header(self._description, earlier := json.loads(self._description.read_bytes()))
                 changes = describe_changes(earlier["settings"], description["settings"])
-                if earlier["version"] <= FORMAT_VERSION and not changes:
-                    return True
             except (ValueError, KeyError) as error:
                 changes = f"it is damaged ({first_line(error)})"
-            raise self._refusal(changes or "a newer pprmctl wrote it")
+            if changes:
+                raise refusal(self.path, changes)
+            return True
         for leftover in set(self.path.iterdir()) - {self._description}:
             shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
         self._description.write_text(json.dumps(description, indent=2), encoding="utf-8")
         return False
 
     def begin(self, settings: dict[str, Any]) -> dict[str, Any] | None:
-        """The checkpoint to resume from, if this very run left one with `save_checkpoint`."""
+        """Returns the checkpoint to resume from, if this very run left one with `save_checkpoint`."""
         if not self.resumes(settings):
             return None
         try:
             checkpoint: dict[str, Any] = torch.load(self._checkpoint, "cpu", weights_only=True, mmap=True)
         except (ValueError, KeyError, RuntimeError) as error:
-            raise self._refusal(f"it is damaged ({first_line(error)})") from error
+            raise refusal(self.path, f"it is damaged ({first_line(error)})") from error
         return checkpoint
 
     def save_checkpoint(self, state: dict[str, Any]) -> None:
+        """Replaces the checkpoint, once the new one is whole on disk."""
         unfinished = self._checkpoint.with_suffix(".tmp")
         try:
             with unfinished.open("wb") as file:
@@ -98,6 +94,7 @@ class RunFolder:
         unfinished.replace(self._checkpoint)
 
     def complete(self) -> None:
+        """Gives the folder its final name, and removes what only resuming needed."""
         check_target(self._settings, self._marker)
         replaced = self.target.with_name(f"{self.target.name}.replaced-{os.getpid()}")
         if self.target.exists():

@@ -18,12 +18,13 @@ from pprmctl.records.signals import Signal
 from pprmctl.reports.progress_meter import ProgressMeter
 from pprmctl.signals.pairs import select_pairs
 from pprmctl.signals.settings import PairSettings, QSettings
-from pprmctl.training.launch import World
+from pprmctl.training.world import World
 from pprmctl.training.reward.dataset import Dataset
 from pprmctl.training.reward.examples import ExampleMaker
 from pprmctl.training.reward.loop import TrainingLoop
 from pprmctl.training.reward.trainable import TrainableModel
-from pprmctl.training.settings import ObjectiveSettings, OptimiserSettings, RunSettings
+from pprmctl.training.reward.settings import ObjectiveSettings, OptimiserSettings
+from pprmctl.training.settings import RunSettings
 from tests.bench.common import DEVICE, ON_GPU, model_folder, search_tree, timed
 
 BATCH, MICRO_BATCH = 64, 4

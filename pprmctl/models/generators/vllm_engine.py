@@ -32,7 +32,9 @@ class VllmEngine(SteppedEngine):
         self, settings: ModelSettings, engine: EngineSettings, devices: list[torch.device], *, shared: bool = False
     ) -> None:
         self.capacity = engine.batch_size or 512
-        room = _room_beside_another_model(devices[0]) if shared and devices[0].type == "cuda" else {}
+        # A trainer or a loaded model in this process holds some of the GPU, too.
+        shared = devices[0].type == "cuda" and (shared or torch.cuda.is_initialized())
+        room = _room_beside_another_model(devices[0]) if shared else {}
         self.llm = start_vllm(settings, engine, devices, max_num_seqs=self.capacity, enable_prefix_caching=True, **room)
         self._engine = self.llm.llm_engine
         self.context = self._engine.model_config.max_model_len

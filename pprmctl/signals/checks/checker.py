@@ -1,10 +1,10 @@
-"""Checks by execution as a rater: each step's consistency, from its own claims and from the problem's other solutions."""
+"""Checks as a rater: each step's consistency, from its own claims and from the problem's other solutions."""
 
 import logging
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pprmctl.isolation.pool import CallFailedError, CallTimeoutError, WorkerPool, usable_cores
+from pprmctl.isolation.pool import CallFailedError, CallTimeoutError, WorkerPool, default_workers
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, problem_key, require
 from pprmctl.records.provenance import Provenance, companion, with_field
@@ -19,7 +19,6 @@ _log = logging.getLogger(__name__)
 CONSISTENCY = "step_consistency"
 # Starting a worker costs about as much as checking this many solutions.
 _WORTH_WORKERS = 200
-_MOST_WORKERS = 16
 _CPU_SECONDS, _MEMORY_BYTES = 600, 4 << 30
 
 
@@ -48,7 +47,7 @@ class Checker(Rater):
 
     def __init__(self, peers: int = PEERS, workers: int | None = None) -> None:
         settings = VerifySettings(peers, workers)
-        self._peers, self._workers = settings.peers, settings.workers or min(usable_cores(), _MOST_WORKERS)
+        self._peers, self._workers = settings.peers, settings.workers or default_workers()
         target = f"{__name__}:{check_problem.__name__}"
         self._pool = WorkerPool(target, workers=self._workers, cpu_seconds=_CPU_SECONDS, memory_bytes=_MEMORY_BYTES)
 
@@ -89,6 +88,9 @@ class Checker(Rater):
         record = with_field(record, companion(field, "support"), details["support"], source)
         record = with_field(record, field, rating.values, source)
         return record | ({companion(field, "code"): details["code"]} if "code" in details else {})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Checker, (self._peers, self._workers)
 
     def close(self) -> None:
         self._pool.close()

@@ -32,7 +32,7 @@ def vote_shares(votes: list[int], steps: int) -> Values:
 
 
 class Judge(Rater):
-    """Rates steps by asking a loaded language model to review them. It takes keywords of `pprmctl.judge`, as `votes`."""
+    """Rates steps by asking a loaded language model to review them. Its keywords are those of `judge`."""
 
     signal = "step_verdicts"
 

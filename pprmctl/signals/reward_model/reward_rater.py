@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from pprmctl.errors import UsageError
 from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, PackingSettings
@@ -45,6 +45,9 @@ class RewardRater(Rater):
     def annotate(self, solution: Record, rating: Rating, field: str | None = None) -> Record:
         count(Count.CUT_SHORT, is_cut_short(rating.values))
         return super().annotate(solution, rating, field)
+
+    def __reduce__(self) -> NoReturn:
+        raise UsageError(f"{self.name} is loaded in this process, and others cannot use it; give its name instead")
 
     def close(self) -> None:
         if self._scorer is not None:

@@ -3,7 +3,7 @@
 from functools import cache, lru_cache
 from typing import Self
 
-from pprmctl.isolation.pool import WorkerPool, usable_cores
+from pprmctl.isolation.pool import WorkerPool, default_workers
 from pprmctl.records.fields import Record
 from pprmctl.tasks.grading import Grade, PendingVerdict, TaskGrader
 from pprmctl.tasks.maths.equivalence import same_answer
@@ -14,7 +14,6 @@ from pprmctl.tasks.task import Task
 
 _CACHE_SIZE = 100_000
 _MEMORY_BYTES = 2 * 2**30
-_MOST_WORKERS = 16
 # Beyond these an answer is left to a worker, where time and memory are capped.
 _LONGEST_PLAIN, _DEEPEST_PLAIN = 300, 20
 
@@ -38,7 +37,7 @@ class Grader:
         settings = settings or GraderSettings()
         self._pool = WorkerPool(
             "pprmctl.tasks.maths.algebra:equivalent",
-            workers=settings.grade_workers or min(usable_cores(), _MOST_WORKERS),
+            workers=settings.grade_workers or default_workers(),
             cpu_seconds=settings.grade_timeout,
             memory_bytes=_MEMORY_BYTES,
         )

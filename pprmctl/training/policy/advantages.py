@@ -19,24 +19,26 @@ _NO_SPREAD = 1e-5
 
 
 def pairwise(rewards: Matrix) -> Matrix:
-    """The mean over the others of sigmoid(own - other's), less 1/2; sigmoid(x) - 1/2 is tanh(x / 2) / 2."""
+    """Computes GRPO-P's advantage: the mean over the others of sigmoid(own - other's) - 1/2, by way of tanh."""
     leads: Matrix = np.tanh((rewards[:, None] - rewards[None]) / 2).sum(1)
     return leads / (2 * (len(rewards) - 1))
 
 
 def standardised(rewards: Matrix) -> Matrix:
+    """Computes GRPO's advantage: the rewards standardised within the group, at each step."""
     spread = rewards.std(0, ddof=1)
     scaled: Matrix = (rewards - rewards.mean(0)) / np.where(spread > _NO_SPREAD, spread, np.inf)
     return scaled
 
 
 def leave_one_out(rewards: Matrix) -> Matrix:
+    """Computes RLOO's advantage: each reward less the mean of the others."""
     centred: Matrix = rewards - rewards.mean(0)
     return centred * len(rewards) / (len(rewards) - 1)
 
 
 def against_the_last(rewards: Matrix) -> Matrix:
-    """ReMax: the last row is the greedy solution."""
+    """Computes ReMax's advantage: each reward less that of the greedy solution, which is the last row."""
     leads: Matrix = rewards - rewards[-1]
     return leads
 
@@ -59,7 +61,7 @@ def _filled(rewards: Rewards, floor: float) -> list[float]:
 
 
 def reward_matrix(group: Sequence[Rewards], credit: Credit = "step") -> Matrix:
-    """An empty solution, and steps past the reward model's limit, get the group's lowest reward."""
+    """Pads a group's rewards to one length. An empty solution and steps that were not read get the lowest one."""
     floor = min((reward for rewards in group for reward in rewards if reward is not None), default=0.0)
     rows = [_filled(rewards, floor) for rewards in group]
     width = max(map(len, rows))
@@ -71,13 +73,13 @@ def reward_matrix(group: Sequence[Rewards], credit: Credit = "step") -> Matrix:
 
 
 def step_advantages(algo: str, group: Sequence[Rewards], credit: Credit = "step") -> list[list[float]]:
-    """One for each step; an empty solution has one, for its end token."""
+    """Computes an advantage for each step. An empty solution has one, for its end token."""
     advantages = ESTIMATORS[algo](reward_matrix(group, credit))
     return [row[: len(rewards) or 1].tolist() for row, rewards in zip(advantages, group, strict=True)]
 
 
 def outcome_advantages(algo: str, correct: Sequence[bool | None]) -> list[float]:
-    """With 1 and 0 as the only rewards. A solution that could not be graded is left out, and gets 0."""
+    """Computes advantages with 1 and 0 as the only rewards. A solution that could not be graded gets 0."""
     graded = [[float(value)] for value in correct if value is not None]
     if len(graded) < 2 or (algo == "remax" and correct[-1] is None):
         return [0.0] * len(correct)
@@ -86,6 +88,6 @@ def outcome_advantages(algo: str, correct: Sequence[bool | None]) -> list[float]
 
 
 def outcome_leads(correct: Sequence[bool | None]) -> list[float]:
-    """What --outcome-weight multiplies: correct, less the share correct among those that could be graded."""
+    """Computes what `outcome_weight` multiplies: correct, less the share correct among the graded solutions."""
     graded = [value for value in correct if value is not None]
     return [0.0 if value is None else value - sum(graded) / len(graded) for value in correct]

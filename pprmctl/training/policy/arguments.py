@@ -9,19 +9,20 @@ import torch
 from transformers import TrainingArguments
 
 from pprmctl.errors import UsageError
+from pprmctl.models.devices import training_dtype
 from pprmctl.training.policy.run import Run
 from pprmctl.training.policy.schedule import Passes
-from pprmctl.training.policy.weights import working_dtype
 from pprmctl.training.run_folder import WORK
 
 
 @cache  # accelerate sets these itself once a trainer has sharded, which the next round must not take for the user's
 def launcher_shards_with(library: str) -> bool:
+    """Says whether accelerate launch has set up sharding with this library."""
     return os.environ.get(f"ACCELERATE_USE_{library}", "").lower() == "true"
 
 
 def asks_for_fsdp(run: Run) -> bool:
-    """Whether we set up FSDP. Sharding that the user has set up is left as it is."""
+    """Says whether we set up FSDP. Sharding that the user has set up is left as it is."""
     update, several_gpus = run.recipe.update, run.world.size > 1 and run.world.device.type == "cuda"
     if update.fsdp and not several_gpus:
         raise UsageError("--fsdp shards over several GPUs, and this run has fewer; leave it out")
@@ -33,7 +34,7 @@ def asks_for_fsdp(run: Run) -> bool:
 def trainer_arguments(
     kind: type[TrainingArguments], run: Run, updates: int, passes: Passes, fixed: dict[str, Any], usual: dict[str, Any]
 ) -> Any:
-    """--trainer-args may replace what is `usual`, but not what is `fixed`."""
+    """Builds the trainer's arguments. `trainer_args` may replace what is `usual`, but not what is `fixed`."""
     recipe, update, device = run.recipe, run.recipe.update, run.world.device
     known = {item.name for item in fields(kind)}
     # Later releases of transformers have the first name.
@@ -56,10 +57,8 @@ def trainer_arguments(
         "warmup_steps": recipe.warmup_steps(updates),
         "max_grad_norm": update.max_grad_norm,
         "seed": update.seed % 2**32,
-        "bf16": working_dtype(recipe.model, device) == torch.bfloat16,
-        checkpointing: device.type == "cuda"
-        if update.gradient_checkpointing is None
-        else update.gradient_checkpointing,
+        "bf16": training_dtype(recipe.model.dtype, device) == torch.bfloat16,
+        checkpointing: update.recomputes_activations(device.type),
         f"{checkpointing}_kwargs": {"use_reentrant": False},
         "ddp_find_unused_parameters": False,
         "dataloader_pin_memory": False,

@@ -11,19 +11,20 @@ _MARK = "complete"
 
 
 class Checkpoints:
-    """`stage` tells apart the rounds of self-play, whose updates each count from 0."""
+    """A run's checkpoints. `stage` tells apart the rounds of self-play, whose updates each count from 0."""
 
     def __init__(self, folder: Path, stage: int) -> None:
         self.path, self._stage = folder / WORK, stage
 
     def of(self, step: int) -> Path:
+        """Returns the folder of the checkpoint after this update."""
         return self.path / f"checkpoint-{step}"
 
     def _mark(self, sharded: bool) -> str:
         return f"stage {self._stage}, {'with' if sharded else 'without'} FSDP"
 
     def latest(self, *, sharded: bool) -> int:
-        """The updates that the latest one holds, or 0."""
+        """Returns the updates that the latest complete checkpoint holds, or 0."""
         marks = {mark.parent.name: mark.read_text() for mark in self.path.glob(f"checkpoint-*/{_MARK}")}
         if self._mark(not sharded) in marks.values():  # the trainer would go on without the optimiser's state
             raise PprmctlError(
@@ -33,11 +34,13 @@ class Checkpoints:
         return max((int(name.split("-")[1]) for name, mark in marks.items() if mark == self._mark(sharded)), default=0)
 
     def keep_only(self, step: int) -> None:
+        """Removes every other checkpoint."""
         for other in set(filter(Path.is_dir, self.path.glob("*"))) - {self.of(step)}:
             (other / _MARK).unlink(missing_ok=True)
             shutil.rmtree(other)
 
     def confirm(self, step: int, *, sharded: bool) -> None:
+        """Marks a checkpoint complete once it is on disk, and removes the one before."""
         for path in filter(Path.is_file, self.of(step).rglob("*")):
             with path.open("rb") as file:
                 os.fsync(file.fileno())

@@ -9,9 +9,9 @@ import torch
 from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList, Trainer
 from trl.models.utils import unwrap_model_for_generation
 
-from pprmctl.errors import PprmctlError
 from pprmctl.models.generators.token_sampling import draw_tokens
-from pprmctl.training.launch import World
+from pprmctl.training.settings import diverged
+from pprmctl.training.world import World
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class TokenRequest:
 
 @dataclass(frozen=True)
 class SampledTokens:
+    """One sampled solution, as token ids."""
+
     tokens: list[int]
     # Whether the last token is an end token.
     ended: bool
@@ -38,6 +40,7 @@ Decode = Callable[[Sequence[TokenRequest]], list[SampledTokens]]
 
 
 def end_tokens(model: Any, tokenizer: Any) -> list[int]:
+    """Lists the tokens that end a model's reply."""
     stated = model.generation_config.eos_token_id
     ends = [tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])]
     return [token for token in dict.fromkeys(ends) if token is not None]
@@ -46,6 +49,7 @@ def end_tokens(model: Any, tokenizer: Any) -> list[int]:
 def cut_to_length(
     tokens: list[int], draw: TokenRequest, ends: list[int], log_probs: list[float] | None = None
 ) -> SampledTokens:
+    """Cuts sampled tokens after the first end token, or at the request's limit."""
     length = next((index + 1 for index, token in enumerate(tokens) if token in ends), len(tokens))
     length = min(length, draw.max_tokens)
     return SampledTokens(tokens[:length], tokens[length - 1] in ends, log_probs and log_probs[:length])
@@ -59,7 +63,7 @@ class _SeededChoice(LogitsProcessor):
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> Any:
         if scores[:, 0].isnan().any():
-            raise PprmctlError("the policy's output is NaN, so no model was written; lower --learning-rate")
+            raise diverged("the policy's output is")
         rows, seeds = len(self._draws), [draw.seed for draw in self._draws]
         tokens = draw_tokens(scores, [d.temperature for d in self._draws], [1.0] * rows, seeds, [self._position] * rows)
         self._position += 1
@@ -67,6 +71,8 @@ class _SeededChoice(LogitsProcessor):
 
 
 class TransformersDecoder:
+    """A `Decode` that samples from the trainer's own model."""
+
     def __init__(self, trainer: Trainer, tokenizer: Any, world: World, batch_size: int | None) -> None:
         self._trainer, self._world, self._batch_size = trainer, world, batch_size or 64
         self._ends = end_tokens(trainer.model, tokenizer)

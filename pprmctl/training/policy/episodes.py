@@ -5,16 +5,17 @@ from dataclasses import dataclass
 
 from pprmctl.hashing import derive_seed
 from pprmctl.records.fields import Record
-from pprmctl.tasks.grading import grade_solutions
-from pprmctl.tasks.maths.grader import Grader
-from pprmctl.training.launch import World
+from pprmctl.tasks.grading import TaskGrader
 from pprmctl.training.policy.decoding import Decode, SampledTokens, TokenRequest
-from pprmctl.training.policy.inputs import BaseModel
+from pprmctl.training.policy.inputs import InitialPolicy
 from pprmctl.training.policy.token_steps import StepMapper
+from pprmctl.training.world import World
 
 
 @dataclass(frozen=True)
 class Rollout:
+    """A graded solution, with its tokens and the step that each belongs to."""
+
     record: Record
     prompt: list[int]
     drawn: SampledTokens
@@ -22,17 +23,19 @@ class Rollout:
 
 
 class RolloutMaker:
-    def __init__(self, base: BaseModel, max_tokens: int, grader: Grader, world: World) -> None:
+    """Samples and grades solutions from the policy in training."""
+
+    def __init__(self, base: InitialPolicy, max_tokens: int, grader: TaskGrader, world: World) -> None:
         self._base, self._max_tokens, self._grader, self._world = base, max_tokens, grader, world
-        self._mapper = StepMapper(base.tokenizer)
+        self._mapper = StepMapper(base.tokenizer, grader.task.split_steps)
 
     def __call__(
         self, decode: Decode, problems: Sequence[Record], n: int = 1, temperature: float = 0.0, seed: int = 0
     ) -> list[Rollout]:
-        """This process's share of `n` solutions of each problem. A problem's may be spread over several processes."""
+        """Samples this process's share of `n` solutions of each problem, which may be spread over processes."""
         draws = []
         for place, problem in enumerate(problems):
-            prompt = self._base.prompter(problem["problem"]).ids
+            prompt = self._base.prompt_ids(problem)
             room = min(self._max_tokens, self._base.context - len(prompt))
             draws += [TokenRequest(prompt, room, temperature, derive_seed(seed, place, index)) for index in range(n)]
         rollouts = []
@@ -42,6 +45,6 @@ class RolloutMaker:
             own = {"steps": steps, "tokens": len(drawn.tokens), "finish": "stop" if drawn.ended else "length"}
             rollouts.append(Rollout(problem | names | own, draws[row].prompt, drawn, step_of_token))
         records = [rollout.record for rollout in rollouts]
-        for record, grade in zip(records, grade_solutions(self._grader, records), strict=True):
+        for record, grade in zip(records, self._grader.grade_all(records), strict=True):
             record.update(grade.as_fields())
         return rollouts

@@ -4,48 +4,70 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pprmctl.errors import PprmctlError, RecordError
-from pprmctl.files.reading import Reader
+from pprmctl.files.reading import Reader, Source, source_name
 from pprmctl.hashing import digest
-from pprmctl.models.generators.engine import PromptTooLongError
+from pprmctl.models.generators.generator import PromptTooLongError
 from pprmctl.models.loading import context_length, load_config, load_tokenizer, revision_of
-from pprmctl.models.prompts import Prompter, prompt_format
+from pprmctl.models.prompts import Prompter
 from pprmctl.pipeline.grouping import first_of_each_problem
-from pprmctl.records.fields import Record, Row, Tally, is_pair, problem_id, require
+from pprmctl.records.counts import Count, count, counting
+from pprmctl.records.fields import Record, Row, is_pair, problem_fields, problem_id, require
+from pprmctl.tasks.task import Task
 from pprmctl.training.policy.settings import OFFLINE, Recipe
 
+_OF_A_PROBLEM = ("id", "problem", "answer")
 _OF_A_PAIR = ("chosen", "rejected", "chosen_value", "rejected_value", "chosen_finish", "rejected_finish")
 
 
-class BaseModel:
-    """What is known of -m without its weights."""
+class InitialPolicy:
+    """What is known of the initial policy without its weights, and how it is asked its task's problems."""
 
-    def __init__(self, recipe: Recipe) -> None:
-        self.config, self.tokenizer = load_config(recipe.model), load_tokenizer(recipe.model)
+    def __init__(self, recipe: Recipe, task: Task) -> None:
+        self.config, self.tokenizer, self.task = load_config(recipe.model), load_tokenizer(recipe.model), task
         self.revision = revision_of(self.config, recipe.model)
         self.context = context_length(self.config, recipe.model)
-        self.prompter = Prompter(self.tokenizer, prompt_format(self.tokenizer, recipe.rollout.system))
+        self._recipe, self._prompter = recipe, Prompter(self.tokenizer)
+
+    def prompt_ids(self, problem: Record) -> list[int]:
+        """Returns the tokens of a problem's prompt."""
+        return self._prompter(self.task.conversation(problem, self._recipe.rollout.system)).ids
 
     def check_problem(self, record: Record, *, gold: bool) -> None:
-        require(record, "problem", *(["answer"] if gold else []))
-        if (tokens := len(self.prompter(record["problem"]).ids)) >= self.context:
+        """Raises `RecordError` unless the problem fits the context, and with `gold` can be graded."""
+        require(record, "problem", *([self.task.gold_field] if gold and self.task.gold_field else []))
+        if (tokens := len(self.prompt_ids(record))) >= self.context:
             raise PromptTooLongError(tokens, self.context)
 
+    def check_example(self, record: Record) -> None:
+        """Raises `RecordError` for a record that the algorithm cannot train on."""
+        recipe, algo, gold = self._recipe, self._recipe.algorithm.algo, self.task.gold_field
+        if algo in OFFLINE:
+            if not is_pair(record):
+                raise RecordError(
+                    f"`algo={algo!r}` trains on pairs, and this is none; make some with `pprmctl select-pairs`"
+                )
+            require(record, "chosen", "rejected")
+        elif recipe.needs_gold and gold and record.get("problem") and record.get(gold) is None:
+            reason = "`outcome_weight=` needs it" if recipe.reward else "without `reward_model=` it is the only reward"
+            raise RecordError(f"field `{gold}` is missing, and {reason}; add the gold answer")
+        self.check_problem(record, gold=False)
 
-def check_example(record: Record, recipe: Recipe, base: BaseModel) -> None:
-    algo = recipe.algorithm.algo
-    if algo in OFFLINE:
-        if not is_pair(record):
-            raise RecordError(f"--algo {algo} trains on pairs, and this is none; make some with `pprmctl select-pairs`")
-        require(record, "chosen", "rejected")
-    elif recipe.needs_gold and record.get("problem") and record.get("answer") is None:
-        reason = "--outcome-weight needs it" if recipe.reward else "without --reward-model it is the only reward"
-        raise RecordError(f"field `answer` is missing, and {reason}; add the gold answer")
-    base.check_problem(record, gold=False)
+
+def _problem(record: Record) -> Record:
+    """A task may need any field of a problem, so all are kept."""
+    others = {name: value for name, value in problem_fields(record).items() if name != "problem_id"}
+    return {"id": problem_id(record), "problem": record["problem"], "answer": record.get("answer"), **others}
 
 
-def _problems(rows: Iterable[Row], tally: Tally) -> list[Record]:
-    records = (row.record for row in first_of_each_problem(rows, tally))
-    return [{"id": problem_id(r), "problem": r["problem"], "answer": r.get("answer")} for r in records]
+def _problems(rows: Iterable[Row]) -> list[Record]:
+    return [_problem(row.record) for row in first_of_each_problem(rows)]
+
+
+def identity(record: Record, task: Task) -> Record:
+    """Returns the fields of a problem or a pair that decide a run's result. The default task reads only a few."""
+    if task.name != "maths":
+        return record
+    return {name: record.get(name) for name in (("problem", *_OF_A_PAIR) if is_pair(record) else _OF_A_PROBLEM)}
 
 
 def _wording(record: Record) -> str:
@@ -54,29 +76,34 @@ def _wording(record: Record) -> str:
 
 @dataclass(frozen=True)
 class Inputs:
+    """The problems or pairs to train on, the problems held out, and a digest of both."""
+
     examples: list[Record]
     held_out: list[Record]
-
-    @property
-    def digest(self) -> str:
-        return digest(self.examples, self.held_out)
+    digest: str
 
 
-def read_inputs(rows: Iterable[Row], recipe: Recipe, base: BaseModel, tally: Tally) -> Inputs:
-    """`rows` must have passed `check_example`."""
-    held_out = []
-    if source := recipe.watch.held_out:
-        with Reader([source], lambda record: base.check_problem(record, gold=True)) as reader:
-            if not (held_out := _problems(reader, Tally())):
-                raise PprmctlError(f"{source} has no problem to evaluate on; check --held-out")
+def read_held_out(source: Source | None, base: InitialPolicy) -> list[Record]:
+    """Reads the problems to evaluate on, if any were named."""
+    if source is None:
+        return []
+    with Reader([source], base.task, lambda record: base.check_problem(record, gold=True)) as reader, counting():
+        if not (problems := _problems(reader)):
+            raise PprmctlError(f"{source_name(source)} has no problem to evaluate on; check `held_out=`")
+    return problems
+
+
+def read_inputs(rows: Iterable[Row], held_out: list[Record], recipe: Recipe, task: Task) -> Inputs:
+    """Gathers the examples from rows that have passed `check_example`, without those that are held out."""
     if recipe.algorithm.algo in OFFLINE:
-        kind, examples = "pairs", [{key: row.record.get(key) for key in ("problem", *_OF_A_PAIR)} for row in rows]
+        kind, examples = Count.PAIRS, [row.record for row in rows]
     else:
-        kind, examples = "problems", _problems(rows, tally)
+        kind, examples = Count.PROBLEMS, _problems(rows)
     unseen = set(map(_wording, held_out))
     kept = [example for example in examples if _wording(example) not in unseen]
-    tally.update({kind: len(kept), "left out for being in --held-out": len(examples) - len(kept)})
+    count(kind, len(kept))
+    count(Count.HELD_OUT, len(examples) - len(kept))
     if not kept:
-        reason = f"all the {kind} are in --held-out" if examples else f"the input has no {kind}"
+        reason = f"all the {kind} are in `held_out=`" if examples else f"the input has no {kind}"
         raise PprmctlError(f"{reason}, so no model was written")
-    return Inputs(kept, held_out)
+    return Inputs(kept, held_out, digest(*([identity(each, task) for each in part] for part in (kept, held_out))))

@@ -15,50 +15,54 @@ from pprmctl.errors import PprmctlError
 from pprmctl.models.devices import release_memory
 from pprmctl.models.prompts import SpecialTokenEscaper
 from pprmctl.models.settings import ModelSettings
+from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
-from pprmctl.tasks.maths.extraction import states_answer
-from pprmctl.tasks.splitting import join_steps
 from pprmctl.training.policy import pair_losses
 from pprmctl.training.policy.arguments import trainer_arguments
 from pprmctl.training.policy.decoding import TransformersDecoder
-from pprmctl.training.policy.inputs import BaseModel
+from pprmctl.training.policy.inputs import InitialPolicy
 from pprmctl.training.policy.run import Run
 from pprmctl.training.policy.schedule import Passes, Schedule
 from pprmctl.training.policy.trainer_callback import TrainingCallback
 from pprmctl.training.policy.trends import Metrics
-from pprmctl.training.policy.weights import adapters, load_policy
+from pprmctl.training.policy.weights import load_policy
 
 _SIDES = ("chosen", "rejected")
 
 
 @dataclass(frozen=True)
 class Side:
+    """The chosen or the rejected solution of a pair, as token ids."""
+
     prompt: list[int]
     tokens: list[int]
 
 
 class PairEncoder:
-    """A side gets the end token only if it is a whole solution: a prefix must not teach the policy to stop early."""
+    """Tokenises pairs. Only a whole solution gets the end token: a prefix must not teach the policy to stop early."""
 
-    def __init__(self, base: BaseModel) -> None:
+    def __init__(self, base: InitialPolicy) -> None:
         self._base, self._escape = base, SpecialTokenEscaper(base.tokenizer)
 
     def _side(self, pair: Record, side: str, prompt: list[int]) -> Side:
         finish, tokenizer = pair.get(f"{side}_finish"), self._base.tokenizer
-        ended = finish == "stop" if finish else states_answer(pair[side][-1])
-        tokens = tokenizer.encode(self._escape(join_steps(pair[side])), add_special_tokens=False, verbose=False)
+        ended = finish == "stop" if finish else self._base.task.is_finished(pair[side][-1])
+        tokens = tokenizer.encode(
+            self._escape(self._base.task.separator.join(pair[side])), add_special_tokens=False, verbose=False
+        )
         return Side(prompt, [*tokens, tokenizer.eos_token_id] if ended or not tokens else tokens)
 
     def __call__(self, pair: Record) -> list[Side]:
-        prompt = self._base.prompter(pair["problem"]).ids
+        prompt = self._base.prompt_ids(pair)
         return [self._side(pair, side, prompt) for side in _SIDES]
 
     def fits(self, pair: Record) -> bool:
+        """Says whether both sides fit the model's context."""
         return all(len(side.prompt) + len(side.tokens) <= self._base.context for side in self(pair))
 
 
 def log_probabilities(model: Any, sides: Sequence[Side], device: torch.device) -> torch.Tensor:
-    """Of each side's tokens, summed; (pairs, 2). Padding is on the right, where a causal model needs no mask."""
+    """Sums the log-probabilities of each side's tokens, as (pairs, 2). Padding on the right needs no mask."""
     rows = [torch.tensor(side.prompt + side.tokens) for side in sides]
     ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True).to(device)
     sums = []
@@ -76,12 +80,12 @@ def _reference(
     """The starting model's log-probabilities, found beforehand so that training holds one model, not two."""
     model, encode = load_policy(start, run.world.device, dtype), PairEncoder(run.base)
     own, found = run.world.share(wanted), []
-    run.journal.count(-(-len(own) // size), "reference passes")
+    run.log.count(-(-len(own) // size), "reference passes")
     with torch.inference_mode():
         for first in range(0, len(own), size):
             sides = [side for index in own[first : first + size] for side in encode(pairs[index])]
             found += log_probabilities(model, sides, run.world.device).tolist()
-            run.journal.advance()
+            run.log.advance()
     return dict(zip(wanted, run.world.gather(found), strict=True))
 
 
@@ -140,10 +144,10 @@ class _PairTrainer(Trainer):
 
 
 def usable_pairs(run: Run, pairs: Sequence[Record]) -> list[Record]:
-    """Cutting a pair could take away what makes its sides differ, so one that is too long is left out."""
+    """Drops and counts the pairs that are too long, since cutting one could take away what makes its sides differ."""
     encoder = PairEncoder(run.base)
     fitting = run.world.gather([encoder.fits(pair) for pair in run.world.share(pairs)])
-    run.tally["pairs left out as too long"] += fitting.count(False)
+    count(Count.LONG_PAIRS, fitting.count(False))
     if pairs and not any(fitting):
         raise PprmctlError(f"no pair fits in {run.base.context:,} tokens, so no model was written; raise --max-length")
     return [pair for pair, fits in zip(pairs, fitting, strict=True) if fits]
@@ -154,20 +158,23 @@ def train_on_pairs(
     pairs: Sequence[Record],
     start: ModelSettings,
     target: Path,
-    before: int = 0,
+    step_offset: int = 0,
     opening: Metrics | None = None,
 ) -> int:
-    """Writes the model in `target`, and gives the number of updates. `opening` is logged with the first of them."""
+    """Trains on pairs, writes the model in `target`, and returns the number of updates.
+
+    `step_offset` counts the updates of earlier self-play rounds, and `opening` is logged with the first update.
+    """
     update, world = run.recipe.update, run.world
     schedule = Schedule.of(len(pairs), update)
     passes = Passes.of(schedule.batch_size, world.size, max(update.micro_batch_size // 2, 1))
-    fitting = TrainingCallback(run, start, schedule.updates, before)
+    callback = TrainingCallback(run, start, schedule.updates, step_offset)
     wanted = sorted({index for step in range(schedule.updates) for index in schedule.batch(step)})
-    reference = _reference(run, start, pairs, wanted, passes.size, fitting.dtype)
+    reference = _reference(run, start, pairs, wanted, passes.size, callback.dtype)
     release_memory()
-    model = fitting.load()
+    model = callback.load()
     disable_dropout_in_model(model)
-    model = get_peft_model(model, config) if (config := adapters(update)) else model
+    model = get_peft_model(model, update.lora_config("CAUSAL_LM")) if update.lora else model
     arguments = trainer_arguments(TrainingArguments, run, schedule.updates, passes, {}, {})
     trainer = _PairTrainer(model, arguments, run, pairs, schedule, reference)
     decode = TransformersDecoder(trainer, run.base.tokenizer, world, run.recipe.rollout.sample_batch_size)
@@ -175,5 +182,5 @@ def train_on_pairs(
     def report() -> Metrics:
         return trainer.report() | (opening if opening and trainer.state.global_step == 1 else {})
 
-    fitting.fit(trainer, decode, report, target)
+    callback.train(trainer, decode, report, target)
     return schedule.updates

@@ -1,5 +1,6 @@
 """Online training: each update samples a group of solutions for each problem, and rewards their steps."""
 
+import contextlib
 import logging
 import os
 from collections.abc import Sequence
@@ -10,29 +11,30 @@ from pprmctl.hashing import derive_seed
 from pprmctl.models.loading import load_tokenizer
 from pprmctl.models.settings import EngineSettings
 from pprmctl.models.vllm_start import VLLM_ENVIRONMENT, uses_vllm
+from pprmctl.records.counts import counting
 from pprmctl.records.fields import Record
-from pprmctl.signals.reward_model.planning import ScorerPlan
+from pprmctl.signals.lookup import RaterPlan
+from pprmctl.signals.rater import Rater
 from pprmctl.training.policy.advantages import outcome_advantages, outcome_leads, step_advantages
 from pprmctl.training.policy.arguments import trainer_arguments
 from pprmctl.training.policy.decoding import Decode, TransformersDecoder
 from pprmctl.training.policy.episodes import Rollout
-from pprmctl.training.policy.rewards import Score, scoring
+from pprmctl.training.policy.rewards import SCORES, reward_field
 from pprmctl.training.policy.run import Run
 from pprmctl.training.policy.schedule import Passes, Schedule
 from pprmctl.training.policy.settings import AlgorithmSettings
 from pprmctl.training.policy.trainer_callback import TrainingCallback
 from pprmctl.training.policy.trends import Metrics, summarise
 from pprmctl.training.policy.trl_hooks import Experience, StepTrainer
-from pprmctl.training.policy.weights import adapters
 
 _log = logging.getLogger(__name__)
 
 
 def group_advantages(group: list[Record], greedy: list[Record], settings: AlgorithmSettings) -> list[list[float]]:
-    """For each step of one problem's sampled solutions. `greedy` is ReMax's baseline, and otherwise empty."""
+    """Computes each step's advantage in one problem's solutions. `greedy` is ReMax's baseline, and otherwise empty."""
     compared = [*group, *greedy]
-    if "step_rewards" in group[0]:
-        advantages = step_advantages(settings.algo, [s["step_rewards"] for s in compared], settings.credit)
+    if field := reward_field(group[0]):
+        advantages = step_advantages(settings.algo, [s[field] for s in compared], settings.credit)
     else:
         whole = outcome_advantages(settings.algo, [s["correct"] for s in compared])
         advantages = [[value] * (len(s["steps"]) or 1) for value, s in zip(whole, compared, strict=True)]
@@ -45,12 +47,14 @@ class _Collector:
 
     decode: Decode
 
-    def __init__(self, run: Run, problems: Sequence[Record], schedule: Schedule, score: Score) -> None:
-        self._run, self._problems, self._schedule, self._score = run, problems, schedule, score
+    def __init__(self, run: Run, problems: Sequence[Record], schedule: Schedule, rater: Rater | None) -> None:
+        self._run, self._problems, self._schedule, self._rater = run, problems, schedule, rater
         self.metrics: Metrics = {}
 
     def _scored(self, rollouts: list[Rollout]) -> list[Record]:
-        return self._run.world.gather(self._score([rollout.record for rollout in rollouts]))
+        records = [rollout.record for rollout in rollouts]
+        with counting():  # the metrics say how many were cut short
+            return self._run.world.gather(self._rater.annotate_all(records, SCORES) if self._rater else records)
 
     def __call__(self, update: int) -> list[Experience]:
         run, recipe, n = self._run, self._run.recipe, self._run.recipe.n
@@ -64,10 +68,10 @@ class _Collector:
             for place in range(len(problems))
         ]
         advantages = [steps for group in groups for steps in group]
-        self.metrics = summarise(solutions, "step_rewards" if recipe.reward else None)
+        self.metrics = summarise(solutions, reward_field(solutions[0]))
         self.metrics["tied_groups"] = sum(not any(map(any, group)) for group in groups) / len(groups)
         saved = zip(solutions[: recipe.watch.save_samples * n], advantages, strict=False)
-        run.journal.save_samples(update + 1, [{**s, "step_advantages": a[: len(s["steps"])]} for s, a in saved])
+        run.log.save_samples(update + 1, [{**s, "step_advantages": a[: len(s["steps"])]} for s, a in saved])
         return [
             Experience(rollout.prompt, rollout.drawn, [steps[step] for step in rollout.step_of_token])
             for rollout, steps in zip(own, run.world.share(advantages), strict=True)
@@ -80,7 +84,7 @@ def _vllm_arguments(run: Run, problems: Sequence[Record]) -> dict[str, object]:
         return {}
     for name, value in VLLM_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
-    longest = max(len(run.base.prompter(problem["problem"]).ids) for problem in (*problems, *run.held_out))
+    longest = max(len(run.base.prompt_ids(problem)) for problem in (*problems, *run.held_out))
     return {
         "use_vllm": True,
         "vllm_gpu_memory_utilization": rollout.vllm_memory,
@@ -90,8 +94,8 @@ def _vllm_arguments(run: Run, problems: Sequence[Record]) -> dict[str, object]:
     }
 
 
-def train_online(run: Run, problems: Sequence[Record], plan: ScorerPlan | None) -> int:
-    """Writes the model in `run.folder`, and gives the number of updates."""
+def train_online(run: Run, problems: Sequence[Record], plan: RaterPlan | None) -> int:
+    """Trains by reinforcement learning, writes the model in `run.folder`, and returns the number of updates."""
     recipe, world = run.recipe, run.world
     if plan is None:
         _log.info("without --reward-model, the final answer is the only reward")
@@ -99,7 +103,7 @@ def train_online(run: Run, problems: Sequence[Record], plan: ScorerPlan | None) 
     solutions = schedule.batch_size * recipe.n
     # TRL wants at least two rows in each process.
     passes = Passes.of(max(solutions, 2 * world.size), world.size, recipe.update.micro_batch_size)
-    fitting = TrainingCallback(run, recipe.model, schedule.updates)
+    callback = TrainingCallback(run, recipe.model, schedule.updates)
     fixed = {
         "num_generations": passes.rows,
         "num_iterations": 1,
@@ -110,22 +114,23 @@ def train_online(run: Run, problems: Sequence[Record], plan: ScorerPlan | None) 
         "temperature": recipe.rollout.temperature,
         "max_completion_length": recipe.rollout.max_tokens,
         "trust_remote_code": recipe.model.trust_remote_code,
-        "model_init_kwargs": {"revision": recipe.model.revision, "dtype": fitting.dtype, "device_map": None},
+        "model_init_kwargs": {"revision": recipe.model.revision, "dtype": callback.dtype, "device_map": None},
     }
     usual = {"disable_dropout": True, **_vllm_arguments(run, problems)}
     # Both models load before the trainer's arguments exist: under ZeRO-3, whatever loads after them is sharded.
-    with scoring(plan) as score:
-        model = fitting.load()
+    with plan.start() if plan else contextlib.nullcontext() as rater:
+        model = callback.load()
         arguments = trainer_arguments(GRPOConfig, run, schedule.updates, passes, fixed, usual)
-        collect = _Collector(run, problems, schedule, score)
-        extras = {"processing_class": load_tokenizer(recipe.model), "peft_config": adapters(recipe.update)}
+        collect = _Collector(run, problems, schedule, rater)
+        adapters = recipe.update.lora_config("CAUSAL_LM") if recipe.update.lora else None
+        extras = {"processing_class": load_tokenizer(recipe.model), "peft_config": adapters}
         trainer = StepTrainer(model, arguments, collect, solutions, world, **extras)
         collect.decode = (
             trainer.decode_with_vllm
             if arguments.use_vllm
             else TransformersDecoder(trainer, run.base.tokenizer, world, recipe.rollout.sample_batch_size)
         )
-        fitting.fit(trainer, collect.decode, lambda: collect.metrics, run.folder)
-    if world.is_first and all(line.get("tied_groups", 1) == 1 for line in run.journal.read_history()):
+        callback.train(trainer, collect.decode, lambda: collect.metrics, run.folder)
+    if world.is_first and all(line.get("tied_groups", 1) == 1 for line in run.log.read_history()):
         _log.warning("each problem's solutions all got the same reward, so nothing was learnt; read samples.jsonl")
     return schedule.updates

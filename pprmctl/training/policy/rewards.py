@@ -1,39 +1,22 @@
-"""The reward model beside a policy: each process has a copy on its own device, unless told otherwise."""
+"""The rater beside a policy: each process has a copy on its own device, unless told otherwise."""
 
-import contextlib
-from collections.abc import Callable, Iterator
-from functools import partial
-
-from pprmctl.records.fields import Record, Tally
-from pprmctl.signals.reward_model.planning import ScorerPlan
-from pprmctl.signals.reward_model.scorer import StepScorer, score_records
-from pprmctl.training.launch import World
+from pprmctl.models.settings import EngineSettings, ModelSettings
+from pprmctl.records.fields import Record
+from pprmctl.records.signals import REWARDS
 from pprmctl.training.policy.settings import Recipe
+from pprmctl.training.world import World
 
-# Gives copies of solutions, in their order, with step_rewards and step_scores.
-Score = Callable[[list[Record]], list[Record]]
+SCORES = "step_scores"
 
 
-def plan_scoring(recipe: Recipe, world: World) -> ScorerPlan | None:
-    """Several devices in --reward-device are dealt out to the processes."""
-    if recipe.reward is None:
-        return None
+def reward_settings(recipe: Recipe, world: World) -> tuple[ModelSettings, EngineSettings]:
+    """Returns the settings of this process's reward model. Several reward devices are dealt out to the processes."""
+    assert recipe.reward is not None
     devices = (recipe.reward.reward_device or str(world.device)).split(",")
     own = devices[world.rank :: world.size] or [devices[world.rank % len(devices)]]
-    model, engine = recipe.reward.beside(recipe.model, ",".join(own))
-    return ScorerPlan(model, recipe.layout, recipe.packing, engine)
+    return recipe.reward.beside(recipe.model, ",".join(own))
 
 
-def _score(scorer: StepScorer, source: str, solutions: list[Record]) -> list[Record]:
-    scored = dict(score_records(scorer, solutions, source, Tally()))
-    return [scored[index] for index in range(len(solutions))]
-
-
-@contextlib.contextmanager
-def scoring(plan: ScorerPlan | None) -> Iterator[Score]:
-    """Without a reward model, solutions stay as they are."""
-    if plan is None:
-        yield lambda solutions: solutions
-        return
-    with plan.start() as scorer:
-        yield partial(_score, scorer, plan.source)
+def reward_field(solution: Record) -> str | None:
+    """Names the field with a solution's step rewards: the raw ones if its rater has any; None if it was not rated."""
+    return next((field for field in (REWARDS, SCORES) if field in solution), None)

@@ -26,10 +26,12 @@ class Schedule:
 
     @classmethod
     def of(cls, examples: int, settings: UpdateSettings) -> "Schedule":
+        """Plans the updates over this many examples."""
         size = min(settings.batch_size, examples)
         return cls(examples, size, settings.max_steps or math.ceil(settings.epochs * examples / size), settings.seed)
 
     def batch(self, update: int) -> list[int]:
+        """Returns the indices of an update's examples."""
         places = (divmod(update * self.batch_size + offset, self.examples) for offset in range(self.batch_size))
         return [_order(self.examples, self.seed, epoch)[place] for epoch, place in places]
 
@@ -43,10 +45,12 @@ class Passes:
 
     @classmethod
     def of(cls, rows: int, processes: int, largest: int) -> "Passes":
+        """Cuts an update's rows into equal passes of at most `largest`."""
         each = math.ceil(rows / processes)
         count = math.ceil(each / largest)
         return cls(count, math.ceil(each / count))
 
     @property
     def rows(self) -> int:
+        """The rows of one process in one update."""
         return self.count * self.size

@@ -1,14 +1,14 @@
 """Settings for training a policy. The defaults are the papers'."""
 
-import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from pprmctl.errors import UsageError
-from pprmctl.models.settings import DEFAULT_SYSTEM, FormatSettings, ModelSettings, PackingSettings, RewardSettings
-from pprmctl.settings import Settings, by_flag, option
-from pprmctl.training.settings import RunSettings
+from pprmctl.models.settings import FormatSettings, ModelSettings, PackingSettings, RewardSettings
+from pprmctl.settings import Settings, by_flag, json_object, option, options_of
+from pprmctl.tasks.settings import system_option
+from pprmctl.training.settings import RunSettings, TrainerSettings
 
 Algorithm = Literal["grpo-p", "grpo", "rloo", "remax", "ccpo", "sppo", "dpo", "ipo"]
 Credit = Literal["step", "min", "worst"]
@@ -37,6 +37,8 @@ _LONGEST_WARMUP = 1000
 
 @dataclass(frozen=True)
 class AlgorithmSettings(Settings):
+    """The algorithm, and its coefficients."""
+
     title = "Algorithm"
 
     algo: Algorithm = option(
@@ -55,10 +57,10 @@ class AlgorithmSettings(Settings):
     )
     kl: float = option("Online: the weight of the KL divergence from -m.", default=0.001, at_least=0)
     rounds: int = option("For ccpo: rounds of sampling and training.", default=3, at_least=1)
-    calibration: Path | None = option(
+    calibration: Path | dict[str, Any] | None = option(
         "For ccpo: filter each winner with this file from `pprmctl calibrate`.", default=None, metavar="FILE"
     )
-    graph_weights: Path | None = option(
+    graph_weights: Path | dict[str, Any] | None = option(
         "For --calibration: the --weights of its build-graph, if it had any.", default=None, metavar="FILE"
     )
     eta: float = option("For ccpo and sppo: log-ratios aim at eta x (chance of winning - 1/2).", default=1e3, above=0)
@@ -67,12 +69,14 @@ class AlgorithmSettings(Settings):
 
 @dataclass(frozen=True)
 class RolloutSettings(Settings):
+    """How the policy's own solutions are sampled."""
+
     title = "Sampling"
 
     n: int | None = option("Solutions for each problem. Default: 8; for ccpo, 5.", "-n", default=None, at_least=1)
     temperature: float = option("Of the samples that are trained on.", default=1.0, above=0)
     max_tokens: int = option("The most tokens to sample for one solution.", default=1024, at_least=1)
-    system: str = option("The system prompt; '' for none.", default=DEFAULT_SYSTEM, metavar="TEXT")
+    system: str | None = system_option()
     backend: Literal["auto", "vllm", "transformers"] = option(
         "auto is vLLM if it is installed and has a device, else transformers.", default="auto", affects_result=False
     )
@@ -88,37 +92,23 @@ class RolloutSettings(Settings):
 
 
 @dataclass(frozen=True)
-class UpdateSettings(Settings):
-    title = "Optimiser"
+class UpdateSettings(TrainerSettings):
+    """How a policy's weights are updated."""
 
     learning_rate: float | None = option(
         "The peak rate. Default: online, 1e-6, or 1e-5 with --lora; otherwise 5e-5.", default=None, above=0
     )
-    batch_size: int = option("Problems, or pairs, in one update.", default=128, at_least=1)
     micro_batch_size: int = option(
         "The most sequences in one forward pass; lower it to save memory.", default=4, at_least=1, affects_result=False
-    )
-    epochs: int = option("Passes over the input; for ccpo, over each round's pairs.", default=1, at_least=1)
-    max_steps: int | None = option(
-        "Make exactly this many updates (for ccpo, in each round), whatever --epochs says.", default=None, at_least=1
     )
     warmup_steps: int | None = option(
         "Updates before the peak rate. Default: online, none; otherwise a tenth of them, up to 1,000.",
         default=None,
         at_least=0,
     )
-    max_grad_norm: float = option("Clip gradients to this norm.", default=1.0, above=0)
-    lora: bool = option("Train low-rank adapters, and merge them at the end. 7B on one GPU needs this.", default=False)
-    lora_rank: int = option("The adapters' rank; their alpha is twice that.", default=16, at_least=1)
     fsdp: bool | None = option(
         "Shard the model over the GPUs. Default: with several, unless --lora is given.",
         "--fsdp/--no-fsdp",
-        default=None,
-        affects_result=False,
-    )
-    gradient_checkpointing: bool | None = option(
-        "Recompute activations to save memory. Default: on a GPU.",
-        "--gradient-checkpointing/--no-gradient-checkpointing",
         default=None,
         affects_result=False,
     )
@@ -127,15 +117,10 @@ class UpdateSettings(Settings):
         default=None,
         metavar="JSON",
     )
-    seed: int = option("Fixes the order of the input, the samples and new weights.", default=0)
 
     def extra_arguments(self) -> dict[str, Any]:
-        try:
-            arguments = json.loads(self.trainer_args or "{}")
-        except ValueError:
-            arguments = None
-        if not isinstance(arguments, dict):
-            raise UsageError('--trainer-args must be a JSON object, such as {"weight_decay": 0.01}')
+        """Parses `trainer_args`."""
+        arguments = json_object(self.trainer_args, "trainer_args", '{"weight_decay": 0.01}')
         if any("hub" in name for name in arguments):
             raise UsageError("--trainer-args is saved with the model, so it takes no hub token; upload the result")
         return arguments
@@ -143,12 +128,15 @@ class UpdateSettings(Settings):
 
 @dataclass(frozen=True)
 class WatchSettings(Settings):
+    """What a run evaluates and keeps along the way."""
+
     title = "Watching"
 
-    held_out: str | None = option(
+    held_out: Any = option(
         "Problems to solve greedily at intervals: a file or a data set. They are never trained on.",
         default=None,
         metavar="FILE",
+        accepts="Input",
     )
     save_samples: int = option(
         "Online: the problems of each update whose solutions go to samples.jsonl.",
@@ -157,17 +145,6 @@ class WatchSettings(Settings):
         affects_result=False,
     )
     keep_rounds: bool = option("For ccpo: keep each round's model.", default=False, affects_result=False)
-
-
-@dataclass(frozen=True)
-class PolicyRunSettings(RunSettings):
-    overwrite: bool = option("Replace a policy that is already there.", default=False, affects_result=False)
-    eval_every: int | None = option(
-        "Updates between evaluations on --held-out. Default: a fifth of the run, and at least 20.",
-        default=None,
-        at_least=1,
-        affects_result=False,
-    )
 
 
 @dataclass(frozen=True)
@@ -182,15 +159,15 @@ class Recipe:
     rollout: RolloutSettings
     update: UpdateSettings
     watch: WatchSettings
-    run: PolicyRunSettings
+    run: RunSettings
 
     def __post_init__(self) -> None:
         algo = self.algorithm.algo
         for group in filter(None, (self.algorithm, self.reward, self.rollout, self.watch)):
-            for item in fields(group):
-                if algo not in _USED_BY.get(item.name, (algo,)) and getattr(group, item.name) != item.default:
-                    flag = item.metadata["option"].names(item.name)[-1]
-                    raise UsageError(f"{flag} is for --algo {', '.join(_USED_BY[item.name])}; leave it out for {algo}")
+            for declared in options_of(type(group)):
+                users = _USED_BY.get(declared.name, (algo,))
+                if algo not in users and getattr(group, declared.name) != declared.default:
+                    raise UsageError(f"`{declared.name}=` is for `algo=` {', '.join(users)}; leave it out for {algo}")
         if self.n < 2 and algo != "remax":
             raise UsageError(f"--algo {algo} compares a problem's solutions, so -n must be at least 2")
         if self.algorithm.credit != "step" and self.reward is None:
@@ -199,33 +176,36 @@ class Recipe:
             raise UsageError("--graph-weights is for the filter; add --calibration")
         if self.run.eval_every and not self.watch.held_out:
             raise UsageError("--eval-every needs problems to evaluate on; add --held-out")
-        if self.model.dtype == "float16":
-            raise UsageError("training in float16 overflows; use --dtype bfloat16 or float32")
         self.update.extra_arguments()
 
     @property
     def online(self) -> bool:
+        """Whether each update samples its own solutions."""
         return self.algorithm.algo in ONLINE
 
     @property
     def n(self) -> int:
+        """The solutions for each problem."""
         return self.rollout.n or (8 if self.online else 5)
 
     @property
     def needs_gold(self) -> bool:
+        """Whether the final answer is part of the reward."""
         return self.online and (self.reward is None or self.algorithm.outcome_weight > 0)
 
     @property
     def peak_rate(self) -> float:
+        """The learning rate after the warm-up."""
         return self.update.learning_rate or ((1e-5 if self.update.lora else 1e-6) if self.online else 5e-5)
 
     def warmup_steps(self, updates: int) -> int:
+        """Returns how many of a run's updates come before the peak rate."""
         if self.update.warmup_steps is not None:
             return self.update.warmup_steps
         return 0 if self.online else min(updates // 10, _LONGEST_WARMUP)
 
     def by_flag(self) -> dict[str, Any]:
-        """What decides the result."""
+        """Returns the settings that decide the result, as a run records them."""
         rewarding = (self.reward, self.layout) if self.reward else ()
         given = by_flag(self.model, self.algorithm, *rewarding, self.rollout, self.update, self.watch)
         return given | {"-n": self.n, "--learning-rate": self.peak_rate}

@@ -1,16 +1,14 @@
 """Says which step each sampled token belongs to, without encoding the text again, which may give other tokens.
 
-Splitting into steps drops only white space, so counting the other characters lines the two up. A step begins at the
+Counting the characters that are not white space lines the two up. A step begins at the
 token that holds its first character. The blank line after it, and the end token, are its own.
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from itertools import accumulate
 from typing import Any
-
-from pprmctl.tasks.splitting import split_steps
 
 _UNDECODABLE = "\ufffd"
 
@@ -20,8 +18,10 @@ def _visible(text: str) -> int:
 
 
 class StepMapper:
-    def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
+    """Splits sampled tokens into steps, by the task's rule."""
+
+    def __init__(self, tokenizer: Any, split_steps: Callable[[str], list[str]]) -> None:
+        self._tokenizer, self._split_steps = tokenizer, split_steps
         self._alone = cache(lambda token: self._text([token]))
 
     def _text(self, tokens: Sequence[int]) -> str:
@@ -40,7 +40,10 @@ class StepMapper:
             start = end
 
     def __call__(self, tokens: Sequence[int]) -> tuple[list[str], list[int]]:
-        """The steps, and the index of each token's. Without any step, the tokens get 0."""
-        steps = split_steps(self._text(tokens))
-        ends = list(accumulate(map(_visible, steps[:-1])))
+        """Returns the steps, and the index of each token's. Without any step, the tokens get 0."""
+        steps = self._split_steps(text := self._text(tokens))
+        visible, ends = "".join(text.split()), [0]
+        for step in ("".join(step.split()) for step in steps):  # a task's separator, if visible, is in no step
+            ends.append(max(visible.find(step, ends[-1]), ends[-1]) + len(step))
+        ends = [end - _visible(step) for end, step in zip(ends[2:], steps[1:], strict=True)]
         return steps, [bisect_left(ends, seen) for seen in accumulate(self._widths(tokens))]

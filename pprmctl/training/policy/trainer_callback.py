@@ -14,16 +14,17 @@ from safetensors import SafetensorError
 from transformers import PrinterCallback, Trainer, TrainerCallback
 
 from pprmctl.errors import PprmctlError, first_line
+from pprmctl.models.devices import training_dtype
 from pprmctl.models.settings import ModelSettings
 from pprmctl.training.policy.arguments import asks_for_fsdp, launcher_shards_with
 from pprmctl.training.policy.checkpoints import Checkpoints
 from pprmctl.training.policy.decoding import Decode
 from pprmctl.training.policy.run import Run
 from pprmctl.training.policy.trends import Metrics, summarise
-from pprmctl.training.policy.weights import CPU, export, load_policy, working_dtype
+from pprmctl.training.policy.weights import CPU, export, load_policy
+from pprmctl.training.settings import diverged
 
 _log = logging.getLogger(__name__)
-_SECONDS_BETWEEN_CHECKPOINTS = 15 * 60
 # The trainers' metrics that are worth keeping, and their names in metrics.jsonl.
 _KEPT = {
     "loss": "loss",
@@ -35,19 +36,22 @@ _KEPT = {
 
 
 class TrainingCallback(TrainerCallback):
-    """`updates` updates from the model `start`, after `before` in earlier rounds."""
+    """A trainer callback that logs, evaluates and checkpoints one run.
 
-    def __init__(self, run: Run, start: ModelSettings, updates: int, before: int = 0) -> None:
-        self._run, self._start, self._updates, self._before = run, start, updates, before
-        self.dtype = working_dtype(start, run.world.device)
-        self._checkpoints = Checkpoints(run.folder, before)
+    It trains `initial_model` for `num_steps` updates. `step_offset` counts the updates of earlier self-play rounds.
+    """
+
+    def __init__(self, run: Run, initial_model: ModelSettings, num_steps: int, step_offset: int = 0) -> None:
+        self._run, self._initial_model, self._num_steps, self._step_offset = run, initial_model, num_steps, step_offset
+        self.dtype = training_dtype(initial_model.dtype, run.world.device)
+        self._checkpoints = Checkpoints(run.folder, step_offset)
         self._saved_at, self._saving = time.monotonic(), False
 
     def load(self) -> Any:
-        """Trained weights are float32: at a rate of 1e-6, most updates would vanish in bfloat16's rounding."""
+        """Loads the model to train, in float32: at a rate of 1e-6, most updates would vanish in bfloat16."""
         run = self._run
         device = CPU if asks_for_fsdp(run) or launcher_shards_with("FSDP") else run.world.device
-        model = load_policy(self._start, device, self.dtype if run.recipe.update.lora else torch.float32)
+        model = load_policy(self._initial_model, device, self.dtype if run.recipe.update.lora else torch.float32)
         self._generation_config = copy.deepcopy(model.generation_config)
         torch.manual_seed(run.recipe.update.seed)
         return model
@@ -59,13 +63,13 @@ class TrainingCallback(TrainerCallback):
         return {f"held_out_{name}": summary[name] for name in ("accuracy", "steps", "tokens") if name in summary}
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self._run.held_out and self._before + state.global_step == 0:
-            self._run.journal.record(0, self._evaluate())
+        if self._run.held_out and self._step_offset + state.global_step == 0:
+            self._run.log.record(0, self._evaluate())
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        step, every = state.global_step, self._run.recipe.run.save_every
-        overdue = self._run.world.from_first(lambda: time.monotonic() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS)
-        control.should_save = step < self._updates and (step % every == 0 if every else overdue)
+        step, unsaved = state.global_step, time.monotonic() - self._saved_at
+        is_due = self._run.world.from_first(lambda: self._run.recipe.run.is_time_to_save(step, unsaved))
+        control.should_save = step < self._num_steps and is_due
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
         if "loss" not in logs:  # the summary at the end
@@ -73,15 +77,11 @@ class TrainingCallback(TrainerCallback):
         run, step = self._run, state.global_step
         metrics = self._report() | {name: float(logs[key]) for key, name in _KEPT.items() if logs.get(key) is not None}
         if not math.isfinite(metrics["loss"] + metrics.get("gradient_norm", 0)):
-            raise PprmctlError(
-                f"the loss or its gradient is NaN or infinite at update {self._before + step}, "
-                "so no model was written; lower --learning-rate"
-            )
-        every = run.recipe.run.eval_every or max(self._updates // 5, 20)
-        if run.held_out and (step % every == 0 or step == self._updates):
+            raise diverged(f"at update {self._step_offset + step} the loss or its gradient is")
+        if run.held_out and (run.recipe.run.is_time_to_evaluate(step, self._num_steps) or step == self._num_steps):
             metrics |= self._evaluate()
-        run.journal.record(self._before + step, metrics)
-        run.journal.advance(metrics)
+        run.log.record(self._step_offset + step, metrics)
+        run.log.advance(metrics)
         self._saving = control.should_save
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -104,16 +104,16 @@ class TrainingCallback(TrainerCallback):
                 "Make room, and run the same command to resume"
             ) from error
 
-    def fit(self, trainer: Trainer, decode: Decode, report: Callable[[], Metrics], target: Path) -> None:
-        """`report` gives the metrics of the update that has just been made. The model is written to `target`."""
+    def train(self, trainer: Trainer, decode: Decode, report: Callable[[], Metrics], target: Path) -> None:
+        """Runs the trainer, and writes the model to `target`. `report` gives the metrics of the latest update."""
         run, checkpoints = self._run, self._checkpoints
         self._decode, self._report, self._sharded = decode, report, bool(trainer.is_fsdp_enabled)
         done = run.world.from_first(lambda: checkpoints.latest(sharded=self._sharded))
         run.world.from_first(lambda: checkpoints.keep_only(done))
         if done:
-            _log.info("resuming after update %d of %d", done, self._updates)
-        run.journal.begin(self._before + done)
-        run.journal.count(self._updates, "updates", done)
+            _log.info("resuming after update %d of %d", done, self._num_steps)
+        run.log.begin(self._step_offset + done)
+        run.log.count(self._num_steps, "updates", done)
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(self)
         saved = checkpoints.path / "trained"
@@ -125,4 +125,6 @@ class TrainingCallback(TrainerCallback):
             trainer.save_model(str(saved))
             trainer.accelerator.free_memory()
             run.world.wait_for_all()
-            run.world.from_first(lambda: export(self._start, saved, target, self.dtype, self._generation_config))
+            run.world.from_first(
+                lambda: export(self._initial_model, saved, target, self.dtype, self._generation_config)
+            )

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 from pprmctl.records.fields import Record
+from pprmctl.records.signals import is_cut_short
 
 Metrics = dict[str, float]
 
@@ -20,7 +21,7 @@ def _mean(values: Iterable[float | None]) -> float | None:
 
 
 def summarise(solutions: Sequence[Record], rewards: str | None = None) -> Metrics:
-    """Means over solutions. `reward` is of the steps' values in the field `rewards`, or else of `correct`."""
+    """Averages figures over solutions. `reward` is of the steps' values in the field `rewards`, or else of `correct`."""
     accuracy = _mean(solution["correct"] for solution in solutions)
     metrics = {
         "reward": _mean(_mean(solution[rewards]) for solution in solutions) if rewards else accuracy,
@@ -32,7 +33,7 @@ def summarise(solutions: Sequence[Record], rewards: str | None = None) -> Metric
         "problems": len({solution["problem_id"] for solution in solutions}),
     }
     if rewards:
-        metrics["unscored"] = _mean(solution[rewards][-1:] == [None] for solution in solutions)
+        metrics["unscored"] = _mean(is_cut_short(solution[rewards]) for solution in solutions)
     return {name: value for name, value in metrics.items() if value is not None}
 
 
@@ -53,7 +54,7 @@ def _accuracy_change(before: Metrics, now: Metrics) -> float:
 
 
 def reward_hacking_warnings(history: Sequence[Metrics]) -> dict[str, str]:
-    """Warnings under their kinds, from comparing the latest updates with earlier stretches of as many."""
+    """Compares the latest updates with earlier stretches of as many, and returns any warnings by their kinds."""
     lines = [line for line in history if "reward" in line]
     if len(lines) < 2:
         return {}

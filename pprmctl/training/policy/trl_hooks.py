@@ -4,18 +4,17 @@ TRL gives a whole solution one advantage. Here each update's solutions and per-t
 and TRL does the rest: the reference model, the loss, vLLM's weights, sharding and checkpoints.
 """
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 import torch
 from datasets import Dataset
 from trl.trainer.grpo_trainer import GRPOTrainer
 
-from pprmctl.training.launch import World
+from pprmctl.isolation.environment import environment
 from pprmctl.training.policy.decoding import SampledTokens, TokenRequest, cut_to_length
+from pprmctl.training.world import World
 
 
 @dataclass(frozen=True)
@@ -32,8 +31,9 @@ def _no_reward(prompts: list[str], **_: Any) -> list[float | None]:
 
 
 class StepTrainer(GRPOTrainer):
-    """`collect` takes the number of finished updates, and gives this process's share of `solutions` experiences.
+    """TRL's GRPO trainer, with an advantage for each token.
 
+    `collect` takes the number of finished updates, and gives this process's share of `solutions` experiences.
     `args.num_generations` must be the rows of one process in one update. Those beyond its share are left blank.
     """
 
@@ -51,7 +51,7 @@ class StepTrainer(GRPOTrainer):
         # TRL averages over all rows, blank ones too.
         self._loss_scale = args.num_generations * world.size / solutions
         clock = Dataset.from_dict({"prompt": [""] * (args.max_steps * world.size)})
-        with mock.patch.dict(os.environ, TRL_EXPERIMENTAL_SILENCE="1"):
+        with environment({"TRL_EXPERIMENTAL_SILENCE": "1"}):
             super().__init__(model, _no_reward, args, clock, rollout_func=self._hand_over, **kwargs)
 
     def _send_telemetry(self) -> None:
@@ -83,11 +83,11 @@ class StepTrainer(GRPOTrainer):
         return loss
 
     def decode_with_vllm(self, draws: Sequence[TokenRequest]) -> list[SampledTokens]:
-        """A `Decode`. The engine has one temperature and one stream of random numbers for all its requests."""
+        """Samples with TRL's vLLM, which has one temperature and one stream of random numbers for all its requests."""
         own = self._world.share(draws)
         prompts = [draw.prompt for draw in own]
         # Processes that share an engine must all ask for as many.
         prompts += [draws[0].prompt] * (-(-len(draws) // self._world.size) - len(own))
-        with mock.patch.object(self.vllm_generation, "temperature", draws[0].temperature):
-            tokens, log_probs, _ = self._generate_single_turn(prompts, None, {}, 1)
+        self.vllm_generation.temperature = draws[0].temperature  # every request to the engine comes through here
+        tokens, log_probs, _ = self._generate_single_turn(prompts, None, {}, 1)
         return [cut_to_length(list(tokens[i]), draw, self.eos_token_ids, log_probs[i]) for i, draw in enumerate(own)]

@@ -8,7 +8,9 @@ import math
 from collections.abc import Callable, Sequence
 
 from pprmctl.records.fields import Record, problem_fields
-from pprmctl.records.signals import sigmoid
+from pprmctl.records.signals import solution_score
+from pprmctl.signals.comparer import BradleyTerry, Comparer
+from pprmctl.training.policy.rewards import reward_field
 
 # Chances that differ by less than this differ only by rounding.
 _TIE = 1e-4
@@ -29,24 +31,20 @@ def _consistency_strength(solution: Record) -> float:
 
 
 def strength(solution: Record) -> float:
-    """By a reward model, its lowest reward. Without an answer, or without a claim that holds, it cannot win."""
+    """Returns a solution's strength: its lowest reward. Without an answer, or a claim that holds, it cannot win."""
     if solution["final_answer"] is None:
         return -math.inf
-    if "step_rewards" not in solution:
-        return _consistency_strength(solution)
-    rewards: list[float | None] = solution["step_rewards"]
-    return -math.inf if rewards[-1] is None else min(reward for reward in rewards if reward is not None)
+    return solution_score(solution[field]) if (field := reward_field(solution)) else _consistency_strength(solution)
 
 
-def chances(strengths: Sequence[float]) -> list[float]:
-    return [
-        sum(0.5 if own == other else sigmoid(own - other) for other in strengths) / len(strengths) for own in strengths
-    ]
+BY_STRENGTH = BradleyTerry(strength)
 
 
-def best_and_worst(solutions: Sequence[Record], keep: Callable[[Record], list[int]] | None = None) -> Record | None:
-    """The pair, or None if all tie or the filter `keep` leaves nothing of the winner."""
-    values = chances([strength(solution) for solution in solutions])
+def best_and_worst(
+    solutions: Sequence[Record], keep: Callable[[Record], list[int]] | None = None, comparer: Comparer = BY_STRENGTH
+) -> Record | None:
+    """Pairs the solutions with the highest and lowest win rates. None if all tie, or `keep` empties the winner."""
+    values = comparer.win_rates(solutions)
     best, worst = values.index(max(values)), values.index(min(values))
     winner, loser = solutions[best], solutions[worst]
     if values[best] - values[worst] < _TIE:

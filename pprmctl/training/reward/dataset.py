@@ -1,18 +1,20 @@
 """Training examples, tokenised once and kept on disk, split by problem and served in batches."""
 
+import itertools
 import math
 import pickle
 import random
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import islice
 from typing import Any
 
 from pprmctl.errors import PprmctlError
 from pprmctl.files.scratch import scratch_database
 from pprmctl.hashing import SetDigest, derive_seed, digest
 from pprmctl.models.packing.encoding import StepEncoder, TokenTree
-from pprmctl.records.fields import Row, Tally, problem_key
+from pprmctl.records.counts import Count, count, summary
+from pprmctl.records.fields import Row, problem_key
 from pprmctl.training.reward.examples import Example, ExampleMaker, ProblemExamples
 
 _MOST_VALIDATION_PROBLEMS = 1000
@@ -30,7 +32,7 @@ class _Entry:
 
 
 class Dataset:
-    """Nothing about it depends on the order of the input."""
+    """The examples of all problems, split into training and validation. The input's order changes nothing."""
 
     def __init__(
         self,
@@ -39,26 +41,24 @@ class Dataset:
         encoder: StepEncoder,
         validation: float,
         seed: int,
-        tally: Tally,
     ) -> None:
         self._seed = seed
         self._store = scratch_database(_SCHEMA)
         entries, content = [], SetDigest()
         for rows in problems:
             records = [row.record for row in rows]
-            tally["read"] += len(records)
-            made = maker.make(records, encoder, tally)
+            count(Count.READ, len(records))
+            made = maker.make(records, encoder)
             if not made.examples:
-                tally["problems without a usable example"] += 1
+                count(Count.PROBLEMS_WITHOUT_EXAMPLE)
                 continue
             entry = _Entry(digest(seed, records[0]["problem"]), problem_key(records[0]), len(made.examples))
             self._store.execute("INSERT INTO problems VALUES (?, ?)", [entry.key, pickle.dumps(made)])
             content.add(made.tree, made.examples, sorted(made.truth.items()))
             entries.append(entry)
         if not entries:
-            counted = ", ".join(f"{number:,} {label}" for label, number in tally.items() if number)
             raise PprmctlError(
-                f"no usable example, so no model was written ({counted or 'the input is empty'}). "
+                f"no usable example, so no model was written ({summary() or 'the input is empty'}). "
                 "A search needs problems that the model sometimes solves and sometimes does not"
             )
         self.digest = str(content)
@@ -83,11 +83,12 @@ class Dataset:
         return made
 
     def validation(self) -> Iterator[ProblemExamples]:
+        """Yields the held-out problems."""
         return map(self._load, self._validation)
 
     def _slices(self, batch_size: int) -> Iterator[list[tuple[_Entry, slice]]]:
         """Problems are shuffled, not examples: those of one problem must meet to share their prefixes."""
-        for epoch in count():
+        for epoch in itertools.count():
             order = random.Random(derive_seed(self._seed, epoch)).sample(self._training, len(self._training))
             batch: list[tuple[_Entry, slice]] = []
             room = batch_size
@@ -103,7 +104,7 @@ class Dataset:
                 yield batch
 
     def batches(self, batch_size: int, start: int, stop: int) -> Iterator[Batch]:
-        """The batches for updates `start` to `stop - 1`, through as many epochs as that takes."""
+        """Yields the batches for updates `start` to `stop - 1`, through as many epochs as that takes."""
         for slices in islice(self._slices(batch_size), start, stop):
             problems = ((self._load(entry), part) for entry, part in slices)
             yield [(problem.tree, problem.examples[part]) for problem, part in problems]

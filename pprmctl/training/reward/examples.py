@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 from pprmctl.errors import RecordError
 from pprmctl.models.packing.encoding import StepEncoder, TokenTree
-from pprmctl.records.fields import Record, Tally, is_pair, require
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record, Steps, is_pair, require
 from pprmctl.records.signals import LABELS, Signal, SignalChoice
-from pprmctl.records.tree import Steps, merge_states, rated_states
+from pprmctl.records.tree import merge_states, rated_states
 from pprmctl.signals.pairs import select_pairs
 from pprmctl.signals.settings import PairSettings, QSettings
-from pprmctl.training.settings import Loss
+from pprmctl.training.reward.settings import Loss
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Example:
 
 @dataclass(frozen=True)
 class ProblemExamples:
+    """One problem's token tree, and the examples on it."""
+
     tree: TokenTree
     examples: list[Example]
     # Whether each node is good, for validation and calibration.
@@ -46,11 +49,14 @@ def _first_error_truth(good: dict[Steps, bool]) -> dict[Steps, bool]:
 
 
 class ExampleMaker:
+    """Makes the examples that a loss needs, from pairs or from solutions with a signal."""
+
     def __init__(self, loss: Loss, signal: str | None, threshold: float | None, seed: int) -> None:
         self._loss, self._seed = loss, seed
         self._choice = SignalChoice(signal, threshold, LABELS)
 
     def check(self, record: Record) -> None:
+        """Raises `RecordError` for a record that this loss cannot use."""
         if not is_pair(record):
             require(record, "problem", "steps")
             if self._loss != "outcome":
@@ -103,8 +109,8 @@ class ExampleMaker:
         distinct = {(tuple(pair["chosen"]), tuple(pair["rejected"])) for pair in pairs}
         return [(sides, 1.0) for sides in sorted(distinct)], truth
 
-    def make(self, records: list[Record], encoder: StepEncoder, tally: Tally) -> ProblemExamples:
-        """The same examples whatever the order of `records`. Each state counts once."""
+    def make(self, records: list[Record], encoder: StepEncoder) -> ProblemExamples:
+        """Makes one problem's examples, in which each state counts once. The records' order changes nothing."""
         wanted, truth = self._wanted(records)
         states = sorted({*truth, *(steps for sides, _ in wanted for steps in sides)})
         tree, routes = encoder.encode(records[0]["problem"], states)
@@ -112,11 +118,11 @@ class ExampleMaker:
         examples = []
         for sides, target in wanted:
             if len(set(sides)) < len(sides):
-                tally["pairs dropped for equal sides"] += 1
+                count(Count.EQUAL_PAIRS)
             elif all(steps in node_of for steps in sides):
                 examples.append(Example(tuple(node_of[steps] for steps in sides), target))
             else:
-                tally["examples dropped as too long"] += 1
+                count(Count.LONG_EXAMPLES)
         return ProblemExamples(
             tree, examples, {node_of[steps]: truth[steps] for steps in sorted(truth) if steps in node_of}
         )

@@ -10,25 +10,24 @@ from typing import Any
 
 import torch
 
-from pprmctl.errors import PprmctlError
 from pprmctl.models.packing.packs import Pack, forward_passes
 from pprmctl.pipeline.runner import Progress
-from pprmctl.training.launch import World
 from pprmctl.training.metrics import Log
 from pprmctl.training.reward.dataset import Batch, Dataset
 from pprmctl.training.reward.examples import Example
+from pprmctl.training.reward.settings import ObjectiveSettings, OptimiserSettings
 from pprmctl.training.reward.sharding import average_gradients, clip_gradients, laid_out_like, whole
 from pprmctl.training.reward.trainable import TrainableModel
 from pprmctl.training.reward.validation import Validation, example_losses, validate
-from pprmctl.training.settings import ObjectiveSettings, OptimiserSettings, RunSettings
+from pprmctl.training.settings import RunSettings, diverged
+from pprmctl.training.world import World
 
 _log = logging.getLogger(__name__)
-_SECONDS_BETWEEN_CHECKPOINTS = 15 * 60
 _FEWEST_BATCH_TOKENS = 256
 
 
 def rate_factor(step: int, total: int, warmup: float) -> float:
-    """For the update after `step` finished ones: a linear rise, then half a cosine. No update gets a rate of 0."""
+    """Returns the share of the peak rate for the update after `step`: a linear rise, then half a cosine; never 0."""
     rising = math.ceil(warmup * total)
     if step < rising:
         return (step + 1) / rising
@@ -41,7 +40,8 @@ def _own_share(packs: list[Pack[Example]], world: World) -> list[Pack[Example]]:
     for pack in sorted(packs, key=lambda pack: pack.width * len(pack.rows), reverse=True):
         rank = loads.index(min(loads))
         loads[rank] += pack.width * len(pack.rows)
-        own += [pack] * (rank == world.rank)
+        if rank == world.rank:
+            own.append(pack)
     return own
 
 
@@ -77,6 +77,7 @@ def accumulate_gradients(
 
 
 def validate_model(trainable: TrainableModel, dataset: Dataset, objective: ObjectiveSettings) -> Validation | None:
+    """Measures the model on the held-out problems, if there are any."""
     if not dataset.validation_problems:
         return None
     with trainable.autocast():
@@ -84,7 +85,7 @@ def validate_model(trainable: TrainableModel, dataset: Dataset, objective: Objec
 
 
 class TrainingLoop:
-    """Its checkpoints hold whole tensors, so a run may resume on another number of processes."""
+    """Trains a reward model. Its checkpoints hold whole tensors, so a run may resume on another number of processes."""
 
     def __init__(
         self,
@@ -98,7 +99,9 @@ class TrainingLoop:
         self._world, kinds = world, defaultdict(list)
         for name, value in trainable.parameters.items():  # the head is apart, since FSDP leaves it whole
             kinds[name in trainable.head_weights, value.ndim > 1].append(value)
-        groups = [{"params": kinds[kind], "weight_decay": settings.weight_decay * kind[1]} for kind in sorted(kinds)]
+        groups = [
+            {"params": kinds[kind], "weight_decay": settings.weight_decay if kind[1] else 0.0} for kind in sorted(kinds)
+        ]
         self._weights = [value for kind in sorted(kinds) for value in kinds[kind]]
         self._optimiser = torch.optim.AdamW(groups, fused=True)
         self.total = settings.max_steps or settings.epochs * math.ceil(dataset.training_examples / settings.batch_size)
@@ -110,6 +113,7 @@ class TrainingLoop:
         return {name: value for name, value in wholes if self._world.is_first}
 
     def weights(self) -> dict[str, torch.Tensor]:
+        """Gathers the trained weights in the first process."""
         return self._gathered(self._trainable.parameters)
 
     def _state(self) -> dict[str, Any]:
@@ -117,6 +121,7 @@ class TrainingLoop:
         return {"step": self.step, "weights": self.weights(), "moments": moments}
 
     def restore(self, state: dict[str, Any]) -> None:
+        """Goes on from a checkpoint."""
         self._trainable.load_weights(state["weights"])
         moments = {
             index: {name: laid_out_like(value, self._weights[index]) for name, value in own.items()}
@@ -146,10 +151,7 @@ class TrainingLoop:
         loss, tokens = self._gradients(batch)
         norm = clip_gradients(self._weights, self._settings.max_grad_norm)
         if not (math.isfinite(loss) and math.isfinite(norm)):
-            raise PprmctlError(
-                f"the loss or its gradient is NaN or infinite at update {self.step + 1}, so no model was written; "
-                "lower --learning-rate"
-            )
+            raise diverged(f"at update {self.step + 1} the loss or its gradient is")
         for group in self._optimiser.param_groups:
             group["lr"] = rate
         self._optimiser.step()
@@ -158,21 +160,19 @@ class TrainingLoop:
         return {"loss": loss, "gradient_norm": norm, "learning_rate": rate, "tokens": tokens}
 
     def run(self, run: RunSettings, save: Callable[[dict[str, Any]], None], log: Log, progress: Progress) -> None:
-        """`save`, `log` and `progress` are called in the first process only."""
-        eval_every, world = run.eval_every or max(self.total // 5, 20), self._world
-        saved_at = time.monotonic()
+        """Makes the remaining updates. `save`, `log` and `progress` are called in the first process only."""
+        world, saved_at = self._world, time.monotonic()
         if world.is_first:
             progress.start(self.total, "updates", self.step)
         for batch in self._dataset.batches(self._settings.batch_size, self.step, self.total):
             metrics = self._update(batch)
-            if self.step % eval_every == 0 and self.step < self.total:
+            if run.is_time_to_evaluate(self.step, self.total) and self.step < self.total:
                 validation = validate_model(self._trainable, self._dataset, self._objective)
                 metrics |= validation.metrics if validation else {}
             if world.is_first:
                 log(self.step, metrics)
                 progress.advance(note=f"loss {metrics['loss']:.3f}")
-            overdue = time.monotonic() - saved_at > _SECONDS_BETWEEN_CHECKPOINTS
-            if self.step % run.save_every == 0 if run.save_every else any(world.gather([overdue])):
+            if world.from_first(partial(run.is_time_to_save, self.step, time.monotonic() - saved_at)):
                 world.from_first(partial(save, self._state()))
                 saved_at = time.monotonic()
         self._optimiser.state.clear()

@@ -10,9 +10,10 @@ from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid
 
 
 def bradley_terry(chosen: torch.Tensor, rejected: torch.Tensor, center: float) -> torch.Tensor:
+    """Computes the Bradley-Terry loss of each pair, with a term that keeps its two rewards centred on 0."""
     return -logsigmoid(chosen - rejected) + center * (chosen + rejected) ** 2
 
 
 def cross_entropy(rewards: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    """The paper's Eq. 2. `hard`, `soft` and `outcome` differ only in their targets."""
+    """Computes the binary cross-entropy of each step (the paper's Eq. 2), for `hard`, `soft` or `outcome` targets."""
     return binary_cross_entropy_with_logits(rewards, targets, reduction="none")

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from pprmctl import __version__
-from pprmctl.errors import PprmctlError
 from pprmctl.hashing import digest
 from pprmctl.models.devices import memory_advice, release_memory
 from pprmctl.models.families.manifest import Manifest, ScoreCalibration, read_manifest
@@ -21,18 +20,20 @@ from pprmctl.models.prompts import prompt_format
 from pprmctl.models.settings import ModelSettings, PackingSettings, typed_separator
 from pprmctl.pipeline.grouping import by_problem
 from pprmctl.pipeline.runner import Progress
-from pprmctl.records.fields import Row, Tally
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Row
 from pprmctl.settings import by_flag
-from pprmctl.training.launch import World
 from pprmctl.training.metrics import check_tracker, open_metrics
 from pprmctl.training.reward.dataset import Dataset
 from pprmctl.training.reward.examples import ExampleMaker
 from pprmctl.training.reward.loop import TrainingLoop, validate_model
 from pprmctl.training.reward.platt_scaling import fit_calibration
+from pprmctl.training.reward.settings import ObjectiveSettings, OptimiserSettings
 from pprmctl.training.reward.trainable import TrainableModel, check_trainable
 from pprmctl.training.reward.validation import Validation
 from pprmctl.training.run_folder import RunFolder, check_target, partial_path
-from pprmctl.training.settings import ObjectiveSettings, OptimiserSettings, RunSettings
+from pprmctl.training.settings import RunSettings, diverged
+from pprmctl.training.world import World
 
 _log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ def _input_format(settings: ModelSettings, tokenizer: Any, objective: ObjectiveS
     """A reward model that is trained further keeps its format."""
     if earlier := read_manifest(settings):
         return earlier.input_format
-    prompt = prompt_format(tokenizer, objective.system)
+    prompt = prompt_format(tokenizer, objective.system or "")
     return InputFormat(prompt.before, prompt.after, typed_separator(objective.separator))
 
 
@@ -69,13 +70,14 @@ def _weights_digest(folder: Path) -> str:
 
 @dataclass(frozen=True)
 class RewardTraining:
-    """Every process of a run makes one, and calls `run`. The first reads the input and writes the model."""
+    """One run of `train-rm`. Every process calls `run`; the first reads the input and writes the model."""
 
     model: ModelSettings
     objective: ObjectiveSettings
     optimiser: OptimiserSettings
     packing: PackingSettings
     output: RunSettings
+    maker: ExampleMaker
 
     def check(self) -> None:
         """Refuses what it can before any input is read."""
@@ -115,15 +117,13 @@ class RewardTraining:
             del weights
             trainable.finalise()
             if not all(value.isfinite().all() for value in trainable.model.parameters()):
-                raise PprmctlError("the weights are NaN or infinite, so no model was written; lower --learning-rate")
+                raise diverged("the weights are")
             if validation := validate_model(trainable, dataset, self.objective):
                 log(updates, validation.metrics)
         return trainable, updates, validation
 
-    def run(
-        self, read: Callable[[], Iterable[Row]], maker: ExampleMaker, world: World, tally: Tally, progress: Progress
-    ) -> None:
-        """The rows must have passed `maker.check`."""
+    def run(self, rows: Iterable[Row], world: World, progress: Progress) -> None:
+        """Trains on rows that have passed `maker.check`, and writes the model."""
         model, objective, optimiser = self.model, self.objective, self.optimiser
         config, tokenizer = load_config(model), load_tokenizer(model)
         layout = _input_format(model, tokenizer, objective)
@@ -133,7 +133,7 @@ class RewardTraining:
             memory_advice("lower --batch-tokens or --max-length, or add --lora"),
         ):
             dataset = world.from_first(
-                lambda: Dataset(by_problem(read()), maker, encoder, objective.validation, optimiser.seed, tally)
+                lambda: Dataset(by_problem(rows), self.maker, encoder, objective.validation, optimiser.seed)
             )
             settings = {**by_flag(model, objective, optimiser), "data": dataset.digest}
             if (trained := self._trained(dataset, folder, settings, world, progress)) is None or folder is None:
@@ -145,7 +145,8 @@ class RewardTraining:
                 "validation_problems": dataset.validation_problems,
                 "updates": updates,
             }
-            tally.update({name.replace("_", " "): number for name, number in counts.items()})
+            for name, number in counts.items():
+                count(Count[name.upper()], number)
             trainable.model.save_pretrained(folder.path)
             tokenizer.save_pretrained(folder.path)
             packing = by_flag(self.packing, only_result=False)

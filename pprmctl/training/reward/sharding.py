@@ -4,16 +4,15 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-import torch.distributed as dist
+from accelerate import PartialState
+from accelerate.utils import reduce
 from torch.distributed.tensor import DTensor, distribute_tensor
 
-from pprmctl.training.launch import World
-
-_BUCKET_ELEMENTS = 2**26
+from pprmctl.training.world import World
 
 
 def shard(backbone: Any, world: World, dtype: torch.dtype) -> None:
-    """Layer by layer, so that only one is whole at a time. The head is small, and stays whole."""
+    """Shards a model with FSDP, layer by layer, so that only one is whole at a time. The small head stays whole."""
     from torch.distributed.device_mesh import init_device_mesh
     from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
@@ -25,39 +24,33 @@ def shard(backbone: Any, world: World, dtype: torch.dtype) -> None:
 
 
 def is_sharded(value: torch.Tensor) -> bool:
+    """Says whether a tensor is spread over the processes."""
     return isinstance(value, DTensor)
 
 
 def whole(value: torch.Tensor) -> torch.Tensor:
-    """Every process must ask for a sharded tensor at the same time."""
+    """Gathers a sharded tensor. Every process must ask for it at the same time."""
     return value.detach().full_tensor().cpu() if isinstance(value, DTensor) else value.detach()  # type: ignore[attr-defined]
 
 
 def laid_out_like(value: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
-    """Every process has all of `value`, and keeps its own part."""
+    """Shards `value` as `like` is sharded. Every process has all of it, and keeps its own part."""
     if isinstance(like, DTensor) and value.shape == like.shape:
         return distribute_tensor(value.to(like.device), like.device_mesh, like.placements, src_data_rank=None)
     return value
 
 
 def average_gradients(weights: Iterable[torch.Tensor], world: World) -> None:
-    """FSDP has done so for the sharded ones."""
-    buckets: list[list[torch.Tensor]] = [[]]
-    for weight in weights:
-        if world.size > 1 and not is_sharded(weight):
-            weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
-            if sum(gradient.numel() for gradient in buckets[-1]) > _BUCKET_ELEMENTS:
-                buckets.append([])
-            buckets[-1].append(weight.grad)
-    for bucket in filter(None, buckets):
-        flat = torch.cat([gradient.flatten() for gradient in bucket])
-        dist.all_reduce(flat)
-        for gradient, total in zip(bucket, flat.split([gradient.numel() for gradient in bucket]), strict=True):
-            gradient.copy_(total.view_as(gradient) / world.size)
+    """Averages the gradients over the processes. FSDP has done so for the sharded ones."""
+    if world.size > 1:
+        state = PartialState(cpu=world.device.type == "cpu")
+        for weight in filter(lambda weight: not is_sharded(weight), weights):
+            own = torch.zeros_like(weight) if weight.grad is None else weight.grad
+            weight.grad = reduce(own, "sum") / state.num_processes
 
 
 def clip_gradients(weights: list[torch.Tensor], most: float) -> float:
-    """The norm before clipping. torch's own cannot mix sharded and whole tensors."""
+    """Clips gradients, and returns their norm before that. torch's own cannot mix sharded and whole tensors."""
     kinds = [[w.grad for w in weights if w.grad is not None and is_sharded(w) == sharded] for sharded in (False, True)]
     norm = sum(float(whole(torch.nn.utils.get_total_norm(gradients))) ** 2 for gradients in kinds if gradients) ** 0.5
     if norm > most:

@@ -8,14 +8,14 @@ import torch
 from transformers import AutoModelForTokenClassification
 from transformers.models.auto.modeling_auto import MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING
 
-from pprmctl.errors import PprmctlError, UsageError
-from pprmctl.models.devices import choose_dtype
+from pprmctl.errors import PprmctlError
+from pprmctl.models.devices import training_dtype
 from pprmctl.models.loading import load_config, load_weights, refuse_missing
 from pprmctl.models.packing.network import RewardNetwork, head_of
 from pprmctl.models.settings import ModelSettings, PackingSettings
-from pprmctl.training.launch import World
+from pprmctl.training.reward.settings import OptimiserSettings
 from pprmctl.training.reward.sharding import laid_out_like, shard
-from pprmctl.training.settings import OptimiserSettings
+from pprmctl.training.world import World
 
 # A float32 weight, its gradient and Adam's two moments.
 _BYTES_PER_TRAINED_WEIGHT = 16
@@ -23,8 +23,7 @@ _SHARE_FOR_WEIGHTS = 0.7
 
 
 def check_trainable(config: Any, settings: ModelSettings) -> None:
-    if settings.dtype == "float16":
-        raise UsageError("training in float16 overflows; use --dtype bfloat16 or float32")
+    """Refuses an architecture that transformers has no token classifier for."""
     if type(config) not in MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING and not settings.trust_remote_code:
         raise PprmctlError(
             f"transformers has no token classifier for {config.model_type}; use Qwen, Llama or their kin"
@@ -49,13 +48,16 @@ def _layer_of(weight_name: str) -> int:
 
 
 class TrainableModel:
-    """Trained weights are always float32: at a rate of 1e-5, most updates would vanish in bfloat16's rounding."""
+    """A language model with a reward head, ready to train.
+
+    Trained weights are always float32: at a rate of 1e-5, most updates would vanish in bfloat16's rounding.
+    """
 
     def __init__(
         self, settings: ModelSettings, optimiser: OptimiserSettings, packing: PackingSettings, device: torch.device
     ) -> None:
         self._device = device
-        self.dtype = torch.bfloat16 if choose_dtype(settings.dtype, device) == torch.bfloat16 else torch.float32
+        self.dtype = training_dtype(settings.dtype, device)
         stored = self.dtype if optimiser.lora or optimiser.new_layers else torch.float32
         config, depth = _reward_config(settings, optimiser.new_layers)
         self.model, missing = load_weights(AutoModelForTokenClassification, settings, [device], stored, config=config)
@@ -73,11 +75,14 @@ class TrainableModel:
                 parameter.data = parameter.data.float()
             elif optimiser.new_layers:
                 parameter.requires_grad = False
-        self._adapted = self._add_adapters(optimiser.lora_rank) if optimiser.lora else None
+        self._adapted: Any = None
+        if optimiser.lora:
+            from peft import get_peft_model
+
+            self._adapted = get_peft_model(self.model.base_model, optimiser.lora_config())
         self.head_weights = {f"{head_name}.{name}" for name, _ in head.named_parameters()}
         self.sharded = False
-        checkpointing = optimiser.gradient_checkpointing
-        if device.type == "cuda" if checkpointing is None else checkpointing:
+        if optimiser.recomputes_activations(device.type):
             renamed = getattr(self.model, "activation_checkpointing_enable", None)  # in later releases of transformers
             (renamed or self.model.gradient_checkpointing_enable)({"use_reentrant": False})
         # With dropout, a shared prefix would get other noise than its separate copies, and packing would matter.
@@ -86,15 +91,9 @@ class TrainableModel:
                 module.p = 0.0
         self.model.train()
 
-    def _add_adapters(self, rank: int) -> Any:
-        from peft import LoraConfig, get_peft_model
-
-        return get_peft_model(
-            self.model.base_model, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear")
-        )
-
     @property
     def parameters(self) -> dict[str, torch.Tensor]:
+        """The weights that are trained, by name."""
         return {name: value for name, value in self.model.named_parameters() if value.requires_grad}
 
     def spread_over(self, world: World, fsdp: bool | None) -> None:
@@ -115,10 +114,12 @@ class TrainableModel:
 
     @torch.no_grad()
     def load_weights(self, weights: dict[str, torch.Tensor]) -> None:
+        """Sets the trained weights from whole tensors."""
         for name, value in self.parameters.items():
             value.copy_(laid_out_like(weights[name], value))
 
     def autocast(self) -> torch.autocast:
+        """Returns the context in which forward passes run."""
         return torch.autocast(self._device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
 
     def finalise(self) -> None:

@@ -15,13 +15,13 @@ from pprmctl.models.packing.packs import Pack
 from pprmctl.training.reward.examples import Example, ProblemExamples
 from pprmctl.training.reward.losses import bradley_terry, cross_entropy
 from pprmctl.training.reward.platt_scaling import area_under_curve
-from pprmctl.training.settings import ObjectiveSettings
+from pprmctl.training.reward.settings import ObjectiveSettings
 
 _PROBLEMS_AT_ONCE = 64
 
 
 def example_losses(rewards: torch.Tensor, examples: list[Example], objective: ObjectiveSettings) -> torch.Tensor:
-    """`rewards` has a row for each example, and a column for each of its nodes."""
+    """Computes each example's loss. `rewards` has a row for each example, and a column for each of its nodes."""
     if objective.loss == "bt":
         return bradley_terry(rewards[:, 0], rewards[:, 1], objective.center)
     return cross_entropy(rewards[:, 0], rewards.new_tensor([example.target for example in examples]))
@@ -29,6 +29,8 @@ def example_losses(rewards: torch.Tensor, examples: list[Example], objective: Ob
 
 @dataclass(frozen=True)
 class Validation:
+    """A reward model's metrics on the held-out problems, and the data to calibrate it on."""
+
     metrics: dict[str, float]
     # What calibration is fitted on: each state, once for every solution that reaches it.
     rewards: NDArray[np.float64]
@@ -54,8 +56,10 @@ def _with_rewards(
 
 
 def paths_through(problem: ProblemExamples) -> list[int]:
-    """For each state with a truth, the number of solutions that reach it. A search piles many errors on one sound
-    prefix, so counting that prefix only once would make errors look far commoner than they are."""
+    """Counts, for each state with a truth, the solutions that reach it.
+
+    A search piles many errors on one sound prefix, so counting that prefix once would make errors look too common.
+    """
     paths = [problem.tree.paths[node] for node in problem.truth]
     inner = {node for path in paths for node in path[:-1]}
     reached = Counter(node for path in paths if path[-1] not in inner for node in path)
@@ -63,6 +67,7 @@ def paths_through(problem: ProblemExamples) -> list[int]:
 
 
 def validate(network: RewardNetwork, problems: Iterable[ProblemExamples], objective: ObjectiveSettings) -> Validation:
+    """Measures the loss, and how well the rewards rank good states above bad ones."""
     examples, example_rewards, state_rewards = [], [], []
     truth: list[bool] = []
     passes: list[int] = []

@@ -1,0 +1,65 @@
+"""Settings for training a reward model."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pprmctl.errors import UsageError
+from pprmctl.settings import Settings, option
+from pprmctl.tasks.settings import system_option
+from pprmctl.training.settings import TrainerSettings
+
+Loss = Literal["bt", "hard", "soft", "outcome"]
+
+
+@dataclass(frozen=True)
+class ObjectiveSettings(Settings):
+    """What a reward model learns, and the format of its input."""
+
+    title = "Objective"
+
+    loss: Loss = option(
+        "bt: Bradley-Terry on pairs. hard, soft: cross-entropy against good or bad, or against the value. "
+        "outcome: the last step against `correct`.",
+        default="bt",
+    )
+    center: float = option("For bt, the weight of (chosen + rejected reward) squared.", default=0.01, at_least=0)
+    validation: float = option(
+        "The share of problems, up to 1,000, held out for validation and calibration.", default=0.1, at_least=0, below=1
+    )
+    system: str | None = system_option(" before each problem")
+    separator: str = option("What ends a step. Default: a blank line.", default="\n\n", metavar="TEXT")
+
+
+@dataclass(frozen=True)
+class OptimiserSettings(TrainerSettings):
+    """How a reward model's weights are updated."""
+
+    learning_rate: float | None = option(
+        "The peak rate. Default: 1e-5, or 1e-4 with --lora or --new-layers.", default=None, above=0
+    )
+    warmup: float = option(
+        "The share of updates before the peak; a cosine follows.", default=0.05, at_least=0, at_most=1
+    )
+    weight_decay: float = option("AdamW's decay, for matrices only.", default=0.0, at_least=0)
+    new_layers: int = option(
+        "Freeze the model, and train only this many new layers on top. For a model too shallow to check its own steps.",
+        default=0,
+        at_least=0,
+    )
+    fsdp: bool | None = option(
+        "Shard the weights and the optimiser over the processes. Default: when one GPU cannot hold them, or when "
+        "accelerate launch says so.",
+        "--fsdp/--no-fsdp",
+        default=None,
+        affects_result=False,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lora and self.new_layers:
+            raise UsageError("--lora adapts the model and --new-layers freezes it; choose one")
+
+    @property
+    def peak_rate(self) -> float:
+        """The learning rate after the warm-up."""
+        return self.learning_rate or (1e-4 if self.lora or self.new_layers else 1e-5)
