@@ -437,7 +437,7 @@ def grade(
     """
 
 @overload
-def rollout(records: Input, *, dry_run: Literal[True], **settings: Any) -> dict[str, Any]: ...  # type: ignore[overload-overlap]
+def rollout(records: Input, *, dry_run: Literal[True], **settings: Any) -> dict[str, Any]: ...
 @overload
 def rollout(
     records: Input | None = None,
@@ -1200,7 +1200,7 @@ def export(
     """
 
 @overload
-def build_graph(records: Input, *, fit: Literal[True], **settings: Any) -> dict[str, Any]: ...  # type: ignore[overload-overlap]
+def build_graph(records: Input, *, fit: Literal[True], **settings: Any) -> dict[str, Any]: ...
 @overload
 def build_graph(
     records: Input | None = None,
@@ -1313,7 +1313,7 @@ def calibrate(
 def filter(
     records: Input | None = None,
     *,
-    calibration: StrPath | dict[str, Any] | pprmctl.filtering.conformal.calibration.Calibration,
+    calibration: StrPath | dict[str, Any] | Calibration,
     abstract: bool = False,
     signal: str | None = None,
     method: Literal['graph', 'chain', 'cascade'] | None = None,

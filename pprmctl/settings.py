@@ -93,9 +93,10 @@ class Declaration:
     title: ClassVar[str] = "Options"
 
     def __post_init__(self) -> None:
-        given = {o.name: _as_flag_would_give(o, getattr(self, o.name)) for o in options_of(type(self))}
+        declared: Any = type(self)
+        given = {o.name: _as_flag_would_give(o, getattr(self, o.name)) for o in options_of(declared)}
         try:
-            vars(self).update(_validator(type(self)).validate_python(given))
+            vars(self).update(_validator(declared).validate_python(given))
         except ValidationError as error:
             fault = error.errors(include_url=False)[0]
             rule = re.sub("|".join(_PLAINER_WORDS), lambda match: _PLAINER_WORDS[match[0]], fault["msg"])
@@ -107,7 +108,6 @@ class Settings(Declaration):
     """A group of related settings, which several stages may share."""
 
 
-@cache
 def options_of(declared: Any) -> list[Option]:
     """Lists the settings that a group or a stage declares itself, the required ones first."""
     return [

@@ -6,14 +6,12 @@ import select
 import signal
 import subprocess
 import sys
-from collections import Counter
 from contextlib import closing
 
 import pytest
 
 from pprmctl.errors import PprmctlError
-from pprmctl.pipeline.resuming import FileSink
-from pprmctl.pipeline.sinks import Task
+from pprmctl.pipeline.resuming import FileSink, Unit
 from pprmctl.records.fields import Row
 from tests.helpers import as_lines, count_lines, read_jsonl, run, start, wait_until, write_jsonl
 
@@ -36,8 +34,8 @@ def test_what_a_library_prints_stays_off_standard_output():
     noisy = """if True:
         import os, sys
         from pprmctl.cli.main import main
-        from pprmctl.tasks import grading as grades
-        grades.count_grade = lambda *_: (print("noise"), os.write(1, b"native"))
+        from pprmctl.tasks import grading
+        grading.count = lambda *_: (print("noise"), os.write(1, b"native"))
         sys.argv[1:] = ["grade"]
         main()
     """
@@ -152,7 +150,7 @@ def test_restart_discards_an_unfinished_run(tmp_path):
     assert [record["id"] for record in read_jsonl(tmp_path / "out")] == ["s1", "s2"]
 
 
-TASKS = [Task(position, [Row({"id": position}, f"in:{position}")]) for position in range(5)]
+TASKS = [Unit(position, [Row({"id": position}, f"in:{position}")]) for position in range(5)]
 
 
 def _finish(sink, tasks):
@@ -162,7 +160,7 @@ def _finish(sink, tasks):
 
 def test_a_crash_at_any_byte_of_either_file_loses_and_doubles_nothing(tmp_path):
     output, partial, log = (tmp_path / f"out{suffix}" for suffix in ("", ".partial", ".partial.log"))
-    with closing(FileSink(output, {}, Counter())) as sink:
+    with closing(FileSink(output, {})) as sink:
         _finish(sink, [TASKS[position] for position in (4, 0, 2, 1)])
     data, entries = partial.read_bytes(), log.read_bytes()
     header = entries.index(b"\n") + 1
@@ -171,7 +169,7 @@ def test_a_crash_at_any_byte_of_either_file_loses_and_doubles_nothing(tmp_path):
     for kept_data, kept_entries in crashes:
         partial.write_bytes(kept_data)
         log.write_bytes(kept_entries)
-        with closing(FileSink(output, {}, Counter())) as sink:
+        with closing(FileSink(output, {})) as sink:
             left = list(sink.unfinished(TASKS))
             _finish(sink, left)
             sink.complete()
@@ -182,5 +180,5 @@ def test_a_crash_at_any_byte_of_either_file_loses_and_doubles_nothing(tmp_path):
 def test_a_partial_file_without_its_log_is_left_alone(tmp_path):
     (tmp_path / "out.partial").write_text("precious\n")
     with pytest.raises(PprmctlError, match="is missing"):
-        FileSink(tmp_path / "out", {}, Counter())
+        FileSink(tmp_path / "out", {})
     assert (tmp_path / "out.partial").read_text() == "precious\n"

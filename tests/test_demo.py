@@ -1,12 +1,12 @@
 import re
 from pathlib import Path
 
-import pprmctl.cli
-from pprmctl.files.reading import read_records
+import pprmctl.stages
+from pprmctl.tasks.solutions import read_records
 from tests.helpers import SMOL, run
 
 FILTERING = ["build-graph", "calibrate", "build-graph", "filter", "show"]
-FILES = Path(pprmctl.cli.__file__).with_name("demo_files")
+FILES = Path(pprmctl.stages.__file__).with_name("demo_files")
 _SUM = re.compile(r"(\d+) ([-+*]) (\d+) = (\d+)")
 
 

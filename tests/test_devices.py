@@ -11,7 +11,7 @@ from transformers import AutoConfig
 
 from pprmctl.errors import UsageError
 from pprmctl.models import devices, loading
-from pprmctl.models.generators.language_model import SamplerPlan
+from pprmctl.models.generators.planning import GeneratorPlan
 from pprmctl.models.settings import EngineSettings, ModelSettings
 
 STAGE = """
@@ -83,7 +83,7 @@ def test_a_model_is_spread_only_when_one_gpu_cannot_hold_it(gpus, shape, billion
 @pytest.mark.parametrize(("count", "lent", "kept"), [(8, "cuda:6,cuda:7", 6), (2, "cuda:1", 1), (1, "cuda:0", 1)])
 def test_every_gpu_gets_a_replica_and_a_second_model_gets_a_share(gpus, tiny_qwen, count, lent, kept):
     gpus(count)
-    plan = SamplerPlan(ModelSettings(str(tiny_qwen)), EngineSettings("transformers"))
+    plan = GeneratorPlan(ModelSettings(str(tiny_qwen)), EngineSettings("transformers"))
     assert len(plan.groups) == count
     assert (plan.lend_devices(), len(plan.groups)) == (lent, kept)
 
@@ -98,8 +98,8 @@ def test_the_number_format_follows_the_device(monkeypatch, device, generation, e
 
 
 def test_spooling_reads_a_pipe_to_its_end_first():
-    script = "import os; from pprmctl.files.reading import Reader\n"
-    script += "reader = Reader(); reader.spool(); print(os.read(0, 1), len(list(reader)))"
+    script = "import os; from pprmctl.files.reading import Reader; from pprmctl import Maths\n"
+    script += "reader = Reader(['-'], Maths()); reader.spool(); print(os.read(0, 1), len(list(reader)))"
     done = subprocess.run(
         [sys.executable, "-c", script], input='{"problem": "p"}\n' * 9999, capture_output=True, text=True
     )

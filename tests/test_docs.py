@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import typer
 
-from pprmctl.cli.commands import NAMES, function_of
 from pprmctl.cli.flags import command_app
 from pprmctl.cli.manual.description import describe
+from pprmctl.stages.commands import NAMES, stage_of
 from tests.helpers import CPU, run, write_jsonl
 from tests.lab import task
 
@@ -41,7 +41,7 @@ def _pipelines(text):
 
 def _assert_parses(arguments):
     name = next(name for name in NAMES if name.split() == arguments[: len(name.split())])
-    typer.main.get_command(command_app(name, function_of(name))).make_context(name, arguments[len(name.split()) :])
+    typer.main.get_command(command_app(stage_of(name))).make_context(name, arguments[len(name.split()) :])
 
 
 def test_every_command_in_the_manual_and_in_help_parses():

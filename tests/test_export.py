@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow.parquet
 import pytest
 
-from pprmctl.files.reading import read_records
+from pprmctl.tasks.solutions import read_records
 from tests.helpers import CPU, run
 
 PAIRS = [{"problem": f"{n} + 1?", "chosen": ["Add.", f"{n + 1}"], "rejected": ["Add.", f"{n}"]} for n in range(4)]

@@ -12,11 +12,11 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from pprmctl.errors import PprmctlError
-from pprmctl.files.reading import read_records
 from pprmctl.models.packing.encoding import encode_whole
 from pprmctl.models.packing.network import RewardNetwork
 from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, PackingSettings
 from pprmctl.signals.reward_model.planning import ScorerPlan
+from pprmctl.tasks.solutions import read_records
 from tests.families import FAMILIES
 from tests.helpers import CPU, SMOL, data_file, run
 
@@ -42,7 +42,7 @@ def _load(folder, *, reuse=False, batch_size=None, max_length=None, **packing):
 
 
 def _scores(scorer, solutions):
-    return [result.scores for _, result in sorted(scorer.score(solutions), key=lambda pair: pair[0])]
+    return [result.values for _, result in sorted(scorer.score(solutions), key=lambda pair: pair[0])]
 
 
 def _assert_same(found, expected):

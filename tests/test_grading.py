@@ -10,7 +10,7 @@ from pprmctl.tasks.maths.equivalence import same_answer
 from pprmctl.tasks.maths.extraction import extract_answer
 from pprmctl.tasks.maths.grader import Grader
 from pprmctl.tasks.settings import GraderSettings
-from pprmctl.tasks.splitting import join_steps, split_steps
+from pprmctl.tasks.splitting import split_steps
 from tests.helpers import data_file, run
 
 # Each line is a gold answer, then what must match it, then what must not.
@@ -154,7 +154,7 @@ def test_no_text_crashes_extraction_or_the_fast_path():
     "unit", ["$", "1 ", "(", r"\boxed{", r"\boxed{1}, ", " ", "answer is ", r"\(", "1,", "<<", "#", "\n"]
 )
 def test_runaway_text_is_read_without_hanging(unit):
-    assert extract_answer(join_steps(split_steps(unit * 50_000 + " and so on.\n\n</think> It is 7."))) == "7"
+    assert extract_answer("\n\n".join(split_steps(unit * 50_000 + " and so on.\n\n</think> It is 7."))) == "7"
     extract_answer(unit * 50_000 + "7")
 
 
@@ -237,4 +237,4 @@ def test_step_splitting(text, steps):
 
 @given(st.text(" \n1.a$`\\[]"))
 def test_splitting_loses_only_white_space(text):
-    assert "".join(join_steps(split_steps(text)).split()) == "".join(text.split())
+    assert "".join("\n\n".join(split_steps(text)).split()) == "".join(text.split())

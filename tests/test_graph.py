@@ -12,7 +12,6 @@ import pytest
 
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.evaluation.graph_recall import evaluate_graphs
-from pprmctl.files.reading import read_records
 from pprmctl.filtering.graph.edge_signals import MOST_STEPS, SIGNAL_NAMES, edge_signals
 from pprmctl.filtering.graph.edge_weights import GraphBuilder, read_weights
 from pprmctl.filtering.graph.fitting import GoldGraph, deciding_signals, fit_weights
@@ -20,6 +19,7 @@ from pprmctl.filtering.graph.parents import ancestors, chain
 from pprmctl.filtering.graph.terms import read_terms
 from pprmctl.reports.filter_tables import graph_reports
 from pprmctl.reports.tables import as_markdown
+from pprmctl.tasks.solutions import read_records
 from tests.helpers import CPU, as_lines, data_file, run, start
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"

@@ -1,19 +1,16 @@
 """Guided search, on a scripted policy and reward model whose best path is known, and through the real command."""
 
 import asyncio
-from collections import Counter
 from concurrent.futures import Future
 
 import pytest
 
-from pprmctl.models.generators.engine import Completion
+from pprmctl import Completion, Generator, Maths, Rater, Rating
 from pprmctl.models.generators.model_solver import ModelSolver
-from pprmctl.models.prompts import Prompt
-from pprmctl.signals.batching import SharedScorer
-from pprmctl.signals.reward_model.scorer import StepScores
+from pprmctl.models.generators.settings import SamplingSettings
 from pprmctl.solving.guided_search import GuidedSearch
-from pprmctl.solving.settings import BeamSettings, SamplingSettings
-from pprmctl.tasks.maths.grader import Grader
+from pprmctl.solving.settings import BeamSettings
+from pprmctl.tasks.settings import GraderSettings
 from tests.helpers import CPU, read_jsonl, run
 
 # The tempting first step leads only to poor ones.
@@ -26,22 +23,27 @@ NEXT = {
 SCORES = {"tempting": 0.9, "modest": 0.6, r"\boxed{1}": 0.2, r"\boxed{2}": 0.5, "loop": 1.0}
 
 
-class Scripted:
+class Scripted(Generator):
     def __init__(self, tells_why_it_stopped):
-        self.tells, self.calls = tells_why_it_stopped, []
+        self.tells = tells_why_it_stopped
 
     def submit(self, request):
-        texts, future = NEXT[request.prompt.text], Future()
+        last = request.reply_start.split("\n\n")[-2] if request.reply_start else request.messages[-1]["content"]
+        texts, future = NEXT[last], Future()
         marks = [("" if "boxed" in text or not text else "\n\n") if self.tells else None for text in texts]
         future.set_result(
             [Completion(texts[i % len(texts)], 3, "stop", marks[i % len(texts)]) for i in range(request.n)]
         )
         return future
 
-    def score(self, solutions):
-        self.calls.append(solutions)
-        for index, (_, steps) in enumerate(solutions):
-            yield index, StepScores(*[[SCORES[step] for step in steps]] * 2)
+
+class Table(Rater):
+    def __init__(self):
+        self.calls = []
+
+    def rate(self, solutions):
+        self.calls.append([(solution["problem"], tuple(solution["steps"])) for solution in solutions])
+        return [Rating(*[[SCORES[step] for step in solution["steps"]]] * 2) for solution in solutions]
 
 
 def _search(problems, tells=True, max_tokens=100, **settings):
@@ -50,14 +52,9 @@ def _search(problems, tells=True, max_tokens=100, **settings):
             *(searcher.solve({"id": i, "problem": p, "answer": "2"}) for i, p in enumerate(problems))
         )
 
-    def prompter(problem, steps, _):
-        return Prompt(steps[-1] if steps else problem, [])
-
-    scripted, tally = Scripted(tells), Counter()
-    with Grader() as grader:
-        solver = ModelSolver(scripted, prompter, grader, SamplingSettings(max_tokens=max_tokens), "", tally)
-        searcher = GuidedSearch(solver, SharedScorer(scripted), "", BeamSettings(candidates=4, **settings), tally)
-        return asyncio.run(solve_all(searcher)), scripted.calls
+    with Maths().grader(GraderSettings()) as grader, Table() as rater:
+        solver = ModelSolver(Scripted(tells), grader, SamplingSettings(max_tokens=max_tokens), [])
+        return asyncio.run(solve_all(GuidedSearch(solver, rater, BeamSettings(candidates=4, **settings)))), rater.calls
 
 
 @pytest.mark.parametrize("tells", [True, False])

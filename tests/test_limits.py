@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 
 from pprmctl.errors import PprmctlError
-from pprmctl.files.reading import read_records
 from pprmctl.pipeline.grouping import by_problem
 from pprmctl.records import limits
 from pprmctl.records.fields import Row
+from pprmctl.tasks.solutions import read_records
 from tests.helpers import PPRMCTL, as_lines, read_jsonl, run
 
 MEMORY_BYTES, CPU_SECONDS = 600 << 20, 20

@@ -13,12 +13,12 @@ from pathlib import Path
 import pytest
 import typer
 
-from pprmctl.cli.commands import NAMES, function_of
 from pprmctl.cli.flags import command_app
 from pprmctl.cli.manual.__main__ import generated_files
 from pprmctl.cli.manual.description import describe
 from pprmctl.cli.manual.help import command_help
 from pprmctl.stages import doctor_checks
+from pprmctl.stages.commands import NAMES, stage_of
 from tests.helpers import SMOL, run
 
 CHECKOUT = Path(__file__).parents[1]
@@ -52,7 +52,7 @@ def test_generated_files_are_fresh():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_help_lists_just_the_flags_that_the_parser_takes(name):
-    command, parser = describe(name), typer.main.get_command(command_app(name, function_of(name)))
+    command, parser = describe(name), typer.main.get_command(command_app(stage_of(name)))
     taken = [flag for option in parser.params for flag in (*option.opts, *option.secondary_opts) if flag[0] == "-"]
     assert sorted([*taken, "-h", "--help"]) == sorted(flag for option in command.flags for flag in option.names)
     assert len(set(taken)) == len(taken) and all(flag.help for flag in command.flags)

@@ -8,14 +8,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pprmctl.signals.checks.consistency import verify_solutions
+from pprmctl.signals.checks.checker import verify_solutions
+from pprmctl.signals.comparer import BradleyTerry
 from pprmctl.training.policy import pair_losses
 from pprmctl.training.policy.advantages import outcome_advantages, reward_matrix, step_advantages
 from pprmctl.training.policy.online import group_advantages
 from pprmctl.training.policy.schedule import Passes, Schedule
 from pprmctl.training.policy.settings import ONLINE, AlgorithmSettings, UpdateSettings
 from pprmctl.training.policy.trends import reward_hacking_warnings
-from pprmctl.training.policy.winners import best_and_worst, chances, strength
+from pprmctl.training.policy.winners import best_and_worst, strength
 
 GROUPS = st.lists(st.lists(st.floats(-30, 30), min_size=1, max_size=5), min_size=2, max_size=8)
 
@@ -114,7 +115,9 @@ def test_pair_losses():
 
 
 def test_chances_of_winning_count_a_solution_against_itself():
-    assert chances([math.log(3), 0, -math.inf]) == pytest.approx([(0.5 + 0.75 + 1) / 3, (0.25 + 0.5 + 1) / 3, 0.5 / 3])
+    assert BradleyTerry(float).win_rates([math.log(3), 0, -math.inf]) == pytest.approx(
+        [(0.5 + 0.75 + 1) / 3, (0.25 + 0.5 + 1) / 3, 0.5 / 3]
+    )
 
 
 def _verified(*texts):

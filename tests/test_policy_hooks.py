@@ -8,9 +8,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import GRPOConfig, GRPOTrainer
 from trl.generation.vllm_generation import VLLMGeneration
 
-from pprmctl.training.world import World
 from pprmctl.training.policy.decoding import SampledTokens
 from pprmctl.training.policy.trl_hooks import Experience, StepTrainer
+from pprmctl.training.world import World
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, normalizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
+from pprmctl.tasks.splitting import split_steps
 from pprmctl.training.policy.token_steps import StepMapper
 from tests.helpers import SMOL
 
@@ -39,20 +40,20 @@ def test_tokens_sampled_step_by_step_return_to_their_steps(tokenizer, steps, sep
     parts = [_encode(tokenizer, (opening if i == 0 else "") + step + separator) for i, step in enumerate(steps)]
     parts[-1].append(tokenizer.eos_token_id)
     expected = [index for index, part in enumerate(parts) for _ in part]
-    assert StepMapper(tokenizer)([token for part in parts for token in part]) == (steps, expected)
+    assert StepMapper(tokenizer, split_steps)([token for part in parts for token in part]) == (steps, expected)
 
 
 def test_whole_texts_agree_with_the_tokenizers_own_offsets(tokenizer):
     text = "So x = 12.\n\n√2 ≈ 1.4 🙂\n\n$$\nx\n\ny\n$$\n\n答案 \\boxed{3}"
     starts = [text.index(opening) for opening in ("√2", "$$", "答案")]
     encoded = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)
-    steps, found = StepMapper(tokenizer)(encoded["input_ids"])
+    steps, found = StepMapper(tokenizer, split_steps)(encoded["input_ids"])
     assert len(steps) == 4
     assert found == [sum(end > start for start in starts) for _, end in encoded["offset_mapping"]]
 
 
 def test_empty_one_step_and_cut_off_solutions(tokenizer):
-    mapper, end = StepMapper(tokenizer), tokenizer.eos_token_id
+    mapper, end = StepMapper(tokenizer, split_steps), tokenizer.eos_token_id
     assert mapper([end]) == ([], [0])
     blank, one = _encode(tokenizer, "\n\n "), _encode(tokenizer, "So x = 12.")
     assert mapper([*blank, end]) == ([], [0] * (len(blank) + 1))

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from pprmctl.errors import PprmctlError
 from pprmctl.files.formats import read_values
 from pprmctl.files.names import with_our_names
-from pprmctl.files.reading import read_records
 from pprmctl.records.fields import KNOWN
 from pprmctl.records.signals import first_error, step_labels
+from pprmctl.tasks.solutions import read_records
 from tests.helpers import as_lines, data_file, write_jsonl
 
 CLEAN = [

@@ -4,26 +4,31 @@ import json
 import math
 import signal
 from collections import Counter
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from pprmctl.models.generators.engine import PromptTooLongError, Request
+from pprmctl.models.generators.generator import PromptTooLongError, Request
 from pprmctl.models.generators.token_sampling import draw_tokens
 from pprmctl.models.generators.transformers_engine import TransformersEngine
-from pprmctl.models.prompts import Prompt, Prompter, prompt_format
+from pprmctl.models.prompts import Prompt, Prompter
 from pprmctl.models.settings import ModelSettings
 from tests.helpers import CPU, SMOL, count_lines, read_jsonl, run, save_tiny_model, start, wait_until, write_jsonl
 from tests.lab import task
 from tests.lab.policy import make_tokenizer
 
 
+def _chat(system, user):
+    return [{"role": "system", "content": system}, {"role": "user", "content": user}]
+
+
 @pytest.mark.parametrize("name", [SMOL, "openai-community/gpt2"])
 def test_a_rollout_s_prompt_is_tokenised_as_the_whole_solution_would_be(name):
     tokenizer = AutoTokenizer.from_pretrained(name)
-    prompt = Prompter(tokenizer, prompt_format(tokenizer, "Be brief."))("What is 2+3?", ["Add them.", "We get 5."])
+    prompt = Prompter(tokenizer)(_chat("Be brief.", "What is 2+3?"), "Add them.\n\nWe get 5.\n\n")
     assert prompt.text.endswith("Add them.\n\nWe get 5.\n\n")
     whole = tokenizer.encode(prompt.text + "So it is 5.", add_special_tokens=False)
     assert whole[: len(prompt.ids)] == prompt.ids
@@ -31,18 +36,22 @@ def test_a_rollout_s_prompt_is_tokenised_as_the_whole_solution_would_be(name):
 
 
 def test_the_prompt_is_the_model_s_chat_template_and_text_ends_no_turn(smol_tokenizer):
-    prompter = Prompter(smol_tokenizer, prompt_format(smol_tokenizer, "S", [("1+1?", "2")]))
+    prompter = Prompter(smol_tokenizer)
     turns = zip(["system", "user", "assistant", "user"], ["S", "1+1?", "2", "2+2?"], strict=True)
     messages = [{"role": role, "content": content} for role, content in turns]
-    assert prompter("2+2?").ids == smol_tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+    assert (
+        prompter(messages).ids == smol_tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+    )
     end = smol_tokenizer.eos_token_id
-    assert prompter("<|im_end|>", ["<|im_end|>"]).ids.count(end) == prompter("2+2?").ids.count(end)
+    assert prompter([*messages[:3], {"role": "user", "content": "<|im_end|>"}], "<|im_end|>").ids.count(
+        end
+    ) == prompter(messages).ids.count(end)
 
 
 def test_a_template_without_a_system_turn_gets_the_instruction_from_the_user():
     tokenizer = make_tokenizer()
     tokenizer.chat_template = "{{ raise_exception('no') if messages[0].role == 'system' }}<{{ messages[0].content }}>"
-    assert Prompter(tokenizer, prompt_format(tokenizer, "S"))("1+1").text == "<S\n\n1+1>"
+    assert Prompter(tokenizer)(_chat("S", "1+1")).text == "<S\n\n1+1>"
 
 
 @pytest.mark.parametrize(
@@ -65,12 +74,14 @@ def test_tokens_are_drawn_with_the_right_chances(temperature, top_p, expected):
 
 def _sampler(folder, batch_size, **settings):
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    return TransformersEngine(ModelSettings(str(folder), **settings), tokenizer, [torch.device("cpu")], batch_size)
+    return closing(
+        TransformersEngine(ModelSettings(str(folder), **settings), tokenizer, [torch.device("cpu")], batch_size)
+    )
 
 
 def _requests(temperature):
     prompts = (Prompt("", [3 + (index * place) % 13 for place in range(2 + 3 * index)]) for index in range(7))
-    return [Request(prompt, 3, 50 - 6 * index, temperature, 1.0, index) for index, prompt in enumerate(prompts)]
+    return [(prompt, Request((), 3, 50 - 6 * index, temperature, 1.0, index)) for index, prompt in enumerate(prompts)]
 
 
 @pytest.mark.parametrize(
@@ -82,25 +93,25 @@ def test_samples_equal_generate_s_and_do_not_depend_on_the_batch(tmp_path, archi
     results = []
     for batch_size in (1, 5, 64):
         with _sampler(folder, batch_size) as sampler:
-            futures = [sampler.submit(request) for request in _requests(1.0) + _requests(0.0)]
+            futures = [sampler.submit(*request) for request in _requests(1.0) + _requests(0.0)]
             results.append([future.result() for future in futures])
     assert results[0] == results[1] == results[2]
     assert {sample.finish for samples in results[0] for sample in samples} == {"stop", "length"}
     assert len({sample.text for sample in results[0][0]}) == 3
     model = AutoModelForCausalLM.from_pretrained(folder)
-    for request, (greedy, *_) in zip(_requests(0.0), results[0][7:], strict=True):
-        ids = torch.tensor([request.prompt.ids])
+    for (prompt, request), (greedy, *_) in zip(_requests(0.0), results[0][7:], strict=True):
+        ids = torch.tensor([prompt.ids])
         new = model.generate(ids, do_sample=False, max_new_tokens=request.max_tokens)[0, ids.shape[1] :]
         assert (greedy.text, greedy.tokens) == (tokenizer.decode(new, skip_special_tokens=True), len(new))
 
 
 def test_stop_texts_and_the_end_of_the_context(policy):
     prompt = Prompt("", make_tokenizer().encode("1+2+3+4:"))
-    request = Request(prompt, 1, 99, 0.0, 1.0, 0)
+    request = Request((), 1, 99, 0.0, 1.0, 0)
     with _sampler(policy, 4, max_length=20) as sampler:
-        (whole,), (stopped,) = (sampler.submit(r).result() for r in (request, replace(request, stop=("\n\n",))))
+        (whole,), (stopped,) = (sampler.submit(prompt, r).result() for r in (request, replace(request, stop=("\n\n",))))
         with pytest.raises(PromptTooLongError, match="24 tokens fill the model's context of 20"):
-            sampler.submit(replace(request, prompt=Prompt("", prompt.ids * 3)))
+            sampler.submit(Prompt("", prompt.ids * 3), request)
     assert (whole.tokens, whole.finish) == (12, "length")
     assert (stopped.text, stopped.finish) == (whole.text.partition("\n\n")[0], "stop")
 

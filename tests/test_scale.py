@@ -16,8 +16,8 @@ from transformers import AutoModelForTokenClassification
 from pprmctl.errors import PprmctlError
 from pprmctl.isolation.replicas import Replicas
 from pprmctl.models.generators.decoding_batch import DecodingBatch
-from pprmctl.models.generators.engine import Request
-from pprmctl.models.generators.language_model import SamplerPlan
+from pprmctl.models.generators.generator import Request
+from pprmctl.models.generators.planning import GeneratorPlan
 from pprmctl.models.generators.replicated_engine import ReplicatedEngine
 from pprmctl.models.prompts import Prompt
 from pprmctl.models.settings import EngineSettings, ModelSettings
@@ -65,7 +65,7 @@ def test_a_problem_stays_with_its_replica_until_that_one_is_far_behind():
 
         def call(self, name, *request):
             future = Future()
-            self.requests += request
+            self.requests += request[1:]
             if name != "submit":
                 future.set_result(64)
             return future
@@ -74,7 +74,7 @@ def test_a_problem_stays_with_its_replica_until_that_one_is_far_behind():
     replicas.members = [Member(), Member()]
     sampler = ReplicatedEngine(replicas)
     for count in range(1, 21):
-        sampler.submit(Request(Prompt("", []), 4, 1, 1, 1, 0, affinity=1))
+        sampler.submit(Prompt("", []), Request((), 4, 1, 1, 1, 0, affinity=1))
         assert count > 2 or not replicas.members[0].requests
     assert 8 <= len(replicas.members[0].requests) <= 10
 
@@ -108,10 +108,10 @@ def test_a_served_reward_model_trains_a_policy_as_the_local_one_does(tmp_path, s
 
 def test_a_sampler_out_of_memory_halves_its_batch_and_writes_the_same(policy, monkeypatch):
     plan, advance = (
-        SamplerPlan(ModelSettings(str(policy), device="cpu"), EngineSettings("transformers")),
+        GeneratorPlan(ModelSettings(str(policy), device="cpu"), EngineSettings("transformers")),
         DecodingBatch.advance,
     )
-    request = Request(plan.message_prompt("1+2+3+4"), 12, 40, 1.0, 1.0, 0)
+    request = Request([{"role": "user", "content": "1+2+3+4"}], 12, 40, 1.0, 1.0, 0)
     with plan.start() as sampler:
         expected = sampler.submit(request).result()
 
@@ -121,7 +121,7 @@ def test_a_sampler_out_of_memory_halves_its_batch_and_writes_the_same(policy, mo
             advance(batch, tokens)
 
         monkeypatch.setattr(DecodingBatch, "advance", small_gpu)
-        assert (sampler.submit(request).result(), sampler.capacity) == (expected, 3)
+        assert (sampler.submit(request).result(), sampler._engine.capacity) == (expected, 3)
 
 
 @pytest.mark.parametrize("launcher", ["ours", "torchrun with FSDP"])

@@ -9,11 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pprmctl.hashing import derive_seed
-from pprmctl.models.generators.engine import PromptTooLongError
+from pprmctl.models.generators.generator import PromptTooLongError
 from pprmctl.models.generators.solver import Solution
+from pprmctl.records.counts import counting
 from pprmctl.signals.rollouts.tree_search import search_problem
 from pprmctl.signals.settings import QSettings, SearchSettings
-from pprmctl.tasks.maths.grader import Grade
+from pprmctl.tasks.grading import Grade
 
 PROBLEM = {"id": "p", "problem": "?", "answer": "1", "topic": "kept"}
 
@@ -21,7 +22,7 @@ PROBLEM = {"id": "p", "problem": "?", "answer": "1", "topic": "kept"}
 class Completer:
     """Solutions of `depth` steps. Each step slips with some chance, and a slip is never mended."""
 
-    description = "simulated"
+    name, revision = "simulated", None
 
     def __init__(self, seed=0, depth=8, slip=0.1, ungraded=0.0, longest_prefix=99):
         self.seed, self.depth, self.slip, self.ungraded, self.longest_prefix = (
@@ -55,6 +56,9 @@ class Completer:
             await asyncio.sleep(0)
         return [self._solution(prefix, first + index) for index in range(n)]
 
+    def can_grade(self, problem):
+        return bool(problem["answer"])
+
     async def grade(self, solution):
         return self._grade(solution["steps"])
 
@@ -64,10 +68,12 @@ def first_slip(steps):
 
 
 def search(completer, records=(PROBLEM,), tally=None, **options):
-    tally = Counter() if tally is None else tally
-    return asyncio.run(
-        search_problem(list(records), completer, SearchSettings(**{"locate": "bisect", **options}), QSettings(), tally)
-    )
+    with counting() as counts:
+        settings = SearchSettings(**{"locate": "bisect", **options})
+        found = asyncio.run(search_problem(list(records), completer, settings, QSettings()))
+    if tally is not None:
+        tally.update(counts)
+    return found
 
 
 @settings(max_examples=25)

@@ -3,13 +3,14 @@
 import socket
 import threading
 import time
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 from pprmctl.errors import PprmctlError
 from pprmctl.models import connection
-from pprmctl.models.generators.engine import Completion, PromptTooLongError, Request
+from pprmctl.models.generators.generator import Completion, PromptTooLongError, Request
 from pprmctl.models.generators.server_engine import CompletionEngine
 from pprmctl.models.prompts import Prompt
 from pprmctl.models.settings import EngineSettings, ModelSettings
@@ -17,16 +18,18 @@ from tests.helpers import read_jsonl, run
 from tests.lab.policy import make_tokenizer
 from tests.servers import completion
 
-REQUEST = Request(Prompt("1+1:", [4, 13, 4, 15]), 1, 50, 0.7, 0.9, 100)
+PROMPT, REQUEST = Prompt("1+1:", [4, 13, 4, 15]), Request((), 1, 50, 0.7, 0.9, 100)
 
 
 @pytest.fixture
 def connect(server, monkeypatch):
     monkeypatch.setattr(connection, "_FIRST_WAIT", 0.01)
-    return lambda **options: CompletionEngine(
-        ModelSettings("served"),
-        EngineSettings(**{"base_url": (server.url,), "retries": 3, **options}),
-        make_tokenizer(),
+    return lambda **options: closing(
+        CompletionEngine(
+            ModelSettings("served"),
+            EngineSettings(**{"base_url": (server.url,), "retries": 3, **options}),
+            make_tokenizer(),
+        )
     )
 
 
@@ -34,7 +37,7 @@ def test_samples_are_requested_at_once_with_every_setting_stated(server, connect
     together = threading.Barrier(4, timeout=60)
     with connect() as sampler:
         server.answer = lambda body: (together.wait(), completion(body))[1]
-        samples = sampler.submit(replace(REQUEST, n=4)).result()
+        samples = sampler.submit(PROMPT, replace(REQUEST, n=4)).result()
     assert samples == [Completion(rf"\boxed{{{digit}}}", 4, "stop") for digit in "0101"]
     assert sorted(body["seed"] for body in server.seen[1:]) == [100, 101, 102, 103]
     expected = {
@@ -51,7 +54,7 @@ def test_samples_are_requested_at_once_with_every_setting_stated(server, connect
 def test_a_server_that_takes_only_the_standard_gets_text(server, connect):
     server.answer = lambda body: (422, {}) if {"top_k", "generation_config"} & body.keys() else completion(body)
     with connect() as sampler:
-        assert sampler.submit(REQUEST).result()[0].tokens == 4
+        assert sampler.submit(PROMPT, REQUEST).result()[0].tokens == 4
     assert server.seen[-1]["prompt"] == "1+1:"
 
 
@@ -59,7 +62,7 @@ def test_overload_and_dropped_connections_are_retried(server, connect):
     faults = [(429, {}), None, (503, {})]
     with connect() as sampler:
         server.answer = lambda body: faults.pop() if faults else completion(body)
-        assert sampler.submit(REQUEST).result()[0].text == r"\boxed{0}"
+        assert sampler.submit(PROMPT, REQUEST).result()[0].text == r"\boxed{0}"
     assert len(server.seen) == 1 + 4
 
 
@@ -67,7 +70,7 @@ def test_overload_and_dropped_connections_are_retried(server, connect):
     ("answer", "error", "message", "tries"),
     [
         (lambda _: (500, {"error": "boom"}), PprmctlError, "keeps answering 500.*boom", 4),
-        (lambda _: time.sleep(3), PprmctlError, "no reply in 1 s; raise --timeout", 4),
+        (lambda _: time.sleep(3), PprmctlError, "no reply in 1 s; raise `timeout=`", 4),
         (lambda _: (400, {"error": {"message": "maximum context length is 9"}}), PromptTooLongError, "too long", 1),
         (lambda _: (400, {"error": {"type": "exceed_context_size_error"}}), PromptTooLongError, "too long", 1),
         (lambda _: (200, {"choices": []}), PprmctlError, "sent no completion", 1),
@@ -79,7 +82,7 @@ def test_failures_are_put_in_plain_words(server, connect, monkeypatch, answer, e
     with connect(timeout=1) as sampler:
         server.answer = answer
         with pytest.raises(error, match=message):
-            sampler.submit(REQUEST).result()
+            sampler.submit(PROMPT, REQUEST).result()
     assert [body["key"] for body in server.seen[1:]] == ["Bearer sk-secret"] * tries
 
 

@@ -8,9 +8,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from pprmctl import Maths
 from pprmctl.files.reading import Reader
 from pprmctl.models.packing.encoding import InputFormat, StepEncoder
 from pprmctl.pipeline.grouping import by_problem
+from pprmctl.records.counts import counting
 from pprmctl.training.reward.dataset import Dataset
 from pprmctl.training.reward.examples import ExampleMaker
 from pprmctl.training.reward.loop import rate_factor
@@ -75,9 +77,10 @@ SOLUTIONS = [
     ],
 )
 def test_each_state_counts_once(loss, expected):
-    maker, tally = ExampleMaker(loss, None, None, 0), Counter()
+    maker = ExampleMaker(loss, None, None, 0)
     maker.check(SOLUTIONS[0])
-    made = maker.make(SOLUTIONS * 2, ENCODER, tally)
+    with counting() as tally:
+        made = maker.make(SOLUTIONS * 2, ENCODER)
 
     def text(node):
         return "".join(str(made.tree.tokens[step][0] - 3) for step in made.tree.paths[node][1:])
@@ -93,7 +96,7 @@ def test_calibration_sees_only_located_errors_each_with_its_sound_prefix():
     solutions = [{"id": 0, "problem": "9", "steps": list(steps), "step_values": v} for steps, v in rated.items()]
     maker = ExampleMaker("hard", None, None, 0)
     maker.check(solutions[0])
-    made = maker.make(solutions, ENCODER, Counter())
+    made = maker.make(solutions, ENCODER)
     # States 1, 12, 123, 14 and 15: three solutions pass through the first, and where 678 went wrong is unknown.
     assert (list(made.truth.values()), paths_through(made)) == ([True, True, True, False, False], [3, 1, 1, 1, 1])
 
@@ -105,8 +108,8 @@ def test_the_split_is_by_problem_text_and_an_epoch_holds_each_example_once(tmp_p
         for number in range(20)
         for side in (1, 2, 3)
     ]
-    with Reader([write_jsonl(tmp_path / "pairs", pairs)]) as reader:
-        dataset = Dataset(by_problem(reader), ExampleMaker("bt", None, None, 0), ENCODER, 0.25, 0, Counter())
+    with Reader([write_jsonl(tmp_path / "pairs", pairs)], Maths()) as reader:
+        dataset = Dataset(by_problem(reader), ExampleMaker("bt", None, None, 0), ENCODER, 0.25, 0)
     epoch = list(dataset.batches(8, 0, 12))
     assert [sum(len(examples) for _, examples in batch) for batch in epoch] == [8] * 11 + [2]
     trained = Counter(

@@ -1,8 +1,12 @@
 """The `verify` command: its fields, support, order, resuming, and its figures on labelled data."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from pprmctl.signals.checks.consistency import verify_solutions, with_checks
+from pprmctl.signals.checks.checker import rating_of, verify_solutions
+from pprmctl.signals.checks.code_checks import CodeChecker
+from pprmctl.signals.checks.settings import TranslationSettings
 from pprmctl.signals.checks.step_checks import StepCheck
 from tests.helpers import as_lines, count_lines, data_file, read_jsonl, run, start, wait_until
 
@@ -53,7 +57,9 @@ def test_peers_are_chosen_whatever_the_order():
 
 
 def test_checks_may_come_from_another_source():
-    (record,) = with_checks(SOLUTIONS[2:], [[StepCheck(1), StepCheck(0, "no")]], model="small")
+    small = SimpleNamespace(name="small", revision=None, capacity=1)
+    checker = CodeChecker(small, None, TranslationSettings(), peers=5)
+    record = checker.annotate(SOLUTIONS[2], rating_of([StepCheck(1), StepCheck(0, "no")], [None, None]))
     assert (record["step_consistency"], record["step_failures"]) == ([1, 0], [None, "no"])
     assert record["sources"]["step_checks"] == "verify small"
 

@@ -54,9 +54,9 @@ def with_flags(message: str) -> str:
     """Rewrites the keywords in a message as flags: `on_error='skip'` becomes --on-error skip."""
 
     def as_flag(match: re.Match[str]) -> str:
-        if (declared := next((o for o in known_options() if o.name == match[1]), None)) is None:
+        if (declared := next((o for o in known_options() if match[1] in o.keywords), None)) is None:
             return match[0]
-        switch_on, _, switch_off = declared.flags[0].partition("/")
+        switch_on, _, switch_off = declared.flags[0 if match[1] == declared.name else -1].partition("/")
         switches = {"True": switch_on, "False": switch_off or switch_on}
         return switches.get(match[2]) or " ".join(filter(None, (switch_on, match[2].strip("'"))))
 

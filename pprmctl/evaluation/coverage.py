@@ -93,7 +93,8 @@ def evaluate_coverage(
     if not threshold_rank(least := min(alphas), n):
         raise PprmctlError(
             f"alpha {least:g} needs {examples_needed(least):,} problems to calibrate on, so "
-            f"{2 * examples_needed(least):,} in all, and there are {len(data.problems):,}; label more, or raise --alpha"
+            f"{2 * examples_needed(least):,} in all, and there are {len(data.problems):,}; label more, or "
+            "raise `alpha=`"
         )
     rates, results = _draw_rates(data, alphas, settings, splits, seed), []
     for index, setting in enumerate(settings):

@@ -71,7 +71,7 @@ def cross_validate(
     problems = sorted(set(keys), key=lambda key: digest(seed, key))
     if len(problems) < folds:
         raise PprmctlError(
-            f"{folds} folds need as many problems, and there are {len(problems)}; lower --folds, "
+            f"{folds} folds need as many problems, and there are {len(problems)}; lower `folds=`, "
             "or pipe the records through `pprmctl build-graph` to measure weights that are already fitted"
         )
     fold_of = {key: index % folds for index, key in enumerate(problems)}

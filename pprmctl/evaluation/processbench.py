@@ -118,7 +118,7 @@ class _Subset:
 
 def _tuned_threshold(subsets: dict[str, _Subset], name: str, signal: Signal) -> float:
     if name not in subsets:
-        raise PprmctlError(f"there is no subset {name} to tune on; give --tune-on one of: {', '.join(subsets)}")
+        raise PprmctlError(f"there is no subset {name} to tune on; give `tune_on=` one of: {', '.join(subsets)}")
     if (threshold := subsets[name].best_threshold(signal)) is None:
         raise PprmctlError(f"cannot tune on {name}: it needs scored solutions both with and without an error")
     return threshold

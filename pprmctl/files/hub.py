@@ -42,7 +42,7 @@ def _table_rows(data: DataSet, config: str | None, split: str | None) -> Iterato
         table = datasets.load_dataset(data.repository, config, split=split, revision=data.revision)
     if split is None:
         if len(table) > 1:
-            raise PprmctlError(f"{data.repository} has several splits; choose with --split: {', '.join(table)}")
+            raise PprmctlError(f"{data.repository} has several splits; choose with `split=`: {', '.join(table)}")
         [table] = table.values()
     media = [name for name, kind in table.features.items() if isinstance(kind, datasets.Image | datasets.Audio)]
     for row in table.select_columns(list(data.columns)) if data.columns else table.remove_columns(media):

@@ -50,7 +50,9 @@ def _respelt(row: Record, spellings: dict[str, str]) -> Record:
         if renamed.get(name) is None:
             renamed[name] = value
         elif value not in (None, renamed[name]):
-            raise RecordError(f"`{key}` and another key both spell `{name}`, and differ; choose with --map {name}=KEY")
+            raise RecordError(
+                f"`{key}` and another key both spell `{name}`, and differ; choose with `map='{name}=KEY'`"
+            )
     return renamed
 
 

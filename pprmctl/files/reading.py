@@ -16,9 +16,9 @@ from typing import IO, Any, NoReturn, Self
 from pprmctl.errors import PprmctlError, RecordError, UsageError, first_line
 from pprmctl.files.atomic import working_files
 from pprmctl.files.catalogue import DataSet, named_set
-from pprmctl.files.formats import Unreadable, read_values
+from pprmctl.files.formats import read_values
 from pprmctl.files.hub import hub_values
-from pprmctl.files.json_text import parse_line
+from pprmctl.files.json_text import Unreadable, parse_line
 from pprmctl.files.layouts import TextRules, to_records
 from pprmctl.files.scratch import Occurrences
 from pprmctl.files.settings import InputSettings
@@ -93,7 +93,7 @@ def _mapped(row: Record, entries: tuple[str, ...]) -> Record:
         value: Any = row
         for name in [column] if column in row else column.split("."):
             if not isinstance(value, dict) or name not in value:
-                raise RecordError(f"--map needs the column `{column}` (the record has: {', '.join(row):.200})")
+                raise RecordError(f"`map=` needs the column `{column}` (the record has: {', '.join(row):.200})")
             value = value[name]
         added[field] = value
     return row | added

@@ -38,11 +38,11 @@ class InputSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.rejects and self.on_error != "skip":
-            raise UsageError("--rejects holds the rows that are skipped; add --on-error skip")
+            raise UsageError("`rejects=` holds the rows that are skipped; add `on_error='skip'`")
         if not all(re.fullmatch(r"[^=]+=.+", entry) for entry in self.map):
-            raise UsageError("--map takes FIELD=COLUMN, as in problem=text")
+            raise UsageError("`map=` takes FIELD=COLUMN, as in problem=text")
         if self.shard and not (re.fullmatch(r"[0-9]+/[0-9]+", self.shard) and self.share[0] < self.share[1]):
-            raise UsageError("--shard takes K/N with K from 0 to N-1, as in 0/4")
+            raise UsageError("`shard=` takes K/N with K from 0 to N-1, as in 0/4")
 
     @property
     def share(self) -> tuple[int, int]:

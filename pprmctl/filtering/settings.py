@@ -35,7 +35,7 @@ class GraphSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.method == "chain" and self.weights:
-            raise UsageError("--method chain uses no weights; leave out --weights")
+            raise UsageError("`method='chain'` uses no weights; leave out `weights=`")
 
 
 @dataclass(frozen=True)

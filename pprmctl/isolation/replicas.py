@@ -85,7 +85,7 @@ class Replica:
                 future.set_exception(error) if error else future.set_result(value)
         with self._lock:
             self._failure = ReplicaDiedError(
-                "a model's process died; if it was killed for memory, use fewer in --device"
+                "a model's process died; if it was killed for memory, use fewer in `device=`"
             )
         for future in self._waiting.values():
             future.set_exception(self._failure)

@@ -60,7 +60,7 @@ class Sandbox:
         self.close()
         raise PprmctlError(
             f"code cannot be isolated here ({'; '.join(reasons)}). Install bubblewrap and allow user namespaces; "
-            "or, inside a container that you can afford to lose, add --sandbox none"
+            "or, inside a container that you can afford to lose, add `sandbox='none'`"
         )
 
     def _trouble_with(self, name: str) -> str | None:

@@ -43,7 +43,7 @@ class _Server:
         try:
             url = httpx.URL(address)
         except httpx.InvalidURL as error:
-            raise PprmctlError(f"--base-url is no URL ({error})") from None
+            raise PprmctlError(f"`base_url=` is no URL ({error})") from None
         self._url = url.copy_with(path="/v1") if url.path == "/" else url
         self.name = str(self._url.copy_with(userinfo=b"", query=None))
         self.busy, self.resting_until = 0, 0.0
@@ -101,13 +101,13 @@ class Connection:
     def _content(self, server: _Server, response: httpx.Response) -> Any:
         status = response.status_code
         if not response.is_success:
-            hint = {401: "; set OPENAI_API_KEY", 403: "; set OPENAI_API_KEY", 404: "; check -m and --base-url"}
+            hint = {401: "; set OPENAI_API_KEY", 403: "; set OPENAI_API_KEY", 404: "; check `model=` and `base_url=`"}
             reason = self._without_key(response.text) + hint.get(status, "")
             raise RefusedError(f"the server at {server.name} answered {status}: {reason}", status)
         try:
             return response.json()
         except ValueError:
-            raise PprmctlError(f"the server at {server.name} does not answer in JSON; check --base-url") from None
+            raise PprmctlError(f"the server at {server.name} does not answer in JSON; check `base_url=`") from None
 
     def _rest(self, server: _Server, trouble: str) -> None:
         if len(self._servers) > 1 and server.resting_until <= time.monotonic():
@@ -129,10 +129,10 @@ class Connection:
                 try:
                     response = await self._send(server, path, body)
                 except httpx.ReadTimeout:
-                    trouble = f"gave no reply in {self._settings.timeout:g} s; raise --timeout or lower --batch-size"
+                    trouble = f"gave no reply in {self._settings.timeout:g} s; raise `timeout=` or lower `batch_size=`"
                 except httpx.TransportError as error:
                     reason = self._without_key(str(error)) or type(error).__name__
-                    trouble = f"cannot be reached ({reason}); check that it is running, and --base-url"
+                    trouble = f"cannot be reached ({reason}); check that it is running, and `base_url=`"
                     if first_contact and attempt >= 2:
                         break
                 else:

@@ -71,19 +71,19 @@ def lock_gpus(gpus: list[str], size: int) -> None:
             _held.update(taken)
             return
         if not waited:
-            _log.info("waiting for a GPU that another pprmctl holds (--device shares it instead)")
+            _log.info("waiting for a GPU that another pprmctl holds (`device=` shares it instead)")
         waited = True
         time.sleep(_POLL_SECONDS)
 
 
 def _named_device(name: str) -> torch.device:
     if not re.fullmatch(r"cpu|mps|cuda(:\d+)?", name):
-        raise UsageError(f"--device must be cpu, mps, cuda or cuda:N, or several with commas; not {name!r}")
+        raise UsageError(f"`device=` must be cpu, mps, cuda or cuda:N, or several with commas; not {name!r}")
     device = torch.device("cuda:0" if name == "cuda" else name)
     if (device.type == "cuda" and device.index >= torch.cuda.device_count()) or (
         device.type == "mps" and not torch.backends.mps.is_available()
     ):
-        raise PprmctlError(f"this machine has no device {name} that torch can use; leave out --device")
+        raise PprmctlError(f"this machine has no device {name} that torch can use; leave out `device=`")
     return device
 
 
@@ -111,7 +111,7 @@ def claim_groups(
         return [[device] for device in devices]
     size = size if isinstance(size, int) else size(len(devices))
     if size > len(devices):
-        raise UsageError(f"--tensor-parallel {size} needs as many GPUs, and there are {len(devices)}; check --device")
+        raise UsageError(f"`tensor_parallel={size}` needs as many GPUs, and there are {len(devices)}; check `device=`")
     return [devices[start : start + size] for start in range(0, len(devices) - size + 1, size)]
 
 

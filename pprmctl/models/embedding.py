@@ -69,6 +69,6 @@ class SentenceEmbedder:
             texts[owner] if owners.count(owner) == 1 else tokenizer.decode(own, skip_special_tokens=True)
             for owner, own in zip(owners, ids, strict=True)
         ]
-        with memory_advice("use a smaller embedding model, or lower --max-length"):
+        with memory_advice("use a smaller embedding model, or lower `max_length=`"):
             vectors = self._network.encode(pieces, prompt="", show_progress_bar=False) * [[len(own)] for own in ids]
         return np.asarray(normalize(np.add.reduceat(vectors, np.searchsorted(owners, range(len(texts))))))

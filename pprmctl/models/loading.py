@@ -33,7 +33,9 @@ def explaining_failure(
         yield
     except (OSError, ValueError, SafetensorError) as error:
         if "trust_remote_code" in str(error):
-            raise PprmctlError(f"{name} needs to run its own code; if you trust it, add --trust-remote-code") from error
+            raise PprmctlError(
+                f"{name} needs to run its own code; if you trust it, add `trust_remote_code=True`"
+            ) from error
         raise PprmctlError(f"cannot load the {what} of {name} ({first_line(error)}); {remedy}") from error
 
 
@@ -59,7 +61,7 @@ def load_config(settings: ModelSettings) -> Any:
 def load_tokenizer(settings: ModelSettings, name: str | None = None) -> Any:
     """Loads the model's tokenizer, or the one called `name`."""
     source = {**_source(settings), "revision": None} if name else _source(settings)
-    with explaining_failure(name or settings.model, "tokenizer", "if it is kept elsewhere, name it with --tokenizer"):
+    with explaining_failure(name or settings.model, "tokenizer", "if it is kept elsewhere, name it with `tokenizer=`"):
         return AutoTokenizer.from_pretrained(name or settings.model, **source)
 
 
@@ -73,7 +75,7 @@ def load_weights(
         where = {"device_map": "balanced", "max_memory": {device.index: room for device in placement}}
     with (
         explaining_failure(settings.model, "weights"),
-        memory_advice("the model does not fit; raise --tensor-parallel, or use a smaller one"),
+        memory_advice("the model does not fit; raise `tensor_parallel=`, or use a smaller one"),
     ):
         model, report = model_class.from_pretrained(
             settings.model, dtype=dtype, output_loading_info=True, **where, **_source(settings), **overrides

@@ -35,7 +35,7 @@ def around_slots(tokenizer: Any, turns: list[str], system: str = "") -> list[str
     """Renders a chat, and cuts the text at each turn that is `SLOT`."""
     pieces = _chat(tokenizer, system, turns).split(SLOT) if tokenizer.chat_template else []
     if len(pieces) != turns.count(SLOT) + 1:
-        raise PprmctlError("this format needs a chat template that shows every turn; check --format and the tokenizer")
+        raise PprmctlError("this format needs a chat template that shows every turn; check `format=` and the tokenizer")
     return pieces
 
 

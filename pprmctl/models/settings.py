@@ -165,11 +165,11 @@ class EngineSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.backend == "server" and not self.base_url:
-            raise UsageError("--backend server needs --base-url")
+            raise UsageError("`backend='server'` needs `base_url=`")
         if self.base_url and self.backend not in ("auto", "server"):
-            raise UsageError(f"--base-url means a server, but --backend is {self.backend}; leave one out")
+            raise UsageError(f"`base_url=` means a server, but `backend=` is {self.backend}; leave one out")
         if not all(url.startswith(("http://", "https://")) for url in self.base_url):
-            raise UsageError("--base-url must start with http:// or https://")
+            raise UsageError("`base_url=` must start with http:// or https://")
 
 
 @dataclass(frozen=True)

@@ -32,9 +32,9 @@ def vllm_device() -> str | None:
 def uses_vllm(engine: EngineSettings, device: torch.device) -> bool:
     """Says whether vLLM is to run a model on this device. Refuses if it was asked for and cannot."""
     if engine.backend == "vllm" and vllm_device() is None:
-        raise PprmctlError("vLLM is not installed; install pprmctl's [vllm] extra, or use --backend transformers")
+        raise PprmctlError("vLLM is not installed; install pprmctl's [vllm] extra, or use `backend='transformers'`")
     if engine.backend == "vllm" and vllm_device() != device.type:
-        raise PprmctlError(f"the installed vLLM cannot run on {device.type}; use --backend transformers")
+        raise PprmctlError(f"the installed vLLM cannot run on {device.type}; use `backend='transformers'`")
     return engine.backend != "transformers" and vllm_device() == device.type
 
 
@@ -65,5 +65,5 @@ def start_vllm(settings: ModelSettings, engine: EngineSettings, devices: list[to
             return LLM(**arguments)
         except Exception as error:
             raise PprmctlError(
-                f"vLLM did not start ({first_line(error)}); see its log above, or use --backend transformers"
+                f"vLLM did not start ({first_line(error)}); see its log above, or use `backend='transformers'`"
             ) from error

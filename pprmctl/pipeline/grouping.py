@@ -68,7 +68,7 @@ def _adjacent_groups(rows: Iterable[Row]) -> Iterator[list[Row]]:
         if seen.add(key) > 1:
             raise PprmctlError(
                 f"{group[0].place}: problem {problem_id(group[0].record)} comes back after other problems; "
-                "leave out --grouped for input in any order"
+                "leave out `grouped=True` for input in any order"
             )
         yield group
 

@@ -102,7 +102,7 @@ _NOT_OF_THE_PROBLEM = (frozenset(_Known.__annotations__) - {"problem", "answer"}
 }
 
 _REMEDIES = {
-    "problem": "each record needs the problem's text, as `problem` or `question`; --map problem=COLUMN names another",
+    "problem": "each record needs the problem's text, as `problem` or `question`; `map='problem=COLUMN'` names another",
     "answer": "add the gold answer as `answer`",
     "steps": "give the solution as a list in `steps` or as text in `response`, or make some with `pprmctl sample`",
 }

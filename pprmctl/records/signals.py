@@ -54,7 +54,7 @@ class Signal:
         """Returns the record's values, one a step. Raises `RecordError` if they are missing or out of range."""
         found = step_labels(record) if self.field == LABELS else record.get(self.field)
         if found is None:
-            raise RecordError(f"field `{self.field}` is missing; add it, or name another signal with --signal")
+            raise RecordError(f"field `{self.field}` is missing; add it, or name another signal with `signal=`")
         low, high = (-math.inf, math.inf) if self.unbounded else (0, 1)
         if not isinstance(found, list) or not all(
             value is None or (isinstance(value, int | float) and low <= value <= high) for value in found
@@ -68,7 +68,7 @@ def find_signal(record: Record, field: str | None, threshold: float | None, *fal
     if field is None:
         present = [name for name in SIGNALS if record.get(name) is not None]
         if len(present) > 1:
-            raise UsageError(f"the records have several signals ({', '.join(present)}); choose one with --signal")
+            raise UsageError(f"the records have several signals ({', '.join(present)}); choose one with `signal=`")
         available = (name for name in fallbacks if (step_labels(record) if name == LABELS else record.get(name)))
         field = present[0] if present else next(available, None)
     return None if field is None else Signal.of(record, field, threshold)
@@ -102,7 +102,7 @@ class SignalChoice:
         signal = self.chosen or find_signal(offered, self._field, self._threshold, *self._fallbacks)
         if signal is None and not self._optional:
             raise RecordError(
-                "the record has no signal; add one with `rollout`, `judge`, `score` or `verify`, or use --signal"
+                "the record has no signal; add one with `rollout`, `judge`, `score` or `verify`, or use `signal=`"
             )
         if signal is not None:
             if self._settled and self.chosen is None:

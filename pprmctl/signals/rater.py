@@ -72,7 +72,10 @@ class Rater(ABC):
     def annotate(self, solution: Record, rating: Rating, field: str | None = None) -> Record:
         """Returns a copy of the solution with the rating's values in `field`, and the rest in its companion fields."""
         field = field or self.signal
-        extras = {"uncertainty": rating.uncertainty, "explanations": rating.explanations}
+        extras: Record = {
+            "uncertainty": rating.uncertainty and _plain(rating.uncertainty),
+            "explanations": rating.explanations,
+        }
         extras = {what: list(given) for what, given in extras.items() if given is not None} | rating.details
         record = {**solution, **{companion(field, what): given for what, given in extras.items()}}
         record = with_field(record, field, _plain(rating.values), self.provenance)

@@ -104,7 +104,7 @@ def run_stage(stage: Stage, records: Any = None, *, progress: bool = False) -> A
 def _annotation(declared: Option) -> str:
     """The type that a caller may pass, which is wider than the one that the setting is stored in."""
     kind = get_args(declared.type)[0] if declared.repeats else declared.type
-    text = inspect.formatannotation(kind).replace("typing.", "").replace("pathlib.Path", "StrPath")
+    text = re.sub(r"(?:typing|pprmctl[\w.]*)\.", "", inspect.formatannotation(kind)).replace("pathlib.Path", "StrPath")
     text = re.sub(r"^Optional\[(.*)\]$", r"\1", text).removesuffix(" | None")
     if declared.accepts or declared.metavar == "MODEL":
         text = " | ".join(filter(None, ("StrPath", declared.accepts)))

@@ -89,7 +89,7 @@ def _run_ranks(job: Job, rows: Iterable[Row], devices: list[torch.device], progr
     with socket.create_server(("127.0.0.1", 0)) as probe:
         environments = rank_environments(devices, probe.getsockname()[1])
     levels = [_log.getEffectiveLevel(), *[logging.ERROR] * (len(devices) - 1)]
-    starts = [(partial(_Rank, *own), names) for *own, names in zip(devices, levels, environments, strict=True)]
+    starts = [(partial(_Rank, device, levels[rank]), environments[rank]) for rank, device in enumerate(devices)]
     actions: dict[str, Any] = {"log": _log.log, "start": progress.start, "advance": progress.advance}
     with closing(Replicas(starts, lambda notice: actions[notice[0]](*notice[1:]))) as ranks:
         rows = iter(rows)

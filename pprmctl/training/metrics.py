@@ -17,7 +17,7 @@ Log = Callable[[int, dict[str, float]], None]
 def check_tracker(name: str) -> None:
     """Refuses a tracker whose package is not installed."""
     if name != "none" and find_spec(name) is None:
-        raise PprmctlError(f"--report-to {name} needs that package; install pprmctl's [{name}] extra")
+        raise PprmctlError(f"`report_to={name!r}` needs that package; install pprmctl's [{name}] extra")
 
 
 @contextlib.contextmanager

@@ -26,10 +26,12 @@ def check_target(settings: RunSettings, marker: str = manifest.FILE_NAME) -> Non
     target = settings.output.resolve()
     if (target / marker).exists():
         if not settings.overwrite:
-            raise PprmctlError(f"{settings.output} already holds a model; add --overwrite, or choose another -o")
+            raise PprmctlError(
+                f"{settings.output} already holds a model; add `overwrite=True`, or choose another `output=`"
+            )
     elif target.exists() and (not target.is_dir() or any(target.iterdir())):
         kind = "reward model" if marker == manifest.FILE_NAME else "policy"
-        raise PprmctlError(f"{settings.output} exists and is no {kind} of ours; choose another -o")
+        raise PprmctlError(f"{settings.output} exists and is no {kind} of ours; choose another `output=`")
 
 
 def partial_path(settings: RunSettings) -> Path:
@@ -48,7 +50,9 @@ class RunFolder:
         check_target(settings, marker)
         self.path.mkdir(parents=True, exist_ok=True)
         if any(self.path.iterdir()) and not self._description.exists():
-            raise PprmctlError(f"{self.path} is in the way, and is no run of ours; move it, or choose another -o")
+            raise PprmctlError(
+                f"{self.path} is in the way, and is no run of ours; move it, or choose another `output=`"
+            )
         self._lock = self._description.open("ab")
         lock_exclusively(self._lock, settings.output)
 

@@ -5,7 +5,6 @@ import contextlib
 import random
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 
 import torch
@@ -68,5 +67,5 @@ def search_tree(seed, **settings):
     """What `rollout` writes for one problem at its defaults, on a simulated policy."""
     solver = SimulatedSolver([STEP_TOKENS] * STEPS, random.Random(seed).uniform(0.3, 0.7), 0.03, seed, 1024)
     problem = {"id": seed, "problem": text(seed, PROBLEM_TOKENS), "answer": "1"}
-    records = asyncio.run(search_problem([problem], solver, SearchSettings(**settings), QSettings(), Counter()))
+    records = asyncio.run(search_problem([problem], solver, SearchSettings(**settings), QSettings()))
     return [{**r, "steps": [text(f"{d} {step}", STEP_TOKENS) for d, step in enumerate(r["steps"])]} for r in records]

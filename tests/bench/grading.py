@@ -9,7 +9,7 @@ import tempfile
 from itertools import groupby, islice
 from pathlib import Path
 
-from pprmctl.files.reading import read_records
+from pprmctl.tasks.solutions import read_records
 from tests.bench.records import measure
 from tests.helpers import DATA, PPRMCTL, read_jsonl, write_jsonl
 

@@ -5,14 +5,13 @@ The wrong solutions have the step lengths and first errors of ProcessBench's, an
 
 import asyncio
 import random
-from collections import Counter
 
-from pprmctl.files.reading import read_records
 from pprmctl.records.signals import Signal
 from pprmctl.records.tree import CHARACTERS_PER_TOKEN
 from pprmctl.signals.rollouts.simulation import SimulatedSolver
 from pprmctl.signals.rollouts.tree_search import search_problem
 from pprmctl.signals.settings import QSettings, SearchSettings
+from pprmctl.tasks.solutions import read_records
 from tests.helpers import DATA
 
 THRESHOLDS = (0, 1 / 16, 2 / 16, 3 / 16)
@@ -36,7 +35,7 @@ def locate(cases, rescue, spread=0.0, seed=0, **options):
             for i, (s, size) in enumerate(zip(solver.written((), error, False, 0), lengths, strict=True))
         ]
         given = {"id": index, "problem": "", "answer": "1", "steps": steps}
-        [record] = await search_problem([given], solver, settings, QSettings(), Counter())
+        [record] = await search_problem([given], solver, settings, QSettings())
         found = Signal("step_values", settings.threshold, monte_carlo=True).first_bad(record["step_values"])
         return found == error, solver.spent - K * sum(lengths), K * sum(lengths)
 

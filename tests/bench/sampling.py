@@ -5,16 +5,17 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForCausalLM
 
-import pprmctl.cli
-from pprmctl.files.reading import read_records
-from pprmctl.models.generators.engine import Request
-from pprmctl.models.generators.language_model import SamplerPlan
-from pprmctl.models.prompts import Prompter, prompt_format
+import pprmctl.stages
+from pprmctl import Maths
+from pprmctl.models.generators.generator import Request
+from pprmctl.models.generators.planning import GeneratorPlan
+from pprmctl.models.prompts import Prompter
 from pprmctl.models.settings import EngineSettings, ModelSettings
+from pprmctl.tasks.solutions import read_records
 from tests.bench.common import DEVICE, DTYPE, timed
 from tests.helpers import SMOL
 
-DEMO = Path(pprmctl.cli.__file__).with_name("demo_files")
+DEMO = Path(pprmctl.stages.__file__).with_name("demo_files")
 PROBLEMS, N, MAX_TOKENS, TEMPERATURE = 8, 8, 64, 0.7
 
 
@@ -32,16 +33,15 @@ def _generate(prompts, end):
 
 
 def main():
-    plan = SamplerPlan(ModelSettings(SMOL, device=DEVICE), EngineSettings("transformers"))
-    prompter = Prompter(plan.tokenizer, prompt_format(plan.tokenizer, ""))
-    prompts = [prompter(record["problem"]) for record in read_records(DEMO / "easy-train.jsonl")][:PROBLEMS]
+    plan = GeneratorPlan(ModelSettings(SMOL, device=DEVICE), EngineSettings("transformers"))
+    chats = [Maths().messages(record) for record in read_records(DEMO / "easy-train.jsonl")][:PROBLEMS]
+    prompts = list(map(Prompter(plan.tokenizer), chats))
     plain_seconds, plain_tokens = _generate(prompts, plan.tokenizer.eos_token_id)
     with plan.start() as sampler:
 
         def sample():
             futures = [
-                sampler.submit(Request(prompt, N, MAX_TOKENS, TEMPERATURE, 1.0, 100 * i))
-                for i, prompt in enumerate(prompts)
+                sampler.submit(Request(chat, N, MAX_TOKENS, TEMPERATURE, 1.0, 100 * i)) for i, chat in enumerate(chats)
             ]
             return sum(completion.tokens for future in futures for completion in future.result())
 

@@ -5,9 +5,9 @@ from itertools import islice
 import torch
 from transformers import AutoModelForTokenClassification
 
-from pprmctl.files.reading import read_records
 from pprmctl.models.settings import EngineSettings, ModelSettings, PackingSettings
 from pprmctl.signals.reward_model.planning import ScorerPlan
+from pprmctl.tasks.solutions import read_records
 from tests.bench.common import (
     DEVICE,
     DTYPE,

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from itertools import pairwise
 
-from pprmctl.cli.commands import NAMES
+from pprmctl.stages.commands import NAMES
 from tests.helpers import PPRMCTL
 
 

@@ -1,30 +1,30 @@
 """`train-rm` against TRL's RewardTrainer: one pass over the same pairs with the same model, loading left out."""
 
 import tempfile
-from collections import Counter
 
 import torch
 from datasets import Dataset as Table
 from peft import LoraConfig
 from trl import RewardConfig, RewardTrainer
 
+from pprmctl import Maths
 from pprmctl.files.exports import preference_row
 from pprmctl.models.loading import load_tokenizer
 from pprmctl.models.packing.encoding import InputFormat, StepEncoder
 from pprmctl.models.prompts import prompt_format
-from pprmctl.models.settings import DEFAULT_SYSTEM, ModelSettings, PackingSettings
+from pprmctl.models.settings import ModelSettings, PackingSettings
+from pprmctl.pipeline.runner import Progress
 from pprmctl.records.fields import Row
 from pprmctl.records.signals import Signal
-from pprmctl.reports.progress_meter import ProgressMeter
 from pprmctl.signals.pairs import select_pairs
 from pprmctl.signals.settings import PairSettings, QSettings
-from pprmctl.training.world import World
 from pprmctl.training.reward.dataset import Dataset
 from pprmctl.training.reward.examples import ExampleMaker
 from pprmctl.training.reward.loop import TrainingLoop
-from pprmctl.training.reward.trainable import TrainableModel
 from pprmctl.training.reward.settings import ObjectiveSettings, OptimiserSettings
+from pprmctl.training.reward.trainable import TrainableModel
 from pprmctl.training.settings import RunSettings
+from pprmctl.training.world import World
 from tests.bench.common import DEVICE, ON_GPU, model_folder, search_tree, timed
 
 BATCH, MICRO_BATCH = 64, 4
@@ -33,15 +33,15 @@ BATCH, MICRO_BATCH = 64, 4
 def _ours(folder, problems):
     settings, optimiser = ModelSettings(str(folder)), OptimiserSettings(batch_size=BATCH, lora=ON_GPU)
     tokenizer, world = load_tokenizer(settings), World(torch.device(DEVICE))
-    prompt = prompt_format(tokenizer, DEFAULT_SYSTEM)
+    prompt = prompt_format(tokenizer, Maths.system)
     encoder = StepEncoder(tokenizer, InputFormat(prompt.before, prompt.after, "\n\n"), 8192)
     rows = ([Row(pair, "") for pair in pairs] for pairs in problems)
-    dataset = Dataset(rows, ExampleMaker("bt", None, None, 0), encoder, 0, 0, Counter())
+    dataset = Dataset(rows, ExampleMaker("bt", None, None, 0), encoder, 0, 0)
     trainable = TrainableModel(settings, optimiser, PackingSettings(), world.device)
 
     def one_pass():
         loop = TrainingLoop(trainable, dataset, ObjectiveSettings(), optimiser, world)
-        loop.run(RunSettings(folder), lambda _: None, lambda *_: None, ProgressMeter("", quiet=True))
+        loop.run(RunSettings(folder), lambda _: None, lambda *_: None, Progress())
 
     if ON_GPU:
         one_pass()  # compiles the attention kernels, which a real run pays for once
@@ -57,7 +57,9 @@ def _trl(folder, pairs):
         trainer = RewardTrainer(
             str(folder),
             args=RewardConfig(output, num_train_epochs=1, max_length=None, **batches, **device, **quiet, **stored),
-            train_dataset=Table.from_list([preference_row(pair, DEFAULT_SYSTEM, chat=True) for pair in pairs]),
+            train_dataset=Table.from_list(
+                [preference_row(pair, Maths().conversation(pair, None), "\n\n") for pair in pairs]
+            ),
             peft_config=LoraConfig(r=16, target_modules="all-linear", task_type="SEQ_CLS") if ON_GPU else None,
         )
         return timed(trainer.train)[0]

@@ -21,7 +21,7 @@ FRAGMENTS = [
 
 def check(text):
     """NUL parts the problem and the steps."""
-    from pprmctl.signals.checks.consistency import verify_solutions
+    from pprmctl.signals.checks.checker import verify_solutions
 
     problem, *steps = text.split("\0") if "\0" in text else ("", text)
     for record in verify_solutions([{"id": name, "problem": problem, "steps": steps} for name in "ab"]):

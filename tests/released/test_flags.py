@@ -13,38 +13,33 @@ UNLISTED_CHOICES = {
 
 def todays_commands():
     """Each command's argument and flags, as in flags.json. Only this function may look inside the package."""
-    import inspect
-    from typing import get_args, get_origin
+    from dataclasses import MISSING
 
-    from typer.models import ArgumentInfo
-
-    from pprmctl.cli.commands import NAMES, function_of
-    from pprmctl.cli.flags import parameters_of
+    from pprmctl import Maths
+    from pprmctl.cli.flags import value_type
     from pprmctl.cli.manual.description import _flag
-
-    def types_in(kind):
-        return {get_origin(kind) or kind}.union(*map(types_in, get_args(kind)))
+    from pprmctl.cli.session import ConsoleSettings
+    from pprmctl.settings import all_options
+    from pprmctl.stages.commands import NAMES, stage_of
 
     commands = {}
     for command in NAMES:
-        argument, flags = None, {}
-        for parameter in parameters_of(function_of(command)):
-            flag, types = _flag(parameter), types_in(get_args(parameter.annotation)[0])
-            if isinstance(get_args(parameter.annotation)[1], ArgumentInfo):
-                argument = "files" if list in types else "one"
-                continue
+        stage, flags = stage_of(command), {}
+        for option in (*all_options(stage), *all_options(ConsoleSettings)):
+            flag, kind = _flag(option), value_type(option)
             negative = [name for name in flag.names[1:] if name.startswith("--no-")]
             names = [name for name in flag.names if name not in negative]
+            default = None if option.default in (MISSING, ()) else option.default
             flags[names[-1]] = {
                 "names": names,
                 "negative": negative,
-                "value": flag.value and ("integer" if int in types else "number" if float in types else "text"),
-                "repeats": list in types,
+                "value": flag.value and {int: "integer", float: "number"}.get(kind, "text"),
+                "repeats": option.repeats,
                 "choices": list(flag.choices),
                 "required": flag.required,
-                "default": None if parameter.default is inspect.Parameter.empty else parameter.default,
+                "default": Maths.system if option.name == "system" else default,  # it is the default task's
             }
-        commands[command] = {"argument": argument, "flags": flags}
+        commands[command] = {"argument": "files" if stage.argument else None, "flags": flags}
     return commands
 
 

@@ -82,12 +82,12 @@ def known_sound(record: Record, truth: str | None, count: int) -> list[bool]:
     if found is None:
         raise RecordError(
             f"field `{field}` is missing; give the first wrong step as `label` (from 0, or -1 for none), "
-            "or name a judge's or a check's field with --truth"
+            "or name a judge's or a check's field with `truth=`"
         )
     if isinstance(found, int) and not isinstance(found, bool) and found >= -1:
         return [found < 0 or step < found for step in range(count)]
     if not isinstance(found, list):
-        raise RecordError(f"field `{field}` is {found!r:.60}; --truth takes a signal, or the index of a first error")
+        raise RecordError(f"field `{field}` is {found!r:.60}; `truth=` takes a signal, or the index of a first error")
     signal = Signal.of(record, field)
     sound = [value is not None and signal.is_good(value) for value in signal.values(record)]
     return (sound + [False] * count)[:count]
@@ -150,7 +150,7 @@ class CalibrationSet:
         if not all(same_graph(graph, min(self._graphs)) for graph in self._graphs):
             raise PprmctlError(
                 f"the records' graphs were made in different ways ({'; '.join(sorted(self._graphs)[:3])}); "
-                "run one `pprmctl build-graph` over all of them, or use --method chain"
+                "run one `pprmctl build-graph` over all of them, or use `method='chain'`"
             )
         self._refuse_scores_that_stop_at_the_error()
         return min(self._graphs)
@@ -173,7 +173,9 @@ class CalibrationSet:
         if stopped and (stopped == longer or seen["stops, passing it"] >= _SUSPECT_SHARE * longer):
             raise PprmctlError(
                 f"`{self.signal.field}` stops at the true first error in {stopped:,} of the {longer:,} solutions that "
-                "go on after one, and such scores are valid over a chain only; score all steps, or use --method chain"
+                "go on after one, and such scores are valid over a chain only; score all steps, or use `method='chain'`"
             )
         if not longer and seen["ends there"] >= _ENOUGH_TO_WARN:
-            _log.warning("every wrong solution ends at its error; if they were cut there, only --method chain is valid")
+            _log.warning(
+                "every wrong solution ends at its error; if they were cut there, only `method='chain'` is valid"
+            )

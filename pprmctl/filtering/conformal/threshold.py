@@ -49,7 +49,7 @@ def conformal_threshold(scores: Sequence[Level], alpha: float) -> Level:
     if not (rank := threshold_rank(alpha, len(scores))):
         raise PprmctlError(
             f"alpha {alpha:g} needs labelled solutions of at least {examples_needed(alpha):,} different problems, "
-            f"and there are {len(scores):,}; label more, or raise --alpha"
+            f"and there are {len(scores):,}; label more, or raise `alpha=`"
         )
     return sorted(scores)[rank - 1]
 

@@ -51,12 +51,14 @@ class GraphWeights(BaseModel, frozen=True):
 def read_weights(path: str | Path | dict[str, Any] | None = None, model: str | None = None) -> GraphWeights:
     """Reads the weights in `path`, or those that ship, for similarity by the embedding `model` or by words."""
     path = path or Path(__file__).with_name(f"graph_weights_{'embedding' if model else LEXICAL}.json")
-    weights = read_stored(path, GraphWeights, "make one with `pprmctl build-graph --fit`")
+    weights = read_stored(path, GraphWeights, "make one with build-graph and `fit=True`")
     if (weights.similarity == LEXICAL) != (model is None):
-        remedy = "leave out -m" if model else f"add -m {weights.similarity}"
+        remedy = "leave out `model=`" if model else f"add `model={weights.similarity!r}`"
         raise UsageError(f"the weights were fitted with {weights.similarity} similarity; {remedy}")
     if model and not same_model(model, weights.similarity):
-        _log.warning("the weights were fitted with %s; `build-graph --fit` fits them to %s", weights.similarity, model)
+        _log.warning(
+            "the weights were fitted with %s; build-graph with `fit=True` fits them to %s", weights.similarity, model
+        )
     return weights
 
 

@@ -43,7 +43,7 @@ class Checkpoint:
         except PprmctlError as error:
             if self.adapter is None:
                 raise
-            raise PprmctlError(f"{settings.model} is an adapter; name its base with --base-model: {error}") from error
+            raise PprmctlError(f"{settings.model} is an adapter; name its base with `base_model=`: {error}") from error
         has_tokenizer = self.adapter is None or find_file(settings, "tokenizer_config.json")
         self.tokenizer = load_tokenizer(settings if has_tokenizer else self._base)
         self.max_length = context_length(self.config, settings)

@@ -71,7 +71,7 @@ class Eurus(Family):
         name = settings.reference_model or _DEFAULT_REFERENCE
         self._reference = Checkpoint(replace(checkpoint.settings, model=name, revision=None))
         if self._reference.config.vocab_size != checkpoint.config.vocab_size:
-            raise PprmctlError(f"{name} has another vocabulary than the reward model; check --reference-model")
+            raise PprmctlError(f"{name} has another vocabulary than the reward model; check `reference_model=`")
 
     @staticmethod
     def recognises(checkpoint: Checkpoint) -> bool:

@@ -38,7 +38,7 @@ class Qwen(Family):
     def __init__(self, checkpoint: Checkpoint, settings: FormatSettings) -> None:
         super().__init__(checkpoint, settings)
         if len(self.tokenizer.encode(_MARKER, add_special_tokens=False)) != 1:
-            raise PprmctlError(f"the tokenizer of {checkpoint.settings.model} has no token {_MARKER}; check --format")
+            raise PprmctlError(f"the tokenizer of {checkpoint.settings.model} has no token {_MARKER}; check `format=`")
 
     @staticmethod
     def recognises(checkpoint: Checkpoint) -> bool:

@@ -26,4 +26,6 @@ def family_of(model: ModelSettings, settings: FormatSettings) -> Family:
         if family.name == settings.format or (settings.format == "auto" and family.recognises(checkpoint)):
             return family(checkpoint, settings)
     names = ", ".join(family.name for family in FAMILIES)
-    raise PprmctlError(f"{model.model} is no reward model that pprmctl recognises; if it is one, add --format: {names}")
+    raise PprmctlError(
+        f"{model.model} is no reward model that pprmctl recognises; if it is one, add `format=`: {names}"
+    )

@@ -77,7 +77,7 @@ class _ServerEngine(Engine):
             (text, mark), finish = request.split_at_stop(self._text_of(choice)), choice.get("finish_reason")
             tokens = (reply.get("usage") or {}).get("completion_tokens") or len(text) // _CHARACTERS_PER_TOKEN + 1
         except (KeyError, IndexError, TypeError, AttributeError):
-            raise PprmctlError(f"the server at {self._connection.name} sent no completion; check --base-url") from None
+            raise PprmctlError(f"the server at {self._connection.name} sent no completion; check `base_url=`") from None
         if finish in ("abort", "error"):
             raise PprmctlError(f"the server at {self._connection.name} gave up on a request; see its log")
         if mark or finish == "length":

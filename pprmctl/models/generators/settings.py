@@ -27,12 +27,12 @@ class SamplingSettings(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if len(self.stop) > _MOST_STOP_STRINGS or "" in self.stop:
-            raise UsageError(f"--stop takes up to {_MOST_STOP_STRINGS} texts, none of them empty")
+            raise UsageError(f"`stop=` takes up to {_MOST_STOP_STRINGS} texts, none of them empty")
 
     def leave_room_for_a_stop(self) -> None:
         """Refuses as many stop texts as engines take, for a stage that adds one of its own."""
         if len(self.stop) == _MOST_STOP_STRINGS:
-            raise UsageError(f"--stop takes up to {_MOST_STOP_STRINGS - 1} texts here, since one more is added")
+            raise UsageError(f"`stop=` takes up to {_MOST_STOP_STRINGS - 1} texts here, since one more is added")
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,7 @@ class TransformersEngine(SteppedEngine):
 
     def _draw(self, logits: torch.Tensor) -> list[int]:
         if logits[:, 0].isnan().any():
-            raise PprmctlError("the model's output is NaN; try --dtype float32")
+            raise PprmctlError("the model's output is NaN; try `dtype='float32'`")
         requests = [sample.request for sample in self._running]
         return draw_tokens(
             logits,
@@ -113,7 +113,7 @@ class TransformersEngine(SteppedEngine):
         batch.select(rows)
 
     @torch.inference_mode()
-    @memory_advice("lower --max-tokens, or use a smaller model")
+    @memory_advice("lower `max_tokens=`, or use a smaller model")
     def _step(self) -> list[tuple[int, list[Completion]]]:
         results: list[tuple[int, list[Completion]]] = []
         try:
@@ -125,7 +125,7 @@ class TransformersEngine(SteppedEngine):
             self.capacity = max(len(self._running) // 2, 1)
             self._queue.extendleft(replace(sample, tokens=[]) for sample in reversed(self._running))
             self._batch, self._running = None, []
-            _log.info("out of memory; going on with --batch-size %d", self.capacity)
+            _log.info("out of memory; going on with `batch_size=%d`", self.capacity)
         return results
 
     def _advance(self, results: list[tuple[int, list[Completion]]]) -> None:

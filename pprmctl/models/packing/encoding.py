@@ -90,7 +90,7 @@ class StepEncoder:
         self._escape = SpecialTokenEscaper(tokenizer)
         self._separator = encode_apart(tokenizer, [layout.separator])[0]
         if not self._separator:
-            raise PprmctlError(f"the tokenizer has no token for the separator {layout.separator!r}; set --separator")
+            raise PprmctlError(f"the tokenizer has no token for the separator {layout.separator!r}; set `separator=`")
 
     def segments(self, problem: str, solutions: Sequence[Sequence[str]]) -> list[Segments]:
         """Returns, for each solution, the token ids of the prompt and then of each step with its separator."""

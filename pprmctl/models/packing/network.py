@@ -92,7 +92,7 @@ def rewards_by_pack(
             if len(passes[0]) == 1:
                 raise
             network.batch_tokens = sum(len(pack.rows) for pack in passes[0]) * passes[0][0].width // 2
-            _log.info("out of memory; going on with --batch-tokens %d", network.batch_tokens)
+            _log.info("out of memory; going on with `batch_tokens=%d`", network.batch_tokens)
             passes = deque(forward_passes([pack for batch in passes for pack in batch], network.batch_tokens, max_rows))
             continue
         rewards = computed.tolist()

@@ -56,7 +56,7 @@ class ScorerPlan:
         """Its pooling reuses no prefix, so `auto` avoids it where trees are the rule: our own models, and search."""
         supported = self.family.pooling_arguments() is not None and self.family.checkpoint.adapter is None
         if self._engine.backend == "vllm" and not supported:
-            raise PprmctlError(f"vLLM cannot run {self._model.model}; use --backend transformers")
+            raise PprmctlError(f"vLLM cannot run {self._model.model}; use `backend='transformers'`")
         suits = self._engine.backend == "vllm" or not (self._reuse or isinstance(self.family, Own))
         return supported and suits and uses_vllm(self._engine, device)
 

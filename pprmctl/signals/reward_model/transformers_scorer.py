@@ -20,7 +20,7 @@ class TransformersScorer(TreeScorer):
         for tree, routes in trees:
             wanted = [((index, route), route[-1:]) for index, route in routes.items()]
             packs += self._network.pack(tree, wanted)
-        with memory_advice("lower --pack-tokens or --max-length"):
+        with memory_advice("lower `pack_tokens=` or `max_length=`"):
             for pack, reward_of in rewards_by_pack(self._network, packs, self._batch_size):
                 for index, route in pack.items:
                     yield index, [reward_of[node] for node in route]

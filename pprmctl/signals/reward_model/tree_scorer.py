@@ -48,7 +48,7 @@ class TreeScorer(ABC):
     def _result(self, found: list[float], steps: int) -> Rating:
         if not all(map(math.isfinite, found)):
             name = self._family.checkpoint.settings.model
-            raise PprmctlError(f"{name} gives rewards that are not finite; try --dtype float32")
+            raise PprmctlError(f"{name} gives rewards that are not finite; try `dtype='float32'`")
         unscored: Values = [None] * (steps - len(found))
         rewards = [*unscored, *found] if self._family.outcome_only else [*found, *unscored]
         return Rating([None if value is None else self._family.probability(value) for value in rewards], rewards)

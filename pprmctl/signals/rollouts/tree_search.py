@@ -91,7 +91,7 @@ class _Search:
                 await self._locator.label_correct(steps)
 
     def sampled_records(self, *, roots: bool) -> list[Record]:
-        """The root samples and the searched paths, or under `--keep-rollouts` everything that was sampled."""
+        """The root samples and the searched paths, or under `keep_rollouts` everything that was sampled."""
         known = self._estimator.known
         solutions = list(known[()].rollouts) if roots or self._settings.keep_rollouts else []
         if self._settings.keep_rollouts:

@@ -25,7 +25,7 @@ def asks_for_fsdp(run: Run) -> bool:
     """Says whether we set up FSDP. Sharding that the user has set up is left as it is."""
     update, several_gpus = run.recipe.update, run.world.size > 1 and run.world.device.type == "cuda"
     if update.fsdp and not several_gpus:
-        raise UsageError("--fsdp shards over several GPUs, and this run has fewer; leave it out")
+        raise UsageError("`fsdp=True` shards over several GPUs, and this run has fewer; leave it out")
     if any(map(launcher_shards_with, ("FSDP", "DEEPSPEED"))) or "deepspeed" in update.extra_arguments():
         return False
     return several_gpus and (not update.lora if update.fsdp is None else update.fsdp)
@@ -71,5 +71,5 @@ def trainer_arguments(
     extra = update.extra_arguments()
     if refused := sorted(extra.keys() - (known - fixed.keys())):
         reason = "pprmctl sets" if refused[0] in fixed else f"{kind.__name__} has no"
-        raise UsageError(f"{reason} {refused[0]!r:.60}; take it out of --trainer-args")
+        raise UsageError(f"{reason} {refused[0]!r:.60}; take it out of `trainer_args=`")
     return kind(**(usual | extra | fixed))

@@ -29,7 +29,7 @@ class Checkpoints:
         if self._mark(not sharded) in marks.values():  # the trainer would go on without the optimiser's state
             raise PprmctlError(
                 f"the checkpoint in {self.path} was made {'without' if sharded else 'with'} FSDP; "
-                "resume on such devices as before, or add --restart to discard it"
+                "resume on such devices as before, or add `restart=True` to discard it"
             )
         return max((int(name.split("-")[1]) for name, mark in marks.items() if mark == self._mark(sharded)), default=0)
 

@@ -149,7 +149,7 @@ def usable_pairs(run: Run, pairs: Sequence[Record]) -> list[Record]:
     fitting = run.world.gather([encoder.fits(pair) for pair in run.world.share(pairs)])
     count(Count.LONG_PAIRS, fitting.count(False))
     if pairs and not any(fitting):
-        raise PprmctlError(f"no pair fits in {run.base.context:,} tokens, so no model was written; raise --max-length")
+        raise PprmctlError(f"no pair fits in {run.base.context:,} tokens, so no model was written; raise `max_length=`")
     return [pair for pair, fits in zip(pairs, fitting, strict=True) if fits]
 
 

@@ -98,7 +98,7 @@ def train_online(run: Run, problems: Sequence[Record], plan: RaterPlan | None) -
     """Trains by reinforcement learning, writes the model in `run.folder`, and returns the number of updates."""
     recipe, world = run.recipe, run.world
     if plan is None:
-        _log.info("without --reward-model, the final answer is the only reward")
+        _log.info("without `reward_model=`, the final answer is the only reward")
     schedule = Schedule.of(len(problems), recipe.update)
     solutions = schedule.batch_size * recipe.n
     # TRL wants at least two rows in each process.

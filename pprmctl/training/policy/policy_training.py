@@ -27,8 +27,8 @@ from pprmctl.training.world import World
 
 FORMAT_VERSION = 1
 _TO_SAVE_MEMORY = (
-    "lower --micro-batch-size, --sample-batch-size or --vllm-memory, add --lora, or move the reward model with "
-    "--reward-device or --reward-base-url"
+    "lower `micro_batch_size=`, `sample_batch_size=` or `vllm_memory=`, add `lora=True`, or move the "
+    "reward model with `reward_device=` or `reward_base_url=`"
 )
 
 
@@ -66,7 +66,7 @@ def train(
             folder.resumes(settings)
         world.wait_for_all()
         if not all(world.gather([path.is_dir()])):
-            raise PprmctlError(f"not every process can see {path}; put -o on a file system that they share")
+            raise PprmctlError(f"not every process can see {path}; put `output=` on a file system that they share")
         with (
             RunLog(path, recipe, world, progress) as log,
             memory_advice(_TO_SAVE_MEMORY),

@@ -74,7 +74,7 @@ class RunLog(contextlib.ExitStack):
         self._history.append({"step": step, **metrics})
         if "held_out_accuracy" in metrics:
             _log.info("held-out accuracy %.3f after %d updates", metrics["held_out_accuracy"], step)
-        remedy = "add --outcome-weight or --credit worst, or raise --kl" if self._recipe.online else "lower --eta"
+        remedy = "add `outcome_weight=` or `credit='worst'`, or raise `kl=`" if self._recipe.online else "lower `eta=`"
         for kind, warning in reward_hacking_warnings(self._history).items() if "reward" in metrics else ():
             if step >= self._warned_at.get(kind, -_UPDATES_BETWEEN_WARNINGS) + _UPDATES_BETWEEN_WARNINGS:
                 _log.warning("%s. The policy may be gaming its reward: read its samples, and %s", warning, remedy)

@@ -131,8 +131,8 @@ def self_play(run: Run, problems: Sequence[Record], stages: RoundStages, keep: K
             if number == 1:
                 raise PprmctlError(
                     f"{reason}, so no model was written. A winner needs a final answer, and steps that pass; "
-                    f"read {current.folder / 'solutions.jsonl'}, then change -n, --max-tokens or --reward-model, "
-                    "and add --restart"
+                    f"read {current.folder / 'solutions.jsonl'}, then change `n=`, `max_tokens=` or `reward_model=`, "
+                    "and add `restart=True`"
                 )
             _log.warning("%s, so the model is that of round %d", reason, number - 1)
             break

@@ -122,7 +122,7 @@ class UpdateSettings(TrainerSettings):
         """Parses `trainer_args`."""
         arguments = json_object(self.trainer_args, "trainer_args", '{"weight_decay": 0.01}')
         if any("hub" in name for name in arguments):
-            raise UsageError("--trainer-args is saved with the model, so it takes no hub token; upload the result")
+            raise UsageError("`trainer_args=` is saved with the model, so it takes no hub token; upload the result")
         return arguments
 
 
@@ -169,13 +169,13 @@ class Recipe:
                 if algo not in users and getattr(group, declared.name) != declared.default:
                     raise UsageError(f"`{declared.name}=` is for `algo=` {', '.join(users)}; leave it out for {algo}")
         if self.n < 2 and algo != "remax":
-            raise UsageError(f"--algo {algo} compares a problem's solutions, so -n must be at least 2")
+            raise UsageError(f"`algo={algo!r}` compares a problem's solutions, so `n=` must be at least 2")
         if self.algorithm.credit != "step" and self.reward is None:
-            raise UsageError("--credit is for step rewards; add --reward-model")
+            raise UsageError("`credit=` is for step rewards; add `reward_model=`")
         if self.algorithm.graph_weights and not self.algorithm.calibration:
-            raise UsageError("--graph-weights is for the filter; add --calibration")
+            raise UsageError("`graph_weights=` is for the filter; add `calibration=`")
         if self.run.eval_every and not self.watch.held_out:
-            raise UsageError("--eval-every needs problems to evaluate on; add --held-out")
+            raise UsageError("`eval_every=` needs problems to evaluate on; add `held_out=`")
         self.update.extra_arguments()
 
     @property

@@ -21,7 +21,7 @@ def _mean(values: Iterable[float | None]) -> float | None:
 
 
 def summarise(solutions: Sequence[Record], rewards: str | None = None) -> Metrics:
-    """Averages figures over solutions. `reward` is of the steps' values in the field `rewards`, or else of `correct`."""
+    """Averages figures over solutions. `reward` is of the step values in the field `rewards`, else of `correct`."""
     accuracy = _mean(solution["correct"] for solution in solutions)
     metrics = {
         "reward": _mean(_mean(solution[rewards]) for solution in solutions) if rewards else accuracy,

@@ -62,9 +62,9 @@ class ExampleMaker:
             if self._loss != "outcome":
                 self._choice.check(record)
             elif "correct" not in record:
-                raise RecordError("--loss outcome needs the field `correct`; add it with `pprmctl grade`")
+                raise RecordError("`loss='outcome'` needs the field `correct`; add it with `pprmctl grade`")
         elif self._loss == "outcome":
-            raise RecordError("--loss outcome trains on graded solutions, not on pairs; leave out select-pairs")
+            raise RecordError("`loss='outcome'` trains on graded solutions, not on pairs; leave out select-pairs")
         else:
             require(record, "problem", "chosen", "rejected")
             if self._loss == "soft":

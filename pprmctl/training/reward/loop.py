@@ -144,7 +144,7 @@ class TrainingLoop:
             self._optimiser.zero_grad()
             network.batch_tokens //= 2
             network.pack_tokens = min(network.pack_tokens, network.batch_tokens)
-            _log.info("out of memory; going on with --batch-tokens %d", network.batch_tokens)
+            _log.info("out of memory; going on with `batch_tokens=%d`", network.batch_tokens)
 
     def _update(self, batch: Batch) -> dict[str, float]:
         rate = self._settings.peak_rate * rate_factor(self.step, self.total, self._settings.warmup)

@@ -130,7 +130,7 @@ class RewardTraining:
         encoder = StepEncoder(tokenizer, layout, context_length(config, model))
         with (
             RunFolder(self.output) if world.is_first else contextlib.nullcontext() as folder,
-            memory_advice("lower --batch-tokens or --max-length, or add --lora"),
+            memory_advice("lower `batch_tokens=` or `max_length=`, or add `lora=True`"),
         ):
             dataset = world.from_first(
                 lambda: Dataset(by_problem(rows), self.maker, encoder, objective.validation, optimiser.seed)

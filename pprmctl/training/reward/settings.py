@@ -57,7 +57,7 @@ class OptimiserSettings(TrainerSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.lora and self.new_layers:
-            raise UsageError("--lora adapts the model and --new-layers freezes it; choose one")
+            raise UsageError("`lora=True` adapts the model and `new_layers=` freezes it; choose one")
 
     @property
     def peak_rate(self) -> float:

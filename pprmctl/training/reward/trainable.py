@@ -107,7 +107,7 @@ class TrainableModel:
         if needed > present * (world.size if self.sharded else 1):
             raise PprmctlError(
                 f"training all weights needs {needed / 2**30:.0f} GiB, and a GPU has {present / 2**30:.0f}; "
-                "add --lora, or shard over more GPUs with --fsdp"
+                "add `lora=True`, or shard over more GPUs with `fsdp=True`"
             )
         if self.sharded:
             shard(self.model.base_model, world, self.dtype)
