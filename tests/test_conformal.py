@@ -11,7 +11,13 @@ from pprmctl.filtering.conformal.abstraction import mask_numbers
 from pprmctl.filtering.conformal.calibration import calibrate
 from pprmctl.filtering.conformal.calibration_set import CalibrationSet
 from pprmctl.filtering.conformal.risk import blended_scores, entry_levels, step_risks
-from pprmctl.filtering.conformal.threshold import Level, examples_needed, kept_steps, solution_score, threshold_rank
+from pprmctl.filtering.conformal.threshold import (
+    Level,
+    kept_steps,
+    min_calibration_size,
+    nonconformity_score,
+    threshold_rank,
+)
 from pprmctl.filtering.graph.parents import chain
 from pprmctl.filtering.settings import RiskSettings
 from pprmctl.records.signals import Signal
@@ -74,7 +80,7 @@ def test_the_fast_filter_equals_algorithm_1_on_random_graphs():
         risks = step_risks(values, parents, generator.choice([0, 0.7]))
         subgraphs, levels = algorithm_1(parents, risks), entry_levels(risks, parents)
         unsound = [threshold for members, threshold in subgraphs if not all(sound[step] for step in members)]
-        assert solution_score(levels, sound) == min(unsound, default=math.inf)  # Definition 4
+        assert nonconformity_score(levels, sound) == min(unsound, default=math.inf)  # Definition 4
         for limit in (*risks, generator.random(), math.inf):
             largest = [members for members, threshold in subgraphs if threshold < limit][-1]  # Eq. 6
             assert kept_steps(levels, "same", Level(limit, "same")) == sorted(largest)
@@ -83,7 +89,9 @@ def test_the_fast_filter_equals_algorithm_1_on_random_graphs():
 @pytest.mark.parametrize(("alpha", "n", "rank"), [(0.1, 8, 0), (0.1, 9, 1), (0.1, 99, 10), (0.29, 99, 29), (0.3, 3, 1)])
 def test_the_rank_is_exact(alpha, n, rank):
     assert threshold_rank(alpha, n) == rank
-    assert threshold_rank(alpha, examples_needed(alpha)) == 1 > threshold_rank(alpha, examples_needed(alpha) - 1)
+    assert (
+        threshold_rank(alpha, min_calibration_size(alpha)) == 1 > threshold_rank(alpha, min_calibration_size(alpha) - 1)
+    )
 
 
 def simulated(generator, name, draw, always_wrong):

@@ -202,7 +202,7 @@ def test_coverage_compares_settings_in_a_table_and_a_plot(tmp_path):
     assert [(row["coverage"], row["retention"], row["retention_gain"]) for row in results] == [(1, 0.5, 0), (1, 1, 0.5)]
     assert "Retention" in (tmp_path / "plot.svg").read_text()
     assert "| 100.0 (100-100) | +50.0 (+50 to +50) |" in as_markdown(*coverage_reports(result))
-    assert "one of graph, chain, cascade" in run(*flags, "--method", "tree", status=2).stderr
+    assert "must be 'graph', 'chain' or 'cascade'" in run(*flags, "--method", "tree", status=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from pathlib import Path
 import pprmctl.stages
 from pprmctl.tasks.solutions import read_records
 from tests.helpers import SMOL, run
+from tests.test_functions import run_examples
 
 FILTERING = ["build-graph", "calibrate", "build-graph", "filter", "show"]
 FILES = Path(pprmctl.stages.__file__).with_name("demo_files")
@@ -23,7 +24,7 @@ def test_the_planted_errors_are_where_their_labels_say():
         assert (record["steps"][-1] == f"The answer is {record['answer']}.") == (record["label"] < 0)
 
 
-def test_the_demo_runs_with_a_real_model_and_leaves_earlier_files_alone(tmp_path):
+def test_the_demo_runs_with_a_real_model_and_leaves_earlier_files_alone(tmp_path, monkeypatch):
     (tmp_path / "pprmctl-demo").mkdir()
     shown = run("demo", "-m", SMOL, "--problems", "easy", "--limit", 3, cwd=tmp_path).stdout
     commands = re.findall(r"^\$ pprmctl (\S+)", shown, re.MULTILINE)
@@ -34,3 +35,9 @@ def test_the_demo_runs_with_a_real_model_and_leaves_earlier_files_alone(tmp_path
     )
     assert (tmp_path / "pprmctl-demo-2" / "prm" / "pprmctl.json").exists()
     assert not list((tmp_path / "pprmctl-demo").iterdir())
+
+    monkeypatch.chdir(tmp_path)
+    run_examples(pprmctl.demo, MODEL=SMOL)
+    assert "proves no accuracy" in (tmp_path / "pprmctl-demo-3" / "transcript.txt").read_text()
+    for name in ("best-of-n.json", "processbench.json", "filtered.jsonl"):
+        assert (tmp_path / "pprmctl-demo-3" / name).read_bytes() == (tmp_path / "pprmctl-demo-2" / name).read_bytes()

@@ -1,19 +1,25 @@
 """The manual's examples: the recipes run, on small models; all the others parse; links lead somewhere."""
 
+import json
 import random
 import re
+import runpy
 import shlex
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import typer
 
+import pprmctl.stages
 from pprmctl.cli.flags import command_app
 from pprmctl.cli.manual.description import describe
 from pprmctl.stages.commands import NAMES, stage_of
-from tests.helpers import CPU, run, write_jsonl
+from pprmctl.stages.functions import function_of
+from tests.helpers import CPU, read_jsonl, run, write_jsonl
 from tests.lab import task
+from tests.test_functions import run_examples
 
 CHECKOUT = Path(__file__).parents[1]
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
@@ -85,7 +91,7 @@ def test_the_readme_shows_real_output():
     assert [line.rstrip() for line in output.strip().splitlines()] == expected.splitlines()
 
 
-def test_the_recipes_run(tmp_path, policy, prm, monkeypatch):
+def test_the_recipes_run(tmp_path, policy, prm):
     """Files under the data sets' names stand in for them."""
     generator, held_out = random.Random(0), task.problems(24, 0, held_out=True)
     solved = [
@@ -103,7 +109,29 @@ def test_the_recipes_run(tmp_path, policy, prm, monkeypatch):
             output = run(*(models.get(word, word) for word in arguments), *flags, feed=output, cwd=tmp_path).stdout
         assert output or (tmp_path / arguments[arguments.index("-o") + 1]).exists()
     assert {"sweep.png", "best-of-n.png", "policy"} <= {path.name for path in tmp_path.iterdir()}
+
+
+def test_the_python_page_runs(tmp_path, policy, problems, tree, monkeypatch):
+    write_jsonl(tmp_path / "problems.jsonl", read_jsonl(problems)[:12])
+    labelled = [{**s, "label": task.first_error(s["problem"], s["steps"])} for s in read_jsonl(tree)[:80] if s["steps"]]
+    (tmp_path / "gsm8k.json").write_text(json.dumps(labelled))
     monkeypatch.chdir(tmp_path)
-    names = {}
-    exec(_blocks(page, "python")[0].replace('"prm/"', '"prm/", device="cpu"'), names)
-    assert names["result"]["subsets"] == run("eval", "processbench", "-m", "prm/", *CPU, cwd=tmp_path).result["subsets"]
+    names = {"MODEL": policy}
+    exec("".join(_blocks(CHECKOUT / "docs" / "python.md", "python")), names)
+    assert names["f1"] == run("eval", "processbench", "-m", "my-prm/", "gsm8k.json", cwd=tmp_path).result["mean_f1"]
+    assert 0 < names["best_of_4"] <= 1
+
+
+def test_the_worked_examples_of_a_task_a_rater_and_a_stage_run(tmp_path, monkeypatch):
+    files = {Path(block.split()[1]).name: block for block in _blocks(CHECKOUT / "docs" / "architecture.md", "python")}
+    for name, block in files.items():
+        (tmp_path / name).write_text(block)
+    for name in ("anagrams.py", "hedges.py"):
+        runpy.run_path(tmp_path / name, run_name="__main__")
+    solution = {"problem": "tac", "words": ["cat"], "response": "Maybe.\n\nWord: cat"}
+    graded = run("grade", "--task", "anagrams.py:Anagram", feed=[solution], cwd=tmp_path).records
+    [scored] = run("score", "-m", "hedges.py:Hedges", feed=graded, cwd=tmp_path).records
+    assert (scored["correct"], scored["step_scores_explanations"]) == (True, ["it hedges", None])
+    monkeypatch.setattr(pprmctl.stages, "__path__", [*pprmctl.stages.__path__, str(tmp_path)])
+    run_examples(function_of("truncate"), pprmctl=SimpleNamespace(truncate=function_of("truncate")))
+    assert "--depth N" in [flag.usage for flag in describe("truncate").flags]

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pprmctl.evaluation.processbench import ProcessBench
-from pprmctl.evaluation.selection import best_of, pass_at, subsets_of, vote
+from pprmctl.evaluation.selection import best_of, pass_at_k, subsets_of, vote
 from pprmctl.records.signals import Signal
 from tests.helpers import data_file, read_jsonl, run
 
@@ -157,7 +157,7 @@ def test_selectors_equal_their_mean_over_all_subsets(solutions, n):
 
     tops = ([group == 0 for group, score in subset if score == max(s for _, s in subset)] for subset in subsets)
     assert best_of(n, correct, scores) == pytest.approx(fmean(map(fmean, tops)))
-    assert pass_at(n, correct) == pytest.approx(fmean(any(group == 0 for group, _ in subset) for subset in subsets))
+    assert pass_at_k(n, correct) == pytest.approx(fmean(any(group == 0 for group, _ in subset) for subset in subsets))
     weighted = vote(subsets_of(n, len(solutions), 0), correct, groups, scores)
     assert weighted == pytest.approx(fmean(fmean(winners(subset)) for subset in subsets))
 

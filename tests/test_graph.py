@@ -127,7 +127,7 @@ def test_refusals(arguments, change, status, complaint):
 
 
 def test_weights_serve_only_their_kind_of_similarity():
-    with pytest.raises(UsageError, match="fitted with lexical similarity; leave out -m"):
+    with pytest.raises(UsageError, match="fitted with lexical similarity; leave out `model=`"):
         read_weights(STORED, MINILM)
 
 

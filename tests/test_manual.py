@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from pprmctl.cli.flags import command_app
 from pprmctl.cli.manual.__main__ import generated_files
 from pprmctl.cli.manual.description import describe
 from pprmctl.cli.manual.help import command_help
+from pprmctl.cli.manual.man import command_page
 from pprmctl.stages import doctor_checks
 from pprmctl.stages.commands import NAMES, stage_of
 from tests.helpers import SMOL, run
@@ -45,6 +47,7 @@ def test_generated_files_are_fresh():
         if path.is_file()
     }
     fresh = generated_files(CHECKOUT)
+    stored |= {path: path.read_text() for path in fresh if "pprmctl" in path.relative_to(CHECKOUT).parts[:1]}
     assert [path.name for path in stored.keys() | fresh.keys() if stored.get(path) != fresh.get(path)] == [], (
         "make manual"
     )
@@ -67,11 +70,12 @@ def test_help_version_and_a_mistyped_command():
     assert "Usage:" in run(status=2).stderr
 
 
-def test_man_pages_render_without_a_warning():
-    pages = sorted((CHECKOUT / "man").rglob("pprmctl*"))
+def test_man_pages_render_without_a_warning(tmp_path):
+    (tmp_path / "odd.1").write_text(command_page(replace(describe("grade"), paragraphs=[r".Find \boxed{}."])))
+    pages = [*sorted((CHECKOUT / "man").rglob("pprmctl*")), tmp_path / "odd.1"]
     done = subprocess.run([needs("groff"), "-man", "-Tutf8", "-ww", "-P-cbou", *pages], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout.count("EXIT STATUS") == len(NAMES) + 1 and r"\boxed{}" in done.stdout
+    assert done.stdout.count("EXIT STATUS") == len(NAMES) + 2 and r".Find \boxed{}" in done.stdout
 
 
 @pytest.mark.parametrize(("typed", "completed"), TABS.items())

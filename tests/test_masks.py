@@ -9,9 +9,9 @@ from torch.nn.attention.flex_attention import create_block_mask
 from transformers import AutoModel
 
 from pprmctl.models.packing.backbone import Backbone
-from pprmctl.models.packing.encoding import grow_tree
+from pprmctl.models.packing.encoding import build_prefix_tree
 from pprmctl.models.packing.masks import BLOCK, block_mask, dense_mask, subtree_ends
-from pprmctl.models.packing.packs import lay_out
+from pprmctl.models.packing.packs import flatten_tree
 from pprmctl.models.settings import PackingSettings
 from tests.helpers import tiny_config
 
@@ -24,10 +24,10 @@ def random_row(seed, tokens):
         return [generator.randrange(3, 50) for _ in range(generator.randint(30, 110))]
 
     solutions = [[segment() for _ in range(8)]]
-    while sum(map(len, (tree := grow_tree(solutions, tokens)[0]).tokens)) < tokens - 7 * 110:
+    while sum(map(len, (tree := build_prefix_tree(solutions, tokens)[0]).tokens)) < tokens - 7 * 110:
         prefix = generator.choice(solutions)[: generator.randint(1, 7)]
         solutions.append([*prefix, *(segment() for _ in range(8 - len(prefix)))])
-    return lay_out(tree, range(len(tree.tokens)))
+    return flatten_tree(tree, range(len(tree.tokens)))
 
 
 def _blocks(counts, indices):

@@ -9,7 +9,7 @@ from transformers import AutoModelForTokenClassification
 from pprmctl.errors import PprmctlError
 from pprmctl.models.packing.encoding import InputFormat, StepEncoder, TokenTree
 from pprmctl.models.packing.network import RewardNetwork
-from pprmctl.models.packing.packs import forward_passes, lay_out, pack_tree
+from pprmctl.models.packing.packs import flatten_tree, forward_passes, pack_tree
 from pprmctl.models.settings import PackingSettings
 from tests.helpers import SMOL, tiny_config
 from tests.lab.policy import make_tokenizer
@@ -20,7 +20,7 @@ SOLUTIONS = [["1+2=3", "3+4=7", "7"], ["1+2=3", "3+4=88888"], ["1+2=4"], ["1+2=3
 
 def test_the_layout_by_hand():
     tree = TokenTree([[10, 11], [20], [30, 31], [40]], [(0,), (0, 1), (0, 2), (0, 1, 3)])
-    row = lay_out(tree, {0, 1, 2, 3})
+    row = flatten_tree(tree, {0, 1, 2, 3})
     assert (row.ids, row.positions) == ([10, 11, 20, 40, 30, 31], [0, 1, 2, 3, 2, 3])
     assert (row.visible_until, row.ends) == ([6, 6, 4, 4, 6, 6], {0: 1, 1: 2, 3: 3, 2: 5})
 

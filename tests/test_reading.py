@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from pprmctl.errors import PprmctlError
 from pprmctl.files.formats import read_values
-from pprmctl.files.names import with_our_names
+from pprmctl.files.names import with_canonical_names
 from pprmctl.records.fields import KNOWN
 from pprmctl.records.signals import first_error, step_labels
 from pprmctl.tasks.solutions import read_records
@@ -147,7 +147,7 @@ def test_nan_is_null_and_large_numbers_stay_exact(read):
     "spell", [str.upper, lambda name: name.replace("_", " ").title(), lambda name: name.title().replace("_", "")]
 )
 def test_every_known_field_is_found_in_another_spelling(spell):
-    assert with_our_names({spell(name): name for name in KNOWN}) == {name: name for name in KNOWN}
+    assert with_canonical_names({spell(name): name for name in KNOWN}) == {name: name for name in KNOWN}
 
 
 def test_our_own_spelling_wins_and_other_fields_keep_theirs(read):

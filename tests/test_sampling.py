@@ -12,7 +12,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from pprmctl.models.generators.generator import PromptTooLongError, Request
-from pprmctl.models.generators.token_sampling import draw_tokens
+from pprmctl.models.generators.token_sampling import sample_tokens
 from pprmctl.models.generators.transformers_engine import TransformersEngine
 from pprmctl.models.prompts import Prompt, Prompter
 from pprmctl.models.settings import ModelSettings
@@ -67,7 +67,7 @@ def test_tokens_are_drawn_with_the_right_chances(temperature, top_p, expected):
     count = 20_000
     logits = torch.tensor([0.05, 0.5, 0, 0.15, 0.3]).log().expand(count, -1)
     for seeds, steps in ((range(count), [0] * count), ([7] * count, range(count))):
-        drawn = Counter(draw_tokens(logits, [temperature] * count, [top_p] * count, list(seeds), list(steps)))
+        drawn = Counter(sample_tokens(logits, [temperature] * count, [top_p] * count, list(seeds), list(steps)))
         for token, chance in enumerate(expected):
             assert drawn[token] / count == pytest.approx(chance, abs=4 * math.sqrt(chance * (1 - chance) / count))
 

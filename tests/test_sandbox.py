@@ -48,7 +48,7 @@ def test_accidents_are_contained_and_the_next_run_works(sandbox, tmp_path, monke
 
 def test_without_isolation_code_runs_only_on_request(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(PprmctlError, match=r"bubblewrap: not installed.*--sandbox none"):
+    with pytest.raises(PprmctlError, match=r"bubblewrap: not installed.*`sandbox='none'`"):
         Sandbox(SandboxSettings())
     with Sandbox(SandboxSettings("none")) as bare:
         assert bare.run("2 ** 5").output == "32"

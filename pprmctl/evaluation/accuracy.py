@@ -11,7 +11,7 @@ import numpy as np
 from pprmctl.errors import PprmctlError
 from pprmctl.evaluation.intervals import mean_intervals
 from pprmctl.evaluation.paired_tests import Evaluation
-from pprmctl.evaluation.selection import pass_at, sizes_up_to
+from pprmctl.evaluation.selection import pass_at_k, sizes_up_to
 from pprmctl.hashing import SetDigest, digest
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, is_independent, is_solution, problem_id, sampled_tokens
@@ -27,7 +27,7 @@ class _Problem:
 def _figures(problems: list[_Problem]) -> dict[str, Any]:
     """A problem with fewer than k solutions takes part with all that it has."""
     sizes = sizes_up_to(max(len(problem.correct) for problem in problems))
-    table = np.array(sorted([pass_at(min(k, len(p.correct)), p.correct) for k in sizes] for p in problems))
+    table = np.array(sorted([pass_at_k(min(k, len(p.correct)), p.correct) for k in sizes] for p in problems))
     means, intervals = table.mean(axis=0).tolist(), mean_intervals(table)
     tokens = [problem.tokens for problem in problems if problem.tokens is not None]
     return {

@@ -11,7 +11,7 @@ import numpy as np
 from pprmctl.errors import PprmctlError
 from pprmctl.evaluation.intervals import mean_intervals
 from pprmctl.evaluation.paired_tests import Evaluation
-from pprmctl.evaluation.selection import best_of, pass_at, sizes_up_to, subsets_of, vote
+from pprmctl.evaluation.selection import best_of, pass_at_k, sizes_up_to, subsets_of, vote
 from pprmctl.hashing import SetDigest, derive_seed, digest
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, is_independent, problem_id, problem_key, sampled_tokens
@@ -115,7 +115,7 @@ class BestOfN:
             subsets = subsets_of(n, size, seed)
             curves[n] = [
                 fmean(correct),
-                pass_at(n, correct),
+                pass_at_k(n, correct),
                 vote(subsets, correct, groups, [1.0] * size),
                 best_of(n, correct, [candidate.score for candidate in candidates]),
                 vote(subsets, correct, groups, [candidate.weight for candidate in candidates]),

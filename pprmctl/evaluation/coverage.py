@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from pprmctl.errors import PprmctlError
 from pprmctl.evaluation.intervals import central_interval
 from pprmctl.filtering.conformal.calibration_set import CalibrationSet, Example
-from pprmctl.filtering.conformal.threshold import Level, examples_needed, solution_score, threshold_rank
+from pprmctl.filtering.conformal.threshold import Level, min_calibration_size, nonconformity_score, threshold_rank
 from pprmctl.filtering.settings import RiskSettings
 
 _Array = NDArray[np.float64]
@@ -30,7 +30,7 @@ class _Filtering:
         for index, example in enumerate(examples):
             _, levels = example.steps.risks_and_levels(settings)
             scores.append(example.score(settings))
-            unsound.append(Level(solution_score(levels, example.sound), example.steps.tie))
+            unsound.append(Level(nonconformity_score(levels, example.sound), example.steps.tie))
             own = [Level(level, example.steps.tie) for level, good in zip(levels, example.sound, strict=True) if good]
             sound += own
             solution_of_step += [index] * len(own)
@@ -92,8 +92,8 @@ def evaluate_coverage(
     source, graphs, n = data.source(), [data.graph(each) for each in settings], len(data.problems) // 2
     if not threshold_rank(least := min(alphas), n):
         raise PprmctlError(
-            f"alpha {least:g} needs {examples_needed(least):,} problems to calibrate on, so "
-            f"{2 * examples_needed(least):,} in all, and there are {len(data.problems):,}; label more, or "
+            f"alpha {least:g} needs {min_calibration_size(least):,} problems to calibrate on, so "
+            f"{2 * min_calibration_size(least):,} in all, and there are {len(data.problems):,}; label more, or "
             "raise `alpha=`"
         )
     rates, results = _draw_rates(data, alphas, settings, splits, seed), []

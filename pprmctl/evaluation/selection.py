@@ -20,7 +20,7 @@ def sizes_up_to(most: int) -> list[int]:
     return sorted({*(2**power for power in range(most.bit_length())), most})
 
 
-def pass_at(n: int, correct: Sequence[bool]) -> float:
+def pass_at_k(n: int, correct: Sequence[bool]) -> float:
     """Returns pass@n, by the unbiased estimator of Chen et al. (2021)."""
     return 1 - math.comb(len(correct) - sum(correct), n) / math.comb(len(correct), n)
 

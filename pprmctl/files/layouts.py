@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from pprmctl.errors import RecordError
 from pprmctl.files.literals import parse_literal
-from pprmctl.files.names import with_our_names
+from pprmctl.files.names import with_canonical_names
 from pprmctl.records.fields import Record, is_pair, is_solution
 
 _SHEPHERD_MARKER = "ки"
@@ -187,7 +187,7 @@ def _refuse_whole_tables(row: Record) -> None:
         raise RecordError("this is a whole table by columns; save it with to_json(orient='records', lines=True)")
     if len(row) == 1:
         [(name, value)] = row.items()
-        if type(value) is list and value and type(value[0]) is dict and "problem" in with_our_names(value[0]):
+        if type(value) is list and value and type(value[0]) is dict and "problem" in with_canonical_names(value[0]):
             raise RecordError(f"the records are inside `{name:.40}`; take them out with jq -c '.[][]'")
 
 
@@ -200,7 +200,7 @@ def _as_steps(name: str, value: Any, rules: TextRules) -> Any:
 
 
 def _finished(row: Record, rules: TextRules) -> Record:
-    row = with_our_names(row)
+    row = with_canonical_names(row)
     if type(row.get("problem")) is not str:
         _refuse_whole_tables(row)
         if type(row.get("problem")) is list:

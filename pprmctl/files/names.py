@@ -27,7 +27,7 @@ _PREFERENCE = {alias: rank for rank, alias in enumerate(_FIELD_BY_ALIAS)}
 
 
 @lru_cache(1024)
-def meaning_of(name: str) -> str | None:
+def canonical_field(name: str) -> str | None:
     """Returns the record field that a key or column heading stands for, or None if it stands for none."""
     return _FIELD_BY_SPELLING.get(_normalised(name)) or _FIELD_BY_ALIAS.get(_normalised(name))
 
@@ -56,7 +56,7 @@ def _respelt(row: Record, spellings: dict[str, str]) -> Record:
     return renamed
 
 
-def with_our_names(row: Record) -> Record:
+def with_canonical_names(row: Record) -> Record:
     """Returns a copy with standard field names: `Problem ID` is renamed; an alias like `question` is also kept."""
     spellings, others = _plan(tuple(row))
     record = _respelt(row, spellings) if spellings else row.copy()

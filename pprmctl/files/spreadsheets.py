@@ -9,7 +9,7 @@ from typing import Any
 from pprmctl.errors import PprmctlError, RecordError
 from pprmctl.files.json_text import CHUNK, Unreadable, checked
 from pprmctl.files.literals import parse_literal
-from pprmctl.files.names import meaning_of
+from pprmctl.files.names import canonical_field
 from pprmctl.records import limits
 
 _DELIMITERS = ",;\t"
@@ -31,13 +31,13 @@ def heading_delimiter(line: str) -> str | None:
     line = line[:CHUNK]
     delimiter = max(_DELIMITERS, key=line.count)
     cells = (cell.strip(' "\n') for cell in line.split(delimiter))
-    return delimiter if _HEADER_COLUMNS.intersection(map(meaning_of, cells)) else None
+    return delimiter if _HEADER_COLUMNS.intersection(map(canonical_field, cells)) else None
 
 
 def _cell(column: str, text: str, delimiter: str) -> Any:
     if text.strip() in _MISSING_CELLS:
         return None
-    field = meaning_of(column) or column
+    field = canonical_field(column) or column
     if field == "answer" and delimiter == ";" and _DECIMAL_COMMA.fullmatch(text):
         raise RecordError(f"the answer {text} may have a decimal comma; write a point, or a space in a list")
     if field == "answer" and _DATE.fullmatch(text):

@@ -8,7 +8,6 @@ import contextlib
 import os
 import pickle
 import queue
-import signal
 import socket
 import subprocess
 import sys
@@ -175,7 +174,7 @@ class _Server:
             if self._target is not None:
                 self._target.close()
         finally:
-            os.killpg(0, signal.SIGKILL)  # with whatever this process has started
+            os._exit(0)
 
     def serve(self) -> None:
         """Another thread listens, so that it is noticed at once when the parent has gone."""

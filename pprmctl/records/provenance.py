@@ -89,9 +89,14 @@ def companion(field: str, what: str) -> str:
 def holds_raw_rewards(record: Record, field: str) -> bool:
     """Says whether a field holds unbounded rewards rather than a signal from 0 to 1.
 
-    The name decides only for a field of unknown origin, since a signal of ours may be given any name.
+    Raw rewards are named FIELD_rewards, but so may a signal be, which the record's provenance then shows.
     """
+    if not field.endswith("_rewards"):
+        return False
     found, sourced = provenance_of(record, field), sourced_fields(record)
-    if found is None or found.kind not in ("score", "judge", "rollout", "verify"):
-        return field.endswith("_rewards")
-    return field == "step_rewards" or any(companion(other, "rewards") == field for other in sourced)
+    if any(companion(signal, "rewards") == field for signal in sourced):
+        return True
+    is_signal = companion(field, "rewards") in sourced or (
+        found and found.kind in ("judge", "rollout", "verify", "rater")
+    )
+    return not is_signal

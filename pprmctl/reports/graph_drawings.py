@@ -31,7 +31,7 @@ class ShownStep:
     kept: bool | None = None
 
     @property
-    def fate(self) -> str:
+    def filter_status(self) -> str:
         """The filtering outcome as a word: "kept", "dropped", or "" before filtering."""
         return "" if self.kept is None else "kept" if self.kept else "dropped"
 
@@ -95,7 +95,7 @@ def _wrapped(text: str) -> list[str]:
 
 
 def _label(step: ShownStep) -> list[str]:
-    heading = "  ".join(filter(None, (str(step.number), step.rating, step.fate)))
+    heading = "  ".join(filter(None, (str(step.number), step.rating, step.filter_status)))
     return [heading, *_wrapped(step.text), *_wrapped(f"✗ {step.failure}" if step.failure else "")]
 
 

@@ -67,11 +67,11 @@ def _failure(step: ShownStep) -> Text:
 
 def _marks(steps: Sequence[ShownStep]) -> list[Text]:
     """Each step's rating, and whether it was kept, in columns."""
-    rating_width, fate_width = max(len(step.rating) for step in steps), max(len(step.fate) for step in steps)
+    rating_width, status_width = max(len(step.rating) for step in steps), max(len(step.filter_status) for step in steps)
     return [
         Text.assemble(
-            (step.rating.ljust(rating_width + bool(rating_width and fate_width)), step.colour),
-            (step.fate.ljust(fate_width), "bold" if step.kept else "dim"),
+            (step.rating.ljust(rating_width + bool(rating_width and status_width)), step.colour),
+            (step.filter_status.ljust(status_width), "bold" if step.kept else "dim"),
         )
         for step in steps
     ]

@@ -2,19 +2,23 @@
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from pprmctl.models.generators.planning import GeneratorPlan
 from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, PackingSettings, RewardSettings
 from pprmctl.records.provenance import Provenance
 from pprmctl.signals.rater import Rater
-from pprmctl.tasks.lookup import load_object, object_file
+from pprmctl.tasks.lookup import file_checksum, load_object, object_file
 
 
+@dataclass(frozen=True)
 class RaterPlan:
     """A rater that is known but may not be loaded yet. `start` gives it for the length of a `with` block."""
 
-    def __init__(self, provenance: Provenance, start: Callable[[], contextlib.AbstractContextManager[Rater]]) -> None:
-        self.provenance, self.revision, self.start = provenance, provenance.revision, start
+    provenance: Provenance
+    # What tells this version of the rater from others: its weights' revision, or its file's checksum.
+    revision: str | None
+    start: Callable[[], contextlib.AbstractContextManager[Rater]]
 
 
 def plan_rater(
@@ -28,13 +32,15 @@ def plan_rater(
 ) -> RaterPlan:
     """Checks the rater that `model` names, and claims its devices. One that the caller has loaded is left open."""
     if model.loaded is not None or object_file(model.model):
-        given = load_object(model.model if model.loaded is None else model.loaded, Rater, "model")  # type: ignore[type-abstract]
-        return RaterPlan(given.provenance, lambda: contextlib.nullcontext(given))
+        named = model.model if model.loaded is None else model.loaded
+        given = load_object(named, Rater, "model")  # type: ignore[type-abstract]
+        opened = contextlib.nullcontext(given) if given is named else given
+        return RaterPlan(given.provenance, given.provenance.revision or file_checksum(named), lambda: opened)
     from pprmctl.signals.reward_model.planning import ScorerPlan
     from pprmctl.signals.reward_model.reward_rater import RewardRater
 
     plan = ScorerPlan(model, layout, packing, engine, wait_for_input, reuse_prefixes=reuse_prefixes)
-    return RaterPlan(plan.provenance, lambda: RewardRater(plan.load(), plan.provenance))
+    return RaterPlan(plan.provenance, plan.provenance.revision, lambda: RewardRater(plan.load(), plan.provenance))
 
 
 def plan_beside(

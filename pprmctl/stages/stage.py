@@ -26,7 +26,7 @@ from pprmctl.pipeline.work import Work
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Row, require
 from pprmctl.settings import Declaration, Settings, by_flag, from_keywords, groups_of, options_of
-from pprmctl.tasks.lookup import find_task, with_checksum
+from pprmctl.tasks.lookup import file_checksum, find_task
 from pprmctl.tasks.settings import TaskSettings
 
 Other = TypeVar("Other", bound="ReadingStage")
@@ -92,8 +92,8 @@ class ReadingStage(Stage):
 
     def recorded_task(self) -> dict[str, str]:
         """Returns the task as a run records it among its settings."""
-        given = self.task_choice.task
-        return {"--task": with_checksum(given) if isinstance(given, str) else self.task.name}
+        checksum = file_checksum(self.task_choice.task)
+        return {"--task": f"{self.task.name} (checksum {checksum})" if checksum else self.task.name}
 
     def another(self, stage: type[Other], *groups: Settings, **keywords: Any) -> Other:
         """Builds a stage for this one to call, with this task, the settings in `groups` and further keywords."""

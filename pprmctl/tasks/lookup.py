@@ -22,10 +22,9 @@ def object_file(given: object) -> Path | None:
     return Path(file) if file.endswith(".py") and name.isidentifier() else None
 
 
-def with_checksum(reference: str) -> str:
-    """Adds the file's checksum to `FILE.py:OBJECT`, so that a run does not resume after the file has changed."""
-    path = object_file(reference)
-    return f"{reference} (checksum {zlib.crc32(path.read_bytes()):08x})" if path else reference
+def file_checksum(given: object) -> str | None:
+    """Returns the checksum of the file in `FILE.py:OBJECT`, so that a run does not resume after it has changed."""
+    return f"{zlib.crc32(path.read_bytes()):08x}" if (path := object_file(given)) else None
 
 
 def _run_file(path: Path) -> Any:

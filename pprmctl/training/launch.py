@@ -9,6 +9,7 @@ handlers for good, and its ranks live on, holding their GPUs, when the launcher 
 import logging
 import os
 import pickle
+import signal
 import socket
 import sys
 import tempfile
@@ -72,6 +73,10 @@ class _Rank(logging.Handler, Progress):
             job(unpickled(self._rows), world, self if world.is_first else Progress())
             world.wait_for_all()
         return dict(counts)
+
+    def close(self) -> None:
+        """A rank that waits for another inside torch cannot be stopped gently. Its own children end with it."""
+        os.killpg(0, signal.SIGKILL)
 
 
 def rank_environments(devices: Sequence[torch.device], port: int) -> list[dict[str, str]]:

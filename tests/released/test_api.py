@@ -49,6 +49,7 @@ def _spelt(parameter):
     """A star marks what is keyword-only, and dots what takes any number."""
     default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
     form = {parameter.KEYWORD_ONLY: "*{}", parameter.VAR_POSITIONAL: "{}...", parameter.POSITIONAL_ONLY: "{}/"}
+    form[parameter.VAR_KEYWORD] = "**{}"
     return form.get(parameter.kind, "{}").format(parameter.name) + default
 
 
@@ -65,7 +66,7 @@ def test_a_signature_keeps_its_parameters_their_order_and_their_defaults(name):
     released = list(filter(None, SIGNATURES[name].split(", ")))
     positional = [parameter for parameter in released if not parameter.startswith("*")]
     assert today[: len(positional)] == positional and set(released) <= set(today)
-    assert all("=" in parameter for parameter in set(today) - set(released))
+    assert all("=" in parameter or parameter.startswith("**") for parameter in set(today) - set(released))
 
 
 @pytest.mark.parametrize(

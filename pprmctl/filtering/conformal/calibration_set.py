@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from pprmctl.errors import PprmctlError, RecordError
 from pprmctl.filtering.conformal.risk import entry_levels, step_risks
-from pprmctl.filtering.conformal.threshold import Level, solution_score, tie_break
+from pprmctl.filtering.conformal.threshold import Level, nonconformity_score, tie_break
 from pprmctl.filtering.graph.parents import (
     CHAIN,
     GIVEN,
@@ -71,7 +71,7 @@ class Example:
         The cascade calibrates as if steps needed nothing, so its threshold is lower than it has to be.
         """
         risks, levels = self.steps.risks_and_levels(settings)
-        return Level(solution_score(risks if settings.method == "cascade" else levels, self.sound), self.steps.tie)
+        return Level(nonconformity_score(risks if settings.method == "cascade" else levels, self.sound), self.steps.tie)
 
 
 def known_sound(record: Record, truth: str | None, count: int) -> list[bool]:

@@ -29,7 +29,7 @@ def tie_break(solution_id: object) -> str:
     return digest("tie", str(solution_id))
 
 
-def solution_score(levels: Sequence[float], sound: Sequence[bool]) -> float:
+def nonconformity_score(levels: Sequence[float], sound: Sequence[bool]) -> float:
     """Returns the nonconformity score: the lowest entry level of an unsound step; infinite if none can enter."""
     return min((level for level, good in zip(levels, sound, strict=True) if not good), default=math.inf)
 
@@ -39,7 +39,7 @@ def threshold_rank(alpha: float, n: int) -> int:
     return math.floor(Fraction(str(alpha)) * (n + 1))  # exact, since 0.29 x 100 is below 29 in floats
 
 
-def examples_needed(alpha: float) -> int:
+def min_calibration_size(alpha: float) -> int:
     """Returns the smallest calibration set size that gives a threshold at this alpha."""
     return math.ceil(1 / Fraction(str(alpha))) - 1
 
@@ -48,7 +48,7 @@ def conformal_threshold(scores: Sequence[Level], alpha: float) -> Level:
     """Returns the split-conformal threshold for calibration scores; raises if there are too few for alpha."""
     if not (rank := threshold_rank(alpha, len(scores))):
         raise PprmctlError(
-            f"alpha {alpha:g} needs labelled solutions of at least {examples_needed(alpha):,} different problems, "
+            f"alpha {alpha:g} needs labelled solutions of at least {min_calibration_size(alpha):,} different problems, "
             f"and there are {len(scores):,}; label more, or raise `alpha=`"
         )
     return sorted(scores)[rank - 1]

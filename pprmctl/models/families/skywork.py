@@ -6,7 +6,7 @@ from transformers import AutoModelForTokenClassification
 from pprmctl.models.families.checkpoint import Checkpoint
 from pprmctl.models.families.family import Family, Solutions
 from pprmctl.models.loading import Placement
-from pprmctl.models.packing.encoding import Segments, encode_apart
+from pprmctl.models.packing.encoding import Segments, encode_separately
 from pprmctl.models.packing.network import RewardNetwork
 from pprmctl.models.settings import PackingSettings
 
@@ -24,10 +24,10 @@ class Skywork(Family):
 
     def segments(self, problem: str, solutions: Solutions) -> list[Segments]:
         opening = f"{self.tokenizer.bos_token or ''}{self.escape(problem)}\n"
-        prompt, newline = encode_apart(self.tokenizer, [opening, "\n"])
+        prompt, newline = encode_separately(self.tokenizer, [opening, "\n"])
         ids = {}
         for step in {step for steps in solutions for step in steps}:
-            lines = encode_apart(self.tokenizer, self.escape(step).split("\n"))
+            lines = encode_separately(self.tokenizer, self.escape(step).split("\n"))
             ids[step] = [token for line in lines for token in (*line, newline[-1])]
         return [[prompt, *(ids[step] for step in steps)] for steps in solutions]
 

@@ -35,7 +35,7 @@ def _nucleus(logits: torch.Tensor, top_p: torch.Tensor) -> torch.Tensor:
     return logits.masked_fill(dropped.scatter(1, order, dropped), -math.inf)
 
 
-def draw_tokens(
+def sample_tokens(
     logits: torch.Tensor, temperatures: list[float], top_ps: list[float], seeds: list[int], steps: list[int]
 ) -> list[int]:
     """Samples a token for each row of `logits` (rows x vocabulary) from its seed and step. Temperature 0 is greedy."""

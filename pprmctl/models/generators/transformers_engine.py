@@ -17,7 +17,7 @@ from pprmctl.models.devices import choose_dtype, memory_advice, release_memory
 from pprmctl.models.generators.decoding_batch import DecodingBatch
 from pprmctl.models.generators.engine import SteppedEngine
 from pprmctl.models.generators.generator import Completion, Request
-from pprmctl.models.generators.token_sampling import draw_tokens
+from pprmctl.models.generators.token_sampling import sample_tokens
 from pprmctl.models.loading import Placement, context_length, load_weights, refuse_missing
 from pprmctl.models.prompts import Prompt
 from pprmctl.models.settings import ModelSettings
@@ -97,7 +97,7 @@ class TransformersEngine(SteppedEngine):
         if logits[:, 0].isnan().any():
             raise PprmctlError("the model's output is NaN; try `dtype='float32'`")
         requests = [sample.request for sample in self._running]
-        return draw_tokens(
+        return sample_tokens(
             logits,
             [request.temperature for request in requests],
             [request.top_p for request in requests],

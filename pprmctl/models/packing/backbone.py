@@ -10,7 +10,7 @@ import torch
 from pprmctl.errors import PprmctlError, first_line
 from pprmctl.models.packing.encoding import TokenTree
 from pprmctl.models.packing.masks import BLOCK, block_mask, dense_mask, padded, subtree_ends
-from pprmctl.models.packing.packs import PackedRow, lay_out
+from pprmctl.models.packing.packs import PackedRow, flatten_tree
 from pprmctl.models.packing.prefix_cache import PrefixCache
 from pprmctl.models.settings import PackingSettings
 
@@ -87,7 +87,7 @@ class Backbone:
     def _probe(self, nodes: list[int], read: int, other_tokens: bool = False) -> torch.Tensor:
         """Node `read`'s hidden state in a small tree, where node 1 is a sibling of node 2 and can be varied."""
         sibling = [9, 4, 8] * 4 if other_tokens else [3, 10, 11] * 4
-        row = lay_out(TokenTree([[5, 6, 7], sibling, [8, 9, 4]], [(0,), (0, 1), (0, 2)]), nodes)
+        row = flatten_tree(TokenTree([[5, 6, 7], sibling, [8, 9, 4]], [(0,), (0, 1), (0, 2)]), nodes)
         return self.hidden_states([row])[0, row.ends[read]].float()
 
     def hidden_norm(self) -> float:

@@ -34,7 +34,7 @@ class TokenTree:
         return sum(len(self.tokens[node]) for node in nodes)
 
 
-def grow_tree(solutions: Sequence[Segments], max_length: int) -> tuple[TokenTree, list[list[int]]]:
+def build_prefix_tree(solutions: Sequence[Segments], max_length: int) -> tuple[TokenTree, list[list[int]]]:
     """Merges solutions of one prompt into a prefix tree; returns it and each solution's nodes within `max_length`."""
     tree = TokenTree([solutions[0][0] if solutions else []])
     children: dict[tuple[int, ...], int] = {}
@@ -54,7 +54,7 @@ def grow_tree(solutions: Sequence[Segments], max_length: int) -> tuple[TokenTree
     return tree, solution_nodes
 
 
-def encode_apart(tokenizer: Any, texts: Sequence[str]) -> list[list[int]]:
+def encode_separately(tokenizer: Any, texts: Sequence[str]) -> list[list[int]]:
     """Tokenises each text separately, without adding special tokens."""
     return list(tokenizer(list(texts), add_special_tokens=False, verbose=False)["input_ids"])
 
@@ -88,7 +88,7 @@ class StepEncoder:
     def __init__(self, tokenizer: Any, layout: InputFormat, max_length: int) -> None:
         self._tokenizer, self._layout, self._max_length = tokenizer, layout, max_length
         self._escape = SpecialTokenEscaper(tokenizer)
-        self._separator = encode_apart(tokenizer, [layout.separator])[0]
+        self._separator = encode_separately(tokenizer, [layout.separator])[0]
         if not self._separator:
             raise PprmctlError(f"the tokenizer has no token for the separator {layout.separator!r}; set `separator=`")
 
@@ -96,10 +96,10 @@ class StepEncoder:
         """Returns, for each solution, the token ids of the prompt and then of each step with its separator."""
         texts = list(dict.fromkeys(step for steps in solutions for step in steps))
         prompt = self._layout.before + self._escape(problem) + self._layout.after
-        prompt_ids, *encoded = encode_apart(self._tokenizer, [prompt, *map(self._escape, texts)])
+        prompt_ids, *encoded = encode_separately(self._tokenizer, [prompt, *map(self._escape, texts)])
         ids = {text: step_ids + self._separator for text, step_ids in zip(texts, encoded, strict=True)}
         return [[prompt_ids, *(ids[step] for step in steps)] for steps in solutions]
 
     def encode(self, problem: str, solutions: Sequence[Sequence[str]]) -> tuple[TokenTree, list[list[int]]]:
-        """Tokenises the solutions into a prefix tree; returns it and each solution's nodes, as `grow_tree` does."""
-        return grow_tree(self.segments(problem, solutions), self._max_length)
+        """Tokenises the solutions into a prefix tree; returns it and each solution's nodes, as `build_prefix_tree` does."""
+        return build_prefix_tree(self.segments(problem, solutions), self._max_length)

@@ -51,7 +51,7 @@ class Pack(Generic[Item]):
         return any(row.branches for row in self.rows)
 
 
-def lay_out(tree: TokenTree, nodes: Iterable[int]) -> PackedRow:
+def flatten_tree(tree: TokenTree, nodes: Iterable[int]) -> PackedRow:
     """Lays tree nodes out depth first as one sequence. `nodes` must include all their ancestors."""
     order = sorted(nodes, key=tree.paths.__getitem__)
     ids: list[int] = []
@@ -110,7 +110,7 @@ def pack_tree(
         return sum(width * (1 + width / break_even) for width in widths)
 
     cheapest = min((_grouped(tree, needs, each) for each in budgets), key=cost)
-    return [Pack(items, [lay_out(tree, nodes) for nodes in sequences]) for items, sequences in cheapest]
+    return [Pack(items, [flatten_tree(tree, nodes) for nodes in sequences]) for items, sequences in cheapest]
 
 
 def forward_passes(

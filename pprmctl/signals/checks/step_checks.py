@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from pprmctl.signals.checks.claims.arithmetic import Verdict
-from pprmctl.signals.checks.claims.budget import at_most
+from pprmctl.signals.checks.claims.budget import operation_budget
 from pprmctl.signals.checks.claims.carried import check_carried
 from pprmctl.signals.checks.claims.chains import check_chain
 from pprmctl.signals.checks.claims.conflicts import find_conflicts
@@ -62,7 +62,7 @@ def _shortened(reason: str) -> str:
 def check_steps(problem: str, steps: Sequence[str]) -> list[StepCheck]:
     """Checks the claims in each step of a solution. Past the limits on length and work, steps get no opinion."""
     checks = [StepCheck()] * len(steps)
-    with at_most(MOST_OPERATIONS):
+    with operation_budget(MOST_OPERATIONS):
         for step, verdict in _verdicts(Context(problem[:LONGEST_STEP], readable_steps(steps))):
             if checks[step].value != 0:
                 checks[step] = StepCheck(1) if verdict.holds else StepCheck(0, _shortened(verdict.reason))

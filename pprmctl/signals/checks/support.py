@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pprmctl.hashing import digest
 from pprmctl.records.fields import Record, is_independent
 from pprmctl.records.signals import Values
-from pprmctl.signals.checks.claims.budget import at_most
+from pprmctl.signals.checks.claims.budget import operation_budget
 from pprmctl.signals.checks.claims.stated_values import Stated, stated_values
 from pprmctl.signals.checks.settings import PEERS
 from pprmctl.signals.checks.step_checks import MOST_OPERATIONS, readable_steps
@@ -15,7 +15,7 @@ from pprmctl.signals.checks.step_checks import MOST_OPERATIONS, readable_steps
 def _stated(solution: Record) -> list[Stated]:
     problem, steps = solution.get("problem") or "", solution["steps"]
     found = []
-    with at_most(MOST_OPERATIONS):
+    with operation_budget(MOST_OPERATIONS):
         for step in readable_steps(steps):
             found.append(stated_values(step, problem))
     return found + [Stated(None, frozenset())] * (len(steps) - len(found))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from pprmctl.errors import PprmctlError
 from pprmctl.models.families.family import Family
-from pprmctl.models.packing.encoding import Segments, TokenTree, grow_tree
+from pprmctl.models.packing.encoding import Segments, TokenTree, build_prefix_tree
 from pprmctl.records.signals import Values
 from pprmctl.signals.rater import Rating
 from pprmctl.signals.reward_model.scorer import Scorable
@@ -42,7 +42,7 @@ class TreeScorer(ABC):
                 if all(segments):  # a text without tokens has nowhere to be read
                     by_prompt[tuple(segments[0])][index] = segments
             for group in by_prompt.values():
-                tree, routes = grow_tree(list(group.values()), self._max_length)
+                tree, routes = build_prefix_tree(list(group.values()), self._max_length)
                 yield tree, {index: route for index, route in zip(group, routes, strict=True) if route}
 
     def _result(self, found: list[float], steps: int) -> Rating:

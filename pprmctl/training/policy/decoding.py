@@ -9,7 +9,7 @@ import torch
 from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList, Trainer
 from trl.models.utils import unwrap_model_for_generation
 
-from pprmctl.models.generators.token_sampling import draw_tokens
+from pprmctl.models.generators.token_sampling import sample_tokens
 from pprmctl.training.settings import diverged
 from pprmctl.training.world import World
 
@@ -65,7 +65,9 @@ class _SeededChoice(LogitsProcessor):
         if scores[:, 0].isnan().any():
             raise diverged("the policy's output is")
         rows, seeds = len(self._draws), [draw.seed for draw in self._draws]
-        tokens = draw_tokens(scores, [d.temperature for d in self._draws], [1.0] * rows, seeds, [self._position] * rows)
+        tokens = sample_tokens(
+            scores, [d.temperature for d in self._draws], [1.0] * rows, seeds, [self._position] * rows
+        )
         self._position += 1
         return torch.full_like(scores, -math.inf).scatter(1, torch.tensor(tokens, device=scores.device)[:, None], 0.0)
 

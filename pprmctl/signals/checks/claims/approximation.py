@@ -7,7 +7,7 @@ from typing import Any
 
 from pprmctl.signals.checks.claims.budget import spend
 from pprmctl.signals.checks.claims.exact_values import USUAL, Reading, Value, decimal_value, evaluate
-from pprmctl.signals.checks.claims.expressions import Node, UnsureError
+from pprmctl.signals.checks.claims.expressions import AbstainError, Node
 
 
 def _approximate(node: Node, values: Mapping[str, Value], reading: Reading) -> Any:
@@ -42,5 +42,5 @@ def approximate(node: Node, values: Mapping[str, Value], reading: Reading = USUA
     try:
         value = 1.0 * _approximate(node, values, reading)
         return value if abs(value) < 1e150 else None
-    except (UnsureError, ArithmeticError, KeyError):
+    except (AbstainError, ArithmeticError, KeyError):
         return None

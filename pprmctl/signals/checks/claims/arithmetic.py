@@ -16,7 +16,7 @@ from pprmctl.signals.checks.claims.exact_values import (
     size,
     value_of,
 )
-from pprmctl.signals.checks.claims.expressions import Node, UnsureError, kinds, literal, number, render, walk
+from pprmctl.signals.checks.claims.expressions import AbstainError, Node, kinds, literal, number, render, walk
 from pprmctl.signals.checks.claims.sides import Side
 from pprmctl.signals.checks.claims.units import could_be_conversion
 
@@ -133,7 +133,7 @@ def _confirmed(left: Node, right: Node, reading: Reading, first: Value, second: 
     """Whether a second evaluation, at high precision, finds the same two values."""
     try:
         again = evaluate(left, {}, reading, precise=True), evaluate(right, {}, reading, precise=True)
-    except UnsureError:
+    except AbstainError:
         return False
     return close(first, again[0]) and close(second, again[1]) and not close(*again)
 

@@ -8,11 +8,11 @@ _REMAINING: ContextVar[list[int] | None] = ContextVar("operations left", default
 
 
 class _BudgetExceededError(Exception):
-    """Unlike `UnsureError`, no check may catch it: a search that was cut short must not count as having failed."""
+    """Unlike `AbstainError`, no check may catch it: a search that was cut short must not count as having failed."""
 
 
 def spend(operations: int) -> None:
-    """Charges operations to the enclosing `at_most` block, if any, and aborts that block once it is over budget."""
+    """Charges operations to the enclosing `operation_budget` block, if any, and aborts that block once it is over budget."""
     if (left := _REMAINING.get()) is not None:
         left[0] -= operations
         if left[0] < 0:
@@ -20,7 +20,7 @@ def spend(operations: int) -> None:
 
 
 @contextlib.contextmanager
-def at_most(operations: int) -> Iterator[None]:
+def operation_budget(operations: int) -> Iterator[None]:
     """Runs a block with a budget of operations, and leaves it without an error when the budget runs out."""
     token = _REMAINING.set([operations])
     try:

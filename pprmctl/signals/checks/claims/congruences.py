@@ -5,14 +5,14 @@ from fractions import Fraction
 from pprmctl.signals.checks.claims.arithmetic import HOLDS, Verdict
 from pprmctl.signals.checks.claims.budget import spend
 from pprmctl.signals.checks.claims.exact_values import evaluate, whole
-from pprmctl.signals.checks.claims.expressions import Node, UnsureError, render
+from pprmctl.signals.checks.claims.expressions import AbstainError, Node, render
 from pprmctl.signals.checks.claims.sides import Side
 
 _LARGEST_MODULUS = 10**18
 
 
 def residue(node: Node, modulus: int) -> int:
-    """Returns the expression's value modulo `modulus`; raises `UnsureError` if it has none."""
+    """Returns the expression's value modulo `modulus`; raises `AbstainError` if it has none."""
     try:
         match node.kind:
             case "+":
@@ -29,10 +29,10 @@ def residue(node: Node, modulus: int) -> int:
                 return pow(residue(node.parts[0], modulus), whole(evaluate(node.parts[1])), modulus)
         value = evaluate(node)
         if not isinstance(value, Fraction) or "." in node.text:
-            raise UnsureError
+            raise AbstainError
         return value.numerator * pow(value.denominator, -1, modulus) % modulus
     except ValueError as error:  # no inverse
-        raise UnsureError from error
+        raise AbstainError from error
 
 
 def check_congruent(left: Side, right: Side, modulus_node: Node) -> Verdict | None:
@@ -44,7 +44,7 @@ def check_congruent(left: Side, right: Side, modulus_node: Node) -> Verdict | No
         if not 1 < modulus < _LARGEST_MODULUS:
             return None
         first, second = residue(left.node, modulus), residue(right.node, modulus)
-    except UnsureError:
+    except AbstainError:
         return None
     if first == second:
         return HOLDS

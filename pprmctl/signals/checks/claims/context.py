@@ -6,7 +6,7 @@ from functools import cached_property
 
 from pprmctl.signals.checks.claims.congruences import residue
 from pprmctl.signals.checks.claims.exact_values import close, value_of
-from pprmctl.signals.checks.claims.expressions import Node, UnsureError, kinds, number, walk
+from pprmctl.signals.checks.claims.expressions import AbstainError, Node, kinds, number, walk
 
 _DENIAL = re.compile(
     r"contradict|impossible|absurd|\bfalse\b|incorrect|invalid|extraneous|\bwrong|mistake|\berror|inconsisten|\bfails?\b"
@@ -115,7 +115,7 @@ class Context:
             try:
                 if residue(left, modulus) == residue(right, modulus):
                     return True
-            except UnsureError:
+            except AbstainError:
                 continue
         for base in range(2, 17) if self.has_other_bases else ():
             lefts, rights = ([value_of(node), value_of(_in_base(node, base))] for node in (left, right))

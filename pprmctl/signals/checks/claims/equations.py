@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 
 from pprmctl.signals.checks.claims.approximation import approximate
 from pprmctl.signals.checks.claims.exact_values import TRIGONOMETRIC, Reading, Value, close, evaluate, readings, size
-from pprmctl.signals.checks.claims.expressions import Node, UnsureError, kinds, render, walk
+from pprmctl.signals.checks.claims.expressions import AbstainError, Node, kinds, render, walk
 from pprmctl.signals.checks.claims.polynomials import Polynomial, expanded, roots
 
 Point = dict[str, Value]
@@ -124,7 +124,7 @@ class Equation:
                 sides = (evaluate(side, point, self.readings[0], precise=True) for side in (self.left, self.right))
                 if close(next(sides), next(sides), tolerance):
                     return False
-        except UnsureError:
+        except AbstainError:
             return False
         return True
 

@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from pprmctl.signals.checks.claims.budget import spend
-from pprmctl.signals.checks.claims.expressions import Node, UnsureError
+from pprmctl.signals.checks.claims.expressions import AbstainError, Node
 
 Value = Fraction | float | complex
 
@@ -54,10 +54,10 @@ def readings(found: set[str]) -> list[Reading]:
 
 @lru_cache(maxsize=4096)
 def decimal_value(text: str) -> Fraction:
-    """Parses a decimal, which may have repeating digits, as an exact fraction; raises `UnsureError` if too long."""
+    """Parses a decimal, which may have repeating digits, as an exact fraction; raises `AbstainError` if too long."""
     match = _DECIMAL.match(text)
     if match is None or len(text) > _MAX_DIGITS:
-        raise UnsureError
+        raise AbstainError
     whole, places, repeating = match.groups()
     value = Fraction(int(whole + places or 0), 10 ** len(places))
     if repeating:
@@ -66,10 +66,10 @@ def decimal_value(text: str) -> Fraction:
 
 
 def whole(value: Any) -> int:
-    """Returns an exact integer value as an int; raises `UnsureError` for any other value."""
+    """Returns an exact integer value as an int; raises `AbstainError` for any other value."""
     if isinstance(value, Fraction) and value.denominator == 1:
         return value.numerator
-    raise UnsureError
+    raise AbstainError
 
 
 def _bits(value: Fraction) -> int:
@@ -93,10 +93,10 @@ class _Evaluator:
         self.operations = 0
 
     def value(self, node: Node) -> Any:
-        """Evaluates a node recursively; raises `UnsureError` past the limits on size and work."""
+        """Evaluates a node recursively; raises `AbstainError` past the limits on size and work."""
         self.operations += 1
         if self.operations > _MAX_OPERATIONS:
-            raise UnsureError
+            raise AbstainError
         if node.kind == "number":
             return decimal_value(node.text)
         if node.kind == "symbol":
@@ -112,10 +112,10 @@ class _Evaluator:
     def _bounded(self, value: Any) -> Any:
         if type(value) is Fraction:
             if _bits(value) > _MAX_BITS:
-                raise UnsureError
+                raise AbstainError
             return value
         if not abs(value) < 1e200:
-            raise UnsureError
+            raise AbstainError
         return value.real if abs(value.imag) <= 1e-14 * abs(value.real) else value
 
     def _inexact(self, value: Any) -> Any:
@@ -162,7 +162,7 @@ class _Evaluator:
                 return self._power(first, Fraction(1, whole(values[1]) if values[1:] else 2))
             case "floor" | "ceil":
                 if not isinstance(first, Fraction) and abs(first - round(float(first))) < 1e-9 * max(1, abs(first)):
-                    raise UnsureError
+                    raise AbstainError
                 exact = first if isinstance(first, Fraction) else float(first)
                 return Fraction(math.floor(exact) if kind == "floor" else math.ceil(exact))
             case "!" | "binom" | "perm" | "gcd" | "lcm" | "mod":
@@ -172,7 +172,7 @@ class _Evaluator:
     def _power(self, base: Any, exponent: Any) -> Any:
         if isinstance(base, Fraction) and isinstance(exponent, Fraction):
             if abs(exponent.numerator) * (_bits(base) - 1) > _MAX_BITS * exponent.denominator or _bits(exponent) > 64:
-                raise UnsureError
+                raise AbstainError
             if exponent.denominator == 1:
                 return base**exponent.numerator
             if exponent.denominator == 2 and base >= 0:
@@ -180,7 +180,7 @@ class _Evaluator:
                 if root * root == base:
                     return root**exponent.numerator
         if abs(exponent) > _MAX_BITS:
-            raise UnsureError
+            raise AbstainError
         if isinstance(exponent, Fraction) and exponent.denominator % 2 and not base.imag and base.real < 0:
             return (-1) ** (exponent.numerator % 2) * self._inexact(-base) ** self._inexact(exponent)  # the real root
         return self._inexact(base) ** self._inexact(exponent)
@@ -190,11 +190,11 @@ class _Evaluator:
         unit = library.pi / 180 if self._reading.degrees else 1
         if name in ("log", "ln"):
             if argument.imag or argument.real <= 0:
-                raise UnsureError
+                raise AbstainError
             base = library.e if name == "ln" else values[1] if values[1:] else self._reading.log_base
             return library.log(argument) / library.log(base)
         if len(values) > 1 or abs(argument) > 1e6:
-            raise UnsureError
+            raise AbstainError
         if name in INVERSES:
             return getattr(library, "a" + name[3:])(argument) / unit
         if name in TRIGONOMETRIC:
@@ -204,7 +204,7 @@ class _Evaluator:
                 return value
         if name == "exp":
             return library.exp(argument)
-        raise UnsureError
+        raise AbstainError
 
 
 def _of_integers(name: str, values: list[int]) -> int:
@@ -213,7 +213,7 @@ def _of_integers(name: str, values: list[int]) -> int:
     if name == "mod":
         return values[0] % values[1]
     if values[-1] > _MAX_FACTORS or values[0] > 10**9:
-        raise UnsureError
+        raise AbstainError
     if name == "!":
         return math.factorial(values[0])
     total, chosen = values
@@ -223,7 +223,7 @@ def _of_integers(name: str, values: list[int]) -> int:
 def evaluate(
     node: Node, values: Mapping[str, Value] | None = None, reading: Reading = USUAL, *, precise: bool = False
 ) -> Value:
-    """Evaluates an expression, exactly while it is rational; raises `UnsureError` if undefined or too costly.
+    """Evaluates an expression, exactly while it is rational; raises `AbstainError` if undefined or too costly.
 
     With `precise`, irrational values come from mpmath at 50 digits, as an independent check on cmath.
     """
@@ -234,7 +234,7 @@ def evaluate(
             return value
         return complex(value) if value.imag else float(value.real)
     except (ArithmeticError, ValueError, TypeError, KeyError) as error:
-        raise UnsureError from error
+        raise AbstainError from error
     finally:
         spend(evaluator.operations * (30 if precise else 10))
 
@@ -243,7 +243,7 @@ def value_of(node: Node, values: Mapping[str, Value] | None = None, reading: Rea
     """Evaluates an expression; returns None if it is undefined or too large to mix with floating point."""
     try:
         value = evaluate(node, values, reading)
-    except UnsureError:
+    except AbstainError:
         return None
     return None if isinstance(value, Fraction) and _bits(value) > 600 else value
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 
-class UnsureError(Exception):
+class AbstainError(Exception):
     """The text cannot be read, or its value cannot be found within the limits. The answer is to abstain."""
 
 

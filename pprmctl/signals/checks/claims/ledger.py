@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from pprmctl.signals.checks.claims.context import Context
 from pprmctl.signals.checks.claims.equations import Equation, Point, agree, random_point
-from pprmctl.signals.checks.claims.expressions import Node, UnsureError
+from pprmctl.signals.checks.claims.expressions import AbstainError, Node
 from pprmctl.signals.checks.claims.polynomials import Span
 from pprmctl.signals.checks.claims.statements import Statement, read_statements
 
@@ -132,7 +132,7 @@ class Ledger:
             span = Span(fact.polynomial for fact in facts if fact.polynomial)
             if equation.polynomial and not span.reduce(equation.polynomial):
                 return True
-        except (UnsureError, ArithmeticError):
+        except (AbstainError, ArithmeticError):
             return True
         first = [source] if source else []
         related = [fact for fact in facts if fact.symbols & equation.symbols and fact != source][:8]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pprmctl.signals.checks.claims.expressions import Node, UnsureError, number, render, walk
+from pprmctl.signals.checks.claims.expressions import AbstainError, Node, number, render, walk
 from pprmctl.signals.checks.claims.tokens import Token
 
 _MAX_TOKENS = 300
@@ -106,10 +106,10 @@ class _Parser:
         node = self._atom()
         while self.next.text in _POSTFIXES and (mark := self._take(*_POSTFIXES)):
             if mark == node.kind:
-                raise UnsureError  # a double factorial, or a tower without brackets
+                raise AbstainError  # a double factorial, or a tower without brackets
             node = Node(mark, (node, self._script()) if mark == "^" else (node,))
             if mark == "^" and self.next.text == "(" and _FUNCTION_NAME.fullmatch(node.parts[0].text):
-                raise UnsureError  # an inverse or an iterate
+                raise AbstainError  # an inverse or an iterate
         return node
 
     def _script(self) -> Node:
@@ -127,7 +127,7 @@ class _Parser:
         token = self.next
         self._depth += 1
         if token is _END or self._depth > _MAX_DEPTH:
-            raise UnsureError
+            raise AbstainError
         self._advance()
         if token.kind == "number":
             node = number(token.text) if bare else self._number(token)
@@ -138,7 +138,7 @@ class _Parser:
         elif token.kind == "mark":
             node = self._marked(token.text)
         else:
-            raise UnsureError
+            raise AbstainError
         self._depth -= 1
         return node
 
@@ -199,7 +199,7 @@ class _Parser:
                 first = self.expression()
                 if self._take("}") and self._take("^"):
                     return Node(mark, (Node("symbol", (), index.text), first, self._script(), self._product()))
-        raise UnsureError
+        raise AbstainError
 
     def _enclosed(self, opener: str) -> Node:
         bars, self._open_bars = self._open_bars, int(opener == "|")
@@ -207,7 +207,7 @@ class _Parser:
         while opener == "(" and self._take(","):
             items.append(self.expression())
         if not self._take(_CLOSERS[opener]):
-            raise UnsureError
+            raise AbstainError
         self._open_bars = bars
         if opener in _ENCLOSING:
             return Node(_ENCLOSING[opener], (items[0],))
@@ -224,13 +224,13 @@ def _height(node: Node) -> int:
 
 
 def parse(tokens: Sequence[Token]) -> tuple[Node, bool]:
-    """Parses tokens as one expression, returning (tree, whether it is ambiguous); raises `UnsureError` on failure."""
+    """Parses tokens as one expression, returning (tree, whether it is ambiguous); raises `AbstainError` on failure."""
     if len(tokens) > _MAX_TOKENS:
-        raise UnsureError
+        raise AbstainError
     if len(tokens) == 1 and tokens[0].kind in ("number", "symbol") and tokens[0].text != "i":
         return Node(tokens[0].kind, (), tokens[0].text), False
     parser = _Parser(tokens)
     node = parser.expression()
     if parser.next is not _END or (node.size > 2 * _MAX_DEPTH and _height(node) > 2 * _MAX_DEPTH):
-        raise UnsureError
+        raise AbstainError
     return node, parser.ambiguous

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pprmctl.signals.checks.claims.approximation import approximate
 from pprmctl.signals.checks.claims.budget import spend
 from pprmctl.signals.checks.claims.exact_values import Value
-from pprmctl.signals.checks.claims.expressions import Node, UnsureError, render
+from pprmctl.signals.checks.claims.expressions import AbstainError, Node, render
 
 # Sorted factors, each as often as its power. Anything that is no polynomial, such as a sine, is one `OPAQUE` factor.
 Monomial = tuple[str, ...]
@@ -21,7 +21,7 @@ _MAX_ITERATIONS = 60
 
 
 def add(first: Polynomial, second: Polynomial, factor: complex = 1) -> Polynomial:
-    """Returns `first + factor * second` without the terms that cancel; raises `UnsureError` on overflow."""
+    """Returns `first + factor * second` without the terms that cancel; raises `AbstainError` on overflow."""
     spend(len(first) // 8 + 2 * len(second))
     total = dict(first)
     for monomial, coefficient in second.items():
@@ -29,7 +29,7 @@ def add(first: Polynomial, second: Polynomial, factor: complex = 1) -> Polynomia
         combined = total.pop(monomial, 0) + term
         size = abs(combined)
         if not size < 1e150:
-            raise UnsureError
+            raise AbstainError
         if size > 1e-10 * abs(term):
             total[monomial] = combined
     return total
@@ -46,7 +46,7 @@ def _multiply(first: Polynomial, second: Polynomial) -> Polynomial:
     if len(first) == 1 and () in first:
         return add({}, second, first[()])
     if len(first) * len(second) > _MAX_PRODUCTS or degree(first) + degree(second) > _MAX_DEGREE:
-        raise UnsureError
+        raise AbstainError
     product: Polynomial = {}
     for monomial, coefficient in first.items():
         product = add(product, {tuple(sorted(monomial + other)): value for other, value in second.items()}, coefficient)
@@ -57,7 +57,7 @@ def _fraction(node: Node, values: Mapping[str, Value]) -> tuple[Polynomial, Poly
     """The numerator and the denominator."""
     if node.symbols <= values.keys():
         if (value := approximate(node, values)) is None:
-            raise UnsureError
+            raise AbstainError
         return {(): value} if value else {}, _ONE
     if node.kind == "symbol":
         return {(node.text,): 1}, _ONE
@@ -90,7 +90,7 @@ def expanded(node: Node, values: Mapping[str, Value] | None = None) -> Polynomia
     """Writes an expression as one fraction and returns its expanded numerator; None if undefined or too large."""
     try:
         return _fraction(node, values or {})[0]
-    except (UnsureError, ArithmeticError):
+    except (AbstainError, ArithmeticError):
         return None
 
 

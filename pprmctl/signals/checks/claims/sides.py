@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from pprmctl.signals.checks.claims.expressions import Node, UnsureError
+from pprmctl.signals.checks.claims.expressions import AbstainError, Node
 from pprmctl.signals.checks.claims.parser import parse
 from pprmctl.signals.checks.claims.tokens import Token
 
@@ -141,7 +141,7 @@ def _side(piece: _Piece, tokens: list[Token], *, doubtful: bool, in_sentence: bo
     start, end = (tokens[0].start, tokens[-1].start + len(tokens[-1].text)) if tokens else (0, 0)
     try:
         node, ambiguous = parse(tokens)
-    except UnsureError:
+    except AbstainError:
         return Side(start=start, end=end)
     units = (*piece.units, *piece.after[:1])
     end = max(end, piece.units_end)
@@ -187,7 +187,7 @@ def read_sides(tokens: list[Token]) -> tuple[Side, Side]:
             node, ambiguous = parse(tokens)
             side = Side(node, ambiguous, (), "", False, tokens[0].start, tokens[-1].start + len(tokens[-1].text))
             return side, side
-        except UnsureError:
+        except AbstainError:
             pass
     pieces = _pieces(tokens)
     piece = pieces[0]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
 
-from pprmctl.signals.checks.claims.expressions import Node, UnsureError
+from pprmctl.signals.checks.claims.expressions import AbstainError, Node
 from pprmctl.signals.checks.claims.parser import parse
 from pprmctl.signals.checks.claims.sides import DEPTH_CHANGE, Side, read_sides
 from pprmctl.signals.checks.claims.tokens import Token, tokenise
@@ -47,7 +47,7 @@ def _without_modulus(clause: list[Token]) -> tuple[list[Token], Node | None]:
             end += 1
         try:
             moduli.add(parse(kept[mark + 1 : end])[0])
-        except UnsureError:
+        except AbstainError:
             return [], None
         del kept[start : end + 1 if start < mark else end]  # with its closing bracket, if it has one
     return ([], None) if len(moduli) > 1 else (kept, next(iter(moduli), None))
