@@ -437,7 +437,7 @@ def grade(
     """
 
 @overload
-def rollout(records: Input, *, dry_run: Literal[True], **settings: Any) -> dict[str, Any]: ...
+def rollout(records: Input, *, dry_run: Literal[True], **settings: Any) -> dict[str, Any]: ...  # type: ignore[overload-overlap, unused-ignore]
 @overload
 def rollout(
     records: Input | None = None,
@@ -1200,7 +1200,7 @@ def export(
     """
 
 @overload
-def build_graph(records: Input, *, fit: Literal[True], **settings: Any) -> dict[str, Any]: ...
+def build_graph(records: Input, *, fit: Literal[True], **settings: Any) -> dict[str, Any]: ...  # type: ignore[overload-overlap, unused-ignore]
 @overload
 def build_graph(
     records: Input | None = None,

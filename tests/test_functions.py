@@ -197,7 +197,8 @@ def test_stages_stream_endless_input_and_leave_no_thread_when_closed(policy):
     endless = ({"id": index, "problem": "1+2+3", "answer": "6"} for index in itertools.count())
     with pprmctl.sample(endless, model=policy, device="cpu", max_tokens=8) as samples, pprmctl.grade(samples) as graded:
         assert [record["id"] for record in itertools.islice(graded, 3)] == ["0/0", "1/0", "2/0"]
-    wait_until(lambda: set(threading.enumerate()) <= before, 60)
+    # tqdm keeps one thread for all its bars, and transformers shows one as it loads.
+    wait_until(lambda: {type(thread).__name__ for thread in set(threading.enumerate()) - before} <= {"TMonitor"})
 
 
 def test_each_stage_of_a_chain_has_its_own_counts():

@@ -6,6 +6,7 @@ import inspect
 import os
 import re
 import textwrap
+import threading
 import weakref
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
@@ -26,6 +27,29 @@ _INPUT_HELP = "Dictionaries, a path or a data set's name; or a list of such inpu
 _PROGRESS_HELP = "Show progress on standard error."
 
 
+class _Stream:
+    """A generator in its run's context. The next stage's thread may be waiting in it when it is closed."""
+
+    def __init__(self, records: Generator[Record], context: contextvars.Context) -> None:
+        self._records, self._context, self._turn, self._closing = records, context, threading.Lock(), False
+
+    def next(self) -> Record:
+        try:
+            with self._turn:
+                return self._context.run(next, self._records)
+        finally:
+            if self._closing:
+                self.close()
+
+    def close(self) -> None:
+        self._closing = True
+        if self._turn.acquire(blocking=False):  # else whoever is reading closes it
+            try:
+                self._context.run(self._records.close)
+            finally:
+                self._turn.release()
+
+
 class Records(Iterator[Record]):
     """The records that a stage writes, made as they are asked for. They can be read once; `list()` keeps them.
 
@@ -34,27 +58,22 @@ class Records(Iterator[Record]):
     """
 
     def __init__(self, records: Generator[Record], context: contextvars.Context, counts: Counter[str]) -> None:
-        self._records, self._context, self.counts = records, context, counts
+        self._stream, self.counts = _Stream(records, context), counts
         # This also runs before the interpreter freezes the threads that closing has to wait for.
-        self._finalizer = weakref.finalize(self, _close, records, context)
+        weakref.finalize(self, self._stream.close)
 
     def __next__(self) -> Record:
-        return self._context.run(next, self._records)
+        return self._stream.next()
 
     def close(self) -> None:
         """Stops the stage, and unloads its models."""
-        self._finalizer()
+        self._stream.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _close(records: Generator[Record], context: contextvars.Context) -> None:
-    with contextlib.suppress(RuntimeError):  # another stage's thread is reading from it
-        context.run(records.close)
 
 
 def _sources(given: Any) -> Sequence[Source]:

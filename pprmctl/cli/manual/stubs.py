@@ -38,7 +38,7 @@ def _function(command: str) -> str:
     text = "".join([f"def {name}(\n", *(f"    {line},\n" for line in lines), f") -> {stage.returns}:\n{body}\n"])
     if switch := stage.returns_dict_with:
         other = f"def {name}(records: Input, *, {switch}: Literal[True], **settings: Any) -> dict[str, Any]: ..."
-        return f"@overload\n{other}\n@overload\n{text}"
+        return f"@overload\n{other}  # type: ignore[overload-overlap, unused-ignore]\n@overload\n{text}"
     return text
 
 

@@ -101,5 +101,5 @@ class StepEncoder:
         return [[prompt_ids, *(ids[step] for step in steps)] for steps in solutions]
 
     def encode(self, problem: str, solutions: Sequence[Sequence[str]]) -> tuple[TokenTree, list[list[int]]]:
-        """Tokenises the solutions into a prefix tree; returns it and each solution's nodes, as `build_prefix_tree` does."""
+        """Tokenises the solutions into a prefix tree; returns it and each solution's nodes."""
         return build_prefix_tree(self.segments(problem, solutions), self._max_length)

@@ -12,7 +12,7 @@ class _BudgetExceededError(Exception):
 
 
 def spend(operations: int) -> None:
-    """Charges operations to the enclosing `operation_budget` block, if any, and aborts that block once it is over budget."""
+    """Charges operations to the enclosing `operation_budget` block, if any, and aborts it once it is spent."""
     if (left := _REMAINING.get()) is not None:
         left[0] -= operations
         if left[0] < 0:
