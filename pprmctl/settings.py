@@ -184,7 +184,8 @@ def name_of(model: Any) -> str:
     """Returns the name of a model or a task, which may be given as a name, a path or a loaded object."""
     if isinstance(model, str | os.PathLike):
         return os.fspath(model)
-    return str(getattr(model, "name", None) or getattr(model, "name_or_path", None) or type(model).__name__)
+    loaded_from = getattr(getattr(model, "tokenizer", model), "name_or_path", None)
+    return str(getattr(model, "name", None) or loaded_from or type(model).__name__)
 
 
 def same_model(first: str, second: str) -> bool:

@@ -7,6 +7,7 @@ import inspect
 import itertools
 import json
 import os
+import pickle
 import re
 import shutil
 import subprocess
@@ -26,7 +27,7 @@ from pprmctl.signals.reward_model.planning import ScorerPlan
 from pprmctl.stages.commands import NAMES, function_name, stage_of
 from tests.helpers import CPU, read_jsonl, run, wait_until
 from tests.released.cases import CASES
-from tests.released.observing import arguments_of, files_under, furnish, run_line, summary_counts
+from tests.released.observing import RELEASED, arguments_of, files_under, furnish, run_line, summary_counts
 from tests.released.scripted import scripted_url
 
 CHECKOUT = Path(__file__).parents[1]
@@ -315,8 +316,37 @@ def test_a_model_of_transformers_samples_as_it_is_in_memory_but_is_not_trained_b
     assert list(pprmctl.sample(problems, model=model, **small)) == expected
     model.lm_head.weight.data *= -1
     assert list(pprmctl.sample(problems, model=model, **small)) != expected
-    with pytest.raises(pprmctl.UsageError, match="save this one"):
-        pprmctl.train_rm(SOLUTIONS, model=model, output=tmp_path / "prm")
+    with pprmctl.LanguageModel(model) as wrapped:
+        for given in (model, wrapped):
+            with pytest.raises(pprmctl.UsageError, match="save this one"):
+                pprmctl.train_rm(SOLUTIONS, model=given, output=tmp_path / "prm")
+
+
+def test_a_loaded_model_is_trained_by_its_name_and_is_not_sent_to_other_processes(
+    tmp_path, policy, prm, pairs, problems
+):
+    small = {"device": "cpu", "max_steps": 1, "limit": 16}
+    with pprmctl.LanguageModel(policy, device="cpu") as model, pprmctl.RewardModel(prm, device="cpu") as rater:
+        folders = [
+            pprmctl.train_rm(pairs, model=m, output=tmp_path / str(i), **small) for i, m in enumerate((model, policy))
+        ]
+        assert len({(folder / "pprmctl.json").read_text() for folder in folders}) == 1
+        online = {**small, "model": policy, "backend": "transformers", "max_tokens": 48}
+        folders = [
+            pprmctl.train_policy(problems, reward_model=r, output=tmp_path / f"p{i}", **online)
+            for i, r in enumerate((rater, prm))
+        ]
+        assert len({(folder / "model.safetensors").read_bytes() for folder in folders}) == 1
+        with pytest.raises(pprmctl.UsageError, match="give its name"):
+            pickle.dumps(rater)
+
+
+def test_a_loaded_embedding_model_builds_the_graphs_that_its_name_does():
+    from sentence_transformers import SentenceTransformer
+
+    name, solutions = "sentence-transformers/all-MiniLM-L6-v2", RELEASED / "inputs" / "stories.jsonl"
+    expected = list(pprmctl.build_graph(solutions, model=name, device="cpu", limit=4))
+    assert list(pprmctl.build_graph(solutions, model=SentenceTransformer(name, device="cpu"), limit=4)) == expected
 
 
 def test_a_type_checker_sees_keywords_and_results(tmp_path):

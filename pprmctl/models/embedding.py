@@ -9,6 +9,7 @@ from sentence_transformers import SentenceTransformer
 from sklearn.preprocessing import normalize
 from transformers import AutoModel
 
+from pprmctl.errors import UsageError
 from pprmctl.models.devices import choose_dtype, claim_groups, memory_advice
 from pprmctl.models.loading import (
     context_length,
@@ -53,8 +54,10 @@ class SentenceEmbedder:
 
     def __init__(self, settings: ModelSettings, wait_for_input: Callable[[], None] = lambda: None) -> None:
         self.model, loaded = settings.model, settings.loaded
+        if not isinstance(loaded, SentenceTransformer | None):
+            raise UsageError("`model=` must be the name of an embedding model, or a SentenceTransformer")
         self._network, self.revision = (
-            (loaded, settings.revision) if isinstance(loaded, SentenceTransformer) else _load(settings, wait_for_input)
+            (loaded, settings.revision) if loaded is not None else _load(settings, wait_for_input)
         )
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float64]:

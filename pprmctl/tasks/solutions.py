@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from pprmctl.errors import RecordError
 from pprmctl.files.layouts import to_records
 from pprmctl.files.reading import STDIN, Reader
 from pprmctl.records.fields import Record, validate
@@ -20,7 +21,8 @@ def as_solution(record: Record) -> Record:
     """Returns the record with its `problem` and its list of `steps`, as a reader would find them in a file's row."""
     if isinstance(record.get("steps"), list | tuple) and isinstance(record.get("problem"), str):
         return record
-    read = to_records(record, find_task("maths"))[0]
-    found = {name: read[name] for name in ("problem", "steps") if read.get(name) is not None}
+    if len(read := to_records(record, find_task("maths"))) != 1:
+        raise RecordError(f"the row holds {len(read)} solutions; pass it through `pprmctl.data` first")
+    found = {name: read[0][name] for name in ("problem", "steps") if read[0].get(name) is not None}
     validate(found)
     return {**record, **found}

@@ -55,9 +55,11 @@ def check_initial_model(model: ModelSettings) -> ModelSettings:
     """Refuses a model that cannot be trained as it is given, and returns settings that load it by its name."""
     if model.dtype == "float16":
         raise UsageError("training in float16 overflows; use `dtype='bfloat16'` or float32")
-    if model.loaded is not None and not hasattr(model.loaded, "settings"):
+    if model.loaded is None:
+        return model
+    if (named := getattr(model.loaded, "settings", model)).loaded is not None:  # its weights may have changed in memory
         raise UsageError("training loads its own copy of `model=`, so save this one and give its folder")
-    return model if model.loaded is None else replace(model, model=model.model, revision=model.loaded.settings.revision)
+    return replace(model, revision=named.revision)
 
 
 def diverged(what: str) -> PprmctlError:

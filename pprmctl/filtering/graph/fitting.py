@@ -38,6 +38,7 @@ class GoldGraph:
 
     @classmethod
     def of(cls, record: Record, embedder: Embedder | None = None) -> "GoldGraph":
+        """Computes the edge signals of a solution that has `gold_parents`."""
         problem, steps, parents = record.get("problem") or "", record["steps"], record["gold_parents"]
         return cls(edge_signals(problem, steps, embedder), parents, digest(problem, steps, parents))
 

@@ -32,6 +32,7 @@ class ReplicatedScorer:
         return shares
 
     def score(self, solutions: Sequence[Scorable]) -> Iterator[tuple[int, Rating]]:
+        """Yields each solution's index and rating as its replica finishes."""
         calls = {
             replica.call("score", [solutions[index] for index in share]): share
             for replica, share in zip(self._replicas.members, self._shares(solutions), strict=True)
@@ -41,4 +42,5 @@ class ReplicatedScorer:
                 yield calls[call][index], result
 
     def close(self) -> None:
+        """Ends the replicas."""
         self._replicas.close()

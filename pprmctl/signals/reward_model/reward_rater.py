@@ -1,6 +1,7 @@
 """A reward model as a rater."""
 
 import os
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -25,7 +26,7 @@ class RewardRater(Rater):
 
     def __init__(self, scorer: StepScorer, provenance: Provenance) -> None:
         self._scorer: StepScorer | None = scorer
-        self._provenance = provenance
+        self._provenance, self._turn = provenance, threading.Lock()
 
     @property
     def provenance(self) -> Provenance:
@@ -40,7 +41,13 @@ class RewardRater(Rater):
         solutions = list(map(as_solution, solutions))
         for solution in solutions:
             require(solution, "problem", "steps")
-        return self._scorer.score([(solution["problem"], solution["steps"]) for solution in solutions])
+        finished = self._scorer.score([(solution["problem"], solution["steps"]) for solution in solutions])
+        while True:
+            with self._turn:  # two stages of one chain may share this model, each from its own thread
+                rated = next(finished, None)
+            if rated is None:
+                return
+            yield rated
 
     def annotate(self, solution: Record, rating: Rating, field: str | None = None) -> Record:
         count(Count.CUT_SHORT, is_cut_short(rating.values))

@@ -60,12 +60,15 @@ class SimulatedSolver:
         return Solution(steps, len(prefix), tokens, "stop", Grade("", "match" if right else "mismatch"))
 
     async def solve(self, problem: Record, prefix: Steps, n: int, first: int = 0) -> list[Solution]:
+        """Makes up `n` continuations of the prefix."""
         return [self._rollout(prefix, first + index) for index in range(n)]
 
     def can_grade(self, problem: Record) -> bool:
+        """Says yes, since the truth of every simulated solution is known."""
         return True
 
     async def grade(self, solution: Record) -> Grade:
+        """Reads the verdict from a simulated solution's last step."""
         return Grade("", "match" if solution["steps"][-1].endswith("right") else "mismatch")
 
 
