@@ -62,6 +62,8 @@ def train(
         inputs = world.from_first(lambda: read_inputs(rows, held_out, recipe, grader.task))
         revisions = {"base_revision": base.revision, "reward_revision": plan.revision if plan else None}
         settings = {**recipe.by_flag(), **revisions, "data": inputs.digest, **recorded_task}
+        if not recipe.online:
+            plan = None  # each round of self-play starts its own rater, and this plan may hold a user's in memory
         if folder:
             folder.resumes(settings)
         world.wait_for_all()

@@ -74,12 +74,10 @@ class _Round:
 
     def _solutions(self, problems: Sequence[Record]) -> list[list[Record]]:
         run, task = self._run, self._run.base.task
-        policy, seed = (
-            replace(self._policy, device=str(run.world.device)),
-            derive_seed(run.recipe.update.seed, self._number),
-        )
+        policy = replace(self._policy, device=str(run.world.device))
+        sample = partial(self._stages.sample, policy, derive_seed(run.recipe.update.seed, self._number))
+        units = [[problem] for problem in run.world.share(problems)]
         with without_launcher_environment():
-            sample, units = partial(self._stages.sample, policy, seed), [[each] for each in run.world.share(problems)]
             samples = self._resumable("sampled", units, sample, lambda unit: digest([identity(unit[0], task)]))
         return self._resumable("verified", samples, self._stages.rate, digest)
 
