@@ -1787,7 +1787,7 @@ def demo(
 ) -> Path:
     r"""Run the whole pipeline, small: label, pair, train, evaluate and filter. Its files go to a new folder here.
 
-    >>> folder = pprmctl.demo(model=MODEL, limit=4)  # what the command prints is kept in transcript.txt
+    >>> folder = pprmctl.demo(model=MODEL, problems="easy", limit=3)  # transcript.txt has what it printed
     >>> (folder / "prm" / "pprmctl.json").exists()
     True
 

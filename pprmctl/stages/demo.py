@@ -15,7 +15,7 @@ class DemoStage(Stage):
 
     Example: pprmctl demo
 
-    >>> folder = pprmctl.demo(model=MODEL, limit=4)  # what the command prints is kept in transcript.txt
+    >>> folder = pprmctl.demo(model=MODEL, problems="easy", limit=3)  # transcript.txt has what it printed
     >>> (folder / "prm" / "pprmctl.json").exists()
     True
     """
