@@ -31,7 +31,7 @@ def _in_background(read: Callable[[], None]) -> None:
 
 def in_batches(items: Iterable[Item], size: int) -> Generator[list[Item]]:
     """Yields batches of `size`, and a shorter one as soon as the input pauses, ends or fails."""
-    # anyio's streams cost a trip through the event loop for each item, which is more than grading most answers does.
+    # Fed from a thread, anyio's streams cost about 180 microseconds an item: twice what grading a number does.
     arrivals: queue.SimpleQueue[tuple[Item] | BaseException | None] = queue.SimpleQueue()
     # Room is granted for `size` items at a time: a bounded queue would wake a thread for each one.
     room, taken, abandoned = threading.Semaphore(1), 0, threading.Event()
