@@ -42,7 +42,7 @@ if __name__ == "__main__":
     import atheris
 
     with atheris.instrument_imports(include=["pprmctl.signals.checks"]):
-        import pprmctl.signals.checks.consistency  # noqa: F401
+        import pprmctl.signals.checks.checker  # noqa: F401
 
     atheris.Setup([sys.argv[0], "-timeout=20", "-rss_limit_mb=1024", "-max_len=400", *sys.argv[1:]], check_bytes)
     atheris.Fuzz()
