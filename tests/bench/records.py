@@ -16,7 +16,8 @@ from pathlib import Path
 from tests.helpers import DATA, PPRMCTL
 
 PER_PROBLEM = 16
-COPIED, SMALL = 30_000, 320
+# `eval coverage` needs 38 problems at its least alpha.
+COPIED, SMALL = 30_000, 640
 COMMANDS = [
     "data",
     "grade",
