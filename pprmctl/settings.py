@@ -110,11 +110,16 @@ class Settings(Declaration):
 
 def options_of(declared: Any) -> list[Option]:
     """Lists the settings that a group or a stage declares itself, the required ones first."""
-    return [
+    return list(_own_options(declared))
+
+
+@cache
+def _own_options(declared: Any) -> tuple[Option, ...]:
+    return tuple(
         replace(item.metadata["option"], name=item.name, type=item.type, default=item.default, title=declared.title)
         for item in sorted(fields(declared), key=lambda item: item.default is not MISSING)
         if "option" in item.metadata
-    ]
+    )
 
 
 def groups_of(declared: Any) -> dict[str, type[Settings]]:
@@ -127,7 +132,7 @@ def groups_of(declared: Any) -> dict[str, type[Settings]]:
 
 def all_options(declared: Any) -> list[Option]:
     """Lists a stage's own settings and those of its groups. A group that may be None has no required setting."""
-    found, types = list(options_of(declared)), {item.name: item.type for item in fields(declared)}
+    found, types = options_of(declared), {item.name: item.type for item in fields(declared)}
     for name, group in groups_of(declared).items():
         optional = types[name] is not group
         found += (replace(o, default=None) if optional and o.default is MISSING else o for o in options_of(group))

@@ -92,7 +92,7 @@ class Count(StrEnum):
 def count(what: Count, times: int = 1, *, detail: object = None) -> None:
     """Adds to the current run's count, if there is a run. `detail` fills the blank in a label that has one."""
     if (counts := _current.get(None)) is not None:
-        counts[what.value if detail is None else what.format(detail)] += times
+        counts[str(what) if detail is None else what.format(detail)] += times
 
 
 @contextlib.contextmanager

@@ -55,6 +55,8 @@ class Provenance:
 
     def matches(self, other: "Provenance") -> bool:
         """Says whether two signals were made alike, however the model's path was spelt or wherever its weights lay."""
+        if self == other:
+            return True
         own, theirs = (Provenance.parse(str(each)) for each in (self, other))
         same_weights = _DIGEST.fullmatch(own.revision or "") or same_model(own.model, theirs.model)
         return bool(same_weights) and replace(own, model="") == replace(theirs, model="")

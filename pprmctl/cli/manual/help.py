@@ -1,4 +1,7 @@
-"""The text of --help. It is laid out from what `make manual` stored, so that no stage has to be imported."""
+"""The text of --help. It is laid out from what `make manual` stored, so that no stage has to be imported.
+
+Importing a stage and having typer lay out its help takes about 0.6 s, against 0.05 s for this.
+"""
 
 import json
 import shutil

@@ -5,6 +5,7 @@ calibration.apply(record)["filtered"]
 """
 
 import math
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -21,6 +22,9 @@ from pprmctl.records.fields import Record
 from pprmctl.records.provenance import Provenance, provenance_of
 from pprmctl.records.signals import Signal
 from pprmctl.tasks.solutions import as_solution
+
+# Checking settings again for each record would take a fifth of filtering's time.
+_risk_settings = lru_cache(16)(RiskSettings)
 
 
 class Calibration(BaseModel, frozen=True):
@@ -73,7 +77,7 @@ class Calibration(BaseModel, frozen=True):
     def kept(self, record: Record) -> list[int]:
         """Returns the indices of the steps to keep, in order."""
         steps = self.check(record)
-        _, levels = steps.risks_and_levels(RiskSettings(self.method, self.beta, self.ancestor_mean))
+        _, levels = steps.risks_and_levels(_risk_settings(self.method, self.beta, self.ancestor_mean))
         return kept_steps(levels, steps.tie, Level(float(self.threshold), self.tie_break))
 
     def apply(self, record: Record, *, abstract: bool = False) -> Record:
