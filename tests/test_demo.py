@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pprmctl.stages
 from pprmctl.tasks.solutions import read_records
-from tests.helpers import SMOL, run
-from tests.test_functions import run_examples
+from tests.helpers import SMOL, read_jsonl, run
+from tests.test_functions import equal_but_for_rounding, run_examples
 
 FILTERING = ["build-graph", "calibrate", "build-graph", "filter", "show"]
 FILES = Path(pprmctl.stages.__file__).with_name("demo_files")
@@ -40,4 +40,4 @@ def test_the_demo_runs_with_a_real_model_and_leaves_earlier_files_alone(tmp_path
     run_examples(pprmctl.demo, MODEL=SMOL)
     assert "proves no accuracy" in (tmp_path / "pprmctl-demo-3" / "transcript.txt").read_text()
     for name in ("best-of-n.json", "processbench.json", "filtered.jsonl"):
-        assert (tmp_path / "pprmctl-demo-3" / name).read_bytes() == (tmp_path / "pprmctl-demo-2" / name).read_bytes()
+        assert equal_but_for_rounding(*(read_jsonl(tmp_path / f"pprmctl-demo-{number}" / name) for number in (2, 3)))

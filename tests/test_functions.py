@@ -27,7 +27,7 @@ from pprmctl.signals.reward_model.planning import ScorerPlan
 from pprmctl.stages.commands import NAMES, function_name, stage_of
 from tests.helpers import CPU, read_jsonl, run, wait_until
 from tests.released.cases import CASES
-from tests.released.observing import RELEASED, arguments_of, files_under, furnish, run_line, summary_counts
+from tests.released.observing import RELEASED, arguments_of, differences, files_under, furnish, run_line, summary_counts
 from tests.released.scripted import scripted_url
 
 CHECKOUT = Path(__file__).parents[1]
@@ -39,6 +39,11 @@ def run_examples(function, **names):
     report = []
     outcome = doctest.DocTestRunner().run(test, out=report.append)
     assert outcome.attempted and not outcome.failed, "".join(report)
+
+
+def equal_but_for_rounding(first, second):
+    """A reward model batches whatever has arrived, so timing decides the last digits of its scores."""
+    return differences(first, second) == differences(second, first) == []
 
 
 def _call_for(line, url):
@@ -89,7 +94,9 @@ def test_a_function_and_its_command_give_equal_results(tmp_path, monkeypatch, ca
     else:
         counts = {label: number for label, number in result.counts.items() if number or label == "written"}
         assert "quiet" in case or counts == summary_counts(printed.stderr)
-        assert len(found) == counts["written"] and ("output" in keywords or found == printed.records)
+        assert len(found) == counts["written"]
+        if "output" not in keywords:
+            assert equal_but_for_rounding(found, printed.records)
 
 
 def test_the_doctor_s_function_gives_its_command_s_checks():
