@@ -3,6 +3,9 @@
 A message names a setting by its Python keyword, as `limit=` or `on_error='skip'`. The command line prints it as a flag.
 """
 
+from importlib import import_module
+from types import ModuleType
+
 
 class PprmctlError(Exception):
     """A run cannot go on."""
@@ -24,3 +27,12 @@ def first_line(error: BaseException) -> str:
     """Returns the first line of a library's error message, without its pages of advice."""
     lines = str(error).strip().splitlines()
     return lines[0] if lines else type(error).__name__
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    """Imports a module that one of pprmctl's extras brings, or says how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        install = f"pip install '.[{extra}]'"
+        raise PprmctlError(f"this needs {purpose} ({first_line(error)}); run {install} in pprmctl's folder") from error

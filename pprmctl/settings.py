@@ -143,7 +143,8 @@ def all_options(declared: Any) -> list[Option]:
     for name, group in groups_of(declared).items():
         optional = types[name] is not group
         found += (replace(o, default=None) if optional and o.default is MISSING else o for o in options_of(group))
-    return found
+    first = {o.name: o for o in reversed(found)}  # two groups may share a setting
+    return [o for o in found if first[o.name] is o]
 
 
 def from_keywords(declared: type[Declared], keywords: Mapping[str, Any]) -> Declared:

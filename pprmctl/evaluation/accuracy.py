@@ -48,7 +48,7 @@ def evaluate_accuracy(
     """Measures accuracy and pass@k over problems, each given as the list of its solutions."""
     subsets: dict[str, list[_Problem]] = defaultdict(list)
     evaluation, data, counts = Evaluation({}, {}), SetDigest(), {"truncated": 0, "unreadable": 0, "ungraded": 0}
-    for records in problems:
+    for records in grader.looking_ahead(problems, truth):
         solutions = [record for record in records if is_independent(record)]
         count(Count.NOT_INDEPENDENT, len(records) - len(solutions))
         graded = [grader.answer_and_truth(solution, truth) for solution in solutions]

@@ -116,10 +116,10 @@ class BestOfN:
         lost = not answer and _was_cut_off(record)
         return _Candidate(digest(steps), correct, answer or "", *rating, sum(map(len, steps)), str(record["id"]), lost)
 
-    def _curves(self, candidates: list[_Candidate], seed: int) -> dict[int, list[float]]:
+    def _curves(self, candidates: list[_Candidate], seed: int, grader: TaskGrader) -> dict[int, list[float]]:
         """The methods' accuracies at each power of two, and with all the solutions."""
         correct, size = [candidate.correct for candidate in candidates], len(candidates)
-        groups = answer_groups([candidate.answer for candidate in candidates], self._grader)
+        groups = answer_groups([candidate.answer for candidate in candidates], grader)
         curves = {}
         for n in sizes_up_to(size):
             subsets = subsets_of(n, size, seed)
@@ -161,7 +161,7 @@ class BestOfN:
         if not (candidates := sorted(filter(None, map(self._candidate, records)))):
             return
         name = problem_id(records[0])
-        curves = self._curves(candidates, derive_seed(str(name)))
+        curves = self._curves(candidates, derive_seed(str(name)), self._grader.for_record(records[0]))
         self._problems.append(curves)
         self._note_length_bias(candidates)
         independent = list(filter(is_independent, records))

@@ -37,13 +37,27 @@ def _text(turn: Record) -> str:
     return "\n\n".join(_parts(turn, "text"))
 
 
-def question_of(chat: list[Record]) -> str | None:
-    """Returns the text of the user's last turn."""
+def _last_question(chat: list[Record]) -> tuple[Record | None, list[Record]]:
+    """The user's last turn, and its parts that are no text."""
     asked = next((turn for turn in reversed(chat) if turn["role"] == "user"), None)
     parts = asked["content"] if asked and isinstance(asked["content"], list) else []
-    if any(isinstance(part, dict) and not str(part.get("type")).endswith("text") for part in parts):
-        raise RecordError("the user's turn holds more than text, such as an image, and a problem can only be text")
+    return asked, [part for part in parts if isinstance(part, dict) and not str(part.get("type")).endswith("text")]
+
+
+def question_of(chat: list[Record]) -> str | None:
+    """Returns the text of the user's last turn."""
+    asked, others = _last_question(chat)
+    if any("image" not in str(part.get("type")) for part in others):
+        raise RecordError("the user's turn holds more than text and images, and a problem can hold only those")
     return _text(asked) if asked else None
+
+
+def images_asked_with(chat: list[Record], row: Record) -> Record:
+    """Returns `images` if the user's last turn has some. A part may only mark the place of one in the row's columns."""
+    parts = _last_question(chat)[1]
+    if not parts or row.get("images") is not None or row.get("image") is not None:
+        return {}
+    return {"images": parts}
 
 
 def reply_of(chat: list[Record]) -> Record:

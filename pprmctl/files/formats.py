@@ -14,6 +14,7 @@ from itertools import chain, islice
 from typing import IO, Any, cast
 
 from pprmctl.errors import PprmctlError, first_line
+from pprmctl.files.images import with_image_columns
 from pprmctl.files.json_text import CHUNK, json_lines, json_values, parse_line
 from pprmctl.files.json_text import Unreadable as Unreadable
 from pprmctl.files.spreadsheets import TITLE_LINES, csv_rows, heading_delimiter
@@ -39,7 +40,8 @@ def _parquet_rows(binary: IO[bytes], name: str) -> Iterator[tuple[int, Any]]:
         try:
             batches = pyarrow.parquet.ParquetFile(binary).iter_batches(batch_size=256)
             for number, row in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1):
-                if len(text := json.dumps(row, default=str, ensure_ascii=False)) > limits.RECORD_CHARACTERS:
+                text = json.dumps(with_image_columns(row), default=str, ensure_ascii=False)
+                if len(text) > limits.most_characters(text):
                     raise limits.too_long(f"{name}:{number}")
                 yield number, parse_line(text)
         except pyarrow.ArrowException as error:
@@ -51,7 +53,10 @@ def _lines(first: str, stream: IO[str], name: str, start: int) -> Iterator[str]:
     read, blank = partial(stream.readline, limits.RECORD_CHARACTERS + 1), 0
     for number, line in enumerate(chain([first if first.endswith("\n") else first + read()], iter(read, "")), start):
         if len(line) > limits.RECORD_CHARACTERS:
-            raise limits.too_long(f"{name}:{number}")
+            most = limits.most_characters(line)
+            line += "" if line.endswith("\n") else stream.readline(max(most + 1 - len(line), 0))
+            if len(line) > most:
+                raise limits.too_long(f"{name}:{number}")
         if (blank := blank + 1 if line.isspace() else 0) > limits.BLANK_LINES:
             raise limits.too_blank(f"{name}:{number}")
         yield line

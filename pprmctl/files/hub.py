@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from pprmctl.errors import PprmctlError, first_line
-from pprmctl.files.catalogue import DataSet
+from pprmctl.files.catalogue import DataSet, import_evalplus
 from pprmctl.files.formats import read_values
+from pprmctl.files.images import with_image_columns
 from pprmctl.files.json_text import parse_line
 from pprmctl.records.counts import Count, count
 
@@ -38,7 +39,7 @@ def _fetching(data: DataSet) -> Iterator[None]:
 def _file_rows(data: DataSet, split: str) -> Iterator[Any]:
     from huggingface_hub import hf_hub_download
 
-    for name in (pattern.format(split) for pattern in data.files):
+    for name in data.files_of(split):
         with _fetching(data):
             path = hf_hub_download(data.repository, name, repo_type="dataset", revision=data.revision)
         with Path(path).open("rb") as stream:
@@ -57,19 +58,42 @@ def _table_rows(data: DataSet, config: str | None, split: str | None) -> Iterato
             _log.info("reading the test split of %s; `split=` picks another of %s", data.repository, ", ".join(table))
         table = table["test"] if "test" in table else next(iter(table.values()))
     kept = table.select_columns(list(data.columns)) if data.columns else table
-    media = [name for name, kind in kept.features.items() if re.search(r"\b(Image|Audio|Video|Pdf)\(", repr(kind))]
+    for name, kind in kept.features.items():
+        if isinstance(item := getattr(kind, "feature", kind), datasets.Image):  # as the bytes that were published
+            raw = datasets.Image(decode=False)
+            kept = kept.cast_column(name, raw if item is kind else datasets.List(raw))
+    is_media = re.compile(r"\b(?:Image\([^)]*decode=True|Audio\(|Video\(|Pdf\()")
+    media = [name for name, kind in kept.features.items() if is_media.search(repr(kind))]
     for name in media:
-        _log.warning("the column `%s` holds images or other media, and is left out; its problems may need them", name)
+        _log.warning("the column `%s` holds media that cannot be read, and is left out; its problems may need it", name)
     for row in kept.remove_columns(media):
         for name in media:
             count(Count.MEDIA_COLUMNS, detail=name)
-        yield parse_line(json.dumps(row, default=str))
+        yield parse_line(json.dumps(with_image_columns(row), default=str))
+
+
+def _evalplus_rows(data: DataSet) -> Iterator[Any]:
+    """The hub's copies lack the separate inputs, so these come from EvalPlus's own release and cache."""
+    is_mbpp = data.repository.endswith("mbppplus")
+    module = import_evalplus("data.mbpp" if is_mbpp else "data.humaneval")
+    with _fetching(data):
+        problems = module.get_mbpp_plus() if is_mbpp else module.get_human_eval_plus()
+    for name, row in problems.items():
+        inputs = {key: module.mbpp_serialize_inputs(name, row[key]) for key in ("base_input", "plus_input") if is_mbpp}
+        yield parse_line(json.dumps(row | inputs))
+
+
+def _rows(data: DataSet, config: str | None, split: str) -> Iterator[Any]:
+    if data.from_evalplus:
+        return _evalplus_rows(data)
+    return _file_rows(data, split) if data.files else _table_rows(data, config, split or None)
 
 
 def hub_values(data: DataSet) -> Iterator[tuple[int, Any]]:
     """Yields (1-based row number, row) across the data set's configs and splits, downloading them if needed."""
     number = 0
     for config, split in product(data.configs, data.splits or [""]):
-        for row in _file_rows(data, split) if data.files else _table_rows(data, config, split or None):
+        added = {"subset": data.subset.format(split), **dict(data.fields)} if data.subset else {}
+        for row in _rows(data, config, split):
             number += 1
-            yield number, {"subset": data.subset.format(split), **row} if data.subset and type(row) is dict else row
+            yield number, added | row if added and type(row) is dict else row

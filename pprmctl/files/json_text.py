@@ -19,6 +19,8 @@ _UNDECODED = re.compile("[\0\udc80-\udcff]")
 _NOT_UTF_8 = "the text is not UTF-8; save the file as UTF-8"
 # A fault this near the end of a buffer may be only a token that goes on in the next one.
 _LONGEST_TOKEN = 16
+# EvalPlus's inputs hold infinities and huge integers. They are kept as JSON text, which no reader rounds.
+_TEST_INPUTS = ("base_input", "plus_input")
 # Unlike orjson, it takes NaN and integers of any size.
 LENIENT = json.JSONDecoder()
 
@@ -43,9 +45,15 @@ def _without_nan(value: Any, *, in_list: bool = False) -> Any:
     return value
 
 
+def _has_test_inputs(value: Any) -> bool:
+    return type(value) is dict and type(value.get(_TEST_INPUTS[0])) is list
+
+
 def checked(value: Any, text: str) -> Any:
     """Returns `value` with null for NaN, or `Unreadable` if it cannot be written back as UTF-8."""
     try:
+        if _has_test_inputs(value):
+            value = value | {name: json.dumps(value[name]) for name in _TEST_INPUTS if type(value.get(name)) is list}
         written = json.dumps(value, ensure_ascii=False).encode()
         return _without_nan(value) if b"NaN" in written or b"Infinity" in written else value
     except UnicodeEncodeError:
@@ -66,7 +74,7 @@ def _was_rounded(value: Any) -> bool:
 def parse_line(line: str) -> Any:
     """Parses one line of JSON Lines into its value, or an `Unreadable`."""
     try:
-        if not _was_rounded(value := orjson.loads(line)):
+        if not (_was_rounded(value := orjson.loads(line)) or _has_test_inputs(value)):
             return value
     except orjson.JSONDecodeError:
         pass

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, Protocol
 
 from pprmctl.errors import RecordError
-from pprmctl.files.chats import as_chat, from_chat, from_server_reply, question_of, reply_of
+from pprmctl.files.chats import as_chat, from_chat, from_server_reply, images_asked_with, question_of, reply_of
 from pprmctl.files.literals import parse_literal, unpacked
 from pprmctl.files.names import canonical_field, plain_spelling, with_canonical_names
 from pprmctl.files.options import with_options
@@ -33,6 +33,9 @@ _COLUMNS = {
 
 class TextRules(Protocol):
     """What the reader asks of a task, to turn a row's text into fields."""
+
+    def for_record(self, record: Record) -> "TextRules":
+        """Returns the rules of the task that a record belongs to."""
 
     def split_steps(self, text: str) -> list[str]:
         """Splits a response into steps."""
@@ -68,6 +71,7 @@ def _replies(row: Record, columns: dict[str, str]) -> list[Record]:
     chat = as_chat(unpacked(request.get("messages") if type(request) is dict else row.get(columns.get("chat", ""))))
     if chat and not ("solution" in row and _has(row, "problem")):
         row = row | {key: value for key, value in from_chat(chat).items() if value is not None and not _has(row, key)}
+        row |= images_asked_with(chat, row)
     choices = from_server_reply(row) if "batch" in columns else []
     if "custom_id" in row and (chat or choices) and not _has(row, "problem_id"):
         row = row | {"problem_id": row["custom_id"]}
@@ -144,17 +148,17 @@ def _supply_steps(row: Record, name: str, rules: TextRules) -> None:
         if name == "steps" and "thinking" in reply:
             row.setdefault("thinking", reply["thinking"])
         if row.get("problem") is None and (question := question_of(chat)):
-            row["problem"] = question
+            row |= {"problem": question, **images_asked_with(chat, row)}
     row[name] = _split(value, row, rules) if isinstance(value, str) else value
 
 
 def _finished(row: Record, rules: TextRules) -> Record:
     was_read = type(row.get("steps")) is list  # its thinking may be among its steps by now
-    columns, row = _columns(tuple(row)), with_canonical_names(row)
+    columns, row, rules = _columns(tuple(row)), with_canonical_names(row), rules.for_record(row)
     if type(problem := row.get("problem")) is not str:
         _refuse_whole_tables(row)
     if (type(problem) is not str or problem.startswith("[{")) and (chat := as_chat(unpacked(problem))):
-        row["problem"] = question_of(chat) or problem
+        row |= {"problem": question_of(chat) or problem, **images_asked_with(chat, row)}
     if "thinking" in columns and row[columns["thinking"]] and "one" in columns and not was_read:
         row.setdefault("thinking", row[columns["thinking"]])
         row["steps"] = row.get("steps") or ""  # a server gives no content while the model is still thinking

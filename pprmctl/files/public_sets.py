@@ -6,7 +6,9 @@ from functools import lru_cache
 from string import ascii_uppercase
 
 from pprmctl.errors import RecordError
+from pprmctl.files import task_layouts
 from pprmctl.files.chats import problem_and_first_step
+from pprmctl.files.large_tests import with_tests_set_aside
 from pprmctl.files.literals import as_text, unpacked
 from pprmctl.records.fields import Record
 
@@ -163,6 +165,13 @@ def _olympiadbench(row: Record) -> list[Record]:
 _Layout = tuple[str, dict[str, type], str, Callable[[Record], list[Record]]]
 # A layout is told by the types of its fields, and by the absence of the field that it supplies.
 _LAYOUTS: list[_Layout] = [
+    ("LeetCodeDataset", {"problem_description": str, "entry_point": str}, "task", task_layouts.leetcode_dataset),
+    ("HumanEval", {"prompt": str, "entry_point": str}, "task", task_layouts.function_with_tests),
+    ("DeepSeek's LeetCode", {"prompt_sft": str, "test": str}, "task", task_layouts.function_with_tests),
+    ("MBPP", {"test_list": object}, "task", task_layouts.mbpp),
+    ("LiveCodeBench", {"question_content": str, "question_id": object}, "task", task_layouts.livecodebench),
+    ("miniF2F", {"formal_statement": str}, "task", task_layouts.minif2f),
+    ("PhyX", {"question": str, "reasoning_type": object, "category": object}, "task", task_layouts.phyx),
     ("PRM800K", {"question": dict, "label": dict}, "steps", _prm800k),
     ("Math-Shepherd", {"input": str, "label": str}, "steps", _math_shepherd),
     ("GSM8K's model solutions", {"ground_truth": str, "175b_verification": dict}, "steps", _gsm8k_model_solutions),
@@ -187,6 +196,7 @@ def _possible_layouts(keys: tuple[str, ...]) -> list[_Layout]:
 
 def from_public_layout(row: Record) -> list[Record]:
     """Returns the rows that a row of a known layout stands for, with our fields added; any other row as it is."""
+    row = with_tests_set_aside(row)
     for name, fields, _, convert in _possible_layouts(tuple(row)):
         if all(isinstance(row[key], kind) for key, kind in fields.items()):
             try:

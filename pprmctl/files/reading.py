@@ -19,6 +19,7 @@ from pprmctl.files.atomic import working_files
 from pprmctl.files.catalogue import DataSet, named_set
 from pprmctl.files.formats import read_values
 from pprmctl.files.hub import hub_values
+from pprmctl.files.images import ImageUse, with_image_columns, with_images_read
 from pprmctl.files.joining import JoinedFile
 from pprmctl.files.json_text import Unreadable, parse_line
 from pprmctl.files.layouts import TextRules, to_records
@@ -60,6 +61,8 @@ def _resolved(source: Source) -> Source:
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     if hasattr(value, "tolist"):  # an array or a number of NumPy or torch
         return value.tolist()
     raise TypeError(f"it holds a {type(value).__name__}, which JSON has no form for")
@@ -69,11 +72,11 @@ def _object_values(records: Iterable[Any], name: str) -> _Values:
     """Each record goes through JSON, so it reads as it would from a file, and the caller's is never changed."""
     for number, record in enumerate(records, 1):
         try:
-            line = json.dumps(record, default=_plain, ensure_ascii=False)
+            line = json.dumps(with_image_columns(record), default=_plain, ensure_ascii=False)
         except (TypeError, ValueError, RecursionError) as error:
             yield number, Unreadable(type(record).__name__, f"the record is not JSON ({first_line(error)})")
             continue
-        if len(line) > limits.RECORD_CHARACTERS:
+        if len(line) > limits.most_characters(line):
             raise limits.too_long(f"{name}:{number}")
         yield number, parse_line(line)
 
@@ -96,7 +99,7 @@ class Reader:
     """Iterates over the `Row`s of its sources. Use it as a context manager.
 
     `rules` is the task, which splits text into steps. `check` raises `RecordError` for a record that the stage cannot
-    use, and `reject` decides what becomes of a bad record.
+    use, and `reject` decides what becomes of a bad record. `image_use` says what the stage does with images.
     """
 
     def __init__(
@@ -107,6 +110,7 @@ class Reader:
         settings: InputSettings | None = None,
         reject: Callable[[Row, RecordError], None] = fail_at,
     ) -> None:
+        self.image_use: ImageUse | None = None
         self._sources = list(map(_resolved, sources))
         self._rules, self._check, self._settings, self._reject = rules, check, settings or InputSettings(), reject
         self._to_join = list(map(_resolved, self._settings.join))
@@ -194,7 +198,13 @@ class Reader:
         """Makes the reader count duplicate records and shared ids, for a stage whose result they would change."""
         self._ids = Occurrences()
 
-    def _records(self, value: Any, joined: list[JoinedFile], lists: ListReader) -> list[Record]:
+    def _image_folders(self, source: Source) -> list[Path]:
+        """Records that come from no file have the current folder. Those from the hub have none."""
+        local = (each for each in (source, *self._to_join) if not isinstance(each, DataSet))
+        folders = (Path(each).parent if isinstance(each, str) and not self._is_pipe(each) else Path() for each in local)
+        return list(dict.fromkeys(folders))
+
+    def _records(self, value: Any, joined: list[JoinedFile], lists: ListReader, folders: list[Path]) -> list[Record]:
         if isinstance(value, Unreadable):
             raise RecordError(value.reason)
         if not isinstance(value, dict):
@@ -202,6 +212,7 @@ class Reader:
         for file in joined:
             value = file.added_to(value)
         records = to_records(mapped(value, self._settings.map) if self._settings.map else value, self._rules, lists)
+        records = [with_images_read(record, self.image_use, folders, self._settings) for record in records]
         for record in records:
             if self._settings.starts_in_thinking and is_solution(record) and not record.get("thinking"):
                 record["starts_in_thinking"] = True
@@ -227,9 +238,10 @@ class Reader:
         ]
         for index, source in enumerate(self._sources):
             name, lists = source_name(source), ListReader(self._rules.is_finished, self._settings.lists_are)
+            folders = self._image_folders(source)
             for line, value in self._values(source, name, self._spooled.get(index)):
                 try:
-                    records = self._records(value, joined, lists)
+                    records = self._records(value, joined, lists, folders)
                 except RecordError as error:
                     raw = value.text.rstrip("\n") if isinstance(value, Unreadable) else value
                     self._reject(Row(raw if isinstance(raw, dict) else {"row": raw}, f"{name}:{line}"), error)

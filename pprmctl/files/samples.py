@@ -15,6 +15,7 @@ _REMEDY = "say which with `lists_are='samples'` or `lists_are='steps'`"
 # Lists of texts that are about the samples, and their names for one sample. Others, such as tags, are the problem's.
 _OF_EACH_SAMPLE = {
     **{name: name for name in ("pred", "preds", "prediction", "predictions", "final_answer", "finish", "report")},
+    "code_list": "extracted_code",
     **dict.fromkeys(("finish_reason", "finish_reasons"), "finish_reason"),
     **dict.fromkeys(("stop_reason", "stop_reasons"), "stop_reason"),
 }

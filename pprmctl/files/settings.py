@@ -29,7 +29,7 @@ class InputSettings(Settings):
         affects_result=False,
     )
     join: tuple[str, ...] = option(
-        "Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May repeat.",
+        "Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May repeat.",
         default=(),
         metavar="NAME|FILE",
         affects_result=False,
@@ -44,6 +44,19 @@ class InputSettings(Settings):
         default=False,
         affects_result=False,
     )
+    images: Literal["show", "captions", "ignore"] = option(
+        "What becomes of a problem's images: the model is shown them, it reads their image_caption, or they are left "
+        "out and counted.",
+        default="show",
+        affects_result=False,
+    )
+    image_folder: tuple[str, ...] = option(
+        "Another folder from which records may name images, besides the input file's. May repeat.",
+        default=(),
+        metavar="FOLDER",
+        affects_result=False,
+    )
+    fetch_images: bool = option("Download the images that records name by URL.", default=False, affects_result=False)
     on_error: Literal["fail", "skip"] = option(
         "What a bad record does: stop the run, or get counted and skipped.", default="fail", affects_result=False
     )

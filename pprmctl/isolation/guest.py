@@ -24,11 +24,17 @@ def _refuse_processes(event: str, _: object) -> None:
         raise PermissionError("no other process may be started")
 
 
-def _set_limits(job: dict[str, Any]) -> None:
-    limits = {"CPU": job["seconds"], "AS": job["bytes"], "FSIZE": 2**26, "NPROC": 0, "CORE": 0, "NOFILE": 256}
+def limit(name: str, value: int) -> None:
+    """Sets one of the kernel's limits, such as `CPU`, for good."""
+    with contextlib.suppress(ValueError):  # a limit that is lower already
+        resource.setrlimit(getattr(resource, f"RLIMIT_{name}"), (value, value + 1 if name == "CPU" else value))
+
+
+def set_limits(seconds: int, memory_bytes: int, threads: int = 0, file_bytes: int = 2**26) -> None:
+    """Caps this process's CPU time, memory and files, and stops it from starting others."""
+    limits = {"CPU": seconds, "AS": memory_bytes, "FSIZE": file_bytes, "NPROC": threads, "CORE": 0, "NOFILE": 256}
     for name, value in limits.items():
-        with contextlib.suppress(ValueError):  # a limit that is lower already
-            resource.setrlimit(getattr(resource, f"RLIMIT_{name}"), (value, value + 1 if name == "CPU" else value))
+        limit(name, value)
     sys.addaudithook(_refuse_processes)
 
 
@@ -49,7 +55,7 @@ def main() -> None:
     """Runs the JSON job on stdin under resource limits, and exits with a status that says how its code ended."""
     job, status = json.load(sys.stdin), 0
     sys.path += job["libraries"]
-    _set_limits(job)
+    set_limits(job["seconds"], job["bytes"])
     names: dict[str, Any] = {"__name__": "__main__"}
     try:
         random.seed(job["seed"])

@@ -10,26 +10,30 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pprmctl.errors import PprmctlError
 from pprmctl.isolation import guest
-from pprmctl.isolation.jails import JAILS, libraries
+from pprmctl.isolation.jails import JAILS, Room, libraries
 from pprmctl.isolation.pool import usable_cores
 from pprmctl.isolation.settings import SandboxSettings
 
 Status = Literal["ok", "assertion", "error", "timeout", "memory", "flood"]
 
 _STATUSES: dict[int, Status] = {0: "ok", guest.FAILED_ASSERTION: "assertion", guest.OUT_OF_MEMORY: "memory"}
-_STATUSES |= {code: "timeout" for n in (signal.SIGXCPU, signal.SIGKILL) for code in (-n, 128 + n)}
+# The exit statuses of a process that has used up its CPU time, outside a jail and inside one.
+OUT_OF_TIME = frozenset(code for n in (signal.SIGXCPU, signal.SIGPROF, signal.SIGKILL) for code in (-n, 128 + n))
+_STATUSES |= dict.fromkeys(OUT_OF_TIME, "timeout")
 _MOST_OUTPUT = 2**16
 # The limit is on CPU time, so that a busy machine fails no code. This multiple on the clock catches code that sleeps.
-_WALL_CLOCK_FACTOR = 6
+WALL_CLOCK_FACTOR = 6
 _ENVIRONMENT = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONUTF8": "1"}
+# An interpreter that runs no start-up file, and imports nothing from the folder that it is in.
+BARE_PYTHON = (str(Path(sys.executable).resolve()), "-SPsB")
 _PROBE = "import os\nassert not os.path.exists({outside!r}) and not os.access(os.__file__, os.W_OK)\nprint('contained')"
 
 
@@ -44,7 +48,8 @@ class Execution:
 class Sandbox:
     """Runs untrusted Python code. Use it as a context manager. `method` is the isolation that passed a trial."""
 
-    def __init__(self, settings: SandboxSettings) -> None:
+    def __init__(self, settings: SandboxSettings, room: Room | None = None) -> None:
+        self._room = room or Room()
         self._settings, self._folder = settings, tempfile.TemporaryDirectory(prefix="pprmctl-")
         self._threads, self._closed = ThreadPoolExecutor(usable_cores()), False
         self._source = Path(guest.__file__).read_text(encoding="utf-8")
@@ -64,41 +69,59 @@ class Sandbox:
         )
 
     def _trouble_with(self, name: str) -> str | None:
-        if (jail := JAILS[name](Path(self._folder.name))) is None:
+        if (jail := JAILS[name](Path(self._folder.name), self._room)) is None:
             return "not installed"
         self._jail = jail
         trial = self.run(_PROBE.format(outside=self._folder.name))
         return None if trial.output.endswith("contained") else f"{trial.output or trial.status:.120}"
 
-    def _collect(self, pipe: int) -> tuple[bytes, Status | None]:
-        output, deadline = b"", time.monotonic() + self._settings.code_timeout * _WALL_CLOCK_FACTOR
+    @contextlib.contextmanager
+    def started(
+        self, command: Sequence[str], environment: Mapping[str, str] | None = None, **streams: Any
+    ) -> Iterator["subprocess.Popen[bytes]"]:
+        """Starts a program in a jail of its own, with `Popen`'s streams, and kills it when the `with` block ends."""
+        variables = {**_ENVIRONMENT, **(environment or {})}
+        with (
+            tempfile.TemporaryDirectory(prefix="pprmctl-") as folder,
+            subprocess.Popen(
+                [*self._jail, *command], cwd=folder, env=variables, start_new_session=True, **streams
+            ) as process,
+        ):
+            try:
+                yield process
+            finally:
+                if process.poll() is None:
+                    os.killpg(process.pid, signal.SIGKILL)
+
+    def output_of(
+        self, process: "subprocess.Popen[bytes]", seconds: float, most_bytes: int = _MOST_OUTPUT
+    ) -> tuple[bytes, Status | None]:
+        """Reads a program's output to its end. A status says that it passed the limit on the clock or on its size."""
+        assert process.stdout is not None
+        output, pipe, deadline = b"", process.stdout.fileno(), time.monotonic() + seconds
         poller = select.poll()
         poller.register(pipe, select.POLLIN)
-        while len(output) <= _MOST_OUTPUT:
+        while len(output) <= most_bytes:
             if self._closed or time.monotonic() > deadline:
                 return output, "timeout"
             if poller.poll(100):
                 if not (chunk := os.read(pipe, _MOST_OUTPUT)):
                     return output, None
                 output += chunk
-        return output[:_MOST_OUTPUT], "flood"
+        return output[:most_bytes], "flood"
 
     def run(self, code: str, earlier: Sequence[str] = (), seed: int = 0) -> Execution:
         """Runs a piece of code. `earlier` code runs first, silently, to define its names again."""
-        limits = {"seconds": self._settings.code_timeout, "bytes": int(self._settings.code_memory * 2**30)}
-        command = [*self._jail, str(Path(sys.executable).resolve()), "-SPsuB", "-c", self._source]
-        with tempfile.TemporaryFile("w+") as job, tempfile.TemporaryDirectory(prefix="pprmctl-") as folder:
+        seconds = self._settings.code_timeout
+        limits = {"seconds": seconds, "bytes": int(self._settings.code_memory * 2**30)}
+        with tempfile.TemporaryFile("w+") as job:
             json.dump({"code": code, "earlier": list(earlier), "seed": seed, "libraries": libraries(), **limits}, job)
             job.seek(0)
-            streams = {"stdin": job.fileno(), "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-            with subprocess.Popen(command, cwd=folder, env=_ENVIRONMENT, start_new_session=True, **streams) as process:  # type: ignore[call-overload]
-                try:
-                    output, status = self._collect(process.stdout.fileno())
-                    with contextlib.suppress(subprocess.TimeoutExpired):
-                        process.wait(0 if status else self._settings.code_timeout)
-                finally:
-                    if process.poll() is None:
-                        os.killpg(process.pid, signal.SIGKILL)
+            streams: dict[str, Any] = {"stdin": job.fileno(), "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+            with self.started([*BARE_PYTHON, "-uc", self._source], **streams) as process:
+                output, status = self.output_of(process, seconds * WALL_CLOCK_FACTOR)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(0 if status else seconds)
         return Execution(status or _STATUSES.get(process.returncode, "error"), output.decode(errors="replace").strip())
 
     async def run_async(self, code: str, earlier: Sequence[str] = (), seed: int = 0) -> Execution:

@@ -1,9 +1,20 @@
 """Settings of the code sandbox."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from pprmctl.settings import Settings, option
+
+Isolation = Literal["auto", "bubblewrap", "namespaces", "none"]
+
+
+def sandbox_option() -> Any:
+    """Declares a group's `sandbox` setting. In a command with several such groups it is one flag."""
+    return option(
+        "What isolates a model's code. auto refuses to run without; none gives the code your files and network.",
+        default="auto",
+        affects_result=False,
+    )
 
 
 @dataclass(frozen=True)
@@ -12,10 +23,6 @@ class SandboxSettings(Settings):
 
     title = "Sandbox"
 
-    sandbox: Literal["auto", "bubblewrap", "namespaces", "none"] = option(
-        "What isolates a model's code. auto refuses to run without; none gives the code your files and network.",
-        default="auto",
-        affects_result=False,
-    )
+    sandbox: Isolation = sandbox_option()
     code_timeout: int = option("CPU seconds for one piece of code.", default=5, at_least=1)
     code_memory: float = option("GiB for one piece of code.", default=2.0, at_least=0.1)

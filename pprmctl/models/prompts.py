@@ -28,7 +28,11 @@ def _chat(tokenizer: Any, system: str, turns: list[str], **switches: bool) -> st
     messages = [{"role": ("user", "assistant")[index % 2], "content": turn} for index, turn in enumerate(turns)]
     head = [{"role": "system", "content": system}] if system else []
     opens = len(turns) % 2 == 1
-    return str(tokenizer.apply_chat_template(head + messages, tokenize=False, add_generation_prompt=opens, **switches))
+    render = partial(tokenizer.apply_chat_template, tokenize=False, add_generation_prompt=opens, **switches)
+    if SLOT in (text := str(render(head + messages))) or SLOT not in "".join(turns):
+        return text
+    # Some vision-language models' templates read a turn only as a list of parts.
+    return str(render([{**turn, "content": [{"type": "text", "text": turn["content"]}]} for turn in head + messages]))
 
 
 def around_slots(tokenizer: Any, turns: list[str], system: str = "") -> list[str]:
@@ -73,6 +77,8 @@ class Prompt:
 
     text: str
     ids: list[int]
+    # The data URL of each image that the text has a placeholder for.
+    images: tuple[str, ...] = ()
 
 
 class Prompter:
@@ -98,7 +104,7 @@ class Prompter:
         """Returns the prompt that opens the assistant's turn after `messages`, and continues `reply_start`."""
         roles, texts = [turn["role"] for turn in messages], [turn["content"] for turn in messages]
         if not all(isinstance(text, str) for text in texts):
-            raise PprmctlError("this model takes text only, and a message holds other parts, such as an image")
+            raise PprmctlError("a message holds parts that this command cannot show its model, such as an image")
         system = texts.pop(0) if roles[:1] == ["system"] and roles.pop(0) else ""
         if roles != [*["user", "assistant"] * (len(roles) // 2), "user"]:
             raise PprmctlError(f"a chat must alternate from the user's turn and end with it, and this one is {roles}")

@@ -24,6 +24,10 @@ class Count(StrEnum):
     EXCLUDED = "excluded as in {}"
     DOUBTFUL_LISTS = "lists read as steps that could be samples"
     MEDIA_COLUMNS = "rows without their column `{}`"
+    IGNORED_IMAGES = "read without their images"
+    UNSEEN_IMAGES = "with images that a text model did not see"
+    CAPTIONED = "read with a caption for their images"
+    CAPTIONED_REQUESTS = "prompts with a caption for their images"
     NOT_NUMBERS = "NaN or infinite values read as null"
     SHORT_LISTS = "lists of step values padded with nulls"
     DUPLICATES = "duplicates of an earlier record"
@@ -43,6 +47,7 @@ class Count(StrEnum):
     NO_ANSWER = "without an answer"
     NO_GOLD = "without a gold answer"
     GRADING_TIMEOUTS = "timed out in grading"
+    CRASHES = "crashed in their tests"
     GRADING_ERRORS = "failed in grading"
     OWN_GRADES = "kept their own `correct`"
     CODE_BLOCKS_RUN = "code blocks run"
@@ -127,6 +132,7 @@ class Count(StrEnum):
 # The counts that put a run's figures in doubt, and what to do about each.
 _DOUBTS = {
     Count.DOUBTFUL_LISTS: "say which with `lists_are='samples'` or `lists_are='steps'`",
+    Count.UNSEEN_IMAGES: "`images='captions'` gives it their captions, and `images='ignore'` accepts the loss",
     Count.NOT_NUMBERS: "null means no opinion, so such a step is never flagged; score these records again",
     Count.SHORT_LISTS: "their last steps have no value; check that the steps were split as they were for the values",
     Count.DUPLICATES: "each counts again, so intervals come out too narrow; was a file given twice?",

@@ -83,6 +83,7 @@ class _Known(TypedDict, total=False):
     step_checks: list[_Share | None] | None
     step_support: list[_Share | None] | None
     step_consistency: list[_Share | None] | None
+    step_proved: list[_Share | None] | None
     step_combined: list[_Share | None] | None
     step_failures: list[StrictStr | None] | None
     parents: list[list[_Count]] | None
@@ -105,6 +106,7 @@ _NOT_OF_THE_PROBLEM = (frozenset(_Known.__annotations__) - {"problem", "answer"}
     *("response", "grade", "finish", "judge_replies", "repairs", "original", "step_code"),
     *("generator", "final_answer_correct", "is_correct", "completion", "labels", "scores", "prm800k_label"),
     *("thinking", "after_thinking", "reasoning_content", "finish_reason", "stop_reason", "process", "uncertainty"),
+    *("grade_reason", "base_correct"),
 }
 
 _REMEDIES = {

@@ -7,6 +7,8 @@ from typing import Any
 from pprmctl.errors import PprmctlError, RecordError
 
 RECORD_CHARACTERS = 32 << 20
+# LiveCodeBench's rows hold their tests, which the reader then sets aside.
+LIVECODEBENCH_CHARACTERS = 1 << 30
 BLANK_LINES = 100_000
 NESTING = 100
 STEPS = 10_000
@@ -17,6 +19,11 @@ PROBLEM_BYTES = 512 << 20
 TREE_DEPTHS = 200_000_000
 
 TOO_DEEP = f"the record nests more than {NESTING} lists or objects, which is the limit; flatten it"
+
+
+def most_characters(start: str) -> int:
+    """Returns how long a record may be, from the start of its JSON."""
+    return LIVECODEBENCH_CHARACTERS if start.startswith('{"question_title":') else RECORD_CHARACTERS
 
 
 def too_long(place: str) -> PprmctlError:

@@ -22,6 +22,8 @@ Values = list[float | None]
 
 LABELS, REWARDS, COMBINED = "step_labels", "step_rewards", "step_combined"
 SIGNALS = ("step_values", "step_verdicts", "step_scores", "step_consistency", COMBINED)
+# The prover's signal comes with every grade of a proof, so it counts only where there is no other.
+PROVED = "step_proved"
 Aggregate = Literal["min", "prod", "last", "mean"]
 AGGREGATES: dict[Aggregate, Callable[[Sequence[float]], float]] = {
     "min": min,
@@ -129,6 +131,7 @@ def find_signal(record: Record, field: str | None, threshold: float | None, *fal
                 f"the records have several signals ({', '.join(present)}); choose one with `signal=`, "
                 "or pass them through `pprmctl combine`"
             )
+        fallbacks = (*fallbacks, PROVED)
         available = (name for name in fallbacks if (step_labels(record) if name == LABELS else record.get(name)))
         field = present[0] if present else next(available, None)
     return None if field is None else Signal.of(record, field, threshold)

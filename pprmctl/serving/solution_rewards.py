@@ -27,7 +27,7 @@ class SolutionRewards:
 
     def solution(self, prompt: Any, completion: Any, fields: Record) -> Record:
         """Returns the record of one completion. A `problem` among the fields is preferred to the prompt."""
-        task, reply = self._grader.task, reply_fields(prompt, completion)
+        task, reply = self._grader.task.for_record(fields), reply_fields(prompt, completion)
         record = {**fields, "problem": fields.get("problem") or problem_in(prompt), **reply}
         record["steps"] = task.split_steps(reply["steps"])
         known = {name: record.get(name) for name in ("problem", "steps", "answer")}

@@ -17,6 +17,7 @@ from pprmctl.records.signals import is_cut_short, solution_score
 from pprmctl.signals.batching import SharedRater
 from pprmctl.signals.rater import Rater, Rating
 from pprmctl.solving.settings import BeamSettings
+from pprmctl.tasks.task import Task
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,12 @@ class GuidedSearch:
         score = solution_score(self._shared.rater.standing(beam.rated), self._settings.aggregate)
         return score, solution_score(beam.rated.rewards_or_values, "last")
 
-    def _grown(self, beam: _Beam, completion: Completion) -> _Beam:
-        step, tokens = completion.text.strip(), beam.tokens + completion.tokens
+    def _grown(self, task: Task, beam: _Beam, completion: Completion) -> _Beam:
+        step, tokens = task.as_step(completion.text), beam.tokens + completion.tokens
         steps = (*beam.steps, step) if step else beam.steps
-        ended = completion.stop_text != self._task.separator
+        ended = completion.stop_text != task.separator
         if completion.stop_text is None:  # the server does not tell a blank line from the end of the text
-            ended = not step or self._task.is_finished(step)
+            ended = not step or task.is_finished(step)
         if ended:
             return replace(beam, steps=steps, tokens=tokens, finish=completion.finish)
         spent = tokens >= self._solver.max_tokens or len(steps) >= self._settings.max_depth
@@ -51,8 +52,8 @@ class GuidedSearch:
 
     async def _whole_step(self, problem: Record, beam: _Beam, index: int, begun: Completion, room: int) -> Completion:
         """Samples on from a heading or a lead-in, which a rater cannot judge without what it introduces."""
-        separator = self._task.separator
-        while begun.stop_text == separator and begun.tokens < room and self._task.needs_more(begun.text):
+        separator, needs_more = self._task.separator, self._task.for_record(problem).needs_more
+        while begun.stop_text == separator and begun.tokens < room and needs_more(begun.text):
             start = begun.text + separator
             try:
                 [more] = await self._solver.complete(
@@ -74,9 +75,10 @@ class GuidedSearch:
             return [replace(beam, finish="length")], 0
         numbered = enumerate(sampled, first)
         sampled = await asyncio.gather(*(self._whole_step(problem, beam, *each, room) for each in numbered))
-        grown = [self._grown(beam, completion) for completion in sampled]
+        task = self._task.for_record(problem)
+        grown = [self._grown(task, beam, completion) for completion in sampled]
         # Adding nothing can never lower a score, so stopping is a candidate only once there is an answer.
-        answered = bool(beam.steps) and self._task.is_finished(beam.steps[-1])
+        answered = bool(beam.steps) and task.is_finished(beam.steps[-1])
         useful = [new for new in grown if new.steps != beam.steps or (answered and new.finish)]
         distinct = {(new.steps, new.finish): new for new in useful} or {
             (beam.steps, None): replace(beam, finish="stop")

@@ -56,9 +56,8 @@ class Repairer:
                 break
             tokens, attempts = tokens + attempt.tokens, attempts + 1
             failure = await self._first_failure(record, attempt.steps)
-            whole = attempt.finish == "stop" and (
-                attempt.steps != steps or self._solver.task.is_finished("".join(steps[-1:]))
-            )
+            is_finished = self._solver.task.for_record(record).is_finished
+            whole = attempt.finish == "stop" and (attempt.steps != steps or is_finished("".join(steps[-1:])))
             if failure < 0 and whole:
                 steps, finish, thinking = attempt.steps, "stop", attempt.thinking
             else:  # what was sound in it is kept; a last step that was cut off is not

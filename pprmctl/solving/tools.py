@@ -44,4 +44,5 @@ class ToolUser:
                 if (calls := calls + 1) > self._most_calls:
                     break
                 text += f"```output\n{await run_block(self._sandbox, code, earlier)}{FENCE}"
-        return await self._solver.graded(problem, tuple(self._solver.task.split_steps(text)), 0, tokens, finish)
+        steps = self._solver.task.for_record(problem).split_steps(text)
+        return await self._solver.graded(problem, tuple(steps), 0, tokens, finish)

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from pprmctl.errors import UsageError
 from pprmctl.files.reading import Source
 from pprmctl.models.generators.generator import Generator, Request
+from pprmctl.models.images import images_in, without_images
 from pprmctl.models.settings import EngineSettings, ModelSettings
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record
@@ -40,7 +41,7 @@ class DryRunSettings(Settings):
 
 
 def _by_bytes(request: Request) -> float:
-    texts = [*(str(turn["content"]) for turn in request.messages), request.reply_start]
+    texts = [*(turn["content"] for turn in without_images(request.messages)), request.reply_start]
     return sum(len(text.encode()) / _BYTES_PER_TOKEN + _TOKENS_AROUND_A_TURN for text in texts)
 
 
@@ -52,7 +53,7 @@ def _prompt_counter(model: ModelSettings, engine: EngineSettings, *, chat: bool)
     if has_none or (tokenizer := tokenizer_unless_hosted(model, engine)) is None:
         return _by_bytes
     prompter = Prompter(tokenizer)
-    return lambda request: len(prompter(request.messages, request.reply_start).ids)
+    return lambda request: len(prompter(without_images(request.messages), request.reply_start).ids)
 
 
 @dataclass(kw_only=True)
@@ -73,11 +74,14 @@ class AskingStage(RecordStage):
         if (model := vars(self)["model"]) is None:
             raise UsageError("`dry_run=True` estimates a model's tokens; name one with `model=`")
         prompt_tokens = _prompt_counter(model, vars(self)["engine"], chat=self.chat)
-        replies, read, usual, most = 0, 0.0, 0, 0
+        replies, read, usual, most, images = 0, 0.0, 0, 0, 0
         for request in (request for unit in units for request in self.planned_requests(unit)):
             replies, read = replies + request.n, read + request.n * prompt_tokens(request)
             usual += request.n * min(self.estimate.reply_tokens or max(request.max_tokens // 2, 1), request.max_tokens)
             most += request.n * request.max_tokens
+            images += request.n * len(images_in(request.messages))
+        if images:
+            _log.warning("the requests also hold %s images, whose tokens are not counted", f"{images:,}")
         _log.info("about %s input tokens and %s output tokens", f"{round(read):,}", f"{usual:,}")
         totals = {"requests": replies, "input_tokens": round(read), "output_tokens": usual, "most_output_tokens": most}
         return totals | {"counted_by": "bytes" if prompt_tokens is _by_bytes else "tokenizer"}

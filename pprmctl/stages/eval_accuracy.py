@@ -5,6 +5,7 @@ from typing import Any
 from pprmctl.errors import PprmctlError, RecordError, UsageError
 from pprmctl.evaluation.accuracy import evaluate_accuracy
 from pprmctl.evaluation.paired_tests import Evaluation
+from pprmctl.files.images import ImageUse
 from pprmctl.files.reading import Source
 from pprmctl.models.generators.settings import GreedySettings
 from pprmctl.models.settings import EngineSettings, LoadingSettings
@@ -50,6 +51,9 @@ class EvalAccuracyStage(ComparingStage):
             raise UsageError("`n=` samples several solutions; it needs `model=`, and a `temperature=` above 0")
         if self.model and self.truth != "correct":
             raise UsageError("`model=` makes new solutions, which have no `truth=` field; leave one out")
+
+    def use_of_images(self) -> ImageUse | None:
+        return "shown" if self.model else None
 
     def check(self, record: Record) -> None:
         if self.model:

@@ -75,7 +75,7 @@ class EvalBonStage(ComparingStage):
         with open_grader(self.task, self.grading) as grader:
             rankings = [BestOfN(choice.chosen, self.aggregate, self.truth, grader, **options) for choice in choices]
             combined = BestOfN(Signal(COMBINED), self.aggregate, self.truth, grader, **options)
-            for records in problems:
+            for records in grader.looking_ahead(problems, self.truth):
                 for ranking in rankings:
                     ranking.add(records)
                 if self.combining.combine:

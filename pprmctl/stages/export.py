@@ -31,6 +31,8 @@ class ExportStage(RecordStage):
     [{'prompt': '1+2', 'completions': ['1+2=4'], 'labels': [False]}]
     """
 
+    image_use = "refused"
+
     signal: SignalSettings
     to: Literal["trl-stepwise", "trl-preference", "verl"] = option(
         "trl-stepwise, from solutions with a signal; trl-preference, from pairs; verl, from problems.", metavar="LAYOUT"

@@ -3,6 +3,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from pprmctl.files.images import ImageUse
 from pprmctl.models.generators.generator import Request
 from pprmctl.models.generators.planning import GeneratorPlan
 from pprmctl.models.settings import EngineSettings, ModelSettings
@@ -36,6 +37,9 @@ class JudgeStage(AskingStage):
     judging: JudgeSettings
     engine: EngineSettings
     field: str = field_option("step_verdicts")
+
+    def use_of_images(self) -> ImageUse:
+        return "unseen" if self.judging.style == "yes-no" else "shown"
 
     def prepare(self, run: Run, wait_for_input: Callable[[], None]) -> None:
         check_signal_name(self.field, "step_verdicts")

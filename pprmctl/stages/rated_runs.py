@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.evaluation.paired_tests import Evaluation
+from pprmctl.files.images import ImageUse
 from pprmctl.files.reading import Source
 from pprmctl.models.settings import EngineSettings, FormatSettings, LoadingSettings, PackingSettings
 from pprmctl.pipeline.concurrency import peek
@@ -71,6 +72,11 @@ class RatedRunsStage(ComparingStage):
         # The threshold that the user gave as a number, and whether the records' own thresholds go unused.
         self._level: float | None = None
         self._tunes, self._weights = False, self.combining.read()
+
+    def use_of_images(self) -> ImageUse | None:
+        if self.judge and self.judging.style != "yes-no":
+            return "shown"
+        return "unseen" if self.model or self.judge else None
 
     @abstractmethod
     def check_labels(self, record: Record) -> None:

@@ -39,6 +39,7 @@ class RepairStage(AskingStage):
     ('1+2=3', ['1+2=3', '3+3=7'])
     """
 
+    image_use = "shown"
     needs = ("problem", "steps")
 
     model: ModelSettings

@@ -46,6 +46,7 @@ class RolloutStage(RecordStage):
     (4, True)
     """
 
+    image_use = "shown"
     unit = "problem"
     returns_dict_with = "dry_run"
 

@@ -32,6 +32,7 @@ class SampleStage(AskingStage):
     ['sum/0', 'sum/1']
     """
 
+    image_use = "shown"
     needs = ("problem",)
     unit = "problem"
 

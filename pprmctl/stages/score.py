@@ -34,6 +34,7 @@ class ScoreStage(RecordStage):
     [True, True]
     """
 
+    image_use = "unseen"
     needs = ("problem", "steps")
     # A stage that calls this one reads `field`, even for a combination, which the user gets in step_combined.
     _for_the_user = False

@@ -30,6 +30,7 @@ class SearchStage(RecordStage):
     True
     """
 
+    image_use = "shown"
     needs = ("problem",)
     unit = "problem"
 

@@ -15,6 +15,7 @@ from typing import IO, Any, ClassVar, Literal, Self, TypeVar
 
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.files.atomic import is_stream
+from pprmctl.files.images import ImageUse
 from pprmctl.files.reading import Check, Reader, Source
 from pprmctl.files.settings import InputSettings
 from pprmctl.files.writing import encode
@@ -79,6 +80,8 @@ class ReadingStage(Stage):
     argument = ("[FILE]...", "Files, or names of data sets. None, or -, is standard input.")
     # The fields that every record must have.
     needs: ClassVar[tuple[str, ...]] = ()
+    # What it does with a problem's images. None if it has no model that they would matter to.
+    image_use: ClassVar[ImageUse | None] = None
 
     reading: InputSettings
     task_choice: TaskSettings
@@ -103,9 +106,14 @@ class ReadingStage(Stage):
     def reader(self, run: Run, sources: Sequence[Source], check: Check | None = None) -> Reader:
         """Opens the input, which is validated and checked as it is read."""
         reader = run.reader(sources, self.task, check or self.check, self.reading)
+        reader.image_use = self.use_of_images()
         if self.pools_records:
             reader.count_repeats()
         return reader
+
+    def use_of_images(self) -> ImageUse | None:
+        """Returns `image_use`. A stage whose use depends on its settings overrides this."""
+        return self.image_use
 
     @property
     def pools_records(self) -> bool:

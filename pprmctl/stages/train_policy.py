@@ -47,6 +47,7 @@ class TrainPolicyStage(ReadingStage):
     True
     """
 
+    image_use = "refused"
     returns = "Path"
     returns_dict_with = "dry_run"
 

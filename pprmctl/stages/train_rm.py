@@ -35,6 +35,7 @@ class TrainRmStage(ReadingStage):
     True
     """
 
+    image_use = "unseen"
     returns = "Path"
     returns_dict_with = "dry_run"
 

@@ -21,7 +21,8 @@ from pprmctl.stages.options import field_option, grouped_option
 class VerifyStage(AskingStage):
     """Check the claims in each step; adds step_checks, step_failures, step_support and step_consistency.
 
-    It needs no model. With -m, a model also turns each step into assertions, which run in a sandbox.
+    It needs no model. With -m, a model also turns each step into assertions, which run in a sandbox. With
+    --task physics it also checks dimensions, unit conversions and conservation balances.
 
     With --as NAME the fields are NAME_checks, NAME_failures, NAME_support and NAME.
 
@@ -68,13 +69,13 @@ class VerifyStage(AskingStage):
     @contextlib.contextmanager
     def work(self) -> Iterator[Work]:
         if self.model is None:
-            with Checker(self.verifying.peers, self.verifying.workers) as checker:
+            with Checker(self.verifying.peers, self.verifying.workers, self.task) as checker:
                 yield checker.as_work(self.field)
             return
         from pprmctl.signals.checks.code_checks import CodeChecker
 
         with (
             self._plan.start() as generator,
-            CodeChecker(generator, self._sandbox, self.translation, self.verifying.peers) as checker,
+            CodeChecker(generator, self._sandbox, self.translation, self.verifying.peers, self.task) as checker,
         ):
             yield checker.as_work(self.field)

@@ -8,14 +8,28 @@ from typing import Any, TypeVar
 
 from pprmctl.errors import PprmctlError, UsageError, first_line
 from pprmctl.hashing import digest
+from pprmctl.tasks.by_record import TaskByRecord
+from pprmctl.tasks.code.code_task import Code
 from pprmctl.tasks.maths.maths_task import Maths
 from pprmctl.tasks.maths.multiple_choice import MultipleChoice
 from pprmctl.tasks.open_ended import OpenEnded
+from pprmctl.tasks.physics.physics_task import Physics
+from pprmctl.tasks.proofs.proof_tasks import Isabelle, Lean
 from pprmctl.tasks.task import Task
 
 Kind = TypeVar("Kind")
 
-TASKS: dict[str, type[Task]] = {"maths": Maths, "choice": MultipleChoice, "open": OpenEnded}
+TASKS: dict[str, type[Task]] = {
+    "maths": Maths,
+    "choice": MultipleChoice,
+    "code": Code,
+    "physics": Physics,
+    "lean": Lean,
+    "isabelle": Isabelle,
+    "open": OpenEnded,
+}
+# The tasks that a record may name. Records that say `choice` or `open` may well mean something else.
+_NAMED_BY_RECORDS = ("code", "physics", "lean", "isabelle")
 
 
 def object_file(given: object) -> Path | None:
@@ -68,7 +82,9 @@ def load_object(given: Any, kind: type[Kind], keyword: str) -> Kind:
 
 
 def find_task(given: Any) -> Task:
-    """Returns the task that a name, a `FILE.py:OBJECT` text or an object stands for."""
+    """Returns the task that a name, a `FILE.py:OBJECT` text or an object stands for. None leaves it to records."""
+    if given is None:
+        return TaskByRecord({name: TASKS[name] for name in _NAMED_BY_RECORDS})
     if isinstance(given, str) and not object_file(given):
         if given not in TASKS:
             raise UsageError(f"`task=` must be {', '.join(TASKS)} or FILE.py:OBJECT, not {given!r:.60}")

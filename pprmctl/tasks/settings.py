@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from pprmctl.isolation.settings import Isolation, sandbox_option
 from pprmctl.settings import Settings, option
 from pprmctl.tasks.response_parts import StepsFrom
 from pprmctl.tasks.splitting import SplitRule
@@ -20,9 +21,9 @@ class TaskSettings(Settings):
     title = "Input and output"
 
     task: Any = option(
-        "How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as "
-        "FILE.py:OBJECT.",
-        default="maths",
+        "How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle, open, or "
+        "your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else maths.",
+        default=None,
         metavar="NAME|FILE.py:OBJECT",
         accepts="Task | type[Task]",
     )
@@ -64,8 +65,32 @@ class GraderSettings(Settings):
         "CPU seconds for comparing one answer; past them its grade is null.", default=5.0, above=0, affects_result=False
     )
     grade_workers: int | None = option(
-        "Processes for symbolic comparison. Default: one a core, up to 16.",
+        "Processes that compare answers, or run tests or a prover. Default: one a core, up to 16.",
         default=None,
         at_least=1,
         affects_result=False,
     )
+    tolerance: float | None = option(
+        "For physics: the relative error that an answer may have. Default: 0.01, or the gold answer's rounding.",
+        default=None,
+        at_least=0,
+        below=1,
+    )
+    test_timeout: float | None = option(
+        "For code and proofs: the seconds after which a solution fails. Default: the benchmark's own; 300 for a proof.",
+        default=None,
+        above=0,
+    )
+    test_memory: float | None = option(
+        "For code and Lean: GiB for one solution. Default: 4 for code, and 8 for Lean.", default=None, at_least=0.1
+    )
+    prover: str | None = option(
+        "The lean or isabelle program. Default: the one on PATH.", default=None, metavar="PROGRAM", affects_result=False
+    )
+    prover_project: str | None = option(
+        "Your built Lake project with Mathlib, or Isabelle session, in which proofs are checked.",
+        default=None,
+        metavar="FOLDER",
+        affects_result=False,
+    )
+    sandbox: Isolation = sandbox_option()

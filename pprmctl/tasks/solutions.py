@@ -12,7 +12,7 @@ from pprmctl.tasks.lookup import find_task
 
 def read_records(*files: str | Path) -> Iterator[Record]:
     """Yields the validated records of files or named data sets, in any format and layout; or of standard input."""
-    with Reader(files or [STDIN], find_task("maths")) as reader:
+    with Reader(files or [STDIN], find_task(None)) as reader:
         for row in reader:
             yield row.record
 
@@ -21,7 +21,7 @@ def as_solution(record: Record) -> Record:
     """Returns the record with its `problem` and its list of `steps`, as a reader would find them in a file's row."""
     if isinstance(record.get("steps"), list | tuple) and isinstance(record.get("problem"), str):
         return record
-    if len(read := to_records(record, find_task("maths"))) != 1:
+    if len(read := to_records(record, find_task(None))) != 1:
         raise RecordError(f"the row holds {len(read)} solutions; pass it through `pprmctl.data` first")
     found = {name: read[0][name] for name in ("problem", "steps") if read[0].get(name) is not None}
     validate(found)

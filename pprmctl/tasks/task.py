@@ -3,9 +3,10 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pprmctl.records.fields import SEPARATOR, Record, require
+from pprmctl.records.images import with_images
 from pprmctl.tasks.grading import TaskGrader
 from pprmctl.tasks.response_parts import StepsFrom, with_steps_from
 from pprmctl.tasks.settings import GraderSettings
@@ -35,6 +36,8 @@ class Task(ABC):
     grade_cut_off: bool = False
     # The part of a response with thinking that becomes steps, where the user has chosen one.
     steps_from: StepsFrom | None = None
+    # What `verify` checks: the mathematics in each step, its physics too, or nothing but what a prover has found.
+    checks: Literal["maths", "physics", "none"] = "maths"
     # The user's `grader`, which grades in place of the task.
     grade_function: Callable[[Record], object] | None = None
 
@@ -42,6 +45,10 @@ class Task(ABC):
     def name(self) -> str:
         """What stored runs and messages call the task."""
         return type(self).__name__
+
+    def for_record(self, record: Record) -> "Task":
+        """Returns the task that handles a record: this one, unless the user has left the choice to the records."""
+        return self
 
     def messages(self, problem: Record) -> list[Message]:
         """Returns the chat turns that ask the problem. They follow the system prompt, and end with the user's."""
@@ -60,6 +67,10 @@ class Task(ABC):
     def with_chosen_steps(self, solution: Record) -> Record:
         """Returns the solution with the steps of the part of its response that `steps_from` names."""
         return with_steps_from(solution, self.steps_from, self.split_steps)
+
+    def as_step(self, text: str) -> str:
+        """Returns text that was sampled up to a separator as a step."""
+        return text.strip()
 
     @property
     def _splits_by_auto(self) -> bool:
@@ -107,18 +118,24 @@ class Task(ABC):
         """Raises `RecordError` unless the problem has the field that grading needs. A blank one is only counted."""
         require(record, "problem", *([self.gold_field] if self.gold_field and self.gold_field not in record else []))
 
+    def require_gold(self, record: Record) -> None:
+        """Raises `RecordError` unless the problem can be graded."""
+        require(record, *filter(None, [self.gold_field]))
+
     def lacks_gold(self, record: Record) -> bool:
         """Says whether the field that grading needs is missing or blank."""
         gold = record.get(self.gold_field) if self.gold_field else True
         return gold is None or (isinstance(gold, str) and not gold.strip())
 
     def conversation(self, problem: Record, system: str | None, examples: Sequence[Record] = ()) -> list[Message]:
-        """Returns the whole chat for a problem: the system prompt, any solved examples, and the problem's turns."""
+        """Returns the whole chat for a problem: the system prompt, any solved examples, and its turns and images."""
         system = self.system if system is None else system
         turns: list[Message] = [{"role": "system", "content": system}] if system else []
         for example in examples:
             turns += [*self.messages(example), {"role": "assistant", "content": self.separator.join(example["steps"])}]
-        return [*turns, *self.messages(problem)]
+        *earlier, last = self.messages(problem)
+        content = with_images(last["content"], problem) if isinstance(last["content"], str) else last["content"]
+        return [*turns, *earlier, {**last, "content": content}]
 
     def split_continuation(self, prefix: Sequence[str], text: str) -> list[str]:
         """Splits the text that continues `prefix` as it would be split inside the whole solution."""

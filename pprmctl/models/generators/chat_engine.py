@@ -9,6 +9,7 @@ from pprmctl.models.generators import server_dialects as dialects
 from pprmctl.models.generators.generator import Completion, Request
 from pprmctl.models.generators.server_dialects import Body
 from pprmctl.models.generators.server_engine import ServerEngine
+from pprmctl.models.images import for_a_server, without_images
 from pprmctl.models.prompts import Prompt
 from pprmctl.models.settings import EngineSettings, ModelSettings
 
@@ -34,7 +35,8 @@ class ChatEngine(ServerEngine):
 
     def submit(self, prompt: Prompt, request: Request) -> Future[list[Completion]]:
         """The prompt's length is a guess, which the server corrects by refusing a limit that is too high."""
-        size = sum(len(str(turn["content"]).encode()) for turn in request.messages) + len(request.reply_start.encode())
+        size = sum(len(turn["content"].encode()) for turn in without_images(request.messages))
+        size += len(request.reply_start.encode())
         room = max(self.context - size // _BYTES_PER_PROMPT_TOKEN - _TEMPLATE_TOKENS, self.context // 4, 1)
         return self._start(prompt, replace(request, max_tokens=min(request.max_tokens, room)))
 
@@ -80,7 +82,7 @@ class ChatEngine(ServerEngine):
         return super()._body(prompt, request)
 
     def _dialects(self, prompt: Prompt, request: Request) -> list[Body]:
-        chat: Body = {"messages": list(request.messages)}
+        chat: Body = {"messages": for_a_server(request.messages)}
         if request.reply_start and self._continuation:
             of_request, of_turn = dialects.CONTINUATIONS[self._continuation]
             chat["messages"].append({"role": "assistant", "content": request.reply_start, **of_turn})

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from concurrent.futures import Future
 from dataclasses import replace
 
+from pprmctl.errors import RecordError
 from pprmctl.models.generators.generator import Completion, PromptTooLongError, Request
 from pprmctl.models.prompts import Prompt
 
@@ -67,7 +68,10 @@ class SteppedEngine(Engine):
                         return
                     ticket += 1
                     waiting[ticket] = job[0]
-                    self._add(ticket, *job[1:])
+                    try:
+                        self._add(ticket, *job[1:])
+                    except RecordError as error:
+                        waiting.pop(ticket).set_exception(error)
                 for finished, completions in self._step():
                     waiting.pop(finished).set_result(completions)
         except Exception as error:  # the engine is broken: fail what is waiting, and whatever still comes

@@ -18,7 +18,7 @@ from pprmctl.tasks.task import Message
 class Request:
     """Asks for `n` replies to a chat. Sample i is seeded with `seed + i`, whatever else is in the batch."""
 
-    # A message's content is text, or a list of parts such as images.
+    # A message's content is text, or a list of parts as in OpenAI's protocol. An image's part may have a `caption`.
     messages: Sequence[Message]
     n: int
     max_tokens: int

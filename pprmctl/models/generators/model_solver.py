@@ -51,7 +51,11 @@ def solution_request(
 def _as_a_question(request: Request, steps: str) -> Request:
     """The start of the reply moves into the user's turn."""
     *earlier, last = request.messages
-    asked = {**last, "content": last["content"] + _ASK_TO_CONTINUE.format(steps)}
+    more = _ASK_TO_CONTINUE.format(steps)
+    asked = {
+        **last,
+        "content": last["content"] + (more if type(last["content"]) is str else [{"type": "text", "text": more}]),
+    }
     return replace(request, messages=[*earlier, asked], reply_start="")
 
 
@@ -112,7 +116,7 @@ class ModelSolver:
         """Continues `prefix` with samples number `first` to `first + n - 1`, and grades them."""
 
         async def solution(reply: Completion) -> Solution:
-            steps = (*prefix, *self.task.split_continuation(prefix, reply.text))
+            steps = (*prefix, *self.task.for_record(problem).split_continuation(prefix, reply.text))
             graded = await self.graded(problem, steps, len(prefix), reply.tokens, reply.finish)
             return replace(graded, thinking=reply.thinking)
 

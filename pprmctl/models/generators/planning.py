@@ -11,6 +11,7 @@ from typing import Any
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.models.generators.engine import Engine
 from pprmctl.models.generators.generator import Completion, Generator, Request
+from pprmctl.models.images import ImagePrompter, captioned, images_in, load_processor, sees_images
 from pprmctl.models.prompts import Prompt, Prompter
 from pprmctl.models.settings import EngineSettings, ModelSettings
 from pprmctl.settings import Declaration, from_keywords, with_values
@@ -66,6 +67,8 @@ class GeneratorPlan:
         self.release_devices: Callable[[], object] = lambda: None
         # Whether another model is on the same GPU, so that vLLM must leave it room.
         self._shared = self._vllm = self._must_continue = False
+        # Whether a model that runs here is a vision-language model.
+        self.sees_images = False
         if self._given is None and not self.uses_chat_route:
             self._inspect_model(wait_for_input)
 
@@ -82,6 +85,7 @@ class GeneratorPlan:
         config = None if engine.base_url or settings.loaded is not None else load_config(settings)
         self.tokenizer = tokenizer_unless_hosted(settings, engine)
         self.uses_chat_route = self.tokenizer is None
+        self.sees_images = sees_images(getattr(settings.loaded, "config", config))
         if settings.loaded is not None:
             self.groups = [[settings.loaded.device]]
         elif config is not None:
@@ -112,9 +116,14 @@ class GeneratorPlan:
         self._shared, self.groups = len(self.groups) == 1, self.groups[: -len(lent)] or self.groups
         return ",".join(str(device) for group in lent for device in group)
 
+    def connect_to_chat(self) -> Engine:
+        """Connects to the servers' chat route, which is the only one that takes images."""
+        from pprmctl.models.generators.chat_engine import ChatEngine
+
+        return ChatEngine(self.settings, self._engine)
+
     def _connect(self) -> Engine:
         from pprmctl.models.connection import RefusedError
-        from pprmctl.models.generators.chat_engine import ChatEngine
         from pprmctl.models.generators.completion_engine import CompletionEngine, OwnTemplateError
 
         reason = ""
@@ -127,7 +136,7 @@ class GeneratorPlan:
                     raise
                 reason = str(error) if isinstance(error, OwnTemplateError) else "the server refuses completions"
             self.uses_chat_route = True
-        engine = ChatEngine(self.settings, self._engine)
+        engine = self.connect_to_chat()
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(engine.close)
             if reason:
@@ -160,9 +169,12 @@ class GeneratorPlan:
 
             return VllmEngine(settings, engine, group, left_free)
         from pprmctl.models.generators.transformers_engine import TransformersEngine
+        from pprmctl.models.generators.vision_engine import VisionEngine
 
         with memory_advice(TOO_LARGE_TO_LOAD):
-            return TransformersEngine(settings, self.tokenizer, group, engine.batch_size)
+            return (VisionEngine if self.sees_images else TransformersEngine)(
+                settings, self.tokenizer, group, engine.batch_size
+            )
 
     def start(self) -> contextlib.AbstractContextManager[Generator]:
         """Loads the model for the length of a `with` block. One that the caller had loaded stays open afterwards."""
@@ -181,25 +193,40 @@ class _PlannedGenerator(Generator):
         self._prompter = None if plan.uses_chat_route else Prompter(plan.tokenizer)
         self.starts_in_thinking = bool(self._prompter and self._prompter.opens_thinking())
         self.capacity, self._closed = self._engine.capacity, False
+        self._chat_engine = self._engine if plan.uses_chat_route else None
 
     @cached_property
     def can_continue(self) -> bool:  # type: ignore[override]
         return self._engine.can_continue()
 
+    @cached_property
+    def _image_prompter(self) -> ImagePrompter:
+        return ImagePrompter(load_processor(self.settings))
+
+    def _as_a_chat(self, request: Request) -> Future[list[Completion]]:
+        self._chat_engine = self._chat_engine or self._plan.connect_to_chat()
+        if request.reply_start and not self._chat_engine.can_continue():
+            raise UsageError(f"{self.name} is served as a chat, and cannot continue a reply")
+        return self._chat_engine.submit(Prompt("", []), request)
+
     def submit(self, request: Request) -> Future[list[Completion]]:
         if self._closed:
             raise UsageError(f"{self.name} has been closed; use it, and read its results, inside its `with` block")
-        if self._prompter is None:
-            if request.reply_start and not self.can_continue:
-                raise UsageError(f"{self.name} is served as a chat, and cannot continue a reply")
-            return self._engine.submit(Prompt("", []), request)
-        prompt = self._prompter(request.messages, request.reply_start, skip_thinking=request.skip_thinking)
+        has_images = bool(images_in(request.messages))
+        if self._prompter is None or (has_images and not self._plan.groups):
+            return self._as_a_chat(request)
+        if has_images and self._plan.sees_images:
+            prompt = self._image_prompter(request.messages, request.reply_start)
+        else:
+            messages = captioned(request.messages, self.name) if has_images else request.messages
+            prompt = self._prompter(messages, request.reply_start, skip_thinking=request.skip_thinking)
         return self._engine.submit(prompt, replace(request, messages=()))
 
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            self._engine.close()
+            for engine in filter(None, {self._engine, self._chat_engine}):
+                engine.close()
             self._plan.release_devices()
 
 

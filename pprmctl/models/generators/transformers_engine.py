@@ -26,6 +26,8 @@ from pprmctl.models.special_tokens import ReplyDecoder
 _log = logging.getLogger(__name__)
 # Joining copies the cache, so it waits until this share of the batch is free.
 _ROOM_TO_JOIN = 0.25
+# The requests that have all their samples, by ticket.
+Finished = list[tuple[int, list[Completion]]]
 
 
 @dataclass
@@ -41,10 +43,12 @@ class _Sample:
 class TransformersEngine(SteppedEngine):
     """Samples with transformers, in a batch that rows leave and join."""
 
+    model_class: Any = AutoModelForCausalLM
+
     def __init__(self, settings: ModelSettings, tokenizer: Any, devices: Placement, batch_size: int | None) -> None:
         if settings.loaded is None:
             dtype = choose_dtype(settings.dtype, devices[0])
-            self._model, missing = load_weights(AutoModelForCausalLM, settings, devices, dtype)
+            self._model, missing = load_weights(self.model_class, settings, devices, dtype)
             refuse_missing(settings.model, missing)
         else:
             self._model = settings.loaded.eval()
@@ -63,11 +67,15 @@ class TransformersEngine(SteppedEngine):
         self._finished[ticket] = {}
         self._queue.extend(_Sample(ticket, prompt, request, index) for index in range(request.n))
 
+    def _joining(self, room: int) -> int:
+        return min(room, len(self._queue))
+
     def _admit(self) -> None:
         room = self.capacity - len(self._running)
         if not self._queue or (self._batch and (not self._batch.can_absorb or room < self.capacity * _ROOM_TO_JOIN)):
             return
-        joining = [self._queue.popleft() for _ in range(min(room, len(self._queue)))]
+        if not (joining := [self._queue.popleft() for _ in range(self._joining(room))]):
+            return
         self._running += joining
         prompts = {sample.ticket: sample.prompt.ids for sample in joining}
         row_of = {ticket: row for row, ticket in enumerate(prompts)}
@@ -122,8 +130,8 @@ class TransformersEngine(SteppedEngine):
 
     @torch.inference_mode()
     @memory_advice("lower `max_tokens=`, or use a smaller model")
-    def _step(self) -> list[tuple[int, list[Completion]]]:
-        results: list[tuple[int, list[Completion]]] = []
+    def _step(self) -> Finished:
+        results: Finished = []
         try:
             self._advance(results)
         except torch.OutOfMemoryError:
@@ -136,7 +144,14 @@ class TransformersEngine(SteppedEngine):
             _log.info("out of memory; going on with `batch_size=%d`", self.capacity)
         return results
 
-    def _advance(self, results: list[tuple[int, list[Completion]]]) -> None:
+    def _finish(self, sample: _Sample, completion: Completion, results: Finished) -> None:
+        finished = self._finished[sample.ticket]
+        finished[sample.index] = replace(completion, logprobs=sample.logprobs)
+        if len(finished) == sample.request.n:
+            results.append((sample.ticket, [finished[index] for index in range(sample.request.n)]))
+            del self._finished[sample.ticket]
+
+    def _advance(self, results: Finished) -> None:
         self._admit()
         assert self._batch is not None
         self._note_logprobs(self._batch.logits)
@@ -145,12 +160,8 @@ class TransformersEngine(SteppedEngine):
             sample.tokens.append(token)
             if (completion := self._completion(sample)) is None:
                 alive.append(row)
-                continue
-            finished = self._finished[sample.ticket]
-            finished[sample.index] = replace(completion, logprobs=sample.logprobs)
-            if len(finished) == sample.request.n:
-                results.append((sample.ticket, [finished[index] for index in range(sample.request.n)]))
-                del self._finished[sample.ticket]
+            else:
+                self._finish(sample, completion, results)
         if not alive:
             self._batch, self._running = None, []
             return

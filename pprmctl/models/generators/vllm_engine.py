@@ -4,9 +4,10 @@ from typing import Any
 
 import torch
 
-from pprmctl.errors import PprmctlError
+from pprmctl.errors import PprmctlError, RecordError, first_line
 from pprmctl.models.generators.engine import SteppedEngine
 from pprmctl.models.generators.generator import Completion, Request
+from pprmctl.models.images import pictures
 from pprmctl.models.prompts import Prompt
 from pprmctl.models.settings import EngineSettings, ModelSettings
 from pprmctl.models.special_tokens import ReplyDecoder
@@ -45,7 +46,13 @@ class VllmEngine(SteppedEngine):
             spaces_between_special_tokens=not self._decoder.marks,
             output_kind=RequestOutputKind.FINAL_ONLY,
         )
-        self._engine.add_request(str(ticket), {"prompt_token_ids": prompt.ids}, parameters)
+        images = {"multi_modal_data": {"image": pictures(prompt.images)}} if prompt.images else {}
+        try:
+            self._engine.add_request(str(ticket), {"prompt_token_ids": prompt.ids, **images}, parameters)
+        except Exception as error:  # only vLLM knows how many images and how many of their tokens fit
+            if not images:
+                raise
+            raise RecordError(f"vLLM refuses the problem's images ({first_line(error):.200})") from error
 
     def _completion(self, output: Any) -> Completion:
         if output.finish_reason in ("abort", "error"):

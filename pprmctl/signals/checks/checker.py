@@ -8,10 +8,12 @@ from pprmctl.isolation.pool import CallFailedError, CallTimeoutError, WorkerPool
 from pprmctl.records.counts import Count, count, counting, current_counts
 from pprmctl.records.fields import Record, problem_key, require
 from pprmctl.records.provenance import Provenance, companion, with_field
+from pprmctl.records.signals import PROVED
 from pprmctl.signals.checks.settings import PEERS, VerifySettings
 from pprmctl.signals.checks.step_checks import StepCheck, check_steps
 from pprmctl.signals.checks.support import consistency, step_support
 from pprmctl.signals.rater import Rater, Rating
+from pprmctl.tasks.lookup import find_task
 from pprmctl.tasks.solutions import as_solution
 
 _log = logging.getLogger(__name__)
@@ -31,16 +33,28 @@ def rating_of(checks: Sequence[StepCheck], support: Sequence[float | None], **de
     return Rating(list(values), explanations=failures, details=details, recoveries=recoveries)
 
 
-def check_problem(solutions: list[Record], peers: int) -> list[tuple[list[StepCheck], Sequence[float | None]]]:
+def check_solution(solution: Record, kind: str) -> list[StepCheck]:
+    """Checks one solution's steps, in the way that its task's `checks` names."""
+    if kind != "none":
+        return check_steps(solution.get("problem") or "", solution["steps"], physics=kind == "physics")
+    # Code and proofs are no arithmetic. A problem's tests are its gold answer, so they play no part here.
+    proved = solution.get(PROVED) or [None] * len(solution["steps"])
+    reason = solution.get("grade_reason") or "the prover rejects it"
+    return [StepCheck(None if value is None else int(value), reason if value == 0 else None) for value in proved]
+
+
+def check_problem(
+    solutions: list[Record], peers: int, kind: str = "maths"
+) -> list[tuple[list[StepCheck], Sequence[float | None]]]:
     """Returns the checks and the support of each of one problem's solutions."""
-    checks = [check_steps(solution.get("problem") or "", solution["steps"]) for solution in solutions]
-    return list(zip(checks, step_support(solutions, peers), strict=True))
+    checks = [check_solution(solution, kind) for solution in solutions]
+    return list(zip(checks, step_support(solutions, 0 if kind == "none" else peers), strict=True))
 
 
-def check_in_a_worker(solutions: list[Record], peers: int) -> tuple[Any, dict[str, int]]:
+def check_in_a_worker(solutions: list[Record], peers: int, kind: str) -> tuple[Any, dict[str, int]]:
     """Returns what `check_problem` does, and what it counted."""
     with counting() as counts:
-        return check_problem(solutions, peers), counts
+        return check_problem(solutions, peers, kind), counts
 
 
 def _unchecked(solution: Record) -> Rating:
@@ -53,7 +67,8 @@ class Checker(Rater):
 
     signal = CONSISTENCY
 
-    def __init__(self, peers: int = PEERS, workers: int | None = None) -> None:
+    def __init__(self, peers: int = PEERS, workers: int | None = None, task: Any = None) -> None:
+        self._task = find_task(task)
         settings = VerifySettings(peers, workers)
         self._peers, self._workers = settings.peers, settings.workers or default_workers()
         target = f"{__name__}:{check_in_a_worker.__name__}"
@@ -64,12 +79,16 @@ class Checker(Rater):
         # A calibration holds only for checks made in the same way, so this names what differs from the usual.
         return Provenance("verify", details="" if self._peers == PEERS else f"peers={self._peers}")
 
+    def _kind(self, solutions: list[Record]) -> str:
+        return self._task.for_record(solutions[0] if solutions else {}).checks
+
     def rate_problems(self, problems: list[list[Record]]) -> Iterator[list[Rating]]:
         """Yields the ratings of each problem's solutions, on several cores if there are enough of them."""
         if self._workers == 1 or len(problems) == 1 or sum(map(len, problems)) < _WORTH_WORKERS:
-            yield from ([rating_of(*found) for found in check_problem(each, self._peers)] for each in problems)
+            for each in problems:
+                yield [rating_of(*found) for found in check_problem(each, self._peers, self._kind(each))]
             return
-        futures = [self._pool.submit(solutions, self._peers) for solutions in problems]
+        futures = [self._pool.submit(solutions, self._peers, self._kind(solutions)) for solutions in problems]
         for solutions, future in zip(problems, futures, strict=True):
             try:
                 found, counts = future.result()
@@ -102,7 +121,7 @@ class Checker(Rater):
         return record | ({companion(field, "code"): details["code"]} if "code" in details else {})
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Checker, (self._peers, self._workers)
+        return Checker, (self._peers, self._workers, self._task)
 
     def close(self) -> None:
         self._pool.close()

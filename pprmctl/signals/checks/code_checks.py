@@ -18,11 +18,12 @@ from pprmctl.pipeline.work import Work, concurrently
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
 from pprmctl.records.provenance import Provenance
-from pprmctl.signals.checks.checker import Checker, rating_of
+from pprmctl.signals.checks.checker import Checker, check_solution, rating_of
 from pprmctl.signals.checks.settings import TranslationSettings
-from pprmctl.signals.checks.step_checks import StepCheck, check_steps
+from pprmctl.signals.checks.step_checks import StepCheck
 from pprmctl.signals.checks.support import step_support
 from pprmctl.signals.rater import Rating
+from pprmctl.tasks.task import Task
 from pprmctl.tasks.thinking import without_thinking
 
 _INSTRUCTION = """Problem:
@@ -80,8 +81,15 @@ def translation_request(settings: TranslationSettings, problem: str, steps: Sequ
 class CodeChecker(Checker):
     """Rates steps by the parser's checks and by a model's assertions."""
 
-    def __init__(self, generator: Generator, sandbox: Sandbox, settings: TranslationSettings, peers: int) -> None:
-        super().__init__(peers, workers=1)
+    def __init__(
+        self,
+        generator: Generator,
+        sandbox: Sandbox,
+        settings: TranslationSettings,
+        peers: int,
+        task: Task | None = None,
+    ) -> None:
+        super().__init__(peers, 1, task)
         self._generator, self._sandbox, self._in_flight = generator, sandbox, max(4, generator.capacity // 2)
         self._settings = settings
 
@@ -124,7 +132,7 @@ class CodeChecker(Checker):
     async def _rate_problem(self, solutions: list[Record]) -> list[Rating]:
         """A failure that the parser finds stands. The model is asked about every other step, once for each prefix."""
         problem, paths = solutions[0].get("problem") or "", [tuple(solution["steps"]) for solution in solutions]
-        parsed = await asyncio.to_thread(lambda: [check_steps(problem, steps) for steps in paths])
+        parsed = await asyncio.to_thread(lambda: [check_solution(each, self._kind(solutions)) for each in solutions])
         prefixes = [[steps[: index + 1] for index in range(len(steps))] for steps in paths]
         own = [list(zip(*pair, strict=True)) for pair in zip(prefixes, parsed, strict=True)]
         asked = list(dict.fromkeys(prefix for steps in own for prefix, check in steps if not check.failure))

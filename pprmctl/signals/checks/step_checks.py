@@ -154,8 +154,8 @@ def _with_recoveries(checks: list[StepCheck], steps: Sequence[str], thinking: in
     return checks
 
 
-def check_steps(problem: str, steps: Sequence[str]) -> list[StepCheck]:
-    """Checks the claims in each step of a solution.
+def check_steps(problem: str, steps: Sequence[str], *, physics: bool = False) -> list[StepCheck]:
+    """Checks the claims in each step of a solution, and with `physics` their units and conservation laws too.
 
     Long thinking tries values and methods that contradict each other, so each of its steps is checked on its own,
     and the reply after it as a solution by itself.
@@ -163,4 +163,10 @@ def check_steps(problem: str, steps: Sequence[str]) -> list[StepCheck]:
     problem, thinking = problem[:LONGEST_STEP], thinking_steps(steps)
     drafts = thinking if thinking and is_long_thinking("\n\n".join(steps)) else 0
     checks = [_checked_alone(problem, steps, index, StepCheck()) for index in range(drafts)]
-    return _with_recoveries(checks + _checked_together(problem, steps[drafts:]), steps, thinking, drafts)
+    checks += _checked_together(problem, steps[drafts:])
+    if physics:
+        from pprmctl.signals.checks.physics.laws import check_physics
+
+        for index, verdict in check_physics(problem, readable_steps(steps[drafts:])):
+            checks[drafts + index] = _merged(checks[drafts + index], verdict)
+    return _with_recoveries(checks, steps, thinking, drafts)

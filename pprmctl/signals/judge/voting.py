@@ -10,6 +10,7 @@ from pprmctl.models.generators.generator import Completion, Generator, PromptToo
 from pprmctl.models.settings import FormatSettings
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
+from pprmctl.records.images import with_images
 from pprmctl.records.provenance import Provenance
 from pprmctl.records.signals import Signal, Values
 from pprmctl.signals.concurrent_rater import ConcurrentRater
@@ -35,8 +36,9 @@ def vote_shares(votes: list[int], steps: int) -> Values:
 
 def review_request(settings: JudgeSettings, template: str, record: Record) -> Request:
     """Returns the request for the reviews of one solution."""
+    message = judge_message(template, settings.style, record["problem"], record["steps"])
     return Request(
-        [{"role": "user", "content": judge_message(template, settings.style, record["problem"], record["steps"])}],
+        [{"role": "user", "content": with_images(message, record)}],
         settings.votes,
         settings.max_tokens,
         *settings.temperature_and_top_p,

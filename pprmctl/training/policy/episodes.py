@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 from pprmctl.hashing import derive_seed
 from pprmctl.records.fields import Record
@@ -27,7 +28,7 @@ class RolloutMaker:
 
     def __init__(self, base: InitialPolicy, max_tokens: int, grader: TaskGrader, world: World) -> None:
         self._base, self._max_tokens, self._grader, self._world = base, max_tokens, grader, world
-        self._mapper = StepMapper(base.tokenizer, grader.task.split_steps)
+        self._mapper_for = cache(partial(StepMapper, base.tokenizer))
 
     def __call__(
         self, decode: Decode, problems: Sequence[Record], n: int = 1, temperature: float = 0.0, seed: int = 0
@@ -40,7 +41,8 @@ class RolloutMaker:
             draws += [TokenRequest(prompt, room, temperature, derive_seed(seed, place, index)) for index in range(n)]
         rollouts = []
         for row, drawn in zip(self._world.share(range(len(draws))), decode(draws), strict=True):
-            problem, (steps, step_of_token) = problems[row // n], self._mapper(drawn.tokens)
+            problem = problems[row // n]
+            steps, step_of_token = self._mapper_for(self._grader.task.for_record(problem).split_steps)(drawn.tokens)
             names = {"id": f"{problem['id']}/{row % n}", "problem_id": problem["id"]}
             own = {"steps": steps, "tokens": len(drawn.tokens), "finish": "stop" if drawn.ended else "length"}
             own |= {"starts_in_thinking": True} if self._base.starts_in_thinking else {}

@@ -35,13 +35,15 @@ class InitialPolicy:
 
     def check_problem(self, record: Record, *, gold: bool) -> None:
         """Raises `RecordError` unless the problem fits the context, and with `gold` can be graded."""
-        require(record, "problem", *([self.task.gold_field] if gold and self.task.gold_field else []))
+        require(record, "problem")
+        if gold:
+            self.task.for_record(record).require_gold(record)
         if (tokens := len(self.prompt_ids(record))) >= self.context:
             raise PromptTooLongError(tokens, self.context)
 
     def check_example(self, record: Record) -> None:
         """Raises `RecordError` for a record that the algorithm cannot train on."""
-        recipe, algo, gold = self._recipe, self._recipe.algorithm.algo, self.task.gold_field
+        recipe, algo, gold = self._recipe, self._recipe.algorithm.algo, self.task.for_record(record).gold_field
         if algo in OFFLINE:
             if not is_pair(record):
                 raise RecordError(
@@ -52,7 +54,7 @@ class InitialPolicy:
             reason = "`outcome_weight=` needs it" if recipe.reward else "without `reward_model=` it is the only reward"
             other = ", or leave out the weight, whose default uses the answers that there are" if recipe.reward else ""
             raise RecordError(f"field `{gold}` is missing, and {reason}; add the gold answer{other}")
-        self.check_problem(record, gold=False)
+        self.check_problem(record, gold=recipe.needs_gold)
 
 
 def _problem(record: Record) -> Record:
@@ -67,7 +69,7 @@ def _problems(rows: Iterable[Row]) -> list[Record]:
 
 def identity(record: Record, task: Task) -> Record:
     """Returns the fields of a problem or a pair that decide a run's result. The default task reads only a few."""
-    if task.name != "maths":
+    if task.for_record(record).name != "maths":
         return record
     return {name: record.get(name) for name in (("problem", *_OF_A_PAIR) if is_pair(record) else _OF_A_PROBLEM)}
 
@@ -90,6 +92,7 @@ def read_held_out(source: Source | None, base: InitialPolicy) -> list[Record]:
     if source is None:
         return []
     with Reader([source], base.task, lambda record: base.check_problem(record, gold=True)) as reader, counting():
+        reader.image_use = "refused"
         if not (problems := _problems(reader)):
             raise PprmctlError(f"{source_name(source)} has no problem to evaluate on; check `held_out=`")
     return problems

@@ -46,7 +46,7 @@ class PairEncoder:
 
     def _side(self, pair: Record, side: str, prompt: list[int]) -> Side:
         finish, tokenizer = pair.get(f"{side}_finish"), self._base.tokenizer
-        ended = finish == "stop" if finish else self._base.task.is_finished(pair[side][-1])
+        ended = finish == "stop" if finish else self._base.task.for_record(pair).is_finished(pair[side][-1])
         tokens = tokenizer.encode(
             self._escape(self._base.task.separator.join(pair[side])), add_special_tokens=False, verbose=False
         )

@@ -1,0 +1,1 @@
+"""Checks of dimensions, unit conversions and conservation balances."""

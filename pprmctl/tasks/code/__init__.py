@@ -1,0 +1,1 @@
+"""Programming problems in Python, graded by their tests."""

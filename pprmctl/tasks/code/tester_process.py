@@ -1,0 +1,155 @@
+"""The process in which a problem's tests run, inside a sandbox of their own. Only it can give a verdict."""
+
+import builtins
+import json
+import os
+import pickle
+import reprlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pprmctl.isolation.guest import set_limits
+from pprmctl.tasks.code.comparisons import ReferenceComparison, same_output
+from pprmctl.tasks.code.remote import Sample, conclude, raised_by_sample, report, sample_error
+from pprmctl.tasks.code.wire import Codec, deepen_stack, framed, next_frame
+
+Job = dict[str, Any]
+
+_FILE = "<tests>"
+_MOST_SECONDS, _MEMORY_BYTES = 900, 8 * 2**30
+# EvalPlus allows each input this many times the reference's time.
+_TIMES_THE_REFERENCE = 4
+
+
+def _shown(value: Any) -> str:
+    try:
+        return reprlib.repr(value)
+    except ValueError:  # an integer with thousands of digits
+        return "a very long value"
+
+
+class _Builtins(dict[str, Any]):
+    """A name that the tests do not define is the solution's, unless it is one of Python's own or a standard module."""
+
+    def __init__(self, sample: Sample) -> None:
+        super().__init__(vars(builtins))
+        self._sample = sample
+
+    def __missing__(self, name: str) -> Any:
+        self[name] = __import__(name) if name in sys.stdlib_module_names else self._sample.ask("evaluate", name)
+        return self[name]
+
+
+def _failed_line(error: BaseException, source: str) -> str:
+    trace, line = error.__traceback__, 0
+    while trace:
+        line = trace.tb_lineno if trace.tb_frame.f_code.co_filename == _FILE else line
+        trace = trace.tb_next
+    return source.split("\n")[line - 1].strip()[:300]
+
+
+def _run_assertions(job: Job, sample: Sample) -> None:
+    names: dict[str, Any] = {"__name__": "tests", "__builtins__": _Builtins(sample)}
+    exec(job["preamble"], names)
+    tests = compile(job["tests"], _FILE, "exec")
+    own = {name: kind for name, kind in names.items() if isinstance(kind, type) and kind.__module__ == "tests"}
+    sample.codec.classes = {name: kind for name, kind in own.items() if name not in job["tested"]}
+    sample.allow(job["seconds"])
+    sample.ask("load", job["program"], list(sample.codec.classes))
+    for name in job["tested"]:
+        names[name] = sample.ask("evaluate", name)
+    try:
+        exec(tests, names)
+    except Exception as error:
+        if raised_by_sample(error) or isinstance(error, ImportError):
+            raise
+        kind = "" if isinstance(error, AssertionError) else f" ({type(error).__name__})"
+        conclude("mismatch", f"failed{kind}: {_failed_line(error, job['tests'])}")
+
+
+def _cases(job: Job) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each test with its name. The public ones come first, and passing them is reported."""
+    for kind in ("public", "private"):
+        yield from ((f"{kind} test {index}", case) for index, case in enumerate(json.loads(job[kind]), 1))
+        report(base_correct=True)
+
+
+def _run_cases(job: Job, sample: Sample) -> None:
+    sample.allow(job["seconds"])
+    sample.ask("load", job["program"], [])
+    function = job["function"] and sample.ask("evaluate", job["function"])
+    for name, case in _cases(job):
+        sample.allow(job["seconds"])
+        if job["function"]:
+            arguments = [json.loads(line) for line in case["input"].split("\n") if line.strip()]
+            given, expected = sample.ask("apply", function, sample.codec.encode(arguments)), json.loads(case["output"])
+            is_right = (list(given) if isinstance(given, tuple) else given) == expected
+        else:
+            status, output, error = sample.ask("run", case["input"], job["seconds"])
+            if error:
+                raise sample_error(*sample.codec.decode(error))
+            if status < 0:
+                report(status=status)
+                conclude("ended")
+            given, expected = output.decode(errors="replace"), case["output"]
+            is_right = same_output(given, expected)
+        if not is_right:
+            conclude("mismatch", f"{name} gave {_shown(given)}, not {_shown(expected)}")
+
+
+def _plain_codec() -> Codec:
+    """Of a result that is no data, such as a pattern's match, only its being there counts."""
+    return Codec(lambda _: 0, lambda _: NotImplemented)
+
+
+def _write_expected(job: Job, output: int) -> None:
+    """Runs the reference solution, and writes each input, the time that it took and its result."""
+    names: dict[str, Any] = {}
+    exec(job["reference"], names)
+    codec = _plain_codec()
+    with open(output, "wb") as file:
+        for inputs in job["inputs"]:
+            file.write(framed(codec.encode(len(inputs))))
+            for arguments in map(codec.encode, inputs):
+                started = time.process_time()
+                expected = codec.encode(names[job["entry"]](*codec.decode(arguments)))
+                file.write(framed(codec.encode((arguments, time.process_time() - started, expected))))
+
+
+def _run_against_reference(job: Job, sample: Sample, read: Callable[[int], bytes]) -> None:
+    codec = _plain_codec()
+    sample.allow(_TIMES_THE_REFERENCE * job["seconds"])
+    sample.ask("load", job["program"], [])
+    function = sample.ask("evaluate", job["entry"])
+    for kind in ("base", "plus"):
+        is_right = ReferenceComparison(job["entry"], job["comparison"], job["atol"])
+        for number in range(1, codec.decode(next_frame(read)) + 1):
+            arguments, seconds, encoded = codec.decode(next_frame(read))
+            sample.allow(max(job["seconds"], _TIMES_THE_REFERENCE * seconds))
+            given, expected = sample.ask("apply", function, arguments), codec.decode(encoded)
+            if not is_right(given, expected, lambda: codec.decode(arguments)):  # noqa: B023
+                call = _shown(tuple(codec.decode(arguments)))
+                conclude("mismatch", f"{kind} input {number}, {call}, gave {_shown(given)}, not {_shown(expected)}")
+        report(base_correct=True)
+
+
+def main(expected: int, *channels: int) -> None:
+    """Runs the job on standard input. `expected` is the file of the reference's results, if the job has one."""
+    job = pickle.load(sys.stdin.buffer)  # from the grader, never from a data set
+    deepen_stack()
+    set_limits(_MOST_SECONDS, _MEMORY_BYTES, file_bytes=_MEMORY_BYTES)
+    sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: PTH123, SIM115 - a test may print what the sample gave it
+    try:
+        if job["kind"] == "reference":
+            _write_expected(job, expected)
+        elif job["kind"] == "differential":
+            _run_against_reference(job, Sample(*channels), os.fdopen(expected, "rb").read)
+        else:
+            (_run_cases if job["kind"] == "cases" else _run_assertions)(job, Sample(*channels))
+    except BaseException as error:
+        if found := raised_by_sample(error):
+            conclude("crash", *found)
+        conclude("error", f"the problem's own tests failed ({type(error).__name__}: {error})")
+    conclude("match")

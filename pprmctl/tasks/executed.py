@@ -1,0 +1,192 @@
+"""What the tasks share whose solutions are graded by running them: programs and formal proofs."""
+
+import logging
+import threading
+from abc import abstractmethod
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar
+
+from pprmctl.errors import RecordError
+from pprmctl.hashing import digest
+from pprmctl.isolation.pool import default_workers
+from pprmctl.records.fields import Record, problem_id, require
+from pprmctl.records.finishes import was_interrupted
+from pprmctl.tasks import listings
+from pprmctl.tasks.grading import Grade, PendingVerdict, TaskGrader, Verdict
+from pprmctl.tasks.listings import Listing
+from pprmctl.tasks.response_parts import whole_solution
+from pprmctl.tasks.settings import GraderSettings
+from pprmctl.tasks.task import Task
+from pprmctl.tasks.thinking import after_thinking
+
+if TYPE_CHECKING:
+    from pprmctl.isolation.sandbox import Sandbox
+
+_log = logging.getLogger(__name__)
+_REMEMBERED = 2**15
+_LONGEST_REASON = 500
+
+
+class ExecutedTask(Task):
+    """A task whose final answer is a listing of code. Steps are joined by blank lines, which change no program."""
+
+    gold_field = None
+    checks = "none"
+    # The fields of a problem that grading reads, and what to do when a problem has none that it needs.
+    test_fields: ClassVar[tuple[str, ...]]
+    remedy: ClassVar[str]
+
+    @abstractmethod
+    def cut_points(self, code: str) -> Iterable[int]:
+        """Yields the positions in a listing at which a step may begin."""
+
+    @abstractmethod
+    def has_tests(self, record: Record) -> bool:
+        """Says whether a problem has what its solutions are run against."""
+
+    @abstractmethod
+    def chosen_listing(self, candidates: list[Listing], solution: Record) -> Listing | None:
+        """Picks the listing that is the answer."""
+
+    def _starts(self, text: str) -> list[int]:
+        return [0] if self.split_by == "whole" else listings.step_starts(text, self.cut_points)
+
+    def split_steps(self, text: str) -> list[str]:
+        text = text.replace("\r\n", "\n")
+        return listings.steps_between(text, self._starts(text))
+
+    def split_continuation(self, prefix: Sequence[str], text: str) -> list[str]:
+        given = self.separator.join([*prefix, ""])
+        whole = given + text.replace("\r\n", "\n")
+        return listings.steps_between(whole, [len(given), *(at for at in self._starts(whole) if at > len(given))])
+
+    def as_step(self, text: str) -> str:
+        return listings.as_step(text)
+
+    def is_finished(self, text: str) -> bool:
+        return text.rstrip().endswith("```")
+
+    def listing_of(self, solution: Record) -> Listing | None:
+        """Returns the code that a solution gives. That of a reply which was cut off must have come to its fence."""
+        text = self.separator.join(solution["steps"])
+        if solution.get("starts_in_thinking") and after_thinking(text) is None:
+            return None
+        is_whole = solution.get("finish") != "length" or self.grade_cut_off
+        found = [each for each in listings.find_listings(text) if each.text.strip() and (is_whole or each.is_closed)]
+        return self.chosen_listing(found, solution) if found else None
+
+    def final_answer(self, solution: Record) -> str | None:
+        listing = self.listing_of(solution)
+        return listings.as_step(listing.text) if listing else None
+
+    def same_answer(self, first: str, second: str) -> bool:
+        return _without_blank_lines(first) == _without_blank_lines(second)
+
+    def lacks_gold(self, record: Record) -> bool:
+        return not (self.grade_function or self.has_tests(record))
+
+    def require_gold(self, record: Record) -> None:
+        if self.lacks_gold(record):
+            raise RecordError(f"the problem cannot be graded as {self.name}; {self.remedy}")
+
+    def check_problem(self, record: Record) -> None:
+        require(record, "problem")
+        self.require_gold(record)
+
+    def grade(self, solution: Record) -> bool | None:
+        with self.grader(GraderSettings()) as grader:
+            return grader.grade_all([solution])[0].correct
+
+
+def _without_blank_lines(code: str) -> str:
+    return "\n".join(filter(None, map(str.rstrip, code.splitlines())))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a run of one solution ended."""
+
+    verdict: Verdict
+    reason: str | None = None
+    # The line of a proof's listing at which it failed, from 0, if that is known.
+    line: int | None = None
+    # Whether the lines before that one were checked at all.
+    is_checked: bool = True
+    # Further fields for the record.
+    details: Record = field(default_factory=dict)
+
+
+class ExecutingGrader(TaskGrader):
+    """Runs solutions on several cores, and equal solutions of a problem only once."""
+
+    is_slow = True
+    task: ExecutedTask
+
+    def __init__(self, task: ExecutedTask, settings: GraderSettings) -> None:
+        super().__init__(task)
+        self.settings, self._threads = settings, ThreadPoolExecutor(settings.grade_workers or default_workers())
+        self._runs: OrderedDict[str, Future[Outcome]] = OrderedDict()
+        self._lock, self._has_warned = threading.Lock(), False
+        self.sandbox: Sandbox | None = None
+
+    @abstractmethod
+    def job(self, solution: Record, listing: Listing) -> Callable[[], Outcome]:
+        """Returns what runs a solution in a thread. It raises at once if the tools for that are missing."""
+
+    def step_fields(self, solution: Record, listing: Listing | None, outcome: Outcome) -> Record:
+        """Returns the fields that say what a run showed of each step."""
+        return {}
+
+    def fingerprints(self, answers: list[str]) -> Iterator[list[str]]:
+        return ([_without_blank_lines(answer)] for answer in answers)
+
+    def _graded(self, solution: Record, listing: Listing | None, outcome: Outcome) -> Grade:
+        if outcome.verdict == "error" and not self._has_warned:
+            self._has_warned = True
+            _log.warning("%s: %s; such solutions get null, and are counted", problem_id(solution), outcome.reason)
+        details = {"grade_reason": outcome.reason and outcome.reason[:_LONGEST_REASON], **outcome.details}
+        details |= {"correct": False} if outcome.verdict == "timeout" else {}
+        answer = listings.as_step(listing.text) if listing else None
+        return Grade(answer, outcome.verdict, details | self.step_fields(solution, listing, outcome))
+
+    def _run(self, solution: Record, listing: Listing) -> Future[Outcome]:
+        key = digest(listing.text, listing.is_fenced, [solution.get(name) for name in self.task.test_fields])
+        with self._lock:
+            if key not in self._runs:
+                self._runs[key] = self._threads.submit(self.job(solution, listing))
+                if len(self._runs) > _REMEMBERED:
+                    self._runs.popitem(last=False)
+            return self._runs[key]
+
+    def unanswered(self, solution: Record) -> Outcome:
+        """Returns the outcome of a solution that holds no code."""
+        return Outcome("no_answer")
+
+    def start(self, solution: Record, answer: str | None) -> PendingVerdict:
+        if self.task.lacks_gold(solution):
+            return PendingVerdict("no_gold")
+        graded: Future[Grade] = Future()
+        if (listing := None if was_interrupted(solution) else self.task.listing_of(whole_solution(solution))) is None:
+            graded.set_result(self._graded(solution, None, self.unanswered(solution)))
+            return PendingVerdict(graded)
+
+        def finish(run: Future[Outcome]) -> None:
+            try:
+                graded.set_result(self._graded(solution, listing, run.result()))
+            except BaseException as error:  # whoever waits for the grade gets it
+                graded.set_exception(error)
+
+        self._run(solution, listing).add_done_callback(finish)
+        return PendingVerdict(graded)
+
+    def start_early(self, solution: Record) -> None:
+        self.start(solution, None)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        if self.sandbox:  # that ends the solutions that are running
+            self.sandbox.close()
+        self._threads.shutdown()

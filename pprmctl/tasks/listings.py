@@ -1,0 +1,90 @@
+"""Finds the code in a response, and cuts it into steps that keep their indentation."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from pprmctl.tasks.splitting import needs_more, split_steps
+from pprmctl.tasks.thinking import thinking_length
+
+# Gives the positions in a piece of code at which a step may begin. Each is the start of a line.
+Cutter = Callable[[str], Iterable[int]]
+
+_FENCE = re.compile(r"^(?P<before>[^\n`]*?)(?P<ticks>```+)[ \t]*(?P<language>[\w+#-]*)[ \t\r]*$", re.MULTILINE)
+_BLANK_LINES = re.compile(r"\A\s*\n")
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A piece of code, and the position of its first character in the response."""
+
+    text: str
+    start: int
+    language: str = ""
+    is_fenced: bool = False
+    is_closed: bool = False
+
+    @property
+    def end(self) -> int:
+        """The position after its last character."""
+        return self.start + len(self.text)
+
+
+def _continues_a_block(before: str, fences: list[re.Match[str]]) -> bool:
+    """Whether the first fence closes a block that the prompt opened, as it does after a base model's completion."""
+    is_indented = _BLANK_LINES.sub("", before).startswith((" ", "\t"))
+    closes = sum(not fence["language"] for fence in fences) > sum(bool(fence["language"]) for fence in fences)
+    is_odd = len(fences) % 2 == 1 and closes and not before.rstrip().endswith((":", "."))
+    return not fences[0]["language"] and bool(before.strip()) and (is_indented or is_odd)
+
+
+def find_listings(text: str) -> list[Listing]:
+    """Returns the code blocks that follow a response's thinking. A reply without any fence is one listing."""
+    start = thinking_length(text)
+    fences = list(_FENCE.finditer(text[start:]))
+    if not fences:
+        return [Listing(text[start:], start)]
+    found = []
+    if _continues_a_block(before := text[start : start + fences[0].start("ticks")], fences):
+        found.append(Listing(before, start, is_closed=True))
+        del fences[0]
+    for opening, closing in zip(fences[::2], [*fences[1::2], None], strict=False):
+        first, last = start + opening.end() + 1, start + closing.start("ticks") if closing else len(text)
+        found.append(Listing(text[first:last], first, opening["language"].lower(), True, closing is not None))
+    return found
+
+
+def _prose_starts(text: str, start: int, end: int) -> Iterator[int]:
+    """Where the steps of prose begin. A lead-in at its end, such as "Here is the code:", belongs to what follows."""
+    position, step = start, ""
+    for step in split_steps(text[start:end]):
+        if (found := text.find(step[:40], position, end)) >= 0:
+            line = text.rfind("\n", 0, found) + 1
+            if not text[line:found].strip():
+                yield line
+            position = found + len(step)
+    if not (step and needs_more(step)):
+        yield end
+
+
+def step_starts(text: str, cut: Cutter) -> list[int]:
+    """Returns the positions at which a response's steps begin. A fence goes with the code beside it."""
+    starts, position = {0}, 0
+    for listing in find_listings(text):
+        opening = text.rfind("\n", 0, listing.start - 1) + 1 if listing.is_fenced else listing.start
+        starts.update(_prose_starts(text, position, opening) if opening > position else [opening])
+        starts.update(listing.start + offset for offset in cut(listing.text) if listing.text[:offset].strip())
+        position = text.find("\n", listing.end) + 1 or len(text)
+    starts.update(_prose_starts(text, position, len(text)))
+    return sorted(starts)
+
+
+def as_step(text: str) -> str:
+    """Removes the blank lines around a step, and keeps the indentation of its first line."""
+    return _BLANK_LINES.sub("", text).rstrip()
+
+
+def steps_between(text: str, starts: Iterable[int]) -> list[str]:
+    """Cuts the text from the first of the positions on."""
+    return [step for start, end in pairwise([*starts, len(text)]) if (step := as_step(text[start:end]))]

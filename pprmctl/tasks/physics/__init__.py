@@ -1,0 +1,1 @@
+"""Physics problems, whose answers are quantities."""

@@ -1,0 +1,90 @@
+"""Reads physical units, with Pint."""
+
+import re
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from typing import Any
+
+_PREFIXED = "m|g|s|A|K|mol|Hz|N|Pa|J|W|C|V|F|Ω|T|H|Wb|eV|L|l|cal|Wh|Bq|Gy|Sv|rad|bar"
+# Pint also knows "a", "at", "in", "as" and "t", which in a sentence are hardly ever units.
+_SYMBOL = re.compile(
+    rf"[pnµmckMG]?(?:{_PREFIXED})|fm|TeV|THz|dm|hPa|min|h|hrs?|secs?|yrs?|atm|mmHg|torr|psi|rpm|rev|mph|ft|lbs?|mi|"
+    r"amu|u|ly|AU|Å|deg|degC|degF|dB|%"
+)
+_NAME = re.compile(
+    r"(?:pico|nano|micro|milli|centi|kilo|mega|giga)?(?:met(?:er|re)|gram|second|amp(?:ere)?|kelvin|mole|hertz|newton|"
+    r"pascal|joule|watt|coulomb|volt|farad|ohm|tesla|henry|weber|lit(?:er|re)|calorie|electronvolt)s?"
+    r"|(?:minute|hour|day|year|mile|degree|radian|revolution|atmosphere|angstrom|percent)s?|feet|foot|inch(?:es)?",
+    re.IGNORECASE,
+)
+# Products of symbols that Pint would take for something else.
+_SPELLINGS = {"Nm": "N*m", "Ns": "N*s", "rev": "revolution", "AU": "au", "Torr": "torr", "kph": "km/h", "kgm": "kg*m"}
+_TEMPERATURES = {"degC": (1.0, 273.15), "degF": (5 / 9, 459.67 * 5 / 9)}
+
+
+@cache
+def _registry() -> Any:
+    import pint
+
+    return pint.UnitRegistry()
+
+
+def dimensionless() -> Any:
+    """Returns the dimensions of a pure number."""
+    return _registry().dimensionless.dimensionality
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A unit, as its size in SI units and its dimensions. Only a bare °C or °F has an `offset`, in kelvins."""
+
+    factor: float
+    dimensions: Any
+    symbols: tuple[str, ...]
+    offset: float = 0.0
+
+    def __mul__(self, other: "Unit") -> "Unit":
+        return Unit(self.factor * other.factor, self.dimensions * other.dimensions, self.symbols + other.symbols)
+
+    def __pow__(self, power: float) -> "Unit":
+        return self if power == 1 else Unit(self.factor**power, self.dimensions**power, self.symbols)
+
+    @property
+    def has_angle(self) -> bool:
+        """Whether it counts radians or turns, which SI takes for pure numbers."""
+        return any(re.match(r"rad|rev|rpm|deg(?![CF])", symbol) for symbol in self.symbols)
+
+
+@lru_cache(4096)
+def unit_named(word: str, *, any_unit: bool = False) -> Unit | None:
+    """Returns the unit that a word names: one that is common in physics, or with `any_unit` any that Pint knows."""
+    if word in _TEMPERATURES:
+        size, zero = _TEMPERATURES[word]
+        return Unit(size, _registry().kelvin.dimensionality, (word,), zero)
+    if word == "dB":  # a logarithm, which converts to nothing else
+        return Unit(1.0, dimensionless().add("[level]", 1), (word,))
+    is_name = _NAME.fullmatch(word)
+    if not (is_name or _SYMBOL.fullmatch(word) or word in _SPELLINGS or any_unit):
+        return None
+    import pint
+
+    try:
+        base = _registry().Quantity(1.0, _SPELLINGS.get(word, word.lower() if is_name else word)).to_base_units()
+    except (pint.PintError, ValueError):
+        return None
+    return Unit(float(base.magnitude), base.dimensionality, (word,))
+
+
+def described(dimensions: Any) -> str:
+    """Writes dimensions in SI base units, such as "kg m^2 s^-2"."""
+    bases = {
+        "[mass]": "kg",
+        "[length]": "m",
+        "[time]": "s",
+        "[current]": "A",
+        "[temperature]": "K",
+        "[substance]": "mol",
+    }
+    names = sorted(dimensions, key=lambda name: [*bases, name].index(name))
+    parts = (bases.get(name, name) + (f"^{dimensions[name]:g}" if dimensions[name] != 1 else "") for name in names)
+    return " ".join(parts) or "a pure number"

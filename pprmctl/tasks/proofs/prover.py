@@ -1,0 +1,115 @@
+"""What the graders of both provers share: finding the program, running it in the sandbox, and the step signal."""
+
+import contextlib
+import math
+import shutil
+import subprocess
+import tempfile
+from abc import abstractmethod
+from bisect import bisect_right
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+from pprmctl.errors import RecordError, UsageError
+from pprmctl.isolation.jails import Room
+from pprmctl.isolation.sandbox import OUT_OF_TIME, WALL_CLOCK_FACTOR, Sandbox
+from pprmctl.isolation.settings import SandboxSettings
+from pprmctl.records.fields import Record
+from pprmctl.records.provenance import Provenance
+from pprmctl.records.signals import PROVED
+from pprmctl.tasks.executed import ExecutedTask, ExecutingGrader, Outcome
+from pprmctl.tasks.listings import Listing
+from pprmctl.tasks.proofs.sources import RefusedProofError
+from pprmctl.tasks.response_parts import whole_solution
+from pprmctl.tasks.settings import GraderSettings
+
+_USUAL_SECONDS = 300
+_MOST_OUTPUT, _SCRATCH_BYTES = 2**24, 2**31
+
+
+class ProverTimeoutError(Exception):
+    """The prover has used up a proof's time."""
+
+
+class ProverGrader(ExecutingGrader):
+    """Has a prover check each proof, in a sandbox of its own."""
+
+    # The program's usual name, and how to get it.
+    program: str
+    installing: str
+
+    def __init__(self, task: ExecutedTask, settings: GraderSettings) -> None:
+        super().__init__(task, settings)
+        self.seconds = math.ceil(settings.test_timeout or _USUAL_SECONDS)
+        self.project = Path(settings.prover_project).resolve() if settings.prover_project else None
+
+    @abstractmethod
+    def set_up(self, program: Path) -> list[Path]:
+        """Inspects the installation, outside the sandbox, and returns the folders that the prover needs."""
+
+    @abstractmethod
+    def check(self, record: Record, listing: str) -> Outcome:
+        """Checks one proof with `ask`."""
+
+    def _open_sandbox(self) -> Sandbox:
+        if (found := shutil.which(self.settings.prover or self.program)) is None:
+            name = self.settings.prover or self.program
+            raise UsageError(f"{name} was not found; {self.installing}, and name the program with `prover=`")
+        if self.project and not self.project.is_dir():
+            raise UsageError(f"{self.project}: no such folder; check `prover_project=`")
+        room = Room(tuple(self.set_up(Path(found).absolute())), _SCRATCH_BYTES, needs_proc=True)
+        return Sandbox(SandboxSettings(self.settings.sandbox), room)
+
+    def ask(self, script: str, arguments: Sequence[str], text: str, variables: Mapping[str, str]) -> tuple[int, str]:
+        """Runs a shell script of ours with the proof's file as its input. Returns its exit status and its output."""
+        assert self.sandbox is not None
+        with tempfile.TemporaryFile() as given:
+            given.write(text.encode())
+            given.seek(0)
+            streams: dict[str, Any] = {"stdin": given, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+            command, environment = (
+                ["/bin/sh", "-c", script, "prover", *arguments],
+                {"PATH": "/usr/bin:/bin", **variables},
+            )
+            with self.sandbox.started(command, environment, **streams) as process:
+                output, cut = self.sandbox.output_of(process, self.seconds * WALL_CLOCK_FACTOR, _MOST_OUTPUT)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(0 if cut else self.seconds)
+        if process.returncode in OUT_OF_TIME:
+            raise ProverTimeoutError
+        return process.returncode, output.decode(errors="replace")
+
+    def _outcome(self, record: Record, listing: str) -> Outcome:
+        try:
+            return self.check(record, listing)
+        except RefusedProofError as refusal:
+            return Outcome("mismatch", str(refusal), refusal.line, is_checked=False)
+        except ProverTimeoutError:
+            return Outcome("timeout", "it ran past the time limit")
+        except RecordError as error:
+            return Outcome("error", str(error))
+
+    def job(self, solution: Record, listing: Listing) -> Callable[[], Outcome]:
+        self.sandbox = self.sandbox or self._open_sandbox()
+        return partial(self._outcome, solution, listing.text)
+
+    def _proved(self, steps: Sequence[str], listing: Listing, outcome: Outcome) -> list[int | None]:
+        """The steps before the prover's first error have passed. A time-out does not say which step took the time."""
+        starts = list(accumulate((len(step) + len(self.task.separator) for step in steps[:-1]), initial=0))
+        lines = listing.text.rstrip().split("\n")
+
+        def step_of(line: int) -> int:
+            return bisect_right(starts, listing.start + sum(len(each) + 1 for each in lines[:-1][:line])) - 1
+
+        failed = None if outcome.line is None else step_of(outcome.line)
+        end = step_of(len(lines)) + 1 if outcome.verdict == "match" else (outcome.is_checked and failed) or 0
+        return [0 if index == failed else 1 if step_of(0) <= index < end else None for index in range(len(steps))]
+
+    def step_fields(self, solution: Record, listing: Listing | None, outcome: Outcome) -> Record:
+        own, whole = solution["steps"], whole_solution(solution)["steps"]
+        proved = self._proved(whole, listing, outcome) if listing else [None] * len(whole)
+        skipped = 1 if len(whole) > len(own) and whole[0] == solution.get("thinking") else 0
+        return {PROVED: proved[skipped:][: len(own)], "sources": {PROVED: str(Provenance("grade", self.program))}}
