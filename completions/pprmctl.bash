@@ -4,16 +4,17 @@ _pprmctl() {
     ((COMP_CWORD > 1)) && command=${COMP_WORDS[1]}
     [[ $command == eval ]] && ((COMP_CWORD > 2)) && command+=" ${COMP_WORDS[2]}"
     case $command in
-    '') words='eval data sample search repair grade rollout judge score verify combine serve select-uncertain select-pairs train-rm train-policy export build-graph calibrate filter show demo doctor --help --version' ;;
-    eval) words='processbench prmbench bon accuracy coverage graph --help' ;;
+    '') words='eval data sample search repair grade rollout judge score verify combine serve select-uncertain select-pairs train-rm train-policy export build-graph calibrate filter stats show demo doctor --help --version' ;;
+    eval) words='processbench prmbench bon accuracy coverage graph harness seeds --help' ;;
     data)
         case $previous in
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         --split|--config|--revision|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--split --config --revision --exclude -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--split --config --revision --exclude -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     sample)
         case $previous in
@@ -24,11 +25,12 @@ _pprmctl() {
         --tools) words='none python' ;;
         --sandbox) words='auto bubblewrap namespaces none' ;;
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        -n|--revision|--device|--max-length|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--max-tool-calls|--code-timeout|--code-memory|--grade-timeout|--grade-workers|--reply-tokens|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-n -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --temperature --top-p --max-tokens --stop --system --examples --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --tools --max-tool-calls --sandbox --code-timeout --code-memory --grader --grade-timeout --grade-workers --dry-run --reply-tokens -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        -n|--revision|--device|--max-length|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--max-tool-calls|--code-timeout|--code-memory|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--reply-tokens|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-n -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --temperature --top-p --max-tokens --stop --system --examples --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --tools --max-tool-calls --sandbox --code-timeout --code-memory --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --dry-run --reply-tokens -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     search)
         case $previous in
@@ -40,12 +42,14 @@ _pprmctl() {
         --route) words='auto completions chat' ;;
         --continuation) words='auto continue_final_message prefix partial prefill' ;;
         --attention) words='auto flex dense' ;;
+        --sandbox) words='auto bubblewrap namespaces none' ;;
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --revision|--device|--max-length|--reward-revision|--reward-device|--reward-base-url|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--candidates|--beams|--max-depth|--trees|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--pack-tokens|--batch-tokens|--grade-timeout|--grade-workers|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --reward-model --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --weights --combine-with --candidates --beams --aggregate --max-depth --method --trees --temperature --top-p --max-tokens --stop --system --examples --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --pack --no-pack --pack-tokens --attention --batch-tokens --grader --grade-timeout --grade-workers -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --revision|--device|--max-length|--reward-revision|--reward-device|--reward-base-url|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--candidates|--beams|--max-depth|--trees|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--pack-tokens|--batch-tokens|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --reward-model --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --weights --combine-with --candidates --beams --aggregate --max-depth --method --trees --temperature --top-p --max-tokens --stop --system --examples --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --pack --no-pack --pack-tokens --attention --batch-tokens --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     repair)
         case $previous in
@@ -54,21 +58,25 @@ _pprmctl() {
         --backend) words='auto vllm transformers server' ;;
         --route) words='auto completions chat' ;;
         --continuation) words='auto continue_final_message prefix partial prefill' ;;
+        --sandbox) words='auto bubblewrap namespaces none' ;;
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --attempts|--revision|--device|--max-length|--signal|--threshold|--reward-revision|--reward-device|--reward-base-url|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--reply-tokens|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--attempts -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --signal --threshold --reward-model --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --weights --combine-with --temperature --top-p --max-tokens --stop --system --examples --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --dry-run --reply-tokens -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --attempts|--revision|--device|--max-length|--signal|--threshold|--reward-revision|--reward-device|--reward-base-url|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--reply-tokens|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--attempts -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --signal --threshold --reward-model --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --weights --combine-with --temperature --top-p --max-tokens --stop --system --examples --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox --dry-run --reply-tokens -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     grade)
         case $previous in
+        --sandbox) words='auto bubblewrap namespaces none' ;;
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --grade-timeout|--grade-workers|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--grader --grade-timeout --grade-workers -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     rollout)
         case $previous in
@@ -77,12 +85,14 @@ _pprmctl() {
         --backend) words='auto vllm transformers server' ;;
         --route) words='auto completions chat' ;;
         --continuation) words='auto continue_final_message prefix partial prefill' ;;
+        --sandbox) words='auto bubblewrap namespaces none' ;;
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --as|--solution-tokens|--revision|--device|--max-length|-k|--rollouts|--searches|--confidence|--probe-size|--threshold|--exploration|--max-tokens-per-problem|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--q-alpha|--q-beta|--q-length|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--as --grouped --dry-run --solution-tokens -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check -k --rollouts --searches --locate --confidence --probe-size --spread --no-spread --threshold --exploration --max-tokens-per-problem --siblings --no-siblings --keep-rollouts --temperature --top-p --max-tokens --stop --system --examples --seed --q-alpha --q-beta --q-length --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --as|--solution-tokens|--revision|--device|--max-length|-k|--rollouts|--searches|--confidence|--probe-size|--threshold|--exploration|--max-tokens-per-problem|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--q-alpha|--q-beta|--q-length|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--as --grouped --dry-run --solution-tokens -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check -k --rollouts --searches --locate --confidence --probe-size --spread --no-spread --threshold --exploration --max-tokens-per-problem --siblings --no-siblings --keep-rollouts --temperature --top-p --max-tokens --stop --system --examples --seed --q-alpha --q-beta --q-length --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     judge)
         case $previous in
@@ -92,11 +102,12 @@ _pprmctl() {
         --route) words='auto completions chat' ;;
         --continuation) words='auto continue_final_message prefix partial prefill' ;;
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         --as|--revision|--device|--max-length|--votes|--temperature|--top-p|--max-tokens|--seed|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--reply-tokens|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--as -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --style --template --votes --temperature --top-p --max-tokens --keep-replies --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --dry-run --reply-tokens -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--as -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --style --template --votes --temperature --top-p --max-tokens --keep-replies --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --dry-run --reply-tokens -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     score)
         case $previous in
@@ -107,11 +118,12 @@ _pprmctl() {
         --route) words='auto completions chat' ;;
         --continuation) words='auto continue_final_message prefix partial prefill' ;;
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         --as|--revision|--device|--max-length|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--pack-tokens|--batch-tokens|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--as -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --weights --combine-with --pack --no-pack --pack-tokens --attention --batch-tokens --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--as -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --weights --combine-with --pack --no-pack --pack-tokens --attention --batch-tokens --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     verify)
         case $previous in
@@ -121,20 +133,22 @@ _pprmctl() {
         --continuation) words='auto continue_final_message prefix partial prefill' ;;
         --sandbox) words='auto bubblewrap namespaces none' ;;
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         --as|--peers|--workers|--revision|--device|--max-length|--max-tokens|--seed|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--code-timeout|--code-memory|--reply-tokens|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--as --grouped --peers --workers -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --max-tokens --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --sandbox --code-timeout --code-memory --dry-run --reply-tokens -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--as --grouped --peers --workers -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --max-tokens --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --sandbox --code-timeout --code-memory --dry-run --reply-tokens -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     combine)
         case $previous in
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         --signal|--threshold|--folds|--as|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--signal --threshold --fit --folds --text-features --as --weights -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--signal --threshold --fit --folds --text-features --as --weights -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     serve)
         case $previous in
@@ -147,27 +161,30 @@ _pprmctl() {
         --continuation) words='auto continue_final_message prefix partial prefill' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --revision|--device|--max-length|--host|--port|--api-key|--max-records|--max-request-mb|--max-queue|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--outcome-weight|--pack-tokens|--batch-tokens|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --host --port --api-key --max-records --max-request-mb --max-queue --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --weights --combine-with --aggregate --outcome-weight --pack --no-pack --pack-tokens --attention --batch-tokens --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --grader --grade-timeout --grade-workers -q --quiet --debug -h --help' ;;
+        --sandbox) words='auto bubblewrap namespaces none' ;;
+        --revision|--device|--max-length|--host|--port|--api-key|--max-records|--max-request-mb|--max-queue|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--outcome-weight|--pack-tokens|--batch-tokens|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --host --port --api-key --max-records --max-request-mb --max-queue --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --weights --combine-with --aggregate --outcome-weight --pack --no-pack --pack-tokens --attention --batch-tokens --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox -q --quiet --debug -h --help' ;;
         esac ;;
     select-uncertain)
         case $previous in
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         -n|--keep|--signal|--confidence|--spread|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-n --keep --signal --confidence --spread -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='-n --keep --signal --confidence --spread -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     select-pairs)
         case $previous in
         --level) words='step trajectory' ;;
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         --signal|--threshold|--min-gap|--max-pairs|--agree|--agree-threshold|--seed|--q-alpha|--q-beta|--q-length|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--grouped --signal --threshold --level --min-gap --max-pairs --spread --no-spread --sample --agree --agree-threshold --seed --q-alpha --q-beta --q-length -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--grouped --signal --threshold --level --min-gap --max-pairs --spread --no-spread --sample --agree --agree-threshold --seed --q-alpha --q-beta --q-length -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     train-rm)
         case $previous in
@@ -176,11 +193,12 @@ _pprmctl() {
         --attention) words='auto flex dense' ;;
         --report-to) words='none tensorboard wandb' ;;
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         --revision|--device|--max-length|--center|--validation|--system|--separator|--signal|--threshold|--probe-layer|--batch-size|--epochs|--max-steps|--max-grad-norm|--lora-rank|--seed|--learning-rate|--warmup|--weight-decay|--batch-problems|--new-layers|--pack-tokens|--batch-tokens|--gpus|--save-every|--eval-every|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --loss --center --spread --no-spread --validation --system --separator --signal --threshold --probe --probe-layer --batch-size --epochs --max-steps --max-grad-norm --lora --lora-rank --gradient-checkpointing --no-gradient-checkpointing --seed --learning-rate --warmup --weight-decay --batch-problems --new-layers --fsdp --no-fsdp --pack --no-pack --pack-tokens --attention --batch-tokens --dry-run --gpus -o --output --overwrite --restart --save-every --eval-every --report-to --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='-m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --loss --center --spread --no-spread --validation --system --separator --signal --threshold --probe --probe-layer --batch-size --epochs --max-steps --max-grad-norm --lora --lora-rank --gradient-checkpointing --no-gradient-checkpointing --seed --learning-rate --warmup --weight-decay --batch-problems --new-layers --fsdp --no-fsdp --pack --no-pack --pack-tokens --attention --batch-tokens --dry-run --gpus -o --output --overwrite --restart --save-every --eval-every --report-to --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     train-policy)
         case $previous in
@@ -193,55 +211,61 @@ _pprmctl() {
         --backend) words='auto vllm transformers' ;;
         --schedule) words='gentle steep' ;;
         --attention) words='auto flex dense' ;;
+        --sandbox) words='auto bubblewrap namespaces none' ;;
         --report-to) words='none tensorboard wandb' ;;
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --revision|--device|--max-length|--outcome-weight|--kl|--rounds|--peers|--eta|--beta|--reward-revision|--reward-device|--reward-base-url|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|-n|--temperature|--max-tokens|--system|--sample-batch-size|--vllm-memory|--batch-size|--epochs|--max-steps|--max-grad-norm|--lora-rank|--seed|--learning-rate|--micro-batch-size|--warmup-steps|--trainer-args|--save-samples|--pack-tokens|--batch-tokens|--grade-timeout|--grade-workers|--gpus|--save-every|--eval-every|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --algo --outcome-weight --credit --kl --rounds --calibration --graph-weights --lost-answer --scoring --peers --eta --beta --reward-model --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code -n --temperature --max-tokens --system --backend --sample-batch-size --vllm-memory --vllm-sleep --no-vllm-sleep --batch-size --epochs --max-steps --max-grad-norm --lora --lora-rank --gradient-checkpointing --no-gradient-checkpointing --seed --learning-rate --schedule --micro-batch-size --reward-offload --no-reward-offload --warmup-steps --fsdp --no-fsdp --trainer-args --held-out --save-samples --keep-rounds --pack --no-pack --pack-tokens --attention --batch-tokens --grader --grade-timeout --grade-workers --dry-run --gpus -o --output --overwrite --restart --save-every --eval-every --report-to --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --revision|--device|--max-length|--outcome-weight|--kl|--rounds|--peers|--eta|--beta|--reward-revision|--reward-device|--reward-base-url|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|-n|--temperature|--max-tokens|--system|--sample-batch-size|--vllm-memory|--batch-size|--epochs|--max-steps|--max-grad-norm|--lora-rank|--seed|--learning-rate|--micro-batch-size|--warmup-steps|--trainer-args|--save-samples|--pack-tokens|--batch-tokens|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--gpus|--save-every|--eval-every|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --algo --outcome-weight --credit --kl --rounds --calibration --graph-weights --lost-answer --scoring --peers --eta --beta --comparer --reward-model --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code -n --temperature --max-tokens --system --backend --sample-batch-size --vllm-memory --vllm-sleep --no-vllm-sleep --batch-size --epochs --max-steps --max-grad-norm --lora --lora-rank --gradient-checkpointing --no-gradient-checkpointing --seed --learning-rate --schedule --micro-batch-size --reward-offload --no-reward-offload --warmup-steps --fsdp --no-fsdp --trainer-args --held-out --save-samples --keep-rounds --pack --no-pack --pack-tokens --attention --batch-tokens --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox --dry-run --gpus -o --output --overwrite --restart --save-every --eval-every --report-to --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     export)
         case $previous in
         --to) words='trl-stepwise trl-preference verl' ;;
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         --system|--data-source|--split|--signal|--threshold|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--to --chat --no-chat --system --data-source --split --signal --threshold -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--to --chat --no-chat --system --data-source --split --signal --threshold -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     build-graph)
         case $previous in
         --method) words='weighted chain' ;;
         --dtype) words='auto bfloat16 float16 float32' ;;
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         --edition|--recall|--revision|--device|--max-length|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--edition --fit --verify --no-verify --grouped --method --weights --recall -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--edition --fit --verify --no-verify --grouped --method --weights --recall -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     calibrate)
         case $previous in
         --method) words='graph chain cascade' ;;
         --ancestor-mean) words='harmonic arithmetic geometric weighted' ;;
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         --signal|--alpha|--truth|--beta|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--signal --refine --no-refine -o --output --alpha --truth --method --beta --ancestor-mean --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--signal --refine --no-refine -o --output --alpha --truth --method --beta --ancestor-mean --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     filter)
         case $previous in
         --method) words='graph chain cascade' ;;
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         --signal|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--calibration --abstract --signal --method -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--calibration --abstract --signal --method -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     'eval processbench')
         case $previous in
@@ -253,11 +277,12 @@ _pprmctl() {
         --route) words='auto completions chat' ;;
         --continuation) words='auto continue_final_message prefix partial prefill' ;;
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --signal|--threshold|--tune-on|--revision|--device|--max-length|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--votes|--temperature|--top-p|--max-tokens|--seed|--pack-tokens|--batch-tokens|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--compare --predictions -m --model --judge --signal --threshold --tune-on --plot --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --style --template --votes --temperature --top-p --max-tokens --keep-replies --seed --pack --no-pack --pack-tokens --attention --batch-tokens --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --weights --combine --json --markdown -o --output --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --by|--signal|--threshold|--tune-on|--revision|--device|--max-length|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--votes|--temperature|--top-p|--max-tokens|--seed|--pack-tokens|--batch-tokens|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--by --compare --predictions -m --model --judge --signal --threshold --tune-on --plot --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --style --template --votes --temperature --top-p --max-tokens --keep-replies --seed --pack --no-pack --pack-tokens --attention --batch-tokens --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --weights --combine --json --markdown -o --output --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     'eval prmbench')
         case $previous in
@@ -269,21 +294,25 @@ _pprmctl() {
         --route) words='auto completions chat' ;;
         --continuation) words='auto continue_final_message prefix partial prefill' ;;
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --signal|--threshold|--revision|--device|--max-length|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--votes|--temperature|--top-p|--max-tokens|--seed|--pack-tokens|--batch-tokens|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--compare --predictions -m --model --judge --signal --threshold --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --style --template --votes --temperature --top-p --max-tokens --keep-replies --seed --pack --no-pack --pack-tokens --attention --batch-tokens --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --weights --combine --json --markdown -o --output --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --by|--signal|--threshold|--revision|--device|--max-length|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--votes|--temperature|--top-p|--max-tokens|--seed|--pack-tokens|--batch-tokens|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--by --compare --predictions -m --model --judge --signal --threshold --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --style --template --votes --temperature --top-p --max-tokens --keep-replies --seed --pack --no-pack --pack-tokens --attention --batch-tokens --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --weights --combine --json --markdown -o --output --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     'eval bon')
         case $previous in
         --aggregate) words='min prod last mean' ;;
+        --sandbox) words='auto bubblewrap namespaces none' ;;
+        --dtype) words='auto bfloat16 float16 float32' ;;
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --signal|--truth|--grade-timeout|--grade-workers|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--compare --predictions --signal --aggregate --rank-truncated --truth --grouped --plot --grader --grade-timeout --grade-workers --weights --combine --json --markdown -o --output --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --by|--signal|--truth|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--revision|--device|--max-length|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--by --compare --predictions --signal --comparer --aggregate --rank-truncated --truth --grouped --plot --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox --weights --combine --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown -o --output --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     'eval accuracy')
         case $previous in
@@ -291,31 +320,55 @@ _pprmctl() {
         --backend) words='auto vllm transformers server' ;;
         --route) words='auto completions chat' ;;
         --continuation) words='auto continue_final_message prefix partial prefill' ;;
+        --sandbox) words='auto bubblewrap namespaces none' ;;
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        -n|--truth|--revision|--device|--max-length|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--compare --predictions -m --model -n --truth --grouped --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --temperature --top-p --max-tokens --stop --system --examples --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --json --markdown -o --output --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --by|-n|--truth|--revision|--device|--max-length|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--by --compare --predictions -m --model -n --truth --grouped --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --temperature --top-p --max-tokens --stop --system --examples --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox --json --markdown -o --output --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     'eval coverage')
         case $previous in
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --signal|--alpha|--method|--beta|--ancestor-mean|--splits|--seed|--truth|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--signal --alpha --method --beta --ancestor-mean --refine --no-refine --splits --seed --plot --truth --json --markdown -o --output --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --by|--signal|--alpha|--method|--beta|--ancestor-mean|--splits|--seed|--truth|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--by --signal --alpha --method --beta --ancestor-mean --refine --no-refine --splits --seed --plot --truth --json --markdown -o --output --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     'eval graph')
         case $previous in
         --dtype) words='auto bfloat16 float16 float32' ;;
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --edition|--folds|--seed|--recall|--revision|--device|--max-length|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--edition --folds --seed --plot --recall -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown -o --output --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --by|--edition|--folds|--seed|--recall|--revision|--device|--max-length|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--by --edition --folds --seed --plot --recall -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown -o --output --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        esac ;;
+    'eval harness')
+        case $previous in
+        --dtype) words='auto bfloat16 float16 float32' ;;
+        --tasks|--shots|--limit|--batch-size|--seed|--revision|--device|--max-length) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model --base-model --plot --tasks --shots --include-path --limit --chat-template --batch-size --seed --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown -o --output -q --quiet --debug -h --help' ;;
+        esac ;;
+    'eval seeds')
+        case $previous in
+        *) [[ $word == -* ]] && words='--json --markdown -o --output -q --quiet --debug -h --help' ;;
+        esac ;;
+    stats)
+        case $previous in
+        --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
+        --on-error) words='fail skip' ;;
+        --split-by) words='auto blank-lines lines numbered whole' ;;
+        --steps-from) words='answer thinking all' ;;
+        --by|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--by --json --markdown -o --output --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     show)
         case $previous in
@@ -323,11 +376,12 @@ _pprmctl() {
         --format) words='text dot mermaid' ;;
         --color) words='auto always never' ;;
         --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         --signal|--threshold|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--tree --graph --format --grouped --color --signal --threshold --limit --shard --map --join --lists-are --starts-in-thinking --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--tree --graph --format --grouped --color --signal --threshold --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     demo)
         case $previous in

@@ -15,16 +15,20 @@ from pprmctl.signals.checks.checker import Checker, verify_solutions
 from pprmctl.signals.combining.combined_rater import Combined
 from pprmctl.signals.comparer import Comparer
 from pprmctl.signals.judge.voting import Judge
+from pprmctl.signals.pair_rm import PairRM
 from pprmctl.signals.rater import Rater, Rating
 from pprmctl.signals.reward_model.reward_rater import RewardModel
 from pprmctl.signals.served_rater import ServedRater
 from pprmctl.stages.functions import Records
+from pprmctl.tasks.code.code_task import Code
 from pprmctl.tasks.maths.grader import Grader
 from pprmctl.tasks.maths.maths_task import Maths
+from pprmctl.tasks.physics.physics_task import Physics
+from pprmctl.tasks.proofs.proof_tasks import Isabelle, Lean
 from pprmctl.tasks.solutions import read_records
 from pprmctl.tasks.task import Task
 
-__all__ = ['Calibration', 'Checker', 'Combined', 'Comparer', 'Completion', 'Generator', 'Grader', 'GraphBuilder', 'Judge', 'LanguageModel', 'Maths', 'PprmctlError', 'Provenance', 'Rater', 'Rating', 'RecordError', 'Records', 'Request', 'RewardModel', 'ServedRater', 'Task', 'UsageError', 'build_graph', 'calibrate', 'combine', 'data', 'demo', 'doctor', 'eval_accuracy', 'eval_bon', 'eval_coverage', 'eval_graph', 'eval_prmbench', 'eval_processbench', 'evaluate_processbench', 'export', 'filter', 'grade', 'judge', 'provenance_of', 'read_calibration', 'read_records', 'read_weights', 'repair', 'rollout', 'sample', 'score', 'search', 'select_pairs', 'select_uncertain', 'serve', 'show', 'train_policy', 'train_rm', 'verify', 'verify_solutions']
+__all__ = ['Calibration', 'Checker', 'Code', 'Combined', 'Comparer', 'Completion', 'Generator', 'Grader', 'GraphBuilder', 'Isabelle', 'Judge', 'LanguageModel', 'Lean', 'Maths', 'PairRM', 'Physics', 'PprmctlError', 'Provenance', 'Rater', 'Rating', 'RecordError', 'Records', 'Request', 'RewardModel', 'ServedRater', 'Task', 'UsageError', 'build_graph', 'calibrate', 'combine', 'data', 'demo', 'doctor', 'eval_accuracy', 'eval_bon', 'eval_coverage', 'eval_graph', 'eval_harness', 'eval_prmbench', 'eval_processbench', 'eval_seeds', 'evaluate_processbench', 'export', 'filter', 'grade', 'judge', 'provenance_of', 'read_calibration', 'read_records', 'read_weights', 'repair', 'rollout', 'sample', 'score', 'search', 'select_pairs', 'select_uncertain', 'serve', 'show', 'stats', 'train_policy', 'train_rm', 'verify', 'verify_solutions']
 
 StrPath: TypeAlias = str | PathLike[str]
 _Source: TypeAlias = StrPath | Iterable[Mapping[str, Any]]
@@ -49,9 +53,12 @@ def data(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -76,13 +83,19 @@ def data(
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -130,6 +143,11 @@ def sample(
     grader: StrPath | Callable[[dict[str, Any]], bool | None] | None = None,
     grade_timeout: float = 5.0,
     grade_workers: int | None = None,
+    tolerance: float | None = None,
+    test_timeout: float | None = None,
+    test_memory: float | None = None,
+    prover: str | None = None,
+    prover_project: str | None = None,
     dry_run: bool = False,
     reply_tokens: int | None = None,
     output: StrPath | None = None,
@@ -141,9 +159,12 @@ def sample(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -197,7 +218,14 @@ def sample(
         grader: Your own function, which takes a solution's record and returns true, false or None. No gold answer
             is needed.
         grade_timeout: CPU seconds for comparing one answer; past them its grade is null.
-        grade_workers: Processes for symbolic comparison. Default: one a core, up to 16.
+        grade_workers: Processes that compare answers, or run tests or a prover. Default: one a core, up to 16.
+        tolerance: For physics: the relative error that an answer may have. Default: 0.01, or the gold answer's
+            rounding.
+        test_timeout: For code and proofs: the seconds after which a solution fails. Default: the benchmark's own;
+            300 for a proof.
+        test_memory: For code and Lean: GiB for one solution. Default: 4 for code, and 8 for Lean.
+        prover: The lean or isabelle program. Default: the one on PATH.
+        prover_project: Your built Lake project with Mathlib, or Isabelle session, in which proofs are checked.
         dry_run: Ask no model, and print an estimate of the input and output tokens as one JSON object.
         reply_tokens: For `dry_run`: a reply's usual length, thinking included. Default: half of `max_tokens`.
         output: Write to FILE once complete. If the run is killed, the same command resumes it.
@@ -207,13 +235,19 @@ def sample(
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -278,6 +312,12 @@ def search(
     grader: StrPath | Callable[[dict[str, Any]], bool | None] | None = None,
     grade_timeout: float = 5.0,
     grade_workers: int | None = None,
+    tolerance: float | None = None,
+    test_timeout: float | None = None,
+    test_memory: float | None = None,
+    prover: str | None = None,
+    prover_project: str | None = None,
+    sandbox: Literal['auto', 'bubblewrap', 'namespaces', 'none'] = 'auto',
     output: StrPath | None = None,
     restart: bool = False,
     allow_empty: bool = False,
@@ -287,9 +327,12 @@ def search(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -371,7 +414,16 @@ def search(
         grader: Your own function, which takes a solution's record and returns true, false or None. No gold answer
             is needed.
         grade_timeout: CPU seconds for comparing one answer; past them its grade is null.
-        grade_workers: Processes for symbolic comparison. Default: one a core, up to 16.
+        grade_workers: Processes that compare answers, or run tests or a prover. Default: one a core, up to 16.
+        tolerance: For physics: the relative error that an answer may have. Default: 0.01, or the gold answer's
+            rounding.
+        test_timeout: For code and proofs: the seconds after which a solution fails. Default: the benchmark's own;
+            300 for a proof.
+        test_memory: For code and Lean: GiB for one solution. Default: 4 for code, and 8 for Lean.
+        prover: The lean or isabelle program. Default: the one on PATH.
+        prover_project: Your built Lake project with Mathlib, or Isabelle session, in which proofs are checked.
+        sandbox: What isolates a model's code. auto refuses to run without; none gives the code your files and
+            network.
         output: Write to FILE once complete. If the run is killed, the same command resumes it.
         restart: Discard an unfinished run instead of resuming it.
         allow_empty: Succeed even if no record gets a result, and let empty output replace a finished file.
@@ -379,13 +431,19 @@ def search(
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -446,6 +504,12 @@ def repair(
     grader: StrPath | Callable[[dict[str, Any]], bool | None] | None = None,
     grade_timeout: float = 5.0,
     grade_workers: int | None = None,
+    tolerance: float | None = None,
+    test_timeout: float | None = None,
+    test_memory: float | None = None,
+    prover: str | None = None,
+    prover_project: str | None = None,
+    sandbox: Literal['auto', 'bubblewrap', 'namespaces', 'none'] = 'auto',
     dry_run: bool = False,
     reply_tokens: int | None = None,
     output: StrPath | None = None,
@@ -457,9 +521,12 @@ def repair(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -535,7 +602,16 @@ def repair(
         grader: Your own function, which takes a solution's record and returns true, false or None. No gold answer
             is needed.
         grade_timeout: CPU seconds for comparing one answer; past them its grade is null.
-        grade_workers: Processes for symbolic comparison. Default: one a core, up to 16.
+        grade_workers: Processes that compare answers, or run tests or a prover. Default: one a core, up to 16.
+        tolerance: For physics: the relative error that an answer may have. Default: 0.01, or the gold answer's
+            rounding.
+        test_timeout: For code and proofs: the seconds after which a solution fails. Default: the benchmark's own;
+            300 for a proof.
+        test_memory: For code and Lean: GiB for one solution. Default: 4 for code, and 8 for Lean.
+        prover: The lean or isabelle program. Default: the one on PATH.
+        prover_project: Your built Lake project with Mathlib, or Isabelle session, in which proofs are checked.
+        sandbox: What isolates a model's code. auto refuses to run without; none gives the code your files and
+            network.
         dry_run: Ask no model, and print an estimate of the input and output tokens as one JSON object.
         reply_tokens: For `dry_run`: a reply's usual length, thinking included. Default: half of `max_tokens`.
         output: Write to FILE once complete. If the run is killed, the same command resumes it.
@@ -545,13 +621,19 @@ def repair(
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -565,6 +647,12 @@ def grade(
     grader: StrPath | Callable[[dict[str, Any]], bool | None] | None = None,
     grade_timeout: float = 5.0,
     grade_workers: int | None = None,
+    tolerance: float | None = None,
+    test_timeout: float | None = None,
+    test_memory: float | None = None,
+    prover: str | None = None,
+    prover_project: str | None = None,
+    sandbox: Literal['auto', 'bubblewrap', 'namespaces', 'none'] = 'auto',
     output: StrPath | None = None,
     restart: bool = False,
     allow_empty: bool = False,
@@ -574,9 +662,12 @@ def grade(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -593,7 +684,16 @@ def grade(
         grader: Your own function, which takes a solution's record and returns true, false or None. No gold answer
             is needed.
         grade_timeout: CPU seconds for comparing one answer; past them its grade is null.
-        grade_workers: Processes for symbolic comparison. Default: one a core, up to 16.
+        grade_workers: Processes that compare answers, or run tests or a prover. Default: one a core, up to 16.
+        tolerance: For physics: the relative error that an answer may have. Default: 0.01, or the gold answer's
+            rounding.
+        test_timeout: For code and proofs: the seconds after which a solution fails. Default: the benchmark's own;
+            300 for a proof.
+        test_memory: For code and Lean: GiB for one solution. Default: 4 for code, and 8 for Lean.
+        prover: The lean or isabelle program. Default: the one on PATH.
+        prover_project: Your built Lake project with Mathlib, or Isabelle session, in which proofs are checked.
+        sandbox: What isolates a model's code. auto refuses to run without; none gives the code your files and
+            network.
         output: Write to FILE once complete. If the run is killed, the same command resumes it.
         restart: Discard an unfinished run instead of resuming it.
         allow_empty: Succeed even if no record gets a result, and let empty output replace a finished file.
@@ -601,13 +701,19 @@ def grade(
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -669,6 +775,12 @@ def rollout(
     grader: StrPath | Callable[[dict[str, Any]], bool | None] | None = None,
     grade_timeout: float = 5.0,
     grade_workers: int | None = None,
+    tolerance: float | None = None,
+    test_timeout: float | None = None,
+    test_memory: float | None = None,
+    prover: str | None = None,
+    prover_project: str | None = None,
+    sandbox: Literal['auto', 'bubblewrap', 'namespaces', 'none'] = 'auto',
     output: StrPath | None = None,
     restart: bool = False,
     allow_empty: bool = False,
@@ -678,9 +790,12 @@ def rollout(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -754,7 +869,16 @@ def rollout(
         grader: Your own function, which takes a solution's record and returns true, false or None. No gold answer
             is needed.
         grade_timeout: CPU seconds for comparing one answer; past them its grade is null.
-        grade_workers: Processes for symbolic comparison. Default: one a core, up to 16.
+        grade_workers: Processes that compare answers, or run tests or a prover. Default: one a core, up to 16.
+        tolerance: For physics: the relative error that an answer may have. Default: 0.01, or the gold answer's
+            rounding.
+        test_timeout: For code and proofs: the seconds after which a solution fails. Default: the benchmark's own;
+            300 for a proof.
+        test_memory: For code and Lean: GiB for one solution. Default: 4 for code, and 8 for Lean.
+        prover: The lean or isabelle program. Default: the one on PATH.
+        prover_project: Your built Lake project with Mathlib, or Isabelle session, in which proofs are checked.
+        sandbox: What isolates a model's code. auto refuses to run without; none gives the code your files and
+            network.
         output: Write to FILE once complete. If the run is killed, the same command resumes it.
         restart: Discard an unfinished run instead of resuming it.
         allow_empty: Succeed even if no record gets a result, and let empty output replace a finished file.
@@ -762,13 +886,19 @@ def rollout(
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -821,9 +951,12 @@ def judge(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -880,13 +1013,19 @@ def judge(
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -942,9 +1081,12 @@ def score(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -1016,13 +1158,19 @@ def score(
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -1075,9 +1223,12 @@ def verify(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -1085,7 +1236,8 @@ def verify(
 ) -> Records:
     r"""Check the claims in each step; adds step_checks, step_failures, step_support and step_consistency.
 
-    It needs no model. With `model`, a model also turns each step into assertions, which run in a sandbox.
+    It needs no model. With `model`, a model also turns each step into assertions, which run in a sandbox. With
+    `task` physics it also checks dimensions, unit conversions and conservation balances.
 
     With `field` NAME the fields are NAME_checks, NAME_failures, NAME_support and NAME.
 
@@ -1137,13 +1289,19 @@ def verify(
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -1174,9 +1332,12 @@ def combine(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -1213,13 +1374,19 @@ def combine(
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -1271,13 +1438,19 @@ def serve(
     route: Literal['auto', 'completions', 'chat'] = 'auto',
     continuation: Literal['auto', 'continue_final_message', 'prefix', 'partial', 'prefill'] = 'auto',
     extra_body: str | dict[str, Any] | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
     grader: StrPath | Callable[[dict[str, Any]], bool | None] | None = None,
     grade_timeout: float = 5.0,
     grade_workers: int | None = None,
+    tolerance: float | None = None,
+    test_timeout: float | None = None,
+    test_memory: float | None = None,
+    prover: str | None = None,
+    prover_project: str | None = None,
+    sandbox: Literal['auto', 'bubblewrap', 'namespaces', 'none'] = 'auto',
     progress: bool = False,
 ) -> None:
     r"""Serve a reward model, or any other rater, over HTTP.
@@ -1344,8 +1517,9 @@ def serve(
         continuation: How the chat route is asked to continue a reply. auto tries each, and goes by the server's
             count of tokens.
         extra_body: More fields for each request to a server, as a JSON object, such as {"reasoning_effort": "low"}.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -1353,7 +1527,16 @@ def serve(
         grader: Your own function, which takes a solution's record and returns true, false or None. No gold answer
             is needed.
         grade_timeout: CPU seconds for comparing one answer; past them its grade is null.
-        grade_workers: Processes for symbolic comparison. Default: one a core, up to 16.
+        grade_workers: Processes that compare answers, or run tests or a prover. Default: one a core, up to 16.
+        tolerance: For physics: the relative error that an answer may have. Default: 0.01, or the gold answer's
+            rounding.
+        test_timeout: For code and proofs: the seconds after which a solution fails. Default: the benchmark's own;
+            300 for a proof.
+        test_memory: For code and Lean: GiB for one solution. Default: 4 for code, and 8 for Lean.
+        prover: The lean or isabelle program. Default: the one on PATH.
+        prover_project: Your built Lake project with Mathlib, or Isabelle session, in which proofs are checked.
+        sandbox: What isolates a model's code. auto refuses to run without; none gives the code your files and
+            network.
         progress: Show progress on standard error.
     """
 
@@ -1374,9 +1557,12 @@ def select_uncertain(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -1405,13 +1591,19 @@ def select_uncertain(
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -1445,9 +1637,12 @@ def select_pairs(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -1485,13 +1680,19 @@ def select_pairs(
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -1554,9 +1755,12 @@ def train_rm(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -1636,13 +1840,19 @@ def train_rm(
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -1675,6 +1885,7 @@ def train_policy(
     peers: int | None = None,
     eta: float = 1000.0,
     beta: float | None = None,
+    comparer: StrPath | Comparer | None = None,
     reward_model: StrPath | Rater | None = None,
     reward_revision: str | None = None,
     reward_device: str | None = None,
@@ -1722,6 +1933,12 @@ def train_policy(
     grader: StrPath | Callable[[dict[str, Any]], bool | None] | None = None,
     grade_timeout: float = 5.0,
     grade_workers: int | None = None,
+    tolerance: float | None = None,
+    test_timeout: float | None = None,
+    test_memory: float | None = None,
+    prover: str | None = None,
+    prover_project: str | None = None,
+    sandbox: Literal['auto', 'bubblewrap', 'namespaces', 'none'] = 'auto',
     dry_run: bool = False,
     gpus: str | None = None,
     output: StrPath | None = None,
@@ -1736,9 +1953,12 @@ def train_policy(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -1783,6 +2003,8 @@ def train_policy(
         eta: For ccpo and sppo: log-ratios aim at eta x (chance of winning - 1/2).
         beta: For dpo and ipo: the higher, the closer the policy stays to `model` (default: 0.1). For ccpo: the
             weight of a step's ancestors in its score (default: the calibration's, or 0).
+        comparer: For ccpo: rank solutions with PairRM, such as llm-blender/PairRM-hf, or with your own
+            pprmctl.Comparer as FILE.py:OBJECT.
         reward_model: Ours or any public family, as a hub id or a folder; or your own pprmctl.Rater as
             FILE.py:OBJECT.
         reward_revision: Its hub branch, tag or commit.
@@ -1842,7 +2064,16 @@ def train_policy(
         grader: Your own function, which takes a solution's record and returns true, false or None. No gold answer
             is needed.
         grade_timeout: CPU seconds for comparing one answer; past them its grade is null.
-        grade_workers: Processes for symbolic comparison. Default: one a core, up to 16.
+        grade_workers: Processes that compare answers, or run tests or a prover. Default: one a core, up to 16.
+        tolerance: For physics: the relative error that an answer may have. Default: 0.01, or the gold answer's
+            rounding.
+        test_timeout: For code and proofs: the seconds after which a solution fails. Default: the benchmark's own;
+            300 for a proof.
+        test_memory: For code and Lean: GiB for one solution. Default: 4 for code, and 8 for Lean.
+        prover: The lean or isabelle program. Default: the one on PATH.
+        prover_project: Your built Lake project with Mathlib, or Isabelle session, in which proofs are checked.
+        sandbox: What isolates a model's code. auto refuses to run without; none gives the code your files and
+            network.
         dry_run: Load no weights, and print the memory plan as one JSON object. It reads only the input that is
             named.
         gpus: For `dry_run`: the GPUs to plan for, as their number and the GiB of each. Default: this machine's.
@@ -1857,13 +2088,19 @@ def train_policy(
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -1890,9 +2127,12 @@ def export(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -1920,13 +2160,19 @@ def export(
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -1963,9 +2209,12 @@ def build_graph(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -2007,13 +2256,19 @@ def build_graph(
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -2038,9 +2293,12 @@ def calibrate(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -2071,13 +2329,19 @@ def calibrate(
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -2101,9 +2365,12 @@ def filter(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -2129,13 +2396,19 @@ def filter(
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -2146,6 +2419,7 @@ def filter(
 def eval_processbench(
     records: Input | None = None,
     *,
+    by: str | None = None,
     compare: bool = False,
     predictions: StrPath | None = None,
     model: StrPath | Rater | Sequence[StrPath | Rater] = (),
@@ -2203,9 +2477,12 @@ def eval_processbench(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -2223,6 +2500,7 @@ def eval_processbench(
 
     Args:
         records: Dictionaries, a path or a data set's name; or a list of such inputs.
+        by: Also give the figures for each value of this field, such as level or generator.
         compare: Make each FILE a run of its own, and test the others against the first.
         predictions: Also write each item's prediction here.
         model: A reward model to run, ours or public; or verify, for the checks. May be a list.
@@ -2292,13 +2570,19 @@ def eval_processbench(
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -2309,6 +2593,7 @@ def eval_processbench(
 def eval_prmbench(
     records: Input | None = None,
     *,
+    by: str | None = None,
     compare: bool = False,
     predictions: StrPath | None = None,
     model: StrPath | Rater | Sequence[StrPath | Rater] = (),
@@ -2364,9 +2649,12 @@ def eval_prmbench(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -2383,6 +2671,7 @@ def eval_prmbench(
 
     Args:
         records: Dictionaries, a path or a data set's name; or a list of such inputs.
+        by: Also give the figures for each value of this field, such as level or generator.
         compare: Make each FILE a run of its own, and test the others against the first.
         predictions: Also write each item's prediction here.
         model: A reward model to run, ours or public; or verify, for the checks. May be a list.
@@ -2449,13 +2738,19 @@ def eval_prmbench(
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -2466,9 +2761,11 @@ def eval_prmbench(
 def eval_bon(
     records: Input | None = None,
     *,
+    by: str | None = None,
     compare: bool = False,
     predictions: StrPath | None = None,
     signal: str | Sequence[str] = (),
+    comparer: StrPath | Comparer | None = None,
     aggregate: Literal['min', 'prod', 'last', 'mean'] = 'min',
     rank_truncated: bool = False,
     truth: str = 'correct',
@@ -2477,8 +2774,20 @@ def eval_bon(
     grader: StrPath | Callable[[dict[str, Any]], bool | None] | None = None,
     grade_timeout: float = 5.0,
     grade_workers: int | None = None,
+    tolerance: float | None = None,
+    test_timeout: float | None = None,
+    test_memory: float | None = None,
+    prover: str | None = None,
+    prover_project: str | None = None,
+    sandbox: Literal['auto', 'bubblewrap', 'namespaces', 'none'] = 'auto',
     weights: StrPath | dict[str, Any] | None = None,
     combine: bool = False,
+    revision: str | None = None,
+    device: str | None = None,
+    dtype: Literal['auto', 'bfloat16', 'float16', 'float32'] = 'auto',
+    max_length: int | None = None,
+    trust_remote_code: bool = False,
+    memory_check: bool = True,
     markdown: bool = False,
     output: StrPath | None = None,
     limit: int | None = None,
@@ -2487,9 +2796,12 @@ def eval_bon(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -2504,9 +2816,12 @@ def eval_bon(
 
     Args:
         records: Dictionaries, a path or a data set's name; or a list of such inputs.
+        by: Also give the figures for each value of this field, such as level or generator.
         compare: Make each FILE a run of its own, and test the others against the first.
         predictions: Also write each item's prediction here.
         signal: The signal to use. Default: step_combined, or else the only one present. May be a list.
+        comparer: Pick the best by comparing solutions in pairs: with PairRM, such as llm-blender/PairRM-hf, or with
+            your own pprmctl.Comparer as FILE.py:OBJECT. Beside `signal` it is a run of its own.
         aggregate: How a solution's step scores become one.
         rank_truncated: Rank a solution that is too long for the reward model by the steps that were read, instead
             of last.
@@ -2516,22 +2831,44 @@ def eval_bon(
         grader: Your own function, which takes a solution's record and returns true, false or None. No gold answer
             is needed.
         grade_timeout: CPU seconds for comparing one answer; past them its grade is null.
-        grade_workers: Processes for symbolic comparison. Default: one a core, up to 16.
+        grade_workers: Processes that compare answers, or run tests or a prover. Default: one a core, up to 16.
+        tolerance: For physics: the relative error that an answer may have. Default: 0.01, or the gold answer's
+            rounding.
+        test_timeout: For code and proofs: the seconds after which a solution fails. Default: the benchmark's own;
+            300 for a proof.
+        test_memory: For code and Lean: GiB for one solution. Default: 4 for code, and 8 for Lean.
+        prover: The lean or isabelle program. Default: the one on PATH.
+        prover_project: Your built Lake project with Mathlib, or Isabelle session, in which proofs are checked.
+        sandbox: What isolates a model's code. auto refuses to run without; none gives the code your files and
+            network.
         weights: Combine by weights that `combine --fit` wrote. Default: by the lowest opinion.
         combine: Add a run that combines all the others, as `combine` does.
+        revision: The hub branch, tag or commit.
+        device: cpu, mps, cuda:N, or several with commas. Default: all free GPUs, taken once piped input has ended;
+            else MPS; else the CPU.
+        dtype: auto is bfloat16 on a GPU that has it, and float32 on a CPU.
+        max_length: The most tokens in a problem and its solution together. Default: the model's context.
+        trust_remote_code: Run code that ships with the model.
+        memory_check: Refuse a job that the memory plan says cannot fit the GPUs.
         markdown: Print the table as Markdown.
         output: Write the JSON object to FILE; Markdown if it ends in .md.
         limit: Read only the first N records.
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -2542,6 +2879,7 @@ def eval_bon(
 def eval_accuracy(
     records: Input | None = None,
     *,
+    by: str | None = None,
     compare: bool = False,
     predictions: StrPath | None = None,
     model: StrPath | Model | Sequence[StrPath | Model] = (),
@@ -2575,6 +2913,12 @@ def eval_accuracy(
     grader: StrPath | Callable[[dict[str, Any]], bool | None] | None = None,
     grade_timeout: float = 5.0,
     grade_workers: int | None = None,
+    tolerance: float | None = None,
+    test_timeout: float | None = None,
+    test_memory: float | None = None,
+    prover: str | None = None,
+    prover_project: str | None = None,
+    sandbox: Literal['auto', 'bubblewrap', 'namespaces', 'none'] = 'auto',
     markdown: bool = False,
     output: StrPath | None = None,
     limit: int | None = None,
@@ -2583,9 +2927,12 @@ def eval_accuracy(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -2599,6 +2946,7 @@ def eval_accuracy(
 
     Args:
         records: Dictionaries, a path or a data set's name; or a list of such inputs.
+        by: Also give the figures for each value of this field, such as level or generator.
         compare: Make each FILE a run of its own, and test the others against the first.
         predictions: Also write each item's prediction here.
         model: A policy to run on the problems. May be a list.
@@ -2637,20 +2985,35 @@ def eval_accuracy(
         grader: Your own function, which takes a solution's record and returns true, false or None. No gold answer
             is needed.
         grade_timeout: CPU seconds for comparing one answer; past them its grade is null.
-        grade_workers: Processes for symbolic comparison. Default: one a core, up to 16.
+        grade_workers: Processes that compare answers, or run tests or a prover. Default: one a core, up to 16.
+        tolerance: For physics: the relative error that an answer may have. Default: 0.01, or the gold answer's
+            rounding.
+        test_timeout: For code and proofs: the seconds after which a solution fails. Default: the benchmark's own;
+            300 for a proof.
+        test_memory: For code and Lean: GiB for one solution. Default: 4 for code, and 8 for Lean.
+        prover: The lean or isabelle program. Default: the one on PATH.
+        prover_project: Your built Lake project with Mathlib, or Isabelle session, in which proofs are checked.
+        sandbox: What isolates a model's code. auto refuses to run without; none gives the code your files and
+            network.
         markdown: Print the table as Markdown.
         output: Write the JSON object to FILE; Markdown if it ends in .md.
         limit: Read only the first N records.
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -2661,6 +3024,7 @@ def eval_accuracy(
 def eval_coverage(
     records: Input | None = None,
     *,
+    by: str | None = None,
     signal: str | None = None,
     alpha: float | Sequence[float] = (),
     method: str | Sequence[str] = (),
@@ -2679,9 +3043,12 @@ def eval_coverage(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -2696,6 +3063,7 @@ def eval_coverage(
 
     Args:
         records: Dictionaries, a path or a data set's name; or a list of such inputs.
+        by: Also give the figures for each value of this field, such as level or generator.
         signal: The signal to use. Default: step_combined, or else the only one present.
         alpha: The share of solutions that may keep an unsound step. May be a list. Default: 0.05, 0.1, 0.2.
         method: graph calibrates over each record's `parents`, or a chain without them; chain ignores `parents`;
@@ -2717,13 +3085,19 @@ def eval_coverage(
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -2734,6 +3108,7 @@ def eval_coverage(
 def eval_graph(
     records: Input | None = None,
     *,
+    by: str | None = None,
     edition: int = 2,
     folds: int | None = None,
     seed: int = 0,
@@ -2754,9 +3129,12 @@ def eval_graph(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -2774,6 +3152,7 @@ def eval_graph(
 
     Args:
         records: Dictionaries, a path or a data set's name; or a list of such inputs.
+        by: Also give the figures for each value of this field, such as level or generator.
         edition: The signals to weigh: 2 traces numbers and symbols to their sources; 1 gives the graphs of release
             0.1.0.
         folds: Cross-validate, even if the records have `parents`. Default: 10 without them.
@@ -2794,13 +3173,157 @@ def eval_graph(
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
+        split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
+        steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
+            after_thinking. Default: the response as it is given.
+        grade_cut_off: Accept a boxed or stated answer from a reply that was cut off, though it may be a draft.
+        progress: Show progress on standard error.
+    """
+
+def eval_harness(
+    *,
+    model: StrPath | Sequence[StrPath],
+    base_model: StrPath | None = None,
+    plot: StrPath | None = None,
+    tasks: str | Sequence[str] = (),
+    shots: int | None = None,
+    include_path: str | None = None,
+    limit: int | None = None,
+    chat_template: bool = False,
+    batch_size: int | None = None,
+    seed: int = 1234,
+    revision: str | None = None,
+    device: str | None = None,
+    dtype: Literal['auto', 'bfloat16', 'float16', 'float32'] = 'auto',
+    max_length: int | None = None,
+    trust_remote_code: bool = False,
+    memory_check: bool = True,
+    markdown: bool = False,
+    output: StrPath | None = None,
+    progress: bool = False,
+) -> dict[str, Any]:
+    r"""Run lm-evaluation-harness on a policy; by default on the six tasks of the first Open LLM Leaderboard.
+
+    A policy that was trained with --lora can be named by its folder, or by the adapter/ inside it. It needs the
+    harness extra, and runs on transformers.
+
+    >>> result = pprmctl.eval_harness(model=MODEL, tasks="sums", include_path="tasks/")
+    >>> result["tasks"]["sums"]["metric"]
+    'acc'
+
+    Args:
+        model: A hub id, a folder, or a LoRA adapter's folder. May be a list.
+        base_model: For a LoRA adapter: its base. Default: the one that it names.
+        plot: Draw the result as .png, .svg or .pdf.
+        tasks: The harness's tasks, with commas or by repeating this. Default: arc_challenge, hellaswag,
+            truthfulqa_mc2, mmlu, winogrande, gsm8k.
+        shots: Solved examples before each question. Default: the leaderboard's for its six tasks, else the task's
+            own.
+        include_path: A folder with your own tasks' YAML files.
+        limit: Use only the first N questions of each task.
+        chat_template: Put the questions in the model's chat format. The leaderboard did not.
+        batch_size: Sequences in one pass. Default: the most that fit a GPU; 8 on a CPU.
+        seed: Fixes the choice of examples.
+        revision: The hub branch, tag or commit.
+        device: cpu, mps, cuda:N, or several with commas. Default: all free GPUs, taken once piped input has ended;
+            else MPS; else the CPU.
+        dtype: auto is bfloat16 on a GPU that has it, and float32 on a CPU.
+        max_length: The most tokens in a problem and its solution together. Default: the model's context.
+        trust_remote_code: Run code that ships with the model.
+        memory_check: Refuse a job that the memory plan says cannot fit the GPUs.
+        markdown: Print the table as Markdown.
+        output: Write the JSON object to FILE; Markdown if it ends in .md.
+        progress: Show progress on standard error.
+    """
+
+def eval_seeds(
+    records: Input | None = None,
+    *,
+    markdown: bool = False,
+    output: StrPath | None = None,
+    progress: bool = False,
+) -> dict[str, Any]:
+    r"""The mean and standard deviation of an evaluation's figures over its runs with several seeds.
+
+    It reads the JSON that each run wrote. Given one result, it lays that out as its own command would.
+
+    >>> runs = [pprmctl.eval_accuracy([{"problem": "1+2", "correct": right}]) for right in (True, False)]
+    >>> pprmctl.eval_seeds(runs)["rows"][0]["figures"]["accuracy"]["mean"]
+    0.5
+
+    Args:
+        records: Dictionaries, a path or a data set's name; or a list of such inputs.
+        markdown: Print the table as Markdown.
+        output: Write the JSON object to FILE; Markdown if it ends in .md.
+        progress: Show progress on standard error.
+    """
+
+def stats(
+    records: Input | None = None,
+    *,
+    by: str | None = None,
+    markdown: bool = False,
+    output: StrPath | None = None,
+    limit: int | None = None,
+    shard: str | None = None,
+    map: str | Sequence[str] = (),
+    join: str | Sequence[str] = (),
+    lists_are: Literal['samples', 'steps'] | None = None,
+    starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
+    on_error: Literal['fail', 'skip'] = 'fail',
+    rejects: StrPath | None = None,
+    task: StrPath | Task | type[Task] | None = None,
+    split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
+    steps_from: Literal['answer', 'thinking', 'all'] | None = None,
+    grade_cut_off: bool = False,
+    progress: bool = False,
+) -> dict[str, Any]:
+    r"""Say what a file holds: problems, solutions, steps, tokens, grades, signals, duplicates and nulls.
+
+    It reads records of any kind as they stream, and its memory does not grow with their number.
+
+    >>> found = pprmctl.stats([{"problem": "1+2", "steps": ["1+2=4"], "step_scores": [0.1]}])
+    >>> found["solutions"], found["signals"]["step_scores"]["flagged"]
+    (1, 1)
+
+    Args:
+        records: Dictionaries, a path or a data set's name; or a list of such inputs.
+        by: Also give the figures for each value of this field, such as level or generator.
+        markdown: Print the table as Markdown.
+        output: Write the JSON object to FILE; Markdown if it ends in .md.
+        limit: Read only the first N records.
+        shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
+        map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
+            list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
+        lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
+        starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
+        on_error: What a bad record does: stop the run, or get counted and skipped.
+        rejects: Write the skipped rows here, each with its reason.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.
@@ -2824,9 +3347,12 @@ def show(
     join: str | Sequence[str] = (),
     lists_are: Literal['samples', 'steps'] | None = None,
     starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
     on_error: Literal['fail', 'skip'] = 'fail',
     rejects: StrPath | None = None,
-    task: StrPath | Task | type[Task] = 'maths',
+    task: StrPath | Task | type[Task] | None = None,
     split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
     steps_from: Literal['answer', 'thinking', 'all'] | None = None,
     grade_cut_off: bool = False,
@@ -2854,13 +3380,19 @@ def show(
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
             list.
-        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or id. May be a list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
         lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
         starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
         on_error: What a bad record does: stop the run, or get counted and skipped.
         rejects: Write the skipped rows here, each with its reason.
-        task: How problems are asked, split into steps and graded: maths, choice, open, or your own pprmctl.Task as
-            FILE.py:OBJECT.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
         split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
         steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
             after_thinking. Default: the response as it is given.

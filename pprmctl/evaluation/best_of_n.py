@@ -4,30 +4,32 @@ import math
 import sys
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from statistics import fmean
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError
 from pprmctl.evaluation.answer_groups import answer_groups
 from pprmctl.evaluation.intervals import mean_intervals
 from pprmctl.evaluation.paired_tests import Evaluation, Outcome
-from pprmctl.evaluation.selection import best_of, pass_at_k, sizes_up_to, subsets_of, vote
+from pprmctl.evaluation.selection import best_of, pass_at_k, sizes_up_to, subsets_of, tournament, vote
 from pprmctl.hashing import SetDigest, derive_seed, digest
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import SEPARATOR, Record, is_independent, problem_id, problem_key, sampled_tokens
 from pprmctl.records.provenance import Provenance, provenance_of
 from pprmctl.records.signals import AGGREGATES, Aggregate, Signal, is_truncated, sigmoid, solution_score, was_fitted_on
+from pprmctl.settings import name_of
 from pprmctl.signals.combining.weights import report_fitted
+from pprmctl.signals.comparer import Comparer
 from pprmctl.tasks.grading import TaskGrader
 from pprmctl.tasks.long_thinking import thinking_in
 from pprmctl.tasks.response_parts import whole_solution
 
 METHODS = ("pass_at_1", "pass_at_n", "majority", "best", "weighted")
-_NEED_A_SIGNAL = ("best", "weighted")
 
 
 @dataclass(frozen=True, order=True)
@@ -43,6 +45,7 @@ class _Candidate:
     name: str
     # Whether it was cut off before it gave an answer.
     lost: bool
+    record: Record = field(compare=False)
 
     @property
     def rank(self) -> float:
@@ -61,7 +64,8 @@ class BestOfN:
     """Measures the best of n solutions, and votes among them. Without a signal it gives the figures that need none.
 
     A solution that the reward model could not read to its end ranks last, unless `rank_truncated` is set. So does
-    one that was cut off without an answer, however good its steps are.
+    one that was cut off without an answer, however good its steps are. With a `comparer` in place of a signal, the best
+    of n is the one with the most expected wins against the other n - 1.
     """
 
     def __init__(
@@ -73,7 +77,10 @@ class BestOfN:
         *,
         predict: bool = False,
         rank_truncated: bool = False,
+        comparer: Comparer | None = None,
     ) -> None:
+        self._comparer, self._ranks = comparer, bool(signal or comparer)
+        self._methods = [name for name in METHODS if {"best": self._ranks, "weighted": signal}.get(name, True)]
         self._signal, self._aggregate, self._truth, self._grader = signal, aggregate, truth, grader
         self._rank_truncated, self._fitted_on = rank_truncated, 0
         self._data, self._predict, self._truncated, self._concordance = SetDigest(), predict, 0, np.zeros(2)
@@ -114,20 +121,31 @@ class BestOfN:
         self._data.add(record.get("problem"), record.get("steps"), record.get("answer"))
         steps, rating = record.get("steps") or [], self._score_and_weight(record)
         lost = not answer and _was_cut_off(record)
-        return _Candidate(digest(steps), correct, answer or "", *rating, sum(map(len, steps)), str(record["id"]), lost)
+        length, answered = sum(map(len, steps)), {**record, "final_answer": answer}
+        return _Candidate(digest(steps), correct, answer or "", *rating, length, str(record["id"]), lost, answered)
 
-    def _curves(self, candidates: list[_Candidate], seed: int, grader: TaskGrader) -> dict[int, list[float]]:
+    def _chances(self, candidates: list[_Candidate]) -> NDArray[np.float64] | None:
+        """One that was cut off without an answer loses to all that have one."""
+        if self._comparer is None:
+            return None
+        chances = np.array(self._comparer.chances([candidate.record for candidate in candidates]))
+        chances[[candidate.lost for candidate in candidates]] -= len(candidates)
+        return chances
+
+    def _curves(
+        self, candidates: list[_Candidate], seed: int, grader: TaskGrader, chances: NDArray[np.float64] | None
+    ) -> dict[int, list[float]]:
         """The methods' accuracies at each power of two, and with all the solutions."""
         correct, size = [candidate.correct for candidate in candidates], len(candidates)
         groups = answer_groups([candidate.answer for candidate in candidates], grader)
-        curves = {}
+        curves, ranks = {}, [candidate.rank for candidate in candidates]
         for n in sizes_up_to(size):
             subsets = subsets_of(n, size, seed)
             curves[n] = [
                 fmean(correct),
                 pass_at_k(n, correct),
                 vote(subsets, correct, groups, [1.0] * size),
-                best_of(n, correct, [candidate.rank for candidate in candidates]),
+                best_of(n, correct, ranks) if chances is None else tournament(subsets, correct, chances),
                 vote(subsets, correct, groups, [candidate.weight for candidate in candidates]),
             ]
         return curves
@@ -137,7 +155,7 @@ class BestOfN:
         table = np.array(sorted(curves[min(n, max(curves))] for curves in problems))
         result: dict[str, Any] = {"n": n}
         for method, column, interval in zip(METHODS, table.T, mean_intervals(table), strict=True):
-            known = self._signal is not None or method not in _NEED_A_SIGNAL
+            known = method in self._methods
             result[method], result[f"{method}_interval"] = (fmean(column), interval) if known else (None, None)
         spent = zip(self._tokens, problems, strict=True)
         costs = [tokens * min(n, max(curves)) for tokens, curves in spent if tokens is not None]
@@ -161,18 +179,20 @@ class BestOfN:
         if not (candidates := sorted(filter(None, map(self._candidate, records)))):
             return
         name = problem_id(records[0])
-        curves = self._curves(candidates, derive_seed(str(name)), self._grader.for_record(records[0]))
+        if (chances := self._chances(candidates)) is not None:
+            candidates = [replace(each, score=row.mean()) for each, row in zip(candidates, chances, strict=True)]
+        curves = self._curves(candidates, derive_seed(str(name)), self._grader.for_record(records[0]), chances)
         self._problems.append(curves)
         self._note_length_bias(candidates)
         independent = list(filter(is_independent, records))
         tokens = sampled_tokens(independent)
         self._tokens.append(None if tokens is None else tokens / len(independent))
         with_all = dict(zip(METHODS, curves[len(candidates)], strict=True))
-        self._outcomes[problem_key(records[0])] = ("all", with_all["best" if self._signal else "majority"])
+        self._outcomes[problem_key(records[0])] = ("all", with_all["best" if self._ranks else "majority"])
         if self._predict:
             best = max(candidates, key=lambda candidate: candidate.rank)
-            picked = {"best_id": best.name, "best_answer": best.answer or None} if self._signal else {}
-            rates = {method: with_all[method] for method in METHODS if self._signal or method not in _NEED_A_SIGNAL}
+            picked = {"best_id": best.name, "best_answer": best.answer or None} if self._ranks else {}
+            rates = {method: with_all[method] for method in self._methods}
             self._predictions.append({"problem_id": name, "n": len(candidates), **picked, **rates})
 
     def evaluation(self) -> Evaluation:
@@ -185,11 +205,12 @@ class BestOfN:
             "results": [self._result(n, self._problems) for n in sizes_up_to(max(map(max, self._problems)))],
             "problems": len(self._problems),
             "signal": self._signal and self._signal.field,
+            **({"comparer": name_of(self._comparer)} if self._comparer else {}),
             "aggregate": self._aggregate,
             "truth": self._truth,
             "truncated": self._truncated,
             "fitted_on": self._fitted_on,
-            "length_correlation": float(agreeing / compared) if compared and self._signal else None,
+            "length_correlation": float(agreeing / compared) if compared and self._ranks else None,
             "sources": sorted(map(str, filter(None, self._sources))),
             "data_hash": str(self._data),
         }

@@ -70,3 +70,12 @@ def vote(
     rights, weighed, at_once = np.array(correct, float), np.array(weights), max(_MEMBERS_AT_ONCE // len(subsets[0]), 1)
     chunks = (np.array(subsets[start : start + at_once]) for start in range(0, len(subsets), at_once))
     return float(np.concatenate([_vote_accuracies(numbers[c], rights[c], weighed[c]) for c in chunks]).mean())
+
+
+def tournament(subsets: Sequence[NDArray[np.intp]], correct: Sequence[bool], chances: NDArray[np.float64]) -> float:
+    """Returns the mean accuracy of each subset's solution with the most expected wins inside it, with ties shared."""
+    rights, accuracies = np.array(correct, float), []
+    for members in subsets:
+        wins = chances[np.ix_(members, members)].sum(axis=1)
+        accuracies.append(rights[members][wins >= wins.max() - 1e-9].mean())
+    return float(np.mean(accuracies))

@@ -6,7 +6,7 @@ from typing import Any
 from pprmctl.errors import RecordError
 from pprmctl.files.literals import unpacked
 from pprmctl.files.names import canonical_field
-from pprmctl.records.fields import Record, validate
+from pprmctl.records.fields import Record, problem_fields, validate
 
 # Fields whose values are of one kind, so that a column which is read as one of them still makes sense as the other.
 _ALIKE = (
@@ -52,4 +52,7 @@ def mapped(row: Record, entries: tuple[str, ...]) -> Record:
     pairs = [(field, column) for field, _, column in (entry.partition("=") for entry in entries)]
     added = {field: _value_at(row, column) for field, column in pairs}
     moved = {column for field, column in pairs if _would_be_misread(row, field, column)}
+    if ("steps", "filtered") in pairs:  # the other fields of the solution count its former steps
+        kept = {"id": row.get("id"), **problem_fields(row)}
+        return {**kept, **added, "original": {name: value for name, value in row.items() if name not in kept}}
     return {name: value for name, value in row.items() if name not in moved} | added

@@ -40,13 +40,21 @@ Check = Callable[[Record], object]
 _Values = Iterator[tuple[int, Any]]
 
 
+class NamedRecords(list[Record]):
+    """Records in memory that keep the name of the file that they came from."""
+
+    def __init__(self, name: str, records: Iterable[Record]) -> None:
+        super().__init__(records)
+        self.name = name
+
+
 def source_name(source: Source) -> str:
     """Returns what messages call a source."""
     if isinstance(source, DataSet):
         return source.repository
     if isinstance(source, str | os.PathLike):
         return "<stdin>" if source == STDIN else os.fspath(source)
-    return "<records>"
+    return source.name if isinstance(source, NamedRecords) else "<records>"
 
 
 def _resolved(source: Source) -> Source:

@@ -74,6 +74,7 @@ class Count(StrEnum):
     CROWDED_PAIRS = "pairs left out at crowded steps"
     MORE_CERTAIN = "left out as more certain"
     CUT_SHORT = "cut short at the length limit"
+    SHORTENED_FOR_COMPARING = "texts shortened for the comparer"
     READ_IN_WINDOWS = "read in overlapping windows"
     TOO_LONG_TO_JUDGE = "too long for the judge"
     STEPS_TOO_LONG_TO_JUDGE = "steps too long for the judge"

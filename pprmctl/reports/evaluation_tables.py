@@ -1,4 +1,4 @@
-"""The results of `eval processbench`, `eval prmbench`, `eval bon` and `eval accuracy` as reports."""
+"""The results of `eval processbench`, `eval prmbench`, `eval bon`, `eval accuracy` and `eval harness` as reports."""
 
 from collections.abc import Callable
 from typing import Any
@@ -116,9 +116,9 @@ def prmbench_reports(result: _Result) -> list[Report]:
 
 def _best_of_n_notes(result: _Result) -> list[str | None]:
     last, signal, bias = result["results"][-1], result["signal"], result["length_correlation"]
+    rule = f"the {result['aggregate']} of {signal}" if signal else result.get("comparer")
     return [
-        f"{result['problems']:,} problems; "
-        + (f"ranked by the {result['aggregate']} of {signal}" if signal else "no signal to rank by"),
+        f"{result['problems']:,} problems; " + (f"ranked by {rule}" if rule else "no signal to rank by"),
         _counted(last, problems_with_fewer=f"have fewer than {last['n']} solutions"),
         _counted(result, truncated="solutions have no score for their last step"),
         None if bias is None else f"score against length, among equally right solutions of a problem: {bias:+.2f}",
@@ -179,3 +179,19 @@ def accuracy_reports(result: _Result) -> list[Report]:
     ]
     columns = ["subset", "problems", "accuracy", *extra, "tokens a problem"]
     return [Report(f"Accuracy, {_UNITS}", columns, rows, _accuracy_notes(result))]
+
+
+def harness_reports(result: _Result) -> list[Report]:
+    """Builds the table of `eval harness`: a row for each policy, and a column for each task."""
+    runs = result.get("runs", [result])
+    tasks = runs[0]["tasks"]
+
+    def cell(task: _Result) -> Cell:
+        return rate(task, "value") if task["is_share"] else f"{task['value']:.4g}"
+
+    rows: list[list[Cell]] = [[run["model"], *map(cell, run["tasks"].values()), rate(run, "mean")] for run in runs]
+    notes: list[str | None] = [
+        f"{name}: {task['metric']}, {task['shots']} shots, {task['n']:,} questions" for name, task in tasks.items()
+    ]
+    notes.append(f"lm-evaluation-harness {runs[0]['harness']}; its figures change between releases")
+    return [Report(f"The harness's tasks, {_UNITS}", ["policy", *tasks, "mean"], rows, notes)]

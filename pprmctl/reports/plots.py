@@ -61,7 +61,7 @@ def plot_best_of_n(runs: dict[str, Evaluation], path: Path) -> None:
             rows = run.result["results"]
             sizes = [row["n"] for row in rows]
             selectors = ("best", "weighted") if len(runs) == 1 else ("best",)
-            for key in selectors if run.result["signal"] else ():
+            for key in (key for key in selectors if rows[0][key] is not None):
                 label = SELECTORS[key] if len(runs) == 1 else _label(name)
                 [line] = axes.plot(sizes, [row[key] for row in rows], "o-", label=label)
                 bounds = zip(*(row[f"{key}_interval"] for row in rows), strict=True)
@@ -73,3 +73,19 @@ def plot_best_of_n(runs: dict[str, Evaluation], path: Path) -> None:
                 axes.set_xticks(sizes, map(str, sizes))
         axes.set(xlabel="solutions sampled, n", ylabel="accuracy (%), with 95% intervals", title="Best of n")
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def plot_harness(result: dict[str, Any], path: Path) -> None:
+    """Saves a bar chart of each policy's figures on the harness's tasks."""
+    runs = result.get("runs", [result])
+    names, width = [name for name, task in runs[0]["tasks"].items() if task["is_share"]], 0.8 / len(runs)
+    with drawing(path) as [axes]:
+        for index, run in enumerate(runs):
+            tasks = [run["tasks"][name] for name in names]
+            places = [place - 0.4 + (index + 0.5) * width for place in range(len(names))]
+            axes.bar(places, [task["value"] for task in tasks], width, label=_label(run["model"]))
+            for place, task in zip(places, tasks, strict=True):
+                axes.plot([place] * 2, task["value_interval"] or [task["value"]] * 2, color="black", linewidth=1)
+        axes.set_xticks(range(len(names)), map(_label, names), rotation=30, ha="right")
+        axes.set(ylabel="score (%), with 95% intervals", title="lm-evaluation-harness")
+        axes.figure.legend(loc="outside lower center", fontsize="small")

@@ -20,6 +20,8 @@ class Figure:
 
     value: str
     spread: str = ""
+    # The share that `value` rounds, if it is one.
+    number: float | None = field(default=None, compare=False)
 
 
 Cell = str | Figure
@@ -42,7 +44,8 @@ def rate(result: dict[str, Any] | None, key: str) -> Figure:
     if result is None or result.get(key) is None:
         return Figure("-")
     interval = result.get(f"{key}_interval")
-    return Figure(f"{100 * result[key]:.1f}", f"({100 * interval[0]:.0f}-{100 * interval[1]:.0f})" if interval else "")
+    spread = f"({100 * interval[0]:.0f}-{100 * interval[1]:.0f})" if interval else ""
+    return Figure(f"{100 * result[key]:.1f}", spread, result[key])
 
 
 def _table(report: Report, separator: str) -> Table:

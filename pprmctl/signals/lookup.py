@@ -9,10 +9,18 @@ from pathlib import Path
 
 from pprmctl.models.generators.generator import Generator
 from pprmctl.models.generators.planning import GeneratorPlan
-from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, PackingSettings, RewardSettings
+from pprmctl.models.settings import (
+    EngineSettings,
+    FormatSettings,
+    LoadingSettings,
+    ModelSettings,
+    PackingSettings,
+    RewardSettings,
+)
 from pprmctl.records.provenance import COMBINE, Provenance
 from pprmctl.signals.combining.combination import check_weight_count
 from pprmctl.signals.combining.settings import OtherRaterSettings
+from pprmctl.signals.comparer import Comparer
 from pprmctl.signals.rater import Rater
 from pprmctl.tasks.lookup import file_checksum, load_object, object_file
 
@@ -144,3 +152,14 @@ def plan_beside(
     device = reward.reward_device or ((policy.lend_devices() or policy.settings.device) if needs_device else None)
     settings, engine = reward.beside(policy.settings, device)
     return plan_raters(settings, others, layout, packing, engine, wait_for_input, reuse_prefixes=True)
+
+
+def plan_comparer(given: object, loading: LoadingSettings) -> Callable[[], contextlib.AbstractContextManager[Comparer]]:
+    """Checks the comparer that a setting names, and returns what starts it. One that the caller loaded is left open."""
+    if isinstance(given, str) and not object_file(given):
+        from pprmctl.signals.pair_rm import PairRM, pair_rm_config
+
+        pair_rm_config(settings := loading.of(given))
+        return partial(PairRM, settings)
+    loaded = load_object(given, Comparer, "comparer")  # type: ignore[type-abstract]
+    return lambda: contextlib.nullcontext(loaded)

@@ -12,8 +12,17 @@ COMMANDS = {
     "Signals for steps": ("rollout", "judge", "score", "verify", "combine", "serve"),
     "Training": ("select-uncertain", "select-pairs", "train-rm", "train-policy", "export"),
     "Filtering with a guarantee": ("build-graph", "calibrate", "filter"),
-    "Evaluations": ("eval processbench", "eval prmbench", "eval bon", "eval accuracy", "eval coverage", "eval graph"),
-    "Looking": ("show", "demo", "doctor"),
+    "Evaluations": (
+        "eval processbench",
+        "eval prmbench",
+        "eval bon",
+        "eval accuracy",
+        "eval coverage",
+        "eval graph",
+        "eval harness",
+        "eval seeds",
+    ),
+    "Looking": ("stats", "show", "demo", "doctor"),
 }
 NAMES = tuple(name for names in COMMANDS.values() for name in names)
 

@@ -1,19 +1,22 @@
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pprmctl.errors import UsageError
 from pprmctl.evaluation.best_of_n import BestOfN
 from pprmctl.evaluation.paired_tests import Evaluation
 from pprmctl.files.reading import Source
+from pprmctl.models.settings import LoadingSettings
 from pprmctl.pipeline.concurrency import peek
 from pprmctl.pipeline.grouping import by_problem
 from pprmctl.pipeline.runner import Run
-from pprmctl.records.fields import Record
+from pprmctl.records.fields import Record, require
 from pprmctl.records.signals import COMBINED, REWARDS, Aggregate, Signal, SignalChoice
 from pprmctl.reports.evaluation_tables import best_of_n_reports
 from pprmctl.reports.tables import Report
-from pprmctl.settings import option
+from pprmctl.settings import name_of, option
 from pprmctl.signals.combining.combination import Part, check_weight_count, with_combination
 from pprmctl.signals.combining.settings import ExtraRunSettings
 from pprmctl.stages.options import grouped_option, plot_option, signals_option, truth_option
@@ -35,9 +38,19 @@ class EvalBonStage(ComparingStage):
     [(1, 0.5), (2, 1.0)]
     """
 
+    has_subsets = False
+
     grading: GraderSettings
     combining: ExtraRunSettings
+    loading: LoadingSettings
     signal: tuple[str, ...] = signals_option()
+    comparer: Any = option(
+        "Pick the best by comparing solutions in pairs: with PairRM, such as llm-blender/PairRM-hf, or with your own "
+        "pprmctl.Comparer as FILE.py:OBJECT. Beside --signal it is a run of its own.",
+        default=None,
+        metavar="MODEL",
+        accepts="Comparer",
+    )
     aggregate: Aggregate = option("How a solution's step scores become one.", default="min")
     rank_truncated: bool = option(
         "Rank a solution that is too long for the reward model by the steps that were read, instead of last.",
@@ -59,11 +72,17 @@ class EvalBonStage(ComparingStage):
         return with_combination(record, parts, self._weights)
 
     def evaluations(self, run: Run, sources: Sequence[Source]) -> list[tuple[str, Evaluation]]:
-        fields = dict.fromkeys(self.signal or [""])
+        start_comparer: Any = contextlib.nullcontext
+        if self.comparer is not None:
+            from pprmctl.signals.lookup import plan_comparer
+
+            start_comparer = plan_comparer(self.comparer, self.loading)
+        fields = dict.fromkeys(self.signal or ([""] if self.comparer is None else []))
         choices = [SignalChoice(field or None, None, REWARDS, optional=True, uses_threshold=False) for field in fields]
 
         def check(record: Record) -> None:
             check_gradable(record, self.truth, self.task)
+            require(record, *(() if self.comparer is None else ("problem", "steps")))
             for choice in choices:
                 choice.check(record)
             if self.combining.combine:
@@ -71,16 +90,21 @@ class EvalBonStage(ComparingStage):
 
         groups = by_problem(self.reader(run, sources, check), grouped=self.grouped)
         _, problems = peek([row.record for row in rows] for rows in groups)  # the first record settles the signals
-        options = {"predict": bool(self.predictions), "rank_truncated": self.rank_truncated}
-        with open_grader(self.task, self.grading) as grader:
-            rankings = [BestOfN(choice.chosen, self.aggregate, self.truth, grader, **options) for choice in choices]
-            combined = BestOfN(Signal(COMBINED), self.aggregate, self.truth, grader, **options)
+        with open_grader(self.task, self.grading) as grader, start_comparer() as comparer:
+            options: Any = {"predict": bool(self.predictions), "rank_truncated": self.rank_truncated}
+
+            def ranking(signal: Signal | None, comparer: Any = None) -> BestOfN:
+                return BestOfN(signal, self.aggregate, self.truth, grader, comparer=comparer, **options)
+
+            rankings = {field: ranking(choice.chosen) for field, choice in zip(fields, choices, strict=True)}
+            rankings |= {name_of(comparer): ranking(None, comparer=comparer)} if comparer else {}
+            combined = ranking(Signal(COMBINED))
             for records in grader.looking_ahead(problems, self.truth):
-                for ranking in rankings:
-                    ranking.add(records)
+                for each in rankings.values():
+                    each.add(records)
                 if self.combining.combine:
                     combined.add(list(map(self._combined, records)))
-        found = [(field, ranking.evaluation()) for field, ranking in zip(fields, rankings, strict=True)]
+        found = [(name, each.evaluation()) for name, each in rankings.items()]
         return [*found, ("combined", combined.evaluation())] if self.combining.combine else found
 
     def draw(self, runs: dict[str, Evaluation], path: Path) -> None:

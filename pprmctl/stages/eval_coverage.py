@@ -39,6 +39,8 @@ class EvalCoverageStage(EvaluationStage):
     (0.8, 1.0)
     """
 
+    has_subsets = False
+
     truth: TruthSettings
     signal: str | None = option(SIGNAL_HELP, default=None, metavar="FIELD")
     alpha: tuple[float, ...] = option(

@@ -1,25 +1,34 @@
 """The classes that evaluations derive from, and the ways in which a result is put out."""
 
+import copy
+import logging
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import orjson
 
-from pprmctl.errors import UsageError
+from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.evaluation.paired_tests import Evaluation, side_by_side
 from pprmctl.files.atomic import whole_file
-from pprmctl.files.reading import Source, source_name
+from pprmctl.files.reading import STDIN, Check, NamedRecords, Reader, Source, source_name
+from pprmctl.files.settings import InputSettings
 from pprmctl.files.writing import encode
 from pprmctl.pipeline.runner import Run
+from pprmctl.records.counts import counting
+from pprmctl.records.fields import Record
+from pprmctl.records.groups import group_of, in_natural_order
+from pprmctl.reports.saved_results import with_groups
 from pprmctl.reports.tables import Report, as_markdown, for_terminal
 from pprmctl.reports.terminal import console_on
 from pprmctl.settings import Settings, option
 from pprmctl.stages.stage import ReadingStage
 
+_log = logging.getLogger(__name__)
 Result = dict[str, Any]
 
 
@@ -55,13 +64,55 @@ def publish(run: Run, result: Result, reports: Callable[[Result], list[Report]],
     return dict(orjson.loads(as_json))
 
 
+def check_plot_name(path: Path | None) -> None:
+    """Refuses a plot's file whose format cannot be told from its name."""
+    if path and path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise UsageError("the name in `plot=` must end in .png, .svg or .pdf")
+
+
 @dataclass(kw_only=True)
 class EvaluationStage(ReadingStage):
     """A stage that turns the whole input into one result."""
 
     plot = None  # type: Path | None
 
+    # Whether its result has a part for each `subset`, which `by` then stands in for.
+    has_subsets: ClassVar[bool] = True
+
     shown: ResultSettings
+    by: str | None = option(
+        "Also give the figures for each value of this field, such as level or generator.", default=None, metavar="FIELD"
+    )
+
+    def reader(self, run: Run, sources: Sequence[Source], check: Check | None = None) -> Reader:
+        own = check or self.check
+
+        def with_subset(record: Record) -> None:
+            own(record)
+            record["subset"] = group_of(record, str(self.by))
+
+        return super().reader(run, sources, with_subset if self.by and self.has_subsets else own)
+
+    def _with_groups(self, run: Run, sources: Sequence[Source], field: str) -> Result:
+        """Evaluates the whole, and then each group as if it were the only input."""
+        inputs = [
+            NamedRecords(
+                source_name(each), [row.record for row in self.reader(run, [each], partial(group_of, field=field))]
+            )
+            for each in sources or ([STDIN] if run.outputs.stdout else [])
+        ]
+        whole = copy.copy(self)
+        whole.reading = replace(InputSettings(), on_error=self.reading.on_error)
+        result, groups, part = whole.evaluate(run, inputs), {}, copy.copy(whole)
+        vars(part).update(plot=None, predictions=None)
+        for name in sorted({group_of(record, field) for each in inputs for record in each}, key=in_natural_order):
+            own = [NamedRecords(each.name, [r for r in each if group_of(r, field) == name]) for each in inputs]
+            with counting():
+                try:
+                    groups[name] = part.evaluate(run, own)
+                except PprmctlError as error:
+                    _log.warning("no figures for %s = %s: %s", field, name, error)
+        return {**result, "groups": groups}
 
     @abstractmethod
     def evaluate(self, run: Run, sources: Sequence[Source]) -> Result:
@@ -72,10 +123,12 @@ class EvaluationStage(ReadingStage):
         """Lays the result out as tables."""
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Result:
-        if self.plot and self.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-            raise UsageError("the name in `plot=` must end in .png, .svg or .pdf")
+        check_plot_name(self.plot)
         run.outputs.claim(self.shown.output, self.plot)
-        return publish(run, self.evaluate(run, sources), self.reports, self.shown)
+        in_groups = self.by and not self.has_subsets
+        result = self._with_groups(run, sources, str(self.by)) if in_groups else self.evaluate(run, sources)
+        result |= {"by": self.by} if self.by else {}
+        return publish(run, result, partial(with_groups, reports=self.reports), self.shown)
 
 
 @dataclass(kw_only=True)

@@ -1,15 +1,19 @@
 """How self-play turns one problem's solutions into a pair: the ranking, and the filter on the winner."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
 from pprmctl.errors import UsageError
 from pprmctl.filtering.conformal.calibration import Calibration, read_calibration
 from pprmctl.filtering.graph.edge_weights import GraphBuilder, read_weights, shipped_builder
 from pprmctl.filtering.graph.parents import CHAIN
+from pprmctl.models.settings import LoadingSettings
 from pprmctl.records.fields import Record
 from pprmctl.records.provenance import Provenance
-from pprmctl.signals.comparer import BradleyTerry
+from pprmctl.signals.comparer import BradleyTerry, Comparer
+from pprmctl.signals.lookup import plan_comparer
+from pprmctl.tasks.open_ended import OpenEnded
 from pprmctl.tasks.task import Task
 from pprmctl.training.policy.settings import AlgorithmSettings, LostAnswer, Recipe
 from pprmctl.training.policy.winner_filter import WinnerFilter
@@ -42,14 +46,29 @@ def _blend(settings: AlgorithmSettings, calibration: Calibration | None, builder
 class Pairing:
     """Makes the pair of one problem's rated solutions. It refuses a calibration that does not fit the run."""
 
-    def __init__(self, recipe: Recipe, task: Task, reward_source: Provenance | None) -> None:
-        settings = recipe.algorithm
+    def __init__(self, recipe: Recipe, task: Task, reward_source: Provenance | None, device: str | None = None) -> None:
+        settings, self._task = recipe.algorithm, task
         calibration = None if settings.calibration is None else read_calibration(settings.calibration)
         builder = _graph_builder(settings, calibration)
         self._filter = WinnerFilter(calibration, builder, recipe, task, reward_source) if calibration else None
-        self._comparer = BradleyTerry(partial(strength, blend=_blend(settings, calibration, builder)))
+        self._comparer: Comparer = BradleyTerry(partial(strength, blend=_blend(settings, calibration, builder)))
+        self._start_comparer: Callable[[], AbstractContextManager[Comparer]] = lambda: self._comparer
+        if settings.comparer is not None:
+            self._start_comparer = plan_comparer(settings.comparer, LoadingSettings(device=device))
+
+    @contextmanager
+    def started(self) -> Iterator[None]:
+        """Loads any comparer for the length of a `with` block, so that it takes no memory while the policy trains."""
+        with self._start_comparer() as self._comparer:
+            yield
+
+    def _answered(self, solution: Record) -> Record:
+        """Where problems have no one answer, any reply that came to its end may win."""
+        has_none = isinstance(self._task.for_record(solution), OpenEnded) and solution["finish"] == "stop"
+        return {**solution, "final_answer": ""} if has_none else solution
 
     def __call__(self, solutions: Sequence[Record], lost_answer: LostAnswer = "drop") -> Record | None:
         """Returns the pair, or None. Whatever it drops or shortens is counted."""
+        solutions = list(map(self._answered, solutions))
         keep = partial(self._filter.kept, solutions=solutions, lost_answer=lost_answer) if self._filter else None
         return best_and_worst(solutions, keep, self._comparer)

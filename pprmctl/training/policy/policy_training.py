@@ -64,7 +64,7 @@ def train(
     base, path = InitialPolicy(recipe, grader.task), partial_path(recipe.run)
     plan = _plan_rater(recipe, world) if recipe.reward else None
     source = plan.provenance if plan else None
-    pairing = Pairing(recipe, grader.task, source) if recipe.algorithm.algo == "ccpo" else None
+    pairing = Pairing(recipe, grader.task, source, str(world.device)) if recipe.algorithm.algo == "ccpo" else None
     with RunFolder(recipe.run, FILE_NAME) if world.is_first else contextlib.nullcontext() as folder:
         inputs = world.from_first(lambda: read_inputs(rows, held_out, recipe, grader.task))
         revisions = {"base_revision": base.revision, "reward_revision": plan.revision if plan else None}

@@ -103,7 +103,7 @@ class _Round:
     ) -> tuple[list[Record], Counter[str]]:
         """Every process's pairs, and the sum of what they counted."""
         world = self._run.world
-        with counting() as counts:
+        with counting() as counts, pairing.started():
             pairs = [pair for group in groups if (pair := pairing(group, lost_answer))]
         return world.gather(pairs), sum(world.gather([counts]), Counter[str]())
 

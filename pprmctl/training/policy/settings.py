@@ -33,6 +33,7 @@ _USED_BY = {
     "lost_answer": ("ccpo",),
     "scoring": ("ccpo",),
     "peers": ("ccpo",),
+    "comparer": ("ccpo",),
     "keep_rounds": ("ccpo",),
     "eta": ("ccpo", "sppo"),
     "beta": ("ccpo", "dpo", "ipo"),
@@ -104,6 +105,13 @@ class AlgorithmSettings(Settings):
         default=None,
         at_least=0,
         released=_PAIR_BETA,
+    )
+    comparer: Any = option(
+        "For ccpo: rank solutions with PairRM, such as llm-blender/PairRM-hf, or with your own pprmctl.Comparer as "
+        "FILE.py:OBJECT.",
+        default=None,
+        metavar="MODEL",
+        accepts="Comparer",
     )
 
 
@@ -272,6 +280,8 @@ class Recipe:
             raise UsageError("`graph_weights=` needs a use for the graph; add `calibration=` or `beta=`")
         if "lost_answer" in chosen and not settings.calibration:
             raise UsageError("`lost_answer=` is for the filter; add `calibration=`")
+        if settings.comparer is not None and not settings.calibration and ("beta" in chosen or self.reward):
+            raise UsageError("`comparer=` ranks by itself; `beta=` and `reward_model=` would serve only `calibration=`")
         if "peers" in chosen and self.reward:
             raise UsageError("`peers=` is for ranking by the checks; leave it out beside `reward_model=`")
 

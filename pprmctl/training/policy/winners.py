@@ -70,8 +70,11 @@ def strength(solution: Record, blend: Blend | None = None) -> float:
     """Returns a solution's strength, by its weakest step. Without an answer, or a claim that holds, it cannot win."""
     if solution["final_answer"] is None:
         return -math.inf
-    field = reward_field(solution)
-    return _reward_strength(solution, field, blend) if field else _consistency_strength(solution, blend)
+    if field := reward_field(solution):
+        return _reward_strength(solution, field, blend)
+    if "grade_reason" in solution:  # it has been run, against its tests or by a prover
+        return _log_odds(_NEARLY_CERTAIN) if solution["correct"] else -math.inf
+    return _consistency_strength(solution, blend)
 
 
 BY_STRENGTH = BradleyTerry(strength)
@@ -82,7 +85,8 @@ def best_and_worst(
 ) -> Record | None:
     """Pairs the solutions with the highest and lowest win rates. None if all tie, or `keep` empties the winner."""
     values = comparer.win_rates(solutions)
-    best, worst = values.index(max(values)), values.index(min(values))
+    answered = [index for index, solution in enumerate(solutions) if solution.get("final_answer", "") is not None]
+    best, worst = max(answered or [0], key=values.__getitem__), values.index(min(values))
     winner, loser = solutions[best], solutions[worst]
     if values[best] - values[worst] < _TIE or winner.get("final_answer", "") is None:
         count(Count.PROBLEMS_WITHOUT_PAIR)

@@ -1,0 +1,78 @@
+"""Lays out a result that an evaluation saved as JSON, and the mean and spread of several."""
+
+from collections.abc import Callable, Sequence
+from statistics import fmean, stdev
+from typing import Any
+
+from pprmctl.errors import PprmctlError
+from pprmctl.reports import evaluation_tables, filter_tables
+from pprmctl.reports.tables import Cell, Figure, Report
+
+_Result = dict[str, Any]
+# Each evaluation, with a key that only its results have.
+_KINDS: dict[str, tuple[str, Callable[[_Result], list[Report]]]] = {
+    "eval processbench": ("mean_f1", evaluation_tables.processbench_reports),
+    "eval prmbench": ("prm_score", evaluation_tables.prmbench_reports),
+    "eval bon": ("length_correlation", evaluation_tables.best_of_n_reports),
+    "eval accuracy": ("pass_at_k", evaluation_tables.accuracy_reports),
+    "eval harness": ("harness", evaluation_tables.harness_reports),
+    "eval coverage": ("splits", filter_tables.coverage_reports),
+    "eval graph": ("paper_signals", filter_tables.graph_reports),
+}
+
+
+def command_behind(result: Any) -> str | None:
+    """Names the evaluation that made a result, or returns None if the value is no result."""
+    runs = result.get("runs", [result]) if isinstance(result, dict) else None
+    first = runs[0] if isinstance(runs, list) and runs and isinstance(runs[0], dict) else {}
+    is_result = "data_hash" in first or "tasks" in first
+    return next((command for command, (key, _) in _KINDS.items() if is_result and key in first), None)
+
+
+def reports_of(result: _Result) -> list[Report]:
+    """Returns the tables of a saved result."""
+    return with_groups(result, _KINDS[str(command_behind(result))][1])
+
+
+def with_groups(result: _Result, reports: Callable[[_Result], list[Report]]) -> list[Report]:
+    """Returns a result's tables, and then those of each group that `by` split it into."""
+    found = reports(result)
+    for name, part in (result.get("groups") or {}).items():
+        for report in reports(part):
+            found.append(Report(f"{result['by']} = {name}. {report.title}", report.columns, report.rows, []))
+    return found
+
+
+def _spread(cells: Sequence[Cell]) -> dict[str, Any] | None:
+    numbers = [cell.number for cell in cells if isinstance(cell, Figure) and cell.number is not None]
+    return {"mean": fmean(numbers), "sd": stdev(numbers)} if len(numbers) == len(cells) else None
+
+
+def over_seeds(results: Sequence[_Result]) -> _Result:
+    """Returns the mean and the sample standard deviation of each figure in the first table of several results."""
+    tables = [reports_of(result)[0] for result in results]
+    layouts = [(command_behind(r), t.columns, [row[0] for row in t.rows]) for r, t in zip(results, tables, strict=True)]
+    if any(layout != layouts[0] for layout in layouts):
+        raise PprmctlError("the results differ in their evaluation, rows or columns; give runs of one command")
+    rows = []
+    for alike in zip(*(table.rows for table in tables), strict=True):
+        columns = list(zip(tables[0].columns, zip(*alike, strict=True), strict=True))
+        labels = {name: cells[0] for name, cells in columns if isinstance(cells[0], str) and len(set(cells)) == 1}
+        figures = {name: spread for name, cells in columns if (spread := _spread(cells))}
+        rows.append({"name": alike[0][0], "labels": labels, "figures": figures})
+    return {"evaluation": command_behind(results[0]), "seeds": len(results), "columns": tables[0].columns, "rows": rows}
+
+
+def seeds_reports(result: _Result) -> list[Report]:
+    """Builds the table of `eval seeds`."""
+    if "seeds" not in result:
+        return reports_of(result)
+
+    def cell(row: _Result, column: str) -> Cell:
+        if (found := row["figures"].get(column)) is None:
+            return str(row["labels"].get(column, "-"))
+        return Figure(f"{100 * found['mean']:.2f}", f"± {100 * found['sd']:.2f}")
+
+    columns = [name for name in result["columns"] if any(cell(row, name) != "-" for row in result["rows"])]
+    title = f"{result['evaluation']}: the mean and standard deviation over {result['seeds']} runs, in percent"
+    return [Report(title, columns, [[cell(row, name) for name in columns] for row in result["rows"]])]
