@@ -14,7 +14,7 @@ PACKAGES := torch==2.13.0 --editable '.[dev]'
 VLLM_VENV := .venv-vllm
 endif
 
-.PHONY: demo test test-slow test-vllm test-llama-cpp test-servers test-gpu lint manual lab lab-budgets real-data bench
+.PHONY: demo test test-slow test-vllm test-llama-cpp test-servers test-lean test-gpu lint manual lab lab-budgets real-data bench
 
 demo: .venv/.installed
 	.venv/bin/pprmctl demo
@@ -33,6 +33,9 @@ test-llama-cpp: .venv/.installed .llama-cpp/bin/llama-server
 	PATH="$$PATH:$(CURDIR)/.llama-cpp/bin" .venv/bin/pytest -m llama_cpp tests/engines
 
 test-servers: test-vllm test-llama-cpp
+
+test-lean: .venv/.installed .lean/bin/lean
+	PATH="$$PATH:$(CURDIR)/.lean/bin" .venv/bin/pytest -m lean
 
 test-gpu: .venv/.installed
 	.venv/bin/pprmctl doctor --self-test
@@ -80,5 +83,8 @@ bench: .venv/.installed $(VLLM_VENV)/.installed
 
 .llama-cpp/bin/llama-server:
 	$(CONDA) create --yes --quiet --prefix $(CURDIR)/.llama-cpp --channel conda-forge 'llama.cpp=*=cpu*'
+
+.lean/bin/lean:
+	$(CONDA) create --yes --quiet --prefix $(CURDIR)/.lean --channel conda-forge lean4
 
 include docs/papers.mk

@@ -2,16 +2,23 @@
 
 SCALE ?= full
 SEED ?= 0
-OUT ?= results/$(SCALE)-$(SEED)
+SEEDS ?= 0 1 2 3 4 5 6 7 8 9
+RESULTS ?= results
+OUT ?= $(RESULTS)/$(SCALE)-$(SEED)
 PPRMCTL ?= .venv/bin/pprmctl
 READY := $(if $(filter .venv/bin/pprmctl,$(PPRMCTL)),.venv/.installed)
 
 ifeq ($(SCALE),full)
 COMPLETER ?= Qwen/Qwen2.5-Math-7B-Instruct
-JUDGE ?= Qwen/Qwen2.5-72B-Instruct
+JUDGE ?= Qwen/Qwen2.5-7B-Instruct
 POLICY ?= Qwen/Qwen2.5-Math-7B
+SMALL_POLICY ?= Qwen/Qwen2.5-Math-1.5B
 SEARCH_POLICY ?= Qwen/Qwen2.5-7B-Instruct
 CCPO_POLICY ?= meta-llama/Meta-Llama-3-8B-Instruct
+CCPO_INSTRUCT ?= $(CCPO_POLICY) deepseek-ai/deepseek-math-7b-instruct
+CCPO_BASES ?= meta-llama/Meta-Llama-3-8B deepseek-ai/deepseek-math-7b-base mistralai/Mistral-7B-v0.1 codellama/CodeLlama-7b-hf
+VISION_POLICY ?= Qwen/Qwen2.5-VL-7B-Instruct
+COMPARER ?= llm-blender/PairRM-hf
 BACKBONE_deepseek ?= deepseek-ai/deepseek-math-7b-base
 BACKBONE_metamath ?= meta-math/MetaMath-Mistral-7B
 PRM_math-shepherd ?= peiyi9979/math-shepherd-mistral-7b-prm
@@ -22,11 +29,21 @@ PRM_eurus ?= PRIME-RL/EurusPRM-Stage2
 TESTING ?= --max-tokens 2048
 BEST_OF ?= 64
 CCPO_SET ?= math:train
-set = $(1)
+ROUNDS ?= 1 2 3
+Q_SWEEP ?= 0.5_0.9 0.3_0.9 0.4_0.9 0.6_0.9 0.7_0.9 0.5_0.7 0.5_0.8 0.5_0.95 0.5_1
+# A set is fetched by its name, unless a variable such as FILE_leetcode names a file for it.
+set = $(foreach name,$(1),$(or $(FILE_$(name)),$(name)))
 else ifeq ($(SCALE),tiny)
-TINY := $(OUT)/tiny
+TINY ?= $(RESULTS)/stand-ins
 READY += $(TINY)/ready
-$(foreach name,COMPLETER POLICY SEARCH_POLICY CCPO_POLICY BACKBONE_deepseek BACKBONE_metamath,$(eval $(name) := $(TINY)/policy))
+$(foreach name,COMPLETER POLICY SEARCH_POLICY CCPO_POLICY VISION_POLICY,$(eval $(name) := $(TINY)/policy))
+$(foreach name,SMALL_POLICY BACKBONE_deepseek BACKBONE_metamath,$(eval $(name) := $(TINY)/other-policy))
+CCPO_INSTRUCT := $(CCPO_POLICY)
+CCPO_BASES := $(TINY)/other-policy
+COMPARER := $(TINY)/pair-rm
+HARNESS := --tasks sums --include-path $(TINY)/tasks
+PROVING := --prover $(TINY)/isabelle/bin/isabelle
+Q_SWEEP := 0.5_0.9 0.3_0.7
 $(foreach name,math-shepherd math-psa er-prm skywork,$(eval PRM_$(name) := $(TINY)/$(name) --format $(name)))
 PRM_eurus := $(TINY)/eurus --format eurus --reference-model $(TINY)/reference
 JUDGE := $(TINY)/judge
@@ -36,7 +53,7 @@ TESTING := $(SAMPLING)
 ROLLOUT := -k 8 --searches 2
 RM_TRAINING := --max-steps 10 --batch-size 16 --learning-rate 1e-3
 RL_TRAINING := --max-steps 2 --batch-size 4 --micro-batch-size 32 --learning-rate 1e-4
-CCPO_TRAINING := --rounds 1
+ROUNDS := 1
 BEST_OF := 8
 CCPO_SET := small-sums
 CALIBRATING := --alpha 0.5
@@ -52,26 +69,61 @@ endif
 .SECONDARY:
 .SECONDEXPANSION:
 
-PPRM_TARGETS := table-1 table-2 table-3 table-4 table-7 table-9 table-10 best-of-n
-CCPO_TARGETS := ccpo-maths ccpo-scoring ccpo-beta ccpo-k
-.PHONY: papers $(PPRM_TARGETS) $(CCPO_TARGETS)
-papers: $(PPRM_TARGETS) $(CCPO_TARGETS)
-$(PPRM_TARGETS) $(CCPO_TARGETS): %: $(OUT)/%.md
-	@cat $<
+PPRM_TARGETS := $(addprefix table-,1 2 3 4 5 6 7 8 9 10) best-of-n q-sweep
+CCPO_TARGETS := $(addprefix ccpo-table-,1 2 3 4 5 6 7 8 9 10 11 12 14) ccpo-figure-2 ccpo-figure-3
+TARGETS := $(PPRM_TARGETS) $(CCPO_TARGETS)
+# These count flagged solutions with `stats`. They are no evaluation's result, and so have no mean over seeds.
+COUNTED := ccpo-table-5 ccpo-table-12
+.PHONY: papers $(TARGETS) $(addprefix seeds-,$(TARGETS)) FORCE figure-3 ccpo-maths ccpo-scoring ccpo-beta ccpo-k
+papers: $(TARGETS)
+figure-3: best-of-n
+ccpo-maths: ccpo-table-3
+ccpo-scoring: ccpo-table-8
+ccpo-beta: ccpo-table-9
+ccpo-k: ccpo-table-10
 
-# A run's name is its parts, joined by +.
+# A target is one table, unless PARTS_TARGET lists several. Each is kept as JSON and as Markdown.
+PARTS_table-9 := search/guided search/sampling
+PARTS_best-of-n := best-of-n-gsm8k best-of-n-math500
+PARTS_ccpo-table-5 := $(addprefix ccpo/faults/,whole filtered abstracted)
+PARTS_ccpo-table-12 = $(addprefix ccpo/errors/,$(call runs,$(CCPO_POLICY),base 5+0.7))
+parts = $(patsubst %,$(1)/%.md,$(or $(PARTS_$(2)),$(2)))
+show = @for file in $^; do printf '\#\# %s\n\n' "$$(basename $$file .md)"; cat $$file; echo; done
+
+# A run's name is its parts, joined by +. That of a policy begins with the model that it started from.
 part = $(word $(1),$(subst +, ,$(2)))
+after_first = $(patsubst $(call part,1,$(1))+%,%,$(1))
+slug = $(subst +,_,$(subst /,--,$(patsubst %/,%,$(1))))
+runs = $(foreach model,$(1),$(addprefix $(call slug,$(model))+,$(2)))
+$(foreach model,$(POLICY) $(SMALL_POLICY) $(CCPO_POLICY) $(CCPO_INSTRUCT) $(CCPO_BASES),\
+	$(eval MODEL_$(call slug,$(model)) := $(model)))
+model = $(MODEL_$(call part,1,$(1)))
 # Reward models: a public one by its name, or ours as LOSS+LABELS[+BACKBONE].
 prm = $(or $(PRM_$(1)),$(OUT)/prm/$(1))
 prm_file = $(if $(PRM_$(1)),,$(OUT)/prm/$(1)/pprmctl.json)
-# A policy is ALGORITHM+PRM, where the PRM `outcome` is the final answer alone.
-rewarder = $(filter-out outcome,$(patsubst $(call part,1,$(1))+%,%,$(1)))
+# A policy of PPRM's is MODEL+ALGORITHM+PRM, where the PRM `outcome` is the final answer alone.
+rewarder = $(filter-out outcome,$(call after_first,$(call after_first,$(1))))
+
+$(TARGETS): %: $$(call parts,$(OUT),$$*)
+	$(show)
+$(OUT)/%.md: $(OUT)/%.json
+	$(PPRMCTL) eval seeds $< -o $@
+
+# ---- The mean and spread over seeds. Each seed runs from the start, in a folder of its own.
+
+$(addprefix seeds-,$(filter-out $(COUNTED),$(TARGETS))): seeds-%: $$(call parts,$(RESULTS)/$(SCALE)-seeds,$$*)
+	$(show)
+$(RESULTS)/$(SCALE)-seeds/%.md: FORCE | $(READY)
+	for seed in $(SEEDS); do $(MAKE) SEED=$$seed OUT=$(RESULTS)/$(SCALE)-$$seed $(RESULTS)/$(SCALE)-$$seed/$*.json; done
+	$(PPRMCTL) eval seeds $(patsubst %,$(RESULTS)/$(SCALE)-%/$*.json,$(SEEDS)) -o $@
 
 # ---- Data
 
 SETS_rl := gsm8k amc23 math500 olympiadbench aime24
 SETS_search := gsm8k math500 olympiadbench mmlu-stem
 SETS_ccpo := math500 gsm8k sat minerva mmlu-stem olympiadbench svamp
+SETS_other := amc23 math500 olympiadbench aime24 leetcode livecodebench mmlu-stem
+SETS_code := minif2f-isabelle humaneval humaneval-plus mbpp mbpp-plus
 EXCLUDED := $(addprefix --exclude ,$(call set,$(sort processbench $(SETS_rl) $(SETS_search) $(SETS_ccpo))))
 
 $(OUT)/data/train.jsonl: | $(READY)
@@ -83,8 +135,12 @@ $(OUT)/data/%.jsonl: | $(READY)
 
 $(OUT)/labels/mcts.jsonl: $(OUT)/data/train.jsonl
 	$(PPRMCTL) rollout -m $(COMPLETER) --locate bisect --no-spread --seed $(SEED) $(SAMPLING) $(ROLLOUT) $< -o $@
+# The labels q_ALPHA_BETA are those of a search with other weights in Eq. 1.
+$(OUT)/labels/q_%.jsonl: $(OUT)/data/train.jsonl
+	$(PPRMCTL) rollout -m $(COMPLETER) --locate bisect --no-spread --seed $(SEED) $(SAMPLING) $(ROLLOUT) \
+		--q-alpha $(word 1,$(subst _, ,$*)) --q-beta $(word 2,$(subst _, ,$*)) $< -o $@
 $(OUT)/labels/samples.jsonl: $(OUT)/data/train.jsonl
-	$(PPRMCTL) sample -m $(COMPLETER) -n 16 --seed $(SEED) $(SAMPLING) $< -o $@
+	$(PPRMCTL) sample -m $(COMPLETER) -n 8 --seed $(SEED) $(SAMPLING) $< -o $@
 $(OUT)/labels/judge.jsonl: $(OUT)/labels/samples.jsonl
 	$(PPRMCTL) judge -m $(JUDGE) --seed $(SEED) $(JUDGING) $< -o $@
 $(OUT)/labels/shepherd.jsonl: | $(READY)
@@ -94,16 +150,17 @@ $(OUT)/prm/%/pprmctl.json: $(OUT)/labels/$$(call part,2,$$*).jsonl
 	$(PPRMCTL) train-rm -m $(or $(BACKBONE_$(call part,3,$*)),$(COMPLETER)) --loss $(call part,1,$*) --seed $(SEED) \
 		--no-spread $(RM_TRAINING) $< --overwrite -o $(@D)
 
-# ---- ProcessBench: Tables 1, 2 and 10
+# ---- ProcessBench: Tables 1, 2 and 10, and the sweep of alpha and beta
 
 $(OUT)/processbench/%.jsonl: $(OUT)/data/processbench.jsonl $$(call prm_file,$$*)
 	$(PPRMCTL) score -m $(call prm,$*) $< -o $@
 
 scored = $(patsubst %,$(OUT)/processbench/%.jsonl,$(1))
-$(OUT)/table-1.md: $(call scored,bt+mcts math-shepherd hard+shepherd math-psa er-prm skywork eurus)
-$(OUT)/table-2.md: $(call scored,bt+mcts bt+judge hard+mcts hard+judge soft+mcts)
-$(OUT)/table-10.md: $(call scored,$(foreach loss,bt hard,$(loss)+judge $(loss)+judge+deepseek $(loss)+judge+metamath))
-$(OUT)/table-1.md $(OUT)/table-2.md $(OUT)/table-10.md:
+$(OUT)/table-1.json: $(call scored,bt+mcts math-shepherd hard+shepherd math-psa er-prm skywork eurus)
+$(OUT)/table-2.json: $(call scored,bt+mcts bt+judge hard+mcts hard+judge soft+mcts)
+$(OUT)/table-10.json: $(call scored,$(foreach loss,bt hard,$(loss)+judge $(loss)+judge+deepseek $(loss)+judge+metamath))
+$(OUT)/q-sweep.json: $(call scored,$(patsubst bt+q_0.5_0.9,bt+mcts,$(addprefix bt+q_,$(Q_SWEEP))))
+$(patsubst %,$(OUT)/%.json,table-1 table-2 table-10 q-sweep):
 	$(PPRMCTL) eval processbench --threshold official --compare $^ -o $@
 
 # ---- Best of n
@@ -112,22 +169,27 @@ $(OUT)/samples/%.jsonl: $(OUT)/data/%.jsonl
 	$(PPRMCTL) sample -m $(COMPLETER) -n $(BEST_OF) --seed $(SEED) $(TESTING) $< -o $@
 $(OUT)/ranked/%.jsonl: $(OUT)/samples/$$(*D).jsonl $$(call prm_file,$$(*F))
 	$(PPRMCTL) score -m $(call prm,$(*F)) $< -o $@
-$(OUT)/best-of-n-%.md: $(OUT)/ranked/%/bt+mcts.jsonl $(OUT)/ranked/%/hard+mcts.jsonl
-	$(PPRMCTL) eval bon --compare $^ --plot $(@:.md=.png) -o $@
+$(OUT)/best-of-n-%.json: $(OUT)/ranked/%/bt+mcts.jsonl $(OUT)/ranked/%/hard+mcts.jsonl
+	$(PPRMCTL) eval bon --compare $^ --plot $(@:.json=.png) -o $@
 
-# ---- Reinforcement learning: Tables 3, 4 and 7
+# ---- Reinforcement learning: Tables 3 to 8
 
 $(OUT)/policy/%/config.json: $(OUT)/data/train.jsonl $$(foreach name,$$(call rewarder,$$*),$$(call prm_file,$$(name)))
-	$(PPRMCTL) train-policy -m $(POLICY) --algo $(call part,1,$*) --seed $(SEED) $(SAMPLING) $(RL_TRAINING) \
+	$(PPRMCTL) train-policy -m $(call model,$*) --algo $(call part,2,$*) --seed $(SEED) $(SAMPLING) $(RL_TRAINING) \
 		$(foreach name,$(call rewarder,$*),--reward-model $(call prm,$(name)) --credit step --outcome-weight 0) \
 		$< --overwrite -o $(@D)
-$(OUT)/answers/%.jsonl: $(OUT)/policy/%/config.json $(OUT)/data/rl.jsonl
-	$(PPRMCTL) sample -m $(<D) --temperature 0 $(TESTING) $(OUT)/data/rl.jsonl -o $@
+$(OUT)/answers/%.jsonl: $(OUT)/policy/$$(*F)/config.json $(OUT)/data/$$(*D).jsonl
+	$(PPRMCTL) sample -m $(<D) --temperature 0 $(TESTING) $(word 2,$^) -o $@
 
-answers = $(patsubst %,$(OUT)/answers/%.jsonl,$(1))
-$(OUT)/table-3.md: $(call answers,$(addprefix grpo+,outcome math-shepherd math-psa skywork eurus bt+mcts))
-$(OUT)/table-4.md: $(call answers,$(addsuffix +bt+mcts,grpo rloo remax grpo-p))
-$(OUT)/table-7.md: $(call answers,grpo+hard+mcts grpo+bt+mcts grpo-p+hard+mcts grpo-p+bt+mcts)
+answers = $(patsubst %,$(OUT)/answers/$(1)/%.jsonl,$(call runs,$(2),$(3)))
+BY_PUBLIC_PRMS := $(addprefix grpo+,math-shepherd math-psa skywork eurus)
+BY_ALGORITHMS := $(addsuffix +bt+mcts,grpo rloo remax grpo-p)
+$(OUT)/table-3.json: $(call answers,rl,$(POLICY),grpo+outcome $(BY_PUBLIC_PRMS) grpo+bt+mcts)
+$(OUT)/table-4.json: $(call answers,rl,$(POLICY),$(BY_ALGORITHMS))
+$(OUT)/table-5.json: $(call answers,rl,$(SMALL_POLICY),$(BY_PUBLIC_PRMS) grpo+bt+mcts)
+$(OUT)/table-6.json: $(call answers,rl,$(SMALL_POLICY),$(BY_ALGORITHMS))
+$(OUT)/table-7.json: $(call answers,rl,$(POLICY),grpo+hard+mcts grpo+bt+judge grpo-p+hard+mcts grpo-p+bt+judge)
+$(OUT)/table-8.json: $(call answers,other,$(POLICY),grpo+outcome $(BY_PUBLIC_PRMS) grpo+bt+judge)
 
 # ---- Greedy search: Table 9
 
@@ -135,47 +197,124 @@ $(OUT)/search/sampling.jsonl: $(OUT)/data/search.jsonl
 	$(PPRMCTL) sample -m $(SEARCH_POLICY) -n 8 --seed $(SEED) $(TESTING) $< -o $@
 $(OUT)/search/%.jsonl: $(OUT)/data/search.jsonl $$(call prm_file,$$*)
 	$(PPRMCTL) search -m $(SEARCH_POLICY) --reward-model $(call prm,$*) --seed $(SEED) $(TESTING) $< -o $@
-$(OUT)/search/guided.md: $(patsubst %,$(OUT)/search/%.jsonl,sampling hard+judge bt+judge)
-$(OUT)/search/sampling.md: $(OUT)/search/sampling.jsonl
+$(OUT)/search/guided.json: $(patsubst %,$(OUT)/search/%.jsonl,sampling hard+judge bt+judge)
+$(OUT)/search/sampling.json: $(OUT)/search/sampling.jsonl
 
-# ---- CCPO. A run is K+BETA. A fifth of the problems calibrate the filter, against the judge; the others train.
+# ---- CCPO's policies. A run is MODEL+K+BETA. A fifth of the problems calibrate the filter, against the judge.
+
+SELF_PLAY = --algo ccpo --rounds $(lastword $(ROUNDS)) --seed $(SEED) $(SAMPLING) $(RL_TRAINING) $(CCPO_TRAINING)
 
 $(OUT)/ccpo/problems.jsonl: | $(READY)
 	$(PPRMCTL) data $(call set,$(CCPO_SET)) $(EXCLUDED) -o $@
 $(OUT)/ccpo/train.jsonl: $(OUT)/ccpo/problems.jsonl
 	for share in 1 2 3 4; do $(PPRMCTL) data --shard $$share/5 $<; done >$@.partial && mv $@.partial $@
-$(OUT)/ccpo/samples-%.jsonl: $(OUT)/ccpo/problems.jsonl
-	$(PPRMCTL) sample -m $(CCPO_POLICY) -n $* --shard 0/5 --seed $(SEED) $(SAMPLING) $< -o $@
-$(OUT)/ccpo/graphs-%.jsonl: $(OUT)/ccpo/samples-%.jsonl
+$(OUT)/ccpo/samples/%.jsonl: $(OUT)/ccpo/problems.jsonl
+	$(PPRMCTL) sample -m $(call model,$*) -n $(call part,2,$*) --shard 0/5 --seed $(SEED) $(SAMPLING) $< -o $@
+$(OUT)/ccpo/graphs/%.jsonl: $(OUT)/ccpo/samples/%.jsonl
 	$(PPRMCTL) build-graph $< -o $@
-$(OUT)/ccpo/judged-%.jsonl: $(OUT)/ccpo/graphs-%.jsonl
+$(OUT)/ccpo/judged/%.jsonl: $(OUT)/ccpo/graphs/%.jsonl
 	$(PPRMCTL) judge -m $(JUDGE) --seed $(SEED) $(JUDGING) $< -o $@
-$(OUT)/ccpo/calibration/%.json: $(OUT)/ccpo/judged-$$(call part,1,$$*).jsonl
-	$(PPRMCTL) calibrate --signal step_consistency --no-refine --truth step_verdicts --beta $(call part,2,$*) \
+$(OUT)/ccpo/calibration/%.json: $(OUT)/ccpo/judged/$$(call part,1,$$*)+$$(call part,2,$$*).jsonl
+	$(PPRMCTL) calibrate --signal step_consistency --no-refine --truth step_verdicts --beta $(call part,3,$*) \
 		$(CALIBRATING) $< -o $@
 $(OUT)/ccpo/policy/%/config.json: $(OUT)/ccpo/train.jsonl $(OUT)/ccpo/calibration/%.json
-	$(PPRMCTL) train-policy -m $(CCPO_POLICY) --algo ccpo -n $(call part,1,$*) --calibration $(word 2,$^) \
-		--seed $(SEED) $(SAMPLING) $(RL_TRAINING) $(CCPO_TRAINING) $< --overwrite -o $(@D)
+	$(PPRMCTL) train-policy -m $(call model,$*) -n $(call part,2,$*) --calibration $(word 2,$^) $(SELF_PLAY) \
+		$< --overwrite -o $(@D)
+# Self-play by the checks alone, with no graph and no filter.
+$(OUT)/ccpo/policy/%+basic/config.json: $(OUT)/ccpo/train.jsonl
+	$(PPRMCTL) train-policy -m $(call model,$*) $(SELF_PLAY) $< --overwrite -o $(@D)
+# Section 5.1's setting: UltraFeedback's prompts, ranked by PairRM.
+$(OUT)/ccpo/policy/%+pairrm/config.json: $(OUT)/data/ultrafeedback.jsonl
+	$(PPRMCTL) train-policy -m $(call model,$*) --task open --comparer $(COMPARER) --keep-rounds $(SELF_PLAY) \
+		$< --overwrite -o $(@D)
+# The baselines RUN+dpo and RUN+ipo train on the pairs of that run's first round.
+OFFLINE = $(PPRMCTL) train-policy -m $(call model,$*) --algo $(1) $(if $(filter %+pairrm,$*),--task open) --seed $(SEED) \
+	$(RL_TRAINING) $(<D)/round-1/pairs.jsonl --overwrite -o $(@D)
+$(OUT)/ccpo/policy/%+dpo/config.json: $(OUT)/ccpo/policy/%/config.json
+	$(call OFFLINE,dpo)
+$(OUT)/ccpo/policy/%+ipo/config.json: $(OUT)/ccpo/policy/%/config.json
+	$(call OFFLINE,ipo)
 
-$(OUT)/ccpo/answers/base.jsonl: $(OUT)/data/ccpo.jsonl
-	$(PPRMCTL) sample -m $(CCPO_POLICY) --temperature 0 $(TESTING) $< -o $@
-$(OUT)/ccpo/answers/5+0.7+tools.jsonl: $(OUT)/ccpo/policy/5+0.7/config.json $(OUT)/data/ccpo.jsonl
-	$(PPRMCTL) sample -m $(<D) --tools python --temperature 0 $(TESTING) $(word 2,$^) -o $@
-$(OUT)/ccpo/answers/%.jsonl: $(OUT)/ccpo/policy/%/config.json $(OUT)/data/ccpo.jsonl
-	$(PPRMCTL) sample -m $(<D) --temperature 0 $(TESTING) $(word 2,$^) -o $@
+# MODEL+base is the model before self-play, and RUN+tools is a run that may use Python as it answers.
+weights = $(if $(filter %+base,$(1)),$(call model,$(1)),$(OUT)/ccpo/policy/$(1:%+tools=%))
+trained = $(foreach name,$(filter-out %+base,$(1)),$(call weights,$(name))/config.json)
+$(OUT)/ccpo/answers/%.jsonl: $(OUT)/data/$$(*D).jsonl $$(call trained,$$(*F))
+	$(PPRMCTL) sample -m $(call weights,$(*F)) $(if $(filter %+tools,$*),--tools python) --temperature 0 $(TESTING) \
+		$(PROVING) $< -o $@
 
-played = $(patsubst %,$(OUT)/ccpo/answers/%.jsonl,$(1))
-$(OUT)/ccpo-maths.md: $(call played,base 5+0.7 5+0.7+tools)
-$(OUT)/ccpo-scoring.md: $(call played,5+0 5+0.7)
-$(OUT)/ccpo-beta.md: $(call played,5+0.7 5+0.3 5+0.5 5+0.9)
-$(OUT)/ccpo-k.md: $(call played,5+0.7 3+0.7 7+0.7 10+0.7)
+played = $(patsubst %,$(OUT)/ccpo/answers/$(1)/%.jsonl,$(call runs,$(2),$(3)))
+$(OUT)/ccpo-table-2.json: $(call played,ccpo,$(CCPO_BASES),base 5+0.7)
+$(OUT)/ccpo-table-3.json: $(call played,ccpo,$(CCPO_INSTRUCT),base 5+0.7 5+0.7+tools)
+$(OUT)/ccpo-table-4.json: $(call played,ccpo,$(CCPO_POLICY),base basic 5+0.7)
+$(OUT)/ccpo-table-8.json: $(call played,ccpo,$(CCPO_POLICY),5+0 5+0.7)
+$(OUT)/ccpo-table-9.json: $(call played,ccpo,$(CCPO_POLICY),5+0.7 5+0.3 5+0.5 5+0.9)
+$(OUT)/ccpo-table-10.json: $(call played,ccpo,$(CCPO_POLICY),5+0.7 3+0.7 7+0.7 10+0.7)
+$(OUT)/ccpo-table-11.json: $(call played,ccpo,$(CCPO_POLICY),base 5+0.7 5+0.7+dpo 5+0.7+ipo)
+$(OUT)/ccpo-table-14.json: $(call played,code,$(CCPO_BASES),base 5+0.7)
 
-# ---- Tables of accuracy, and those that are two tables
+# ---- CCPO's Table 1: PhyX, as first answered, and after the steps that fail a check have been sampled again
 
-$(patsubst %,$(OUT)/%.md,table-3 table-4 table-7 search/guided search/sampling $(CCPO_TARGETS)):
+$(OUT)/ccpo/phyx/answered.jsonl: $(OUT)/data/phyx-open.jsonl
+	$(PPRMCTL) sample -m $(VISION_POLICY) $(VISION) --temperature 0 $(TESTING) $< -o $@
+$(OUT)/ccpo/phyx/repaired.jsonl: $(OUT)/ccpo/phyx/answered.jsonl
+	$(PPRMCTL) repair -m $(VISION_POLICY) $(VISION) --seed $(SEED) $(TESTING) $< -o $@
+$(OUT)/ccpo-table-1.json: $(OUT)/ccpo/phyx/answered.jsonl $(OUT)/ccpo/phyx/repaired.jsonl
+
+# ---- CCPO's Table 5: how many solutions the judge faults, whole, filtered, and filtered with their numbers masked
+
+MAIN := $(call slug,$(CCPO_POLICY))
+$(OUT)/ccpo/faults/$(MAIN)/samples.jsonl: $(OUT)/data/math500.jsonl
+	$(PPRMCTL) sample -m $(CCPO_POLICY) -n 5 --seed $(SEED) $(TESTING) $< -o $@
+$(OUT)/ccpo/faults/$(MAIN)/whole.jsonl: $(OUT)/ccpo/faults/$(MAIN)/samples.jsonl
+	$(PPRMCTL) build-graph $< -o $@
+$(patsubst %,$(OUT)/ccpo/faults/$(MAIN)/%.jsonl,filtered abstracted): $(OUT)/ccpo/faults/$(MAIN)/whole.jsonl \
+		$(OUT)/ccpo/calibration/$(MAIN)+5+0.7.json
+	$(PPRMCTL) filter --calibration $(word 2,$^) $(if $(findstring abstracted,$(@F)),--abstract) $< -o $@
+$(OUT)/ccpo/faults/$(MAIN)/judged-%.jsonl: $(OUT)/ccpo/faults/$(MAIN)/%.jsonl
+	$(PPRMCTL) judge -m $(JUDGE) --seed $(SEED) $(JUDGING) $(if $(filter-out whole,$*),--map steps=filtered) \
+		--allow-empty $< -o $@
+$(call parts,$(OUT),ccpo-table-5): $(OUT)/ccpo/faults/%.md: $(OUT)/ccpo/faults/$(MAIN)/judged-%.jsonl
+	$(PPRMCTL) stats $< -o $@
+
+# ---- CCPO's Tables 6 and 7: the filter against the judge, by subject and by the mean over a step's ancestors
+
+COVERAGE = $(PPRMCTL) eval coverage --signal step_consistency --no-refine --truth step_verdicts --beta 0.7 $(CALIBRATING)
+$(OUT)/ccpo-table-6.json: $(OUT)/ccpo/judged/$(MAIN)+5.jsonl
+	$(COVERAGE) --by type $< -o $@
+$(OUT)/ccpo-table-7.json: $(OUT)/ccpo/judged/$(MAIN)+5.jsonl
+	$(COVERAGE) $(addprefix --ancestor-mean ,harmonic arithmetic geometric weighted) $< -o $@
+
+# ---- CCPO's Table 12: the judge looks for one kind of error at a time, and each pass adds a signal
+
+ERROR_computation := a calculation whose result is wrong
+ERROR_logic := a conclusion that contradicts an earlier paragraph
+ERROR_premise := a claim that goes against what the problem states
+ERROR_gap := a claim that does not follow from the problem and the paragraphs before it
+BEFORE_computation := answers/ccpo
+BEFORE_logic := errors/computation
+BEFORE_premise := errors/logic
+BEFORE_gap := errors/premise
+$(OUT)/ccpo/templates/%.txt:
+	mkdir -p $(@D) && printf '%s\n\n' '{problem}' '{steps}' \
+		'Find the first of these paragraphs that has $(ERROR_$*). Pass over every other kind of mistake.' \
+		'End with its number in \boxed{{}}, or with \boxed{{-1}} if there is none. The numbers start at 0.' >$@
+$(foreach kind,computation logic premise gap,$(patsubst ccpo/errors/%,$(OUT)/ccpo/errors/$(kind)/%.jsonl,$(PARTS_ccpo-table-12))): \
+		$(OUT)/ccpo/errors/%.jsonl: $(OUT)/ccpo/$$(BEFORE_$$(*D))/$$(*F).jsonl $(OUT)/ccpo/templates/$$(*D).txt
+	$(PPRMCTL) judge -m $(JUDGE) --style index --template $(word 2,$^) --as $(*D) --seed $(SEED) $(JUDGING) $< -o $@
+$(call parts,$(OUT),ccpo-table-12): $(OUT)/ccpo/errors/%.md: $(OUT)/ccpo/errors/gap/%.jsonl
+	$(PPRMCTL) stats $< -o $@
+
+# ---- CCPO's Figures 2 and 3: the Open LLM Leaderboard, against the baselines and after each round
+
+AGAINST_BASELINES := $(call runs,$(CCPO_POLICY),base pairrm+dpo pairrm+ipo pairrm)
+$(OUT)/ccpo-figure-2.json: $(call trained,$(AGAINST_BASELINES))
+	$(PPRMCTL) eval harness $(foreach name,$(AGAINST_BASELINES),-m $(call weights,$(name))) $(HARNESS) \
+		--plot $(@:.json=.png) -o $@
+$(OUT)/ccpo-figure-3.json: $(call trained,$(call runs,$(CCPO_INSTRUCT),pairrm))
+	$(PPRMCTL) eval harness $(HARNESS) --plot $(@:.json=.png) -o $@ $(foreach model,$(CCPO_INSTRUCT),-m $(model) \
+		$(patsubst %,-m $(call weights,$(call runs,$(model),pairrm))/round-%/model,$(ROUNDS)))
+
+# ---- Tables of accuracy
+
+$(patsubst %,$(OUT)/%.json,$(addprefix table-,3 4 5 6 7 8) $(PARTS_table-9) $(addprefix ccpo-table-,1 2 3 4 8 9 10 11 14)):
 	$(PPRMCTL) eval accuracy --compare $^ -o $@
-
-$(OUT)/table-9.md: $(OUT)/search/guided.md $(OUT)/search/sampling.md
-$(OUT)/best-of-n.md: $(OUT)/best-of-n-gsm8k.md $(OUT)/best-of-n-math500.md
-$(OUT)/table-9.md $(OUT)/best-of-n.md:
-	for file in $^; do printf '## %s\n\n' "$$(basename $$file .md)"; cat $$file; echo; done >$@.partial && mv $@.partial $@

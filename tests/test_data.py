@@ -4,11 +4,14 @@ import socket
 
 import pytest
 
+import pprmctl
 from pprmctl.files.catalogue import NAMES, named_set
 from pprmctl.files.overlap import ProblemSet
+from pprmctl.tasks.code.suites import reference_job
 from tests import hub
 from tests.helpers import CPU, as_lines, data_file, read_jsonl, run, write_jsonl
 from tests.servers import serving
+from tests.stand_ins import data_url, png
 
 PRM800K = {
     "question": {"problem": "P prm800k", "ground_truth_answer": "2"},
@@ -22,6 +25,8 @@ PRM800K = {
         ]
     },
 }
+PHYX = {"id": 0, "question": "How far?", "options": ["A: 1 m", "B: 2 m"], "answer": "B", "reasoning_type": ["a"]}
+PHYX |= {"category": "Optics", "image": {"bytes": png(), "path": "0.png"}}
 # A row of each set in its own columns, and the answer that it holds.
 ROWS = {
     "gsm8k": ({"question": "P gsm8k", "answer": "So <<1+1=2>>2.\n#### 1,002"}, "1,002"),
@@ -48,6 +53,13 @@ ROWS = {
     "prm800k": (PRM800K, "2"),
     "math-shepherd": ({"input": "P math-shepherd Step 1: a ки", "label": "P math-shepherd Step 1: a -"}, None),
     "ultrafeedback": ({"prompt": "P ultrafeedback", "chosen": [{"role": "assistant", "content": "Yes"}]}, None),
+    "humaneval": ({"task_id": "HumanEval/0", "prompt": "# humaneval", "entry_point": "f", "test": "pass"}, None),
+    "mbpp": ({"task_id": 11, "text": "P mbpp", "test_list": ["assert f()"]}, None),
+    "leetcode": ({"task_id": "a", "problem_description": "P leetcode", "entry_point": "Solution().f"}, None),
+    "livecodebench": ({"question_id": "1_A", "question_content": "P livecodebench"}, None),
+    "phyx": (PHYX | {"question_description": "P phyx"}, "B"),
+    "minif2f": ({"name": "a", "formal_statement": "minif2f\ntheorem a : True := by\n"}, None),
+    "minif2f-isabelle": ({"informal_statement": "P minif2f-isabelle", "formal_statement": 'theorem a: "True"'}, None),
 }
 
 
@@ -61,8 +73,8 @@ def _files(name):
 def _with_a_figure():
     import datasets
 
-    features = datasets.Features({"problem": datasets.Value("string"), "figure": datasets.Image(decode=False)})
-    rows, file = [{"problem": "P", "figure": {"bytes": b"png", "path": "a.png"}}], io.BytesIO()
+    features = datasets.Features({"problem": datasets.Value("string"), "figure": datasets.Image()})
+    rows, file = [{"problem": "P", "figure": {"bytes": png(), "path": "a.png"}}], io.BytesIO()
     datasets.Dataset.from_list(rows, features).to_parquet(file)
     return hub.repository({"default": {"test": rows}}) | {"default/test-00000.parquet": file.getvalue()}
 
@@ -70,7 +82,7 @@ def _with_a_figure():
 @pytest.fixture
 def with_hub(tmp_path):
     with serving(hub.Hub) as server:
-        server.repositories = {named_set(name).repository: _files(name) for name in NAMES}
+        server.repositories = {named_set(name).repository: _files(name) for name in ROWS}
         splits = {"train": [{"text": "T1", "gold": {"value": 4}}], "test": [{"text": "T2", "gold": {"value": 5}}]}
         server.repositories |= dict.fromkeys(("someone/sums", "someone/gated"), hub.repository({"default": splits}))
         server.repositories["someone/figures"] = _with_a_figure()
@@ -78,13 +90,16 @@ def with_hub(tmp_path):
 
 
 def test_every_named_set_loads_from_the_hub_and_then_from_its_cache(with_hub):
-    records = run("data", *NAMES, env=with_hub).records
-    sizes = {"math": 7, "svamp": 2, "mmlu-stem": 18, "processbench": 4, "prm800k": 2}
+    assert set(NAMES) - set(ROWS) == {"humaneval-plus", "mbpp-plus", "phyx-open"}
+    *records, open_ended, first = run("data", *ROWS, "phyx-open", "livecodebench:v1", env=with_hub).records
+    assert (open_ended["answer"], open_ended["problem"], first["task"]) == ("2 m", "P phyx How far?", "code")
+    assert (open_ended["images"], open_ended["subset"]) == ([data_url()], "Optics")
+    sizes = {"livecodebench": 6, "math": 7, "svamp": 2, "mmlu-stem": 18, "processbench": 4, "prm800k": 2}
     for name, (_, answer) in ROWS.items():
         found = [record for record in records if record["problem"].split()[1].rstrip(".") == name]
         assert [record.get("answer") for record in found] == [answer] * sizes.get(name, 1), name
-        assert name == "processbench" or {record["subset"] for record in found} == {name}
-    assert "chosen" not in records[-1]
+        assert name in ("processbench", "phyx") or {record["subset"] for record in found} == {name}
+    assert not any("chosen" in record for record in records)
     pairs = run("select-pairs", "PRM800K", env={**with_hub, "HF_HUB_OFFLINE": "1"}).records
     assert [(pair["chosen"], pair["rejected"]) for pair in pairs] == [(["good"], ["bad"])]
     assert run("data", "GSM8K:test", env={**with_hub, "HF_HUB_OFFLINE": "1"}).records == records[:1]
@@ -98,10 +113,20 @@ def test_any_hub_id_with_other_column_names(with_hub):
     assert "the sets are: gsm8k" in run("data", "gsm9k", status=2).stderr
 
 
-def test_a_column_of_images_is_named_and_a_gated_set_asks_for_a_login(with_hub):
+def test_a_column_of_images_is_read_and_a_gated_set_asks_for_a_login(with_hub):
     outcome = run("data", "someone/figures", "someone/gated", env=with_hub, status=1)
-    assert [record["problem"] for record in outcome.records] == ["P"]
-    assert "the column `figure` holds images" in outcome.stderr and "hf auth login" in outcome.stderr
+    assert [(record["problem"], record["images"]) for record in outcome.records] == [("P", [data_url()])]
+    assert "hf auth login" in outcome.stderr
+
+
+def test_evalplus_s_sets_come_by_name_as_their_files_read():
+    files = {"HUMANEVAL": data_file("code/HumanEvalPlus.jsonl.gz"), "MBPP": data_file("code/MbppPlus.jsonl.gz")}
+    variables = {f"{name}_OVERRIDE_PATH": str(path) for name, path in files.items()}
+    named = run("data", "HumanEval+", "mbpp-plus", env=variables).records
+    fields = ("problem_id", "problem", "task")
+    for ours, theirs in zip(named, pprmctl.read_records(*files.values()), strict=True):
+        assert [ours[name] for name in fields] == [theirs[name] for name in fields]
+        assert repr(reference_job(ours)["inputs"]) == repr(reference_job(theirs)["inputs"]), ours["problem_id"]
 
 
 def test_processbench_is_fetched_when_there_is_no_input_and_offline_the_remedy_is_named(with_hub, prm):

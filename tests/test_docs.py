@@ -67,7 +67,7 @@ def test_every_command_of_the_papers_targets_parses_and_training_excludes_the_be
     for arguments in {tuple(a for a in arguments if "/" not in a): arguments for arguments in commands}.values():
         _assert_parses(arguments)
     outputs = [arguments[arguments.index("-o") + 1] for arguments in commands]
-    assert len(set(outputs)) == len(outputs) > 80
+    assert len(set(outputs)) == len(outputs) > 250
     training, self_play = (set(arguments) for arguments in commands if "math:train" in arguments)
     benchmarks = {name for a in commands if a[0] == "data" and "--exclude" not in a for name in a[1:-2]}
     assert {"processbench", "math500"} < benchmarks <= training & self_play
@@ -135,3 +135,21 @@ def test_the_worked_examples_of_a_task_a_rater_and_a_stage_run(tmp_path, monkeyp
     monkeypatch.setattr(pprmctl.stages, "__path__", [*pprmctl.stages.__path__, str(tmp_path)])
     run_examples(function_of("truncate"), pprmctl=SimpleNamespace(truncate=function_of("truncate")))
     assert "--depth N" in [flag.usage for flag in describe("truncate").flags]
+
+
+def test_two_policies_never_share_a_folder_and_seeds_run_apart(tmp_path):
+    def written(*arguments):
+        command = ["make", "--dry-run", *arguments, f"RESULTS={tmp_path}", "PPRMCTL=pprmctl"]
+        plan = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, check=True).stdout
+        commands = [stages[0] for stages in _pipelines(plan) if ";" not in " ".join(stages[0])]
+        return commands, {each[each.index("-o") + 1] for each in commands if each[0] == "train-policy"}
+
+    targets = ("table-4", "ccpo-table-4")
+    (_, usual), (_, other) = written(*targets), written(*targets, "POLICY=a/b", "CCPO_POLICY=a/c")
+    assert len(usual) == len(other) == 6 and not usual & other
+    commands, folders = written("seeds-table-4", "SEEDS=0 1")
+    assert len(folders) == 8 and commands[-1][:4] == [
+        "eval",
+        "seeds",
+        *(f"{tmp_path}/full-{n}/table-4.json" for n in "01"),
+    ]

@@ -29,12 +29,14 @@ from tests.helpers import CPU, read_jsonl, run, wait_until
 from tests.released.cases import CASES as RELEASED_CASES
 from tests.released.observing import RELEASED, arguments_of, differences, files_under, furnish, run_line, summary_counts
 from tests.released.scripted import scripted_url
+from tests.stand_ins import write_harness_task
 
 CHECKOUT = Path(__file__).parents[1]
 CASES = RELEASED_CASES | {"combine": "combine rated.jsonl", "combine-fit": "combine --fit rated.jsonl"}
 CASES |= {
     "uncertain": "select-uncertain --signal step_scores -n 3 rated.jsonl",
     "prmbench": "eval prmbench --signal step_scores rated.jsonl",
+    "stats": "stats --by problem_id rated.jsonl",
 }
 SOLUTIONS = [{"id": f"s{index}", "problem": "p", "answer": "3", "steps": [f"It is {index}."]} for index in range(6)]
 
@@ -73,7 +75,7 @@ def _written(folder, before):
 
 def test_the_cases_cover_every_command_with_an_input():
     covered = {name for name in NAMES for line in CASES.values() if line.startswith(f"{name} ") or line == name}
-    assert set(NAMES) - covered == {"demo", "doctor", "serve"}
+    assert set(NAMES) - covered == {"demo", "doctor", "serve", "eval harness", "eval seeds"}
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -112,6 +114,7 @@ def test_the_doctor_s_function_gives_its_command_s_checks():
 @pytest.mark.parametrize("name", [name for name in NAMES if name not in ("demo", "serve")])  # they have their own tests
 def test_each_docstring_s_example_holds(tmp_path, monkeypatch, policy, prm, name):
     shutil.copytree(prm, tmp_path / "prm")
+    write_harness_task(tmp_path / "tasks")
     monkeypatch.chdir(tmp_path)
     function = getattr(pprmctl, function_name(name))
     run_examples(function, MODEL=policy)

@@ -39,6 +39,12 @@ def test_stored_recoveries_and_thinking_keep_their_meaning():
     assert provenance_of(criticised, "step_scores").family == "thinkprm"
 
 
+def test_stored_records_of_the_other_tasks_keep_their_meaning():
+    path = STORED / "records-tasks.jsonl"
+    assert run("data", path).records == read_jsonl(path)
+    assert run("stats", path).result["signals"]["step_proved"]["sources"] == {"grade lean": 1}
+
+
 def test_stored_signals_and_pairs_keep_their_meaning():
     _, solution, _, pair = read_jsonl(RECORDS)
     (made,) = run("select-pairs", "--signal", "step_labels", feed=[solution]).records

@@ -14,9 +14,10 @@ from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
 from pprmctl.records.images import MOST_BYTES, as_data_url, caption_of, image_bytes, image_references, inline_image
 
-# What a stage does with images: its model is shown them; it cannot show them, and must not go on as if it had; or its
-# model only rates text, which is worth a warning.
-ImageUse = Literal["shown", "refused", "unseen"]
+# What a stage does with images. shown: its model needs them. carried: it loads those that it may, for later stages.
+# refused: it cannot show them, and must not train as if it had. unseen and dropped: it goes on with the text alone and
+# warns, and for dropped it also takes them off the record.
+ImageUse = Literal["shown", "carried", "refused", "unseen", "dropped"]
 
 _FETCH_SECONDS = 60
 _REMEDY = "or read the problems with `images='captions'` or `images='ignore'`"
@@ -111,10 +112,16 @@ def with_images_read(record: Record, use: ImageUse | None, folders: Sequence[Pat
             raise RecordError(f"{cause}the problem has no `image_caption`; add one, or use `images='ignore'`")
         count(Count.CAPTIONED)
         return _without_images(record) | {"problem": f"{caption}\n\n{record.get('problem') or ''}"}
-    if use == "unseen":
+    if use in ("unseen", "dropped"):
         count(Count.UNSEEN_IMAGES)
+        return record if use == "unseen" else _without_images(record)
+    try:
+        loaded = [_loaded(each, [*folders, *map(Path, settings.image_folder)], settings) for each in references]
+    except RecordError:
+        if use == "shown":
+            raise
+        count(Count.UNLOADED_IMAGES)
         return record
-    loaded = [_loaded(reference, [*folders, *map(Path, settings.image_folder)], settings) for reference in references]
     if all(map(inline_image, references)):
         return record
     return {**record, "images": loaded, **({"image_names": record["images"]} if record.get("images") else {})}

@@ -34,6 +34,8 @@ _COLUMNS = {
 class TextRules(Protocol):
     """What the reader asks of a task, to turn a row's text into fields."""
 
+    recorded_as: str | None
+
     def for_record(self, record: Record) -> "TextRules":
         """Returns the rules of the task that a record belongs to."""
 
@@ -172,6 +174,8 @@ def _finished(row: Record, rules: TextRules) -> Record:
         row |= with_options(row, unpacked(row[columns["options"]]), row.get(columns.get("index", "")))
     if "finish" in columns and row.get("finish") is None and is_solution(row):
         row |= {"finish": finish} if (finish := finish_of(unpacked(row[columns["finish"]]))) else {}
+    if rules.recorded_as:
+        row.setdefault("task", rules.recorded_as)
     return rules.with_chosen_steps(row)
 
 

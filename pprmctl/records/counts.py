@@ -25,7 +25,8 @@ class Count(StrEnum):
     DOUBTFUL_LISTS = "lists read as steps that could be samples"
     MEDIA_COLUMNS = "rows without their column `{}`"
     IGNORED_IMAGES = "read without their images"
-    UNSEEN_IMAGES = "with images that a text model did not see"
+    UNSEEN_IMAGES = "taken without their images"
+    UNLOADED_IMAGES = "with images that could not be loaded"
     CAPTIONED = "read with a caption for their images"
     CAPTIONED_REQUESTS = "prompts with a caption for their images"
     NOT_NUMBERS = "NaN or infinite values read as null"
@@ -133,7 +134,8 @@ class Count(StrEnum):
 # The counts that put a run's figures in doubt, and what to do about each.
 _DOUBTS = {
     Count.DOUBTFUL_LISTS: "say which with `lists_are='samples'` or `lists_are='steps'`",
-    Count.UNSEEN_IMAGES: "`images='captions'` gives it their captions, and `images='ignore'` accepts the loss",
+    Count.UNSEEN_IMAGES: "only their text is used here; `images='captions'` adds their captions to it",
+    Count.UNLOADED_IMAGES: "they keep the images' names; see `image_folder=` and `fetch_images=`",
     Count.NOT_NUMBERS: "null means no opinion, so such a step is never flagged; score these records again",
     Count.SHORT_LISTS: "their last steps have no value; check that the steps were split as they were for the values",
     Count.DUPLICATES: "each counts again, so intervals come out too narrow; was a file given twice?",

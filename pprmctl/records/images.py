@@ -21,9 +21,7 @@ _LIST_OF_TEXTS = re.compile(r"""\[\s*(?:["'].*["']\s*)?\]""", re.DOTALL)
 def _reference(value: Any) -> str:
     while isinstance(value, dict):
         value = next(filter(None, map(value.get, ("bytes", "url", "image_url", "image", "path"))), None)
-    if not isinstance(value, str):
-        raise RecordError(f"an image is {value!r:.60}; give a file's name or a data URL, or use `images='ignore'`")
-    return value.strip()
+    return str(value).strip()
 
 
 def image_references(record: Record) -> list[str]:
@@ -88,7 +86,7 @@ def with_images(text: str, problem: Record) -> str | list[Record]:
     if not (references := image_references(problem)):
         return text
     if None in (urls := list(map(inline_image, references))):
-        raise RecordError("the problem's images have not been loaded; pass it through `pprmctl data` first")
+        raise RecordError("the problem's images have not been loaded; read it with `pprmctl.data` first")
     parts: list[Record] = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
     parts[0] |= {"caption": caption} if (caption := caption_of(problem)) else {}
     return [*parts, {"type": "text", "text": text}]

@@ -36,7 +36,7 @@ class DataStage(RecordStage):
     ['What is 2 + 3?']
     """
 
-    image_use = "shown"
+    image_use = "carried"
     argument = ("[NAME|FILE]...", f"A file, a hub id, or one of: {', '.join(NAMES)}. NAME:SPLIT picks a split.")
     needs = ("problem",)
 

@@ -31,7 +31,7 @@ class ExportStage(RecordStage):
     [{'prompt': '1+2', 'completions': ['1+2=4'], 'labels': [False]}]
     """
 
-    image_use = "refused"
+    image_use = "dropped"
 
     signal: SignalSettings
     to: Literal["trl-stepwise", "trl-preference", "verl"] = option(

@@ -30,7 +30,10 @@ class TaskByRecord(Task):
         return super().with_settings(**attributes, _maths=self._maths.with_settings(**attributes), _named=named)
 
     def for_record(self, record: Record) -> Task:
-        return self._named.get(name, self._maths) if type(name := record.get("task")) is str else self._maths
+        task = self._named.get(name, self._maths) if type(name := record.get("task")) is str else self._maths
+        # With a gold answer and no tests, a record that says "code" means only its subject.
+        is_subject = task.gold_field is None and record.get("answer") is not None and task.lacks_gold(record)
+        return self._maths if is_subject else task
 
     def conversation(self, problem: Record, system: str | None, examples: Sequence[Record] = ()) -> list[Message]:
         """A stage has filled in the system prompt of maths where the user gave none, so that gives way."""

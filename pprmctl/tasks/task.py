@@ -38,6 +38,8 @@ class Task(ABC):
     steps_from: StepsFrom | None = None
     # What `verify` checks: the mathematics in each step, its physics too, or nothing but what a prover has found.
     checks: Literal["maths", "physics", "none"] = "maths"
+    # What the records that it reads get as their `task`, so that later commands need not be told.
+    recorded_as: str | None = None
     # The user's `grader`, which grades in place of the task.
     grade_function: Callable[[Record], object] | None = None
 

@@ -15,6 +15,8 @@ BENCHMARKS = (
     "sampling",
     "searching",
     "grading",
+    "code",
+    "physics",
     "records",
     "growth",
     "starting",

@@ -34,6 +34,7 @@ def entry_name(record: Record) -> str | None:
 class Code(ExecutedTask):
     """Python programs. The final answer is the code, which is right if it passes all of the problem's tests."""
 
+    recorded_as = "code"
     system = "Reason step by step, and then give the whole solution in one Python code block."
     test_fields = (
         *_TESTS,

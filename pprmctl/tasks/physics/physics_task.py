@@ -19,6 +19,7 @@ class Physics(Maths):
     )
     tool_system = ""
     checks = "physics"
+    recorded_as = "physics"
 
     @property
     def name(self) -> str:

@@ -35,6 +35,7 @@ class Lean(_Proof):
     """Theorems in Lean 4. The final answer is the proof, which is right if Lean accepts it with no new axiom."""
 
     system = "Prove the theorem. End with the whole theorem and its proof, in one Lean 4 code block."
+    recorded_as = "lean"
     languages = ("lean4", "lean")
 
     @property
@@ -56,6 +57,7 @@ class Isabelle(_Proof):
     """Theorems in Isabelle/HOL. The final answer is the proof, which is right if its theory builds."""
 
     system = "Prove the theorem. End with the whole theorem and its proof, in one Isabelle code block."
+    recorded_as = "isabelle"
     languages = ("isabelle", "isar", "thy")
 
     @property
