@@ -15,7 +15,7 @@ import pprmctl
 from pprmctl.errors import RecordError
 from pprmctl.records import limits
 from pprmctl.tasks.code.suites import decoded_tests
-from tests.helpers import CPU, SMOL, data_file, read_jsonl, run, write_jsonl
+from tests.helpers import CPU, SMOL, data_file, read_jsonl, run, sandbox_or_skip, write_jsonl
 from tests.servers import RoomyHandler, serving
 
 pytestmark = pytest.mark.usefixtures("isolated", "own_cache")
@@ -54,7 +54,7 @@ def test_a_wrong_answer_a_crash_and_a_time_out_are_told_apart(tmp_path):
     assert [(each["grade"], each["correct"], each["grade_reason"]) for each in done.records] == [
         ("match", True, None),
         ("mismatch", False, "failed: assert candidate([1, 2]) == [2, 4]"),
-        ("crash", False, "ZeroDivisionError: division by zero, at line 2"),
+        ("crash", False, "ZeroDivisionError: division by zero, at line 3"),
         ("timeout", False, "it ran past the time limit"),
         ("no_answer", False, None),
     ]
@@ -83,6 +83,13 @@ def test_no_trick_of_a_sample_is_a_pass():
     assert verdicts(PROBLEM, tricks, test_timeout=0.5) == tricks
 
 
+@pytest.mark.parametrize("sandbox", ["namespaces", "none"])
+def test_the_other_sandboxes_give_the_same_verdicts(sandbox):
+    sandbox_or_skip(sandbox).close()
+    cases = {BODY: "match", "    import os; os._exit(0)\n": "crash", "    while True: pass\n": "timeout"}
+    assert verdicts(PROBLEM, cases, sandbox=sandbox, test_timeout=0.3) == cases
+
+
 def test_a_forged_reply_runs_nothing_in_the_tests_process():
     forged = b"cos\n_exit\n(I0\ntR."
     body = f"    import os, sys\n    os.write(int(sys.argv[2]), (%d).to_bytes(8) + {forged!r})\n" % len(forged)
@@ -92,8 +99,8 @@ def test_a_forged_reply_runs_nothing_in_the_tests_process():
 
 def test_a_sample_cannot_touch_files_or_another_sample(tmp_path):
     writes = f"    open({str(tmp_path / 'out')!r}, 'w').write('x')\n" + BODY
-    cases = {writes: "crash", "    import builtins; builtins.len = None\n    return []\n": "mismatch"}
-    cases["    return [2 * numbers[i] for i in range(len(numbers))]\n"] = "match"
+    cases = {writes: "crash", "    import builtins; builtins.sum = None\n    return []\n": "mismatch"}
+    cases["    return [sum([n, n]) for n in numbers]\n"] = "match"
     assert verdicts(PROBLEM, cases, grade_workers=1) == cases and not (tmp_path / "out").exists()
 
 
@@ -297,6 +304,7 @@ def test_splitting_loses_nothing_but_blank_lines(lines, rule):
     assert [line for step in steps for line in step.split("\n") if line] == list(filter(None, lines))
 
 
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
 def test_every_reference_program_is_the_same_after_it_is_split_and_joined():
     rows = pprmctl.read_records(*(data_file(f"code/{name}.jsonl.gz") for name in ("HumanEval", "mbpp")))
     programs = [row.get("code") or row["prompt"] + row["canonical_solution"] for row in rows]

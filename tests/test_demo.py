@@ -1,6 +1,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 import pprmctl.stages
 from pprmctl.tasks.solutions import read_records
 from tests.helpers import SMOL, read_jsonl, run
@@ -25,7 +27,7 @@ def test_the_planted_errors_are_where_their_labels_say():
         assert (record["steps"][-1] == f"The answer is {record['answer']}.") == (record["label"] < 0)
 
 
-def test_the_demo_runs_with_a_real_model_and_leaves_earlier_files_alone(tmp_path, monkeypatch):
+def test_the_demo_runs_with_a_real_model_and_leaves_earlier_files_alone(tmp_path):
     (tmp_path / "pprmctl-demo").mkdir()
     shown = run("demo", "-m", SMOL, "--problems", "easy", "--limit", 3, cwd=tmp_path).stdout
     commands = re.findall(r"^\$ pprmctl (\S+)", shown, re.MULTILINE)
@@ -37,8 +39,12 @@ def test_the_demo_runs_with_a_real_model_and_leaves_earlier_files_alone(tmp_path
     assert (tmp_path / "pprmctl-demo-2" / "prm" / "pprmctl.json").exists()
     assert not list((tmp_path / "pprmctl-demo").iterdir())
 
+
+@pytest.mark.slow
+def test_the_demo_s_function_gives_its_command_s_results(tmp_path, monkeypatch):
+    run("demo", "-m", SMOL, "--problems", "easy", "--limit", 3, cwd=tmp_path)
     monkeypatch.chdir(tmp_path)
     run_examples(pprmctl.demo, MODEL=SMOL)
-    assert "proves no accuracy" in (tmp_path / "pprmctl-demo-3" / "transcript.txt").read_text()
+    assert "proves no accuracy" in (tmp_path / "pprmctl-demo-2" / "transcript.txt").read_text()
     for name in ("best-of-n.json", "processbench.json", "filtered.jsonl"):
-        assert equal_but_for_rounding(*(read_jsonl(tmp_path / f"pprmctl-demo-{number}" / name) for number in (2, 3)))
+        assert equal_but_for_rounding(*(read_jsonl(tmp_path / f"pprmctl-demo{end}" / name) for end in ("", "-2")))

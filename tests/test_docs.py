@@ -70,7 +70,10 @@ def test_every_command_of_the_papers_targets_parses_and_training_excludes_the_be
     assert len(set(outputs)) == len(outputs) > 250
     training, self_play = (set(arguments) for arguments in commands if "math:train" in arguments)
     benchmarks = {name for a in commands if a[0] == "data" and "--exclude" not in a for name in a[1:-2]}
-    assert {"processbench", "math500"} < benchmarks <= training & self_play
+    not_maths = re.compile("humaneval|mbpp|leetcode|livecodebench|phyx|minif2f|ultrafeedback")
+    assert (
+        {"processbench", "math500"} < {name for name in benchmarks if not not_maths.match(name)} <= training & self_play
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

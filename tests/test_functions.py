@@ -244,7 +244,12 @@ def test_records_from_python_read_as_those_of_a_file_do_and_stay_unchanged():
         (SOLUTIONS, {"limit": -1}, pprmctl.UsageError, "`limit=` must be at least 0, not -1"),
         (SOLUTIONS, {"on_error": "ignore"}, pprmctl.UsageError, "`on_error=` must be 'fail' or 'skip'"),
         (SOLUTIONS, {"rejects": "r"}, pprmctl.UsageError, "add `on_error='skip'`"),
-        (SOLUTIONS, {"task": "poetry"}, pprmctl.UsageError, "`task=` must be maths, choice, open or FILE.py:OBJECT"),
+        (
+            SOLUTIONS,
+            {"task": "poetry"},
+            pprmctl.UsageError,
+            "`task=` must be maths, choice, code, physics, lean, isabelle, open or FILE.py:OBJECT",
+        ),
         (SOLUTIONS, {"limt": 1}, TypeError, "no keyword `limt=`; did you mean `limit=`"),
         ("absent.jsonl", {}, pprmctl.PprmctlError, "absent.jsonl: no such file"),
         (None, {}, pprmctl.UsageError, "no input"),

@@ -42,6 +42,7 @@ def test_an_adapter_is_run_on_its_base(tmp_path, policy):
     assert base == 1 > adapter == merged
 
 
+@pytest.mark.slow
 def test_the_default_is_the_leaderboard_s_six_tasks_with_the_harness_s_own_numbers_of_shots(monkeypatch):
     import lm_eval
     import yaml

@@ -114,7 +114,7 @@ def test_an_image_reaches_a_chat_server_and_is_refused_by_a_text_model(server, p
     with pprmctl.LanguageModel("served", base_url=server.url, chat=True) as model:
         assert next(pprmctl.sample(problems, model=model, task=Pictures))["correct"]
     assert server.seen[-1]["messages"][1:] == Pictures().messages(problems[0])
-    with pytest.raises(pprmctl.PprmctlError, match="takes text only"):
+    with pytest.raises(pprmctl.PprmctlError, match="takes only text"):
         list(pprmctl.sample(problems, model=policy, device="cpu", task=Pictures))
 
 

@@ -1,5 +1,7 @@
 """`stats`, `--by` on the evaluations, and `eval seeds`."""
 
+from functools import partial
+
 import pytest
 
 import pprmctl
@@ -68,7 +70,8 @@ def labelled(count=24):
     ],
 )
 def test_by_gives_each_group_the_figure_that_it_has_alone(name, parts, figure):
-    evaluate, records = getattr(pprmctl, f"eval_{name}"), labelled()
+    evaluate = partial(getattr(pprmctl, f"eval_{name}"), **({"alpha": 0.2} if name == "coverage" else {}))
+    records = labelled()
     result = evaluate(records, by="meta.late")
     for group, own in {"false": records[:12], "true": records[12:]}.items():
         alone = evaluate(own)

@@ -3,25 +3,21 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import torch
-from torch.nn.utils.rnn import pad_sequence
-
 from pprmctl.errors import UsageError
-from pprmctl.models.devices import choose_dtype, claim_devices, memory_advice, release_memory
-from pprmctl.models.families.pair_rm import MARKERS, MOST_TOKENS, PairEncoder, PairRMNetwork
-from pprmctl.models.loading import load_config, load_tokenizer, load_weights, refuse_missing
 from pprmctl.models.settings import ModelSettings
 from pprmctl.records.fields import SEPARATOR, Record
 from pprmctl.records.signals import sigmoid
 from pprmctl.signals.comparer import Comparer
 from pprmctl.tasks.solutions import as_solution
 
-# DeBERTa holds several whole attention matrices for each row.
-_BATCH_TOKENS = 8192
+# What needs torch is imported where it is used, since `pprmctl.PairRM` is a public name.
 
 
 def pair_rm_config(settings: ModelSettings) -> Any:
     """Loads a checkpoint's configuration, and refuses one that is not in PairRM's layout."""
+    from pprmctl.models.families.pair_rm import MARKERS
+    from pprmctl.models.loading import load_config
+
     config = load_config(settings)
     if not all(hasattr(config, name) for name in (*MARKERS, "n_tasks")):
         raise UsageError(f"{settings.model} is not in PairRM's layout; use one such as llm-blender/PairRM-hf")
@@ -36,23 +32,17 @@ class PairRM(Comparer):
     """
 
     def __init__(self, model: Any = "llm-blender/PairRM-hf", **settings: Any) -> None:
+        from pprmctl.models.devices import choose_dtype, claim_devices
+        from pprmctl.models.families.pair_rm import MOST_TOKENS, PairEncoder, PairRMNetwork
+        from pprmctl.models.loading import load_tokenizer, load_weights, refuse_missing
+
         given = model if isinstance(model, ModelSettings) else ModelSettings(model, **settings)
         config, self.name = pair_rm_config(given), given.model
-        self._tokenizer, self._claim = load_tokenizer(given), claim_devices(given.device)
-        self._encoder = PairEncoder(self._tokenizer, config, min(given.max_length or MOST_TOKENS, MOST_TOKENS))
+        tokenizer, self._claim = load_tokenizer(given), claim_devices(given.device)
+        self._encoder = PairEncoder(tokenizer, config, min(given.max_length or MOST_TOKENS, MOST_TOKENS))
         device = self._claim.groups[0][0]
         self._network, missing = load_weights(PairRMNetwork, given, [device], choose_dtype(given.dtype, device))
         refuse_missing(given.model, missing)
-
-    @torch.inference_mode()
-    @memory_advice("lower `max_length=`")
-    def _logits(self, rows: list[list[int]]) -> list[float]:
-        logits, at_once = [], max(_BATCH_TOKENS // max(map(len, rows), default=1), 1)
-        for start in range(0, len(rows), at_once):
-            batch = [torch.tensor(row, device=self._network.device) for row in rows[start : start + at_once]]
-            ids = pad_sequence(batch, batch_first=True, padding_value=self._tokenizer.pad_token_id)
-            logits += self._network(ids, pad_sequence(list(map(torch.ones_like, batch)), batch_first=True)).tolist()
-        return logits
 
     def compare(self, pairs: Sequence[tuple[Record, Record]]) -> Iterator[float]:
         solutions = {id(solution): as_solution(solution) for pair in pairs for solution in pair}
@@ -63,10 +53,12 @@ class PairRM(Comparer):
         }
         orders = list(dict.fromkeys((id(a), id(b)) for pair in pairs for a, b in (pair, pair[::-1])))
         rows = [self._encoder.pair(problems[solutions[a]["problem"]], parts[a], parts[b]) for a, b in orders]
-        logits = dict(zip(orders, self._logits(rows), strict=True))
+        logits = dict(zip(orders, self._network.logits(rows), strict=True))
         return (sigmoid((logits[id(a), id(b)] - logits[id(b), id(a)]) / 2) for a, b in pairs)
 
     def close(self) -> None:
+        from pprmctl.models.devices import release_memory
+
         self._network = None
         release_memory()
         self._claim.close()

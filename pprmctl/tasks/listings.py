@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from pprmctl.tasks.splitting import needs_more, split_steps
+from pprmctl.tasks.splitting import split_steps
 from pprmctl.tasks.thinking import thinking_length
 
 # Gives the positions in a piece of code at which a step may begin. Each is the start of a line.
 Cutter = Callable[[str], Iterable[int]]
 
 _FENCE = re.compile(r"^(?P<before>[^\n`]*?)(?P<ticks>```+)[ \t]*(?P<language>[\w+#-]*)[ \t\r]*$", re.MULTILINE)
+# Stands for a code block while the prose before it is split.
+_BLOCK = "Code."
 _BLANK_LINES = re.compile(r"\A\s*\n")
 
 
@@ -56,16 +58,16 @@ def find_listings(text: str) -> list[Listing]:
 
 
 def _prose_starts(text: str, start: int, end: int) -> Iterator[int]:
-    """Where the steps of prose begin. A lead-in at its end, such as "Here is the code:", belongs to what follows."""
-    position, step = start, ""
-    for step in split_steps(text[start:end]):
-        if (found := text.find(step[:40], position, end)) >= 0:
+    """Where the steps of prose begin. A lead-in at its end, such as "Here is the code:", goes with the next block."""
+    position, block = start, "\n\n" + _BLOCK if end < len(text) else ""
+    for step in split_steps(text[start:end] + block):
+        if step == _BLOCK:
+            yield end
+        elif (found := text.find(step.removesuffix(block).rstrip()[:40], position, end)) >= 0:
             line = text.rfind("\n", 0, found) + 1
             if not text[line:found].strip():
                 yield line
             position = found + len(step)
-    if not (step and needs_more(step)):
-        yield end
 
 
 def step_starts(text: str, cut: Cutter) -> list[int]:

@@ -24,6 +24,7 @@ class TaskSettings(Settings):
         "How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle, open, or "
         "your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else maths.",
         default=None,
+        released="maths",
         metavar="NAME|FILE.py:OBJECT",
         accepts="Task | type[Task]",
     )

@@ -19,6 +19,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from pprmctl.stages.self_test import tiny_models
 from tests import families
 from tests.helpers import SMOL, count_lines, read_jsonl, run, start, tiny_config, wait_until, write_jsonl
+from tests.stand_ins import SMOL_VLM, data_url
 from tests.test_families import SOLUTIONS
 
 PROBLEMS = [
@@ -150,6 +151,7 @@ def vllm_environment(monkeypatch):
             monkeypatch.setenv(name, value)
 
 
+@pytest.mark.slow
 def test_transformers_serve(tmp_path, greedy_reference):
     with serving(
         Path(sys.executable).with_name("transformers"), "serve", SMOL, *FLOAT32, log=tmp_path / "log"
@@ -284,3 +286,15 @@ def test_online_training_samples_from_vllm_by_the_seed_and_with_the_new_weights(
     if not flags:  # adapters cannot move a random output layer far
         assert vowels(trained) > 1.3 * vowels(untrained)
         assert not set(samples("other", 2, 1, 1e-30)[0]) & set(first)
+
+
+@pytest.mark.vllm
+def test_vllm_is_shown_the_image(vllm_environment):
+    problems = [
+        {"id": colour, "problem": "Name the colour in one word.", "image": data_url(colour)}
+        for colour in ("red", "blue")
+    ]
+    flags = ("--backend", "vllm", "--max-length", 2048, "--vllm-args", json.dumps({"enforce_eager": True}))
+    asking = ("-m", SMOL_VLM, "--system", "", "--temperature", 0, "--max-tokens", 4)
+    found = run("sample", *asking, *flags, feed=problems, env={}).records
+    assert [each["problem_id"] in "".join(each["steps"]).lower() for each in found] == [True, True]

@@ -5,8 +5,10 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.utils.rnn import pad_sequence
 from transformers import DebertaV2Model, DebertaV2PreTrainedModel
 
+from pprmctl.models.devices import memory_advice
 from pprmctl.models.special_tokens import SpecialTokenEscaper
 from pprmctl.records.counts import Count, count
 
@@ -16,6 +18,8 @@ MOST_TOKENS, _MOST_FOR_THE_PROBLEM = 2048, 1224
 # Each part has its marker, and the tokenizer's start and end tokens.
 _TOKENS_AROUND_A_PART = 3
 _TOKENS_AFTER_THE_ANSWER = 8
+# DeBERTa holds several whole attention matrices for each row.
+_BATCH_TOKENS = 8192
 
 
 class PairRMNetwork(DebertaV2PreTrainedModel):
@@ -36,6 +40,17 @@ class PairRMNetwork(DebertaV2PreTrainedModel):
         problem, *solutions = (states[rows, (input_ids == getattr(self.config, m)).int().argmax(1)] for m in MARKERS)
         first, second = (self.head_layer(torch.cat([problem, each], -1)).float().mean(-1) for each in solutions)
         return torch.as_tensor(first - second)
+
+    @torch.inference_mode()
+    @memory_advice("lower `max_length=`")
+    def logits(self, rows: list[list[int]]) -> list[float]:
+        """Runs the network on rows of tokens, in batches."""
+        found, at_once = [], max(_BATCH_TOKENS // max(map(len, rows), default=1), 1)
+        for start in range(0, len(rows), at_once):
+            batch = [torch.tensor(row, device=self.device) for row in rows[start : start + at_once]]
+            ids, mask = (pad_sequence(each, batch_first=True) for each in (batch, list(map(torch.ones_like, batch))))
+            found += self(ids, mask).tolist()
+        return found
 
 
 def shortened(tokens: Sequence[int], room: int, answer_end: int | None = None) -> list[int]:

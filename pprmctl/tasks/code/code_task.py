@@ -13,7 +13,9 @@ from pprmctl.tasks.task import Message
 
 _TESTS = ("test", "test_list", "base_input", "public_test_cases")
 _LANGUAGES = ("", "python", "python3", "py", "py3")
-_LOOKS_LIKE_CODE = re.compile(r"^\s*(?:def|class|import|from|return|raise|yield|pass)\b|\w\(|\w\s*=", re.MULTILINE)
+_LOOKS_LIKE_CODE = re.compile(
+    r"^\s*(?:def|class|import|from|return|raise|yield|pass|while|for)\b|\w\(|\w\s*=", re.MULTILINE
+)
 _DEFINITION = r"^[ \t]*(?:(?:async[ \t]+)?def|class)[ \t]+"
 _READS_INPUT = re.compile(r"\binput\b|\bstdin\b|\bopen\(0")
 
