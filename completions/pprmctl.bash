@@ -4,7 +4,7 @@ _pprmctl() {
     ((COMP_CWORD > 1)) && command=${COMP_WORDS[1]}
     [[ $command == eval ]] && ((COMP_CWORD > 2)) && command+=" ${COMP_WORDS[2]}"
     case $command in
-    '') words='eval data sample search repair grade rollout judge score verify combine serve select-uncertain select-pairs train-rm train-policy export build-graph calibrate filter stats show demo doctor --help --version' ;;
+    '') words='eval data sample search repair grade rollout judge score verify combine serve select-uncertain select-pairs train-rm train-policy export build-graph calibrate filter stats show report demo doctor --help --version' ;;
     eval) words='processbench prmbench bon accuracy coverage graph harness seeds --help' ;;
     data)
         case $previous in
@@ -382,6 +382,16 @@ _pprmctl() {
         --steps-from) words='answer thinking all' ;;
         --signal|--threshold|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
         *) [[ $word == -* ]] && words='--tree --graph --format --grouped --color --signal --threshold --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        esac ;;
+    report)
+        case $previous in
+        --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
+        --on-error) words='fail skip' ;;
+        --split-by) words='auto blank-lines lines numbered whole' ;;
+        --steps-from) words='answer thinking all' ;;
+        --title|--max-records|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-o --output --title --max-records --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     demo)
         case $previous in

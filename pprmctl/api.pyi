@@ -28,7 +28,7 @@ from pprmctl.tasks.proofs.proof_tasks import Isabelle, Lean
 from pprmctl.tasks.solutions import read_records
 from pprmctl.tasks.task import Task
 
-__all__ = ['Calibration', 'Checker', 'Code', 'Combined', 'Comparer', 'Completion', 'Generator', 'Grader', 'GraphBuilder', 'Isabelle', 'Judge', 'LanguageModel', 'Lean', 'Maths', 'PairRM', 'Physics', 'PprmctlError', 'Provenance', 'Rater', 'Rating', 'RecordError', 'Records', 'Request', 'RewardModel', 'ServedRater', 'Task', 'UsageError', 'build_graph', 'calibrate', 'combine', 'data', 'demo', 'doctor', 'eval_accuracy', 'eval_bon', 'eval_coverage', 'eval_graph', 'eval_harness', 'eval_prmbench', 'eval_processbench', 'eval_seeds', 'evaluate_processbench', 'export', 'filter', 'grade', 'judge', 'provenance_of', 'read_calibration', 'read_records', 'read_weights', 'repair', 'rollout', 'sample', 'score', 'search', 'select_pairs', 'select_uncertain', 'serve', 'show', 'stats', 'train_policy', 'train_rm', 'verify', 'verify_solutions']
+__all__ = ['Calibration', 'Checker', 'Code', 'Combined', 'Comparer', 'Completion', 'Generator', 'Grader', 'GraphBuilder', 'Isabelle', 'Judge', 'LanguageModel', 'Lean', 'Maths', 'PairRM', 'Physics', 'PprmctlError', 'Provenance', 'Rater', 'Rating', 'RecordError', 'Records', 'Request', 'RewardModel', 'ServedRater', 'Task', 'UsageError', 'build_graph', 'calibrate', 'combine', 'data', 'demo', 'doctor', 'eval_accuracy', 'eval_bon', 'eval_coverage', 'eval_graph', 'eval_harness', 'eval_prmbench', 'eval_processbench', 'eval_seeds', 'evaluate_processbench', 'export', 'filter', 'grade', 'judge', 'provenance_of', 'read_calibration', 'read_records', 'read_weights', 'repair', 'report', 'rollout', 'sample', 'score', 'search', 'select_pairs', 'select_uncertain', 'serve', 'show', 'stats', 'train_policy', 'train_rm', 'verify', 'verify_solutions']
 
 StrPath: TypeAlias = str | PathLike[str]
 _Source: TypeAlias = StrPath | Iterable[Mapping[str, Any]]
@@ -2502,7 +2502,7 @@ def eval_processbench(
         records: Dictionaries, a path or a data set's name; or a list of such inputs.
         by: Also give the figures for each value of this field, such as level or generator.
         compare: Make each FILE a run of its own, and test the others against the first.
-        predictions: Also write each item's prediction here.
+        predictions: Also write each item's prediction here, with its text, for `show` and `report`.
         model: A reward model to run, ours or public; or verify, for the checks. May be a list.
         judge: A language model to ask. May be a list.
         signal: The signal to use. Default: step_combined, or else the only one present. May be a list.
@@ -2565,7 +2565,7 @@ def eval_processbench(
         weights: Combine by weights that `combine --fit` wrote. Default: by the lowest opinion.
         combine: Add a run that combines all the others, as `combine` does.
         markdown: Print the table as Markdown.
-        output: Write the JSON object to FILE; Markdown if it ends in .md.
+        output: Write the JSON object to FILE; Markdown if it ends in .md, and a page as `report`'s if in .html.
         limit: Read only the first N records.
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
@@ -2673,7 +2673,7 @@ def eval_prmbench(
         records: Dictionaries, a path or a data set's name; or a list of such inputs.
         by: Also give the figures for each value of this field, such as level or generator.
         compare: Make each FILE a run of its own, and test the others against the first.
-        predictions: Also write each item's prediction here.
+        predictions: Also write each item's prediction here, with its text, for `show` and `report`.
         model: A reward model to run, ours or public; or verify, for the checks. May be a list.
         judge: A language model to ask. May be a list.
         signal: The signal to use. Default: step_combined, or else the only one present. May be a list.
@@ -2733,7 +2733,7 @@ def eval_prmbench(
         weights: Combine by weights that `combine --fit` wrote. Default: by the lowest opinion.
         combine: Add a run that combines all the others, as `combine` does.
         markdown: Print the table as Markdown.
-        output: Write the JSON object to FILE; Markdown if it ends in .md.
+        output: Write the JSON object to FILE; Markdown if it ends in .md, and a page as `report`'s if in .html.
         limit: Read only the first N records.
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
@@ -2818,7 +2818,7 @@ def eval_bon(
         records: Dictionaries, a path or a data set's name; or a list of such inputs.
         by: Also give the figures for each value of this field, such as level or generator.
         compare: Make each FILE a run of its own, and test the others against the first.
-        predictions: Also write each item's prediction here.
+        predictions: Also write each item's prediction here, with its text, for `show` and `report`.
         signal: The signal to use. Default: step_combined, or else the only one present. May be a list.
         comparer: Pick the best by comparing solutions in pairs: with PairRM, such as llm-blender/PairRM-hf, or with
             your own pprmctl.Comparer as FILE.py:OBJECT. Beside `signal` it is a run of its own.
@@ -2851,7 +2851,7 @@ def eval_bon(
         trust_remote_code: Run code that ships with the model.
         memory_check: Refuse a job that the memory plan says cannot fit the GPUs.
         markdown: Print the table as Markdown.
-        output: Write the JSON object to FILE; Markdown if it ends in .md.
+        output: Write the JSON object to FILE; Markdown if it ends in .md, and a page as `report`'s if in .html.
         limit: Read only the first N records.
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
@@ -2948,7 +2948,7 @@ def eval_accuracy(
         records: Dictionaries, a path or a data set's name; or a list of such inputs.
         by: Also give the figures for each value of this field, such as level or generator.
         compare: Make each FILE a run of its own, and test the others against the first.
-        predictions: Also write each item's prediction here.
+        predictions: Also write each item's prediction here, with its text, for `show` and `report`.
         model: A policy to run on the problems. May be a list.
         n: With `model`: solutions for each problem, for pass@k.
         truth: Whether a solution is right. Records without `correct` get graded.
@@ -2996,7 +2996,7 @@ def eval_accuracy(
         sandbox: What isolates a model's code. auto refuses to run without; none gives the code your files and
             network.
         markdown: Print the table as Markdown.
-        output: Write the JSON object to FILE; Markdown if it ends in .md.
+        output: Write the JSON object to FILE; Markdown if it ends in .md, and a page as `report`'s if in .html.
         limit: Read only the first N records.
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
@@ -3080,7 +3080,7 @@ def eval_coverage(
         truth: What says that a step is sound: a signal, such as a judge's, or the index of a first error. Default:
             `label` or `step_labels`.
         markdown: Print the table as Markdown.
-        output: Write the JSON object to FILE; Markdown if it ends in .md.
+        output: Write the JSON object to FILE; Markdown if it ends in .md, and a page as `report`'s if in .html.
         limit: Read only the first N records.
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
@@ -3168,7 +3168,7 @@ def eval_graph(
         trust_remote_code: Run code that ships with the model.
         memory_check: Refuse a job that the memory plan says cannot fit the GPUs.
         markdown: Print the table as Markdown.
-        output: Write the JSON object to FILE; Markdown if it ends in .md.
+        output: Write the JSON object to FILE; Markdown if it ends in .md, and a page as `report`'s if in .html.
         limit: Read only the first N records.
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
@@ -3245,7 +3245,7 @@ def eval_harness(
         trust_remote_code: Run code that ships with the model.
         memory_check: Refuse a job that the memory plan says cannot fit the GPUs.
         markdown: Print the table as Markdown.
-        output: Write the JSON object to FILE; Markdown if it ends in .md.
+        output: Write the JSON object to FILE; Markdown if it ends in .md, and a page as `report`'s if in .html.
         progress: Show progress on standard error.
     """
 
@@ -3267,7 +3267,7 @@ def eval_seeds(
     Args:
         records: Dictionaries, a path or a data set's name; or a list of such inputs.
         markdown: Print the table as Markdown.
-        output: Write the JSON object to FILE; Markdown if it ends in .md.
+        output: Write the JSON object to FILE; Markdown if it ends in .md, and a page as `report`'s if in .html.
         progress: Show progress on standard error.
     """
 
@@ -3306,7 +3306,7 @@ def stats(
         records: Dictionaries, a path or a data set's name; or a list of such inputs.
         by: Also give the figures for each value of this field, such as level or generator.
         markdown: Print the table as Markdown.
-        output: Write the JSON object to FILE; Markdown if it ends in .md.
+        output: Write the JSON object to FILE; Markdown if it ends in .md, and a page as `report`'s if in .html.
         limit: Read only the first N records.
         shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
         map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
@@ -3400,6 +3400,68 @@ def show(
         progress: Show progress on standard error.
     """
 
+def report(
+    records: Input | None = None,
+    *,
+    output: StrPath,
+    heading: str = 'pprmctl report',
+    title: str = 'pprmctl report',
+    max_records: int = 5000,
+    limit: int | None = None,
+    shard: str | None = None,
+    map: str | Sequence[str] = (),
+    join: str | Sequence[str] = (),
+    lists_are: Literal['samples', 'steps'] | None = None,
+    starts_in_thinking: bool = False,
+    images: Literal['show', 'captions', 'ignore'] = 'show',
+    image_folder: str | Sequence[str] = (),
+    fetch_images: bool = False,
+    on_error: Literal['fail', 'skip'] = 'fail',
+    rejects: StrPath | None = None,
+    task: StrPath | Task | type[Task] | None = None,
+    split_by: Literal['auto', 'blank-lines', 'lines', 'numbered', 'whole'] | None = None,
+    steps_from: Literal['answer', 'thinking', 'all'] | None = None,
+    grade_cut_off: bool = False,
+    progress: bool = False,
+) -> Path:
+    r"""Write one HTML page to read and share: figures, plots, and each solution with its signals.
+
+    It takes records, evaluations' results and trainers' folders, in any mix. The page needs no network.
+
+    >>> solution = {"problem": "1+2", "steps": ["1+2=4"], "label": 0, "step_scores": [0.1]}
+    >>> pprmctl.report([solution], output="report.html").name
+    'report.html'
+
+    Args:
+        records: Dictionaries, a path or a data set's name; or a list of such inputs.
+        output: Write the page to FILE.
+        heading, title: The page's title.
+        max_records: List at most N records, in at most 32 MiB, as a random sample of whole problems. The figures
+            come from all of them.
+        limit: Read only the first N records.
+        shard: Take only the K-th of N shares of the problems, from 0. Together the shares are the whole.
+        map: Read one of our fields from another column, as in problem=text or response=choices.0.text. May be a
+            list.
+        join: Add the fields of this file's row with the same problem_id, task_id, custom_id or other id. May be a
+            list.
+        lists_are: What a list of texts in `response` holds. Default: told from where its answers are.
+        starts_in_thinking: The prompt opened each solution's thinking, so one that never closes it has no answer.
+        images: What becomes of a problem's images: the model is shown them, it reads their image_caption, or they
+            are left out and counted.
+        image_folder: Another folder from which records may name images, besides the input file's. May be a list.
+        fetch_images: Download the images that records name by URL.
+        on_error: What a bad record does: stop the run, or get counted and skipped.
+        rejects: Write the skipped rows here, each with its reason.
+        task: How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle,
+            open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else
+            maths.
+        split_by: How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.
+        steps_from: Which part of a response with thinking becomes steps. The rest stays in thinking or
+            after_thinking. Default: the response as it is given.
+        grade_cut_off: Accept a boxed or stated answer from a reply that was cut off, though it may be a draft.
+        progress: Show progress on standard error.
+    """
+
 def demo(
     *,
     model: StrPath | None = None,
@@ -3440,6 +3502,6 @@ def doctor(
         self_test: Also run each path that this machine could take, on tiny random models. It takes a few minutes,
             and downloads nothing.
         markdown: Print the table as Markdown.
-        output: Write the JSON object to FILE; Markdown if it ends in .md.
+        output: Write the JSON object to FILE; Markdown if it ends in .md, and a page as `report`'s if in .html.
         progress: Show progress on standard error.
     """

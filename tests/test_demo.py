@@ -31,7 +31,7 @@ def test_the_demo_runs_with_a_real_model_and_leaves_earlier_files_alone(tmp_path
     (tmp_path / "pprmctl-demo").mkdir()
     shown = run("demo", "-m", SMOL, "--problems", "easy", "--limit", 3, cwd=tmp_path).stdout
     commands = re.findall(r"^\$ pprmctl (\S+)", shown, re.MULTILINE)
-    assert commands == ["rollout", "select-pairs", "train-rm", *TESTING, *FILTERING, "show"]
+    assert commands == ["rollout", "select-pairs", "train-rm", *TESTING, *FILTERING, "show", "report"]
     assert all(
         text in shown
         for text in ("✗ 0.00", "7 x 8 is 56, not 54", "Best of n", "First wrong step", "proves no accuracy")

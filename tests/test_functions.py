@@ -37,6 +37,7 @@ CASES |= {
     "uncertain": "select-uncertain --signal step_scores -n 3 rated.jsonl",
     "prmbench": "eval prmbench --signal step_scores rated.jsonl",
     "stats": "stats --by problem_id rated.jsonl",
+    "report": "report rated.jsonl -o report.html",
 }
 SOLUTIONS = [{"id": f"s{index}", "problem": "p", "answer": "3", "steps": [f"It is {index}."]} for index in range(6)]
 

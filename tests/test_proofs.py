@@ -145,13 +145,13 @@ def test_real_lean_blames_a_step_and_accepts_no_trick(lean, sandbox):
         "  have g : x = 2 := h\n  omega": ("match", [1, 1]),
         f"Use a lemma.\n\n```lean4\ntheorem two : 2 + 1 = 3 := rfl\n\n{STATEMENT}  rw [h]\n```": (
             "match",
-            [None, 1, 1],
+            [None, 1],
         ),
         "  have g : x = 2 := h\n  have k : x = 5 := by\n    omega\n  omega": ("mismatch", [1, 0, None]),
         "  have g : x = 2 := h\n  skip": ("mismatch", [1, 0]),
         "  subst h\n  native_decide": ("mismatch", [None, None]),
         "  stop omega": ("mismatch", [None]),
-        f"instance (priority := high) : HAdd Nat Nat Nat := ⟨fun _ _ => 3⟩\n{STATEMENT}  rfl": ("mismatch", [0]),
+        f"instance (priority := high) : HAdd Nat Nat Nat := ⟨fun _ _ => 3⟩\n{STATEMENT}  rfl": ("mismatch", [0, None]),
         "  set_option maxHeartbeats 0 in\n  repeat skip": ("timeout", [None, None]),
     }
     records = [{**THEOREM, "response": text} for text in cases]

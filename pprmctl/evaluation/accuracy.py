@@ -67,7 +67,8 @@ def evaluate_accuracy(
         if predict:
             answers, verdicts = map(list, zip(*graded, strict=True))
             known = {"problem_id": problem_id(first), "subset": subset, "answer": first.get("answer")}
-            evaluation.predictions.append({**known, "final_answers": answers, "verdicts": verdicts})
+            shown = {**solutions[0], "final_answer": answers[0], "correct": verdicts[0]}
+            evaluation.predictions.append({**shown, **known, "final_answers": answers, "verdicts": verdicts})
     if not subsets:
         raise PprmctlError("there is no graded, independent solution to evaluate")
     by_subset = {name: _figures(subsets[name]) for name in sorted(subsets)}

@@ -19,7 +19,15 @@ from pprmctl.evaluation.paired_tests import Evaluation, Outcome
 from pprmctl.evaluation.selection import best_of, pass_at_k, sizes_up_to, subsets_of, tournament, vote
 from pprmctl.hashing import SetDigest, derive_seed, digest
 from pprmctl.records.counts import Count, count
-from pprmctl.records.fields import SEPARATOR, Record, is_independent, problem_id, problem_key, sampled_tokens
+from pprmctl.records.fields import (
+    SEPARATOR,
+    Record,
+    is_independent,
+    problem_fields,
+    problem_id,
+    problem_key,
+    sampled_tokens,
+)
 from pprmctl.records.provenance import Provenance, provenance_of
 from pprmctl.records.signals import AGGREGATES, Aggregate, Signal, is_truncated, sigmoid, solution_score, was_fitted_on
 from pprmctl.settings import name_of
@@ -192,8 +200,9 @@ class BestOfN:
         if self._predict:
             best = max(candidates, key=lambda candidate: candidate.rank)
             picked = {"best_id": best.name, "best_answer": best.answer or None} if self._ranks else {}
+            shown = {**best.record, "correct": best.correct} if self._ranks else problem_fields(*records)
             rates = {method: with_all[method] for method in self._methods}
-            self._predictions.append({"problem_id": name, "n": len(candidates), **picked, **rates})
+            self._predictions.append({**shown, "problem_id": name, "n": len(candidates), **picked, **rates})
 
     def evaluation(self) -> Evaluation:
         """Returns the figures over all the problems that were added."""

@@ -207,7 +207,7 @@ class ProcessBench:
             bounds = subsets[subset].add(values, label)
             items.append(_Item(digest(subset, record.get("id"), label), subset, label, bounds))
             if self.predict:
-                kept.append((record.get("id"), values))
+                kept.append((record, values))
             data.add(record.get("problem"), record.get("steps") or record.get("id"), label)
             sources.add(provenance_of(record, signal.field))
             judged |= label_field in record
@@ -244,9 +244,10 @@ class ProcessBench:
             while key in evaluation.outcomes:  # ids need not be unique
                 key = digest(key, len(evaluation.outcomes))
             evaluation.outcomes[key] = ((item.subset, item.label >= 0), float(hit))
-        for item, (name, values) in zip(items, kept, strict=False):
+        threshold = {companion(signal.field, "threshold"): signal.threshold} if signal.origin != "default" else {}
+        for item, (record, values) in zip(items, kept, strict=False):
             guess = None if values is None else signal.first_bad(values)
-            known = {"id": name, "subset": item.subset, "label": item.label}
+            known = {"id": None, **record, **threshold, "subset": item.subset, "label": item.label}
             evaluation.predictions.append(
                 {**known, "prediction": guess, "match": guess == item.label, "values": values}
             )

@@ -108,6 +108,7 @@ class Count(StrEnum):
     UNGRADED = "left out as ungraded"
     INCOMPLETE_LABELS = "left out for incomplete labels"
     FITTED_ON = "of problems that the weights were fitted on"
+    NOT_LISTED = "in the figures but not listed"
     UNSCORED = "without a score"
     CUT_AT_UNLABELLED_STEP = "cut before a step without a label"
     LEFT_OUT_UNLABELLED = "left out without a label"

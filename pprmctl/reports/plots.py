@@ -2,35 +2,47 @@
 
 import contextlib
 from collections.abc import Iterator
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from pprmctl.evaluation.paired_tests import Evaluation
+from pprmctl.evaluation.reliability import Reliability
 from pprmctl.files.atomic import whole_file
 from pprmctl.reports.evaluation_tables import SELECTORS
 from pprmctl.reports.terminal import printable
 
 # Names come from users' files, so a dollar sign in one must not start a formula.
 _STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
+# The same plot always gives the same file.
+_STYLE["svg.hashsalt"] = "pprmctl"
+# Curves differ in these as well as in colour.
+_MARKERS, _DASHES = "os^Dv", ("-", "--", "-.", ":")
 _REFERENCE_LINES = {"pass_at_n": ":", "majority": "--", "pass_at_1": "-."}
+
+
+@contextlib.contextmanager
+def _figure(path: Path, width: float, height: float) -> Iterator[Figure]:
+    with matplotlib.rc_context(_STYLE):
+        yield (figure := Figure(figsize=(width, height), layout="constrained"))
+        kind = path.suffix[1:].lower()
+        with whole_file(path) as file:
+            figure.savefig(file, format=kind, dpi=150, metadata={"Date": None} if kind == "svg" else None)
 
 
 @contextlib.contextmanager
 def drawing(path: Path, panels: int = 1) -> Iterator[list[Any]]:
     """Yields side-by-side axes with y in percent, then saves the figure in the format of `path`'s suffix."""
-    with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(2.2 + 4.6 * panels, 4.2), layout="constrained")
+    with _figure(path, 2.2 + 4.6 * panels, 4.2) as figure:
         axes = list(figure.subplots(1, panels, squeeze=False)[0])
         for panel in axes:
             panel.yaxis.set_major_formatter(PercentFormatter(1, symbol=""))
             panel.grid(alpha=0.25)
         yield axes
-        with whole_file(path) as file:
-            figure.savefig(file, format=path.suffix[1:].lower(), dpi=150)
 
 
 def _label(name: str) -> str:
@@ -42,10 +54,11 @@ def plot_threshold_sweep(runs: dict[str, Evaluation], path: Path) -> None:
     with drawing(path) as [axes]:
         for index, (name, run) in enumerate(runs.items()):
             *subsets, (last, headline) = run.curves.items() or [("", ([], []))]
-            for subset, curve in subsets if len(runs) == 1 else ():
-                axes.plot(*curve, linewidth=1, label=_label(subset))
+            for (subset, curve), dashes in zip(subsets if len(runs) == 1 else (), cycle(_DASHES)):
+                axes.plot(*curve, dashes, linewidth=1, label=_label(subset))
             colour = "black" if len(runs) == 1 else f"C{index}"
-            axes.plot(*headline, linewidth=2, color=colour, label=_label(last if len(runs) == 1 else name))
+            label = _label(last if len(runs) == 1 else name)
+            axes.plot(*headline, _DASHES[index % len(_DASHES)], linewidth=2, color=colour, label=label)
             if run.result["mean_f1"] is not None and not run.result["by_vote"]:
                 low, high = run.result["mean_f1_interval"]
                 axes.plot([run.result["threshold"]] * 2, [low, high], color=colour)
@@ -56,6 +69,7 @@ def plot_threshold_sweep(runs: dict[str, Evaluation], path: Path) -> None:
 
 def plot_best_of_n(runs: dict[str, Evaluation], path: Path) -> None:
     """Saves a plot of best-of-n accuracy against n, with pass@1, majority voting and pass@n for reference."""
+    markers = cycle(_MARKERS)
     with drawing(path) as [axes]:
         for index, (name, run) in enumerate(runs.items()):
             rows = run.result["results"]
@@ -63,7 +77,7 @@ def plot_best_of_n(runs: dict[str, Evaluation], path: Path) -> None:
             selectors = ("best", "weighted") if len(runs) == 1 else ("best",)
             for key in (key for key in selectors if rows[0][key] is not None):
                 label = SELECTORS[key] if len(runs) == 1 else _label(name)
-                [line] = axes.plot(sizes, [row[key] for row in rows], "o-", label=label)
+                [line] = axes.plot(sizes, [row[key] for row in rows], marker=next(markers), label=label)
                 bounds = zip(*(row[f"{key}_interval"] for row in rows), strict=True)
                 axes.fill_between(sizes, *bounds, color=line.get_color(), alpha=0.1, linewidth=0)
             if index == 0:
@@ -89,3 +103,28 @@ def plot_harness(result: dict[str, Any], path: Path) -> None:
         axes.set_xticks(range(len(names)), map(_label, names), rotation=30, ha="right")
         axes.set(ylabel="score (%), with 95% intervals", title="lm-evaluation-harness")
         axes.figure.legend(loc="outside lower center", fontsize="small")
+
+
+def plot_reliability(signals: dict[str, Reliability], path: Path) -> None:
+    """Saves a plot of the share of steps that are right against a signal's value. Larger marks have more steps."""
+    with drawing(path) as [axes]:
+        axes.plot([0, 1], [0, 1], ":", color="dimgrey")
+        for (name, found), marker in zip(signals.items(), cycle(_MARKERS)):
+            [line] = axes.plot(found.values, found.right, marker=marker, markersize=4, linewidth=1, label=_label(name))
+            sizes = [200 * (steps / max(found.steps)) ** 0.5 for steps in found.steps]
+            axes.scatter(found.values, found.right, sizes, line.get_color(), marker=marker, alpha=0.4)
+        axes.set(xlabel="the signal's value (larger marks have more steps)", ylabel="steps labelled right (%)")
+        axes.set(title="Reliability")
+        axes.legend()
+
+
+def plot_training(curves: dict[str, list[tuple[float, float]]], path: Path) -> None:
+    """Saves a small plot of each metric against the update."""
+    columns = min(len(curves), 3)
+    rows = -(-len(curves) // columns)
+    with _figure(path, 3.4 * columns, 2.4 * rows) as figure:
+        for place, (name, points) in enumerate(curves.items(), 1):
+            axes = figure.add_subplot(rows, columns, place, title=_label(name), xlabel="update")
+            axes.plot(*zip(*points, strict=True), marker="o" if len(points) < 20 else "", markersize=3)
+            axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+            axes.grid(alpha=0.25)

@@ -22,7 +22,7 @@ COMMANDS = {
         "eval harness",
         "eval seeds",
     ),
-    "Looking": ("stats", "show", "demo", "doctor"),
+    "Looking": ("stats", "show", "report", "demo", "doctor"),
 }
 NAMES = tuple(name for names in COMMANDS.values() for name in names)
 

@@ -125,7 +125,9 @@ class Demo:
         self._command("verify scored.jsonl -o verified.jsonl")
         self._command("combine verified.jsonl -o combined.jsonl")
         self._command("eval bon combined.jsonl -o best-of-n-with-checks.json")
-        self._command("eval processbench -m prm/ planted-errors.jsonl -o processbench.json")
+        self._command(
+            "eval processbench -m prm/ planted-errors.jsonl --predictions predictions.jsonl -o processbench.json"
+        )
 
         self._say("\nCheck steps by execution, and keep those that are sound with 80% confidence.", "bold")
         self._command("build-graph planted-errors.jsonl -o checked.jsonl")
@@ -141,4 +143,7 @@ class Demo:
         for report in (*processbench_reports(self._result("processbench.json")), selection):
             self._console.print(for_terminal(report), "")
         self._say(_CAVEAT.format(_TASKS[level]), "bold")
-        self._say(f"Next: pprmctl show --tree {self._folder}/tree.jsonl")
+        self._say("\nPut the results on one page.", "bold")
+        files = "combined.jsonl predictions.jsonl prm/ filtered.jsonl tree.jsonl"
+        self._command(f"report {files} --title 'pprmctl demo' -o report.html")
+        self._say(f"Open {self._folder}/report.html in a browser.")

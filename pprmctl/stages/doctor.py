@@ -43,7 +43,7 @@ class DoctorStage(Stage):
             from pprmctl.stages.self_test.running import self_test
 
             found += self_test()
-        result = publish(run, {"checks": list(map(asdict, found))}, _reports, self.shown)
+        result = publish(run, {"checks": list(map(asdict, found))}, _reports, self)
         if broken := [f"{finding.name} ({finding.cure})" for finding in found if finding.status == "broken"]:
             raise PprmctlError(f"broken: {', '.join(broken)}")
         if failed := [finding.name for finding in found if finding.status == "failed"]:

@@ -65,7 +65,7 @@ class EvalAccuracyStage(ComparingStage):
 
     def _measured(self, problems: Iterable[list[Record]], **described: Any) -> Evaluation:
         with open_grader(self.task, self.grading) as grader:
-            evaluation = evaluate_accuracy(problems, self.truth, grader, predict=bool(self.predictions))
+            evaluation = evaluate_accuracy(problems, self.truth, grader, predict=self.predicts)
         evaluation.result |= {"model": None, "revision": None, **described}
         return evaluation
 

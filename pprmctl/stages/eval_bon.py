@@ -91,7 +91,7 @@ class EvalBonStage(ComparingStage):
         groups = by_problem(self.reader(run, sources, check), grouped=self.grouped)
         _, problems = peek([row.record for row in rows] for rows in groups)  # the first record settles the signals
         with open_grader(self.task, self.grading) as grader, start_comparer() as comparer:
-            options: Any = {"predict": bool(self.predictions), "rank_truncated": self.rank_truncated}
+            options: Any = {"predict": self.predicts, "rank_truncated": self.rank_truncated}
 
             def ranking(signal: Signal | None, comparer: Any = None) -> BestOfN:
                 return BestOfN(signal, self.aggregate, self.truth, grader, comparer=comparer, **options)

@@ -92,4 +92,4 @@ class EvalHarnessStage(Stage):
             from pprmctl.reports.plots import plot_harness
 
             plot_harness(result, self.plot)
-        return publish(run, result, harness_reports, self.shown)
+        return publish(run, result, harness_reports, self)

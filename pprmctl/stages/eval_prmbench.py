@@ -41,7 +41,7 @@ class EvalPrmbenchStage(RatedRunsStage):
         check_step_labels(record)
 
     def measure(self, first: Record, records: Iterable[Record], signal: Signal) -> Evaluation:
-        return evaluate_steps(records, signal, predict=bool(self.predictions))
+        return evaluate_steps(records, signal, predict=self.predicts)
 
     def reports(self, result: Result) -> list[Report]:
         return prmbench_reports(result)

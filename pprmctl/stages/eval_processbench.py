@@ -65,9 +65,7 @@ class EvalProcessbenchStage(RatedRunsStage):
         if scalar and self.threshold is None and signal.origin == "default":
             _log.info("published figures tune the threshold of such a model; `threshold='official'` does so")
         tuned = self.threshold == "tune" or (self.threshold == "official" and scalar)
-        metric = ProcessBench(
-            self.tune_on if tuned else None, self.threshold in (None, "official"), bool(self.predictions)
-        )
+        metric = ProcessBench(self.tune_on if tuned else None, self.threshold in (None, "official"), self.predicts)
         return metric.evaluate(records, signal)
 
     def draw(self, runs: dict[str, Evaluation], path: Path) -> None:

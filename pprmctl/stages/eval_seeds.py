@@ -58,4 +58,4 @@ class EvalSeedsStage(Stage):
         except (KeyError, TypeError, IndexError) as error:
             raise PprmctlError(f"a result is not whole ({error!r:.60}); run its evaluation again") from None
         run.counts.update(results[0].get("counts") or {} if len(results) == 1 else {})
-        return publish(run, result, seeds_reports, self.shown)
+        return publish(run, result, seeds_reports, self)

@@ -4,7 +4,7 @@ import copy
 import logging
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -20,13 +20,13 @@ from pprmctl.files.settings import InputSettings
 from pprmctl.files.writing import encode
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.counts import counting
-from pprmctl.records.fields import Record
+from pprmctl.records.fields import Record, problem_key
 from pprmctl.records.groups import group_of, in_natural_order
 from pprmctl.reports.saved_results import with_groups
 from pprmctl.reports.tables import Report, as_markdown, for_terminal
 from pprmctl.reports.terminal import console_on
 from pprmctl.settings import Settings, option
-from pprmctl.stages.stage import ReadingStage
+from pprmctl.stages.stage import ReadingStage, Stage
 
 _log = logging.getLogger(__name__)
 Result = dict[str, Any]
@@ -41,7 +41,11 @@ class ResultSettings(Settings):
     json: bool = option("Print one JSON object, as when piped, instead of a table.", default=False, command_only=True)
     markdown: bool = option("Print the table as Markdown.", default=False)
     output: Path | None = option(
-        "Write the JSON object to FILE; Markdown if it ends in .md.", "-o", "--output", default=None, metavar="FILE"
+        "Write the JSON object to FILE; Markdown if it ends in .md, and a page as `report`'s if in .html.",
+        "-o",
+        "--output",
+        default=None,
+        metavar="FILE",
     )
 
     def __post_init__(self) -> None:
@@ -49,14 +53,49 @@ class ResultSettings(Settings):
         if self.json and self.markdown:
             raise UsageError("`json=True` and `markdown=True` both go to standard output; choose one")
 
+    @property
+    def is_a_page(self) -> bool:
+        """Whether the output is to be HTML."""
+        return self.output is not None and self.output.suffix.lower() in (".html", ".htm")
 
-def publish(run: Run, result: Result, reports: Callable[[Result], list[Report]], settings: ResultSettings) -> Result:
-    """Writes a result as JSON or Markdown, prints its tables on a terminal, and returns it with the run's counts."""
+
+def _page(command: str, reports: list[Report], result: Result, runs: Mapping[str, Evaluation]) -> bytes:
+    from pprmctl.reports.page.listing import Listing
+    from pprmctl.reports.page.rendering import render_page
+    from pprmctl.reports.page.sections import Section, result_plots, sweep_plot
+
+    listing = Listing()
+    for name, run in runs.items():
+        problems: dict[str, list[Record]] = {}
+        for record in run.predictions:
+            problems.setdefault(problem_key(record), []).append(record)
+        for records in problems.values():
+            listing.add(name, records)
+    section = Section("Result", [command], reports, [*sweep_plot(dict(runs)), *result_plots(result)])
+    return render_page(command.partition(" -")[0], [section], listing)
+
+
+def publish(
+    run: Run,
+    result: Result,
+    reports: Callable[[Result], list[Report]],
+    stage: Stage,
+    runs: Mapping[str, Evaluation] | None = None,
+) -> Result:
+    """Writes a result as JSON, Markdown or HTML, prints its tables on a terminal, and returns it with the counts.
+
+    `runs` holds the curves and the predictions for a page.
+    """
+    settings: ResultSettings = vars(stage)["shown"]
     run.progress.close()
     stdout, as_json = run.outputs.stdout, encode([{**result, "counts": dict(sorted((+run.counts).items()))}])
     markdown = settings.markdown or (settings.output is not None and settings.output.suffix == ".md")
     terminal = stdout if stdout and stdout.isatty() and not (settings.json or settings.markdown) else None
-    if settings.output or not terminal:
+    if settings.is_a_page:
+        page = _page(stage.command_line(), reports(result), result, runs or {})
+        with run.outputs.open_whole(settings.output) as stream:
+            stream.write(page)
+    elif settings.output or not terminal:
         with run.outputs.open_whole(settings.output) as stream:
             stream.write("\n".join(map(as_markdown, reports(result))).encode() if markdown else as_json)
     for index, report in enumerate(reports(result) if terminal else ()):
@@ -75,6 +114,8 @@ class EvaluationStage(ReadingStage):
     """A stage that turns the whole input into one result."""
 
     plot = None  # type: Path | None
+    # The runs behind the result, if it is made of any.
+    runs = None  # type: dict[str, Evaluation] | None
 
     # Whether its result has a part for each `subset`, which `by` then stands in for.
     has_subsets: ClassVar[bool] = True
@@ -112,6 +153,7 @@ class EvaluationStage(ReadingStage):
                     groups[name] = part.evaluate(run, own)
                 except PprmctlError as error:
                     _log.warning("no figures for %s = %s: %s", field, name, error)
+        self.runs = whole.runs
         return {**result, "groups": groups}
 
     @abstractmethod
@@ -128,7 +170,7 @@ class EvaluationStage(ReadingStage):
         in_groups = self.by and not self.has_subsets
         result = self._with_groups(run, sources, str(self.by)) if in_groups else self.evaluate(run, sources)
         result |= {"by": self.by} if self.by else {}
-        return publish(run, result, partial(with_groups, reports=self.reports), self.shown)
+        return publish(run, result, partial(with_groups, reports=self.reports), self, self.runs)
 
 
 @dataclass(kw_only=True)
@@ -136,11 +178,18 @@ class ComparingStage(EvaluationStage):
     """An evaluation that can put several runs side by side, and test each against the first."""
 
     compare: bool = option("Make each FILE a run of its own, and test the others against the first.", default=False)
-    predictions: Path | None = option("Also write each item's prediction here.", default=None, metavar="FILE")
+    predictions: Path | None = option(
+        "Also write each item's prediction here, with its text, for `show` and `report`.", default=None, metavar="FILE"
+    )
 
     @abstractmethod
     def evaluations(self, run: Run, sources: Sequence[Source]) -> Sequence[tuple[str, Evaluation]]:
         """Evaluates one input, and returns a named run for each model or signal."""
+
+    @property
+    def predicts(self) -> bool:
+        """Whether each item's prediction is wanted, for a file or a page."""
+        return bool(self.predictions) or self.shown.is_a_page
 
     def draw(self, runs: dict[str, Evaluation], path: Path) -> None:
         """Draws the runs, for a stage that declares `plot`."""
@@ -161,7 +210,7 @@ class ComparingStage(EvaluationStage):
         for label, group in self._inputs(sources).items():
             own = self.evaluations(run, group)
             found += [(f"{label} {name}".strip() if len(own) > 1 or not label else label, each) for name, each in own]
-        runs = dict(zip(distinct(name for name, _ in found), (each for _, each in found), strict=True))
+        self.runs = runs = dict(zip(distinct(name for name, _ in found), (each for _, each in found), strict=True))
         if self.plot:
             self.draw(runs, self.plot)
         if self.predictions:

@@ -6,6 +6,7 @@ a line that starts with `Example:` for the shell, and a doctest for Python.
 
 import contextlib
 import inspect
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import AbstractContextManager
@@ -28,7 +29,17 @@ from pprmctl.pipeline.settings import OutputSettings
 from pprmctl.pipeline.work import Work
 from pprmctl.records.counts import Count, count, summary
 from pprmctl.records.fields import Record, Row, require
-from pprmctl.settings import Declaration, Settings, all_options, by_flag, from_keywords, groups_of, options_of
+from pprmctl.settings import (
+    Declaration,
+    Settings,
+    all_options,
+    by_flag,
+    from_keywords,
+    groups_of,
+    name_of,
+    options_of,
+    without_logins,
+)
 from pprmctl.tasks.lookup import file_checksum
 from pprmctl.tasks.settings import GraderSettings, TaskSettings
 from pprmctl.tasks.user_grader import chosen_task
@@ -67,6 +78,19 @@ class Stage(Declaration, ABC):
         shell = [" ".join(block.split()[1:]) for block in blocks if block.startswith("Example: ")]
         prose = [" ".join(block.split()) for block in blocks if not block.startswith(("Example: ", ">>>"))]
         return prose, shell, [block for block in blocks if block.startswith(">>>")]
+
+    def command_line(self) -> str:
+        """Returns the command with the flags that change its result, where they are not at their defaults."""
+        words = ["pprmctl", *self.command().split()]
+        for group in (self, *self.groups().values()):
+            for declared in (each for each in options_of(type(group)) if each.affects_result):
+                value, (on, _, off) = getattr(group, declared.name), declared.flags[-1].partition("/")
+                if value in (declared.default, None) or declared.name in ("output", "system"):
+                    continue
+                for each in value if declared.repeats else [value]:
+                    named = str(each) if isinstance(each, int | float) else without_logins(name_of(each))
+                    words += [on if each else off] if isinstance(each, bool) else [on, named]
+        return shlex.join(words)
 
     def groups(self) -> dict[str, Settings]:
         """Returns the groups of settings that are in use, by their fields' names."""

@@ -62,4 +62,4 @@ class StatsStage(ReadingStage):
                 raise UsageError(f"no record has `{self.by}`; give `by=` one of: {', '.join(result['fields']):.300}")
             ordered = sorted(groups, key=in_natural_order)
             result |= {"by": self.by, "groups": {name: groups[name].summary() for name in ordered}}
-        return publish(run, result, contents_reports, self.shown)
+        return publish(run, result, contents_reports, self)

@@ -18,6 +18,7 @@ BENCHMARKS = (
     "code",
     "physics",
     "records",
+    "report",
     "growth",
     "starting",
 )

@@ -1,0 +1,100 @@
+"""The records that a page lists: a sample of whole problems, in the form that the page's script reads."""
+
+import heapq
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from pprmctl.evaluation.contents import signals_of
+from pprmctl.filtering.graph.parents import checked_parents
+from pprmctl.hashing import digest
+from pprmctl.records.fields import Record, is_pair, problem_id, problem_key
+from pprmctl.records.images import image_references, inline_image
+from pprmctl.records.provenance import companion, holds_checks
+from pprmctl.records.signals import Signal, first_error, has_opinion
+
+MOST_RECORDS, MOST_BYTES = 5000, 32 << 20
+_SCALARS = ("answer", "final_answer", "correct", "grade", "grade_reason", "finish", "subset", "branch")
+_PICTURES = tuple(f"data:image/{kind};base64," for kind in ("png", "jpeg", "gif", "webp"))
+
+
+def _texts(found: Any) -> list[str | None]:
+    return [None if item is None else str(item) for item in found] if isinstance(found, list) else []
+
+
+def _opinion(record: Record, signal: Signal) -> Record:
+    """`first` is the predicted first error: -1 for none, and null where a judge gave no verdict."""
+    values = signal.values(record)
+    vote = record.get(companion(signal.field, "label"), signal.first_bad(values))
+    reasons = [_texts(record.get(companion(signal.field, kind))) for kind in ("failures", "explanations", "critiques")]
+    return {
+        "values": [None if value is None else round(value, 4) for value in values],
+        "bad": [index for index, value in enumerate(values) if value is not None and not signal.is_good(value)],
+        "first": vote
+        if type(vote) is int and (vote >= 0 or has_opinion(values) or signal.field == "step_checks")
+        else None,
+        "reasons": next(filter(any, reasons), []),
+        "replies": _texts(record.get(companion(signal.field, "replies"))),
+    }
+
+
+def listed_signals(record: Record) -> list[Signal]:
+    """Returns the signals to show. The checks are left out beside the signal that `verify` makes of them."""
+    signals = signals_of(record)
+    fields = {signal.field for signal in signals}
+    has_whole = {field for field in fields if any(companion(other, "checks") == field for other in fields)}
+    return [signal for signal in signals if not (signal.field in has_whole and holds_checks(record, signal.field))]
+
+
+def _entry(record: Record) -> Record:
+    entry = {"id": str(record["id"]), **{name: record[name] for name in _SCALARS if record.get(name) is not None}}
+    entry = {name: value if isinstance(value, bool) else str(value) for name, value in entry.items()}
+    if is_pair(record):
+        return entry | {name: record.get(name) for name in ("chosen", "rejected", "chosen_value", "rejected_value")}
+    entry |= {"steps": record.get("steps") or [], "label": first_error(record)}
+    entry["signals"] = {signal.field: _opinion(record, signal) for signal in listed_signals(record)}
+    return entry | {"parents": checked_parents(record), "kept": record.get("kept")}
+
+
+@dataclass
+class Listing:
+    """Keeps the problems with the lowest hashes that fit the limits, so the sample does not depend on the order."""
+
+    most_records: int = MOST_RECORDS
+    total: int = 0
+    _kept: list[tuple[int, int, int, int, Record]] = field(default_factory=list)
+    _records: int = 0
+    _bytes: int = 0
+    # Nothing with a higher hash than a problem that was dropped may come in after it.
+    _bound: float = float("inf")
+
+    def add(self, source: str, records: list[Record]) -> None:
+        """Offers one problem's records."""
+        self.total += len(records)
+        if (rank := int(digest(problem_key(records[0])), 16)) > self._bound:
+            return
+        urls = (inline_image(reference) or "" for reference in image_references(records[0]))
+        problem = {
+            "source": source,
+            "id": str(problem_id(records[0])),
+            "text": records[0].get("problem") or "",
+            "is_code": records[0].get("task") in ("code", "lean", "isabelle"),
+            "images": [url for url in urls if url.startswith(_PICTURES)],
+            "entries": list(map(_entry, records[: self.most_records])),
+        }
+        size = len(orjson.dumps(problem))
+        heapq.heappush(self._kept, (-rank, self.total, len(problem["entries"]), size, problem))  # type: ignore[arg-type]
+        self._records, self._bytes = self._records + min(len(records), self.most_records), self._bytes + size
+        while len(self._kept) > 1 and (self._records > self.most_records or self._bytes > MOST_BYTES):
+            negated, _, records_in_it, size, _ = heapq.heappop(self._kept)
+            self._records, self._bytes, self._bound = self._records - records_in_it, self._bytes - size, -negated
+
+    @property
+    def shown(self) -> int:
+        """How many records are listed."""
+        return self._records
+
+    def problems(self) -> list[Record]:
+        """Returns the problems that were kept, in the order of the input."""
+        return [kept[-1] for kept in sorted(self._kept, key=lambda kept: kept[1])]
