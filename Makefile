@@ -14,7 +14,10 @@ PACKAGES := torch==2.13.0 --editable '.[dev]'
 VLLM_VENV := .venv-vllm
 endif
 
-.PHONY: demo test test-slow test-vllm test-llama-cpp test-servers test-lean test-browser test-gpu lint manual lab lab-budgets real-data bench
+.DEFAULT_GOAL := demo
+.PHONY: install demo test test-slow test-vllm test-llama-cpp test-servers test-lean test-browser test-gpu lint manual lab lab-budgets real-data bench
+
+install: .venv/.installed
 
 demo: .venv/.installed
 	.venv/bin/pprmctl demo

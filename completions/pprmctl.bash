@@ -13,132 +13,132 @@ _pprmctl() {
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --split|--config|--revision|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--split --config --revision --exclude -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --split|--limit|--config|--revision|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--split --exclude --limit -o --output --config --revision --restart --allow-empty --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     sample)
         case $previous in
         --dtype) words='auto bfloat16 float16 float32' ;;
+        --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
+        --on-error) words='fail skip' ;;
+        --split-by) words='auto blank-lines lines numbered whole' ;;
+        --steps-from) words='answer thinking all' ;;
         --backend) words='auto vllm transformers server' ;;
         --route) words='auto completions chat' ;;
         --continuation) words='auto continue_final_message prefix partial prefill' ;;
         --tools) words='none python' ;;
         --sandbox) words='auto bubblewrap namespaces none' ;;
-        --lists-are) words='samples steps' ;;
-        --images) words='show captions ignore' ;;
-        --on-error) words='fail skip' ;;
-        --split-by) words='auto blank-lines lines numbered whole' ;;
-        --steps-from) words='answer thinking all' ;;
-        -n|--revision|--device|--max-length|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--max-tool-calls|--code-timeout|--code-memory|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--reply-tokens|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-n -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --temperature --top-p --max-tokens --stop --system --examples --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --tools --max-tool-calls --sandbox --code-timeout --code-memory --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --dry-run --reply-tokens -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        -n|--temperature|--max-tokens|--base-url|--top-p|--stop|--system|--seed|--revision|--device|--max-length|--limit|--shard|--map|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--max-tool-calls|--code-timeout|--code-memory|--reply-tokens) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model -n --temperature --max-tokens --base-url -o --output --top-p --stop --system --examples --seed --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --backend --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --tools --max-tool-calls --sandbox --code-timeout --code-memory --dry-run --reply-tokens -q --quiet --debug -h --help' ;;
         esac ;;
     search)
         case $previous in
-        --dtype) words='auto bfloat16 float16 float32' ;;
+        --method) words='beam dvts' ;;
         --format) words='auto pprmctl qwen skywork trl outcome math-shepherd rlhflow er-prm math-psa eurus thinkprm genprm yes-no' ;;
         --aggregate) words='min prod last mean' ;;
-        --method) words='beam dvts' ;;
-        --backend) words='auto vllm transformers server' ;;
-        --route) words='auto completions chat' ;;
-        --continuation) words='auto continue_final_message prefix partial prefill' ;;
-        --attention) words='auto flex dense' ;;
-        --sandbox) words='auto bubblewrap namespaces none' ;;
+        --dtype) words='auto bfloat16 float16 float32' ;;
         --lists-are) words='samples steps' ;;
         --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --revision|--device|--max-length|--reward-revision|--reward-device|--reward-base-url|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--candidates|--beams|--max-depth|--trees|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--pack-tokens|--batch-tokens|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --reward-model --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --weights --combine-with --candidates --beams --aggregate --max-depth --method --trees --temperature --top-p --max-tokens --stop --system --examples --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --pack --no-pack --pack-tokens --attention --batch-tokens --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --backend) words='auto vllm transformers server' ;;
+        --route) words='auto completions chat' ;;
+        --continuation) words='auto continue_final_message prefix partial prefill' ;;
+        --sandbox) words='auto bubblewrap namespaces none' ;;
+        --attention) words='auto flex dense' ;;
+        --candidates|--beams|--reward-revision|--reward-device|--reward-base-url|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--max-depth|--trees|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--revision|--device|--max-length|--limit|--shard|--map|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--pack-tokens|--batch-tokens) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model --reward-model --candidates --beams --method -o --output --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --weights --combine-with --aggregate --max-depth --trees --temperature --top-p --max-tokens --stop --system --examples --seed --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox --pack --no-pack --pack-tokens --attention --batch-tokens -q --quiet --debug -h --help' ;;
         esac ;;
     repair)
         case $previous in
-        --dtype) words='auto bfloat16 float16 float32' ;;
         --format) words='auto pprmctl qwen skywork trl outcome math-shepherd rlhflow er-prm math-psa eurus thinkprm genprm yes-no' ;;
-        --backend) words='auto vllm transformers server' ;;
-        --route) words='auto completions chat' ;;
-        --continuation) words='auto continue_final_message prefix partial prefill' ;;
-        --sandbox) words='auto bubblewrap namespaces none' ;;
+        --dtype) words='auto bfloat16 float16 float32' ;;
         --lists-are) words='samples steps' ;;
         --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --attempts|--revision|--device|--max-length|--signal|--threshold|--reward-revision|--reward-device|--reward-base-url|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--reply-tokens|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--attempts -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --signal --threshold --reward-model --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --weights --combine-with --temperature --top-p --max-tokens --stop --system --examples --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox --dry-run --reply-tokens -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --backend) words='auto vllm transformers server' ;;
+        --route) words='auto completions chat' ;;
+        --continuation) words='auto continue_final_message prefix partial prefill' ;;
+        --sandbox) words='auto bubblewrap namespaces none' ;;
+        --attempts|--signal|--threshold|--reward-revision|--reward-device|--reward-base-url|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--revision|--device|--max-length|--limit|--shard|--map|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--reply-tokens) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model --reward-model --attempts -o --output --signal --threshold --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --weights --combine-with --temperature --top-p --max-tokens --stop --system --examples --seed --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox --dry-run --reply-tokens -q --quiet --debug -h --help' ;;
         esac ;;
     grade)
         case $previous in
-        --sandbox) words='auto bubblewrap namespaces none' ;;
         --lists-are) words='samples steps' ;;
         --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --sandbox) words='auto bubblewrap namespaces none' ;;
+        --limit|--shard|--map|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--task --join --grader -o --output --restart --allow-empty --limit --shard --map --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --split-by --steps-from --grade-cut-off --no-grade-cut-off --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox -q --quiet --debug -h --help' ;;
         esac ;;
     rollout)
         case $previous in
-        --dtype) words='auto bfloat16 float16 float32' ;;
         --locate) words='adaptive posterior bisect every' ;;
+        --dtype) words='auto bfloat16 float16 float32' ;;
+        --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
+        --on-error) words='fail skip' ;;
+        --split-by) words='auto blank-lines lines numbered whole' ;;
+        --steps-from) words='answer thinking all' ;;
         --backend) words='auto vllm transformers server' ;;
         --route) words='auto completions chat' ;;
         --continuation) words='auto continue_final_message prefix partial prefill' ;;
         --sandbox) words='auto bubblewrap namespaces none' ;;
-        --lists-are) words='samples steps' ;;
-        --images) words='show captions ignore' ;;
-        --on-error) words='fail skip' ;;
-        --split-by) words='auto blank-lines lines numbered whole' ;;
-        --steps-from) words='answer thinking all' ;;
-        --as|--solution-tokens|--revision|--device|--max-length|-k|--rollouts|--searches|--confidence|--probe-size|--threshold|--exploration|--max-tokens-per-problem|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--q-alpha|--q-beta|--q-length|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--as --grouped --dry-run --solution-tokens -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check -k --rollouts --searches --locate --confidence --probe-size --spread --no-spread --threshold --exploration --max-tokens-per-problem --siblings --no-siblings --keep-rollouts --temperature --top-p --max-tokens --stop --system --examples --seed --q-alpha --q-beta --q-length --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        -k|--rollouts|--searches|--max-tokens|--base-url|--confidence|--probe-size|--threshold|--exploration|--max-tokens-per-problem|--temperature|--top-p|--stop|--system|--seed|--as|--solution-tokens|--revision|--device|--max-length|--limit|--shard|--map|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--q-alpha|--q-beta|--q-length) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model -k --rollouts --searches --locate --max-tokens --base-url --dry-run -o --output --confidence --probe-size --spread --no-spread --threshold --exploration --max-tokens-per-problem --siblings --no-siblings --keep-rollouts --temperature --top-p --stop --system --examples --seed --as --grouped --solution-tokens --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --backend --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox --q-alpha --q-beta --q-length -q --quiet --debug -h --help' ;;
         esac ;;
     judge)
         case $previous in
-        --dtype) words='auto bfloat16 float16 float32' ;;
         --style) words='review index every yes-no' ;;
-        --backend) words='auto vllm transformers server' ;;
-        --route) words='auto completions chat' ;;
-        --continuation) words='auto continue_final_message prefix partial prefill' ;;
+        --dtype) words='auto bfloat16 float16 float32' ;;
         --lists-are) words='samples steps' ;;
         --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --as|--revision|--device|--max-length|--votes|--temperature|--top-p|--max-tokens|--seed|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--reply-tokens|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--as -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --style --template --votes --temperature --top-p --max-tokens --keep-replies --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --dry-run --reply-tokens -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --backend) words='auto vllm transformers server' ;;
+        --route) words='auto completions chat' ;;
+        --continuation) words='auto continue_final_message prefix partial prefill' ;;
+        --votes|--base-url|--temperature|--top-p|--max-tokens|--seed|--as|--revision|--device|--max-length|--limit|--shard|--map|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--reply-tokens) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model --style --votes --base-url -o --output --template --temperature --top-p --max-tokens --keep-replies --seed --as --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --backend --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --dry-run --reply-tokens -q --quiet --debug -h --help' ;;
         esac ;;
     score)
         case $previous in
-        --dtype) words='auto bfloat16 float16 float32' ;;
         --format) words='auto pprmctl qwen skywork trl outcome math-shepherd rlhflow er-prm math-psa eurus thinkprm genprm yes-no' ;;
-        --attention) words='auto flex dense' ;;
-        --backend) words='auto vllm transformers server' ;;
-        --route) words='auto completions chat' ;;
-        --continuation) words='auto continue_final_message prefix partial prefill' ;;
+        --dtype) words='auto bfloat16 float16 float32' ;;
         --lists-are) words='samples steps' ;;
         --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --as|--revision|--device|--max-length|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--pack-tokens|--batch-tokens|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--as -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --weights --combine-with --pack --no-pack --pack-tokens --attention --batch-tokens --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --backend) words='auto vllm transformers server' ;;
+        --route) words='auto completions chat' ;;
+        --continuation) words='auto continue_final_message prefix partial prefill' ;;
+        --attention) words='auto flex dense' ;;
+        --as|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--revision|--device|--max-length|--limit|--shard|--map|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--pack-tokens|--batch-tokens) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model --combine-with --as -o --output --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --weights --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --pack --no-pack --pack-tokens --attention --batch-tokens -q --quiet --debug -h --help' ;;
         esac ;;
     verify)
         case $previous in
         --dtype) words='auto bfloat16 float16 float32' ;;
-        --backend) words='auto vllm transformers server' ;;
-        --route) words='auto completions chat' ;;
-        --continuation) words='auto continue_final_message prefix partial prefill' ;;
-        --sandbox) words='auto bubblewrap namespaces none' ;;
         --lists-are) words='samples steps' ;;
         --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --as|--peers|--workers|--revision|--device|--max-length|--max-tokens|--seed|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--code-timeout|--code-memory|--reply-tokens|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--as --grouped --peers --workers -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --max-tokens --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --sandbox --code-timeout --code-memory --dry-run --reply-tokens -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --backend) words='auto vllm transformers server' ;;
+        --route) words='auto completions chat' ;;
+        --continuation) words='auto continue_final_message prefix partial prefill' ;;
+        --sandbox) words='auto bubblewrap namespaces none' ;;
+        --peers|--workers|--as|--revision|--device|--max-length|--max-tokens|--seed|--limit|--shard|--map|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--code-timeout|--code-memory|--reply-tokens) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model --task -o --output --peers --workers --as --grouped --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --max-tokens --seed --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --split-by --steps-from --grade-cut-off --no-grade-cut-off --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --sandbox --code-timeout --code-memory --dry-run --reply-tokens -q --quiet --debug -h --help' ;;
         esac ;;
     combine)
         case $previous in
@@ -148,22 +148,22 @@ _pprmctl() {
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         --signal|--threshold|--folds|--as|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--signal --threshold --fit --folds --text-features --as --weights -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--signal --fit --weights -o --output --threshold --folds --text-features --as --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     serve)
         case $previous in
-        --dtype) words='auto bfloat16 float16 float32' ;;
         --format) words='auto pprmctl qwen skywork trl outcome math-shepherd rlhflow er-prm math-psa eurus thinkprm genprm yes-no' ;;
         --aggregate) words='min prod last mean' ;;
-        --attention) words='auto flex dense' ;;
+        --dtype) words='auto bfloat16 float16 float32' ;;
+        --split-by) words='auto blank-lines lines numbered whole' ;;
+        --steps-from) words='answer thinking all' ;;
         --backend) words='auto vllm transformers server' ;;
         --route) words='auto completions chat' ;;
         --continuation) words='auto continue_final_message prefix partial prefill' ;;
-        --split-by) words='auto blank-lines lines numbered whole' ;;
-        --steps-from) words='answer thinking all' ;;
         --sandbox) words='auto bubblewrap namespaces none' ;;
-        --revision|--device|--max-length|--host|--port|--api-key|--max-records|--max-request-mb|--max-queue|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--outcome-weight|--pack-tokens|--batch-tokens|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --host --port --api-key --max-records --max-request-mb --max-queue --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --weights --combine-with --aggregate --outcome-weight --pack --no-pack --pack-tokens --attention --batch-tokens --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox -q --quiet --debug -h --help' ;;
+        --attention) words='auto flex dense' ;;
+        --host|--port|--api-key|--max-records|--max-request-mb|--max-queue|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--outcome-weight|--revision|--device|--max-length|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--pack-tokens|--batch-tokens) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model --host --port --api-key --max-records --max-request-mb --max-queue --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --weights --combine-with --aggregate --outcome-weight --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox --pack --no-pack --pack-tokens --attention --batch-tokens -q --quiet --debug -h --help' ;;
         esac ;;
     select-uncertain)
         case $previous in
@@ -173,7 +173,7 @@ _pprmctl() {
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         -n|--keep|--signal|--confidence|--spread|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-n --keep --signal --confidence --spread -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='-n --keep --signal -o --output --confidence --spread --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     select-pairs)
         case $previous in
@@ -183,26 +183,25 @@ _pprmctl() {
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --signal|--threshold|--min-gap|--max-pairs|--agree|--agree-threshold|--seed|--q-alpha|--q-beta|--q-length|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--grouped --signal --threshold --level --min-gap --max-pairs --spread --no-spread --sample --agree --agree-threshold --seed --q-alpha --q-beta --q-length -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --signal|--max-pairs|--agree|--threshold|--min-gap|--agree-threshold|--seed|--limit|--shard|--map|--q-alpha|--q-beta|--q-length) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--signal --max-pairs --agree -o --output --threshold --level --min-gap --spread --no-spread --sample --agree-threshold --seed --grouped --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --q-alpha --q-beta --q-length -q --quiet --debug -h --help' ;;
         esac ;;
     train-rm)
         case $previous in
-        --dtype) words='auto bfloat16 float16 float32' ;;
         --loss) words='bt hard soft outcome' ;;
-        --attention) words='auto flex dense' ;;
+        --dtype) words='auto bfloat16 float16 float32' ;;
         --report-to) words='none tensorboard wandb' ;;
         --lists-are) words='samples steps' ;;
         --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --revision|--device|--max-length|--center|--validation|--system|--separator|--signal|--threshold|--probe-layer|--batch-size|--epochs|--max-steps|--max-grad-norm|--lora-rank|--seed|--learning-rate|--warmup|--weight-decay|--batch-problems|--new-layers|--pack-tokens|--batch-tokens|--gpus|--save-every|--eval-every|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --loss --center --spread --no-spread --validation --system --separator --signal --threshold --probe --probe-layer --batch-size --epochs --max-steps --max-grad-norm --lora --lora-rank --gradient-checkpointing --no-gradient-checkpointing --seed --learning-rate --warmup --weight-decay --batch-problems --new-layers --fsdp --no-fsdp --pack --no-pack --pack-tokens --attention --batch-tokens --dry-run --gpus -o --output --overwrite --restart --save-every --eval-every --report-to --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --attention) words='auto flex dense' ;;
+        --epochs|--learning-rate|--center|--validation|--system|--separator|--signal|--threshold|--probe-layer|--batch-size|--max-steps|--max-grad-norm|--lora-rank|--seed|--warmup|--weight-decay|--batch-problems|--new-layers|--gpus|--revision|--device|--max-length|--save-every|--eval-every|--limit|--shard|--map|--pack-tokens|--batch-tokens) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model -o --output --lora --probe --loss --epochs --learning-rate --dry-run --center --spread --no-spread --validation --system --separator --signal --threshold --probe-layer --batch-size --max-steps --max-grad-norm --lora-rank --gradient-checkpointing --no-gradient-checkpointing --seed --warmup --weight-decay --batch-problems --new-layers --fsdp --no-fsdp --gpus --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --overwrite --restart --save-every --eval-every --report-to --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --pack --no-pack --pack-tokens --attention --batch-tokens -q --quiet --debug -h --help' ;;
         esac ;;
     train-policy)
         case $previous in
-        --dtype) words='auto bfloat16 float16 float32' ;;
         --algo) words='grpo-p grpo rloo remax ccpo sppo dpo ipo' ;;
         --credit) words='until-error step min worst' ;;
         --lost-answer) words='drop whole cut' ;;
@@ -210,16 +209,17 @@ _pprmctl() {
         --format) words='auto pprmctl qwen skywork trl outcome math-shepherd rlhflow er-prm math-psa eurus thinkprm genprm yes-no' ;;
         --backend) words='auto vllm transformers' ;;
         --schedule) words='gentle steep' ;;
-        --attention) words='auto flex dense' ;;
-        --sandbox) words='auto bubblewrap namespaces none' ;;
+        --dtype) words='auto bfloat16 float16 float32' ;;
         --report-to) words='none tensorboard wandb' ;;
         --lists-are) words='samples steps' ;;
         --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --revision|--device|--max-length|--outcome-weight|--kl|--rounds|--peers|--eta|--beta|--reward-revision|--reward-device|--reward-base-url|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|-n|--temperature|--max-tokens|--system|--sample-batch-size|--vllm-memory|--batch-size|--epochs|--max-steps|--max-grad-norm|--lora-rank|--seed|--learning-rate|--micro-batch-size|--warmup-steps|--trainer-args|--save-samples|--pack-tokens|--batch-tokens|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--gpus|--save-every|--eval-every|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --algo --outcome-weight --credit --kl --rounds --calibration --graph-weights --lost-answer --scoring --peers --eta --beta --comparer --reward-model --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code -n --temperature --max-tokens --system --backend --sample-batch-size --vllm-memory --vllm-sleep --no-vllm-sleep --batch-size --epochs --max-steps --max-grad-norm --lora --lora-rank --gradient-checkpointing --no-gradient-checkpointing --seed --learning-rate --schedule --micro-batch-size --reward-offload --no-reward-offload --warmup-steps --fsdp --no-fsdp --trainer-args --held-out --save-samples --keep-rounds --pack --no-pack --pack-tokens --attention --batch-tokens --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox --dry-run --gpus -o --output --overwrite --restart --save-every --eval-every --report-to --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --sandbox) words='auto bubblewrap namespaces none' ;;
+        --attention) words='auto flex dense' ;;
+        --learning-rate|--max-steps|--outcome-weight|--kl|--rounds|--peers|--eta|--beta|--reward-revision|--reward-device|--reward-base-url|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|-n|--temperature|--max-tokens|--system|--sample-batch-size|--vllm-memory|--batch-size|--epochs|--max-grad-norm|--lora-rank|--seed|--micro-batch-size|--warmup-steps|--trainer-args|--save-samples|--gpus|--revision|--device|--max-length|--save-every|--eval-every|--limit|--shard|--map|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--pack-tokens|--batch-tokens) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model -o --output --algo --reward-model --lora --held-out --learning-rate --max-steps --dry-run --outcome-weight --credit --kl --rounds --calibration --graph-weights --lost-answer --scoring --peers --eta --beta --comparer --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code -n --temperature --max-tokens --system --backend --sample-batch-size --vllm-memory --vllm-sleep --no-vllm-sleep --batch-size --epochs --max-grad-norm --lora-rank --gradient-checkpointing --no-gradient-checkpointing --seed --schedule --micro-batch-size --reward-offload --no-reward-offload --warmup-steps --fsdp --no-fsdp --trainer-args --save-samples --keep-rounds --gpus --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --overwrite --restart --save-every --eval-every --report-to --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox --pack --no-pack --pack-tokens --attention --batch-tokens -q --quiet --debug -h --help' ;;
         esac ;;
     export)
         case $previous in
@@ -229,8 +229,8 @@ _pprmctl() {
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --system|--data-source|--split|--signal|--threshold|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--to --chat --no-chat --system --data-source --split --signal --threshold -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --signal|--threshold|--system|--data-source|--split|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--to -o --output --signal --threshold --chat --no-chat --system --data-source --split --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     build-graph)
         case $previous in
@@ -241,8 +241,8 @@ _pprmctl() {
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --edition|--recall|--revision|--device|--max-length|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--edition --fit --verify --no-verify --grouped --method --weights --recall -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --recall|--edition|--revision|--device|--max-length|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--method -o --output --weights --recall --edition --fit --verify --no-verify --grouped -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     calibrate)
         case $previous in
@@ -253,8 +253,8 @@ _pprmctl() {
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --signal|--alpha|--truth|--beta|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--signal --refine --no-refine -o --output --alpha --truth --method --beta --ancestor-mean --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --alpha|--signal|--truth|--beta|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--alpha --signal --method -o --output --truth --beta --ancestor-mean --refine --no-refine --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     filter)
         case $previous in
@@ -265,69 +265,69 @@ _pprmctl() {
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         --signal|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--calibration --abstract --signal --method -o --output --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--calibration -o --output --abstract --signal --method --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     'eval processbench')
         case $previous in
-        --dtype) words='auto bfloat16 float16 float32' ;;
         --format) words='auto pprmctl qwen skywork trl outcome math-shepherd rlhflow er-prm math-psa eurus thinkprm genprm yes-no' ;;
         --style) words='review index every yes-no' ;;
-        --attention) words='auto flex dense' ;;
-        --backend) words='auto vllm transformers server' ;;
-        --route) words='auto completions chat' ;;
-        --continuation) words='auto continue_final_message prefix partial prefill' ;;
+        --dtype) words='auto bfloat16 float16 float32' ;;
         --lists-are) words='samples steps' ;;
         --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --by|--signal|--threshold|--tune-on|--revision|--device|--max-length|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--votes|--temperature|--top-p|--max-tokens|--seed|--pack-tokens|--batch-tokens|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--by --compare --predictions -m --model --judge --signal --threshold --tune-on --plot --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --style --template --votes --temperature --top-p --max-tokens --keep-replies --seed --pack --no-pack --pack-tokens --attention --batch-tokens --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --weights --combine --json --markdown -o --output --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --backend) words='auto vllm transformers server' ;;
+        --route) words='auto completions chat' ;;
+        --continuation) words='auto continue_final_message prefix partial prefill' ;;
+        --attention) words='auto flex dense' ;;
+        --signal|--threshold|--by|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--votes|--temperature|--top-p|--max-tokens|--seed|--tune-on|--revision|--device|--max-length|--limit|--shard|--map|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--pack-tokens|--batch-tokens) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model --judge --signal --threshold --predictions --by -o --output --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --style --template --votes --temperature --top-p --max-tokens --keep-replies --seed --weights --combine --compare --tune-on --plot --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --pack --no-pack --pack-tokens --attention --batch-tokens -q --quiet --debug -h --help' ;;
         esac ;;
     'eval prmbench')
         case $previous in
-        --dtype) words='auto bfloat16 float16 float32' ;;
         --format) words='auto pprmctl qwen skywork trl outcome math-shepherd rlhflow er-prm math-psa eurus thinkprm genprm yes-no' ;;
         --style) words='review index every yes-no' ;;
-        --attention) words='auto flex dense' ;;
-        --backend) words='auto vllm transformers server' ;;
-        --route) words='auto completions chat' ;;
-        --continuation) words='auto continue_final_message prefix partial prefill' ;;
+        --dtype) words='auto bfloat16 float16 float32' ;;
         --lists-are) words='samples steps' ;;
         --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --by|--signal|--threshold|--revision|--device|--max-length|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--votes|--temperature|--top-p|--max-tokens|--seed|--pack-tokens|--batch-tokens|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--by --compare --predictions -m --model --judge --signal --threshold --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --style --template --votes --temperature --top-p --max-tokens --keep-replies --seed --pack --no-pack --pack-tokens --attention --batch-tokens --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --weights --combine --json --markdown -o --output --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --backend) words='auto vllm transformers server' ;;
+        --route) words='auto completions chat' ;;
+        --continuation) words='auto continue_final_message prefix partial prefill' ;;
+        --attention) words='auto flex dense' ;;
+        --signal|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--votes|--temperature|--top-p|--max-tokens|--seed|--by|--threshold|--revision|--device|--max-length|--limit|--shard|--map|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--pack-tokens|--batch-tokens) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model --judge --signal --predictions -o --output --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --style --template --votes --temperature --top-p --max-tokens --keep-replies --seed --weights --combine --by --compare --threshold --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --pack --no-pack --pack-tokens --attention --batch-tokens -q --quiet --debug -h --help' ;;
         esac ;;
     'eval bon')
         case $previous in
         --aggregate) words='min prod last mean' ;;
-        --sandbox) words='auto bubblewrap namespaces none' ;;
         --dtype) words='auto bfloat16 float16 float32' ;;
         --lists-are) words='samples steps' ;;
         --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --by|--signal|--truth|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--revision|--device|--max-length|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--by --compare --predictions --signal --comparer --aggregate --rank-truncated --truth --grouped --plot --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox --weights --combine --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown -o --output --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --sandbox) words='auto bubblewrap namespaces none' ;;
+        --signal|--by|--truth|--revision|--device|--max-length|--limit|--shard|--map|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--signal --aggregate --by --plot -o --output --weights --combine --compare --predictions --comparer --rank-truncated --truth --grouped --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox -q --quiet --debug -h --help' ;;
         esac ;;
     'eval accuracy')
         case $previous in
         --dtype) words='auto bfloat16 float16 float32' ;;
-        --backend) words='auto vllm transformers server' ;;
-        --route) words='auto completions chat' ;;
-        --continuation) words='auto continue_final_message prefix partial prefill' ;;
-        --sandbox) words='auto bubblewrap namespaces none' ;;
         --lists-are) words='samples steps' ;;
         --images) words='show captions ignore' ;;
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --by|-n|--truth|--revision|--device|--max-length|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--by --compare --predictions -m --model -n --truth --grouped --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --temperature --top-p --max-tokens --stop --system --examples --seed --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox --json --markdown -o --output --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --backend) words='auto vllm transformers server' ;;
+        --route) words='auto completions chat' ;;
+        --continuation) words='auto continue_final_message prefix partial prefill' ;;
+        --sandbox) words='auto bubblewrap namespaces none' ;;
+        -n|--by|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--truth|--revision|--device|--max-length|--limit|--shard|--map|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model -n --compare --by -o --output --temperature --top-p --max-tokens --stop --system --examples --seed --predictions --truth --grouped --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox -q --quiet --debug -h --help' ;;
         esac ;;
     'eval coverage')
         case $previous in
@@ -336,8 +336,8 @@ _pprmctl() {
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --by|--signal|--alpha|--method|--beta|--ancestor-mean|--splits|--seed|--truth|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--by --signal --alpha --method --beta --ancestor-mean --refine --no-refine --splits --seed --plot --truth --json --markdown -o --output --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --alpha|--method|--signal|--truth|--by|--beta|--ancestor-mean|--splits|--seed|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--alpha --method --signal --plot -o --output --truth --by --beta --ancestor-mean --refine --no-refine --splits --seed --json --markdown --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     'eval graph')
         case $previous in
@@ -347,18 +347,18 @@ _pprmctl() {
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --by|--edition|--folds|--seed|--recall|--revision|--device|--max-length|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--by --edition --folds --seed --plot --recall -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown -o --output --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --recall|--by|--edition|--folds|--seed|--revision|--device|--max-length|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--plot -o --output --recall --by --edition --folds --seed -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     'eval harness')
         case $previous in
         --dtype) words='auto bfloat16 float16 float32' ;;
         --tasks|--shots|--limit|--batch-size|--seed|--revision|--device|--max-length) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model --base-model --plot --tasks --shots --include-path --limit --chat-template --batch-size --seed --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown -o --output -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='-m --model --tasks --shots -o --output --include-path --limit --chat-template --batch-size --seed --base-model --plot --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown -q --quiet --debug -h --help' ;;
         esac ;;
     'eval seeds')
         case $previous in
-        *) [[ $word == -* ]] && words='--json --markdown -o --output -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='-o --output --json --markdown -q --quiet --debug -h --help' ;;
         esac ;;
     stats)
         case $previous in
@@ -380,8 +380,8 @@ _pprmctl() {
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --signal|--threshold|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--tree --graph --format --grouped --color --signal --threshold --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --signal|--limit|--threshold|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--signal --tree --limit --threshold --graph --format --grouped --color --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
         esac ;;
     report)
         case $previous in
@@ -396,8 +396,8 @@ _pprmctl() {
     demo)
         case $previous in
         --problems) words='easy hard' ;;
-        --limit|--seed) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model --problems --limit --seed -q --quiet --debug -h --help' ;;
+        --seed|--limit) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model --seed --problems --limit -q --quiet --debug -h --help' ;;
         esac ;;
     doctor)
         case $previous in

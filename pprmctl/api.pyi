@@ -64,7 +64,7 @@ def data(
     grade_cut_off: bool = False,
     progress: bool = False,
 ) -> Records:
-    r"""Write a data set as records, without the problems that overlap a benchmark.
+    r"""Write a data set as records, and leave out any problems that overlap a benchmark.
 
     >>> problems = [{"question": "What is 1 + 1?"}, {"question": "What is 2 + 3?"}]
     >>> [record["problem"] for record in pprmctl.data(problems, exclude=[[{"problem": "what is 1+1"}]])]
@@ -170,7 +170,7 @@ def sample(
     grade_cut_off: bool = False,
     progress: bool = False,
 ) -> Records:
-    r"""Sample graded solutions of each problem.
+    r"""Sample solutions of each problem from a language model, and grade them.
 
     >>> problems = [{"id": "sum", "problem": "1+2+3", "answer": "6"}]
     >>> [solution["id"] for solution in pprmctl.sample(problems, model=MODEL, n=2, max_tokens=32)]
@@ -338,7 +338,7 @@ def search(
     grade_cut_off: bool = False,
     progress: bool = False,
 ) -> Records:
-    r"""Solve each problem step by step, keeping the steps that a reward model likes best.
+    r"""Solve each problem step by step, keeping the steps that a reward model scores highest.
 
     >>> problems = [{"problem": "1+2+3", "answer": "6"}]
     >>> [solution] = pprmctl.search(problems, model=MODEL, reward_model="prm/", candidates=4, max_tokens=32)
@@ -532,7 +532,9 @@ def repair(
     grade_cut_off: bool = False,
     progress: bool = False,
 ) -> Records:
-    r"""Sample each solution again from before its first failure, or on from the steps that `filter` kept.
+    r"""Sample each solution again from just before its first failed step.
+
+    After `filter`, it goes on from the steps that were kept.
 
     New steps are judged by verify's checks, or by `reward_model`. A chat API that cannot continue a reply is shown
     the sound steps, and asked for the rest.
@@ -673,7 +675,7 @@ def grade(
     grade_cut_off: bool = False,
     progress: bool = False,
 ) -> Records:
-    r"""Check each solution's final answer against the gold one; adds final_answer, correct and grade.
+    r"""Grade each solution by its final answer, its tests or a prover; adds final_answer, correct and grade.
 
     >>> [graded] = pprmctl.grade([{"problem": "Halve 1.", "answer": "1/2", "response": "It is 0.5."}])
     >>> graded["final_answer"], graded["correct"]
@@ -801,7 +803,7 @@ def rollout(
     grade_cut_off: bool = False,
     progress: bool = False,
 ) -> Records:
-    r"""Find wrong steps by Monte Carlo tree search; adds step_values.
+    r"""Label steps by how often solutions that are continued from them end right; adds step_values.
 
     Given problems, it writes their root samples and every searched path. Given solutions, it labels those.
 
@@ -1092,7 +1094,7 @@ def score(
     grade_cut_off: bool = False,
     progress: bool = False,
 ) -> Records:
-    r"""Score each step with a reward model, ours or public; adds step_scores and step_rewards.
+    r"""Score each step with a process reward model; adds step_scores and step_rewards.
 
     `model` also takes ThinkPRM and GenPRM, whose critiques are kept; any instruct model, as yes-no:MODEL; the URL
     of `pprmctl serve`; and your own pprmctl.Rater, as FILE.py:OBJECT. With `combine_with`, each rater adds its own
@@ -1234,7 +1236,7 @@ def verify(
     grade_cut_off: bool = False,
     progress: bool = False,
 ) -> Records:
-    r"""Check the claims in each step; adds step_checks, step_failures, step_support and step_consistency.
+    r"""Check the calculations in each step; adds step_checks, step_failures, step_support and step_consistency.
 
     It needs no model. With `model`, a model also turns each step into assertions, which run in a sandbox. With
     `task` physics it also checks dimensions, unit conversions and conservation balances.
@@ -1568,7 +1570,7 @@ def select_uncertain(
     grade_cut_off: bool = False,
     progress: bool = False,
 ) -> Records:
-    r"""Keep the solutions that a reward model is least sure of, to spend a judge or rollouts on; adds uncertainty.
+    r"""Keep the solutions that a reward model is least sure of, which are the most worth labelling; adds uncertainty.
 
     A solution is kept if a step up to its first predicted error has a value near the threshold, or if several
     signals disagree on it. With `n`, the N most uncertain solutions are kept, in the order of the input.
@@ -1648,7 +1650,7 @@ def select_pairs(
     grade_cut_off: bool = False,
     progress: bool = False,
 ) -> Records:
-    r"""Pair good steps with bad ones at the same depth: siblings first, and spread over depth.
+    r"""Make preference pairs, each of a good step and a bad one at the same depth of one problem.
 
     >>> right = {"problem": "1+2+3", "steps": ["1+2=3", "3+3=6"], "step_values": [0.5, 1]}
     >>> wrong = {"problem": "1+2+3", "steps": ["1+2=3", "3+3=7"], "step_values": [0.5, 0]}
@@ -1766,7 +1768,7 @@ def train_rm(
     grade_cut_off: bool = False,
     progress: bool = False,
 ) -> Path:
-    r"""Train a process reward model on pairs, or on solutions with a signal.
+    r"""Train a process reward model on preference pairs, or on solutions with labelled steps.
 
     The model stores the threshold that finds first errors best on its held-out problems, and other commands use it.
 
@@ -1964,7 +1966,7 @@ def train_policy(
     grade_cut_off: bool = False,
     progress: bool = False,
 ) -> Path:
-    r"""Train a policy: by step-level reinforcement learning or self-play on problems, or offline on pairs.
+    r"""Train a language model to reason better, by reinforcement learning, by self-play, or on preference pairs.
 
     Without `reward_model`, online training rewards the final answer alone, and ccpo ranks solutions by `verify`. A
     memory plan chooses the settings that fit the GPUs, and refuses a job that cannot.
@@ -2138,7 +2140,9 @@ def export(
     grade_cut_off: bool = False,
     progress: bool = False,
 ) -> Records:
-    r"""Write records as TRL or verl trains on them: Parquet for verl or with `output` FILE.parquet, else JSON Lines.
+    r"""Convert records to the layouts that TRL and verl train on.
+
+    It writes Parquet for verl or with `output` FILE.parquet, and otherwise JSON Lines.
 
     >>> list(pprmctl.export([{"problem": "1+2", "steps": ["1+2=4"], "label": 0}], to="trl-stepwise"))
     [{'prompt': '1+2', 'completions': ['1+2=4'], 'labels': [False]}]
@@ -2220,7 +2224,9 @@ def build_graph(
     grade_cut_off: bool = False,
     progress: bool = False,
 ) -> Records:
-    r"""Find the earlier steps that each step needs; adds parents, and verifies records that have no signal.
+    r"""Find the earlier steps that each step depends on; adds parents.
+
+    Records that have no signal go through `verify` first.
 
     `model` names a sentence-embedding model, such as sentence-transformers/all-MiniLM-L6-v2, to compare steps in
     place of their words.
@@ -2304,7 +2310,7 @@ def calibrate(
     grade_cut_off: bool = False,
     progress: bool = False,
 ) -> dict[str, Any]:
-    r"""Find the threshold at which `filter` keeps an unsound step in at most a share alpha of solutions.
+    r"""Find the threshold at which `filter` keeps a wrong step in at most a share alpha of solutions.
 
     It also reports the retention: the share of the sound steps that this threshold keeps.
 
@@ -2376,7 +2382,7 @@ def filter(
     grade_cut_off: bool = False,
     progress: bool = False,
 ) -> Records:
-    r"""Keep the steps that a calibration trusts, with all that they need; adds kept and filtered.
+    r"""Keep the steps that pass a calibrated threshold, along with all their premises; adds kept and filtered.
 
     >>> labelled = [{"problem": f"p{i}", "steps": ["a"], "step_scores": [i / 16], "label": 0} for i in range(1, 10)]
     >>> new = {"problem": "q", "steps": ["sure", "doubtful"], "step_scores": [0.9, 0.2]}
@@ -2488,7 +2494,7 @@ def eval_processbench(
     grade_cut_off: bool = False,
     progress: bool = False,
 ) -> dict[str, Any]:
-    r"""How often a reward model, a judge or a signal finds the first wrong step: ProcessBench's F1.
+    r"""Measure how often the first wrong step is found, by ProcessBench's F1.
 
     With `model` or `judge` and no input, it fetches the benchmark. Several runs share one table, with a paired
     test. `combine` adds their combination, as in `model` prm/ `model` verify `combine`.
@@ -2660,7 +2666,7 @@ def eval_prmbench(
     grade_cut_off: bool = False,
     progress: bool = False,
 ) -> dict[str, Any]:
-    r"""How well a reward model, a judge or a signal tells every right step from every wrong one: PRMBench's PRMScore.
+    r"""Measure how well every right step is told from every wrong one, by PRMBench's PRMScore.
 
     PRMScore is the mean of the F1 for right steps and the F1 for wrong steps. It is given for each category, and
     for all steps pooled. With `model` or `judge` and no input, it fetches the benchmark.
@@ -2807,7 +2813,7 @@ def eval_bon(
     grade_cut_off: bool = False,
     progress: bool = False,
 ) -> dict[str, Any]:
-    r"""Accuracy of the best of n solutions and of votes among them, for n = 1, 2, 4...
+    r"""Measure the accuracy of the best of n solutions, and of votes among them.
 
     >>> right = {"problem": "1+2", "answer": "3", "steps": ["It is 3."], "step_scores": [0.9]}
     >>> wrong = {"problem": "1+2", "answer": "3", "steps": ["It is 4."], "step_scores": [0.2]}
@@ -2938,7 +2944,7 @@ def eval_accuracy(
     grade_cut_off: bool = False,
     progress: bool = False,
 ) -> dict[str, Any]:
-    r"""Accuracy and pass@k of solutions, or of the policy `model` on problems, for each data set.
+    r"""Measure the accuracy and pass@k of solutions, or of a model on problems.
 
     >>> solutions = [{"problem": "1+2", "answer": "3", "response": text} for text in ("It is 3.", "It is 4.")]
     >>> [(row["k"], row["accuracy"]) for row in pprmctl.eval_accuracy(solutions)["pass_at_k"]]
@@ -3054,7 +3060,7 @@ def eval_coverage(
     grade_cut_off: bool = False,
     progress: bool = False,
 ) -> dict[str, Any]:
-    r"""How often the filter keeps no unsound step, and how many sound steps it keeps, at each alpha.
+    r"""Measure how often the filter keeps no wrong step, and how many sound steps it keeps.
 
     >>> solved = [{"problem": f"p{i}", "steps": ["a", "b"], "step_scores": [1, i / 50], "label": 1} for i in range(40)]
     >>> [result] = pprmctl.eval_coverage(solved, alpha=0.2)["results"]
@@ -3140,7 +3146,9 @@ def eval_graph(
     grade_cut_off: bool = False,
     progress: bool = False,
 ) -> dict[str, Any]:
-    r"""Recall and precision of dependency graphs against gold_parents, over ancestor pairs, beside the chain's.
+    r"""Measure the recall and precision of dependency graphs against gold_parents.
+
+    It counts pairs of a step and an ancestor, and gives a plain chain of steps as the baseline.
 
     It measures the records' `parents`. Without them, or with `model`, it fits weights and cross-validates by
     problem.
@@ -3256,7 +3264,7 @@ def eval_seeds(
     output: StrPath | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
-    r"""The mean and standard deviation of an evaluation's figures over its runs with several seeds.
+    r"""Give the mean and standard deviation of an evaluation's figures over runs with several seeds.
 
     It reads the JSON that each run wrote. Given one result, it lays that out as its own command would.
 
@@ -3294,7 +3302,7 @@ def stats(
     grade_cut_off: bool = False,
     progress: bool = False,
 ) -> dict[str, Any]:
-    r"""Say what a file holds: problems, solutions, steps, tokens, grades, signals, duplicates and nulls.
+    r"""Count what a file holds: problems, solutions, steps, tokens, grades, signals, duplicates and nulls.
 
     It reads records of any kind as they stream, and its memory does not grow with their number.
 
@@ -3358,7 +3366,9 @@ def show(
     grade_cut_off: bool = False,
     progress: bool = False,
 ) -> str:
-    r"""Print records for people, with steps coloured by a signal, their graph, and what `filter` kept.
+    r"""Print records on a terminal, with each step coloured by a signal.
+
+    It also draws dependency graphs and trees, and marks what `filter` kept.
 
     >>> text = pprmctl.show([{"id": "sum", "problem": "1+2", "steps": ["1+2=4"], "step_scores": [0.1]}])
     >>> print(text.strip())
@@ -3470,7 +3480,9 @@ def demo(
     seed: int = 0,
     progress: bool = False,
 ) -> Path:
-    r"""Run the whole pipeline, small: label, pair, train, evaluate and filter. Its files go to a new folder here.
+    r"""Run the whole pipeline on a small model: label steps, train a reward model, test it and write a report.
+
+    Its files go to a new folder in the current one.
 
     >>> folder = pprmctl.demo(model=MODEL, problems="easy", limit=3)  # transcript.txt has what it printed
     >>> (folder / "prm" / "pprmctl.json").exists()
@@ -3491,7 +3503,7 @@ def doctor(
     output: StrPath | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
-    r"""Say what this machine can run, what is missing or clashes, and the cure for each.
+    r"""Say what this machine can run, and how to mend whatever is missing or in conflict.
 
     It fails only if a package that every model command needs is broken, or if a check of `self_test` fails.
 

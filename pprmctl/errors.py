@@ -8,7 +8,7 @@ from types import ModuleType
 
 
 class PprmctlError(Exception):
-    """A run cannot go on."""
+    """The base of every error that the user can mend, such as bad input or a missing model."""
 
     exit_status = 1
 

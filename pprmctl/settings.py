@@ -97,7 +97,7 @@ class Declaration:
     """The base of dataclasses that declare settings. Their values are checked as an instance is made."""
 
     # The heading under which `--help` lists them.
-    title: ClassVar[str] = "Options"
+    title: ClassVar[str] = "More options"
 
     def __post_init__(self) -> None:
         declared: Any = type(self)

@@ -63,7 +63,7 @@ def test_help_lists_just_the_flags_that_the_parser_takes(name):
 
 
 def test_help_version_and_a_mistyped_command():
-    assert "Signals for steps:" in run("--help").stdout and "eval bon" in run("eval", "-h").stdout
+    assert "Rate each step:" in run("--help").stdout and "eval bon" in run("eval", "-h").stdout
     assert run("sample", "-m", "x", "--help").stdout.startswith("Usage: pprmctl sample -m MODEL")
     assert re.fullmatch(r"pprmctl \d+\.\d+\.\d+\n", run("--version").stdout)
     assert "did you mean `eval bon`" in run("eval", "bom", status=2).stderr

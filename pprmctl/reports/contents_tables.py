@@ -22,7 +22,8 @@ def _totals(result: _Result) -> Report:
     solutions = f"{result['solutions']:,}, of which {result['independent']:,} are independent samples"
     lines = {
         "records": f"{result['records']:,}",
-        "problems": result["problems"] and f"{result['problems']:,}, {result['problems_with_gold']:,} with an `answer`",
+        "problems": result["problems"]
+        and f"{result['problems']:,}, of which {result['problems_with_gold']:,} have a gold answer",
         "solutions": result["solutions"]
         and (solutions if result["independent"] < result["solutions"] else f"{result['solutions']:,}"),
         "pairs": result["pairs"] and f"{result['pairs']:,}",

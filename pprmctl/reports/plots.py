@@ -112,7 +112,7 @@ def plot_reliability(signals: dict[str, Reliability], path: Path) -> None:
         for (name, found), marker in zip(signals.items(), cycle(_MARKERS)):
             [line] = axes.plot(found.values, found.right, marker=marker, markersize=4, linewidth=1, label=_label(name))
             sizes = [200 * (steps / max(found.steps)) ** 0.5 for steps in found.steps]
-            axes.scatter(found.values, found.right, sizes, line.get_color(), marker=marker, alpha=0.4)
+            axes.scatter(found.values, found.right, sizes, color=line.get_color(), marker=marker, alpha=0.4)
         axes.set(xlabel="the signal's value (larger marks have more steps)", ylabel="steps labelled right (%)")
         axes.set(title="Reliability")
         axes.legend()

@@ -50,7 +50,7 @@ class Rater(ABC):
 
     @property
     def provenance(self) -> Provenance:
-        """What records note as the source of its values. A calibration holds for one provenance only."""
+        """The source that records name for its values. A calibration holds for one provenance only."""
         return Provenance("rater", type(self).__name__)
 
     @property

@@ -53,7 +53,9 @@ def _verified(records: list[Record]) -> list[Record]:
 
 @dataclass(kw_only=True)
 class BuildGraphStage(RecordStage):
-    """Find the earlier steps that each step needs; adds parents, and verifies records that have no signal.
+    """Find the earlier steps that each step depends on; adds parents.
+
+    Records that have no signal go through `verify` first.
 
     -m names a sentence-embedding model, such as sentence-transformers/all-MiniLM-L6-v2, to compare steps in place of
     their words.
@@ -66,6 +68,7 @@ class BuildGraphStage(RecordStage):
     [[], [], [0, 1]]
     """
 
+    main_flags = ("--method", "--output")
     unit = "solutions"
     returns_dict_with = "fit"
 

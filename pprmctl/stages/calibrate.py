@@ -58,7 +58,7 @@ def read_calibration_set(
 
 @dataclass(kw_only=True)
 class CalibrateStage(ReadingStage):
-    """Find the threshold at which `filter` keeps an unsound step in at most a share alpha of solutions.
+    """Find the threshold at which `filter` keeps a wrong step in at most a share alpha of solutions.
 
     It also reports the retention: the share of the sound steps that this threshold keeps.
 
@@ -68,6 +68,8 @@ class CalibrateStage(ReadingStage):
     >>> pprmctl.calibrate(labelled, alpha=0.2)["threshold"]  # the second lowest risk among nine wrong steps
     0.5
     """
+
+    main_flags = ("--alpha", "--signal", "--method", "--output")
 
     guarantee: GuaranteeSettings
     truth: TruthSettings

@@ -42,6 +42,7 @@ class CombineStage(RecordStage):
     [0.9, 0.0, 0.7]
     """
 
+    main_flags = ("--signal", "--fit", "--weights", "--output")
     returns_dict_with = "fit"
 
     rule: WeightsSettings

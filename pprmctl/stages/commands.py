@@ -8,11 +8,11 @@ if TYPE_CHECKING:
 
 # Under their headings in --help.
 COMMANDS = {
-    "Problems and solutions": ("data", "sample", "search", "repair", "grade"),
-    "Signals for steps": ("rollout", "judge", "score", "verify", "combine", "serve"),
-    "Training": ("select-uncertain", "select-pairs", "train-rm", "train-policy", "export"),
-    "Filtering with a guarantee": ("build-graph", "calibrate", "filter"),
-    "Evaluations": (
+    "Get problems and solutions": ("data", "sample", "search", "repair", "grade"),
+    "Rate each step": ("rollout", "judge", "score", "verify", "combine", "serve"),
+    "Train a model": ("select-uncertain", "select-pairs", "train-rm", "train-policy", "export"),
+    "Filter steps with a guarantee": ("build-graph", "calibrate", "filter"),
+    "Evaluate": (
         "eval processbench",
         "eval prmbench",
         "eval bon",
@@ -22,7 +22,8 @@ COMMANDS = {
         "eval harness",
         "eval seeds",
     ),
-    "Looking": ("stats", "show", "report", "demo", "doctor"),
+    "Look at results": ("stats", "show", "report"),
+    "Try it out": ("demo", "doctor"),
 }
 NAMES = tuple(name for names in COMMANDS.values() for name in names)
 

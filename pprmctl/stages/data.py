@@ -27,7 +27,7 @@ def _source(given: Source) -> Source:
 
 @dataclass(kw_only=True)
 class DataStage(RecordStage):
-    """Write a data set as records, without the problems that overlap a benchmark.
+    """Write a data set as records, and leave out any problems that overlap a benchmark.
 
     Example: pprmctl data math --split train --exclude math500 -o problems.jsonl
 
@@ -36,6 +36,7 @@ class DataStage(RecordStage):
     ['What is 2 + 3?']
     """
 
+    main_flags = ("--split", "--exclude", "--limit", "--output")
     image_use = "carried"
     argument = ("[NAME|FILE]...", f"A file, a hub id, or one of: {', '.join(NAMES)}. NAME:SPLIT picks a split.")
     needs = ("problem",)

@@ -11,7 +11,9 @@ from pprmctl.stages.stage import Stage
 
 @dataclass(kw_only=True)
 class DemoStage(Stage):
-    """Run the whole pipeline, small: label, pair, train, evaluate and filter. Its files go to a new folder here.
+    """Run the whole pipeline on a small model: label steps, train a reward model, test it and write a report.
+
+    Its files go to a new folder in the current one.
 
     Example: pprmctl demo
 
@@ -20,6 +22,7 @@ class DemoStage(Stage):
     True
     """
 
+    main_flags = ("--model", "--seed")
     returns = "Path"
 
     model: str | None = option(

@@ -20,7 +20,7 @@ def _reports(result: Result) -> list[Report]:
 
 @dataclass(kw_only=True)
 class DoctorStage(Stage):
-    """Say what this machine can run, what is missing or clashes, and the cure for each.
+    """Say what this machine can run, and how to mend whatever is missing or in conflict.
 
     It fails only if a package that every model command needs is broken, or if a check of --self-test fails.
 
@@ -29,6 +29,8 @@ class DoctorStage(Stage):
     >>> [check["status"] for check in pprmctl.doctor()["checks"] if check["name"] == "torch"]
     ['ok']
     """
+
+    main_flags = ("--self-test",)
 
     shown: ResultSettings
     self_test: bool = option(

@@ -25,7 +25,7 @@ from pprmctl.tasks.user_grader import open_grader
 
 @dataclass(kw_only=True)
 class EvalAccuracyStage(ComparingStage):
-    """Accuracy and pass@k of solutions, or of the policy -m on problems, for each data set.
+    """Measure the accuracy and pass@k of solutions, or of a model on problems.
 
     Example: pprmctl eval accuracy -m policy/ gsm8k math500 amc23
 
@@ -33,6 +33,8 @@ class EvalAccuracyStage(ComparingStage):
     >>> [(row["k"], row["accuracy"]) for row in pprmctl.eval_accuracy(solutions)["pass_at_k"]]
     [(1, 0.5), (2, 1.0)]
     """
+
+    main_flags = ("--model", "-n", "--compare", "--by", "--output")
 
     loading: LoadingSettings
     sampling: GreedySettings

@@ -28,7 +28,7 @@ from pprmctl.tasks.user_grader import open_grader
 
 @dataclass(kw_only=True)
 class EvalBonStage(ComparingStage):
-    """Accuracy of the best of n solutions and of votes among them, for n = 1, 2, 4...
+    """Measure the accuracy of the best of n solutions, and of votes among them.
 
     Example: pprmctl score -m prm/ samples.jsonl | pprmctl eval bon --plot best-of-n.png
 
@@ -38,6 +38,7 @@ class EvalBonStage(ComparingStage):
     [(1, 0.5), (2, 1.0)]
     """
 
+    main_flags = ("--signal", "--aggregate", "--by", "--plot", "--output")
     has_subsets = False
 
     grading: GraderSettings

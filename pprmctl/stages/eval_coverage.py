@@ -29,7 +29,7 @@ _REPEAT = "Repeat it to compare."
 
 @dataclass(kw_only=True)
 class EvalCoverageStage(EvaluationStage):
-    """How often the filter keeps no unsound step, and how many sound steps it keeps, at each alpha.
+    """Measure how often the filter keeps no wrong step, and how many sound steps it keeps.
 
     Example: pprmctl build-graph labelled.jsonl | pprmctl eval coverage --method chain --method graph --plot c.png
 
@@ -39,6 +39,7 @@ class EvalCoverageStage(EvaluationStage):
     (0.8, 1.0)
     """
 
+    main_flags = ("--alpha", "--method", "--signal", "--plot", "--output")
     has_subsets = False
 
     truth: TruthSettings

@@ -25,7 +25,9 @@ _FOLDS = 10
 
 @dataclass(kw_only=True)
 class EvalGraphStage(EvaluationStage):
-    """Recall and precision of dependency graphs against gold_parents, over ancestor pairs, beside the chain's.
+    """Measure the recall and precision of dependency graphs against gold_parents.
+
+    It counts pairs of a step and an ancestor, and gives a plain chain of steps as the baseline.
 
     It measures the records' `parents`. Without them, or with -m, it fits weights and cross-validates by problem.
 
@@ -36,6 +38,8 @@ class EvalGraphStage(EvaluationStage):
     >>> result["recall"], result["precision"]
     (0.5, 1.0)
     """
+
+    main_flags = ("--plot", "--output")
 
     fitting: FitSettings
     model: ModelSettings | None

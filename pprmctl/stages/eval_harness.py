@@ -31,6 +31,8 @@ class EvalHarnessStage(Stage):
     'acc'
     """
 
+    main_flags = ("--model", "--tasks", "--shots", "--output")
+
     harness: HarnessSettings
     loading: LoadingSettings
     shown: ResultSettings

@@ -14,7 +14,7 @@ from pprmctl.stages.results import Result
 
 @dataclass(kw_only=True)
 class EvalPrmbenchStage(RatedRunsStage):
-    """How well a reward model, a judge or a signal tells every right step from every wrong one: PRMBench's PRMScore.
+    """Measure how well every right step is told from every wrong one, by PRMBench's PRMScore.
 
     PRMScore is the mean of the F1 for right steps and the F1 for wrong steps. It is given for each category, and for
     all steps pooled. With -m or --judge and no input, it fetches the benchmark.
@@ -26,6 +26,7 @@ class EvalPrmbenchStage(RatedRunsStage):
     1.0
     """
 
+    main_flags = ("--model", "--judge", "--signal", "--predictions", "--output")
     benchmark = "PRMBench"
 
     threshold: float | None = option(

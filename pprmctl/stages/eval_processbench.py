@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(kw_only=True)
 class EvalProcessbenchStage(RatedRunsStage):
-    """How often a reward model, a judge or a signal finds the first wrong step: ProcessBench's F1.
+    """Measure how often the first wrong step is found, by ProcessBench's F1.
 
     With -m or --judge and no input, it fetches the benchmark. Several runs share one table, with a paired test.
     --combine adds their combination, as in -m prm/ -m verify --combine.
@@ -36,6 +36,7 @@ class EvalProcessbenchStage(RatedRunsStage):
     1.0
     """
 
+    main_flags = ("--model", "--judge", "--signal", "--threshold", "--predictions", "--by", "--output")
     benchmark = "ProcessBench"
 
     threshold: str | float | None = option(

@@ -25,7 +25,7 @@ def _values(source: Source) -> Iterator[Any]:
 
 @dataclass(kw_only=True)
 class EvalSeedsStage(Stage):
-    """The mean and standard deviation of an evaluation's figures over its runs with several seeds.
+    """Give the mean and standard deviation of an evaluation's figures over runs with several seeds.
 
     It reads the JSON that each run wrote. Given one result, it lays that out as its own command would.
 
@@ -36,6 +36,7 @@ class EvalSeedsStage(Stage):
     0.5
     """
 
+    main_flags = ("--output",)
     argument = ("[FILE]...", "Results of one evaluation, as JSON. None, or -, is standard input.")
 
     shown: ResultSettings

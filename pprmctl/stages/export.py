@@ -23,7 +23,9 @@ from pprmctl.tasks.settings import system_option
 
 @dataclass(kw_only=True)
 class ExportStage(RecordStage):
-    """Write records as TRL or verl trains on them: Parquet for verl or with -o FILE.parquet, else JSON Lines.
+    """Convert records to the layouts that TRL and verl train on.
+
+    It writes Parquet for verl or with -o FILE.parquet, and otherwise JSON Lines.
 
     Example: pprmctl export --to trl-preference pairs.jsonl -o preference.jsonl
 
@@ -31,6 +33,7 @@ class ExportStage(RecordStage):
     [{'prompt': '1+2', 'completions': ['1+2=4'], 'labels': [False]}]
     """
 
+    main_flags = ("--to", "--output")
     image_use = "dropped"
 
     signal: SignalSettings

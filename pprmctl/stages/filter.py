@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(kw_only=True)
 class FilterStage(RecordStage):
-    """Keep the steps that a calibration trusts, with all that they need; adds kept and filtered.
+    """Keep the steps that pass a calibrated threshold, along with all their premises; adds kept and filtered.
 
     Example: pprmctl build-graph new.jsonl | pprmctl filter --calibration calibration.json | pprmctl show
 
@@ -31,6 +31,8 @@ class FilterStage(RecordStage):
     >>> next(pprmctl.filter([new], calibration=pprmctl.calibrate(labelled, alpha=0.2)))["filtered"]
     ['sure']
     """
+
+    main_flags = ("--calibration", "--output")
 
     calibration: Path | dict[str, Any] | Calibration = option("What `pprmctl calibrate` wrote.", metavar="FILE")
     abstract: bool = option("Mask the numbers in `filtered`.", default=False)

@@ -13,7 +13,7 @@ _AT_ONCE = 512
 
 @dataclass(kw_only=True)
 class GradeStage(RecordStage):
-    """Check each solution's final answer against the gold one; adds final_answer, correct and grade.
+    """Grade each solution by its final answer, its tests or a prover; adds final_answer, correct and grade.
 
     Example: pprmctl grade solutions.jsonl | jq -c 'select(.correct)'
 
@@ -22,6 +22,7 @@ class GradeStage(RecordStage):
     ('0.5', True)
     """
 
+    main_flags = ("--task", "--join", "--grader", "--output")
     needs = ("steps",)
 
     grading: GraderSettings

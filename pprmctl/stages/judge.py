@@ -30,6 +30,7 @@ class JudgeStage(AskingStage):
     2
     """
 
+    main_flags = ("--model", "--style", "--votes", "--base-url", "--output")
     needs = ("problem", "steps")
     chat = True
 

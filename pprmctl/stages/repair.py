@@ -26,7 +26,9 @@ from pprmctl.tasks.settings import GraderSettings
 
 @dataclass(kw_only=True)
 class RepairStage(AskingStage):
-    """Sample each solution again from before its first failure, or on from the steps that `filter` kept.
+    """Sample each solution again from just before its first failed step.
+
+    After `filter`, it goes on from the steps that were kept.
 
     New steps are judged by verify's checks, or by --reward-model. A chat API that cannot continue a reply is shown
     the sound steps, and asked for the rest.
@@ -39,6 +41,7 @@ class RepairStage(AskingStage):
     ('1+2=3', ['1+2=3', '3+3=7'])
     """
 
+    main_flags = ("--model", "--reward-model", "--attempts", "--output")
     image_use = "shown"
     needs = ("problem", "steps")
 
@@ -82,7 +85,7 @@ class RepairStage(AskingStage):
         return read_examples(self.sampling, self.task)
 
     def planned_requests(self, unit: list[Record]) -> list[Request]:
-        """The first attempt. Where only the reward model can tell, every solution is taken to fail halfway."""
+        """Plans the first attempt. If only a reward model could find the failure, it is assumed to be halfway."""
         record, signal = unit[0], self._signal_of(unit[0])
         if signal or record.get("kept") is not None:
             start = known_sound_start(record, signal)

@@ -51,6 +51,7 @@ class ReportStage(ReadingStage):
     'report.html'
     """
 
+    main_flags = ("--output", "--title")
     argument = ("[FILE|FOLDER]...", "Records, saved results or trainers' folders. None, or -, is standard input.")
     image_use = "carried"
     returns = "Path"

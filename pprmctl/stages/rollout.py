@@ -33,7 +33,7 @@ _SIMULATED_PROBLEMS = 16
 
 @dataclass(kw_only=True)
 class RolloutStage(RecordStage):
-    """Find wrong steps by Monte Carlo tree search; adds step_values.
+    """Label steps by how often solutions that are continued from them end right; adds step_values.
 
     Given problems, it writes their root samples and every searched path. Given solutions, it labels those.
 
@@ -46,6 +46,16 @@ class RolloutStage(RecordStage):
     (4, True)
     """
 
+    main_flags = (
+        "--model",
+        "--rollouts",
+        "--searches",
+        "--locate",
+        "--max-tokens",
+        "--base-url",
+        "--dry-run",
+        "--output",
+    )
     image_use = "shown"
     unit = "problem"
     returns_dict_with = "dry_run"

@@ -23,7 +23,7 @@ from pprmctl.tasks.settings import GraderSettings
 
 @dataclass(kw_only=True)
 class SampleStage(AskingStage):
-    """Sample graded solutions of each problem.
+    """Sample solutions of each problem from a language model, and grade them.
 
     Example: pprmctl sample -m Qwen/Qwen2.5-Math-7B-Instruct -n 64 problems.jsonl -o samples.jsonl
 
@@ -32,6 +32,7 @@ class SampleStage(AskingStage):
     ['sum/0', 'sum/1']
     """
 
+    main_flags = ("--model", "-n", "--temperature", "--max-tokens", "--base-url", "--output")
     image_use = "shown"
     needs = ("problem",)
     unit = "problem"

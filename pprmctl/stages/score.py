@@ -20,7 +20,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(kw_only=True)
 class ScoreStage(RecordStage):
-    """Score each step with a reward model, ours or public; adds step_scores and step_rewards.
+    """Score each step with a process reward model; adds step_scores and step_rewards.
 
     -m also takes ThinkPRM and GenPRM, whose critiques are kept; any instruct model, as yes-no:MODEL; the URL of
     `pprmctl serve`; and your own pprmctl.Rater, as FILE.py:OBJECT. With --combine-with, each rater adds its own
@@ -34,6 +34,7 @@ class ScoreStage(RecordStage):
     [True, True]
     """
 
+    main_flags = ("--model", "--combine-with", "--as", "--output")
     image_use = "unseen"
     needs = ("problem", "steps")
     # A stage that calls this one reads `field`, even for a combination, which the user gets in step_combined.

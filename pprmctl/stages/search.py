@@ -20,7 +20,7 @@ from pprmctl.tasks.settings import GraderSettings
 
 @dataclass(kw_only=True)
 class SearchStage(RecordStage):
-    """Solve each problem step by step, keeping the steps that a reward model likes best.
+    """Solve each problem step by step, keeping the steps that a reward model scores highest.
 
     Example: pprmctl search -m Qwen/Qwen2.5-7B-Instruct --reward-model prm/ math500 | pprmctl eval accuracy
 
@@ -30,6 +30,7 @@ class SearchStage(RecordStage):
     True
     """
 
+    main_flags = ("--model", "--reward-model", "--candidates", "--beams", "--method", "--output")
     image_use = "shown"
     needs = ("problem",)
     unit = "problem"

@@ -15,7 +15,7 @@ from pprmctl.stages.stage import RecordStage
 
 @dataclass(kw_only=True)
 class SelectPairsStage(RecordStage):
-    """Pair good steps with bad ones at the same depth: siblings first, and spread over depth.
+    """Make preference pairs, each of a good step and a bad one at the same depth of one problem.
 
     Example: pprmctl select-pairs tree.jsonl -o pairs.jsonl
 
@@ -25,6 +25,7 @@ class SelectPairsStage(RecordStage):
     [('3+3=6', '3+3=7')]
     """
 
+    main_flags = ("--signal", "--max-pairs", "--agree", "--output")
     needs = ("problem", "steps")
     unit = "solutions"
 

@@ -18,7 +18,7 @@ from pprmctl.stages.stage import RecordStage
 
 @dataclass(kw_only=True)
 class SelectUncertainStage(RecordStage):
-    """Keep the solutions that a reward model is least sure of, to spend a judge or rollouts on; adds uncertainty.
+    """Keep the solutions that a reward model is least sure of, which are the most worth labelling; adds uncertainty.
 
     A solution is kept if a step up to its first predicted error has a value near the threshold, or if several signals
     disagree on it. With -n, the N most uncertain solutions are kept, in the order of the input.
@@ -30,6 +30,7 @@ class SelectUncertainStage(RecordStage):
     [['4']]
     """
 
+    main_flags = ("--keep", "--signal", "--output")
     needs = ("steps",)
 
     n: int | None = option(

@@ -31,6 +31,7 @@ class ServeStage(Stage):
     >>> pprmctl.serve(model="prm/", port=8700)  # doctest: +SKIP
     """
 
+    main_flags = ("--model", "--host", "--port")
     returns = "None"
 
     model: ModelSettings

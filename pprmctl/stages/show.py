@@ -1,5 +1,5 @@
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -7,7 +7,8 @@ from pprmctl.errors import RecordError, UsageError
 from pprmctl.files.reading import Source
 from pprmctl.pipeline.grouping import by_problem
 from pprmctl.pipeline.runner import Run
-from pprmctl.records.fields import Record
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record, Row
 from pprmctl.records.signals import LABELS, Signal, SignalChoice, find_signal
 from pprmctl.reports.graph_drawings import dot_lines, mermaid_lines
 from pprmctl.reports.record_views import drawing_of, render_record, render_tree, shown_steps
@@ -17,9 +18,17 @@ from pprmctl.stages.options import SignalSettings, grouped_option
 from pprmctl.stages.stage import ReadingStage
 
 
+def _counted(rows: Iterable[Row]) -> Iterator[Row]:
+    for row in rows:
+        count(Count.READ)
+        yield row
+
+
 @dataclass(kw_only=True)
 class ShowStage(ReadingStage):
-    """Print records for people, with steps coloured by a signal, their graph, and what `filter` kept.
+    """Print records on a terminal, with each step coloured by a signal.
+
+    It also draws dependency graphs and trees, and marks what `filter` kept.
 
     Example: pprmctl show --tree tree.jsonl --color always | less -R
 
@@ -30,6 +39,7 @@ class ShowStage(ReadingStage):
     0 ✗ 0.10 1+2=4
     """
 
+    main_flags = ("--signal", "--tree", "--limit")
     returns = "str"
 
     signal: SignalSettings
@@ -61,7 +71,7 @@ class ShowStage(ReadingStage):
         stream = run.outputs.stdout or returned
         console = console_on(stream, {"always": True, "never": False}.get(self.color))
         choice = SignalChoice(self.signal.signal, self.signal.threshold, LABELS, needs=("steps",), optional=True)
-        reader = self.reader(run, sources, choice.check if self.tree else None)
+        reader = _counted(self.reader(run, sources, choice.check if self.tree else None))
         if self.tree:
             for rows in by_problem(reader, grouped=self.grouped):
                 console.print(render_tree([row.record for row in rows], choice.chosen))

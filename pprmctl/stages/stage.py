@@ -53,6 +53,8 @@ class Stage(Declaration, ABC):
 
     # The placeholder and the help of its arguments; None if it reads no input.
     argument: ClassVar[tuple[str, str] | None] = None
+    # The flags that most uses need, by their long names. Help lists them first.
+    main_flags: ClassVar[tuple[str, ...]] = ()
     # The type that its Python function returns; and the switch, if any, with which that is one dictionary instead.
     returns: ClassVar[str] = "dict[str, Any]"
     returns_dict_with: ClassVar[str | None] = None

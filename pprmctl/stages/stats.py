@@ -19,7 +19,7 @@ _MOST_GROUPS = 1000
 
 @dataclass(kw_only=True)
 class StatsStage(ReadingStage):
-    """Say what a file holds: problems, solutions, steps, tokens, grades, signals, duplicates and nulls.
+    """Count what a file holds: problems, solutions, steps, tokens, grades, signals, duplicates and nulls.
 
     It reads records of any kind as they stream, and its memory does not grow with their number.
 
@@ -29,6 +29,8 @@ class StatsStage(ReadingStage):
     >>> found["solutions"], found["signals"]["step_scores"]["flagged"]
     (1, 1)
     """
+
+    main_flags = ("--by", "--json")
 
     shown: ResultSettings
     by: str | None = option(

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
 @dataclass(kw_only=True)
 class TrainPolicyStage(ReadingStage):
-    """Train a policy: by step-level reinforcement learning or self-play on problems, or offline on pairs.
+    """Train a language model to reason better, by reinforcement learning, by self-play, or on preference pairs.
 
     Without --reward-model, online training rewards the final answer alone, and ccpo ranks solutions by `verify`.
     A memory plan chooses the settings that fit the GPUs, and refuses a job that cannot.
@@ -47,6 +47,17 @@ class TrainPolicyStage(ReadingStage):
     True
     """
 
+    main_flags = (
+        "--model",
+        "--output",
+        "--algo",
+        "--reward-model",
+        "--lora",
+        "--held-out",
+        "--learning-rate",
+        "--max-steps",
+        "--dry-run",
+    )
     image_use = "refused"
     returns = "Path"
     returns_dict_with = "dry_run"

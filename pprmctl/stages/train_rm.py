@@ -20,7 +20,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(kw_only=True)
 class TrainRmStage(ReadingStage):
-    """Train a process reward model on pairs, or on solutions with a signal.
+    """Train a process reward model on preference pairs, or on solutions with labelled steps.
 
     The model stores the threshold that finds first errors best on its held-out problems, and other commands use it.
 
@@ -35,6 +35,7 @@ class TrainRmStage(ReadingStage):
     True
     """
 
+    main_flags = ("--model", "--output", "--lora", "--probe", "--loss", "--epochs", "--learning-rate", "--dry-run")
     image_use = "unseen"
     returns = "Path"
     returns_dict_with = "dry_run"

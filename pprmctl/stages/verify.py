@@ -19,7 +19,7 @@ from pprmctl.stages.options import field_option, grouped_option
 
 @dataclass(kw_only=True)
 class VerifyStage(AskingStage):
-    """Check the claims in each step; adds step_checks, step_failures, step_support and step_consistency.
+    """Check the calculations in each step; adds step_checks, step_failures, step_support and step_consistency.
 
     It needs no model. With -m, a model also turns each step into assertions, which run in a sandbox. With
     --task physics it also checks dimensions, unit conversions and conservation balances.
@@ -33,6 +33,7 @@ class VerifyStage(AskingStage):
     ([1, 0], [None, '7 x 8 is 56, not 54'])
     """
 
+    main_flags = ("--model", "--task", "--output")
     needs = ("steps",)
     unit = "solutions"
     chat = True

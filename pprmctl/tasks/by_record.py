@@ -36,7 +36,7 @@ class TaskByRecord(Task):
         return self._maths if is_subject else task
 
     def conversation(self, problem: Record, system: str | None, examples: Sequence[Record] = ()) -> list[Message]:
-        """A stage has filled in the system prompt of maths where the user gave none, so that gives way."""
+        """Returns the chat of the problem's own task, whose system prompt replaces the default one for maths."""
         task = self.for_record(problem)
         own = {self.system: task.system, self.tool_system: task.tool_system or task.system}
         return task.conversation(problem, system and own.get(system, system), examples)

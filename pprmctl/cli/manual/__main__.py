@@ -1,9 +1,9 @@
-"""`make manual`: writes all that is made from the stages' declarations: man pages, completions, help and type stubs."""
+"""`make manual`: writes the help, man pages, completions, reference pages and type stubs from the declarations."""
 
 import json
 from pathlib import Path
 
-from pprmctl.cli.manual import completions, man, stubs
+from pprmctl.cli.manual import completions, man, reference, stubs
 from pprmctl.cli.manual.description import Command, describe
 from pprmctl.stages.commands import NAMES
 
@@ -25,6 +25,8 @@ def generated_files(checkout: Path) -> dict[Path, str]:
         "completions/_pprmctl": completions.zsh(list(commands.values())),
         "completions/pprmctl.fish": completions.fish(list(commands.values())),
         "pprmctl/cli/manual/help.json": json.dumps({n: _help(c) for n, c in commands.items()}, indent=1) + "\n",
+        "docs/reference/commands.md": reference.commands_page(commands),
+        "docs/reference/python.md": reference.python_page(),
         "pprmctl/api.pyi": stubs.api_stub(),
     }
     return {checkout / name: text for name, text in files.items()}

@@ -11,6 +11,20 @@ from pprmctl.stages.commands import stage_of
 
 _PLACEHOLDERS = {int: "N", float: "NUMBER", Path: "FILE"}
 _LONGEST_CHOICES = 40
+MAIN_OPTIONS = "Main options"
+# The groups of flags that are seldom needed. They follow a command's other groups, in this order.
+_RARELY_USED = (
+    "More options",
+    "Model",
+    "Input and output",
+    "Engine",
+    "Grading",
+    "Sandbox",
+    "Estimate",
+    "Packing",
+    "Q values",
+    "Messages",
+)
 
 
 @dataclass(frozen=True)
@@ -80,10 +94,13 @@ def _flag(declared: Option) -> Flag:
 def describe(name: str) -> Command:
     """Describes a command for its help, its man page and its completions."""
     stage = stage_of(name)
-    groups: dict[str, list[Flag]] = {}
-    for declared in (*all_options(stage), *all_options(ConsoleSettings)):
+    options = {declared.long_flag: declared for declared in (*all_options(stage), *all_options(ConsoleSettings))}
+    groups = {MAIN_OPTIONS: [_flag(options.pop(flag)) for flag in stage.main_flags]}
+    for declared in options.values():
         groups.setdefault(declared.title, []).append(_flag(declared))
     groups["Messages"].append(HELP_FLAG)
+    for title in (title for title in _RARELY_USED if title in groups):
+        groups[title] = groups.pop(title)
     paragraphs, examples, _ = stage.manual()
     argument = Flag(stage.argument[:1], None, stage.argument[1]) if stage.argument else None
     return Command(name, paragraphs, examples, argument, groups)

@@ -14,8 +14,8 @@ from pprmctl.stages.commands import COMMANDS
 
 HELP_FILE = Path(__file__).with_name("help.json")
 INTRODUCTION = (
-    "Find the wrong step in a language model's maths solution, and train models to make fewer.",
-    "Commands read and write JSON Lines, so they join in pipes. `pprmctl demo` runs the whole pipeline, small.",
+    "Find the wrong step in a language model's reasoning, and train models to make fewer.",
+    "Commands read and write JSON Lines, so they join in pipes. `pprmctl demo` runs them on a small model.",
 )
 _WIDEST = 120
 
@@ -44,8 +44,8 @@ def _stored() -> dict[str, Any]:
 def command_help(name: str) -> str:
     """Returns the help of one command, wrapped for the terminal."""
     command = _stored()[name]
-    parts = [f"Usage: {command['usage']}", *map(_paragraph, command["paragraphs"])]
-    parts.append("\n  ".join(["Example:", *command["examples"]]))
+    summary, *details = map(_paragraph, command["paragraphs"])
+    parts = [f"Usage: {command['usage']}", summary, "\n  ".join(["Example:", *command["examples"]]), *details]
     return "\n\n".join([*parts, *(_listing(title, terms.items(), 28) for title, terms in command["sections"].items())])
 
 

@@ -34,7 +34,7 @@ class ChatEngine(ServerEngine):
         super().__init__(settings, engine, Prompt("1", []))
 
     def submit(self, prompt: Prompt, request: Request) -> Future[list[Completion]]:
-        """The prompt's length is a guess, which the server corrects by refusing a limit that is too high."""
+        """Starts on a request. The prompt's length is guessed, and the server's refusals correct the guess."""
         size = sum(len(turn["content"].encode()) for turn in without_images(request.messages))
         size += len(request.reply_start.encode())
         room = max(self.context - size // _BYTES_PER_PROMPT_TOKEN - _TEMPLATE_TOKENS, self.context // 4, 1)

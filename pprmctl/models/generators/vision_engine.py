@@ -44,7 +44,7 @@ class VisionEngine(TransformersEngine):
         return self._processor(text=texts, images=images, add_special_tokens=False, return_tensors="pt", **padding)
 
     def submit(self, prompt: Prompt, request: Request) -> Future[list[Completion]]:
-        """An image's own tokens count against the context."""
+        """Starts on a request, and counts its images' tokens against the context."""
         if prompt.images:
             with self._tokenizing:
                 prompt = replace(prompt, ids=self._inputs([prompt])["input_ids"][0].tolist())

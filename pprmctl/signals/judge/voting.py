@@ -95,7 +95,7 @@ class Judge(ConcurrentRater):
         return Rating(values, details={"label": label})
 
     async def rate_one(self, solution: Record) -> Rating:
-        """A reply that was cut off is unreadable, since what stands last in it may be only a draft."""
+        """Rates a solution by the judge's votes. A reply that was cut off may end on a draft, so it casts none."""
         if self._settings.style == "yes-no":
             return await self._by_chance(solution)
         steps = len(solution["steps"])

@@ -62,7 +62,7 @@ class Code(ExecutedTask):
         return any(map(record.get, _TESTS))
 
     def chosen_listing(self, candidates: list[Listing], solution: Record) -> Listing | None:
-        """The last block with what is asked for. Later ones tend to show how it is used."""
+        """Returns the last block that defines what is asked for. Later ones tend to show how it is used."""
         candidates = [each for each in candidates if each.language in _LANGUAGES and _LOOKS_LIKE_CODE.search(each.text)]
         if candidates and not candidates[0].is_fenced:
             return candidates[0]

@@ -52,7 +52,7 @@ class MultipleChoice(Maths):
         return first == second
 
     def lacks_gold(self, record: Record) -> bool:
-        """A gold answer that names no option is as good as none."""
+        """Says whether the gold answer is missing, or names no option."""
         if self.gold_field is None or super().lacks_gold(record):
             return self.gold_field is not None
         return _letter(str(record[self.gold_field]), record.get("problem") or "") is None

@@ -23,7 +23,7 @@ class _Proof(ExecutedTask):
         return isinstance(statement := record.get("formal_statement"), str) and bool(statement.strip())
 
     def chosen_listing(self, candidates: list[Listing], solution: Record) -> Listing | None:
-        """The last block with a theorem. A prover's model often sketches the proof in an earlier one."""
+        """Returns the last block with a theorem. A prover's model often sketches the proof in an earlier one."""
         candidates = [each for each in candidates if each.language in ("", *self.languages)]
         if candidates and not candidates[0].is_fenced:
             return candidates[0]
