@@ -47,7 +47,7 @@ def test_generated_files_are_fresh():
         if path.is_file()
     }
     fresh = generated_files(CHECKOUT)
-    stored |= {path: path.read_text() for path in fresh if "pprmctl" in path.relative_to(CHECKOUT).parts[:1]}
+    stored |= {path: path.read_text() for path in fresh if path.exists()}
     assert [path.name for path in stored.keys() | fresh.keys() if stored.get(path) != fresh.get(path)] == [], (
         "make manual"
     )
@@ -60,6 +60,16 @@ def test_help_lists_just_the_flags_that_the_parser_takes(name):
     assert sorted([*taken, "-h", "--help"]) == sorted(flag for option in command.flags for flag in option.names)
     assert len(set(taken)) == len(taken) and all(flag.help for flag in command.flags)
     assert f"pprmctl {name}" in command_help(name).partition("Example:\n")[2].partition("\n\n")[0]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_help_opens_with_a_summary_and_an_example_and_lists_the_main_flags_first(name):
+    command = describe(name)
+    _, summary, example, *_ = command_help(name).split("\n\n")
+    assert summary.split() == command.paragraphs[0].split() and example.startswith("Example:")
+    (first, main), *_, (last, _) = command.groups.items()
+    assert (first, last) == ("Main options", "Messages") and main
+    assert all(flag in main for flag in command.flags if flag.required)
 
 
 def test_help_version_and_a_mistyped_command():
@@ -164,3 +174,4 @@ def test_the_demo_runs_when_installed_outside_the_checkout(tmp_path, source):
         [tmp_path / "site/bin/pprmctl", "demo", "-m", SMOL, "--problems", "easy", "--limit", "3"], **options
     )
     assert where.startswith(str(tmp_path)) and "proves no accuracy" in done.stdout, done.stderr
+    assert "katex" in (tmp_path / "pprmctl-demo" / "report.html").read_text(encoding="utf-8")

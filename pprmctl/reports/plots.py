@@ -78,14 +78,16 @@ def plot_best_of_n(runs: dict[str, Evaluation], path: Path) -> None:
             for key in (key for key in selectors if rows[0][key] is not None):
                 label = SELECTORS[key] if len(runs) == 1 else _label(name)
                 [line] = axes.plot(sizes, [row[key] for row in rows], marker=next(markers), label=label)
-                bounds = zip(*(row[f"{key}_interval"] for row in rows), strict=True)
-                axes.fill_between(sizes, *bounds, color=line.get_color(), alpha=0.1, linewidth=0)
-            if index == 0:
-                for key, style in _REFERENCE_LINES.items():
-                    axes.plot(sizes, [row[key] for row in rows], style, color="dimgrey", label=SELECTORS[key])
-                axes.set_xscale("log", base=2)
-                axes.set_xticks(sizes, map(str, sizes))
-        axes.set(xlabel="solutions sampled, n", ylabel="accuracy (%), with 95% intervals", title="Best of n")
+                if index == 0 or len(runs) <= 2:  # more bands than that cannot be told apart
+                    bounds = zip(*(row[f"{key}_interval"] for row in rows), strict=True)
+                    axes.fill_between(sizes, *bounds, color=line.get_color(), alpha=0.1, linewidth=0)
+        rows = next(iter(runs.values())).result["results"]
+        sizes = [row["n"] for row in rows]
+        for key, style in _REFERENCE_LINES.items():
+            axes.plot(sizes, [row[key] for row in rows], style, color="dimgrey", label=SELECTORS[key])
+        axes.set_xscale("log", base=2)
+        axes.set_xticks(sizes, map(str, sizes))
+        axes.set(xlabel="solutions sampled, n", ylabel="accuracy (%); a band is a 95% interval", title="Best of n")
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 

@@ -85,7 +85,8 @@ class CalibrateStage(ReadingStage):
         count(Count.FURTHER_SOLUTIONS, len(data.examples) - found.n)
         if found.threshold == "infinity":
             _log.warning(
-                "few solutions could keep an unsound step, so `filter` will drop only 0, null and what needs them"
+                "few of these solutions could keep an unsound step at any threshold, so `filter` will drop only "
+                "steps whose signal is 0 or null, and the steps that depend on those"
             )
         elif found.threshold == 0:
             _log.warning(
