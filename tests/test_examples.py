@@ -6,6 +6,7 @@ import re
 import runpy
 import shlex
 import shutil
+from itertools import dropwhile, takewhile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -30,6 +31,7 @@ HOW_TO = [
     DOCS / "how-to" / f"{name}.md"
     for name in ("evaluate-a-prm", "train-a-prm", "pick-solutions", "check-and-filter", "train-a-policy")
 ]
+TUTORIAL = DOCS / "tutorial.md"
 # These need a server, a cluster, a prover, a particular large model or a download. Their own tests stand in for those.
 OUT_OF_REACH = re.compile("http|serve|SLURM|fsdp|prover|GenPRM|PairRM|harness|humaneval|base_correct|API")
 
@@ -41,16 +43,16 @@ def within_reach(page):
 OTHER_PAGES = [
     page
     for page in PAGES
-    if page.parent.name not in ("how-to", "reference") and page.stem != "tutorial" and within_reach(page)
+    if page.parent.name not in ("how-to", "reference") and page != TUTORIAL and within_reach(page)
 ]
 
 
-def run_page(page, folder, models):
-    """Runs each of the page's pipelines, which must succeed and leave some output."""
-    for stages in within_reach(page):
+def run_pipelines(lines, folder, models, small=SMALL):
+    """Runs each pipeline, which must succeed and leave some output."""
+    for stages in lines:
         output = ""
         for arguments in stages:
-            flags = [*SMALL.get(arguments[0], ()), *CPU * ("-m" in arguments and "--gpus" not in arguments)]
+            flags = [*small.get(arguments[0], ()), *CPU * ("-m" in arguments and "--gpus" not in arguments)]
             flags += ["--overwrite"] if arguments[0].startswith("train-") else []
             output = run(*(models.get(word, word) for word in arguments), *flags, feed=output, cwd=folder).stdout
         assert output or (folder / arguments[arguments.index("-o") + 1]).exists(), shlex.join(arguments)
@@ -80,17 +82,27 @@ def labelled(tmp_path):
 @pytest.mark.usefixtures("labelled")
 def test_the_how_to_pages_run(tmp_path, models):
     for page in HOW_TO:
-        run_page(page, tmp_path, models)
+        run_pipelines(within_reach(page), tmp_path, models)
     assert {"sweep.png", "best-of-n.png", "policy", "training.html"} <= {path.name for path in tmp_path.iterdir()}
 
 
-def test_the_tutorial_runs_and_its_counts_are_right(tmp_path, tiny_qwen):
+def test_the_tutorial_s_figures_are_those_that_its_commands_give(tmp_path):
     shutil.copy(data_file("gsm8k/example_model_solutions.jsonl"), tmp_path)
-    run_page(page := DOCS / "tutorial.md", tmp_path, {SMOL: tiny_qwen})
+    run_pipelines(takewhile(lambda stages: stages[0][0] != "rollout", within_reach(TUTORIAL)), tmp_path, {})
     checked = read_jsonl(tmp_path / "checked.jsonl")
     right, failed = sum(each["correct"] for each in checked), sum(0 in each["step_checks"] for each in checked)
-    text = page.read_text(encoding="utf-8")
+    text = TUTORIAL.read_text(encoding="utf-8")
     assert f"{right} correct and {len(checked) - right} wrong" in text and f"Only {failed} solutions" in text
+    row = "| 4 | " + " | ".join(re.findall(r"\d+\.\d \(\d+-\d+\)", text)) + " |"
+    assert row in run("eval", "bon", "checked.jsonl", "--markdown", cwd=tmp_path).stdout
+
+
+@pytest.mark.slow
+def test_the_tutorial_trains_a_reward_model(tmp_path):
+    shutil.copytree(CHECKOUT / "pprmctl" / "stages" / "demo_files", tmp_path, dirs_exist_ok=True)
+    training = dropwhile(lambda stages: stages[0][0] != "rollout", within_reach(TUTORIAL))
+    run_pipelines(training, tmp_path, {"$LLM": SMOL}, dict.fromkeys(("rollout", "sample"), ("--limit", 3)))
+    assert "Best of n" in (tmp_path / "prm.html").read_text(encoding="utf-8")
 
 
 def write_named_files(folder, labelled, prm):
@@ -126,7 +138,7 @@ def test_the_commands_on_the_other_pages_run(tmp_path, labelled, models, prm, tr
     if page.stem == "combining":
         write_jsonl(tmp_path / "labelled.jsonl", rated)
         write_jsonl(tmp_path / "new.jsonl", rated)
-    run_page(page, tmp_path, models)
+    run_pipelines(within_reach(page), tmp_path, models)
 
 
 def test_the_python_on_the_other_pages_runs(tmp_path, labelled, prm, monkeypatch):

@@ -142,8 +142,10 @@
 
   function treeRow(group, index) {
     const rated = (field) => group.map((each) => signalsOf(each).get(field)).find((opinion) => (opinion?.values[index] ?? null) !== null);
-    const ended = group.find((each) => each.steps.length === index + 1 && "correct" in each);
-    const about = [group.length > 1 && `${group.length} solutions`, ended && (ended.correct ? "ends right" : "ends wrong")].filter(Boolean);
+    const ended = group.filter((each) => each.steps.length === index + 1 && "correct" in each);
+    const ending = ended.length < group.length ? `${ended.length} of them ending here, graded` : "final answer:";
+    const grade = ended.length > 0 && `${ending} ${ended[0].correct ? "right" : "wrong"}`;
+    const about = [group.length > 1 && `${group.length} solutions`, grade].filter(Boolean);
     const body = [text(group[0].steps[index], group[0].problem.is_code), about.length > 0 && element("div", "about", about.join("; "))];
     return row(index, body, fields.map((field) => rated(field) && valueOf(field, rated(field), index)));
   }

@@ -106,7 +106,11 @@ def training_section(folder: Path) -> Section:
     curves = _curves(folder / "metrics.jsonl") if has_metrics else {}
     rows: list[list[Cell]] = [[name, f"{c[0][1]:.4g}", f"{c[-1][1]:.4g}", str(c[-1][0])] for name, c in curves.items()]
     section = Section(str(folder), [f"pprmctl {_RUNS[described]}"] if described in _RUNS else [], [])
-    section.reports += [Report("Training", ["metric", "first", "last", "at update"], rows)] if rows else []
+    # A probe is fitted in one go, so its metrics have one value each.
+    columns = (
+        ["metric", "first", "last", "at update"] if any(len(c) > 1 for c in curves.values()) else ["metric", "value"]
+    )
+    section.reports += [Report("Training", columns, [row[: len(columns)] for row in rows])] if rows else []
     varied = [name for name, points in curves.items() if len({value for _, value in points}) > 1]
     if shown := sorted(varied, key=_DULL_METRICS.__contains__)[:_MOST_CURVES]:
         draw = partial(plots.plot_training, {name: curves[name] for name in shown})
