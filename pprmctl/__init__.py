@@ -1,4 +1,4 @@
-"""Find the wrong step in a language model's maths solution, and train models to make fewer.
+"""Find the wrong step in a language model's reasoning, and train models to make fewer.
 
 Every command is a function here, such as `pprmctl.rollout` or `pprmctl.eval_bon`. Each is imported when first used.
 """

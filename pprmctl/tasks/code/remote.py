@@ -5,7 +5,7 @@ import json
 import os
 import select
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 from pprmctl.tasks.code.wire import Codec, framed, next_frame
@@ -98,8 +98,18 @@ class Sample:
     def ask(self, operation: str, *arguments: Any) -> Any:
         """Has the sample's process carry out an operation, and returns its result or raises its error."""
         seconds, self._seconds = self._seconds, 0.0
-        self._write(framed(self.codec.encode((seconds, operation, arguments))))
+        self._write(framed(self.codec.encode([(seconds, operation, arguments)])))
         return self._reply()
+
+    def apply_each(self, function: Any, calls: Sequence[tuple[float, bytes]]) -> Iterator[Any]:
+        """Yields a function's result for each pair of a time limit and encoded arguments.
+
+        They are sent as one message, since waking two processes for every call would take longer than most calls do.
+        """
+        self._write(framed(self.codec.encode([(seconds, "apply", (function, given)) for seconds, given in calls])))
+        for seconds, _ in calls:
+            self._deadline = time.monotonic() + seconds * _WALL_CLOCK_FACTOR + 1
+            yield self._reply()
 
 
 def _copy_back(given: Any, changed: Any) -> None:

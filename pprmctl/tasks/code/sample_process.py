@@ -10,7 +10,7 @@ import resource
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
@@ -70,6 +70,18 @@ class _Sample:
         self._channels, self._held = channels, list[Any]()
         self._names: dict[str, Any] = {"__name__": "solution"}
         self.codec = Codec(self._hold, self._held.__getitem__)
+
+    def replies_to(self, request: bytes) -> Iterator[bytes]:
+        """Carries out a message's calls, and yields each one's result. An error is the last reply."""
+        try:
+            for seconds, operation, arguments in self.codec.decode(request):
+                if seconds:  # the signal's default action ends the process, even inside a long call into C
+                    signal.setitimer(signal.ITIMER_PROF, seconds)
+                yield self.codec.encode((True, (_OPERATIONS.get(operation) or getattr(self, operation))(*arguments)))
+        except _ChildDone:
+            raise
+        except BaseException as error:
+            yield self.codec.encode((False, _described(error)))
 
     def _hold(self, value: Any) -> int:
         self._held.append(value)
@@ -145,18 +157,11 @@ def main(incoming: int, outgoing: int) -> None:
     deepen_stack()
     sample = _Sample((incoming, outgoing))
     requests, replies = open(incoming, "rb", closefd=False), open(outgoing, "wb", closefd=False)  # noqa: SIM115
-    reply = sample.codec.encode((True, None))
-    while True:
-        replies.write(framed(reply))
-        replies.flush()
-        if not (request := next_frame(requests.read)):
-            os._exit(0)
-        try:
-            seconds, operation, arguments = sample.codec.decode(request)
-            if seconds:  # the signal's default action ends the process, even inside a long call into C
-                signal.setitimer(signal.ITIMER_PROF, seconds)
-            reply = sample.codec.encode((True, (_OPERATIONS.get(operation) or getattr(sample, operation))(*arguments)))
-        except _ChildDone:
-            return
-        except BaseException as error:
-            reply = sample.codec.encode((False, _described(error)))
+    replies.write(framed(sample.codec.encode((True, None))))
+    replies.flush()
+    with contextlib.suppress(_ChildDone):
+        while request := next_frame(requests.read):
+            for reply in sample.replies_to(request):
+                replies.write(framed(reply))
+                replies.flush()
+        os._exit(0)

@@ -8,6 +8,7 @@ import reprlib
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from pprmctl.isolation.guest import set_limits
@@ -21,6 +22,7 @@ _FILE = "<tests>"
 _MOST_SECONDS, _MEMORY_BYTES = 900, 8 * 2**30
 # EvalPlus allows each input this many times the reference's time.
 _TIMES_THE_REFERENCE = 4
+_BATCH_BYTES = 2**20
 
 
 def _shown(value: Any) -> str:
@@ -118,6 +120,16 @@ def _write_expected(job: Job, output: int) -> None:
                 file.write(framed(codec.encode((arguments, time.process_time() - started, expected))))
 
 
+def _batches(codec: Codec, read: Callable[[int], bytes]) -> Iterator[list[tuple[bytes, float, bytes]]]:
+    """Reads one set of inputs from what `_write_expected` wrote, about a mebibyte at a time."""
+    batch, size = [], 0
+    for left in reversed(range(codec.decode(next_frame(read)))):
+        batch.append(codec.decode(frame := next_frame(read)))
+        if (size := size + len(frame)) > _BATCH_BYTES or not left:
+            yield batch
+            batch, size = [], 0
+
+
 def _run_against_reference(job: Job, sample: Sample, read: Callable[[int], bytes]) -> None:
     codec = _plain_codec()
     sample.allow(_TIMES_THE_REFERENCE * job["seconds"])
@@ -125,13 +137,16 @@ def _run_against_reference(job: Job, sample: Sample, read: Callable[[int], bytes
     function = sample.ask("evaluate", job["entry"])
     for kind in ("base", "plus"):
         is_right = ReferenceComparison(job["entry"], job["comparison"], job["atol"])
-        for number in range(1, codec.decode(next_frame(read)) + 1):
-            arguments, seconds, encoded = codec.decode(next_frame(read))
-            sample.allow(max(job["seconds"], _TIMES_THE_REFERENCE * seconds))
-            given, expected = sample.ask("apply", function, arguments), codec.decode(encoded)
-            if not is_right(given, expected, lambda: codec.decode(arguments)):  # noqa: B023
-                call = _shown(tuple(codec.decode(arguments)))
-                conclude("mismatch", f"{kind} input {number}, {call}, gave {_shown(given)}, not {_shown(expected)}")
+        number = 0
+        for batch in _batches(codec, read):
+            calls = [
+                (max(job["seconds"], _TIMES_THE_REFERENCE * seconds), arguments) for arguments, seconds, _ in batch
+            ]
+            for given, (arguments, _, encoded) in zip(sample.apply_each(function, calls), batch, strict=True):
+                number, expected = number + 1, codec.decode(encoded)
+                if not is_right(given, expected, partial(codec.decode, arguments)):
+                    call = f"{kind} input {number}, {_shown(tuple(codec.decode(arguments)))}"
+                    conclude("mismatch", f"{call}, gave {_shown(given)}, not {_shown(expected)}")
         report(base_correct=True)
 
 
