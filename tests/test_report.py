@@ -87,6 +87,11 @@ def test_bad_input_gets_a_clear_error_and_leaves_the_old_page(tmp_path):
     page = report(tmp_path, feed=SOLUTIONS)
     (tmp_path / "empty").mkdir()
     assert "no folder of train-rm" in run("report", "empty", "-o", "page.html", cwd=tmp_path, status=1).stderr
+    result = run("eval", "processbench", "--signal", "step_scores", feed=SOLUTIONS).result
+    result["subsets"]["all"]["f1"] = "n/a"
+    write_jsonl(tmp_path / "edited.json", [result])
+    for command in (("report", "-o", "page.html"), ("eval", "seeds", "--markdown")):
+        assert "is not whole" in run(*command, "edited.json", cwd=tmp_path, status=1).stderr
     assert "nothing to report" in run("report", "-o", "page.html", cwd=tmp_path, status=1).stderr
     assert (tmp_path / "page.html").read_text(encoding="utf-8") == page
 

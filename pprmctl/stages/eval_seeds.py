@@ -56,7 +56,7 @@ class EvalSeedsStage(Stage):
         try:
             result = over_seeds(results) if len(results) > 1 else results[0]
             seeds_reports(result)
-        except (KeyError, TypeError, IndexError) as error:
+        except (LookupError, TypeError, ValueError) as error:
             raise PprmctlError(f"a result is not whole ({error!r:.60}); run its evaluation again") from None
         run.counts.update(results[0].get("counts") or {} if len(results) == 1 else {})
         return publish(run, result, seeds_reports, self)

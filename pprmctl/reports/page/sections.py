@@ -76,7 +76,7 @@ def result_section(name: str, result: _Result) -> Section:
     """Lays out a result that an evaluation saved."""
     try:
         return Section(name, [f"pprmctl {command_behind(result)}"], reports_of(result), result_plots(result))
-    except (KeyError, TypeError, IndexError) as error:
+    except (LookupError, TypeError, ValueError) as error:
         raise PprmctlError(f"{name}: the result is not whole ({error!r:.60}); run its evaluation again") from None
 
 
