@@ -123,7 +123,7 @@ def write_named_files(folder, labelled, prm):
     }
     for name, records in files.items():
         write_jsonl(folder / f"{name}.jsonl", records)
-    twice = [each | {"id": f"{each['id']}b", "problem": each["problem"] + "+0"} for each in chains]
+    twice = [each | {"problem": each["problem"] + "+0"} for each in chains]
     write_jsonl(folder / "FILE", chains + twice)
     (folder / "answers.csv").write_text("custom_id,answer\na,3\n")
     pprmctl.eval_bon(scored, output=folder / "best-of-n.json")
