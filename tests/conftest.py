@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -14,6 +15,11 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # for tests that call TRL themselves
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Each full collection would otherwise walk all that the tests have imported.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -192,6 +192,7 @@ def test_the_plan_is_near_the_counted_peak_at_7b_s_width(tmp_path):
         assert planned == pytest.approx(peak, rel=0.15)
 
 
+@pytest.mark.slow
 def test_the_self_test_passes_on_this_machine():
     checks = {check["name"]: check for check in run("doctor", "--self-test").result["checks"]}
     always = ("packed scores", "train-rm", "two stages in a pipe", "online training")
