@@ -17,7 +17,7 @@ from pprmctl.evaluation.paired_tests import Evaluation
 from pprmctl.hashing import SetDigest, digest
 from pprmctl.records.counts import Count, count, summary
 from pprmctl.records.fields import Record
-from pprmctl.records.provenance import companion, provenance_of
+from pprmctl.records.provenance import provenance_of
 from pprmctl.records.signals import Signal, Values, has_opinion, is_truncated, step_labels, was_fitted_on
 from pprmctl.signals.combining.weights import report_fitted
 
@@ -110,8 +110,7 @@ def evaluate_steps(records: Iterable[Record], signal: Signal, *, predict: bool =
         sizes[category] += 1
         solutions_of[problem].add(record.get("id"), labels)
         if predict:
-            threshold = {companion(signal.field, "threshold"): signal.threshold} if signal.origin != "default" else {}
-            known = {"id": None, **record, **threshold, "subset": category, "step_labels": labels}
+            known = {"id": None, **record, **signal.threshold_fields(), "subset": category, "step_labels": labels}
             predictions.append({**known, "prediction": list(map(int, passed)), "values": values})
         counts["truncated"] += is_truncated(record, signal)
         counts["fitted_on"] += was_fitted_on(record, signal.field)

@@ -244,10 +244,9 @@ class ProcessBench:
             while key in evaluation.outcomes:  # ids need not be unique
                 key = digest(key, len(evaluation.outcomes))
             evaluation.outcomes[key] = ((item.subset, item.label >= 0), float(hit))
-        threshold = {companion(signal.field, "threshold"): signal.threshold} if signal.origin != "default" else {}
         for item, (record, values) in zip(items, kept, strict=False):
             guess = None if values is None else signal.first_bad(values)
-            known = {"id": None, **record, **threshold, "subset": item.subset, "label": item.label}
+            known = {"id": None, **record, **signal.threshold_fields(), "subset": item.subset, "label": item.label}
             evaluation.predictions.append(
                 {**known, "prediction": guess, "match": guess == item.label, "values": values}
             )

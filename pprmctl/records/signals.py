@@ -79,6 +79,10 @@ class Signal:
                 "take each rater's records on their own, or give all of them one threshold"
             )
 
+    def threshold_fields(self) -> Record:
+        """Returns the field that stores the threshold in a record, or nothing if it is the usual one."""
+        return {} if self.origin == "default" else {companion(self.field, "threshold"): self.threshold}
+
     def is_good(self, value: float) -> bool:
         """Says whether a value passes the threshold."""
         return value > self.threshold if self.monte_carlo else value >= self.threshold

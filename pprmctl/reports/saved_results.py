@@ -1,6 +1,7 @@
 """Lays out a result that an evaluation saved as JSON, and the mean and spread of several."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from statistics import fmean, stdev
 from typing import Any
 
@@ -27,6 +28,15 @@ def command_behind(result: Any) -> str | None:
     first = runs[0] if isinstance(runs, list) and runs and isinstance(runs[0], dict) else {}
     is_result = "data_hash" in first or "tasks" in first
     return next((command for command, (key, _) in _KINDS.items() if is_result and key in first), None)
+
+
+@contextlib.contextmanager
+def refusing_damage(subject: str) -> Iterator[None]:
+    """Gives a clear error if the block cannot lay out a saved result. The message begins with `subject`."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError) as error:
+        raise PprmctlError(f"{subject} is not whole ({error!r:.60}); run its evaluation again") from None
 
 
 def reports_of(result: _Result) -> list[Report]:

@@ -8,7 +8,7 @@ from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.files.formats import read_values
 from pprmctl.files.reading import STDIN, Source, source_name
 from pprmctl.pipeline.runner import Run
-from pprmctl.reports.saved_results import command_behind, over_seeds, seeds_reports
+from pprmctl.reports.saved_results import command_behind, over_seeds, refusing_damage, seeds_reports
 from pprmctl.stages.results import Result, ResultSettings, publish
 from pprmctl.stages.stage import Stage
 
@@ -53,10 +53,8 @@ class EvalSeedsStage(Stage):
                 results.append(dict(value))
         if not results:
             raise PprmctlError("there is no result to read")
-        try:
+        with refusing_damage("a result"):
             result = over_seeds(results) if len(results) > 1 else results[0]
             seeds_reports(result)
-        except (LookupError, TypeError, ValueError) as error:
-            raise PprmctlError(f"a result is not whole ({error!r:.60}); run its evaluation again") from None
         run.counts.update(results[0].get("counts") or {} if len(results) == 1 else {})
         return publish(run, result, seeds_reports, self)

@@ -9,13 +9,13 @@ import orjson
 from pprmctl.evaluation.contents import signals_of
 from pprmctl.filtering.graph.parents import checked_parents
 from pprmctl.hashing import digest
-from pprmctl.records.fields import Record, is_pair, problem_id, problem_key
+from pprmctl.records.fields import Record, is_pair, problem_key
 from pprmctl.records.images import image_references, inline_image
 from pprmctl.records.provenance import companion, holds_checks
 from pprmctl.records.signals import Signal, first_error, has_opinion
 
 MOST_RECORDS, MOST_BYTES = 5000, 32 << 20
-_SCALARS = ("answer", "final_answer", "correct", "grade", "grade_reason", "finish", "subset", "branch")
+_SCALARS = ("answer", "final_answer", "correct", "grade", "grade_reason", "finish", "subset")
 _PICTURES = tuple(f"data:image/{kind};base64," for kind in ("png", "jpeg", "gif", "webp"))
 
 
@@ -39,12 +39,11 @@ def _opinion(record: Record, signal: Signal) -> Record:
     }
 
 
-def listed_signals(record: Record) -> list[Signal]:
+def _listed_signals(record: Record) -> list[Signal]:
     """Returns the signals to show. The checks are left out beside the signal that `verify` makes of them."""
     signals = signals_of(record)
-    fields = {signal.field for signal in signals}
-    has_whole = {field for field in fields if any(companion(other, "checks") == field for other in fields)}
-    return [signal for signal in signals if not (signal.field in has_whole and holds_checks(record, signal.field))]
+    checks = {companion(signal.field, "checks") for signal in signals}
+    return [signal for signal in signals if not (signal.field in checks and holds_checks(record, signal.field))]
 
 
 def _entry(record: Record) -> Record:
@@ -53,7 +52,7 @@ def _entry(record: Record) -> Record:
     if is_pair(record):
         return entry | {name: record.get(name) for name in ("chosen", "rejected", "chosen_value", "rejected_value")}
     entry |= {"steps": record.get("steps") or [], "label": first_error(record)}
-    entry["signals"] = {signal.field: _opinion(record, signal) for signal in listed_signals(record)}
+    entry["signals"] = {signal.field: _opinion(record, signal) for signal in _listed_signals(record)}
     return entry | {"parents": checked_parents(record), "kept": record.get("kept")}
 
 
@@ -62,9 +61,10 @@ class Listing:
     """Keeps the problems with the lowest hashes that fit the limits, so the sample does not depend on the order."""
 
     most_records: int = MOST_RECORDS
+    # How many records were offered, and how many are listed.
     total: int = 0
+    shown: int = 0
     _kept: list[tuple[int, int, int, int, Record]] = field(default_factory=list)
-    _records: int = 0
     _bytes: int = 0
     # Nothing with a higher hash than a problem that was dropped may come in after it.
     _bound: float = float("inf")
@@ -75,25 +75,20 @@ class Listing:
         if (rank := int(digest(problem_key(records[0])), 16)) > self._bound:
             return
         urls = (inline_image(reference) or "" for reference in image_references(records[0]))
+        entries = list(map(_entry, records[: self.most_records]))
         problem = {
             "source": source,
-            "id": str(problem_id(records[0])),
             "text": records[0].get("problem") or "",
             "is_code": records[0].get("task") in ("code", "lean", "isabelle"),
             "images": [url for url in urls if url.startswith(_PICTURES)],
-            "entries": list(map(_entry, records[: self.most_records])),
+            "entries": entries,
         }
         size = len(orjson.dumps(problem))
-        heapq.heappush(self._kept, (-rank, self.total, len(problem["entries"]), size, problem))  # type: ignore[arg-type]
-        self._records, self._bytes = self._records + min(len(records), self.most_records), self._bytes + size
-        while len(self._kept) > 1 and (self._records > self.most_records or self._bytes > MOST_BYTES):
+        heapq.heappush(self._kept, (-rank, self.total, len(entries), size, problem))
+        self.shown, self._bytes = self.shown + len(entries), self._bytes + size
+        while len(self._kept) > 1 and (self.shown > self.most_records or self._bytes > MOST_BYTES):
             negated, _, records_in_it, size, _ = heapq.heappop(self._kept)
-            self._records, self._bytes, self._bound = self._records - records_in_it, self._bytes - size, -negated
-
-    @property
-    def shown(self) -> int:
-        """How many records are listed."""
-        return self._records
+            self.shown, self._bytes, self._bound = self.shown - records_in_it, self._bytes - size, -negated
 
     def problems(self) -> list[Record]:
         """Returns the problems that were kept, in the order of the input."""

@@ -13,7 +13,7 @@ from pprmctl.errors import PprmctlError
 from pprmctl.evaluation.paired_tests import Evaluation
 from pprmctl.files.formats import read_values
 from pprmctl.reports import filter_plots, plots
-from pprmctl.reports.saved_results import command_behind, reports_of
+from pprmctl.reports.saved_results import command_behind, refusing_damage, reports_of
 from pprmctl.reports.tables import Cell, Report
 
 _Result = dict[str, Any]
@@ -74,10 +74,8 @@ def result_plots(result: _Result) -> list[Plot]:
 
 def result_section(name: str, result: _Result) -> Section:
     """Lays out a result that an evaluation saved."""
-    try:
+    with refusing_damage(f"{name}: the result"):
         return Section(name, [f"pprmctl {command_behind(result)}"], reports_of(result), result_plots(result))
-    except (LookupError, TypeError, ValueError) as error:
-        raise PprmctlError(f"{name}: the result is not whole ({error!r:.60}); run its evaluation again") from None
 
 
 def _flat(values: _Result, prefix: str = "") -> Iterable[list[Cell]]:
