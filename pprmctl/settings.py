@@ -5,11 +5,12 @@ import os
 import re
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import MISSING, dataclass, field, fields, replace
+from dataclasses import MISSING, dataclass, field, fields, is_dataclass, replace
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, TypeVar, get_args, get_origin
+from types import NoneType
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args, get_origin
 
 from pydantic import Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
@@ -18,6 +19,8 @@ from pprmctl.errors import UsageError
 
 Declared = TypeVar("Declared")
 Group = TypeVar("Group", bound="Settings")
+# Settings that cannot affect a run, by name or by group, each with what it would take for them to matter.
+Unused = Iterator[tuple["str | type[Settings]", str]]
 
 _URL_LOGIN = re.compile(r"(?<=://)[^\s/]+@")
 _PLAINER_WORDS = {
@@ -109,6 +112,15 @@ class Declaration:
             rule = re.sub("|".join(_PLAINER_WORDS), lambda match: _PLAINER_WORDS[match[0]], fault["msg"])
             raise UsageError(f"`{fault['loc'][0]}=` {rule}, not {fault['input']!r:.60}") from None
 
+    def unused(self) -> Unused:
+        """Yields the settings, here or in the groups inside, that cannot affect this run. See `needing`."""
+        yield from ()
+
+
+def needing(requirement: str, *settings: "str | type[Settings]") -> Unused:
+    """Says that settings, or whole groups, have no effect without `requirement`. Giving one of them is then refused."""
+    return ((setting, requirement) for setting in settings)
+
 
 @dataclass(frozen=True)
 class Settings(Declaration):
@@ -129,45 +141,133 @@ def _own_options(declared: Any) -> tuple[Option, ...]:
     )
 
 
-def groups_of(declared: Any) -> dict[str, type[Settings]]:
-    """Maps each field of a stage that holds a group of settings to its class. Inherited groups come last."""
-    types = {item.name: item.type for item in fields(declared)}
+@cache
+def groups_of(declared: Any) -> dict[str, tuple[Any, ...]]:
+    """Maps each field that holds a group of settings to the classes that it may hold. Inherited groups come last."""
+    types = {item.name: get_args(item.type) or (item.type,) for item in fields(declared) if item.init}
     names = (name for base in declared.__mro__ for name in vars(base).get("__annotations__", ()) if name in types)
-    kinds = ((name, kind) for name in names for kind in (types[name], *get_args(types[name])))
-    return {name: kind for name, kind in kinds if isinstance(kind, type) and issubclass(kind, Settings)}
+    return {name: types[name] for name in names if _is_group(types[name][0])}
+
+
+def _is_group(kind: Any) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Settings)
+
+
+def declarations(declared: Any) -> Iterator[Option]:
+    """Yields the settings of a stage or a group, and of the groups inside it. Two groups may share a setting."""
+    yield from options_of(declared)
+    for kinds in groups_of(declared).values():
+        for option in (option for kind in filter(_is_group, kinds) for option in declarations(kind)):
+            # Leaving out a required setting is how the user leaves out a group that may be None.
+            yield replace(option, default=None) if NoneType in kinds and option.default is MISSING else option
 
 
 def all_options(declared: Any) -> list[Option]:
-    """Lists a stage's own settings and those of its groups. A group that may be None has no required setting."""
-    found, types = options_of(declared), {item.name: item.type for item in fields(declared)}
-    for name, group in groups_of(declared).items():
-        optional = types[name] is not group
-        found += (replace(o, default=None) if optional and o.default is MISSING else o for o in options_of(group))
-    first = {o.name: o for o in reversed(found)}  # two groups may share a setting
-    return [o for o in found if first[o.name] is o]
+    """Lists the `declarations` with each name once."""
+    found: dict[str, Option] = {}
+    for option in declarations(declared):
+        first = found.setdefault(option.name, option)
+        if get_origin(first.type) is Literal:  # the choices of all the alternative groups
+            found[option.name] = replace(first, type=Literal[first.type, option.type])
+    return list(found.values())
 
 
 def from_keywords(declared: type[Declared], keywords: Mapping[str, Any]) -> Declared:
-    """Builds a stage and its groups from flat keywords. None stands for a setting that was not given."""
+    """Builds a stage or a group from a caller's flat keywords, and refuses those that cannot affect the run."""
+    built = build(declared, given := given_settings(declared, keywords))
+    refuse_unused(built, given)
+    return built
+
+
+def given_settings(declared: Any, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the settings that a caller gave, by their names. None, or an empty list, stands for one not given."""
     options = all_options(declared)
     names = {keyword: o.name for o in options for keyword in o.keywords}
     for keyword in keywords.keys() - names.keys():
         hint = "".join(f"; did you mean `{close}=`?" for close in get_close_matches(keyword, names, 1))
         raise TypeError(f"there is no keyword `{keyword}=`{hint}")
     given = {names[keyword]: value for keyword, value in keywords.items() if value is not None}
-    for missing in (o.name for o in options if o.default is MISSING and o.name not in given):
-        raise TypeError(f"the keyword `{missing}=` is required")
-    return _built(declared, given)
+    for option in options:
+        if option.default is MISSING and option.name not in given:
+            raise TypeError(f"the keyword `{option.name}=` is required")
+        if option.default == () and isinstance(value := given.get(option.name), list | tuple) and not value:
+            del given[option.name]
+    return given
 
 
-def _built(declared: type[Declared], keywords: Mapping[str, Any]) -> Declared:
-    given = {o.name: keywords[o.name] for o in options_of(declared) if o.name in keywords}
-    types = {item.name: item.type for item in fields(declared)}  # type: ignore[arg-type]
-    for name, group in groups_of(declared).items():
-        required = (o.name for o in options_of(group) if o.default is MISSING)
-        left_out = types[name] is not group and any(each not in keywords for each in required)
-        given[name] = None if left_out else _built(group, keywords)
-    return declared(**given)
+def build(declared: type[Declared], values: Mapping[str, Any]) -> Declared:
+    """Builds a stage or a group, and the groups inside it, from those of the values that they declare."""
+    own = {o.name: values[o.name] for o in options_of(declared) if o.name in values}
+    chosen = {name: _chosen_group(kinds, values) for name, kinds in groups_of(declared).items()}
+    return declared(**own, **{name: kind and build(kind, values) for name, kind in chosen.items()})
+
+
+def _chosen_group(kinds: tuple[Any, ...], values: Mapping[str, Any]) -> Any:
+    if NoneType in kinds:
+        return kinds[0] if all(o.name in values for o in all_options(kinds[0]) if o.default is MISSING) else None
+    if len(kinds) == 1:
+        return kinds[0]
+    name, choices = _choices(kinds)
+    if name in values and values[name] not in list(choices):
+        raise UsageError(f"`{name}=` must be one of {', '.join(choices)}, not {values[name]!r:.60}")
+    return choices[values[name]] if name in values else kinds[0]
+
+
+def _choices(kinds: tuple[Any, ...]) -> tuple[str, dict[str, Any]]:
+    """The setting that picks one of several alternative groups, and the group that each of its values picks."""
+    literals = [{o.name: get_args(o.type) for o in options_of(kind) if get_origin(o.type) is Literal} for kind in kinds]
+    name = next(name for name in literals[0] if len({each.get(name) for each in literals} - {None}) == len(kinds))
+    return name, {value: kind for kind, each in zip(kinds, literals, strict=True) for value in each[name]}
+
+
+@dataclass(frozen=True)
+class _Use:
+    option: Option
+    value: Any
+    # What it would take for the setting to matter; None if it does.
+    lacks: str | None
+
+
+def _uses(group: Any, unused_around: Mapping[Any, str], lacks: str | None = None) -> Iterator[_Use]:
+    unused = {**dict(group.unused()), **unused_around}
+    lacks = lacks or next((need for kind, need in unused.items() if _is_group(kind) and isinstance(group, kind)), None)
+    for option in options_of(type(group)):
+        yield _Use(option, getattr(group, option.name), lacks or unused.get(option.name))
+    for name, kinds in groups_of(type(group)).items():
+        if (inner := getattr(group, name)) is None:
+            required = next(o for o in all_options(kinds[0]) if o.default is MISSING)
+            for option in all_options(kinds[0]):
+                yield _Use(option, None, lacks or (None if option == required else f"`{required.name}=`"))
+            continue
+        yield from _uses(inner, unused, lacks)
+        if len(kinds) > 1 and NoneType not in kinds:
+            picker, choices = _choices(kinds)
+            for option in (option for kind in kinds if not isinstance(inner, kind) for option in all_options(kind)):
+                takers = [value for value, kind in choices.items() if option.name in _names(kind)]
+                yield _Use(option, None, f"`{picker}=` {' or '.join(takers)}")
+
+
+@cache
+def _names(declared: Any) -> frozenset[str]:
+    return frozenset(option.name for option in declarations(declared))
+
+
+def settings_in_use(group: Any) -> list[tuple[Option, Any]]:
+    """Lists the settings that can affect a run, with their values."""
+    found: dict[str, tuple[Option, Any]] = {}
+    for use in (use for use in _uses(group, {}) if not use.lacks):
+        found.setdefault(use.option.name, (use.option, use.value))
+    return list(found.values())
+
+
+def refuse_unused(group: Any, given: Mapping[str, Any]) -> None:
+    """Refuses a setting that was given and cannot affect the run. A switch that is left off does not count."""
+    in_use = {option.name for option, _ in settings_in_use(group)}
+    for use in _uses(group, {}):
+        name = use.option.name
+        if name in given and name not in in_use and not (given[name] is False and use.option.default is False):
+            spelt = f"{name}={given[name]}" if isinstance(given[name], bool) else f"{name}="
+            raise UsageError(f"`{spelt}` has no effect without {use.lacks}; leave it out")
 
 
 def with_values(group: Group, values: Mapping[str, Any]) -> Group:
@@ -237,7 +337,7 @@ def by_flag(*groups: Declaration, only_result: bool = True) -> dict[str, Any]:
 def known_options(base: type[Declaration] = Declaration) -> Iterator[Option]:
     """Yields the settings of every group and stage that has been imported."""
     for declared in base.__subclasses__():
-        yield from options_of(declared)
+        yield from options_of(declared) if is_dataclass(declared) else ()
         yield from known_options(declared)
 
 

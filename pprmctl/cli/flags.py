@@ -23,11 +23,10 @@ def value_type(declared: Option) -> Any:
 
 
 def _parameter(declared: Option) -> inspect.Parameter:
-    kind, default = value_type(declared), declared.default
+    # The parser supplies no defaults, since the stage must know which flags were given.
+    kind, default = value_type(declared), MISSING if declared.default is MISSING and not declared.repeats else None
     if declared.repeats:
-        kind, default = list[kind], None  # type: ignore[valid-type]
-    if declared.released is not MISSING:  # the stage must know whether the flag was given
-        default = None
+        kind = list[kind]  # type: ignore[valid-type]
     annotation = Annotated[kind | None if default is None else kind, typer.Option(*declared.flags)]  # type: ignore[valid-type]
     default = inspect.Parameter.empty if default is MISSING else default
     return inspect.Parameter(declared.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
@@ -43,7 +42,7 @@ def command_app(stage: type[Stage]) -> typer.Typer:
         parameters.append(inspect.Parameter("files", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=files))
 
     def run(quiet: bool, debug: bool, files: list[str] | None = None, **keywords: Any) -> None:
-        run_command(stage, keywords, files or [], ConsoleSettings(quiet, debug))
+        run_command(stage, keywords, files or [], ConsoleSettings(bool(quiet), bool(debug)))
 
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -11,63 +11,70 @@ from pprmctl.records.fields import Record
 
 # Each unit as it finishes, with its records or with the reason why it cannot be used.
 Finished = Generator[tuple[Unit, list[Record] | RecordError]]
-Work = Callable[[Iterable[Unit]], Finished]
+# Takes a batch of records, and yields the index and the result of each, in any order.
+ProcessBatch = Callable[[list[Record]], Iterable[tuple[int, Record]]]
+Work = Callable[[Iterable[Unit]], Finished]  # SHIM
 
 
-def one_by_one(process: Callable[[list[Record]], list[Record]]) -> Work:
+def each_in_turn(units: Iterable[Unit], process: Callable[[list[Record]], list[Record]]) -> Finished:
     """Calls `process` on each unit's records in turn."""
-
-    def work(units: Iterable[Unit]) -> Finished:
-        for unit in units:
-            try:
-                yield unit, process(unit.records)
-            except RecordError as error:
-                yield unit, error
-
-    return work
+    for unit in units:
+        try:
+            yield unit, process(unit.records)
+        except RecordError as error:
+            yield unit, error
 
 
-def batched(process: Callable[[list[Record]], Iterable[tuple[int, Record]]], size: int) -> Work:
-    """Calls `process` on the records of `size` units at a time. It yields each one's index and result, in any order.
+def in_batches_of(units: Iterable[Unit], process: ProcessBatch, size: int) -> Finished:
+    """Calls `process` on the records of `size` units at a time.
 
     If it raises `RecordError`, the unfinished units are tried again in halves, until the one at fault stands alone.
     """
-
-    def finished(batch: list[Unit]) -> Finished:
-        owners = [unit for unit in batch for _ in unit.rows]
-        results: dict[int, dict[int, Record]] = {}
-        try:
-            for index, record in process([row.record for unit in batch for row in unit.rows]):
-                own = results.setdefault(owners[index].position, {})
-                own[index] = record
-                if len(own) == len(owners[index].rows):
-                    yield owners[index], [own[place] for place in sorted(own)]
-        except RecordError as error:
-            left = [unit for unit in batch if len(results.get(unit.position, ())) < len(unit.rows)]
-            if len(batch) == 1:
-                yield batch[0], error
-            else:
-                for half in filter(None, (left[: len(left) // 2], left[len(left) // 2 :])):
-                    yield from finished(half)
-
-    def work(units: Iterable[Unit]) -> Finished:
-        with contextlib.closing(in_batches(units, size)) as batches:
-            for batch in batches:
-                yield from finished(batch)
-
-    return work
+    with contextlib.closing(in_batches(units, size)) as batches:
+        for batch in batches:
+            yield from _finished_batch(batch, process)
 
 
-def concurrently(process: Callable[[list[Record]], Awaitable[list[Record]]], width: int) -> Work:
+def _finished_batch(batch: list[Unit], process: ProcessBatch) -> Finished:
+    owners = [unit for unit in batch for _ in unit.rows]
+    results: dict[int, dict[int, Record]] = {}
+    try:
+        for index, record in process([row.record for unit in batch for row in unit.rows]):
+            own = results.setdefault(owners[index].position, {})
+            own[index] = record
+            if len(own) == len(owners[index].rows):
+                yield owners[index], [own[place] for place in sorted(own)]
+    except RecordError as error:
+        left = [unit for unit in batch if len(results.get(unit.position, ())) < len(unit.rows)]
+        if len(batch) == 1:
+            yield batch[0], error
+        else:
+            for half in filter(None, (left[: len(left) // 2], left[len(left) // 2 :])):
+                yield from _finished_batch(half, process)
+
+
+def many_at_once(
+    units: Iterable[Unit], process: Callable[[list[Record]], Awaitable[list[Record]]], width: int
+) -> Finished:
     """Awaits `process` on `width` units at once, which keeps a generator's batch full."""
 
     async def journalled(unit: Unit) -> list[Record]:
         with journalling(unit.journal, unit.position):
             return await process(unit.records)
 
-    def work(units: Iterable[Unit]) -> Finished:
-        with contextlib.closing(as_completed(units, journalled, width)) as finished:
-            for unit, outcome in finished:
-                yield unit, error if isinstance(error := outcome.exception(), RecordError) else outcome.result()
+    with contextlib.closing(as_completed(units, journalled, width)) as finished:
+        for unit, outcome in finished:
+            yield unit, error if isinstance(error := outcome.exception(), RecordError) else outcome.result()
 
-    return work
+
+# SHIM: the curried forms below go. Use each_in_turn, in_batches_of and many_at_once, which take the units first.
+def one_by_one(process: Callable[[list[Record]], list[Record]]) -> Work:
+    return lambda units: each_in_turn(units, process)
+
+
+def batched(process: ProcessBatch, size: int) -> Work:
+    return lambda units: in_batches_of(units, process, size)
+
+
+def concurrently(process: Callable[[list[Record]], Awaitable[list[Record]]], width: int) -> Work:
+    return lambda units: many_at_once(units, process, width)

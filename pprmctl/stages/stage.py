@@ -33,11 +33,13 @@ from pprmctl.settings import (
     Declaration,
     Settings,
     all_options,
+    build,
     by_flag,
-    from_keywords,
+    given_settings,
     groups_of,
     name_of,
     options_of,
+    refuse_unused,
     without_logins,
 )
 from pprmctl.tasks.lookup import file_checksum
@@ -66,7 +68,9 @@ class Stage(Declaration, ABC):
     @classmethod
     def called_with(cls, keywords: dict[str, Any]) -> Self:
         """Builds the stage from a caller's keywords. A run that it resumes keeps the defaults that it began with."""
-        return from_keywords(cls, keywords | earlier_defaults(all_options(cls), keywords))
+        given = given_settings(cls, keywords)
+        refuse_unused(stage := build(cls, given | earlier_defaults(all_options(cls), keywords)), given)
+        return stage
 
     @classmethod
     def command(cls) -> str:
@@ -161,7 +165,7 @@ class ReadingStage(Stage):
     def another(self, stage: type[Other], *groups: Settings, **keywords: Any) -> Other:
         """Builds a stage for this one to call, with this task, the settings in `groups` and further keywords."""
         shared = {o.name: getattr(group, o.name) for group in groups for o in options_of(type(group))}
-        return from_keywords(stage, {**shared, "task": self.task, **keywords})
+        return build(stage, given_settings(stage, {**shared, "task": self.task, **keywords}))
 
 
 @dataclass(kw_only=True)
