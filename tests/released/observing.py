@@ -19,6 +19,7 @@ from tests.released.scripted import MODELS, scripted_url
 
 RELEASED = Path(__file__).parents[1] / "stored" / "released-1"
 UNFINISHED = RELEASED.with_name("unfinished-2")
+SAMPLES = RELEASED.with_name("2c50dd3")
 TOLERANCE = 1e-5
 _TABLE_INTERVAL = re.compile(r" \(\d+-\d+\)")
 
@@ -29,7 +30,8 @@ def read_json(path):
 
 def furnish(folder):
     """Commands name all that they read by relative paths, since those are recorded in outputs and settings."""
-    shutil.copytree(RELEASED / "inputs", folder, dirs_exist_ok=True)
+    for inputs in filter(Path.exists, (RELEASED / "inputs", SAMPLES / "inputs", SAMPLES / "finished")):
+        shutil.copytree(inputs, folder, dirs_exist_ok=True)
     for name in ("base", "prm"):
         shutil.copytree(MODELS / name, folder / name)
     return folder

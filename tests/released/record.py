@@ -1,98 +1,115 @@
-"""`python -m tests.released.record` stores what the checked-out code does, for each case that has nothing stored.
+"""`python -m tests.released.record` runs each line of samples.py that has nothing stored, and stores what it leaves.
 
-It never overwrites: a stored result is a promise. Run it on a release, to add cases.
+It never overwrites: a stored sample is a promise. Run it with the code of the release that the folder is named for.
 """
 
-import json
+import itertools
 import shutil
 import signal
 import tempfile
+import threading
+import time
 from functools import partial
 from pathlib import Path
 
 from tests.helpers import wait_until
 from tests.mishaps import Running
-from tests.released.cases import CASES, KILLED, KILLED_TRAINING
-from tests.released.inputs import made_up
-from tests.released.observing import RELEASED, UNFINISHED, arguments_of, furnish, observe, run_line
-from tests.released.scripted import scripted_url
-from tests.released.test_flags import todays_commands
+from tests.released.observing import SAMPLES, arguments_of, furnish, run_line
+from tests.released.samples import FINISHED, KILLED, KILLED_TRAINING, KILLED_WAITING
+from tests.released.scripted import scripted_answer, scripted_server
 
-_DERIVED = {"graphs.jsonl": "build-graph stories.jsonl", "calibration.json": "calibrate --alpha 0.2 graphs.jsonl"}
-
-
-def _laid_out(value, depth):
-    """JSON with a line for each item, down to `depth`."""
-    if not (depth and value and isinstance(value, dict | list)):
-        return json.dumps(value, ensure_ascii=False)
-    if isinstance(value, list):
-        return "[\n" + ",\n".join(_laid_out(item, 0) for item in value) + "\n]"
-    return "{\n" + ",\n".join(f"{json.dumps(k)}: {_laid_out(v, depth - 1)}" for k, v in value.items()) + "\n}"
+# What a checkpoint holds that resuming never reads. The first has absolute paths.
+_UNREAD = ("training_args.bin", "README.md", "tokenizer*.json", "chat_template.jinja")
 
 
-def _result(line, folder):
-    return _laid_out(observe(line, folder), 3) + "\n"
+def _finished(line, name, folder):
+    run_line(f"{line.replace(' -o model', '')} -o {name}", folder)
+    return folder / name
 
 
-def _killed_run(line, folder):
+def _unbroken(line, folder):
+    """Keeps the whole output as kept/complete.jsonl, and returns the number of requests that it took."""
+    (folder / "kept").mkdir()
+    with scripted_server() as server:
+        status, _, errors = Running(arguments_of(f"{line} -o kept/complete.jsonl", server.url), folder).wait()
+    assert status == 0, errors
+    return len(server.seen)
+
+
+def _leftovers(folder):
+    for path in folder.glob("out.jsonl.partial*"):
+        path.rename(folder / "kept" / path.name)
+    return folder / "kept"
+
+
+def _killed(line, folder):
     """The kernel kills it at the byte where its output is two thirds written."""
-    line, kept = f"{line} -o out.jsonl", folder / "kept"
-    run_line(line, furnish(folder))
-    kept.mkdir()
-    size = (folder / "out.jsonl").rename(kept / "complete.jsonl").stat().st_size
-    with scripted_url() as url:
-        status, _, errors = Running(arguments_of(line, url), folder, file_bytes=2 * size // 3, fatal=True).wait()
+    _unbroken(line, folder)
+    size = 2 * (folder / "kept" / "complete.jsonl").stat().st_size // 3
+    with scripted_server() as server:
+        arguments = arguments_of(f"{line} -o out.jsonl", server.url)
+        status, _, errors = Running(arguments, folder, file_bytes=size, fatal=True).wait()
     assert status == -signal.SIGXFSZ, errors
-    for name in ("out.jsonl.partial", "out.jsonl.partial.log"):
-        (folder / name).rename(kept / name)
-    return kept
+    assert (folder / "out.jsonl.partial.log").read_bytes().count(b"\n") > 1, "it finished no unit"
+    return _leftovers(folder)
+
+
+def _killed_waiting(line, folder):
+    """The server leaves the last sixth of the requests unanswered."""
+    answered, asked, is_killed = _unbroken(line, folder) * 5 // 6, itertools.count(), threading.Event()
+    with scripted_server() as server:
+        server.answer = lambda body: scripted_answer(body) if next(asked) < answered else is_killed.wait() and None
+        running = Running(arguments_of(f"{line} -o out.jsonl", server.url), folder)
+        wait_until(lambda: len(server.seen) > answered)
+        time.sleep(2)  # for the replies to reach the disk
+        running.signal(signal.SIGKILL)
+        is_killed.set()
+        running.wait()
+    assert list(folder.glob("out.jsonl.partial.samples/*")), "it kept no sample"
+    return _leftovers(folder)
+
+
+def _has_saved_work(work, line):
+    if line.startswith("train-rm"):
+        return (work / ("work/features-0.safetensors" if "--probe" in line else "checkpoint.pt")).exists()
+    mark = work / "work" / "checkpoint-4" / "complete"
+    try:
+        return mark.read_text().startswith(f"stage {12 if 'ccpo' in line else 0},")
+    except FileNotFoundError:
+        return False
 
 
 def _killed_training(line, folder):
-    """Killed once its last round has a checkpoint."""
+    """Killed once its last round has saved some work."""
     work, kept = folder / "model.partial", folder / "kept"
-    running = Running(arguments_of(line, None), furnish(folder))
-    wait_until(lambda: ("ccpo" not in line or (work / "round-1/model").exists()) and _has_a_checkpoint(work, line))
+    running = Running(arguments_of(f"{line} -o model", None), folder)
+    wait_until(lambda: _has_saved_work(work, line) or not running.process.is_alive())
     running.signal(signal.SIGKILL)
-    assert running.wait()[0] == -signal.SIGKILL
-    for path in work.rglob("training_args.bin"):  # it holds absolute paths, and nothing reads it
+    status, _, errors = running.wait()
+    assert status == -signal.SIGKILL, errors
+    for path in [path for name in _UNREAD for path in work.glob(f"work/checkpoint-*/{name}")]:
         path.unlink()
     kept.mkdir()
     work.rename(kept / work.name)
     return kept
 
 
-def _has_a_checkpoint(work, line):
-    mark = work / "work" / "checkpoint-4" / "complete"
-    return mark.exists() and mark.read_text().startswith(f"stage {12 if 'ccpo' in line else 0},")
-
-
 def _store(path, make):
-    """`make` takes an empty folder, and gives a text or a folder."""
+    """`make` takes a folder of the stored inputs, and gives the file or folder to keep."""
     if path.exists():
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as folder:
-        made = make(Path(folder))
-        if isinstance(made, Path):
-            shutil.copytree(made, path)
-        else:
-            path.write_text(made, encoding="utf-8")
-    print("stored", path.relative_to(RELEASED.parent))
+        shutil.move(make(furnish(Path(folder))), path)
+    print("stored", path.relative_to(SAMPLES), flush=True)
 
 
 def main():
-    _store(RELEASED / "flags.json", lambda _: _laid_out(todays_commands(), 3) + "\n")
-    for name, text in made_up().items():
-        _store(RELEASED / "inputs" / name, lambda _, text=text: text)
-    for name, line in _DERIVED.items():
-        _store(RELEASED / "inputs" / name, lambda folder, line=line: run_line(line, furnish(folder)).stdout)
-    for name, line in CASES.items():
-        _store(RELEASED / "expected" / f"{name}.json", partial(_result, line))
-    for name, line in KILLED.items():
-        _store(UNFINISHED / name, partial(_killed_run, line))
-    for name, line in KILLED_TRAINING.items():
-        _store(UNFINISHED / name, partial(_killed_training, line))
+    for name, line in FINISHED.items():
+        _store(SAMPLES / "finished" / name, partial(_finished, line, name))
+    for lines, kill in ((KILLED, _killed), (KILLED_WAITING, _killed_waiting), (KILLED_TRAINING, _killed_training)):
+        for name, line in lines.items():
+            _store(SAMPLES / "unfinished" / name, partial(kill, line))
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import random
 import re
 from pathlib import Path
@@ -49,9 +50,18 @@ def _chat(message, draw):
     return "\n\n".join([*analyses, f"<conclusion>{'Correct' if wrong < 0 else 'Incorrect'}</conclusion>"])
 
 
-def _answer(body):
+def _yes_or_no(body):
+    """The likeliest first tokens. Such requests all have one seed, so the chance follows from the question."""
+    yes = random.Random(json.dumps(body["messages"])).randint(1, 9) / 10
+    listed = [{"token": "Yes", "logprob": math.log(yes)}, {"token": "No", "logprob": math.log(1 - yes)}]
+    return {"message": {"content": "Yes"}, "logprobs": {"content": [{"top_logprobs": listed}]}}
+
+
+def scripted_answer(body):
     draw = random.Random(body["seed"]).random
-    if "messages" in body:
+    if body.get("logprobs"):
+        text, choice = "Yes", _yes_or_no(body)
+    elif "messages" in body:
         text = _chat(body["messages"][-1]["content"], draw)
         choice = {"message": {"content": text}}
     else:
@@ -66,7 +76,13 @@ class _Roomy(Handler):
 
 
 @contextlib.contextmanager
-def scripted_url():
+def scripted_server():
     with serving(_Roomy) as running:
-        running.answer = _answer
+        running.answer = scripted_answer
+        yield running
+
+
+@contextlib.contextmanager
+def scripted_url():
+    with scripted_server() as running:
         yield running.url
