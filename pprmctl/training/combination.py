@@ -12,6 +12,7 @@ import numpy as np
 from pprmctl.errors import PprmctlError
 from pprmctl.evaluation.processbench import best_threshold
 from pprmctl.hashing import digest
+from pprmctl.logistic import fit_logistic
 from pprmctl.records.fields import Record
 from pprmctl.records.signals import Values, first_error
 from pprmctl.signals.combining.combination import Part, opinions_by_step
@@ -54,9 +55,7 @@ def folds_of(examples: Sequence[Example], folds: int) -> Iterator[tuple[list[Exa
         yield [e for e in examples if e.problem not in held], [e for e in examples if e.problem in held]
 
 
-def _logistic_fit(examples: Sequence[Example], parts: Sequence[Part], names: Sequence[str]) -> CombinationWeights:
-    from sklearn.linear_model import LogisticRegression  # over a second to import, and only fitting needs it
-
+def _fitted_weights(examples: Sequence[Example], parts: Sequence[Part], names: Sequence[str]) -> CombinationWeights:
     rows = [
         [*(np.nan if value is None else log_odds(value) for value in opinions), *(features[name] for name in names)]
         for example in examples
@@ -68,10 +67,8 @@ def _logistic_fit(examples: Sequence[Example], parts: Sequence[Part], names: Seq
     # sways nothing when it does later.
     means = table.mean(axis=0).filled(0)
     inputs = np.column_stack([(table - means).filled(0), np.ma.getmaskarray(table)[:, : len(parts)]])
-    # Two average steps, one of each class, let a fold without an error be fitted too.
-    model = LogisticRegression(C=1 / _RIDGE, solver="newton-cholesky", tol=1e-8)
-    model.fit(np.pad(inputs, ((0, 2), (0, 0))), [*sound, False, True])
-    slopes, indicators = np.split(model.coef_[0], [len(means)])
+    weights, intercept = fit_logistic(inputs, sound, _RIDGE, intercept=True)
+    slopes, indicators = np.split(weights, [len(means)])
     missing = indicators + (slopes * means)[: len(parts)]
     signals = [
         SignalWeight(
@@ -80,7 +77,7 @@ def _logistic_fit(examples: Sequence[Example], parts: Sequence[Part], names: Seq
         for part, slope, absent in zip(parts, slopes.round(_DECIMALS), missing.round(_DECIMALS), strict=False)
     ]
     text = dict(zip(names, slopes[len(parts) :].round(_DECIMALS), strict=True))
-    return CombinationWeights(signals=signals, text=text, bias=round(model.intercept_[0] - slopes @ means, _DECIMALS))
+    return CombinationWeights(signals=signals, text=text, bias=round(intercept - slopes @ means, _DECIMALS))
 
 
 def fit_combination(examples: Sequence[Example], parts: Sequence[Part], *, text: bool) -> CombinationWeights:
@@ -90,9 +87,9 @@ def fit_combination(examples: Sequence[Example], parts: Sequence[Part], *, text:
     examples = sorted(examples, key=lambda example: digest(example.problem, example.label, example.steps))
     names, predicted = TEXT_FEATURES if text else (), []
     for others, held in folds_of(examples, _FOLDS):
-        weights = _logistic_fit(others, parts, names)
+        weights = _fitted_weights(others, parts, names)
         predicted += [(example.values(weights), example.label) for example in held]
     threshold, f1 = best_threshold(predicted) or (0.5, None)
     found = {"threshold": threshold, "f1": f1, "solutions": len(examples)}
     problems = sorted({example.problem for example in examples})
-    return _logistic_fit(examples, parts, names).model_copy(update={**found, "problems": problems})
+    return _fitted_weights(examples, parts, names).model_copy(update={**found, "problems": problems})
