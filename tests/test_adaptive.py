@@ -1,4 +1,4 @@
-"""`--locate adaptive`, and the spreading of searches over depth."""
+"""`--locate adaptive`, the spreading of searches over depth, and `--dry-run`."""
 
 from collections import Counter
 
@@ -62,7 +62,7 @@ def test_real_curves_are_located_cheaply_and_also_at_half_their_rates():
     st.lists(st.sampled_from([0, 0.05, 0.3, 0.9, 1]), min_size=1, max_size=9),
     st.sampled_from([0, 1 / 16, 0.5, 0.99]),
     st.sampled_from([1, 2, 16]),
-    st.sampled_from([None, 5]),
+    st.sampled_from([1, 5]),
 )
 def test_on_any_curve_the_values_are_shares_and_agree_with_the_verdict(rates, threshold, k, probe_size):
     replay = Replay([Curve(tuple(rates), (9,) * len(rates), 0)])
@@ -130,3 +130,29 @@ def test_the_command_gives_the_same_labels_and_resumes_with_them(tmp_path):
         assert "done before resuming" in run(*command).stderr
     for field in ("step_values", "step_rollouts"):
         assert [r[field] for r in read_jsonl(output)] == [r[field] for r in Replay(curves).in_process()]
+
+
+def test_a_dry_run_loads_no_model_and_comes_near_the_real_cost(policy, problems, tmp_path):
+    flags = ("-k", 8, "--searches", 4, "--max-tokens", 48, "--limit", 24, problems)
+    estimate = run(
+        "rollout", "-m", "./absent", *flags, "--dry-run", "--solution-tokens", 28, "-o", tmp_path / "o"
+    ).result
+    assert (estimate["problems"], estimate["tokens_without_searches"]) == (24, 24 * 8 * 28)
+    assert not list(tmp_path.iterdir())
+    run(
+        "rollout", "-m", policy, "--device", "cpu", "--batch-size", 256, "--keep-rollouts", *flags, "-o", tmp_path / "o"
+    )
+    assert 0.5 < estimate["tokens"] / sum(record["tokens"] for record in read_jsonl(tmp_path / "o")) < 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        (["--locate", "bisect", "--confidence", 0.99], "--confidence has no effect without --locate adaptive"),
+        (["--locate", "every", "--probe-size", 1], "--probe-size has no effect without --locate adaptive"),
+        (["--searches", 0, "--q-alpha", 0.3], "--q-alpha has no effect without --searches above 0"),
+        (["--solution-tokens", 28], "--solution-tokens has no effect without --dry-run"),
+    ],
+)
+def test_a_flag_that_cannot_affect_the_search_is_refused(flags, complaint):
+    assert complaint in run("rollout", "-m", "./absent", *flags, feed=[PROBLEM], status=2).stderr

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from pprmctl.records.counts import counting
 from pprmctl.records.signals import Signal
-from pprmctl.signals.pairs import select_pairs
+from pprmctl.signals.pairs import q_chosen, q_rejected, select_pairs
 from pprmctl.signals.settings import PairSettings, QSettings
 from tests.helpers import data_file, run
 from tests.simulated import POLICIES, grow_trees, pairs_of
@@ -31,8 +31,8 @@ def sides(solutions, signal=VALUES, **options):
 
 
 def test_q_values_by_hand():
-    assert QSettings().chosen(0.75, 250) == pytest.approx(0.840896 * 0.948683, abs=1e-6)
-    assert QSettings().rejected(0.25, 1000) == pytest.approx(0.840896 * 0.81, abs=1e-6)
+    assert q_chosen(0.75, 250, 0.5, 0.9, 500) == pytest.approx(0.840896 * 0.948683, abs=1e-6)
+    assert q_rejected(0.25, 1000, 0.5, 0.9, 500) == pytest.approx(0.840896 * 0.81, abs=1e-6)
 
 
 def test_siblings_come_first_and_then_the_highest_q():

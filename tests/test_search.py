@@ -12,7 +12,7 @@ from pprmctl.hashing import derive_seed
 from pprmctl.models.generators.generator import PromptTooLongError
 from pprmctl.models.generators.solver import Solution
 from pprmctl.records.counts import counting
-from pprmctl.signals.rollouts.tree_search import search_problem
+from pprmctl.signals.rollouts.tree_search import exploration_bonus, search_problem
 from pprmctl.signals.settings import QSettings, SearchSettings
 from pprmctl.tasks.grading import Grade
 
@@ -74,6 +74,12 @@ def search(completer, records=(PROBLEM,), tally=None, **options):
     if tally is not None:
         tally.update(counts)
     return found
+
+
+def test_the_exploration_bonus_by_hand():
+    assert exploration_bonus(picks=3, all_picks=16, weight=0.125) == 0.125  # 0.125 x 4 / 4
+    assert exploration_bonus(picks=0, all_picks=9, weight=0.5) == 1.5
+    assert exploration_bonus(picks=0, all_picks=0, weight=0.125) == 0
 
 
 @settings(max_examples=25)

@@ -36,6 +36,19 @@ _Sides = tuple[list[State], list[State]]
 _Priority = Callable[[Pair], tuple[bool, float]]
 
 
+def q_chosen(value: float, length: float, alpha: float, beta: float, unit_length: float) -> float:
+    """Returns the Q value of a good state (PPRM, Eq. 1), which rises with its value and falls with its length.
+
+    The paper omits `unit_length`, without which the second factor swamps the first.
+    """
+    return float(alpha ** (1 - value) * beta ** (length / unit_length))
+
+
+def q_rejected(value: float, length: float, alpha: float, beta: float, unit_length: float) -> float:
+    """Returns the Q value of a bad state (PPRM, Eq. 1), which falls with both its value and its length."""
+    return q_chosen(1 - value, length, alpha, beta, unit_length)
+
+
 def _sides_by_depth(solutions: list[Record], signal: Signal) -> Iterable[_Sides]:
     by_depth: dict[int, _Sides] = defaultdict(lambda: ([], []))
     after_error = 0
@@ -115,7 +128,10 @@ def select_pairs(solutions: list[Record], signal: Signal, settings: PairSettings
     sides = find(solutions, signal)
     if settings.agree:
         sides = _agreed(sides, find(solutions, Signal.of(solutions[0], settings.agree, settings.agree_threshold)))
-    weights = (lambda good: q.chosen(good.value, good.length), lambda bad: q.rejected(bad.value, bad.length))
+    weights = (
+        lambda good: q_chosen(good.value, good.length, q.q_alpha, q.q_beta, q.q_length),
+        lambda bad: q_rejected(bad.value, bad.length, q.q_alpha, q.q_beta, q.q_length),
+    )
     shortlist = Shortlist(settings.max_pairs, weights if signal.monte_carlo and not settings.sample else None, seed)
     candidates = (pair for good, bad in sides for pair in shortlist.pairs(*_within_reach(good, bad, settings.min_gap)))
 

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pprmctl.errors import UsageError
-from pprmctl.settings import Settings, option
+from pprmctl.settings import Settings, Unused, needing, option
 
 JudgeStyle = Literal["review", "index", "every", "yes-no"]
 
@@ -20,14 +19,6 @@ class QSettings(Settings):
     q_beta: float = option("Base of the factor for a rollout's length.", default=0.9, above=0, at_most=1)
     q_length: int = option("The length, in tokens, that costs one factor of --q-beta.", default=500, at_least=1)
 
-    def chosen(self, value: float, length: float) -> float:
-        """Returns the Q value of a good state, which rises with its value and falls with its length."""
-        return float(self.q_alpha ** (1 - value) * self.q_beta ** (length / self.q_length))
-
-    def rejected(self, value: float, length: float) -> float:
-        """Returns the Q value of a bad state, which falls with both its value and its length."""
-        return self.chosen(1 - value, length)
-
 
 @dataclass(frozen=True)
 class SearchSettings(Settings):
@@ -37,33 +28,26 @@ class SearchSettings(Settings):
 
     k: int = option("Rollouts that estimate one state.", "-k", "--rollouts", default=16, at_least=1)
     searches: int = option("The most wrong rollouts to search in one problem.", default=50, at_least=0)
-    locate: Literal["adaptive", "posterior", "bisect", "every"] = option(
+    locate: Literal["adaptive", "bisect", "every"] = option(
         "How to find a wrong solution's first error. adaptive: probe the step most in doubt, at most 3 x -k times. "
-        "bisect and every: -k rollouts at each halving, or at every step. posterior: assumes that all sound steps "
-        "succeed about equally often, and ignores --threshold.",
+        "bisect and every: -k rollouts at each halving, or at every step.",
         default="adaptive",
-        released="posterior",
     )
-    confidence: float | None = option(
-        "How sure the search must be before it stops; more so where probes are cheap. "
-        "Default: 0.92 for adaptive, 0.8 for posterior.",
-        default=None,
+    confidence: float = option(
+        "How sure the adaptive search must be before it stops; more so where probes are cheap.",
+        default=0.92,
         at_least=0.5,
         below=1,
-        released=0.8,
     )
-    probe_size: int | None = option(
-        "The fewest rollouts at a time. More take fewer rounds and more tokens. "
-        "Default: 1 for adaptive, 2 for posterior.",
-        default=None,
+    probe_size: int = option(
+        "The fewest rollouts that the adaptive search takes at a time. More take fewer rounds and more tokens.",
+        default=1,
         at_least=1,
-        released=2,
     )
     spread: bool = option(
         "Search first at the depths with the fewest errors so far. Without it, by Q alone, as the paper does.",
         "--spread/--no-spread",
         default=True,
-        released=False,
     )
     threshold: float = option("A state is good above this share of correct rollouts.", default=0.0, at_least=0, below=1)
     exploration: float = option("Weight of the bonus for states that were seldom picked.", default=0.125, at_least=0)
@@ -77,20 +61,16 @@ class SearchSettings(Settings):
     )
     keep_rollouts: bool = option("Also write the rollouts that only served an estimate.", default=False)
 
-    @property
-    def least_confidence(self) -> float:
-        """The `confidence`, or its default for this way of locating."""
-        return self.confidence or (0.8 if self.locate == "posterior" else 0.92)
-
-    @property
-    def least_probe(self) -> int:
-        """The `probe_size`, or its default for this way of locating."""
-        return self.probe_size or (2 if self.locate == "posterior" else 1)
+    def unused(self) -> Unused:
+        if self.locate != "adaptive":
+            yield from needing("`locate='adaptive'`", "confidence", "probe_size")
+        if not self.searches:
+            yield from needing("`searches=` above 0", "spread", "exploration")
 
     @property
     def usual_request(self) -> int:
         """About how many rollouts one problem has in flight."""
-        return self.k if self.locate in ("bisect", "every") else min(self.k, 2 * self.least_probe)
+        return min(self.k, 2 * self.probe_size) if self.locate == "adaptive" else self.k
 
 
 @dataclass(frozen=True)
@@ -107,7 +87,6 @@ class PairSettings(Settings):
         "Without it, take the best wherever they are, as the paper does.",
         "--spread/--no-spread",
         default=True,
-        released=False,
     )
     sample: bool = option("Draw pairs in proportion to their Q, instead of taking the highest.", default=False)
     agree: str | None = option(
@@ -115,6 +94,12 @@ class PairSettings(Settings):
     )
     agree_threshold: float | None = option("--threshold for the second signal.", default=None)
     seed: int = option("Each problem's draws come from this and its id.", default=0)
+
+    def unused(self) -> Unused:
+        if self.level != "step":
+            yield from needing("`level='step'`", "spread")
+        if not self.agree:
+            yield from needing("`agree=`", "agree_threshold")
 
 
 @dataclass(frozen=True)
@@ -138,12 +123,12 @@ class JudgeSettings(Settings):
     keep_replies: bool = option("Also write the replies, in judge_replies.", default=False)
     seed: int = option("Each solution's seed comes from this and its text.", default=0)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.style == "yes-no" and (self.template or self.votes > 1 or self.keep_replies):
-            raise UsageError(
-                "`style='yes-no'` writes no reply, so it takes no `template=`, `votes=` or `keep_replies=`"
-            )
+    def unused(self) -> Unused:
+        if self.style == "yes-no":
+            about_replies = "template", "votes", "temperature", "top_p", "max_tokens", "keep_replies"
+            yield from needing("a `style=` that writes a reply", *about_replies)
+        elif not self.temperature_and_top_p[0]:
+            yield from needing("a `temperature=` above 0", "top_p")
 
     @property
     def temperature_and_top_p(self) -> tuple[float, float]:

@@ -18,7 +18,7 @@ from pprmctl.pipeline.work import Work, concurrently
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Row, check_signal_name
 from pprmctl.records.signals import has_opinion
-from pprmctl.settings import option
+from pprmctl.settings import Unused, needing, option
 from pprmctl.signals.rollouts.simulation import simulated_tokens
 from pprmctl.signals.rollouts.tree_search import search_problem, search_units
 from pprmctl.signals.settings import QSettings, SearchSettings
@@ -83,8 +83,13 @@ class RolloutStage(RecordStage):
         check_signal_name(self.field, "step_values")
         if (self.search.max_tokens_per_problem or math.inf) < (most := self.sampling.max_tokens):
             raise UsageError(f"`max_tokens_per_problem=` leaves no room for one solution of `max_tokens={most}`")
-        if self.search.locate == "posterior" and self.search.threshold:
-            _log.warning("`locate='posterior'` ignores `threshold=` in placing an error; `locate='adaptive'` uses it")
+
+    def unused(self) -> Unused:
+        yield from super().unused()
+        if not self.search.searches:
+            yield from needing("`searches=` above 0", QSettings)
+        if not self.dry_run:
+            yield from needing("`dry_run=True`", "solution_tokens")
 
     def check(self, record: Record) -> None:
         self.task.check_problem(record)

@@ -21,7 +21,7 @@ CONDITIONS = {
     "rates halved": ({"scale": 0.5}, THRESHOLDS[:1]),
     "3% rescued": ({"rescue": 0.03}, THRESHOLDS),
 }
-METHODS = ("every", "bisect", "posterior", "two at a time", "adaptive")
+METHODS = ("every", "bisect", "two at a time", "adaptive")
 
 
 async def _two_at_a_time(replay, solution, threshold):
@@ -77,7 +77,7 @@ def _locating(folder):
     for condition, (change, thresholds) in CONDITIONS.items():
         curves = [curve.changed(**change) for curve in scan + math_aps]
         for threshold in thresholds:
-            for method in (method for method in METHODS if method != "posterior" or not threshold):
+            for method in METHODS:
                 totals = measure(curves, method, threshold)
                 cells = map(describe, (totals[: len(scan)], totals[1 : len(scan) : 2], totals[len(scan) :]))
                 print(f"| {condition} | {threshold} | {method} | {' | '.join(cells)} |", flush=True)

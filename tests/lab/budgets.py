@@ -84,7 +84,7 @@ def labelling(folder, seed):
 
 
 def one_seed(folder, seed):
-    prepare(folder, seed, ["bt"])
+    prepare(folder, seed)
     measure(folder, seed, "bt")
     return searches(folder, seed), labelling(folder, seed)
 

@@ -18,12 +18,9 @@ from tests.lab import task
 SAMPLING = (*CPU, "--backend", "transformers", "--max-tokens", 48, "--batch-size", 1024)
 THRESHOLD = ("--threshold", 0.25)
 ON_TOP = ("--new-layers", 2, "--learning-rate", 1.5e-3)
-# The flags of `rollout` and of `select-pairs`, by the suffix of their files.
-LABELS = {"": ((), ()), "-released": (("--locate", "posterior", "--no-spread"), ("--no-spread",))}
 # Each reward model's input and flags. The last is the control: the policy's own two layers, trained whole.
 RUNS = {
     "bt": ("pairs", "--batch-size", 64, *ON_TOP),
-    "bt-released": ("pairs-released", "--batch-size", 64, "--batch-problems", 1, *ON_TOP),
     "hard": ("tree", "--loss", "hard", "--batch-size", 128, *ON_TOP),
     "soft": ("tree", "--loss", "soft", "--batch-size", 128, *ON_TOP),
     "outcome": ("tree", "--loss", "outcome", "--batch-size", 64, *ON_TOP),
@@ -42,8 +39,8 @@ def make(target, *arguments):
     return target
 
 
-def prepare(folder, seed, rows):
-    """The policy, the trees and pairs that these rows need, and held-out solutions with their true first errors."""
+def prepare(folder, seed):
+    """The policy, its tree and pairs, and held-out solutions with their true first errors."""
     from tests.lab.policy import train_policy
     from tests.lab.probe import probe_layers
 
@@ -52,11 +49,8 @@ def prepare(folder, seed, rows):
         train_policy(folder / "policy", seed)
     policy = ("-m", folder / "policy", "--seed", seed, *SAMPLING)
     train = write_jsonl(folder / "train.jsonl", task.problems(1500, seed, held_out=False))
-    for suffix, (searching, pairing) in LABELS.items():
-        if any(RUNS[name][0] in (f"tree{suffix}", f"pairs{suffix}") for name in rows):
-            search = ("-k", 8, "--searches", 4, *THRESHOLD, *searching)
-            tree = make(folder / f"tree{suffix}.jsonl", "rollout", *policy, *search, train)
-            make(folder / f"pairs{suffix}.jsonl", "select-pairs", *THRESHOLD, "--max-pairs", 5, *pairing, tree)
+    tree = make(folder / "tree.jsonl", "rollout", *policy, "-k", 8, "--searches", 4, *THRESHOLD, train)
+    make(folder / "pairs.jsonl", "select-pairs", *THRESHOLD, "--max-pairs", 5, tree)
     held_out = task.problems(400, seed, held_out=True)
     subsets = [{**problem, "subset": "test" if index >= 100 else "tuning"} for index, problem in enumerate(held_out)]
     samples = make(
@@ -112,7 +106,7 @@ def main():
     os.environ.update(OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false", HF_HUB_DISABLE_PROGRESS_BARS="1")
     folders = {seed: options.output / f"seed-{seed}" for seed in range(options.seeds)}
     with ProcessPoolExecutor(options.workers) as pool:
-        preparing = {seed: pool.submit(prepare, folder, seed, rows) for seed, folder in folders.items()}
+        preparing = {seed: pool.submit(prepare, folder, seed) for seed, folder in folders.items()}
         probes, runs = [], {name: [] for name in rows}
         for seed, folder in folders.items():
             probes.append(preparing[seed].result())

@@ -2,17 +2,13 @@
 
 import asyncio
 from dataclasses import replace
-from typing import Any
 
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Steps
 from pprmctl.signals.rollouts.estimates import Estimator
-from pprmctl.signals.rollouts.posterior import ErrorPosterior
 from pprmctl.signals.rollouts.probing import ProbePlan
 from pprmctl.signals.settings import SearchSettings
 
-# A `Posterior` search that is still unsure after this many times -k rollouts takes its likeliest place.
-_PATIENCE = 5
 # What a probe costs beyond the text that it writes, as a share of the whole solution: its prompt must be read.
 _OVERHEAD = 0.05
 # `Adaptive` gives one state at most this many times -k rollouts.
@@ -79,21 +75,7 @@ class EveryStep(Bisection):
         await self._estimate_every(steps, 0)
 
 
-class _Sequential(Bisection):
-    """What the searches that sample a few rollouts at a time have in common."""
-
-    async def rate_sibling(self, state: Steps) -> None:
-        """Samples until two more successes settle the state, since it has led to a right answer once already."""
-        k, threshold = self._settings.k, self._settings.threshold
-        while state not in self._estimator.known:
-            estimate = self._estimator.so_far(state)
-            room = min(k - len(estimate.rollouts), 2 * self._settings.least_probe)
-            sure = estimate.successes >= 2 and estimate.successes > threshold * estimate.graded
-            if sure or room <= 0 or not await self._estimator.sample(state, room):
-                self._estimator.known[state] = estimate
-
-
-class Adaptive(_Sequential):
+class Adaptive(Bisection):
     """Finds the first error by probing whichever state is most in doubt, until none is.
 
     Every value is a state's observed share of successes. A share on the wrong side of the threshold for the verdict is
@@ -122,14 +104,14 @@ class Adaptive(_Sequential):
         if not states:
             return bad
         plan = self._plan(steps, good, states)
-        while probe := plan.next_probe(settings.least_confidence, settings.least_probe):
+        while probe := plan.next_probe(settings.confidence, settings.probe_size):
             place, size = probe
             if rollouts := await self._estimator.sample(states[place], size):
                 plan.observe(place, [rollout.grade.correct for rollout in rollouts])
             else:
                 plan.close_from(place)
         sound, chance = plan.verdict()
-        count(Count.UNSURE_SEARCHES, chance < settings.least_confidence)
+        count(Count.UNSURE_SEARCHES, chance < settings.confidence)
         if sound is None:
             return None
         for place, state in enumerate(states):
@@ -137,61 +119,23 @@ class Adaptive(_Sequential):
         return good + sound + 1
 
     async def rate_sibling(self, state: Steps) -> None:
-        """Leaves the state null if it succeeds only once, as a wrong one does when it is rescued."""
-        if self._estimator.value(state) is None:
-            self._estimator.known.pop(state, None)  # another search may have left it null
-            await super().rate_sibling(state)
-            if self.is_good(state) and (estimate := self._estimator.known[state]).successes < min(2, estimate.graded):
-                self._estimator.known[state] = replace(estimate, value=None)
+        """Samples until two more successes settle the state, since it has led to a right answer once already.
 
-
-class Posterior(_Sequential):
-    """Finds the first error with a few rollouts at a time, assuming that all sound states have about one success rate.
-
-    Once the search has picked the first wrong step, that step and all later ones get 0, since any success there was a
-    rescue. Each earlier step gets its observed success rate, or null if that would not read as good.
-    """
-
-    _rescue: Any = None
-
-    def _settle(self, state: Steps, *, good: bool) -> None:
-        estimate = self._estimator.so_far(state)
-        if estimate.value is not None:
-            reads_good = estimate.value > self._settings.threshold
-            self._estimator.known[state] = replace(
-                estimate, value=(estimate.value if reads_good else None) if good else 0.0
-            )
-
-    async def first_bad_depth(self, steps: Steps, start: int) -> int | None:
-        good, bad = self._bounds(steps, start)
-        states, settings = [steps[:depth] for depth in range(good + 1, bad)], self._settings
-        if not states:
-            return bad
-        anchor = self._estimator.so_far(steps[:good])
-        posterior = ErrorPosterior(len(states), (anchor.successes, anchor.graded - anchor.successes), self._rescue)
-        costs, size, confidence = _probe_costs(steps, states), settings.least_probe, settings.least_confidence
-        news = [
-            (place, rollout) for place, state in enumerate(states) for rollout in self._estimator.so_far(state).rollouts
-        ]
-        for spent in range(0, _PATIENCE * settings.k + size, size):
-            for place, rollout in news:
-                if rollout.grade.correct is not None:
-                    posterior.observe(place, rollout.grade.correct)
-            place = posterior.next_probe(costs)
-            # Near the end of a solution probes are cheap, so more certainty is worth having.
-            sure = 1 - posterior.best()[1] <= (1 - confidence) * min(costs[place], 1)
-            if sure or spent >= _PATIENCE * settings.k:
+        The state is left null if it succeeds only once, as a wrong one does when it is rescued.
+        """
+        if self._estimator.value(state) is not None:
+            return
+        self._estimator.known.pop(state, None)  # another search may have left it null
+        settings = self._settings
+        while True:
+            estimate = self._estimator.so_far(state)
+            room = min(settings.k - len(estimate.rollouts), 2 * settings.probe_size)
+            sure = estimate.successes >= 2 and estimate.successes > settings.threshold * estimate.graded
+            if sure or room <= 0 or not await self._estimator.sample(state, room):
                 break
-            if not (news := [(place, new) for new in await self._estimator.sample(states[place], size)]):
-                return None
-        sound, chance = posterior.best()
-        self._rescue = posterior.rescue_belief()
-        count(Count.UNSURE_SEARCHES, chance < confidence)
-        if chance < 0.5:
-            return None
-        for place, state in enumerate(states):
-            self._settle(state, good=place < sound)
-        return good + sound + 1
+        self._estimator.known[state] = estimate
+        if self.is_good(state) and estimate.successes < min(2, estimate.graded):
+            self._estimator.known[state] = replace(estimate, value=None)
 
 
-LOCATORS = {"adaptive": Adaptive, "bisect": Bisection, "every": EveryStep, "posterior": Posterior}
+LOCATORS = {"adaptive": Adaptive, "bisect": Bisection, "every": EveryStep}

@@ -20,12 +20,18 @@ from pprmctl.pipeline.grouping import by_problem, first_of_each_problem
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Row, Steps, is_solution, problem_fields
 from pprmctl.records.provenance import Provenance, companion, with_field
+from pprmctl.signals.pairs import q_chosen
 from pprmctl.signals.rollouts.estimates import BudgetSpentError, Estimator
 from pprmctl.signals.rollouts.locating import LOCATORS
 from pprmctl.signals.settings import QSettings, SearchSettings
 
 # By the share of the root's samples that are right.
 _NOT_SEARCHED = {None: Count.PROBLEMS_UNGRADED, 0.0: Count.PROBLEMS_NEVER_SOLVED, 1.0: Count.PROBLEMS_ALWAYS_SOLVED}
+
+
+def exploration_bonus(picks: int, all_picks: int, weight: float) -> float:
+    """Returns the bonus of a state that `picks` of `all_picks` searches started from (PPRM, section 3.1)."""
+    return weight * math.sqrt(all_picks) / (1 + picks)
 
 
 class _Search:
@@ -39,13 +45,14 @@ class _Search:
         self._paths: dict[Steps, Solution] = {}
 
     def _candidates(self) -> Iterator[tuple[float, Solution]]:
-        bonus = self._settings.exploration * math.sqrt(self._picks.total())
+        q, all_picks = self._q, self._picks.total()
         # Sorted, so that ties do not fall by the order in which the engine happened to finish.
         for state, estimate in sorted(self._estimator.known.items()):
             if estimate.value and (not state or self._locator.is_good(state)):
+                bonus = exploration_bonus(self._picks[state], all_picks, self._settings.exploration)
                 for rollout in estimate.rollouts:
                     if rollout.grade.correct is False and rollout.steps != state and rollout.steps not in self._taken:
-                        yield self._q.chosen(estimate.value, rollout.tokens) + bonus / (1 + self._picks[state]), rollout
+                        yield q_chosen(estimate.value, rollout.tokens, q.q_alpha, q.q_beta, q.q_length) + bonus, rollout
 
     def _spread_candidates(self) -> Iterator[tuple[tuple[float, float], Solution]]:
         """The candidates that may hold an error at a depth short of its even share, ranked by how few are there."""
