@@ -71,9 +71,9 @@ def _was_cut_off(record: Record) -> bool:
 class BestOfN:
     """Measures the best of n solutions, and votes among them. Without a signal it gives the figures that need none.
 
-    A solution that the reward model could not read to its end ranks last, unless `rank_truncated` is set. So does
-    one that was cut off without an answer, however good its steps are. With a `comparer` in place of a signal, the best
-    of n is the one with the most expected wins against the other n - 1.
+    A solution that the reward model could not read to its end ranks last. So does one that was cut off without an
+    answer, however good its steps are. With a `comparer` in place of a signal, the best of n is the one with the most
+    expected wins against the other n - 1.
     """
 
     def __init__(
@@ -84,13 +84,12 @@ class BestOfN:
         grader: TaskGrader,
         *,
         predict: bool = False,
-        rank_truncated: bool = False,
         comparer: Comparer | None = None,
     ) -> None:
         self._comparer, self._ranks = comparer, bool(signal or comparer)
         self._methods = [name for name in METHODS if {"best": self._ranks, "weighted": signal}.get(name, True)]
         self._signal, self._aggregate, self._truth, self._grader = signal, aggregate, truth, grader
-        self._rank_truncated, self._fitted_on = rank_truncated, 0
+        self._fitted_on = 0
         self._data, self._predict, self._truncated, self._concordance = SetDigest(), predict, 0, np.zeros(2)
         self._problems: list[dict[int, list[float]]] = []
         self._tokens: list[float | None] = []
@@ -109,7 +108,7 @@ class BestOfN:
         self._fitted_on += was_fitted_on(record, self._signal.field)
         if not values:
             count(Count.UNSCORED)
-        if not values or (truncated and not self._rank_truncated):
+        if not values or truncated:
             return solution_score(given), 0.0
         combine = AGGREGATES[self._aggregate]
         if not self._signal.unbounded:

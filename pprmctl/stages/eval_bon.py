@@ -16,7 +16,7 @@ from pprmctl.records.fields import Record, require
 from pprmctl.records.signals import COMBINED, REWARDS, Aggregate, Signal, SignalChoice
 from pprmctl.reports.evaluation_tables import best_of_n_reports
 from pprmctl.reports.tables import Report
-from pprmctl.settings import name_of, option
+from pprmctl.settings import Unused, name_of, needing, option
 from pprmctl.signals.combining.combination import Part, check_weight_count, with_combination
 from pprmctl.signals.combining.settings import ExtraRunSettings
 from pprmctl.stages.options import grouped_option, plot_option, signals_option, truth_option
@@ -53,10 +53,6 @@ class EvalBonStage(ComparingStage):
         accepts="Comparer",
     )
     aggregate: Aggregate = option("How a solution's step scores become one.", default="min")
-    rank_truncated: bool = option(
-        "Rank a solution that is too long for the reward model by the steps that were read, instead of last.",
-        default=False,
-    )
     truth: str = truth_option()
     grouped: bool = grouped_option()
     plot: Path | None = plot_option()
@@ -67,6 +63,13 @@ class EvalBonStage(ComparingStage):
             raise UsageError("`combine=True` needs several signals; name each with `signal=`")
         self._weights = self.combining.read()
         check_weight_count(self._weights, len(set(self.signal)))
+
+    def unused(self) -> Unused:
+        yield from super().unused()
+        if self.comparer is None:
+            yield from needing("`comparer=`", LoadingSettings)
+        elif not self.signal:
+            yield from needing("`signal=`", "aggregate")
 
     def _combined(self, record: Record) -> Record:
         parts = [Part.of(record, field) for field in dict.fromkeys(self.signal)]
@@ -92,10 +95,9 @@ class EvalBonStage(ComparingStage):
         groups = by_problem(self.reader(run, sources, check), grouped=self.grouped)
         _, problems = peek([row.record for row in rows] for rows in groups)  # the first record settles the signals
         with open_grader(self.task, self.grading) as grader, start_comparer() as comparer:
-            options: Any = {"predict": self.predicts, "rank_truncated": self.rank_truncated}
 
             def ranking(signal: Signal | None, comparer: Any = None) -> BestOfN:
-                return BestOfN(signal, self.aggregate, self.truth, grader, comparer=comparer, **options)
+                return BestOfN(signal, self.aggregate, self.truth, grader, predict=self.predicts, comparer=comparer)
 
             rankings = {field: ranking(choice.chosen) for field, choice in zip(fields, choices, strict=True)}
             rankings |= {name_of(comparer): ranking(None, comparer=comparer)} if comparer else {}
