@@ -39,7 +39,7 @@ def planted(solutions, scored):
 @pytest.mark.parametrize("model", ["qwen", "skywork"])
 def test_the_graph_keeps_more_than_the_chain_where_every_steps_truth_is_known(model):
     solutions = [row for name in ("gsm8k", "math") for row in read_jsonl(data_file(f"graphs/{name}.jsonl"))]
-    built = map(GraphBuilder(read_weights(edition=2)).add_parents, solutions)
+    built = map(GraphBuilder(read_weights()).add_parents, solutions)
     records = list(planted(built, read_jsonl(data_file(f"prm-scores/{model}-prm-7b.jsonl"))))
     gold = [{**record, "parents": record["gold_parents"]} for record in records]
     settings = [RiskSettings("chain"), RiskSettings(), RiskSettings(beta=0.7), RiskSettings("cascade")]

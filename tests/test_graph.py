@@ -12,9 +12,11 @@ import pytest
 
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.evaluation.graph_recall import evaluate_graphs
-from pprmctl.filtering.graph.edge_signals import MOST_STEPS, SIGNAL_NAMES, edge_signals
-from pprmctl.filtering.graph.edge_weights import GraphBuilder, read_weights
-from pprmctl.filtering.graph.fitting import GoldGraph, deciding_signals, fit_weights
+from pprmctl.filtering.conformal.calibration import read_calibration
+from pprmctl.filtering.graph import edge_weights
+from pprmctl.filtering.graph.edge_signals import FITTED_SIGNALS, MOST_STEPS, SIGNALS, edge_signals
+from pprmctl.filtering.graph.edge_weights import GraphBuilder, read_weights, weighted_edges
+from pprmctl.filtering.graph.fitting import GoldGraph, fit_weights, path_strengths
 from pprmctl.filtering.graph.parents import ancestors, chain
 from pprmctl.filtering.graph.quantities import Quantities
 from pprmctl.filtering.graph.terms import read_terms
@@ -28,6 +30,7 @@ from tests.lab.graphs import RECALL, joined, labelled_solutions
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 STORED = Path(__file__).parent / "stored" / "graph-weights-1.json"
 STORED_2 = STORED.with_name("graph-weights-2.json")
+SHIPPED_1 = Path(edge_weights.__file__).with_name("graph_weights_lexical_1.json")
 
 
 def shopping(pens=3, pen_price=4, books=5, book_price=7):
@@ -44,10 +47,16 @@ def shopping(pens=3, pen_price=4, books=5, book_price=7):
     }
 
 
-def named_signals(problem, steps, editions=(1, 2)):
-    names = [name for edition in editions for name in SIGNAL_NAMES[edition]]
-    signals = np.concatenate([edge_signals(problem, steps, None, edition) for edition in editions], axis=-1)
-    return dict(zip(names, np.moveaxis(signals, -1, 0), strict=True))
+def named_signals(problem, steps, names=tuple(SIGNALS)):
+    return dict(zip(names, np.moveaxis(edge_signals(problem, steps, None, names), -1, 0), strict=True))
+
+
+def test_equation_21_by_hand():
+    """The sums are 0.5 + 0.2 x 0.5 = 0.6 for 0 -> 1, 0.5 for 0 -> 2, and 0.3 + 0.2 x 0.25 = 0.35 for 1 -> 2."""
+    signals = np.ones((3, 3, 3))
+    signals[1, 0], signals[2, 0], signals[2, 1] = (1, 0, 0.5), (1, 0, 0), (0, 1, 0.25)
+    assert weighted_edges(signals, [0.5, 0.3, 0.2], 0.3) == [[], [0], [0, 1]]
+    assert weighted_edges(signals, [0.5, 0.3, 0.2], 0.5) == [[], [0], []]
 
 
 def test_terms_of_a_step():
@@ -117,7 +126,7 @@ def test_a_step_that_announces_work_needs_its_inputs_and_a_heading_needs_nothing
     record["steps"][2:] = [third, "That is 12 + 35 = 47 dollars."]
     found = named_signals(record["problem"], record["steps"])
     assert [found["announces"][2, 0], found["leads_in"][3, 2], found["heading"][2, 1]] == signals
-    assert ancestors(GraphBuilder(read_weights(edition=2)).add_parents(record)["parents"])[2] == needed
+    assert ancestors(GraphBuilder(read_weights()).add_parents(record)["parents"])[2] == needed
 
 
 def test_an_opening_plan_leads_into_no_step():
@@ -126,24 +135,26 @@ def test_an_opening_plan_leads_into_no_step():
 
 def test_a_result_is_found_however_long_ago_it_was_worked_out():
     steps = ["The wall needs 37 * 11 = 407 bricks.", *["It rains."] * 80, "They weigh 407 * 2 = 814 kg."]
-    assert 0 in GraphBuilder(read_weights(edition=2)).add_parents({"steps": steps})["parents"][-1]
+    assert 0 in GraphBuilder(read_weights()).add_parents({"steps": steps})["parents"][-1]
 
 
-def test_the_editions_agree_on_the_signals_that_they_share_and_any_text_gives_finite_ones():
+def test_a_signal_is_the_same_whichever_others_are_asked_for_and_any_text_gives_finite_ones():
     generator = random.Random(0)
     pieces = ["15%", "Let", "figs", "Find", "add", "step 1", r"\frac{", "two", *"2x=+\n.:$}İ٣"]
     for _ in range(100):
         problem, *steps = (" ".join(generator.choices(pieces, k=generator.randrange(12))) for _ in range(6))
-        first, second = (named_signals(problem, steps, [edition]) for edition in (1, 2))
+        first, second = (
+            named_signals(problem, steps, names) for names in (generator.sample(list(SIGNALS), 3), SIGNALS)
+        )
         assert all(np.array_equal(first[name], second[name]) for name in first.keys() & second.keys())
         assert np.isfinite(list(second.values())).all()
 
 
-def test_the_deciding_edge_says_at_which_thresholds_a_step_is_an_ancestor():
+def test_a_paths_strength_says_at_which_thresholds_a_step_is_an_ancestor():
     generator = np.random.default_rng(0)
     for count in range(2, 10):
-        signals, weights = generator.random((count, count, 3)), generator.normal(size=3)
-        scores, strengths = signals @ weights, deciding_signals(signals[None], weights) @ weights
+        scores = generator.normal(size=(count, count))
+        strengths = path_strengths(scores[None])
         for threshold in scores.ravel() + 1e-9:
             above = ancestors([[i for i in range(j) if scores[j, i] > threshold] for j in range(count)])
             assert list(strengths > threshold) == [i in above[j] for j in range(count) for i in range(j)]
@@ -173,7 +184,7 @@ def test_a_chain_needs_no_text_and_records_with_a_signal_stream():
 
 @pytest.mark.parametrize("steps", [[], [""], ["", " "], ["1," * 30_000, "= " * 30_000, "9" * 30_000, "\\frac{" * 9000]])
 def test_odd_solutions_get_a_valid_graph(steps):
-    parents = GraphBuilder(read_weights(edition=2)).add_parents({"steps": steps})["parents"]
+    parents = GraphBuilder(read_weights()).add_parents({"steps": steps})["parents"]
     assert len(parents) == len(steps) and all(i < j for j, needed in enumerate(parents) for i in needed)
 
 
@@ -198,9 +209,12 @@ def test_fitted_weights_learn_the_graphs_that_they_are_given(tmp_path):
     [
         (["build-graph", "--fit"], {"gold_parents": None}, 1, "`gold_parents` is missing"),
         (["build-graph", "--fit"], {"gold_parents": [[]] * 4}, 1, "no edge"),
-        (["build-graph", "--fit", "--method", "chain"], {}, 2, "leave out --fit"),
+        (["build-graph", "--fit", "--method", "chain"], {}, 2, "--fit has no effect without --method weighted"),
         (["build-graph", "--weights", STORED.with_name("calibration-1.json")], {}, 1, "no pprmctl graph weights file"),
-        (["build-graph", "--weights", STORED_2, "--edition", 1], {}, 2, "of edition 2; leave out --edition"),
+        (["build-graph", "--fit", "--weights", STORED], {}, 2, "--weights has no effect"),
+        (["build-graph", "--method", "chain", "--weights", STORED], {}, 2, "--weights has no effect"),
+        (["build-graph", "--method", "chain", "-m", MINILM], {}, 2, "-m has no effect"),
+        (["build-graph", "--recall", 0.93], {}, 2, "--recall has no effect without --fit"),
         (["eval", "graph"], {"gold_parents": [[0], [], [], []]}, 1, "earlier steps only"),
         (["eval", "graph"], {}, 1, "10 folds need as many problems"),
     ],
@@ -209,17 +223,30 @@ def test_refusals(arguments, change, status, complaint):
     assert complaint in run(*arguments, feed=[shopping() | change], status=status).stderr
 
 
-def test_weights_name_only_the_signals_of_their_edition():
-    with pytest.raises(PprmctlError, match="'announces' is none of"):
-        read_weights(json.loads(STORED_2.read_text()) | {"format_version": 1})
+def test_weights_name_only_known_signals():
+    with pytest.raises(PprmctlError, match="'luck' is none of"):
+        read_weights(json.loads(STORED_2.read_text()) | {"weights": {"luck": 1}})
 
 
-def test_a_released_calibration_filters_as_it_did_whichever_edition_built_the_graphs():
+def test_the_weights_that_python_reads_by_default_are_those_of_the_command():
+    [built] = run("build-graph", "--no-verify", feed=[shopping()]).records
+    assert built["sources"]["parents"].endswith(read_weights().name) and read_weights() == read_weights(edition=2)
+
+
+def test_a_calibration_for_other_shipped_weights_names_their_file_where_it_cannot_build_their_graphs():
+    stored = json.loads(STORED.with_name("calibration-1.json").read_text())
+    graph = f"{MINILM}, {read_weights(model=MINILM, edition=1).name}"
+    calibration = read_calibration(stored | {"graph": graph, "method": "graph", "signal": "step_scores"})
+    with pytest.raises(PprmctlError, match=r"its weights are .*graph_weights_embedding_1\.json"):
+        calibration.apply(GraphBuilder(read_weights()).add_parents(shopping() | {"step_scores": [1] * 4}))
+
+
+def test_a_stored_calibration_filters_as_it_did_whichever_shipped_weights_built_the_graphs():
     inputs = STORED.parent / "released-1" / "inputs"
     calibration = inputs / "calibration.json"
     released, today = (
         run("filter", "--calibration", calibration, feed=run("build-graph", *flags, inputs / "stories.jsonl").stdout)
-        for flags in (["--edition", 1], [])
+        for flags in (["--weights", SHIPPED_1], [])
     )
     assert today.records == released.records
     assert f"{len(today.records)} graphs built again" in today.stderr and "built again" not in released.stderr
@@ -227,23 +254,23 @@ def test_a_released_calibration_filters_as_it_did_whichever_edition_built_the_gr
 
 def test_an_edge_that_a_longer_path_implies_does_not_move_the_weights():
     sparse, full = shopping(), shopping() | {"gold_parents": [[], [], [0, 1], [0, 1, 2]]}
-    first, second = (fit_weights([GoldGraph.of(each, None, 2)], 1, 2) for each in (sparse, full))
+    first, second = (fit_weights([GoldGraph.of(each, None)], 1) for each in (sparse, full))
     assert first.weights == second.weights and first.weights["takes_result"] > 0 > first.weights["parallel"]
 
 
 def test_the_shipped_weights_are_those_that_the_public_data_gives():
     fitted = run("build-graph", "--fit", "--recall", RECALL, feed=joined(labelled_solutions("fit"))).result
-    shipped = read_weights(edition=2)
+    shipped = read_weights()
     assert fitted["weights"] == pytest.approx(shipped.weights, abs=1e-3)
     assert fitted["threshold"] == pytest.approx(shipped.threshold, abs=1e-2)
 
 
-def test_the_second_edition_beats_the_first_on_problems_that_it_was_not_fitted_to():
+def test_the_shipped_weights_beat_version_1_on_problems_that_they_were_not_fitted_to():
     fit, test = (joined(labelled_solutions(part)) for part in ("fit", "test"))
     assert not set(map(problem_key, fit)) & set(map(problem_key, test))
     first, second = (
         evaluate_graphs(run("build-graph", "--no-verify", *flags, feed=test).records)
-        for flags in (["--edition", 1], [])
+        for flags in (["--weights", SHIPPED_1], [])
     )
     assert second["recall"] > max(first["recall"], 0.92) and second["precision"] > max(first["precision"], 0.88)
 
@@ -320,11 +347,10 @@ def test_a_plain_model_embeds_by_its_mean_state_unless_it_lacks_weights(tiny_qwe
         SentenceEmbedder(settings)
 
 
-@pytest.mark.parametrize("edition", [1, 2])
-def test_weights_can_be_fitted_to_chains_alone(edition):
+def test_weights_can_be_fitted_to_chains_alone():
     solution = shopping()
-    graph = GoldGraph.of({**solution, "gold_parents": chain(len(solution["steps"]))}, None, edition)
-    assert ancestors(fit_weights([graph], 1, edition).parents(graph.signals)) == ancestors(graph.parents)
+    graph = GoldGraph.of({**solution, "gold_parents": chain(len(solution["steps"]))}, None)
+    assert ancestors(fit_weights([graph], 1).parents(graph.signals, FITTED_SIGNALS)) == ancestors(graph.parents)
 
 
 def test_build_graph_with_an_embedding_model():

@@ -40,7 +40,7 @@ def test_a_refined_filter_covers_exactly_as_promised(verified):
 def test_a_calibration_holds_its_weights_and_is_version_1_without_them(verified):
     refined, plain = (run("calibrate", *flags, feed=verified).result for flags in ((), ("--no-refine",)))
     assert (refined["format_version"], refined["weights"]["text"]) == (2, shipped_weights().text)
-    assert (plain["format_version"], plain["threshold"], "weights" in plain) == (1, 0.5, False)
+    assert (plain["format_version"], plain["threshold"], "weights" in plain) == (2, 0.5, False)
     renamed = pprmctl.calibrate(pprmctl.verify(stories(20), field="mine"), signal="mine")
     assert (renamed["threshold"], renamed["retention"]) == (refined["threshold"], refined["retention"])
 

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from pprmctl.errors import PprmctlError
 from pprmctl.evaluation.intervals import central_interval, resampled_sums
 from pprmctl.evaluation.processbench import subset_of
-from pprmctl.filtering.graph.edge_signals import PAPER_SIGNALS, SIGNAL_NAMES
+from pprmctl.filtering.graph.edge_signals import FITTED_SIGNALS, PAPER_SIGNALS
+from pprmctl.filtering.graph.edge_weights import GraphWeights
 from pprmctl.filtering.graph.fitting import GoldGraph, fit_weights
 from pprmctl.filtering.graph.parents import Parents, ancestors, chain, graph_name
 from pprmctl.filtering.graph.similarity import LEXICAL, Embedder
@@ -64,7 +65,7 @@ def evaluate_graphs(records: Sequence[Record]) -> dict[str, Any]:
 
 
 def cross_validate(
-    records: Sequence[Record], folds: int, recall: float, edition: int, seed: int, embedder: Embedder | None
+    records: Sequence[Record], folds: int, recall: float, seed: int, embedder: Embedder | None
 ) -> dict[str, Any]:
     """Measures recall and precision by k-fold cross-validation, with the folds split by problem."""
     keys = [problem_key(record) for record in records]
@@ -75,20 +76,20 @@ def cross_validate(
             "or pipe the records through `pprmctl build-graph` to measure weights that are already fitted"
         )
     fold_of = {key: index % folds for index, key in enumerate(problems)}
-    golds = [GoldGraph.of(record, embedder, edition) for record in records]
+    golds = [GoldGraph.of(record, embedder) for record in records]
     placed = [(fold_of[key], gold) for key, gold in zip(keys, golds, strict=True)]
 
     def held_out_graphs(names: Sequence[str]) -> list[Parents]:
         training = ([gold for own, gold in placed if own != fold] for fold in range(folds))
-        fitted = [fit_weights(graphs, recall, edition, names=names) for graphs in training]
-        return [fitted[fold].parents(gold.signals) for fold, gold in placed]
+        fitted = [fit_weights(graphs, recall, names=names) for graphs in training]
+        return [fitted[fold].parents(gold.signals, FITTED_SIGNALS) for fold, gold in placed]
 
     return {
-        **_result(records, held_out_graphs(SIGNAL_NAMES[edition])),
+        **_result(records, held_out_graphs(FITTED_SIGNALS)),
         "folds": folds,
         "paper_signals": _rates(records, held_out_graphs(PAPER_SIGNALS)),
         "fitted_recall": recall,
-        "edition": edition,
+        "edition": GraphWeights.model_fields["format_version"].default,
         "seed": seed,
         "model": embedder and embedder.model,
         "revision": embedder and embedder.revision,

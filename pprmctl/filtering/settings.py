@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from pprmctl.errors import UsageError
-from pprmctl.settings import Settings, option
+from pprmctl.settings import Settings, Unused, needing, option
 
 AncestorMean = Literal["harmonic", "arithmetic", "geometric", "weighted"]
 FilterMethod = Literal["graph", "chain", "cascade"]
@@ -32,10 +31,9 @@ class GraphSettings(Settings):
         "Weights that `build-graph --fit` wrote. Default: those that ship.", default=None, metavar="FILE"
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.method == "chain" and self.weights:
-            raise UsageError("`method='chain'` uses no weights; leave out `weights=`")
+    def unused(self) -> Unused:
+        if self.method == "chain":
+            yield from needing("`method='weighted'`", "weights")
 
 
 @dataclass(frozen=True)
@@ -61,6 +59,10 @@ class RiskSettings(Settings):
     method: FilterMethod = option(METHOD_HELP, default="graph")
     beta: float = option(BETA_HELP, default=0.0, at_least=0, at_most=1)
     ancestor_mean: AncestorMean = option("How the ancestors' signals become one.", default="harmonic")
+
+    def unused(self) -> Unused:
+        if not self.beta:
+            yield from needing("a `beta=` above 0", "ancestor_mean")
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from pprmctl.errors import PprmctlError, UsageError
+from pprmctl.errors import PprmctlError
 from pprmctl.files.reading import Reader, Source
 from pprmctl.filtering.graph.edge_signals import MOST_STEPS
 from pprmctl.filtering.graph.edge_weights import GraphBuilder, read_weights
 from pprmctl.filtering.graph.parents import step_count
-from pprmctl.filtering.graph.settings import edition_option
 from pprmctl.filtering.graph.similarity import LEXICAL, Embedder
 from pprmctl.filtering.settings import FitSettings, GraphSettings
 from pprmctl.models.settings import ModelSettings
@@ -20,7 +19,7 @@ from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Row, require
 from pprmctl.records.provenance import sourced_fields
 from pprmctl.records.signals import SIGNALS
-from pprmctl.settings import option
+from pprmctl.settings import Unused, needing, option
 from pprmctl.stages.options import grouped_option
 from pprmctl.stages.stage import RecordStage
 
@@ -75,22 +74,22 @@ class BuildGraphStage(RecordStage):
     graph: GraphSettings
     fitting: FitSettings
     model: ModelSettings | None
-    edition: int = edition_option()
     fit: bool = option(
         "Write weights fitted to the records' gold_parents, instead of records.", default=False, affects_result=False
     )
     verify: bool = option("Run `verify` on records that have no signal.", "--verify/--no-verify", default=True)
     grouped: bool = grouped_option()
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.graph.method == "chain" and (self.fit or self.model):
-            unused = "`fit=True`" if self.fit else "`model=`"
-            raise UsageError(f"`method='chain'` has no weights and needs no model; leave out {unused}")
-        if self.fit and self.graph.weights:
-            raise UsageError("`fit=True` makes weights and `weights=` reads them; write the new ones with `output=`")
-        if not self.fit and self.fitting != FitSettings():
-            raise UsageError("`recall=` is for fitting weights; add `fit=True`")
+    def unused(self) -> Unused:
+        yield from super().unused()
+        if self.graph.method == "chain":
+            yield from needing("`method='weighted'`", "fit", ModelSettings)
+        if self.fit:
+            yield from needing("`fit=False`", "weights", "verify", "grouped")
+        else:
+            yield from needing("`fit=True`", FitSettings)
+        if not self.verify:
+            yield from needing("`verify=True`", "grouped")
 
     def check(self, record: Record) -> None:
         if self.graph.method != "chain" or _lacks_signal(record):  # a chain needs only the number of steps
@@ -98,9 +97,7 @@ class BuildGraphStage(RecordStage):
 
     def prepare(self, run: Run, wait_for_input: Callable[[], None]) -> None:
         name = self.model.model if self.model else None
-        weights = None if self.graph.method == "chain" else read_weights(self.graph.weights, name, self.edition)
-        if weights and weights.format_version > self.edition:
-            raise UsageError(f"the weights are of edition {weights.format_version}; leave out `edition=`")
+        weights = None if self.graph.method == "chain" else read_weights(self.graph.weights, name)
         self._builder = GraphBuilder(weights, load_embedder(self.model, wait_for_input))
 
     def units(self, reader: Reader) -> Iterator[list[Row]]:
@@ -134,7 +131,7 @@ class BuildGraphStage(RecordStage):
         embedder, graphs = load_embedder(self.model), []
         run.progress.start(len(records), "solutions")
         for record in records:
-            graphs.append(GoldGraph.of(record, embedder, self.edition))
+            graphs.append(GoldGraph.of(record, embedder))
             run.progress.advance()
-        weights = fit_weights(graphs, self.fitting.recall, self.edition, self.model.model if self.model else LEXICAL)
+        weights = fit_weights(graphs, self.fitting.recall, self.model.model if self.model else LEXICAL)
         return run.outputs.write_object(self.output.output, weights.model_dump())

@@ -18,7 +18,7 @@ from pprmctl.filtering.settings import (
 from pprmctl.pipeline.runner import Run
 from pprmctl.reports.filter_tables import coverage_reports
 from pprmctl.reports.tables import Report
-from pprmctl.settings import option
+from pprmctl.settings import Unused, needing, option
 from pprmctl.stages.calibrate import read_calibration_set
 from pprmctl.stages.options import SIGNAL_HELP, plot_option, refine_option
 from pprmctl.stages.results import EvaluationStage, Result
@@ -58,6 +58,11 @@ class EvalCoverageStage(EvaluationStage):
     splits: int = option("How many random halves to calibrate and test on.", default=200, at_least=1)
     seed: int = option("Fixes the halves.", default=0, at_least=0)
     plot: Path | None = plot_option()
+
+    def unused(self) -> Unused:
+        yield from super().unused()
+        if not any(self.beta):
+            yield from needing("a `beta=` above 0", "ancestor_mean")
 
     def evaluate(self, run: Run, sources: Sequence[Source]) -> Result:
         alphas = [GuaranteeSettings(each).alpha for each in dict.fromkeys(self.alpha or _ALPHAS)]

@@ -7,7 +7,6 @@ from pprmctl.evaluation.graph_recall import cross_validate, evaluate_graphs
 from pprmctl.files.reading import Source
 from pprmctl.filtering.graph.fitting import check_fittable, check_gold_graph
 from pprmctl.filtering.graph.parents import checked_parents
-from pprmctl.filtering.graph.settings import edition_option
 from pprmctl.filtering.settings import FitSettings
 from pprmctl.models.settings import ModelSettings
 from pprmctl.pipeline.runner import Run
@@ -43,7 +42,6 @@ class EvalGraphStage(EvaluationStage):
 
     fitting: FitSettings
     model: ModelSettings | None
-    edition: int = edition_option()
     folds: int | None = option(
         f"Cross-validate, even if the records have `parents`. Default: {_FOLDS} without them.", default=None, at_least=2
     )
@@ -71,7 +69,7 @@ class EvalGraphStage(EvaluationStage):
             result = evaluate_graphs(records)
         else:
             result = cross_validate(
-                records, self.folds or _FOLDS, self.fitting.recall, self.edition, self.seed, load_embedder(self.model)
+                records, self.folds or _FOLDS, self.fitting.recall, self.seed, load_embedder(self.model)
             )
         if self.plot:
             from pprmctl.reports.filter_plots import plot_graphs

@@ -41,7 +41,7 @@ def signals_option() -> Any:
 def refine_option() -> Any:
     """Declares `refine`, for a stage that calibrates."""
     text = "For verify's signal: rank steps by fitted weights on their checks, support and text, which keeps more."
-    return option(text, "--refine/--no-refine", default=True, released=False)
+    return option(text, "--refine/--no-refine", default=True)
 
 
 def truth_option() -> Any:

@@ -1,4 +1,4 @@
-"""Refits the second edition's graph weights, and prints the figures of docs/graphs.md.
+"""Refits the shipped graph weights, and prints the figures of docs/graphs.md.
 
     python -m tests.lab.graphs [--write] [-m MODEL]
 
@@ -16,6 +16,7 @@ import numpy as np
 from pprmctl.evaluation.graph_recall import pair_counts
 from pprmctl.evaluation.intervals import central_interval, resampled_sums
 from pprmctl.filtering.graph import edge_weights
+from pprmctl.filtering.graph.edge_signals import FITTED_SIGNALS
 from pprmctl.filtering.graph.fitting import GoldGraph, fit_weights
 from pprmctl.filtering.graph.parents import chain
 from pprmctl.filtering.graph.similarity import LEXICAL
@@ -51,8 +52,8 @@ def labelled_solutions(part):
     return by_file
 
 
-def gold_graphs(by_file, edition, embedder=None):
-    return {name: [GoldGraph.of(each, embedder, edition) for each in rows] for name, rows in by_file.items()}
+def gold_graphs(by_file, embedder):
+    return {name: [GoldGraph.of(each, embedder) for each in rows] for name, rows in by_file.items()}
 
 
 def joined(by_file, without=None):
@@ -61,7 +62,7 @@ def joined(by_file, without=None):
 
 def counted(weights, graphs):
     """Returns a row of `pair_counts` for each solution. Without weights, it counts the chain's pairs."""
-    found = (weights.parents(each.signals) if weights else chain(len(each.parents)) for each in graphs)
+    found = (weights.parents(each.signals, FITTED_SIGNALS) if weights else chain(len(each.parents)) for each in graphs)
     return np.array([pair_counts(parents, each.parents) for parents, each in zip(found, graphs, strict=True)])
 
 
@@ -86,36 +87,27 @@ def print_comparison(title, counts):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--write", action="store_true", help="replace the weights that ship")
-    parser.add_argument("-m", "--model", help="a sentence-embedding model, for the second edition")
+    parser.add_argument("-m", "--model", help="a sentence-embedding model")
     arguments = parser.parse_args()
     embedder = load_embedder(ModelSettings(arguments.model) if arguments.model else None)
-    fit, test = labelled_solutions("fit"), labelled_solutions("test")
-    first_fit, second_fit = gold_graphs(fit, 1), gold_graphs(fit, 2, embedder)
-    first_test, second_test = gold_graphs(test, 1), gold_graphs(test, 2, embedder)
-    released = edge_weights.read_weights(edition=1)
+    fit, test = (gold_graphs(labelled_solutions(part), embedder) for part in ("fit", "test"))
 
     def fitted(without=None):
-        second = fit_weights(joined(second_fit, without), RECALL, 2, arguments.model or LEXICAL)
-        return fit_weights(joined(first_fit, without), RECALL, 1), second
+        return fit_weights(joined(fit, without), RECALL, arguments.model or LEXICAL)
 
-    def compare(title, weights, first, second):
-        counts = {
-            "edition 2": counted(weights[1], second),
-            "edition 1": counted(released, first),
-            "edition 1, refitted": counted(weights[0], first),
-            "the chain": counted(None, first),
-        }
-        print_comparison(f"{title}: recall / precision on {len(first)} solutions", counts)
+    def compare(title, weights, graphs):
+        counts = {"the weights": counted(weights, graphs), "the chain": counted(None, graphs)}
+        print_comparison(f"{title}: recall / precision on {len(graphs)} solutions", counts)
 
     weights = fitted()
     if arguments.write:
-        name = f"graph_weights_{'embedding' if embedder else LEXICAL}_2.json"
-        Path(edge_weights.__file__).with_name(name).write_text(weights[1].model_dump_json() + "\n")
+        name = f"graph_weights_{'embedding' if embedder else LEXICAL}_{weights.format_version}.json"
+        Path(edge_weights.__file__).with_name(name).write_text(weights.model_dump_json() + "\n")
     for name in fit:
-        compare(f"{name}, left out of the fit", fitted(name), first_fit[name], second_fit[name])
-    compare("The test set", weights, joined(first_test), joined(second_test))
+        compare(f"{name}, left out of the fit", fitted(name), fit[name])
+    compare("The test set", weights, joined(test))
     for name in test:
-        compare(f"The test set's {name}", weights, first_test[name], second_test[name])
+        compare(f"The test set's {name}", weights, test[name])
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from pprmctl.files.versioned import read_stored
 from pprmctl.filtering.conformal.abstraction import mask_numbers
 from pprmctl.filtering.conformal.calibration_set import CalibrationSet, ScoredSteps
 from pprmctl.filtering.conformal.threshold import Level, conformal_threshold, kept_steps, threshold_rank
-from pprmctl.filtering.graph.edge_weights import shipped_builder
+from pprmctl.filtering.graph.edge_weights import shipped_builder, shipped_weights_of
 from pprmctl.filtering.graph.parents import CHAIN, GIVEN, graph_name, is_chain, same_graph
 from pprmctl.filtering.settings import AncestorMean, FilterMethod, RiskSettings
 from pprmctl.records.counts import Count, count
@@ -38,7 +38,7 @@ class Calibration(BaseModel, frozen=True):
     """The conformal threshold, with the signal, graph and method that it holds for."""
 
     format: str = "pprmctl calibration"
-    # Version 2 added `weights`. A calibration without them is written as version 1, which earlier releases read.
+    # Version 2 added `weights`.
     format_version: int = 2
     alpha: Annotated[float, Field(gt=0, lt=1)]
     # Problems calibrated on, and which of their scores, counting from the smallest, is the threshold.
@@ -68,7 +68,7 @@ class Calibration(BaseModel, frozen=True):
         return weights
 
     def rebuilds(self, record: Record) -> bool:
-        """Says whether the record's graph is of another edition of `build-graph` than the one calibrated on."""
+        """Says whether the record's graph must be built again, as other shipped weights made those calibrated on."""
         if self.method == "chain" or (graph := graph_name(record)) == self.graph or record.get("steps") is None:
             return False
         return shipped_builder(graph) is not None and shipped_builder(self.graph) is not None
@@ -97,9 +97,11 @@ class Calibration(BaseModel, frozen=True):
         if self.graph == CHAIN and graph == GIVEN and is_chain(steps.parents or ()):
             graph = CHAIN
         if not same_graph(graph, self.graph) and self.method != "chain":
+            file = shipped_weights_of(self.graph)
+            weights = f" (its weights are {file})" if file else ""
             raise RecordError(
-                f"the record's graph is {graph!r}, but the calibration is for {self.graph!r}; "
-                "run the same `pprmctl build-graph` on both (release 0.1.0 had edition 1), or calibrate again"
+                f"the record's graph is {graph!r}, but the calibration is for {self.graph!r}{weights}; "
+                "run the same `pprmctl build-graph` on both, or calibrate again"
             )
         return steps
 
@@ -128,7 +130,6 @@ def calibrate(data: CalibrationSet, alpha: float, settings: RiskSettings) -> Cal
     kept = sum(example.sound_steps_kept(settings, threshold) for example in examples)
     sound = sum(sum(example.sound) for example in examples)
     return Calibration(
-        format_version=1 if data.weights is None else 2,
         alpha=alpha,
         n=len(scores),
         rank=threshold_rank(alpha, len(scores)),

@@ -1,16 +1,17 @@
 """Weights that turn signals into edges (CCPO, Algorithm 3): i -> j where their weighted sum passes a threshold."""
 
 import logging
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationInfo, field_validator
+from pydantic import BaseModel, Field, field_validator
 
 from pprmctl.errors import UsageError
 from pprmctl.files.versioned import read_stored
-from pprmctl.filtering.graph.edge_signals import MOST_STEPS, SIGNAL_NAMES, edge_signals
+from pprmctl.filtering.graph.edge_signals import MOST_STEPS, SIGNALS, edge_signals
 from pprmctl.filtering.graph.parents import BUILDER, CHAIN, chain, same_graph, step_count
 from pprmctl.filtering.graph.similarity import LEXICAL, Embedder, Matrix
 from pprmctl.hashing import digest
@@ -21,13 +22,24 @@ from pprmctl.tasks.solutions import as_solution
 
 _log = logging.getLogger(__name__)
 _Finite = Annotated[float, Field(allow_inf_nan=False)]
+# A calibration holds only for the graphs that it was made on, so weights that have shipped go on shipping.
+_SHIPPED_VERSIONS = (1, 2)
+_REMEDY = "make one with build-graph and `fit=True`"
+
+
+def weighted_edges(signals: Matrix, weights: Sequence[float], threshold: float) -> list[list[int]]:
+    """Returns each step's parents: the earlier steps whose weighted sum of signals passes the threshold (CCPO, Eq. 21).
+
+    `signals` is shaped [later step, earlier step, signal].
+    """
+    scores = signals @ weights
+    return [np.flatnonzero(row[:step] > threshold).tolist() for step, row in enumerate(scores)]
 
 
 class GraphWeights(BaseModel, frozen=True):
     """The fitted weights and threshold that decide which edges a graph has."""
 
     format: str = "pprmctl graph weights"
-    # Also the edition of the signals that they weigh.
     format_version: Annotated[int, Field(ge=1)] = 2
     # "lexical", or the embedding model that they were fitted with.
     similarity: str
@@ -39,30 +51,35 @@ class GraphWeights(BaseModel, frozen=True):
 
     @field_validator("weights")
     @classmethod
-    def _known_signals(cls, weights: dict[str, float], info: ValidationInfo) -> dict[str, float]:
-        names = SIGNAL_NAMES[info.data.get("format_version", 1)]
-        if unknown := weights.keys() - set(names):
-            raise ValueError(f"{min(unknown)!r:.40} is none of {', '.join(names)}")
+    def _known_signals(cls, weights: dict[str, float]) -> dict[str, float]:
+        if unknown := weights.keys() - SIGNALS.keys():
+            raise ValueError(f"{min(unknown)!r:.40} is none of {', '.join(SIGNALS)}")
         return weights
 
-    def parents(self, signals: Matrix) -> list[list[int]]:
-        """Returns each step's parents, given the signals of every pair of steps."""
-        scores = signals @ [self.weights.get(name, 0.0) for name in SIGNAL_NAMES[self.format_version]]
-        return [np.flatnonzero(row[:step] > self.threshold).tolist() for step, row in enumerate(scores)]
+    @property
+    def name(self) -> str:
+        """Tells these weights from all others, in a graph's provenance."""
+        return f"weights {digest(self.weights, self.threshold)[:8]}"
+
+    def parents(self, signals: Matrix, names: Sequence[str]) -> list[list[int]]:
+        """Returns each step's parents, given the named signals of every pair of steps."""
+        return weighted_edges(signals, [self.weights.get(name, 0.0) for name in names], self.threshold)
+
+
+def _shipped_file(embedding: bool, version: int) -> Path:
+    return Path(__file__).with_name(f"graph_weights_{'embedding' if embedding else LEXICAL}_{version}.json")
 
 
 def read_weights(
-    path: str | Path | dict[str, Any] | None = None, model: str | None = None, edition: int = 1
+    path: str | Path | dict[str, Any] | None = None, model: str | None = None, edition: int = 2
 ) -> GraphWeights:
     """Reads the weights in `path`, or those that ship, for similarity by the embedding `model` or by words.
 
-    `edition` chooses among those that ship. `build-graph` uses 2; here the default stays 1, so that a program goes on
-    building the graphs that its stored calibration is for.
+    `edition` is the format version of the shipped weights to read. `build-graph` uses 2.
     """
-    if edition not in SIGNAL_NAMES:
+    if edition not in _SHIPPED_VERSIONS:
         raise UsageError(f"`edition=` must be 1 or 2, not {edition!r:.60}")
-    path = path or Path(__file__).with_name(f"graph_weights_{'embedding' if model else LEXICAL}_{edition}.json")
-    weights = read_stored(path, GraphWeights, "make one with build-graph and `fit=True`")
+    weights = read_stored(path or _shipped_file(bool(model), edition), GraphWeights, _REMEDY)
     if (weights.similarity == LEXICAL) != (model is None):
         remedy = "leave out `model=`" if model else f"add `model={weights.similarity!r}`"
         raise UsageError(f"the weights were fitted with {weights.similarity} similarity; {remedy}")
@@ -79,7 +96,7 @@ class GraphBuilder:
     def __init__(self, weights: GraphWeights | None, embedder: Embedder | None = None) -> None:
         self._weights, self._embedder = weights, embedder
         similarity = f"{embedder.model} {embedder.revision or ''}".strip() if embedder else LEXICAL
-        details = f"weights {digest(weights.weights, weights.threshold)[:8]}" if weights else ""
+        details = weights.name if weights else ""
         self.provenance = Provenance(BUILDER, similarity if weights else CHAIN, details=details)
         self.name = ", ".join(filter(None, (self.provenance.model, details)))
 
@@ -88,13 +105,20 @@ class GraphBuilder:
         count = step_count(record := as_solution(record))
         if self._weights is None or count > MOST_STEPS:
             return with_field(record, "parents", chain(count), self.provenance)
-        edition = self._weights.format_version
-        signals = edge_signals(record.get("problem") or "", record["steps"], self._embedder, edition)
-        return with_field(record, "parents", self._weights.parents(signals), self.provenance)
+        names = list(self._weights.weights)
+        signals = edge_signals(record.get("problem") or "", record["steps"], self._embedder, names)
+        return with_field(record, "parents", self._weights.parents(signals, names), self.provenance)
+
+
+@lru_cache(16)
+def shipped_weights_of(graph: str) -> Path | None:
+    """Returns the file of the weights that built the graphs with this name, if they ship."""
+    files = (_shipped_file(embedding, version) for embedding in (False, True) for version in _SHIPPED_VERSIONS)
+    return next((file for file in files if graph.endswith(read_stored(file, GraphWeights, _REMEDY).name)), None)
 
 
 @lru_cache(16)
 def shipped_builder(graph: str) -> GraphBuilder | None:
     """Returns the builder of the graphs with this name, if it needs only weights that ship and no model."""
-    builders = (GraphBuilder(read_weights(edition=edition)) for edition in SIGNAL_NAMES)
+    builders = (GraphBuilder(read_weights(_shipped_file(False, version))) for version in _SHIPPED_VERSIONS)
     return next((builder for builder in builders if same_graph(graph, builder.name)), None)

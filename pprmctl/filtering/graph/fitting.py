@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError, RecordError
-from pprmctl.filtering.graph.edge_signals import MOST_STEPS, SIGNAL_NAMES, edge_signals
+from pprmctl.filtering.graph.edge_signals import FITTED_SIGNALS, MOST_STEPS, edge_signals
 from pprmctl.filtering.graph.edge_weights import GraphWeights
 from pprmctl.filtering.graph.parents import Parents, ancestors, checked_parents
 from pprmctl.filtering.graph.similarity import LEXICAL, Embedder, Matrix
@@ -24,24 +24,22 @@ from pprmctl.records.fields import Record, require
 _RIDGE = 3.0
 # Pairs grow with the square of the steps, so those of a solution that is longer than this count for less.
 _USUAL_STEPS = 8
-# The deciding edges change with the weights, so each refit moves only part of the way.
-_REFITS, _STRIDE = 6, 0.4
 _DECIMALS = 4
 
 
 @dataclass(frozen=True, slots=True)
 class GoldGraph:
-    """One training example: a solution's edge features, its true parents, and a hash of its content."""
+    """One training example: a solution's `FITTED_SIGNALS`, its true parents, and a hash of its content."""
 
     signals: Matrix
     parents: Parents
     content: str
 
     @classmethod
-    def of(cls, record: Record, embedder: Embedder | None, edition: int) -> "GoldGraph":
+    def of(cls, record: Record, embedder: Embedder | None) -> "GoldGraph":
         """Computes the edge signals of a solution that has `gold_parents`."""
         problem, steps, parents = record.get("problem") or "", record["steps"], record["gold_parents"]
-        return cls(edge_signals(problem, steps, embedder, edition), parents, digest(problem, steps, parents))
+        return cls(edge_signals(problem, steps, embedder, FITTED_SIGNALS), parents, digest(problem, steps, parents))
 
 
 def check_gold_graph(record: Record) -> None:
@@ -63,38 +61,33 @@ def _by_pair(members: Iterable[Iterable[int]]) -> list[bool]:
     return [earlier in above for later, above in enumerate(map(set, members)) for earlier in range(later)]
 
 
-def _logistic_weights(signals: Matrix, truth: NDArray[np.bool_], counts: Matrix | None = None) -> Matrix:
+def _logistic_weights(signals: Matrix, truth: NDArray[np.bool_], counts: Matrix) -> Matrix:
     from sklearn.linear_model import LogisticRegression  # over a second to import, and only fitting needs it
 
     # A column of ones, so that the intercept is penalised too. Two rows of zeros change no weight, and supply both
     # classes when every graph is a chain.
     inputs = np.pad(np.column_stack([signals, np.ones(len(signals))]), ((0, 2), (0, 0)))
     model = LogisticRegression(C=1 / _RIDGE, fit_intercept=False, solver="newton-cholesky", tol=1e-10)
-    model.fit(inputs, np.append(truth, [False, True]), None if counts is None else np.append(counts, [1, 1]))
+    model.fit(inputs, np.append(truth, [False, True]), np.append(counts, [1, 1]))
     return np.asarray(model.coef_[0, :-1])
 
 
-def _pairs(signals: Matrix) -> Matrix:
-    """From [solution, j, i, signal] to a row for each pair i < j."""
-    return signals[:, *np.tril_indices(signals.shape[1], -1)].reshape(-1, signals.shape[-1])
+def _pairs(matrices: Matrix) -> Matrix:
+    """From [solution, j, i, ...] to a row for each pair i < j."""
+    return matrices[:, *np.tril_indices(matrices.shape[1], -1)].reshape(-1, *matrices.shape[3:])
 
 
-def deciding_signals(signals: Matrix, weights: Matrix) -> Matrix:
-    """Finds, for each pair of steps i < j, the signals of the weakest edge on the strongest path from i to j.
+def path_strengths(scores: Matrix) -> Matrix:
+    """Returns, for each pair of steps i < j, the score of the weakest edge on the strongest path from i to j.
 
-    `signals` holds solutions of one length, as [solution, j, i, signal].
+    `scores` holds the edges of solutions of one length, as [solution, j, i].
     """
-    scores, deciding = signals @ weights, signals.copy()
-    strength, each = np.full_like(scores, -np.inf), np.arange(len(scores))[:, None]
+    strengths = np.full_like(scores, -np.inf)
     for later in range(1, scores.shape[1]):
-        earlier, direct = np.arange(later), scores[:, later, :later]
-        through = np.minimum(direct[..., None], strength[:, :later, :later])
-        via, indirect = through.argmax(axis=1), through.max(axis=1)
-        strength[:, later, :later] = np.maximum(direct, indirect)
-        last_edge_is_weakest = direct[each, via] <= strength[each, via, earlier]
-        weakest = np.where(last_edge_is_weakest[..., None], signals[each, later, via], deciding[each, via, earlier])
-        deciding[:, later, :later] = np.where((indirect > direct)[..., None], weakest, signals[:, later, :later])
-    return _pairs(deciding)
+        direct = scores[:, later, :later]
+        indirect = np.minimum(direct[..., None], strengths[:, :later, :later]).max(axis=1)
+        strengths[:, later, :later] = np.maximum(direct, indirect)
+    return _pairs(strengths)
 
 
 def _threshold(strengths: Matrix, truth: NDArray[np.bool_], recall: float) -> float:
@@ -105,18 +98,6 @@ def _threshold(strengths: Matrix, truth: NDArray[np.bool_], recall: float) -> fl
     return round(float(weakest_needed + (below.max() if len(below) else weakest_needed - 1)) / 2, 2 * _DECIMALS + 1)
 
 
-def _deciding(batches: Sequence[Matrix], weights: Matrix) -> Matrix:
-    return np.concatenate([deciding_signals(signals, weights) for signals in batches])
-
-
-def _refitted_weights(batches: Sequence[Matrix], is_edge: NDArray[np.bool_], is_ancestor: NDArray[np.bool_]) -> Matrix:
-    """The first edition's fit: a logistic regression on edges, refitted to each pair's deciding edge."""
-    weights = _logistic_weights(np.concatenate(list(map(_pairs, batches))), is_edge)
-    for _ in range(_REFITS):
-        weights += _STRIDE * (_logistic_weights(_deciding(batches, weights), is_ancestor) - weights)
-    return weights
-
-
 def _implied(parents: Parents) -> list[set[int]]:
     """For each step, the ancestors of its parents."""
     above = ancestors(parents)
@@ -124,7 +105,7 @@ def _implied(parents: Parents) -> list[set[int]]:
 
 
 def _likeliest_weights(batches: Sequence[Matrix], graphs: Sequence[GoldGraph], is_edge: NDArray[np.bool_]) -> Matrix:
-    """The second edition's fit: the weights under which independent edges most likely give the true ancestors.
+    """The weights under which independent edges most likely give the true ancestors.
 
     An edge that a longer path implies changes no ancestor, and labels give or omit it at will. Leaving such pairs out
     of a logistic regression on edges gives exactly that likelihood.
@@ -137,13 +118,12 @@ def _likeliest_weights(batches: Sequence[Matrix], graphs: Sequence[GoldGraph], i
 
 
 def fit_weights(
-    graphs: Sequence[GoldGraph], recall: float, edition: int, similarity: str = LEXICAL, names: Sequence[str] = ()
+    graphs: Sequence[GoldGraph], recall: float, similarity: str = LEXICAL, names: Sequence[str] = FITTED_SIGNALS
 ) -> GraphWeights:
     """Fits the edge weights, and the highest threshold that finds a share `recall` of the true ancestor pairs.
 
-    The graphs' signals must be of this edition. `names` are those to weigh, if not all.
+    `names` are the signals to weigh.
     """
-    names = names or SIGNAL_NAMES[edition]
     graphs = sorted(graphs, key=lambda graph: (len(graph.parents), graph.content))
     is_edge = np.array([found for graph in graphs for found in _by_pair(graph.parents)], dtype=bool)
     is_ancestor = np.array([found for graph in graphs for found in _by_pair(ancestors(graph.parents))], dtype=bool)
@@ -151,21 +131,18 @@ def fit_weights(
         raise PprmctlError(
             "there is no edge in `gold_parents` to fit weights to; give more solutions with their graphs"
         )
-    columns = [SIGNAL_NAMES[edition].index(name) for name in names]
+    columns = [FITTED_SIGNALS.index(name) for name in names]
     by_length = groupby(graphs, lambda graph: len(graph.parents))
     batches = [np.stack([graph.signals[..., columns] for graph in alike]) for _, alike in by_length]
-    if edition == 1:
-        weights = _refitted_weights(batches, is_edge, is_ancestor).round(_DECIMALS)
-    else:
-        weights = _likeliest_weights(batches, graphs, is_edge).round(_DECIMALS)
+    weights = _likeliest_weights(batches, graphs, is_edge).round(_DECIMALS)
+    strengths = np.concatenate([path_strengths(signals @ weights) for signals in batches])
     data = SetDigest()
     for graph in graphs:
         data.add(graph.content)
     return GraphWeights(
-        format_version=edition,
         similarity=similarity,
         weights=dict(zip(names, weights.tolist(), strict=True)),
-        threshold=_threshold(_deciding(batches, weights) @ weights, is_ancestor, recall),
+        threshold=_threshold(strengths, is_ancestor, recall),
         solutions=len(graphs),
         data_hash=str(data),
     )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, pairwise
 
+# These patterns define the signals that stored weights were fitted to, so they are not shared, and must not change.
 NUMBER = re.compile(r"\d{1,3}(?:(?:,|\{,\}|,\\!)\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?|(?<![\w.])\.\d+")
 _STEP_NUMBER = re.compile(r"\A[\s#*]{0,12}(?:step ?\d{1,4} ?[:.)]|\d{1,3}[.)](?= ))\s*", re.IGNORECASE)
 _GREEK = "alpha|beta|gamma|delta|theta|lambda|mu|phi|omega|sigma|rho|tau"
