@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 
 from pprmctl.tasks.splitting import split_steps
 from pprmctl.tasks.thinking import thinking_length
@@ -11,7 +11,10 @@ from pprmctl.tasks.thinking import thinking_length
 # Gives the positions in a piece of code at which a step may begin. Each is the start of a line.
 Cutter = Callable[[str], Iterable[int]]
 
-_FENCE = re.compile(r"^(?P<before>[^\n`]*?)(?P<ticks>```+)[ \t]*(?P<language>[\w+#-]*)[ \t\r]*$", re.MULTILINE)
+# The names that a fence gives to Python.
+PYTHON = ("python", "python3", "py", "py3")
+
+_FENCE = re.compile(r"^[^\n`]*?(?P<ticks>```+)[ \t]*(?P<language>[\w+#-]*)[ \t\r]*$", re.MULTILINE)
 # Stands for a code block while the prose before it is split.
 _BLOCK = "Code."
 _BLANK_LINES = re.compile(r"\A\s*\n")
@@ -41,20 +44,29 @@ def _continues_a_block(before: str, fences: list[re.Match[str]]) -> bool:
     return not fences[0]["language"] and bool(before.strip()) and (is_indented or is_odd)
 
 
-def find_listings(text: str) -> list[Listing]:
-    """Returns the code blocks that follow a response's thinking. A reply without any fence is one listing."""
-    start = thinking_length(text)
-    fences = list(_FENCE.finditer(text[start:]))
-    if not fences:
-        return [Listing(text[start:], start)]
-    found = []
-    if _continues_a_block(before := text[start : start + fences[0].start("ticks")], fences):
-        found.append(Listing(before, start, is_closed=True))
-        del fences[0]
-    for opening, closing in zip(fences[::2], [*fences[1::2], None], strict=False):
+def fenced_blocks(text: str, start: int = 0) -> list[Listing]:
+    """Returns the fenced blocks of code from a position on. The last one may lack its closing fence."""
+    fences, found = list(_FENCE.finditer(text[start:])), []
+    for opening, closing in zip_longest(fences[::2], fences[1::2]):
         first, last = start + opening.end() + 1, start + closing.start("ticks") if closing else len(text)
         found.append(Listing(text[first:last], first, opening["language"].lower(), True, closing is not None))
     return found
+
+
+def open_python_block(text: str) -> str | None:
+    """Returns the code after a text's last fence, if that fence opens a block that it says is Python."""
+    fences = list(_FENCE.finditer(text))
+    return text[fences[-1].end() + 1 :] if fences and fences[-1]["language"].lower() in PYTHON else None
+
+
+def find_listings(text: str) -> list[Listing]:
+    """Returns the code blocks that follow a response's thinking. A reply without any fence is one listing."""
+    start = thinking_length(text)
+    if not (fences := list(_FENCE.finditer(text[start:]))):
+        return [Listing(text[start:], start)]
+    if _continues_a_block(before := text[start : start + fences[0].start("ticks")], fences):
+        return [Listing(before, start, is_closed=True), *fenced_blocks(text, start + fences[0].end())]
+    return fenced_blocks(text, start)
 
 
 def _prose_starts(text: str, start: int, end: int) -> Iterator[int]:

@@ -7,12 +7,12 @@ from pprmctl.records.fields import Record
 from pprmctl.tasks.code.statements import statement_starts
 from pprmctl.tasks.executed import ExecutedTask
 from pprmctl.tasks.grading import TaskGrader
-from pprmctl.tasks.listings import Listing
+from pprmctl.tasks.listings import PYTHON, Listing
 from pprmctl.tasks.settings import GraderSettings
 from pprmctl.tasks.task import Message
 
 _TESTS = ("test", "test_list", "base_input", "public_test_cases")
-_LANGUAGES = ("", "python", "python3", "py", "py3")
+_LANGUAGES = ("", *PYTHON)
 _LOOKS_LIKE_CODE = re.compile(
     r"^\s*(?:def|class|import|from|return|raise|yield|pass|while|for)\b|\w\(|\w\s*=", re.MULTILINE
 )
