@@ -11,9 +11,8 @@ from pprmctl.signals.checks.claims.bounds import check_bound
 from pprmctl.signals.checks.claims.budget import operation_budget
 from pprmctl.signals.checks.claims.carried import check_carried
 from pprmctl.signals.checks.claims.chains import check_chain
-from pprmctl.signals.checks.claims.conflicts import find_conflicts
 from pprmctl.signals.checks.claims.context import Context
-from pprmctl.signals.checks.claims.copies import check_answer, check_copies
+from pprmctl.signals.checks.claims.copies import check_copies
 from pprmctl.signals.checks.claims.derivations import check_derivation
 from pprmctl.signals.checks.claims.functions import check_call
 from pprmctl.signals.checks.claims.ledger import Ledger
@@ -73,9 +72,8 @@ def _verdicts(context: Context, reached: list[int]) -> Iterator[tuple[int, Verdi
         found += check_prose(text, context, context.offsets[step])
         yield from ((step, verdict) for verdict in found if verdict)
         reached.append(step)
-    for check_solution in (check_named_parts, check_restatements, check_answer):
+    for check_solution in (check_named_parts, check_restatements):
         yield from check_solution(ledger, context)
-    yield from ((step, Verdict(False, reason)) for step, reason in find_conflicts(ledger, context))
 
 
 def _shortened(reason: str) -> str:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from operator import itemgetter
 
-from pprmctl.signals.checks.claims.budget import spend
 from pprmctl.signals.checks.claims.congruences import residue
 from pprmctl.signals.checks.claims.exact_values import close, value_of
 from pprmctl.signals.checks.claims.expressions import AbstainError, Node, kinds, literal, number, walk
@@ -131,11 +130,6 @@ class Context:
     def mentions(self, digits: str, end: int) -> bool:
         """Returns whether a number is written anywhere before offset `end`."""
         return self._first_mentions.get(digits, end) < end
-
-    def numbers_before(self, end: int) -> list[str]:
-        """Returns the different numbers that are written before offset `end`, in order."""
-        spend(len(self._first_mentions) // 8)
-        return [digits for digits, start in self._first_mentions.items() if start < end]
 
     @cached_property
     def _first_mentions(self) -> dict[str, int]:

@@ -1,20 +1,15 @@
-"""Checks the values and the derivative of a function against the formula that defines it."""
+"""Checks the values of a function against the formula that defines it."""
 
-import math
 import re
 
-from pprmctl.signals.checks.claims.approximation import approximate
 from pprmctl.signals.checks.claims.arithmetic import HOLDS, Verdict, check_equal
-from pprmctl.signals.checks.claims.budget import spend
 from pprmctl.signals.checks.claims.context import Context
-from pprmctl.signals.checks.claims.equations import Equation, random_point
-from pprmctl.signals.checks.claims.exact_values import close, describe, value_of
-from pprmctl.signals.checks.claims.expressions import Call, Node, kinds, literal, render, substituted
+from pprmctl.signals.checks.claims.equations import Equation
+from pprmctl.signals.checks.claims.expressions import Call, Node, literal, render, substituted
 from pprmctl.signals.checks.claims.ledger import Entry, Ledger
 from pprmctl.signals.checks.claims.sides import Side
 
 _DEFINES = re.compile(r"\b(?:let|define|consider)(?: the| a)?(?: function| polynomial)?$", re.IGNORECASE)
-_SMOOTH = {"number", "symbol", "constant", "+", "*", "/", "^", "negative", "sqrt", "ln", "exp", "sin", "cos", "tan"}
 
 
 def _formula(entry: Entry, function: str) -> tuple[list[str], Node] | None:
@@ -41,21 +36,6 @@ def _definition(ledger: Ledger, position: int, function: str, context: Context) 
     return (names, body) if is_explicit and not entry.statement.sides[1].doubtful else None
 
 
-def _check_derivative(call: Call, stated: Node, variable: str, body: Node) -> Verdict | None:
-    if call.arguments[0].text != variable or stated.symbols != body.symbols or not kinds(body, stated) <= _SMOOTH:
-        return None
-    outcomes = set()
-    for trial in range(4):
-        point = random_point(body.symbols, trial)
-        above, below = (approximate(body, {**point, variable: point[variable] + step}) for step in (1e-5, -1e-5))
-        if above is None or below is None or (value := approximate(stated, point)) is None:
-            return None
-        outcomes.add(close((above - below) / 2e-5, value, 1e-3))
-    if len(outcomes) > 1:
-        return None
-    return HOLDS if outcomes.pop() else Verdict(False, f"{render(stated)} is not the derivative of {render(body)}")
-
-
 def _check_value(call: Call, right: Side, names: list[str], body: Node) -> Verdict | None:
     if not right.node or len(names) != len(call.arguments) or any(argument.symbols for argument in call.arguments):
         return None
@@ -71,19 +51,8 @@ def _check_value(call: Call, right: Side, names: list[str], body: Node) -> Verdi
     return HOLDS if equation.is_identity else None
 
 
-def _check_totient(call: Call, right: Side) -> Verdict | None:
-    digits = call.arguments[0].text
-    if not digits.isdigit() or len(digits) > 4 or len(call.arguments) > 1 or right.symbols:
-        return None
-    spend(int(digits))
-    actual = sum(math.gcd(value, int(digits)) == 1 for value in range(int(digits)))
-    if (stated := value_of(right.node) if right.node else None) is None:
-        return None
-    return HOLDS if stated == actual else Verdict(False, f"{call.text} is {actual}, not {describe(stated)}")
-
-
 def check_call(ledger: Ledger, position: int, context: Context) -> Verdict | None:
-    """Checks a statement that begins `f(3) = ...` or `f'(x) = ...`; returns None to abstain."""
+    """Checks a statement that begins `f(3) = ...`; returns None to abstain."""
     entry = ledger.entries[position]
     left, right = entry.statement.sides[:2]
     call = left.node
@@ -95,16 +64,11 @@ def check_call(ledger: Ledger, position: int, context: Context) -> Verdict | Non
         or entry.statement.modulus
     ):
         return None
-    if call.function in ("phi", "varphi") and context.uses("totient", "euler"):
-        return _check_totient(call, right)
-    definition = _definition(ledger, position, call.function.removesuffix("'"), context)
+    definition = _definition(ledger, position, call.function, context)
     if definition is None:
         return None
     names, body = definition
-    if call.function.endswith("'"):
-        verdict = _check_derivative(call, right.node, names[0], body) if len(names) == 1 else None
-    else:
-        verdict = _check_value(call, right, names, body)
+    verdict = _check_value(call, right, names, body)
     if verdict is None or verdict.holds:
         return verdict
     # `f(2) = 0` may be what a trial hopes for, but `f(2) = 8 - 4` is a calculation.

@@ -1,4 +1,4 @@
-"""Checks what a step says about whole numbers in words: remainders, divisors, primes, digits and counts."""
+"""Checks what a step says about whole numbers in words: remainders, divisibility, primes and counts."""
 
 import math
 import re
@@ -25,7 +25,6 @@ _STARTS = (
 _SUBJECT = rf"(?:{_STARTS}|(?<=[0-9)}}! ])= *){_N}"
 _NUMBERS = r"(?:[1-9][0-9]{0,8}(?: *+, ++(?:and +)?| +and +)){1,40}+[1-9][0-9]{0,8}+"
 _LIST = rf"({_NUMBERS})(?! *[.,] *[0-9]| *, *(?:and|\\|\.|etc|…)){_ALONE}"
-_ARE = r" +are:?\s*+(?:\\\{ *)?"
 
 
 def _integers(text: str) -> list[int]:
@@ -96,22 +95,6 @@ def _coprime(match: re.Match[str]) -> str | None:
     return None if (divisor == 1) != bool(match[3]) else f"gcd({match[1]}, {match[2]}) is {divisor}"
 
 
-def _divisor_list(match: re.Match[str]) -> str | None:
-    value, listed = int(match[2]), _integers(match[3])
-    actual = [divisor for divisor in _divisors(value) if not match[1] or _is_prime(divisor)]
-    if extra := [number for number in listed if number not in actual]:
-        return f"{extra[0]} is not a {match[1] or ''}divisor of {value}"
-    # Only a list that runs from 1 to the number itself surely means to be complete.
-    is_whole_list = len(listed) > 2 and (listed[0], listed[-1]) == (1, value)
-    missing = [divisor for divisor in actual if divisor not in listed] if is_whole_list else []
-    return f"{missing[0]} is a divisor of {value} too" if missing else None
-
-
-def _divisor_count(match: re.Match[str]) -> str | None:
-    actual, stated = len(_divisors(int(match[1]))), int(match[2])
-    return None if stated in (actual, 2 * actual) else f"{match[1]} has {actual} divisors, not {stated}"
-
-
 def _prime_list(match: re.Match[str]) -> str | None:
     return next((f"{value} is not prime" for value in _integers(match[1]) if not _is_prime(value)), None)
 
@@ -120,11 +103,6 @@ def _factorisation(match: re.Match[str]) -> str | None:
     powers = [(*_integers(factor), 1)[:2] for factor in re.split(r"\\times|\\cdot|[×*·x]", match[2])]
     product = math.prod(base**exponent for base, exponent in powers)
     return None if product == int(match[1]) else f"the factors multiply to {product}, not {match[1]}"
-
-
-def _digit_sum(match: re.Match[str]) -> str | None:
-    actual = sum(map(int, match[1]))
-    return None if actual == int(match[2]) else f"the digits of {match[1]} add up to {actual}, not {match[2]}"
 
 
 def _count(match: re.Match[str]) -> str | None:
@@ -147,11 +125,6 @@ _PATTERNS: list[tuple[str, str, Callable[[re.Match[str]], str | None]]] = [
         r"([0-9]{1,9}),? *(?:with |and )?(?:a )?(?:remainder|R)(?: of)? *\}? *"
         r"([0-9]{1,9})(?![0-9./][0-9])",
         _remainder,
-    ),
-    (
-        "remainder",
-        rf"remainder (?:when|of) +{_N} +(?:is |when )?divided by +{_N} +is +([0-9]{{1,9}})(?![0-9]){_ALONE}",
-        lambda match: _leaves(*map(int, match.groups())),
     ),
     (
         "remainder",
@@ -189,8 +162,6 @@ _PATTERNS: list[tuple[str, str, Callable[[re.Match[str]], str | None]]] = [
         r"(?: other than +1)?[.,])",
         _coprime,
     ),
-    ("factors|divisors", rf"\b[Tt]he (?:positive )?(prime )?(?:factors|divisors) of +{_N}{_ARE}{_LIST}", _divisor_list),
-    ("factors|divisors", rf"{_STARTS}{_N} +has +{_N} +(?:positive )?divisors(?: *[.,:(])", _divisor_count),
     (
         "prime",
         r"\b[Tt]he prime(?:s| numbers) (?:less than|up to|between|from|below)[ 0-9]++(?:(?:and|to)[ 0-9]++)?"
@@ -207,7 +178,6 @@ _PATTERNS: list[tuple[str, str, Callable[[re.Match[str]], str | None]]] = [
         rf"inverse of +{_N} +(?:modulo|\\?mod) +{_N},? +(?:which )?is +{_N}{_ALONE}",
         lambda match: _leaves(int(match[1]) * int(match[3]), int(match[2]), 1),
     ),
-    ("digits of", rf"sum of (?:the )?digits of +{_N} +is +{_N}{_ALONE}", _digit_sum),
     (
         "choices|possib|options|values|such",
         rf"\b(?:are|have|has|us) +{_N} +(?:possible |such )?(?:choices|possibilities|options|values|numbers|integers)"
