@@ -153,7 +153,7 @@ def _with_recoveries(checks: list[StepCheck], steps: Sequence[str], thinking: in
 
 
 def check_steps(problem: str, steps: Sequence[str], *, physics: bool = False) -> list[StepCheck]:
-    """Checks the claims in each step of a solution, and with `physics` their units and conservation laws too.
+    """Checks the claims in each step of a solution, and with `physics` their arithmetic with units too.
 
     Long thinking tries values and methods that contradict each other, so each of its steps is checked on its own,
     and the reply after it as a solution by itself.
@@ -165,6 +165,6 @@ def check_steps(problem: str, steps: Sequence[str], *, physics: bool = False) ->
     if physics:
         from pprmctl.signals.checks.physics.laws import check_physics
 
-        for index, verdict in check_physics(problem, readable_steps(steps[drafts:])):
+        for index, verdict in check_physics(readable_steps(steps[drafts:])):
             checks[drafts + index] = _merged(checks[drafts + index], verdict)
     return _with_recoveries(checks, steps, thinking, drafts)

@@ -1,1 +1,1 @@
-"""Checks of dimensions, unit conversions and conservation balances."""
+"""Checks of conversions, and of arithmetic with units."""
