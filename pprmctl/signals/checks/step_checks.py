@@ -1,4 +1,4 @@
-"""Checks one solution's steps without a model."""
+"""Checks one solution's steps without a model: which rules run, and within what limits."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,26 +6,50 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from pprmctl.records.counts import Count, count
-from pprmctl.signals.checks.claims.arithmetic import Verdict
-from pprmctl.signals.checks.claims.bounds import check_bound
-from pprmctl.signals.checks.claims.budget import operation_budget
-from pprmctl.signals.checks.claims.carried import check_carried
-from pprmctl.signals.checks.claims.chains import check_chain
+from pprmctl.signals.checks.claims.arithmetic import Verdict, overall_verdict
+from pprmctl.signals.checks.claims.calculations import check_calculations
+from pprmctl.signals.checks.claims.carried_values import check_carried_values
+from pprmctl.signals.checks.claims.congruences import check_next_congruence
 from pprmctl.signals.checks.claims.context import Context
-from pprmctl.signals.checks.claims.copies import check_copies
-from pprmctl.signals.checks.claims.derivations import check_derivation
-from pprmctl.signals.checks.claims.functions import check_call
-from pprmctl.signals.checks.claims.ledger import Ledger
+from pprmctl.signals.checks.claims.derived_equations import check_copied_equation, check_next_equation
+from pprmctl.signals.checks.claims.function_values import check_function_value
+from pprmctl.signals.checks.claims.history import History
+from pprmctl.signals.checks.claims.inequalities import check_credited_bound, check_next_inequality
+from pprmctl.signals.checks.claims.math_statements import LONGEST_STEP
 from pprmctl.signals.checks.claims.named_parts import check_named_parts
-from pprmctl.signals.checks.claims.prose import check_prose
-from pprmctl.signals.checks.claims.restatements import check_restatements
-from pprmctl.signals.checks.claims.rewrites import check_rewrites
-from pprmctl.signals.checks.claims.solved import check_solved
-from pprmctl.signals.checks.claims.statements import LONGEST_STEP
+from pprmctl.signals.checks.claims.rewrites import check_restatements, check_rewrites
+from pprmctl.signals.checks.claims.stated_solutions import check_stated_solution
 from pprmctl.signals.checks.claims.substitutions import check_substitution
+from pprmctl.signals.checks.claims.worded_claims import check_worded_claims
+from pprmctl.signals.checks.claims.work_limit import operation_budget
+from pprmctl.signals.checks.claims.worked_values import check_worked_value
 from pprmctl.signals.checks.recoveries import correcting_step, reaches
 from pprmctl.tasks.long_thinking import thinking_steps
 from pprmctl.tasks.splitting import is_long_thinking
+
+# The rules, each with a claim that it refutes. A rule abstains when in doubt, and a step reports its first failure.
+# `physics.check_physics` is added for that task. docs/checking.md counts the labelled errors that each rule locates.
+STATEMENT_RULES = (
+    check_worked_value,  # Total = 12 + 30. Total = 44.
+    check_next_equation,  # 4x + 2 = 22, so x = 6
+    check_next_congruence,  # 3x ≡ 4 (mod 7), so x ≡ 5 (mod 7)
+    check_next_inequality,  # -2x + 1 < 7 ⇒ x < -3
+    check_calculations,  # 7 * 8 = 54
+    check_rewrites,  # Expanding, (x + 3)^2 = x^2 + 3x + 9
+    check_carried_values,  # For n = 3, n^2 + n = 15
+    check_substitution,  # 2x + y = 7 and x - y = 2. Adding the equations, we get 3x = 5
+    check_function_value,  # Let f(x) = x^2 + 1. Then f(3) = 7
+    check_stated_solution,  # x^2 - 5x + 6 = 0. The roots are x = 2 and x = 4
+    check_credited_bound,  # By AM-GM, a^2 + b^2 ≥ a + b
+    check_copied_equation,  # "The given equation is x^2 + 3x + 10 = 0", where the problem has - 10
+)
+STEP_RULES = (
+    check_worded_claims,  # Note that 51 is prime
+)
+SOLUTION_RULES = (
+    check_named_parts,  # "This is A + B, where A = (2 - 7) and B = (4 - 6)", in the problem (2 - 7) * (4 - 6)
+    check_restatements,  # We have 2(x + 3) - x. Simplifying, we get x + 5
+)
 
 LONGEST_SOLUTION = 60_000
 MOST_OPERATIONS = 2_000_000
@@ -35,7 +59,6 @@ _PIECE = re.compile(r"(?s).{1,4000}(?:\Z|\n|(?<=[a-z\d$])\. )|.{1,4000}")
 _OPERATIONS_PER_PIECE = 100_000
 # What follows a claim may take it back.
 _LOOKAHEAD = 200
-_AGAINST_EARLIER_WORK = (check_substitution, check_call, check_solved, check_bound, check_copies)
 
 
 class StepCheck(NamedTuple):
@@ -57,32 +80,13 @@ def readable_steps(steps: Sequence[str]) -> list[str]:
     ]
 
 
-def _verdicts(context: Context, reached: list[int]) -> Iterator[tuple[int, Verdict]]:
-    """Each step's own claims, in order; then the checks that run over the whole solution. `reached` gets each step."""
-    ledger, position = Ledger(context), 0
-    for step, text in enumerate(context.steps):
-        found: list[Verdict | None] = []
-        while position < len(ledger.entries) and (entry := ledger.entries[position]).step == step:
-            found.append(check_derivation(ledger, position, context))
-            found += check_chain(entry, context)
-            found += check_rewrites(ledger, position, context)
-            found += check_carried(ledger, position, context)
-            found += (check(ledger, position, context) for check in _AGAINST_EARLIER_WORK)
-            position += 1
-        found += check_prose(text, context, context.offsets[step])
-        yield from ((step, verdict) for verdict in found if verdict)
-        reached.append(step)
-    for check_solution in (check_named_parts, check_restatements):
-        yield from check_solution(ledger, context)
-
-
 def _shortened(reason: str) -> str:
     half = _LONGEST_REASON // 2
     return reason if len(reason) <= _LONGEST_REASON else f"{reason[: half - 5]} ... {reason[-half:]}"
 
 
-def _merged(check: StepCheck, verdict: Verdict) -> StepCheck:
-    if check.value == 0:
+def _merged(check: StepCheck, verdict: Verdict | None) -> StepCheck:
+    if verdict is None or check.value == 0:
         return check
     return StepCheck(1) if verdict.holds else StepCheck(0, _shortened(verdict.reason))
 
@@ -100,10 +104,10 @@ def _pieces(step: str, following: str) -> Iterator[list[str]]:
 
 
 def _own_verdicts(context: Context) -> Iterator[Verdict | None]:
-    """The checks that need no earlier step: chains of equalities, and arithmetic in words."""
-    for entry in Ledger(context).entries:
-        yield from check_chain(entry, context) if entry.step == 0 else ()
-    yield from check_prose(context.steps[0], context, context.offsets[0])
+    """Applies to the first step the rules that need no earlier one."""
+    history = History(context)
+    yield from (check_calculations(history, position, context) for position in history.positions_in(0))
+    yield from check_worded_claims(0, context)
 
 
 def _checked_alone(problem: str, steps: Sequence[str], index: int, check: StepCheck) -> StepCheck:
@@ -111,24 +115,36 @@ def _checked_alone(problem: str, steps: Sequence[str], index: int, check: StepCh
     for texts in _pieces(steps[index], "".join(steps[index + 1 : index + 2])[:_LOOKAHEAD]):
         unfinished += 1
         with operation_budget(_OPERATIONS_PER_PIECE):
-            for verdict in filter(None, _own_verdicts(Context(problem, texts))):
+            for verdict in _own_verdicts(Context(problem, texts)):
                 check = _merged(check, verdict)
             unfinished -= bool(texts[0])
     count(Count.UNFINISHED_STEPS, unfinished > 0)
     return check
 
 
+def _step_verdicts(history: History, step: int, context: Context) -> Iterator[Verdict | None]:
+    for position in history.positions_in(step):
+        yield from (rule(history, position, context) for rule in STATEMENT_RULES)
+    for rule in STEP_RULES:
+        yield from rule(step, context)
+
+
 def _checked_together(problem: str, steps: Sequence[str]) -> list[StepCheck]:
-    """A step past the limits on length and work is checked on its own."""
-    checks = [StepCheck()] * len(steps)
-    reached: list[int] = []
+    """Applies every rule. A step past the limits on length and work is checked on its own."""
+    checks, finished = [StepCheck()] * len(steps), 0
     with operation_budget(MOST_OPERATIONS):
-        for step, verdict in _verdicts(Context(problem, readable_steps(steps)), reached):
-            checks[step] = _merged(checks[step], verdict)
-    for index, step_text in enumerate(steps):
-        if index >= len(reached) or len(step_text) > LONGEST_STEP:
+        context = Context(problem, readable_steps(steps))
+        history = History(context)
+        for step in range(len(context.steps)):
+            checks[step] = _merged(checks[step], overall_verdict(_step_verdicts(history, step, context)))
+            finished += 1
+        for rule in SOLUTION_RULES:
+            for step, verdict in rule(history, context):
+                checks[step] = _merged(checks[step], verdict)
+    for step, text in enumerate(steps):
+        if step >= finished or len(text) > LONGEST_STEP:
             count(Count.STEPS_PAST_LIMIT)
-            checks[index] = _checked_alone(problem, steps, index, checks[index])
+            checks[step] = _checked_alone(problem, steps, step, checks[step])
     return checks
 
 

@@ -1,34 +1,76 @@
 """Support: the share of a problem's other solutions that derive a step's result."""
 
 import heapq
+import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from pprmctl.hashing import digest
 from pprmctl.records.fields import Record, is_independent
 from pprmctl.records.signals import Values
-from pprmctl.signals.checks.claims.budget import operation_budget
-from pprmctl.signals.checks.claims.stated_values import Stated, stated_values
-from pprmctl.signals.checks.settings import PEERS
+from pprmctl.signals.checks.claims.equations import random_point
+from pprmctl.signals.checks.claims.expression_trees import Node
+from pprmctl.signals.checks.claims.math_statements import LONGEST_STEP, read_expression, read_statements
+from pprmctl.signals.checks.claims.numeric_values import approximate
+from pprmctl.signals.checks.claims.work_limit import operation_budget
 from pprmctl.signals.checks.step_checks import MOST_OPERATIONS, readable_steps
 
+_NUMBER = re.compile(
+    r"(?<![\w.^{}/])(?<!Step )(?:[1-9][0-9]{0,2}(?:,[0-9]{3}){1,6}|[0-9]{1,20})(?:\.[0-9]{1,20})?(?![\w}/])"
+)
+_BOX = re.compile(r"\\boxed\{((?:[^{}]|\{(?:[^{}]|\{[^{}]{0,50}+\}){0,100}+\}){1,200}+)\}")
 
-def _stated(solution: Record) -> list[Stated]:
+
+class _Stated(NamedTuple):
+    """The values that a step states, in canonical form; `result`, if any, is the one that it arrives at."""
+
+    result: str | None
+    values: frozenset[str]
+
+
+def _key(node: Node | None) -> str | None:
+    """An expression's value, at a fixed point if it has variables."""
+    value = approximate(node, random_point(node.symbols, 0)) if node else None
+    return None if value is None else f"{value + 0:.9g}"
+
+
+def _numbers(text: str) -> list[str]:
+    return [f"{float(digits.replace(',', '')):.9g}" for digits in _NUMBER.findall(text)]
+
+
+def _stated_in_step(step: str, problem: str) -> _Stated:
+    """Extracts the values that a step states, and its result.
+
+    The result is a boxed value, else the end of the last equation, else the last number not in the problem.
+    """
+    ends = [
+        statement.sides[-1].node
+        for statement in read_statements(step)
+        if statement.relations and statement.relations[-1] in "=≈≡"
+    ]
+    derived = [key for key in map(_key, [*ends, *map(read_expression, _BOX.findall(step))]) if key]
+    given = set(_numbers(problem[:LONGEST_STEP]))
+    mentioned = [number for number in _numbers(step) if number not in given]
+    return _Stated(next(reversed(derived or mentioned), None), frozenset(derived + mentioned))
+
+
+def _stated_in_solution(solution: Record) -> list[_Stated]:
     problem, steps = solution.get("problem") or "", solution["steps"]
     found = []
     with operation_budget(MOST_OPERATIONS):
         for step in readable_steps(steps):
-            found.append(stated_values(step, problem))
-    return found + [Stated(None, frozenset())] * (len(steps) - len(found))
+            found.append(_stated_in_step(step, problem))
+    return found + [_Stated(None, frozenset())] * (len(steps) - len(found))
 
 
-def step_support(solutions: Sequence[Record], peers: int = PEERS) -> list[Values]:
+def step_support(solutions: Sequence[Record], peers: int) -> list[Values]:
     """Returns the support of each step of one problem's solutions: None without peers, or without a stated result."""
     independent = (index for index, solution in enumerate(solutions) if is_independent(solution))
     # One panel serves all, with a spare for its own members, so that the work is linear in the solutions.
     panel = heapq.nsmallest(peers + 1, independent, lambda i: digest(solutions[i].get("id"), solutions[i]["steps"]))
     if not panel or not peers or len(solutions) == 1:
         return [[None] * len(solution["steps"]) for solution in solutions]
-    stated = [_stated(solution) for solution in solutions]
+    stated = [_stated_in_solution(solution) for solution in solutions]
     derived = {index: {value for step in stated[index] for value in step.values} for index in panel}
     shares: list[Values] = []
     for index, steps in enumerate(stated):

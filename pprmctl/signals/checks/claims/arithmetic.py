@@ -1,12 +1,13 @@
-"""Checks a relation between two expressions that have values, exactly or within the rounding shown."""
+"""Compares two expressions that have values, allowing for rounding and for changes of unit. Most rules build on it."""
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import NamedTuple
 
-from pprmctl.signals.checks.claims.exact_values import (
+from pprmctl.signals.checks.claims.expression_trees import AbstainError, Node, kinds, literal, number, render, walk
+from pprmctl.signals.checks.claims.numeric_values import (
     INVERSES,
     Reading,
     Value,
@@ -17,9 +18,19 @@ from pprmctl.signals.checks.claims.exact_values import (
     size,
     value_of,
 )
-from pprmctl.signals.checks.claims.expressions import AbstainError, Node, kinds, literal, number, render, walk
 from pprmctl.signals.checks.claims.sides import Side
-from pprmctl.signals.checks.claims.units import could_be_conversion
+
+_MEASURES = {
+    "time": r"s|secs?|seconds?|mins?|minutes?|h|hrs?|hours?|days?|weeks?|months?|years?|decades?",
+    "length": r"[mck]?m|(?:milli|centi|kilo)?met(?:er|re)s?|in|inch(?:es)?|ft|f(?:oo|ee)t|yds?|yards?|mi|miles?",
+    "mass": r"[mk]?g|(?:milli|kilo)?grams?|oz|ounces?|lbs?|pounds?|tons?",
+    "volume": r"m?l|(?:milli)?lit(?:er|re)s?|cups?|pints?|quarts?|gallons?|(?:tea|table)spoons?|ounces?",
+    "money": r"\$|dollars?|cents?|penn(?:y|ies)|nickels?|dimes?|quarters?|bills?",
+    "angle": r"degrees?|radians?",
+}
+_MEASURE_PATTERNS = [re.compile(pattern) for pattern in _MEASURES.values()]
+_SCALE = re.compile(r"dozens?|hundreds?|thousands?|[mb]illions?|trillions?|percent|%|k|pairs?")
+_USUAL_FACTORS = (2, 3, 4, 7, 8, 12, 16, 24, 30, 36, 52, 60, 100, 144, 365, 1000, 3600, 5280, 10**6, 10**9)
 
 
 class Verdict(NamedTuple):
@@ -30,6 +41,50 @@ class Verdict(NamedTuple):
 
 
 HOLDS = Verdict(True)
+
+
+def overall_verdict(verdicts: Iterable[Verdict | None]) -> Verdict | None:
+    """Returns the first failure; otherwise `HOLDS` if anything was checked, and None if nothing was."""
+    found = list(filter(None, verdicts))
+    return next((verdict for verdict in found if not verdict.holds), HOLDS if found else None)
+
+
+def _singular(word: str) -> str:
+    return "$" if word.startswith("dollar") else word.removesuffix("s")
+
+
+def _measures(words: set[str]) -> list[int]:
+    """For each kind of measure, how many different units of it are among the words."""
+    return [len({_singular(word) for word in words if pattern.fullmatch(word)}) for pattern in _MEASURE_PATTERNS]
+
+
+def _counts_things(left: Side, right: Side) -> bool:
+    """Whether the words on the left stand for values, as in "3 pens + 2 books = $20" or "1 bag + 2 boxes = 5 + 40"."""
+    if not left.node or not right.node or left.node.kind != "+" or len(set(left.units) - {"$"}) < 2:
+        return False
+    return bool(right.node.parts) or ("$" in right.units and "$" not in left.units)
+
+
+def _could_be_conversion(left: Side, right: Side, first: Value, second: Value, has_percent: bool) -> bool:
+    """Returns whether a change of unit or scale could explain why the sides' values `first` and `second` differ."""
+    on_left, on_right = ({word for unit in side.units for word in unit.split()} for side in (left, right))
+    words = on_left | on_right
+    if any(map(_SCALE.fullmatch, words)) or _counts_things(left, right):
+        return True
+    has_rate = any(" " in unit for unit in left.units)
+    if not has_rate and max(_measures({unit.split()[0] for unit in left.units + right.units} - {"in"})) > 1:
+        return True
+    if not first or not second:
+        return False
+    factors: tuple[int, ...] = (100,) if has_percent or "$" in words else ()
+    if max(_measures(words)) > 1:
+        factors += _USUAL_FACTORS
+    elif any(_measures(words)) and on_right - on_left:
+        factors += (60, 100, 1000)
+    ratio = size(first) / size(second)
+    return any(0.99 < near < 1.01 for factor in factors for near in (ratio / factor, ratio * factor))
+
+
 _PLACES = re.compile(r"[0-9]*\.([0-9]+)(?![0-9]|\\(?:overline|bar))")
 _MAX_ROUNDED = 8
 
@@ -200,7 +255,7 @@ def check_equal(
             return None
         if (loose or may_be_whole) and _could_be_whole_part(one, other, first, second, reading):
             return None
-        if could_be_conversion(left, right, first, second, "%" in kinds(one, other)):
+        if _could_be_conversion(left, right, first, second, "%" in kinds(one, other)):
             return None
         if may_run_on and not right.is_bracketed and _runs_on(one, first, other, reading):
             return None

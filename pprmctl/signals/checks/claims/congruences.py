@@ -1,38 +1,19 @@
-"""Checks congruences between whole numbers, including powers too large to write out."""
+"""Checks congruences: between whole numbers, and from line to line in solving for one unknown."""
 
-from fractions import Fraction
+import re
 
 from pprmctl.signals.checks.claims.arithmetic import HOLDS, Verdict
-from pprmctl.signals.checks.claims.budget import spend
-from pprmctl.signals.checks.claims.exact_values import evaluate, whole
-from pprmctl.signals.checks.claims.expressions import AbstainError, Node, render
+from pprmctl.signals.checks.claims.context import FOLLOWS, SOMETHING_NEW, Context
+from pprmctl.signals.checks.claims.equations import Equation
+from pprmctl.signals.checks.claims.expression_trees import AbstainError, Node, literal, render
+from pprmctl.signals.checks.claims.history import History
+from pprmctl.signals.checks.claims.numeric_values import evaluate, residue, whole
 from pprmctl.signals.checks.claims.sides import Side
+from pprmctl.signals.checks.claims.work_limit import spend
 
 _LARGEST_MODULUS = 10**18
-
-
-def residue(node: Node, modulus: int) -> int:
-    """Returns the expression's value modulo `modulus`; raises `AbstainError` if it has none."""
-    try:
-        match node.kind:
-            case "+":
-                return sum(residue(part, modulus) for part in node.parts) % modulus
-            case "negative":
-                return -residue(node.parts[0], modulus) % modulus
-            case "*":
-                product = 1
-                for part in node.parts:
-                    product = product * residue(part, modulus) % modulus
-                return product
-            case "^":
-                spend(200)
-                return pow(residue(node.parts[0], modulus), whole(evaluate(node.parts[1])), modulus)
-        value = evaluate(node)
-        if not isinstance(value, Fraction) or "." in node.text:
-            raise AbstainError
-        return value.numerator * pow(value.denominator, -1, modulus) % modulus
-    except ValueError as error:  # no inverse
-        raise AbstainError from error
+_LARGEST_SOLVED_MODULUS = 2000
+_MODULUS = re.compile(r"\\[pb]?mod|\bmod\w*")
 
 
 def check_congruent(left: Side, right: Side, modulus_node: Node) -> Verdict | None:
@@ -51,3 +32,49 @@ def check_congruent(left: Side, right: Side, modulus_node: Node) -> Verdict | No
     if left.doubtful or right.doubtful:
         return None
     return Verdict(False, f"{render(left.node)} is {first} modulo {modulus}, not {render(right.node)}")
+
+
+def _solutions(equation: Equation, modulus: int) -> set[int] | None:
+    """The residues that meet a congruence between polynomials with whole coefficients."""
+    terms = equation.polynomial
+    if not terms or not equation.kinds <= {"number", "symbol", "+", "*", "^", "negative"}:
+        return None
+    if any(
+        set(monomial) - equation.symbols or value.real % 1 or abs(value) > 1e15 for monomial, value in terms.items()
+    ):
+        return None
+    spend(4 * modulus * len(terms))
+    powers = [(len(monomial), int(value.real)) for monomial, value in terms.items()]
+    return {x for x in range(modulus) if sum(value * x**power for power, value in powers) % modulus == 0}
+
+
+def check_next_congruence(history: History, position: int, context: Context) -> Verdict | None:
+    """Checks that a congruence keeps a solution of the previous one, or that `r = 17 mod 5` is worked out rightly."""
+    before, entry = history.entries[position - 1], history.entries[position]
+    first, second = before.statement, entry.statement
+    if not position or not first.modulus or not {*first.relations, *second.relations} <= {"=", "≡"}:
+        return None
+    if (gap := context.transition(before.end, entry.start)) is None:
+        return None
+    sides = first.sides[0], first.sides[-1], *second.sides[:2]
+    nodes = [side.node for side in sides if side.node and not side.doubtful]
+    if len(nodes) < len(sides) or not first.modulus.text.isdigit() or len(first.modulus.text) > 9:
+        return None
+    source, result, modulus = Equation(*nodes[:2]), Equation(*nodes[2:]), int(first.modulus.text)
+    if source.symbols != result.symbols or len(source.symbols) != 1 or context.is_called_false(entry.end):
+        return None
+    if not second.modulus:
+        is_worked_out = first.relations == ["="] and source.left == result.left and source.left.kind == "symbol"
+        return check_congruent(sides[1], sides[3], first.modulus) if is_worked_out and literal(result.right) else None
+    if second.modulus != first.modulus or not 1 < modulus <= _LARGEST_SOLVED_MODULUS:
+        return None
+    old, new = _solutions(source, modulus), _solutions(result, modulus)
+    if not old or new is None:
+        return None
+    if old & new:
+        return HOLDS
+    is_said_to_follow = FOLLOWS.search(gap) and not SOMETHING_NEW.search(_MODULUS.sub("", gap))
+    if not is_said_to_follow or (source.definition and literal(source.definition[1])):
+        return None
+    texts = (f"{render(equation.left)} ≡ {render(equation.right)}" for equation in (result, source))
+    return Verdict(False, f"{' does not follow from '.join(texts)} modulo {modulus}")

@@ -6,11 +6,35 @@ from collections.abc import Sequence
 from functools import cached_property
 from operator import itemgetter
 
-from pprmctl.signals.checks.claims.congruences import residue
-from pprmctl.signals.checks.claims.exact_values import close, value_of
-from pprmctl.signals.checks.claims.expressions import AbstainError, Node, kinds, literal, number, walk
+from pprmctl.signals.checks.claims.expression_trees import AbstainError, Node, kinds, literal, number, walk
+from pprmctl.signals.checks.claims.numeric_values import close, residue, value_of
 from pprmctl.signals.checks.claims.regions import Region, math_regions
 
+# What the words between two statements say: that the second follows from the first, or is the first rearranged.
+FOLLOWS = re.compile(
+    r"implies|Rightarrow|⇒|simplif|both sides|each side|solv|rearrang|expand|like terms|combin|factor|distribut"
+    r"|cross.multipl|isolat|\b(?:so|thus|hence|therefore|gives|get|yields|becomes)\b",
+    re.IGNORECASE,
+)
+REARRANGES = re.compile(
+    r"implies|Rightarrow|⇒|simplif|both sides|each side|rearrang|expand|like terms|distribut|cross.multipl|rewrit"
+    r"|complet\w+ the square|common denominator|equivalent|factor(?:ing|s as|s into| out| the| this)|isolat|combining",
+    re.IGNORECASE,
+)
+# Words that bring in another equation, another case or another condition.
+SOMETHING_NEW = re.compile(
+    r"\b(?:if|when|case|cases|let|suppose|assum\w*|try|check|similarly|also|other|another"
+    r"|(?:second|first) (?:in)?equa\w+"
+    r"|original|given|since|because|know|but|however|round\w*|integer|whole|nearest|derivative|differentiat\w*|integra\w*"
+    r"|substitut\w*|plug\w*|using|replac\w*|equations|coefficients?|new|real|imaginary|conjugate|sum|product|set\w*"
+    r"|mod\w*|convert\w*|percent\w*|inverse|swap\w*|odd|even"
+    r"|discriminant|either|where|for (?!\W*\w\W*$))\b|\bfor \W*\w\W*=",
+    re.IGNORECASE,
+)
+WORD = re.compile(r"(?<![\\A-Za-z{])[A-Za-z]{2,}")
+# A displayed expression between two statements, which the second may be about.
+FORMULA = re.compile(r"\\\[[^\]]*\\\]")
+MAX_GAP_CHARACTERS = 260
 _DENIAL = re.compile(
     r"contradict|impossible|absurd|\bfalse\b|incorrect|invalid|extraneous|\bwrong|mistake|\berror|inconsisten|\bfails?\b"
     r"|(?:\bnot|n't|never|\bno)\s(?:\w+\s){0,2}?(?:true|possible|valid|hold|work|satisf|correct|equal|solution|match"
@@ -99,6 +123,11 @@ class Context:
         """Returns whether the text just after `end` says that a claim is false, and not only that a trial failed."""
         return bool(_FALSEHOOD.search(self.text, end, self._reach(end)))
 
+    def is_doubted(self, result: Node, start: int, end: int) -> bool:
+        """Returns whether a result is not asserted. In a trial `f(2) = 0` may be a hope, but `f(2) = 8 - 4` is not."""
+        is_hoped_for = bool(literal(result)) and (self.is_denied(end) or self.is_supposed(start))
+        return is_hoped_for or self.is_called_false(end)
+
     def may_round(self, start: int, end: int) -> bool:
         """Returns whether the words around a claim suggest that its result is rounded to a whole number."""
         return bool(_ROUNDING.search(self.text, max(0, start - 200), self._reach(end)))
@@ -145,6 +174,11 @@ class Context:
             before = self.text[max(earliest, start - 160) : start].rstrip(" \n\\[($")
             self._leads[start] = _SENTENCE_END.split(before)[-1]
         return self._leads[start]
+
+    def transition(self, start: int, end: int) -> str | None:
+        """Returns the words between two statements; None if they are far apart, or a formula stands between them."""
+        gap = self.text[start:end]
+        return None if len(gap) > MAX_GAP_CHARACTERS or FORMULA.search(gap) else gap
 
     def has_own_algebra(self, node: Node, start: int, end: int) -> bool:
         """Returns whether ordinary algebra may not apply here, as with matrices, vectors or a custom operator."""

@@ -6,9 +6,17 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, lru_cache
 
-from pprmctl.signals.checks.claims.approximation import approximate
-from pprmctl.signals.checks.claims.exact_values import TRIGONOMETRIC, Reading, Value, close, evaluate, readings, size
-from pprmctl.signals.checks.claims.expressions import AbstainError, Node, kinds, render, walk
+from pprmctl.signals.checks.claims.expression_trees import AbstainError, Node, kinds, render, walk
+from pprmctl.signals.checks.claims.numeric_values import (
+    TRIGONOMETRIC,
+    Reading,
+    Value,
+    approximate,
+    close,
+    evaluate,
+    readings,
+    size,
+)
 from pprmctl.signals.checks.claims.polynomials import Polynomial, expanded, roots
 
 Point = dict[str, Value]

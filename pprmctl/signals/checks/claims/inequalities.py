@@ -1,24 +1,35 @@
-"""Checks a line in solving an inequality against the line before."""
+"""Checks inequalities with variables: each line in solving one, and a bound that is credited to AM-GM or the like."""
 
 import math
+import re
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from pprmctl.signals.checks.claims.arithmetic import HOLDS, Verdict
-from pprmctl.signals.checks.claims.context import Context
-from pprmctl.signals.checks.claims.equations import Equation, are_rearranged
-from pprmctl.signals.checks.claims.expressions import literal, render
-from pprmctl.signals.checks.claims.ledger import Entry, Ledger
+from pprmctl.signals.checks.claims.context import REARRANGES, SOMETHING_NEW, Context
+from pprmctl.signals.checks.claims.equations import Equation, Point, are_rearranged, random_point
+from pprmctl.signals.checks.claims.expression_trees import literal, render
+from pprmctl.signals.checks.claims.history import Entry, History
+from pprmctl.signals.checks.claims.numeric_values import approximate
 from pprmctl.signals.checks.claims.polynomials import OPAQUE, degree
+from pprmctl.signals.checks.claims.systems import by_newton
+
+_THEOREM = re.compile(r"AM-GM|AM-HM|QM-AM|Cauchy|H[oö]lder|Titu|Nesbitt|Schur|[Pp]ower [Mm]ean|Arithmetic Mean")
+_GOAL = re.compile(r"\b(?:if|need|want|suffices|show|prove|must|suppose|assum\w+|when)\b", re.IGNORECASE)
+_ALGEBRAIC = {"number", "symbol", "+", "*", "/", "^", "negative", "sqrt", "root"}
+_TRIALS = 16
+_MAX_VARIABLES = 6
 
 
-class _Bound(NamedTuple):
+class _Limit(NamedTuple):
     name: str
     limit: float
     is_upper: bool
     text: str
 
 
-def _bound(entry: Entry) -> _Bound | None:
+def _limit(entry: Entry) -> _Limit | None:
     """What an inequality that is linear in one variable says of it."""
     statement = entry.statement
     if len(statement.relations) != 1 or (relation := statement.relations[0]) not in "<>≤≥":
@@ -35,7 +46,7 @@ def _bound(entry: Entry) -> _Bound | None:
     slope = polynomial[name,].real
     if not slope or not math.isfinite(limit := -polynomial.get((), 0).real / slope):
         return None
-    return _Bound(
+    return _Limit(
         name, limit, (relation in "<≤") == (slope > 0), f"{render(left.node)} {relation} {render(right.node)}"
     )
 
@@ -50,11 +61,11 @@ def _boundary(entry: Entry) -> Equation | None:
     )
 
 
-def check_one_side(ledger: Ledger, position: int, context: Context) -> Verdict | None:
+def _check_one_side(history: History, position: int, context: Context) -> Verdict | None:
     """Checks that the side of an inequality which is rewritten, while the other is kept, keeps its value."""
-    before, entry = ledger.entries[position - 1 : position + 1]
+    before, entry = history.entries[position - 1 : position + 1]
     source, result = _boundary(before), _boundary(entry)
-    if not source or not result or before.statement.relations != entry.statement.relations or _bound(before):
+    if not source or not result or before.statement.relations != entry.statement.relations or _limit(before):
         return None
     if (source.left == result.left) == (source.right == result.right):
         return None
@@ -75,18 +86,18 @@ def check_one_side(ledger: Ledger, position: int, context: Context) -> Verdict |
             return None
         if are_rearranged(source, result) or degree(source.polynomial) != degree(result.polynomial):
             return None
-    if context.is_denied(entry.end) or not change.differs_again() or ledger.explains(position, change):
+    if context.is_denied(entry.end) or not change.differs_again() or history.explains(position, change):
         return None
     return Verdict(False, f"{render(old)} is not the same as {render(new)}")
 
 
-def check_inequality(before: Entry, entry: Entry, is_said_to_follow: bool, context: Context) -> Verdict | None:
+def _check_linear(before: Entry, entry: Entry, is_said_to_follow: bool, context: Context) -> Verdict | None:
     """Checks that a linear inequality in one variable follows from the previous one; returns None to abstain.
 
     It abstains on different bounds at most 1 apart, which may differ only because the variable is an integer.
     """
-    source = _bound(before)
-    result = _bound(entry) if source else None
+    source = _limit(before)
+    result = _limit(entry) if source else None
     if not source or not result or source.name != result.name:
         return None
     if source.is_upper == result.is_upper and abs(source.limit - result.limit) <= 1:
@@ -95,3 +106,71 @@ def check_inequality(before: Entry, entry: Entry, is_said_to_follow: bool, conte
     if not is_said_to_follow or is_solved or context.is_denied(entry.end):
         return None
     return Verdict(False, f"{result.text} does not follow from {source.text}")
+
+
+def check_next_inequality(history: History, position: int, context: Context) -> Verdict | None:
+    """Checks a line in solving an inequality against the line before."""
+    before, entry = history.entries[position - 1], history.entries[position]
+    if not position or entry.is_equality or before.is_equality or before.statement.modulus:
+        return None
+    if (gap := context.transition(before.end, entry.start)) is None:
+        return None
+    is_said_to_follow = bool(REARRANGES.search(gap)) and not SOMETHING_NEW.search(gap)
+    verdict = _check_linear(before, entry, is_said_to_follow, context)
+    return verdict or (_check_one_side(history, position, context) if is_said_to_follow else None)
+
+
+def _positive_points(facts: list[Equation], names: frozenset[str]) -> Iterator[Point]:
+    for trial in range(_TRIALS // 2 if facts else _TRIALS):
+        point = by_newton(facts, names, 2 * trial + 1) if facts else random_point(names, trial)
+        if point and all(not isinstance(value, complex) and value > 1e-3 for value in point.values()):
+            yield point
+
+
+def _is_violated(bound: Equation, relation: str, point: Point) -> bool:
+    left, right = approximate(bound.left, point), approximate(bound.right, point)
+    if not isinstance(left, float) or not isinstance(right, float):
+        return False
+    return (right - left if relation in ">≥" else left - right) > 1e-4 * (abs(left) + abs(right))
+
+
+def _is_in_domain(history: History, position: int, point: Point) -> bool:
+    """Whether the point meets the earlier inequalities, such as `a ≥ b ≥ 1`."""
+    return not any(
+        _is_violated(Equation(left.node, right.node), relation, point)
+        for entry in history.before(position)
+        for (left, right), relation in zip(pairwise(entry.statement.sides), entry.statement.relations, strict=True)
+        if relation in "<>≤≥" and left.node and right.node and left.symbols | right.symbols
+    )
+
+
+def check_credited_bound(history: History, position: int, context: Context) -> Verdict | None:
+    """Fails an inequality that does not hold at positive values which meet the earlier equations; never passes one."""
+    entry = history.entries[position]
+    statement = entry.statement
+    if entry.is_equality:
+        return None
+    index = next((at for at, relation in enumerate(statement.relations) if relation in "<>≤≥"), None)
+    if index is None or not _THEOREM.search(lead := context.lead(entry.start)) or _GOAL.search(lead):
+        return None
+    left, right = statement.sides[index : index + 2]
+    if not left.node or not right.node or left.doubtful or right.doubtful or not left.node.parts:
+        return None
+    bound, relation = Equation(left.node, right.node), statement.relations[index]
+    if not bound.kinds <= _ALGEBRAIC or not bound.symbols or bound.has_decimals:
+        return None
+    if history.has_unread_condition or context.has_worded_relation:
+        return None
+    facts = [fact for fact in history.facts_before(position) if fact.symbols & bound.symbols][-4:]
+    names = bound.symbols.union(*(fact.symbols for fact in facts))
+    # A variable that is on one side only has been replaced through a constraint, which must then be known.
+    unmatched = left.symbols ^ right.symbols
+    if len(names) > _MAX_VARIABLES or not all(any(name in fact.symbols for fact in facts) for name in unmatched):
+        return None
+    if context.has_own_algebra(bound.difference, entry.start - 10, entry.end) or context.is_denied(entry.end):
+        return None
+    for point in _positive_points(facts, names):
+        if _is_violated(bound, relation, point) and _is_in_domain(history, position, point):
+            where = ", ".join(f"{name} = {point[name]:.3g}" for name in sorted(bound.symbols))
+            return Verdict(False, f"{render(left.node)} {relation} {render(right.node)} is false at {where}")
+    return None

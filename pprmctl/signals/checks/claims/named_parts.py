@@ -7,11 +7,11 @@ from itertools import combinations, islice, pairwise, product, takewhile
 
 from pprmctl.signals.checks.claims.arithmetic import HOLDS, Verdict
 from pprmctl.signals.checks.claims.context import Context
-from pprmctl.signals.checks.claims.exact_values import Value, describe, value_of
-from pprmctl.signals.checks.claims.expressions import Node, kinds, literal, render, walk
-from pprmctl.signals.checks.claims.ledger import Entry, Ledger
+from pprmctl.signals.checks.claims.expression_trees import Node, kinds, literal, render, walk
+from pprmctl.signals.checks.claims.history import Entry, History
+from pprmctl.signals.checks.claims.math_statements import read_expression
+from pprmctl.signals.checks.claims.numeric_values import Value, describe, value_of
 from pprmctl.signals.checks.claims.sides import Side
-from pprmctl.signals.checks.claims.statements import read_expression
 
 _PROBLEM = re.compile(
     r"(?:Q(?:uestion)?: ?)?(?:(?:what is|find|compute|calculate|evaluate|simplify|solve|work out)"
@@ -169,11 +169,12 @@ class _Working:
         return found + list(self._check_answer(text, is_worked_out_here=bool(chains)))
 
 
-def check_named_parts(ledger: Ledger, context: Context) -> Iterator[tuple[int, Verdict]]:
+def check_named_parts(history: History, context: Context) -> Iterator[tuple[int, Verdict]]:
     """Yields (step, verdict) on the parts, their values and the answer, if the problem is an integer expression."""
     match = _PROBLEM.fullmatch(context.problem.strip())
     expression = read_expression(match[1]) if match else None
     if expression and expression.parts and (value := value_of(expression)) is not None:
         working = _Working(expression, value, context)
         for step, text in enumerate(context.steps):
-            yield from ((step, verdict) for verdict in working.check_step(text, ledger.of_step(step)))
+            entries = [history.entries[position] for position in history.positions_in(step)]
+            yield from ((step, verdict) for verdict in working.check_step(text, entries))

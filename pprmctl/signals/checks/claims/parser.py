@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pprmctl.signals.checks.claims.expressions import AbstainError, Call, Node, number, render, walk
+from pprmctl.signals.checks.claims.expression_trees import AbstainError, Call, Node, number, render, walk
 from pprmctl.signals.checks.claims.tokens import Token
 
 _MAX_TOKENS = 300

@@ -4,10 +4,9 @@ import cmath
 import math
 from collections.abc import Iterable, Mapping
 
-from pprmctl.signals.checks.claims.approximation import approximate
-from pprmctl.signals.checks.claims.budget import spend
-from pprmctl.signals.checks.claims.exact_values import Value
-from pprmctl.signals.checks.claims.expressions import AbstainError, Node, render
+from pprmctl.signals.checks.claims.expression_trees import AbstainError, Node, render
+from pprmctl.signals.checks.claims.numeric_values import Value, approximate
+from pprmctl.signals.checks.claims.work_limit import spend
 
 # Sorted factors, each as often as its power. Anything that is no polynomial, such as a sine, is one `OPAQUE` factor.
 Monomial = tuple[str, ...]

@@ -1,16 +1,19 @@
-"""Checks algebraic rewrites. Sides that differ are a failure only where the text cannot mean an equation to solve."""
+"""Checks that an expression keeps its value when it is rewritten: across an equals sign, or as a new formula."""
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
-from pprmctl.signals.checks.claims.approximation import approximate
-from pprmctl.signals.checks.claims.arithmetic import HOLDS, Verdict
+from pprmctl.signals.checks.claims.arithmetic import HOLDS, Verdict, check_equal, overall_verdict
 from pprmctl.signals.checks.claims.context import Context
 from pprmctl.signals.checks.claims.equations import Equation, random_point
-from pprmctl.signals.checks.claims.exact_values import TRIGONOMETRIC
-from pprmctl.signals.checks.claims.expressions import Node, render, walk
-from pprmctl.signals.checks.claims.ledger import Entry, Ledger
+from pprmctl.signals.checks.claims.expression_trees import Node, render, walk
+from pprmctl.signals.checks.claims.history import Entry, History
+from pprmctl.signals.checks.claims.math_statements import read_statements
+from pprmctl.signals.checks.claims.numeric_values import TRIGONOMETRIC, approximate, close
 from pprmctl.signals.checks.claims.polynomials import degree, expanded
+from pprmctl.signals.checks.claims.regions import Region, has_relation
+from pprmctl.signals.checks.claims.sides import Side
 
 _REWRITING = re.compile(
     r"expand|expansion|simplif|combin|factor|distribut|like terms|rewrit|multiply(?:ing)? out", re.I
@@ -18,6 +21,24 @@ _REWRITING = re.compile(
 _IDENTITY = re.compile(r"\b(?:identity|(?:angle|addition|sum-to-product|product-to-sum) formula)(?: that| is)?[:,]?$")
 _CITES = re.compile(r"\b(?:since|because|given|relation|condition|constraint|fact)\b", re.IGNORECASE)
 _EQUATING = re.compile(r"equat|\bset|both sides|solv|\bif\b|\bwhen\b|such that|must|want|need|given|condition", re.I)
+_RESTATES = re.compile(
+    r"simplif(?:y|ies|ying|ied)|expand|combin(?:e|ing)\b|factor(?:ing|s as|s into| out| the)|distribut(?:e|ing)"
+    r"|rewrit|be written as|expression becomes|evaluates to|reduces to|which equals",
+    re.IGNORECASE,
+)
+_INTRODUCES = re.compile(r"(?:\b(?:get|gives(?: us)?|yields|obtain|have|becomes|to|as|into|equals)|:)[\s\\\[($*]*$")
+# With these the formula may be a part of the previous one, another expression, or the result of an operation on it.
+_SOMETHING_ELSE = re.compile(
+    r"numerator|denominator|(?<!like )(?<!the )terms?\b|inside|coefficient|\b(?:first|second|third|other|next) (?!,)"
+    r"|similarly|substitut|\badd|subtract|multiply|divid|mod|approx|deriv|integra|\bsum\b|product|total|part|original"
+    r"|\bif\b|\bfor\b|\bneed|answer|limit|\bof\b|\band\b|\bwith\b",
+    re.IGNORECASE,
+)
+_THIS = re.compile(r"\bthis\b", re.IGNORECASE)
+_OF = re.compile(r"\b(?:of|by|is)$")
+_MAX_GAP_CHARACTERS = 160
+_LOOKBACK_FORMULAS = 10
+_MAX_PARTS = 150
 
 
 def _has_numeric_work(node: Node) -> bool:
@@ -49,16 +70,16 @@ def _has_same_variables(equation: Equation) -> bool:
     return bool(terms and right) and {name for monomial in terms or () for name in monomial} == right
 
 
-def _continues_earlier_work(ledger: Ledger, position: int, equation: Equation) -> bool:
+def _continues_earlier_work(history: History, position: int, equation: Equation) -> bool:
     """Whether the left side is where the working of some other quantity had got to."""
-    ends = (entry.statement.sides for entry in ledger.before(position)[:4] if entry.is_equality)
+    ends = (entry.statement.sides for entry in history.before(position)[:4] if entry.is_equality)
     return equation.left.size > 8 and any(
         sides[-1].node == equation.left and sides[0].symbols != equation.symbols for sides in ends
     )
 
 
-def _is_meant_as_rewrite(ledger: Ledger, position: int, index: int, equation: Equation, context: Context) -> bool:
-    entry, names = ledger.entries[position], equation.left.symbols
+def _is_meant_as_rewrite(history: History, position: int, index: int, equation: Equation, context: Context) -> bool:
+    entry, names = history.entries[position], equation.left.symbols
     if "symbol" in (equation.left.kind, equation.right.kind) or equation.is_piecewise or "±" in equation.kinds:
         return False
     if not _has_same_variables(equation):
@@ -73,7 +94,7 @@ def _is_meant_as_rewrite(ledger: Ledger, position: int, index: int, equation: Eq
         return False
     said_to_rewrite = bool(_REWRITING.search(lead))
     return _is_near_miss(equation, said_to_rewrite=said_to_rewrite) or _continues_earlier_work(
-        ledger, position, equation
+        history, position, equation
     )
 
 
@@ -89,33 +110,108 @@ def _grows_alike(equation: Equation) -> bool:
     return True
 
 
-def _may_use_unread_relation(ledger: Ledger, entry: Entry, equation: Equation, context: Context) -> bool:
+def _may_use_unread_relation(history: History, entry: Entry, equation: Equation, context: Context) -> bool:
     """Whether the rewrite may rest on a relation that is given in words, or in notation that is not read."""
-    if not (context.has_worded_relation or ledger.has_unread_condition or _CITES.search(context.lead(entry.start))):
+    if not (context.has_worded_relation or history.has_unread_condition or _CITES.search(context.lead(entry.start))):
         return False
     is_about_angles = len(equation.symbols) > 2 and not equation.kinds.isdisjoint(TRIGONOMETRIC)
     return is_about_angles or not _grows_alike(equation)
 
 
-def check_rewrites(ledger: Ledger, position: int, context: Context) -> Iterator[Verdict]:
-    """Yields verdicts on whether the algebraic rewrites in the statement at `position` are identities."""
-    entry = ledger.entries[position]
-    statement = entry.statement
-    for index, equation in enumerate(entry.links):
-        if equation is None or statement.modulus or equation.left == equation.right:
+def _check_link(history: History, position: int, index: int, context: Context) -> Verdict | None:
+    entry = history.entries[position]
+    statement, equation = entry.statement, entry.links[index]
+    if equation is None or statement.modulus or equation.left == equation.right:
+        return None
+    if equation.is_identity:
+        return HOLDS
+    is_wrong = (
+        equation.is_identity is False
+        and statement.relations[index] == "="
+        and not any(side.doubtful or side.units for side in statement.sides[index : index + 2])
+        and _is_meant_as_rewrite(history, position, index, equation, context)
+        and not (context.is_called_false if index else context.is_denied)(entry.end)
+        and not context.has_own_algebra(equation.difference, entry.start - 10, entry.end)
+        and equation.differs_again()
+        and not _may_use_unread_relation(history, entry, equation, context)
+        and not history.is_taken_up(position, equation)
+        and not history.explains(position, equation)
+    )
+    return Verdict(False, f"{render(equation.left)} is not the same as {render(equation.right)}") if is_wrong else None
+
+
+def check_rewrites(history: History, position: int, context: Context) -> Verdict | None:
+    """Checks that a statement's rewrites are identities. It fails one only if it cannot be an equation to solve."""
+    links = history.entries[position].links
+    return overall_verdict(_check_link(history, position, index, context) for index in range(len(links)))
+
+
+def _sides(region: Region, context: Context) -> list[Side]:
+    """The expressions in a formula, in order."""
+    latex = context.text[region.start : region.end].strip(" \n.,")
+    statements = read_statements(f"\\[{latex}\\]" if has_relation(latex) else f"\\[= {latex}\\]")
+    return [side for statement in statements for side in statement.sides if side.end > side.start]
+
+
+def _is_stated_earlier(node: Node, earlier: list[Region], context: Context) -> bool:
+    """Whether it has the value, up to its sign, of any part of a recent formula."""
+    parts = [part for region in earlier for side in _sides(region, context) if side.node for part in walk(side.node)]
+    point = random_point(node.symbols, 0)
+    value = approximate(node, point)
+    for part in [part for part in parts if part.symbols == node.symbols and part.parts][:_MAX_PARTS]:
+        other = approximate(part, point)
+        if value is None or other is None or close(value, other) or close(value, -other):
+            return True
+    return False
+
+
+def _compare(before: Side, after: Side) -> Verdict | None:
+    if not before.node or not after.node or not before.node.parts or before.symbols != after.symbols:
+        return None
+    if not before.symbols:
+        return check_equal(before, after)
+    equation = Equation(before.node, after.node)
+    if equation.is_identity:
+        return HOLDS
+    if equation.is_identity is None or equation.is_piecewise or before.doubtful or after.doubtful:
+        return None
+    reason = f"{render(before.node)} is not the same as {render(after.node)}"
+    return Verdict(False, reason) if equation.differs_again() else None
+
+
+def check_restatements(history: History, context: Context) -> Iterator[tuple[int, Verdict]]:
+    """Yields (step, verdict) for each formula with no left side that the words before it tie to the previous one."""
+    formulas = context.formulas
+    for index, (previous, region) in enumerate(pairwise(formulas), 1):
+        if region.start < context.offsets[0] or not 4 < region.start - previous.end <= _MAX_GAP_CHARACTERS:
             continue
-        if equation.is_identity:
-            yield HOLDS
-        elif (
-            equation.is_identity is False
-            and statement.relations[index] == "="
-            and not any(side.doubtful or side.units for side in statement.sides[index : index + 2])
-            and _is_meant_as_rewrite(ledger, position, index, equation, context)
-            and not (context.is_called_false if index else context.is_denied)(entry.end)
-            and not context.has_own_algebra(equation.difference, entry.start - 10, entry.end)
-            and equation.differs_again()
-            and not _may_use_unread_relation(ledger, entry, equation, context)
-            and not ledger.is_taken_up(position, equation)
-            and not ledger.explains(position, equation)
+        gap, latex = context.text[previous.end : region.start], context.text[region.start : region.end].lstrip()
+        if not _RESTATES.search(gap) or not _INTRODUCES.search(gap[-30:]) or _SOMETHING_ELSE.search(gap):
+            continue
+        is_aside = previous.mode == "inline" and previous.start >= context.offsets[0] and re.search(r"\.\s", gap)
+        if (
+            (is_aside and not _THIS.search(gap))
+            or re.search(r"(?<!Step )[0-9]", gap)
+            or _OF.search(context.lead(previous.start))
         ):
-            yield Verdict(False, f"{render(equation.left)} is not the same as {render(equation.right)}")
+            continue
+        if has_relation(latex) and not latex.startswith("="):
+            continue
+        before, after = _sides(previous, context), _sides(region, context)
+        if not before or not after or not after[0].node or (len(after) > 1 and not latex.startswith("=")):
+            continue
+        source = before[0] if re.search(r"\bleft\b", gap) else before[-1]
+        verdict = _compare(source, after[0])
+        if verdict and not verdict.holds and source.node:
+            node, position = after[0].node, history.position_at(region.start)
+            if (
+                not node.parts
+                or _is_stated_earlier(node, formulas[max(0, index - _LOOKBACK_FORMULAS) : index], context)
+                or context.is_called_false(region.end)
+                or context.has_other_meaning(source.node, node)
+                or context.has_own_algebra(node, previous.start, region.end)
+                or (node.symbols and history.explains(position, Equation(source.node, node)))
+            ):
+                continue
+        if verdict:
+            yield context.step_at(region.start), verdict

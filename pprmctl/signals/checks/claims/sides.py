@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from pprmctl.signals.checks.claims.expressions import AbstainError, Node
+from pprmctl.signals.checks.claims.expression_trees import AbstainError, Node
 from pprmctl.signals.checks.claims.parser import parse
 from pprmctl.signals.checks.claims.tokens import Token
 

@@ -7,8 +7,8 @@ from itertools import combinations
 from pprmctl.signals.checks.claims.arithmetic import HOLDS, Verdict
 from pprmctl.signals.checks.claims.context import Context
 from pprmctl.signals.checks.claims.equations import Equation, agree, are_rearranged
-from pprmctl.signals.checks.claims.expressions import Node, render, substituted
-from pprmctl.signals.checks.claims.ledger import Entry, Ledger
+from pprmctl.signals.checks.claims.expression_trees import Node, render, substituted
+from pprmctl.signals.checks.claims.history import Entry, History
 from pprmctl.signals.checks.claims.polynomials import degree, resemblance
 
 _SUBSTITUTES = re.compile(r"[Ss]ubstitut|[Pp]lug")
@@ -19,18 +19,18 @@ _REACH_CHARACTERS = 260
 _MAX_CANDIDATES = 20
 
 
-def _lead(ledger: Ledger, position: int, context: Context) -> tuple[int, str]:
+def _lead(history: History, position: int, context: Context) -> tuple[int, str]:
     """Where the words that introduce a statement begin, and those words, which go back to the last display."""
-    entry = ledger.entries[position]
+    entry = history.entries[position]
     start = max(context.offsets[max(0, entry.step - 1)], entry.start - _REACH_CHARACTERS)
     text = context.text[start : entry.start]
     cut = max(text.rfind("\\]"), text.rstrip("$ \n").rfind("$$"), 0)
     return start + cut, text[cut:]
 
 
-def _by_substitution(ledger: Ledger, position: int, cue: int) -> Iterator[tuple[Equation, str]]:
+def _by_substitution(history: History, position: int, cue: int) -> Iterator[tuple[Equation, str]]:
     """What the values named after offset `cue`, or else the latest ones, make of each earlier equation."""
-    earlier = ledger.before(position)
+    earlier = history.before(position)
     named = [entry for entry in earlier if entry.start > cue]
     known = {fact for entry in earlier[len(named) :] for fact in entry.facts}
     if any(not entry.overall or not (entry.overall.definition or entry.overall in known) for entry in named):
@@ -40,15 +40,15 @@ def _by_substitution(ledger: Ledger, position: int, cue: int) -> Iterator[tuple[
         for entry in reversed(named or earlier[:1])
         if entry.overall and entry.overall.definition
     )
-    for fact in ledger.facts_before(position) if values else ():
+    for fact in history.facts_before(position) if values else ():
         if used := {name: value for name, value in values.items() if name in fact.symbols}:
             how = " and ".join(f"{name} = {render(value)}" for name, value in used.items())
             yield Equation(substituted(fact.left, used), substituted(fact.right, used)), f"putting {how} into {fact}"
 
 
-def _by_elimination(ledger: Ledger, position: int) -> Iterator[tuple[Equation, str]]:
+def _by_elimination(history: History, position: int) -> Iterator[tuple[Equation, str]]:
     """The sums and differences of the latest equations."""
-    for one, other in combinations(ledger.facts_before(position)[:5], 2):
+    for one, other in combinations(history.facts_before(position)[:5], 2):
         if one.symbols & other.symbols:
             pairs = (one.left, other.left), (one.right, other.right)
             yield Equation(*(Node("+", pair) for pair in pairs)), f"adding {other} and {one}"
@@ -72,13 +72,13 @@ def _is_readable(entries: list[Entry]) -> bool:
     )
 
 
-def check_substitution(ledger: Ledger, position: int, context: Context) -> Verdict | None:
+def check_substitution(history: History, position: int, context: Context) -> Verdict | None:
     """Checks the statement at `position` if the text says how earlier equations give it; returns None to abstain."""
-    entry = ledger.entries[position]
+    entry = history.entries[position]
     stated = entry.links[0] if entry.is_equality else None
     if not stated or not context.uses("substitut", "plug", "equation"):
         return None
-    start, lead = _lead(ledger, position, context)
+    start, lead = _lead(history, position, context)
     cue = _SUBSTITUTES.search(lead) or ("equation" in lead and _ELIMINATES.search(lead))
     if (
         not cue
@@ -88,9 +88,9 @@ def check_substitution(ledger: Ledger, position: int, context: Context) -> Verdi
     ):
         return None
     if cue.re is _SUBSTITUTES:
-        candidates = list(_by_substitution(ledger, position, start + cue.start()))
-    elif position and ledger.entries[position - 1].start < start + cue.start():
-        candidates = list(_by_elimination(ledger, position))
+        candidates = list(_by_substitution(history, position, start + cue.start()))
+    elif position and history.entries[position - 1].start < start + cue.start():
+        candidates = list(_by_elimination(history, position))
     else:
         return None
     candidates = [found for found in candidates if stated.symbols <= found[0].symbols][:_MAX_CANDIDATES]
@@ -99,9 +99,9 @@ def check_substitution(ledger: Ledger, position: int, context: Context) -> Verdi
     expected, how = max(candidates, key=lambda found: _likeness(found[0], stated), default=(None, ""))
     if not expected or not _likeness(expected, stated) or stated.is_piecewise or stated.has_decimals:
         return None
-    if not _is_readable([entry, *ledger.before(position)[:6]]) or context.is_called_false(entry.end):
+    if not _is_readable([entry, *history.before(position)[:6]]) or context.is_called_false(entry.end):
         return None
-    if context.has_own_algebra(stated.difference, start, entry.end) or ledger.explains(position, stated):
+    if context.has_own_algebra(stated.difference, start, entry.end) or history.explains(position, stated):
         return None
     if any(
         other.symbols == stated.symbols and not other.is_identity and agree(other, stated) for other, _ in candidates

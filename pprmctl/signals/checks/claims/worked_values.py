@@ -3,19 +3,19 @@
 import re
 
 from pprmctl.signals.checks.claims.arithmetic import Verdict, check_equal
-from pprmctl.signals.checks.claims.context import Context
-from pprmctl.signals.checks.claims.equations import agree
-from pprmctl.signals.checks.claims.expressions import Node, kinds, literal
-from pprmctl.signals.checks.claims.ledger import Entry, Ledger
-from pprmctl.signals.checks.claims.sides import Side
-from pprmctl.signals.checks.claims.transitions import (
+from pprmctl.signals.checks.claims.context import (
     FOLLOWS,
     FORMULA,
     MAX_GAP_CHARACTERS,
     REARRANGES,
     SOMETHING_NEW,
     WORD,
+    Context,
 )
+from pprmctl.signals.checks.claims.equations import agree
+from pprmctl.signals.checks.claims.expression_trees import Node, kinds, literal
+from pprmctl.signals.checks.claims.history import Entry, History
+from pprmctl.signals.checks.claims.sides import Side
 
 _SEVERAL = re.compile(r"\b(?:roots|solutions|cases|possibilities|(?:two|possible) values)\b")
 _MAX_WORDS = 5
@@ -39,12 +39,12 @@ def _is_further_on(work: Node, result: Node, gap: str) -> bool:
     return result.size < work.size - (literal(result) is None) and len(WORD.findall(gap)) <= _MAX_WORDS
 
 
-def _is_another_root(ledger: Ledger, position: int, origin: int) -> bool:
+def _is_another_root(history: History, position: int, origin: int) -> bool:
     """Whether a variable's new value may be a second root: after a plus-minus, or after an equation that it meets."""
-    assignment, previous = ledger.entries[position].links[0], ledger.entries[origin].overall
+    assignment, previous = history.entries[position].links[0], history.entries[origin].overall
     if not assignment or not previous or "±" in previous.kinds:
         return False
-    facts = [fact for fact in ledger.facts_before(origin)[:8] if fact.symbols == assignment.symbols]
+    facts = [fact for fact in history.facts_before(origin)[:8] if fact.symbols == assignment.symbols]
     return any("±" in fact.kinds or (not fact.definition and agree(fact, assignment)) for fact in facts)
 
 
@@ -67,18 +67,20 @@ def _check(before: Entry, entry: Entry, gap: str, context: Context, *, is_next: 
     return verdict if not is_listed and _is_further_on(work.node, result.node, gap) else None
 
 
-def check_worked_value(ledger: Ledger, position: int, context: Context) -> Verdict | None:
+def check_worked_value(history: History, position: int, context: Context) -> Verdict | None:
     """Checks the statement at `position` against the last working of the same quantity; returns None to abstain."""
-    entry = ledger.entries[position]
-    for origin in dict.fromkeys((position - 1, ledger.source_of(position))) if position and entry.is_equality else ():
-        before = ledger.entries[origin]
+    entry = history.entries[position]
+    if not position or not entry.is_equality or history.entries[position - 1].statement.modulus:
+        return None
+    for origin in dict.fromkeys((position - 1, history.source_of(position))):
+        before = history.entries[origin]
         gap = context.text[before.end : min(entry.start, before.end + MAX_GAP_CHARACTERS + 1)]
         is_next = origin == position - 1
         if not before.is_equality or len(gap) > MAX_GAP_CHARACTERS or (is_next and FORMULA.search(gap)):
             continue
         if verdict := _check(before, entry, gap, context, is_next=is_next):
             is_excused = not verdict.holds and (
-                SOMETHING_NEW.search(gap) or context.is_denied(entry.end) or _is_another_root(ledger, position, origin)
+                SOMETHING_NEW.search(gap) or context.is_denied(entry.end) or _is_another_root(history, position, origin)
             )
             return None if is_excused else verdict
     return None

@@ -5,8 +5,8 @@ import re
 from pprmctl.signals.checks.claims.arithmetic import HOLDS, Verdict, check_equal
 from pprmctl.signals.checks.claims.context import Context
 from pprmctl.signals.checks.claims.equations import Equation
-from pprmctl.signals.checks.claims.expressions import Call, Node, literal, render, substituted
-from pprmctl.signals.checks.claims.ledger import Entry, Ledger
+from pprmctl.signals.checks.claims.expression_trees import Call, Node, render, substituted
+from pprmctl.signals.checks.claims.history import Entry, History
 from pprmctl.signals.checks.claims.sides import Side
 
 _DEFINES = re.compile(r"\b(?:let|define|consider)(?: the| a)?(?: function| polynomial)?$", re.IGNORECASE)
@@ -21,11 +21,11 @@ def _formula(entry: Entry, function: str) -> tuple[list[str], Node] | None:
     return (names, body) if len(set(names)) == len(head.arguments) else None
 
 
-def _definition(ledger: Ledger, position: int, function: str, context: Context) -> tuple[list[str], Node] | None:
+def _definition(history: History, position: int, function: str, context: Context) -> tuple[list[str], Node] | None:
     """The function's formula, if it is defined once: in the problem, or with "let"."""
     found = [
         (entry, formula)
-        for entry in ledger.before(position)
+        for entry in history.before(position)
         if (formula := _formula(entry, function)) and (entry.step < 0 or _DEFINES.search(context.lead(entry.start)))
     ]
     if not found or context.has_cases or any(formula != found[0][1] for _, formula in found):
@@ -51,9 +51,9 @@ def _check_value(call: Call, right: Side, names: list[str], body: Node) -> Verdi
     return HOLDS if equation.is_identity else None
 
 
-def check_call(ledger: Ledger, position: int, context: Context) -> Verdict | None:
+def check_function_value(history: History, position: int, context: Context) -> Verdict | None:
     """Checks a statement that begins `f(3) = ...`; returns None to abstain."""
-    entry = ledger.entries[position]
+    entry = history.entries[position]
     left, right = entry.statement.sides[:2]
     call = left.node
     if (
@@ -64,18 +64,14 @@ def check_call(ledger: Ledger, position: int, context: Context) -> Verdict | Non
         or entry.statement.modulus
     ):
         return None
-    definition = _definition(ledger, position, call.function, context)
+    definition = _definition(history, position, call.function, context)
     if definition is None:
         return None
     names, body = definition
     verdict = _check_value(call, right, names, body)
     if verdict is None or verdict.holds:
         return verdict
-    # `f(2) = 0` may be what a trial hopes for, but `f(2) = 8 - 4` is a calculation.
-    is_doubted = context.is_denied(entry.end) or context.is_supposed(entry.start)
-    if (is_doubted and literal(right.node)) or context.is_called_false(entry.end):
-        return None
-    if context.has_other_meaning(body, right.node):
+    if context.is_doubted(right.node, entry.start, entry.end) or context.has_other_meaning(body, right.node):
         return None
     stated = Equation(substituted(body, dict(zip(names, call.arguments, strict=False))), right.node)
-    return None if body.symbols - set(names) and stated.symbols and ledger.explains(position, stated) else verdict
+    return None if body.symbols - set(names) and stated.symbols and history.explains(position, stated) else verdict

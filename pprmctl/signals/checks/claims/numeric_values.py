@@ -1,4 +1,4 @@
-"""The value of an expression: exact while it is rational, and within limits on size and work."""
+"""The value of an expression: exact while it is rational, in floating point, or modulo a number."""
 
 import cmath
 import math
@@ -8,8 +8,8 @@ from fractions import Fraction
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from pprmctl.signals.checks.claims.budget import spend
-from pprmctl.signals.checks.claims.expressions import AbstainError, Node
+from pprmctl.signals.checks.claims.expression_trees import AbstainError, Node
+from pprmctl.signals.checks.claims.work_limit import spend
 
 Value = Fraction | float | complex
 
@@ -294,3 +294,63 @@ def describe(value: Value) -> str:
             return str(value)
         return f"{float(value):.12g}"
     return f"{float(value):.8g}"
+
+
+def _approximate(node: Node, values: Mapping[str, Value], reading: Reading) -> Any:
+    kind, parts = node.kind, node.parts
+    if kind == "symbol":
+        return values[node.text]
+    if kind == "number":
+        return float(node.text if node.text.isdigit() else decimal_value(node.text))
+    if kind in ("+", "*"):
+        total = _approximate(parts[0], values, reading)
+        for part in parts[1:]:
+            value = values[part.text] if part.kind == "symbol" else _approximate(part, values, reading)
+            total = total + value if kind == "+" else total * value
+        return total
+    if kind == "negative":
+        return -_approximate(parts[0], values, reading)
+    if kind == "/":
+        return _approximate(parts[0], values, reading) / _approximate(parts[1], values, reading)
+    if kind == "^" and len(parts[1].text) < 3 and parts[1].text.isdigit():
+        return (1.0 * _approximate(parts[0], values, reading)) ** int(parts[1].text)
+    if kind == "sqrt":
+        root = cmath.sqrt(_approximate(parts[0], values, reading))
+        return root if root.imag else root.real
+    if kind == "constant" and node.text != "i":
+        return getattr(math, node.text)
+    return 1.0 * evaluate(node, values, reading)
+
+
+def approximate(node: Node, values: Mapping[str, Value], reading: Reading = USUAL) -> float | complex | None:
+    """Evaluates in floating point, many times quicker than `evaluate`; returns None if undefined, or 1e150 in size."""
+    spend(node.size)
+    try:
+        value = 1.0 * _approximate(node, values, reading)
+        return value if abs(value) < 1e150 else None
+    except (AbstainError, ArithmeticError, KeyError):
+        return None
+
+
+def residue(node: Node, modulus: int) -> int:
+    """Returns the expression's value modulo `modulus`; raises `AbstainError` if it has none."""
+    try:
+        match node.kind:
+            case "+":
+                return sum(residue(part, modulus) for part in node.parts) % modulus
+            case "negative":
+                return -residue(node.parts[0], modulus) % modulus
+            case "*":
+                product = 1
+                for part in node.parts:
+                    product = product * residue(part, modulus) % modulus
+                return product
+            case "^":
+                spend(200)
+                return pow(residue(node.parts[0], modulus), whole(evaluate(node.parts[1])), modulus)
+        value = evaluate(node)
+        if not isinstance(value, Fraction) or "." in node.text:
+            raise AbstainError
+        return value.numerator * pow(value.denominator, -1, modulus) % modulus
+    except ValueError as error:  # no inverse
+        raise AbstainError from error

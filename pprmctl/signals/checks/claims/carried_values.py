@@ -1,15 +1,14 @@
 """Checks values carried from earlier: the variables that were solved for, or set for a trial."""
 
 import re
-from collections.abc import Iterator
+from itertools import pairwise
 
-from pprmctl.signals.checks.claims.approximation import approximate
-from pprmctl.signals.checks.claims.arithmetic import HOLDS, Verdict, check_equal
+from pprmctl.signals.checks.claims.arithmetic import HOLDS, Verdict, check_equal, overall_verdict
 from pprmctl.signals.checks.claims.context import Context
 from pprmctl.signals.checks.claims.equations import Equation, agree
-from pprmctl.signals.checks.claims.exact_values import close, describe
-from pprmctl.signals.checks.claims.expressions import Node, literal, render, substituted
-from pprmctl.signals.checks.claims.ledger import Entry, Ledger
+from pprmctl.signals.checks.claims.expression_trees import Node, literal, render, substituted
+from pprmctl.signals.checks.claims.history import Entry, History
+from pprmctl.signals.checks.claims.numeric_values import approximate, close, describe
 from pprmctl.signals.checks.claims.sides import Side
 
 _SETS = re.compile(r"\b(?:for|if|when|at|substitut\w+|plug\w*(?: in)?|try|test(?:ing)?)$", re.IGNORECASE)
@@ -20,8 +19,8 @@ _TRIAL_CHARACTERS = 140
 _LOOKBACK_STATEMENTS = 12
 
 
-def _last_value(ledger: Ledger, position: int, name: str) -> tuple[Entry, Node] | None:
-    for entry in reversed(ledger.entries[max(0, position - _LOOKBACK_STATEMENTS) : position]):
+def _last_value(history: History, position: int, name: str) -> tuple[Entry, Node] | None:
+    for entry in reversed(history.entries[max(0, position - _LOOKBACK_STATEMENTS) : position]):
         if entry.assignment and entry.assignment[0] == name:
             return entry, entry.assignment[1]
     return None
@@ -36,12 +35,12 @@ def _is_substitution(general: Node, particular: Node) -> bool:
     return len(general.parts) == len(particular.parts) and all(map(_is_substitution, general.parts, particular.parts))
 
 
-def _is_trial(ledger: Ledger, position: int, left: Node, right: Node, since: int, context: Context) -> bool:
+def _is_trial(history: History, position: int, left: Node, right: Node, since: int, context: Context) -> bool:
     """Whether an expression is being worked out at values that were just set, as in `for n = 3, n^2 + 1 = 10`."""
-    entry = ledger.entries[position]
+    entry = history.entries[position]
     if entry.start - since > _TRIAL_CHARACTERS or not _SETS.search(context.lead(since)):
         return False
-    between = ledger.entries[ledger.position_at(since) : position]
+    between = history.entries[history.position_at(since) : position]
     if not all(other.assignment and len(other.statement.sides) == 2 for other in between):
         return False
     if len({other.assignment[0] for other in between if other.assignment}) < len(between):
@@ -51,14 +50,14 @@ def _is_trial(ledger: Ledger, position: int, left: Node, right: Node, since: int
     # An equation from before the trial is a condition that the values are tested against.
     condition = Equation(left, right)
     return literal(right) != "0" and not any(
-        fact.symbols == condition.symbols and agree(fact, condition) for fact in ledger.facts_before(position)
+        fact.symbols == condition.symbols and agree(fact, condition) for fact in history.facts_before(position)
     )
 
 
-def _check_variables(ledger: Ledger, position: int, left: Side, right: Side, context: Context) -> Verdict | None:
-    if not left.node or not right.node or not left.node.parts or not left.symbols <= ledger.assigned:
+def _check_variables(history: History, position: int, left: Side, right: Side, context: Context) -> Verdict | None:
+    if not left.node or not right.node or not left.node.parts or not left.symbols <= history.assigned:
         return None
-    known = {name: found for name in sorted(left.symbols) if (found := _last_value(ledger, position, name))}
+    known = {name: found for name in sorted(left.symbols) if (found := _last_value(history, position, name))}
     if len(known) < len(left.symbols):
         return None
     filled = substituted(left.node, {name: value for name, (_, value) in known.items()})
@@ -67,36 +66,28 @@ def _check_variables(ledger: Ledger, position: int, left: Side, right: Side, con
         return None
     if close(first, second):
         return HOLDS
-    entry, since = ledger.entries[position], min(source.start for source, _ in known.values())
+    entry, since = history.entries[position], min(source.start for source, _ in known.values())
     if close(first, second, 0.01):
         return None
     is_copied = _is_substitution(left.node, right.node) and not context.opens_case(since, entry.end)
-    if not is_copied and not _is_trial(ledger, position, left.node, right.node, since, context):
+    if not is_copied and not _is_trial(history, position, left.node, right.node, since, context):
         return None
     verdict = check_equal(Side(filled, left.doubtful, left.units), right)
     if verdict is None or verdict.holds:
         return verdict
+    if context.is_doubted(right.node, entry.start, entry.end):
+        return None
     values = " and ".join(f"{name} = {render(value)}" for name, (_, value) in known.items())
     return Verdict(False, f"with {values}, {render(left.node)} is {describe(first)}, not {describe(second)}")
 
 
-def _is_doubted(entry: Entry, right: Side, context: Context) -> bool:
-    """A lone number may be what a trial hopes for; numbers put in place of variables are a calculation."""
-    if right.node and literal(right.node) and (context.is_denied(entry.end) or context.is_supposed(entry.start)):
-        return True
-    return context.is_called_false(entry.end)
-
-
-def check_carried(ledger: Ledger, position: int, context: Context) -> Iterator[Verdict]:
-    """Checks the statement at `position` against earlier variable values."""
-    entry = ledger.entries[position]
+def check_carried_values(history: History, position: int, context: Context) -> Verdict | None:
+    """Checks a statement against the values that its variables were given earlier."""
+    entry = history.entries[position]
     if not entry.is_equality:
-        return
-    sides = entry.statement.sides
-    for index, link in enumerate(entry.links):
-        if link is None or sides[index + 1].symbols:
-            continue
-        left, right = sides[index : index + 2]
-        verdict = _check_variables(ledger, position, left, right, context)
-        if verdict and (verdict.holds or not _is_doubted(entry, right, context)):
-            yield verdict
+        return None
+    return overall_verdict(
+        _check_variables(history, position, left, right, context)
+        for left, right in pairwise(entry.statement.sides)
+        if left.symbols and not right.symbols
+    )

@@ -7,10 +7,10 @@ from itertools import pairwise
 from operator import attrgetter
 
 from pprmctl.signals.checks.claims.context import Context
-from pprmctl.signals.checks.claims.entailment import follows
 from pprmctl.signals.checks.claims.equations import Equation, agree
-from pprmctl.signals.checks.claims.expressions import Node
-from pprmctl.signals.checks.claims.statements import Statement, read_statements
+from pprmctl.signals.checks.claims.expression_trees import Node
+from pprmctl.signals.checks.claims.math_statements import Statement, read_statements
+from pprmctl.signals.checks.claims.systems import follows
 
 _LOOKBACK = 24
 _MAX_ASIDES = 3
@@ -80,7 +80,7 @@ def _entries(text: str, step: int, offset: int) -> list[Entry]:
     return [Entry(found, step, offset + found.start, offset + found.end) for found in read_statements(text)]
 
 
-class Ledger:
+class History:
     """All statements of a solution in order, for checking one against those around it."""
 
     def __init__(self, context: Context) -> None:
@@ -89,10 +89,9 @@ class Ledger:
             entry for step, text in enumerate(context.steps) for entry in _entries(text, step, context.offsets[step])
         ]
 
-    def of_step(self, step: int) -> list[Entry]:
-        """Returns the statements of one step."""
-        first, last = (bisect_left(self.entries, bound, key=attrgetter("step")) for bound in (step, step + 1))
-        return self.entries[first:last]
+    def positions_in(self, step: int) -> range:
+        """Returns the positions of one step's statements."""
+        return range(*(bisect_left(self.entries, bound, key=attrgetter("step")) for bound in (step, step + 1)))
 
     def source_of(self, position: int) -> int:
         """Returns the position of the last earlier statement that is no aside, such as `2^2 = 4` or an identity."""

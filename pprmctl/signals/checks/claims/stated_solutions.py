@@ -3,13 +3,12 @@
 import re
 from itertools import pairwise
 
-from pprmctl.signals.checks.claims.approximation import approximate
 from pprmctl.signals.checks.claims.arithmetic import HOLDS, Verdict
 from pprmctl.signals.checks.claims.context import Context
 from pprmctl.signals.checks.claims.equations import Equation, Point
-from pprmctl.signals.checks.claims.exact_values import close
-from pprmctl.signals.checks.claims.expressions import Node, kinds, render
-from pprmctl.signals.checks.claims.ledger import Ledger
+from pprmctl.signals.checks.claims.expression_trees import Node, kinds, render
+from pprmctl.signals.checks.claims.history import History
+from pprmctl.signals.checks.claims.numeric_values import approximate, close
 
 _SOLVES = re.compile(r"\b[Ss]olv(?:e|ing) (?:this|these|the) [^.=]{0,30}(?:system|equations)[^.=]{0,80}$")
 _JOINS = re.compile(r"(?:\W|quad|text|and|or)*+")
@@ -23,9 +22,9 @@ _LOOKBACK = 10
 _MAX_UNKNOWNS = 4
 
 
-def _check_system(ledger: Ledger, position: int, context: Context) -> Verdict | None:
+def _check_system(history: History, position: int, context: Context) -> Verdict | None:
     """At the last of several values in a row, puts them all into the equations just before."""
-    earlier = ledger.before(position + 1)
+    earlier = history.before(position + 1)
     values = {}
     for entry, previous in pairwise(earlier[: _MAX_UNKNOWNS + 1]):
         if not entry.assignment or entry.assignment[0] in values or "." in render(entry.assignment[1]):
@@ -49,10 +48,10 @@ def _check_system(ledger: Ledger, position: int, context: Context) -> Verdict | 
     return HOLDS
 
 
-def _condition(ledger: Ledger, position: int, name: str) -> Equation | None:
+def _condition(history: History, position: int, name: str) -> Equation | None:
     """The polynomial equation in this variable alone that was stated last, if nothing else about it came since."""
-    entry = ledger.entries[position]
-    for other in ledger.before(position)[:_LOOKBACK]:
+    entry = history.entries[position]
+    for other in history.before(position)[:_LOOKBACK]:
         if other.step >= 0 and entry.start - other.end > _REACH_CHARACTERS:
             break
         sides = other.statement.sides
@@ -66,12 +65,12 @@ def _condition(ledger: Ledger, position: int, name: str) -> Equation | None:
     return None
 
 
-def _is_said_to_be_root(ledger: Ledger, position: int, value: Node, context: Context) -> bool:
-    entry = ledger.entries[position]
+def _is_said_to_be_root(history: History, position: int, value: Node, context: Context) -> bool:
+    entry = history.entries[position]
     if (value.kind == "/" and "±" in kinds(value)) or _IS_ROOT.match(context.text, entry.end):
         return True
     # In "the roots are x = 1 and x = 2", the second value shares the words of the first.
-    for previous in reversed(ledger.entries[max(0, position - _MAX_UNKNOWNS) : position]):
+    for previous in reversed(history.entries[max(0, position - _MAX_UNKNOWNS) : position]):
         is_same = previous.statement.sides[0].node == entry.statement.sides[0].node
         if not is_same or not previous.assignment or not _JOINS.fullmatch(context.text, previous.end, entry.start):
             break
@@ -79,10 +78,10 @@ def _is_said_to_be_root(ledger: Ledger, position: int, value: Node, context: Con
     return bool(_ROOTS.search(context.lead(entry.start)[-80:]))
 
 
-def _check_root(ledger: Ledger, position: int, stated: Equation, context: Context) -> Verdict | None:
+def _check_root(history: History, position: int, stated: Equation, context: Context) -> Verdict | None:
     name = stated.left.text
-    is_root = _is_said_to_be_root(ledger, position, stated.right, context)
-    condition = _condition(ledger, position, name) if is_root else None
+    is_root = _is_said_to_be_root(history, position, stated.right, context)
+    condition = _condition(history, position, name) if is_root else None
     if not condition or stated.has_decimals:
         return None
     claimed = [value for reading in stated.readings if (value := approximate(stated.right, {}, reading)) is not None]
@@ -91,21 +90,21 @@ def _check_root(ledger: Ledger, position: int, stated: Equation, context: Contex
         return None
     if any(close(value, root, 1e-4) for value in claimed for root in roots):
         return HOLDS
-    if ledger.explains(position, stated, condition) or context.has_own_algebra(
-        stated.right, 0, ledger.entries[position].end
+    if history.explains(position, stated, condition) or context.has_own_algebra(
+        stated.right, 0, history.entries[position].end
     ):
         return None
     return Verdict(False, f"{stated} does not solve {condition}")
 
 
-def check_solved(ledger: Ledger, position: int, context: Context) -> Verdict | None:
+def check_stated_solution(history: History, position: int, context: Context) -> Verdict | None:
     """Checks the value that the statement at `position` gives a variable; returns None to abstain."""
-    entry = ledger.entries[position]
+    entry = history.entries[position]
     head, *sides = entry.statement.sides
     if not entry.assignment or not head.node or "≈" in entry.statement.relations:
         return None
     first = next(side for side in sides if side.node and not side.symbols)
-    verdict = _check_system(ledger, position, context) if context.uses("system", "equations") else None
+    verdict = _check_system(history, position, context) if context.uses("system", "equations") else None
     if verdict is None and first.node and not first.doubtful:
-        verdict = _check_root(ledger, position, Equation(head.node, first.node), context)
+        verdict = _check_root(history, position, Equation(head.node, first.node), context)
     return None if verdict and not verdict.holds and context.is_called_false(entry.end) else verdict

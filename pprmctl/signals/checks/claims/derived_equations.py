@@ -1,25 +1,22 @@
-"""Checks a statement against the one that it is said to follow from: the next line in solving."""
+"""Checks an equation against the one that it is said to come from: the line before, or the problem's own."""
 
 import re
 
-from pprmctl.signals.checks.claims.approximation import approximate
 from pprmctl.signals.checks.claims.arithmetic import HOLDS, Verdict
-from pprmctl.signals.checks.claims.context import Context
-from pprmctl.signals.checks.claims.equations import Equation, agree, are_rearranged
-from pprmctl.signals.checks.claims.exact_values import describe, size, value_of
-from pprmctl.signals.checks.claims.expressions import Node, literal
-from pprmctl.signals.checks.claims.inequalities import check_inequality, check_one_side
-from pprmctl.signals.checks.claims.ledger import Entry, Ledger
-from pprmctl.signals.checks.claims.modular_equations import check_solved_congruence
-from pprmctl.signals.checks.claims.polynomials import degree, resemblance
-from pprmctl.signals.checks.claims.transitions import (
+from pprmctl.signals.checks.claims.context import (
     FOLLOWS,
     FORMULA,
     MAX_GAP_CHARACTERS,
     REARRANGES,
     SOMETHING_NEW,
     WORD,
+    Context,
 )
+from pprmctl.signals.checks.claims.equations import Equation, agree, are_rearranged
+from pprmctl.signals.checks.claims.expression_trees import Node, literal
+from pprmctl.signals.checks.claims.history import Entry, History
+from pprmctl.signals.checks.claims.numeric_values import approximate, describe, size, value_of
+from pprmctl.signals.checks.claims.polynomials import degree, resemblance
 from pprmctl.signals.checks.claims.worked_values import check_worked_value
 
 # Words of `SOMETHING_NEW` that also come up in rearranging a single equation.
@@ -32,7 +29,7 @@ _FACTORS = re.compile(r"\b(?:factor(?:ing|s|ed|izing)?|expand(?:ing)?)\b", re.IG
 _QUOTES = re.compile(r"\b(?:substitut(?:e|ing)|plug(?:ging)?(?: in)?|using)(?: the(?: \w+){1,2})?$", re.IGNORECASE)
 _OR = re.compile(r"[^a-z]*, or\W*")
 _ALTERNATIVE = re.compile(r"\W*(?:text\W*)?(?:and|or)\b\W*$")
-_MODULUS = re.compile(r"\\[pb]?mod|\bmod\w*")
+_RESTATES = re.compile(r"\b(?:(?:given|original) equation|given the equation|start with the equation)\b", re.I)
 
 
 def _is_rounded(source: Equation, result: Equation) -> bool:
@@ -56,10 +53,10 @@ def _reason(source: Equation, result: Equation) -> str:
     return f"{result} does not follow from {source}"
 
 
-def _is_mid_derivation(ledger: Ledger, position: int) -> bool:
+def _is_mid_derivation(history: History, position: int) -> bool:
     """Whether this line follows from the one before. If not, bare lines may be a list of separate equations."""
-    before = ledger.entries[position - 1] if position else None
-    equation = ledger.entries[position].overall
+    before = history.entries[position - 1] if position else None
+    equation = history.entries[position].overall
     return bool(before and before.facts and before.overall and equation and agree(before.overall, equation))
 
 
@@ -80,8 +77,10 @@ def _is_untidy(equation: Equation) -> bool:
     return bool(equation.polynomial) and _terms(equation.difference) != len(equation.polynomial or ())
 
 
-def _is_said_to_follow(ledger: Ledger, origin: int, entry: Entry, source: Equation, result: Equation, gap: str) -> bool:
-    before = ledger.entries[origin]
+def _is_said_to_follow(
+    history: History, origin: int, entry: Entry, source: Equation, result: Equation, gap: str
+) -> bool:
+    before = history.entries[origin]
     is_near = _is_near_miss(source, result)
     is_shorter = result.difference.size < source.difference.size - 2
     is_tidied = is_near and _is_untidy(source) and (is_shorter or not _is_untidy(result))
@@ -90,7 +89,7 @@ def _is_said_to_follow(ledger: Ledger, origin: int, entry: Entry, source: Equati
         return False
     if _ALTERNATIVE.match(gap):  # ", or" may also bring in the same equation in another form
         return bool(_OR.fullmatch(gap)) and is_near and _is_untidy(source) != _is_untidy(result)
-    if len(gap) > MAX_GAP_CHARACTERS or SOMETHING_NEW.search(gap) or ledger.entries[origin + 1] is not entry:
+    if len(gap) > MAX_GAP_CHARACTERS or SOMETHING_NEW.search(gap) or history.entries[origin + 1] is not entry:
         is_plain = not SOMETHING_NEW.search(_MILD.sub("", gap))
         return is_plain and bool(FOLLOWS.search(gap) or REARRANGES.search(gap)) and is_near
     if _INTRODUCES.search(gap) and not result.definition:
@@ -99,12 +98,12 @@ def _is_said_to_follow(ledger: Ledger, origin: int, entry: Entry, source: Equati
         if REARRANGES.search(gap) or (is_tidied and (FOLLOWS.search(gap) or not WORD.search(gap))):
             return True
         is_alike = is_near or source.left == result.left or (result.definition and not source.definition)
-        return bool(is_alike) and not WORD.search(gap) and _is_mid_derivation(ledger, origin)
+        return bool(is_alike) and not WORD.search(gap) and _is_mid_derivation(history, origin)
     if source.definition:
         return False
     if FOLLOWS.search(gap) or REARRANGES.search(gap):
         return True
-    return not WORD.search(gap) and (bool(result.definition) or is_tidied or _is_mid_derivation(ledger, origin))
+    return not WORD.search(gap) and (bool(result.definition) or is_tidied or _is_mid_derivation(history, origin))
 
 
 def _differs_by_a_constant(source: Equation, result: Equation) -> bool:
@@ -125,9 +124,12 @@ def _is_misfactored(source: Equation, result: Equation) -> bool:
     return degree(one) == degree(other) > 1 and len(source.symbols) == 1 and resemblance(one, other)[1] > 0
 
 
-def _check_solving(ledger: Ledger, position: int, context: Context) -> Verdict | None:
-    origin = ledger.source_of(position)
-    before, entry = ledger.entries[origin], ledger.entries[position]
+def check_next_equation(history: History, position: int, context: Context) -> Verdict | None:
+    """Checks a line in solving an equation against the line before."""
+    if not position or not history.entries[position].is_equality or history.entries[position - 1].statement.modulus:
+        return None
+    origin = history.source_of(position)
+    before, entry = history.entries[origin], history.entries[position]
     source, result = before.overall, entry.links[0]
     if not source or not result or result.symbols != source.symbols or source == result:
         return None
@@ -141,7 +143,7 @@ def _check_solving(ledger: Ledger, position: int, context: Context) -> Verdict |
         return HOLDS
     if _QUOTES.search(context.lead(before.start)) and not _is_near_miss(source, result):
         return None
-    if FORMULA.search(gap) or not _is_said_to_follow(ledger, origin, entry, source, result, gap):
+    if FORMULA.search(gap) or not _is_said_to_follow(history, origin, entry, source, result, gap):
         return None
     outcome = agree(source, result, loose=loose)
     if outcome and _FACTORS.search(gap) and _is_misfactored(source, result) and not context.is_denied(entry.end):
@@ -155,24 +157,34 @@ def _check_solving(ledger: Ledger, position: int, context: Context) -> Verdict |
         return None
     if source.polynomial is not None and source.polynomial.keys() <= {()}:  # it has no solution to keep
         return None
-    if agree(source, result, 1, loose=loose) is not outcome or ledger.explains(position, result, source):
+    if agree(source, result, 1, loose=loose) is not outcome or history.explains(position, result, source):
         return None
-    return Verdict(False, _reason(source, result))
+    # `check_worked_value` allows for more kinds of rounding, so its opinion stands.
+    return None if check_worked_value(history, position, context) else Verdict(False, _reason(source, result))
 
 
-def check_derivation(ledger: Ledger, position: int, context: Context) -> Verdict | None:
-    """Checks that the statement at `position` follows from the previous one; returns None to abstain."""
-    if not position:
+def check_copied_equation(history: History, position: int, context: Context) -> Verdict | None:
+    """Fails a statement that is said to be the problem's equation, and differs from it in a few terms."""
+    entry = history.entries[position]
+    if not entry.is_equality or "equation" not in context.text[max(0, entry.start - 160) : entry.start]:
         return None
-    before, entry = ledger.entries[position - 1 : position + 1]
-    if entry.is_equality and not before.statement.modulus:
-        return check_worked_value(ledger, position, context) or _check_solving(ledger, position, context)
-    gap = context.text[before.end : entry.start]
-    if before.is_equality or len(gap) > MAX_GAP_CHARACTERS or FORMULA.search(gap):
+    stated = entry.overall
+    if not stated or len(entry.links) > 1 or not _RESTATES.search(context.lead(entry.start)):
         return None
-    if before.statement.modulus:
-        follows = bool(FOLLOWS.search(gap)) and not SOMETHING_NEW.search(_MODULUS.sub("", gap))
-        return check_solved_congruence(before, entry, follows, context)
-    follows = bool(REARRANGES.search(gap)) and not SOMETHING_NEW.search(gap)
-    verdict = check_inequality(before, entry, follows, context)
-    return verdict or (check_one_side(ledger, position, context) if follows else None)
+    alike = [fact for fact in history.given if fact.symbols == stated.symbols]
+    is_doubtful = any(side.doubtful or side.units for side in entry.statement.sides)
+    if len(alike) != 1 or alike[0] == stated or alike[0].definition or is_doubtful:
+        return None
+    given = alike[0]
+    if any(
+        other.overall and other.overall.symbols & stated.symbols and other.overall != given
+        for other in history.before(position)
+    ):
+        return None
+    if not given.polynomial or not stated.polynomial or stated.is_identity is not False:
+        return None
+    shared, differing = resemblance(given.polynomial, stated.polynomial)
+    if shared < 2 or not 0 < differing < shared or agree(given, stated) is not False:
+        return None
+    reason = f"{stated} does not follow from the problem's {given}"
+    return None if context.is_called_false(entry.end) else Verdict(False, reason)

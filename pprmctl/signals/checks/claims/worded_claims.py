@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Iterator
 
 from pprmctl.signals.checks.claims.arithmetic import HOLDS, Verdict
-from pprmctl.signals.checks.claims.budget import spend
 from pprmctl.signals.checks.claims.context import Context
+from pprmctl.signals.checks.claims.work_limit import spend
 
 _MARKUP = re.compile(r"\\[()\[\]]|\\?\$|\*\*|\\quad|(?<=\\text)\{|\\text(?=\{)")
 _LONG_BLANK = re.compile(r"\s{30,}")
@@ -190,11 +190,12 @@ _COMPILED = [(hint.split("|"), re.compile(pattern, re.MULTILINE), check) for hin
 _HINTS = re.compile("|".join(sorted({hint for hints, _, _ in _COMPILED for hint in hints})))
 
 
-def check_prose(step: str, context: Context, offset: int) -> Iterator[Verdict]:
-    """Yields verdicts on a step's worded claims about integers; `offset` is where the step starts in `context`."""
-    found = set(_HINTS.findall(step))
+def check_worded_claims(step: int, context: Context) -> Iterator[Verdict]:
+    """Yields verdicts on a step's worded claims about integers."""
+    text, offset = context.steps[step], context.offsets[step]
+    found = set(_HINTS.findall(text))
     wanted = [(pattern, check) for hints, pattern, check in _COMPILED if not found.isdisjoint(hints)] if found else []
-    text = _MARKUP.sub(lambda match: " " * len(match.group()), step) if wanted else ""
+    text = _MARKUP.sub(lambda match: " " * len(match.group()), text) if wanted else ""
     text = _LONG_BLANK.sub(lambda match: "#" * len(match.group()), text)  # the patterns would backtrack over it
     for pattern, check in wanted:
         for match in pattern.finditer(text):

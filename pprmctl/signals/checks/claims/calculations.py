@@ -1,18 +1,16 @@
-"""Checks each link of one statement on its own."""
+"""Checks the calculations within one statement, link by link, and those with vectors coordinate by coordinate."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
-from pprmctl.signals.checks.claims.arithmetic import HOLDS, Verdict, check_equal, check_order
+from pprmctl.signals.checks.claims.arithmetic import HOLDS, Verdict, check_equal, check_order, overall_verdict
 from pprmctl.signals.checks.claims.congruences import check_congruent
 from pprmctl.signals.checks.claims.context import Context
-from pprmctl.signals.checks.claims.expressions import Node, kinds, literal
-from pprmctl.signals.checks.claims.ledger import Entry
+from pprmctl.signals.checks.claims.expression_trees import Node, kinds, literal
+from pprmctl.signals.checks.claims.history import Entry, History
 from pprmctl.signals.checks.claims.sides import Side
-from pprmctl.signals.checks.claims.vectors import coordinates, has_vector
 
 _ASSERTS = re.compile(r"\b(?:since|because|hence|as|note that|clearly|indeed|know that)\W*$", re.IGNORECASE)
 _AFFIRMS = re.compile(
@@ -22,6 +20,46 @@ _AFFIRMS = re.compile(
 _TESTS = re.compile(r"\b(?:if|whether|check\w*|test\w*|plug\w*|substitut\w*)\b", re.IGNORECASE)
 _QUESTION = re.compile(r"[ $\\)\]}]*\?")
 _OBJECTS = re.compile(r"[^.]{0,60}?\W{0,9}\b(?:but|however|no|too|exclu\w*|rules?|violat\w*|cannot)\b", re.IGNORECASE)
+
+
+def _has_vector(node: Node) -> bool:
+    """Returns whether the expression is built from points or vectors."""
+    return node.kind == "tuple" or (node.kind in ("+", "*", "/", "negative") and any(map(_has_vector, node.parts)))
+
+
+def _vector_product(one: list[Node], other: list[Node], *, is_vector: bool) -> list[Node] | None:
+    if len(one) != len(other):
+        return None
+    if not is_vector:
+        return [Node("+", tuple(Node("*", pair) for pair in zip(one, other, strict=True)))]
+    if len(one) != 3:
+        return None
+    pairs = ((Node("*", (one[a], other[b])), Node("*", (one[b], other[a]))) for a, b in ((1, 2), (2, 0), (0, 1)))
+    return [Node("+", (first, Node("negative", (second,)))) for first, second in pairs]
+
+
+def _vector_coordinates(node: Node, *, is_vector: bool) -> list[Node] | None:
+    if node.kind == "tuple":
+        return list(node.parts)
+    vectors = {at: _vector_coordinates(part, is_vector=True) for at, part in enumerate(node.parts) if _has_vector(part)}
+    found = [vector for vector in vectors.values() if vector]
+    if not found or len(found) < len(vectors) or (node.kind == "/" and 1 in vectors):
+        return None
+    if node.kind == "+":
+        is_sum = len(found) == len(node.parts) and len({len(vector) for vector in found}) == 1
+        return [Node("+", terms) for terms in zip(*found, strict=True)] if is_sum else None
+    if len(found) > 1:
+        return _vector_product(*found, is_vector=is_vector) if len(found) == len(node.parts) == 2 else None
+    at = min(vectors)
+    return [Node(node.kind, (*node.parts[:at], part, *node.parts[at + 1 :])) for part in found[0]]
+
+
+def _coordinates(node: Node, *, is_vector: bool) -> list[Node] | None:
+    """Returns an expression for each coordinate, or just one for a number; None if it cannot be worked out.
+
+    The parser reads a dot and a cross alike, so `is_vector` says which a product of two vectors is.
+    """
+    return _vector_coordinates(node, is_vector=is_vector) if _has_vector(node) else [node]
 
 
 def _is_order_asserted(entry: Entry, context: Context) -> bool:
@@ -99,19 +137,21 @@ def _check_relation(entry: Entry, index: int, left: Side, right: Side, context: 
 
 def _components(left: Side, right: Side) -> list[tuple[Side, Side]]:
     """Two points or vectors are equal coordinate by coordinate."""
-    if not left.node or not right.node or left.symbols or right.symbols or not has_vector(left.node):
+    if not left.node or not right.node or left.symbols or right.symbols or not _has_vector(left.node):
         return [(left, right)]
-    firsts = coordinates(left.node, is_vector=right.node.kind == "tuple")
-    seconds = coordinates(right.node, is_vector=True) if firsts else None
+    firsts = _coordinates(left.node, is_vector=right.node.kind == "tuple")
+    seconds = _coordinates(right.node, is_vector=True) if firsts else None
     if not firsts or not seconds or len(firsts) != len(seconds):
         return [(left, right)]
     pairs = zip(firsts, seconds, strict=True)
     return [(replace(left, node=one), replace(right, node=other)) for one, other in pairs]
 
 
-def check_chain(entry: Entry, context: Context) -> Iterator[Verdict]:
-    """Yields a verdict for each checkable numeric relation in a statement such as `2 + 3 = 5 < 6`."""
-    for index, sides in enumerate(pairwise(entry.statement.sides)):
-        for left, right in _components(*sides):
-            if verdict := _check_relation(entry, index, left, right, context):
-                yield verdict
+def check_calculations(history: History, position: int, context: Context) -> Verdict | None:
+    """Checks each numeric relation in a statement such as `2 + 3 = 5 < 6`."""
+    entry = history.entries[position]
+    return overall_verdict(
+        _check_relation(entry, index, left, right, context)
+        for index, sides in enumerate(pairwise(entry.statement.sides))
+        for left, right in _components(*sides)
+    )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
 
-from pprmctl.signals.checks.claims.expressions import AbstainError, Node
+from pprmctl.signals.checks.claims.expression_trees import AbstainError, Node
 from pprmctl.signals.checks.claims.parser import parse
 from pprmctl.signals.checks.claims.sides import DEPTH_CHANGE, Side, read_sides
 from pprmctl.signals.checks.claims.tokens import Token, tokenise
