@@ -274,7 +274,10 @@ def check_equal(
 
 
 def check_order(left: Side, relation: str, right: Side) -> Verdict | None:
-    """Checks a comparison (<, >, ≤, ≥ or ≠) of two numeric expressions; returns None to abstain."""
+    """Checks a comparison (<, >, ≤, ≥ or ≠) of two numeric expressions; returns None to abstain.
+
+    Only ≠ can fail. Writers set down a false inequality to test a candidate, and seldom by mistake.
+    """
     if left.node is None or right.node is None:
         return None
     for reading in readings(kinds(left.node, right.node)):
@@ -288,9 +291,4 @@ def check_order(left: Side, relation: str, right: Side) -> Verdict | None:
             return HOLDS if relation in "≤≥" else None
         if relation == "≠" or (first < second) == (relation in "<≤"):
             return HOLDS
-    if first is None or second is None or not _confirmed(left.node, right.node, reading, first, second):
-        return None
-    if left.doubtful or right.doubtful or left.in_sentence or left.units != right.units:
-        return None
-    comparison = "less" if relation in "<≤" else "more"
-    return Verdict(False, f"{render(left.node)} is not {comparison} than {render(right.node)}")
+    return None

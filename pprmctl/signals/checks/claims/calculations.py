@@ -12,14 +12,12 @@ from pprmctl.signals.checks.claims.expression_trees import Node, kinds, literal
 from pprmctl.signals.checks.claims.history import Entry, History
 from pprmctl.signals.checks.claims.sides import Side
 
-_ASSERTS = re.compile(r"\b(?:since|because|hence|as|note that|clearly|indeed|know that)\W*$", re.IGNORECASE)
 _AFFIRMS = re.compile(
     r"(?:\W|quad|text){0,20}(?:(?:which|this) (?:is )?|is )?(?:true|holds|satisfied|valid|checkmark)\b(?! *\?| only)",
     re.I,
 )
 _TESTS = re.compile(r"\b(?:if|whether|check\w*|test\w*|plug\w*|substitut\w*)\b", re.IGNORECASE)
 _QUESTION = re.compile(r"[ $\\)\]}]*\?")
-_OBJECTS = re.compile(r"[^.]{0,60}?\W{0,9}\b(?:but|however|no|too|exclu\w*|rules?|violat\w*|cannot)\b", re.IGNORECASE)
 
 
 def _has_vector(node: Node) -> bool:
@@ -60,15 +58,6 @@ def _coordinates(node: Node, *, is_vector: bool) -> list[Node] | None:
     The parser reads a dot and a cross alike, so `is_vector` says which a product of two vectors is.
     """
     return _vector_coordinates(node, is_vector=is_vector) if _has_vector(node) else [node]
-
-
-def _is_order_asserted(entry: Entry, context: Context) -> bool:
-    """A numeric inequality is often written down only to be tested, so it counts only if the writer stands by it."""
-    if _AFFIRMS.match(context.text, entry.end):
-        return True
-    if context.is_supposed(entry.start) or context.is_denied(entry.end) or _OBJECTS.match(context.text, entry.end):
-        return False
-    return bool(_ASSERTS.search(context.lead(entry.start)))
 
 
 def _is_only_tested(entry: Entry, index: int, context: Context) -> bool:
@@ -123,8 +112,7 @@ def _check_relation(entry: Entry, index: int, left: Side, right: Side, context: 
     if relation in "<>≤≥≠":
         verdict = check_order(left, relation, right)
         if verdict and not verdict.holds:
-            is_asserted = _is_order_asserted(entry, context)
-            return verdict if is_asserted or (relation == "≠" and not context.is_called_false(entry.end)) else None
+            return None if context.is_called_false(entry.end) else verdict
         return None if context.is_supposed(entry.start) else verdict
     if statement.modulus:
         verdict = check_congruent(left, right, statement.modulus)
