@@ -18,10 +18,9 @@ from pprmctl.pipeline.work import Work, concurrently
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
 from pprmctl.records.provenance import Provenance
-from pprmctl.signals.checks.checker import Checker, check_solution, rating_of
+from pprmctl.signals.checks.checker import Checker, check_problem, rating_of
 from pprmctl.signals.checks.settings import TranslationSettings
 from pprmctl.signals.checks.step_checks import StepCheck
-from pprmctl.signals.checks.support import step_support
 from pprmctl.signals.rater import Rating
 from pprmctl.tasks.task import Task
 from pprmctl.tasks.thinking import without_thinking
@@ -64,11 +63,18 @@ def assertions_in(reply: str) -> str | None:
     return blocks[-1] if tests else None
 
 
-def _standing(merged: list[StepCheck], parsed: list[StepCheck]) -> list[StepCheck]:
-    """The parser's recoveries hold up to the first failure that only the model finds."""
-    pairs = list(zip(merged, parsed, strict=True))
-    new = next((index for index, (check, own) in enumerate(pairs) if check.value == 0 != own.value), len(pairs))
-    return [check._replace(recovers=own.recovers and index <= new) for index, (check, own) in enumerate(pairs)]
+def _merged(by_parser: list[StepCheck], by_code: list[CodeCheck]) -> list[StepCheck]:
+    """Lets the code decide where it can. The parser's recoveries hold up to the first failure that the code finds."""
+    checks, has_failed = [], False
+    for parsed, coded in zip(by_parser, by_code, strict=True):
+        check = parsed if parsed.failure or coded.passed is None else StepCheck(int(coded.passed), coded.reason)
+        checks.append(check._replace(recovers=parsed.recovers and not has_failed))
+        has_failed |= check.value == 0 and parsed.value != 0
+    return checks
+
+
+def _prefixes(solution: Record) -> list[tuple[str, ...]]:
+    return [tuple(solution["steps"][: index + 1]) for index in range(len(solution["steps"]))]
 
 
 def translation_request(settings: TranslationSettings, problem: str, steps: Sequence[str]) -> Request:
@@ -131,25 +137,20 @@ class CodeChecker(Checker):
 
     async def _rate_problem(self, solutions: list[Record]) -> list[Rating]:
         """A failure that the parser finds stands. The model is asked about every other step, once for each prefix."""
-        problem, paths = solutions[0].get("problem") or "", [tuple(solution["steps"]) for solution in solutions]
-        parsed = await asyncio.to_thread(lambda: [check_solution(each, self._kind(solutions)) for each in solutions])
-        prefixes = [[steps[: index + 1] for index in range(len(steps))] for steps in paths]
-        own = [list(zip(*pair, strict=True)) for pair in zip(prefixes, parsed, strict=True)]
-        asked = list(dict.fromkeys(prefix for steps in own for prefix, check in steps if not check.failure))
+        problem, kind = solutions[0].get("problem") or "", self._kind(solutions)
+        parsed = await asyncio.to_thread(check_problem, solutions, self._peers, kind)
+        asked = dict.fromkeys(
+            prefix
+            for solution, (checks, _) in zip(solutions, parsed, strict=True)
+            for prefix, check in zip(_prefixes(solution), checks, strict=True)
+            if not check.failure
+        )
         coded = dict(zip(asked, await asyncio.gather(*(self._check(problem, prefix) for prefix in asked)), strict=True))
-
-        def merged(prefix: tuple[str, ...], check: StepCheck) -> StepCheck:
-            if check.failure or (found := coded[prefix]).passed is None:
-                return check
-            return StepCheck(int(found.passed), found.reason)
-
-        checks = [
-            _standing([merged(*step) for step in steps], by_parser)
-            for steps, by_parser in zip(own, parsed, strict=True)
-        ]
-        codes = [[coded.get(prefix, CodeCheck()).code for prefix in steps] for steps in prefixes]
-        found = zip(checks, step_support(solutions, self._peers), codes, strict=True)
-        return [rating_of(own, support, code=code) for own, support, code in found]
+        ratings = []
+        for solution, (checks, support) in zip(solutions, parsed, strict=True):
+            by_code = [coded.get(prefix, CodeCheck()) for prefix in _prefixes(solution)]
+            ratings.append(rating_of(_merged(checks, by_code), support, code=[each.code for each in by_code]))
+        return ratings
 
     def rate_problems(self, problems: list[list[Record]]) -> Iterator[list[Rating]]:
         return iter(map_concurrently(problems, self._rate_problem, self._in_flight))
