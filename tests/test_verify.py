@@ -112,3 +112,8 @@ def test_checks_find_first_errors_and_leave_correct_solutions_alone(name, least)
     (subset,) = run("eval", "processbench", "--signal", "step_checks", feed=verified).result["subsets"].values()
     assert subset["f1"] >= least
     assert subset["correct_accuracy"] >= 0.99
+
+
+def test_support_reads_a_thousands_mark_in_latex():
+    pair = verify_solutions([solution("a", "There are $1{,}200$ eggs."), solution("b", "There are 1200 eggs.")])
+    assert [record["step_support"] for record in pair] == [[1], [1]]

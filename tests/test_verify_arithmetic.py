@@ -73,3 +73,8 @@ def test_any_wrong_link_is_found(seed):
     for first in (a * b, a * b + slip, a * b + c):
         step = f"A = ({a} * {b} + {c}) = ({first} + {c}) = {first + c}."
         assert (first_failure("", [step]) is None) == (first == a * b)
+
+
+@pytest.mark.parametrize("written", ["1200", "1,200", "1{,}200", r"1,\!200"])
+def test_an_answer_may_have_a_thousands_mark(written):
+    assert first_failure("What is 30 * 40?", [rf"$30 \times 40 = {written}$, so we get $\boxed{{{written}}}$."]) is None

@@ -22,6 +22,7 @@ from pprmctl.signals.checks.checker import Checker, check_problem, rating_of
 from pprmctl.signals.checks.settings import TranslationSettings
 from pprmctl.signals.checks.step_checks import StepCheck
 from pprmctl.signals.rater import Rating
+from pprmctl.tasks.listings import PYTHON, fenced_blocks
 from pprmctl.tasks.task import Task
 from pprmctl.tasks.thinking import without_thinking
 
@@ -37,7 +38,6 @@ The step to test:
 Write one ```python block that tests what this step claims. Work each value out afresh, and compare it with the step's \
 own value in an assert whose message gives the right value. Allow for any rounding that the step shows. You may import \
 math, fractions, itertools and sympy. If the step claims nothing that can be computed, reply NOTHING."""
-_BLOCK = re.compile(r"```(?:python3?|py)?[ \t]*\n(.*?)\n[ \t]*```", re.DOTALL)
 _RANDOM = re.compile(r"\brandom\b|\brand[a-z]*\(")
 _SEEDS = 5
 _SECOND_TEMPERATURE = 0.7
@@ -54,7 +54,8 @@ class CodeCheck:
 
 def assertions_in(reply: str) -> str | None:
     """Returns a reply's last code block, if it parses and asserts more than a constant. It is not run here."""
-    blocks = _BLOCK.findall(without_thinking(reply))
+    listings = fenced_blocks(without_thinking(reply))
+    blocks = [each.text.rstrip() for each in listings if each.is_closed and each.language in ("", *PYTHON)]
     try:
         nodes = ast.walk(ast.parse(blocks[-1] if blocks else ""))
     except (SyntaxError, ValueError, RecursionError, MemoryError):

@@ -7,6 +7,8 @@ so a slip there is also left behind if its wrong value does not reach the conclu
 import re
 from collections.abc import Sequence
 
+from pprmctl.tasks.numerals import with_plain_numbers
+
 _CORRECTION = re.compile(
     r"\b(?:wait|oops|actually|mistake|miscalculat\w+|correction|should (?:be|have been)"
     r"|(?:is|was|'s) (?:wrong|incorrect))\b",
@@ -23,7 +25,7 @@ def _mentions(text: str, value: str, after: str = r"(?<![\d.])") -> bool:
     """A long decimal is written with fewer places."""
     is_rounded = "." in value and len(value) > len("12.345")
     pattern = re.escape(value[: len("12.34")]) if is_rounded else rf"{re.escape(value)}(?![.,]?\d)"
-    return bool(re.search(after + pattern, re.sub(r"(?<=\d),(?=\d{3})", "", text)))
+    return bool(re.search(after + pattern, with_plain_numbers(text)))
 
 
 def correcting_step(failure: str, failed: int, steps: Sequence[str]) -> int | None:

@@ -14,10 +14,10 @@ from pprmctl.signals.checks.claims.math_statements import LONGEST_STEP, read_exp
 from pprmctl.signals.checks.claims.numeric_values import approximate
 from pprmctl.signals.checks.claims.work_limit import operation_budget
 from pprmctl.signals.checks.step_checks import MOST_OPERATIONS, readable_steps
+from pprmctl.tasks.numerals import NUMBER, plain_number
 
-_NUMBER = re.compile(
-    r"(?<![\w.^{}/])(?<!Step )(?:[1-9][0-9]{0,2}(?:,[0-9]{3}){1,6}|[0-9]{1,20})(?:\.[0-9]{1,20})?(?![\w}/])"
-)
+# A number that stands alone: it is no exponent, no part of a fraction or a name, and no step's heading.
+_NUMBER = re.compile(rf"(?<![\w.^{{}}/])(?<!Step )(?a:{NUMBER})(?![\w}}/])")
 _BOX = re.compile(r"\\boxed\{((?:[^{}]|\{(?:[^{}]|\{[^{}]{0,50}+\}){0,100}+\}){1,200}+)\}")
 
 
@@ -35,7 +35,7 @@ def _key(node: Node | None) -> str | None:
 
 
 def _numbers(text: str) -> list[str]:
-    return [f"{float(digits.replace(',', '')):.9g}" for digits in _NUMBER.findall(text)]
+    return [f"{float(plain_number(digits)):.9g}" for digits in _NUMBER.findall(text)]
 
 
 def _stated_in_step(step: str, problem: str) -> _Stated:

@@ -9,6 +9,7 @@ from operator import itemgetter
 from pprmctl.signals.checks.claims.expression_trees import AbstainError, Node, kinds, literal, number, walk
 from pprmctl.signals.checks.claims.numeric_values import close, residue, value_of
 from pprmctl.signals.checks.claims.regions import Region, math_regions
+from pprmctl.tasks.numerals import NUMBER, plain_number
 
 # What the words between two statements say: that the second follows from the first, or is the first rearranged.
 FOLLOWS = re.compile(
@@ -83,7 +84,6 @@ _VECTORS = re.compile(r"\\(?:mathbf|vec|bold)")
 _MODULAR = re.compile(r"\\pmod|\bmodulo")
 _CYCLIC = re.compile(r"roots? of unity|\\omega\^|\\zeta\^")
 _SENTENCE_END = re.compile(r"\.\s+(?=[A-Z])|\\\]")
-_NUMBER = re.compile(r"[0-9]+(?:,[0-9]{3}(?![0-9]))*(?:\.[0-9]+)?")
 _LOOKAHEAD_CHARACTERS = 220
 _OPENING_CHARACTERS = 80
 _LONGEST_CASE = 3000
@@ -163,8 +163,8 @@ class Context:
     @cached_property
     def _first_mentions(self) -> dict[str, int]:
         found: dict[str, int] = {}
-        for match in _NUMBER.finditer(self.text):
-            found.setdefault(match[0].replace(",", ""), match.start())
+        for match in re.finditer(NUMBER, self.text):
+            found.setdefault(plain_number(match[0]), match.start())
         return found
 
     def lead(self, start: int) -> str:

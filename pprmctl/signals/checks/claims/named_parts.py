@@ -12,6 +12,7 @@ from pprmctl.signals.checks.claims.history import Entry, History
 from pprmctl.signals.checks.claims.math_statements import read_expression
 from pprmctl.signals.checks.claims.numeric_values import Value, describe, value_of
 from pprmctl.signals.checks.claims.sides import Side
+from pprmctl.tasks.numerals import with_plain_numbers
 
 _PROBLEM = re.compile(
     r"(?:Q(?:uestion)?: ?)?(?:(?:what is|find|compute|calculate|evaluate|simplify|solve|work out)"
@@ -30,7 +31,7 @@ _DEFINES = re.compile(r"\b(?:where|with|let|define)\s", re.IGNORECASE)
 _WHOLE = re.compile(r"\b(?:whole|original|entire) (?:equation|expression) (?:is|becomes):?$")
 _FINAL = re.compile(r"\bfinal (?:equation|expression) (?:is|becomes):?$")
 _ANSWER = re.compile(
-    r"(?:answer is:?|answer:|\\boxed\{|####)[ $*(]{0,9}(-?[0-9][0-9,]{0,40}+)(?!\.[0-9]|\)? ?[-+*/=^(\\])",
+    r"(?:answer is:?|answer:|\\boxed\{|####)[ $*(]{0,9}(-?[0-9]{1,40}+)(?![.,]?[0-9]|\)? ?[-+*/=^(\\])",
     re.IGNORECASE,
 )
 _KINDS = {"number", "symbol", "+", "*", "negative"}
@@ -135,8 +136,8 @@ class _Working:
             self._links += pairwise(nodes)
 
     def _check_answer(self, text: str, *, is_worked_out_here: bool) -> Iterator[Verdict]:
-        for digits in _ANSWER.findall(text)[-1:]:
-            answer = int(digits.replace(",", ""))
+        for digits in _ANSWER.findall(with_plain_numbers(text))[-1:]:
+            answer = int(digits)
             if answer == self._true_value:
                 continue  # it repeats a result, and a step passes only for work that it shows
             if self._result is not None and answer != self._result:

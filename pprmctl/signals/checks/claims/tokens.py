@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from pprmctl.signals.checks.claims.regions import Region, formula_regions
+from pprmctl.tasks.numerals import INTEGER, plain_number
 
 # `mark` is any other notation that the parser knows; `unknown` spoils the expression that it is in.
 Kind = Literal["number", "symbol", "word", "function", "mark", "relation", "break", "unknown"]
@@ -83,7 +84,7 @@ _TOKEN = (
     r"|\\(?:left|right|[bB]igg?[lr]?|displaystyle|boxed|mathbf|limits)(?![A-Za-z])|\\tag\{\w{1,3}\})"
     r"|(?P<row>\\\\(?:\[[0-9a-z.]{1,6}\])?|\\(?:begin|end)\{(?:align|eqnarray|equation|gather|split)[a-z*]{0,3}\})"
     r"|(?P<line>\n)|(?P<column>\\begin\{[pb]matrix\}(?:[^&\\]|\\(?!end|begin)){1,200}+\\end\{[pb]matrix\})"
-    r"|(?P<number>(?:[1-9][0-9]{0,2}(?:(?:,|\{,\}|,\\! ?|\\,)[0-9]{3})+(?![0-9])|[0-9]+|(?<![A-Za-z.)])(?=\.[0-9]))"
+    rf"|(?P<number>(?:(?a:{INTEGER})|(?<![A-Za-z.)])(?=\.[0-9]))"
     r"(?:\.[0-9]*\\(?:overline|bar)\{[0-9]+\}|\.[0-9]+(?:\.\.\.|…|\\[lc]?dots)?)?)"
     r"|(?P<letters>[A-Za-z]+(?:['’][a-z]{1,2}\b|(?<=[a-z]{2})-[a-z]{2,})?)"
     r"|\\(?:text(?:bf|it|rm)?|mathrm|mbox|operatorname)\s?\{(?P<text>[^{}]{0,200})\}"
@@ -93,7 +94,6 @@ _TOKEN = (
 )
 _BULLET = r"(?P<bullet>(?:^|\n)[ \t]{0,16}(?:[-*•]|[0-9]{1,2}[.)])(?= )|(?<=[:.] )[-•](?= ))"
 _IN_MATH, _IN_PROSE = (re.compile(f" ?(?:{pattern})", re.DOTALL) for pattern in (_TOKEN, f"{_BULLET}|{_TOKEN}"))
-_NOT_DIGITS = re.compile(r"\{,\}|,\\! ?|\\,|,")
 
 
 def _letters(letters: str, *, in_prose: bool, after_digit: bool) -> list[tuple[Kind, str]]:
@@ -118,7 +118,7 @@ def _meaning(match: re.Match[str], start: int, *, in_prose: bool) -> list[tuple[
             return [known]
     match group:
         case "number":
-            return [("number", _NOT_DIGITS.sub("", text))]
+            return [("number", plain_number(text))]
         case "letters":
             return _letters(text, in_prose=in_prose, after_digit=match.string[start - 1 : start].isdigit())
         case "text" if re.search(r"[0-9]", text) and not re.search(r"[A-Za-z]{2}.*[0-9]", text):
