@@ -8,20 +8,16 @@ import contextlib
 import os
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, Self
 
 from pprmctl.errors import RecordError, UsageError
-from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, PackingSettings
 from pprmctl.records.fields import Record
-from pprmctl.serving.settings import OutcomeSettings
+from pprmctl.serving.settings import TrainerRewardSettings
 from pprmctl.serving.solution_rewards import SolutionRewards
-from pprmctl.settings import Declaration, from_keywords
+from pprmctl.settings import from_keywords
 from pprmctl.signals.batching import SharedRater
-from pprmctl.signals.combining.settings import OtherRaterSettings
-from pprmctl.signals.lookup import plan_raters
-from pprmctl.tasks.settings import GraderSettings, TaskSettings
+from pprmctl.signals.lookup import named_rater
 from pprmctl.tasks.user_grader import chosen_task, open_grader
 
 __all__ = ["RewardFunction", "compute_score", "reward_func"]
@@ -32,18 +28,6 @@ _ANSWER_COLUMNS = ("answer", "ground_truth", "solution")
 # What verl adds to a call when it runs a reward model of its own.
 _VERL_KEYWORDS = ("reward_router_address", "reward_model_tokenizer")
 _creating = threading.Lock()
-
-
-@dataclass
-class _Keywords(Declaration):
-    model: ModelSettings
-    layout: FormatSettings
-    others: OtherRaterSettings
-    packing: PackingSettings
-    engine: EngineSettings
-    outcome: OutcomeSettings
-    task_choice: TaskSettings
-    grading: GraderSettings
 
 
 class RewardFunction:
@@ -57,7 +41,7 @@ class RewardFunction:
     def __init__(self, model: Any, **settings: Any) -> None:
         self.__name__ = "process_reward"  # TRL logs it under this
         self._keywords = {"model": model, **settings}
-        self._settings = from_keywords(_Keywords, self._keywords)
+        self._settings = from_keywords(TrainerRewardSettings, self._keywords)
         self._task = chosen_task(self._settings.task_choice, self._settings.grading)
         self._starting, self._opened = threading.Lock(), contextlib.ExitStack()
         self._rewards: SolutionRewards | None = None
@@ -66,8 +50,7 @@ class RewardFunction:
         with self._starting:
             if self._rewards is None:
                 given, opened = self._settings, self._opened
-                plan = plan_raters(given.model, given.others, given.layout, given.packing, given.engine, lambda: None)
-                shared = SharedRater(opened.enter_context(plan.start()))
+                shared = SharedRater(opened.enter_context(named_rater(given.rating)))
                 grader = opened.enter_context(open_grader(self._task, given.grading))
                 self._loop = asyncio.new_event_loop()
                 thread = threading.Thread(target=self._loop.run_forever, daemon=True)

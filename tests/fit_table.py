@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 import pprmctl
-from pprmctl.models.memory.placing import Placing
+from pprmctl.models.memory.inference import InferenceJob
 from pprmctl.models.memory.plan import Box
 from pprmctl.models.memory.shape import ModelShape
 from tests.shapes import config_folder, config_of
@@ -16,7 +16,7 @@ BOXES = ("1x24", "1x48", "1x80", "2x80", "4x80", "8x80")
 
 
 def _run_only(size, gpus, **kind):
-    return Placing([ModelShape.of(config_of(size))], 2, {}, **kind).report(Box.described(gpus))
+    return InferenceJob([ModelShape.of(config_of(size))], 2, {}, **kind).report(Box.described(gpus))
 
 
 def _jobs(size, folder):

@@ -12,13 +12,14 @@ import torch
 import pprmctl
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.models import devices, gpu_locks
-from pprmctl.models.generators import planning
-from pprmctl.models.generators.planning import GeneratorPlan
-from pprmctl.models.memory.placing import Placer
+from pprmctl.models.generators.transformers_engine import TransformersEngine
+from pprmctl.models.language_model import language_model
+from pprmctl.models.memory.inference import ModelDevices
 from pprmctl.models.memory.shape import ModelShape
-from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings
+from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, RewardSettings
 from pprmctl.models.vllm_start import memory_arguments
-from pprmctl.signals.reward_model.planning import ScorerPlan
+from pprmctl.signals.lookup import named_rater, rater_beside
+from pprmctl.signals.rater_settings import GuideSettings, RaterSettings
 from tests.gpus import simulate_gpus
 from tests.shapes import config_folder, config_of
 
@@ -29,7 +30,8 @@ from tests.gpus import simulate_gpus
 
 simulate_gpus(pytest.MonkeyPatch(), sys.argv[1], [80] * 8)
 os.environ["CUDA_VISIBLE_DEVICES"], torch.cuda.device_count = "3,4,5,6,7", lambda: 5
-claim = claim_devices(None, lambda: print("input ended", flush=True), int(sys.argv[2]))
+print("started", flush=True)
+claim = claim_devices(None, size=lambda _: int(sys.argv[2]))
 print(*map(gpu_names, claim.groups), flush=True)
 sys.stdin.read()
 """
@@ -48,13 +50,13 @@ def _another_process_would_get():
     return list(taken)
 
 
-def test_each_stage_waits_for_its_input_and_then_takes_what_is_free(tmp_path):
+def test_each_stage_takes_what_is_free_or_waits(tmp_path):
     stages, pipes = [], {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     try:
         for size, expected in (("2", b"3,4 5,6\n"), ("1", b"7\n"), ("1", None)):
             command = [sys.executable, "-c", STAGE, tmp_path, size]
             stages.append(subprocess.Popen(command, cwd=Path(__file__).parents[1], **pipes))
-            assert stages[-1].stdout.readline() == b"input ended\n"
+            assert stages[-1].stdout.readline() == b"started\n"
             assert expected is None or stages[-1].stdout.readline() == expected
         assert not select.select([stages[2].stdout], [], [], 1.5)[0]
         stages[1].kill()
@@ -85,8 +87,8 @@ def test_a_gpu_that_another_program_has_filled_is_left_out_unless_it_is_the_only
 
 def test_the_gpus_are_given_back_when_the_last_model_of_a_process_closes(gpus, monkeypatch, tiny_qwen):
     gpus([80])
-    engine = type("Engine", (), {"capacity": 1, "close": lambda _: None})
-    monkeypatch.setattr(planning.GeneratorPlan, "load_engine", lambda _: engine())
+    monkeypatch.setattr(TransformersEngine, "__init__", lambda engine, *_: setattr(engine, "capacity", 1))
+    monkeypatch.setattr(TransformersEngine, "close", lambda _: None)
     with pprmctl.LanguageModel(tiny_qwen, backend="transformers") as outer:
         with pprmctl.LanguageModel(tiny_qwen, backend="transformers"):
             pass
@@ -96,49 +98,52 @@ def test_the_gpus_are_given_back_when_the_last_model_of_a_process_closes(gpus, m
 
 def test_named_devices_or_a_cpu_stream(gpus, monkeypatch):
     gpus([80] * 4)
-    [[first], [second]] = devices.claim_devices("cuda:3,cuda:1", pytest.fail).groups
+    [[first], [second]] = devices.claim_devices("cuda:3,cuda:1").groups
+    assert devices.takes_gpus(None) and not devices.takes_gpus("cuda:3,cuda:1")
     assert (str(first), str(second)) == ("cuda:3", "cuda:1")
     device, environment = devices.replica_environment([first, second], 2)
     assert (device, environment["CUDA_VISIBLE_DEVICES"]) == ("cuda:0,cuda:1", "3,1")
     with pytest.raises(UsageError, match="needs as many GPUs"):
-        devices.claim_devices("cuda:1", size=2)
+        devices.claim_devices("cuda:1", size=lambda _: 2)
     gpus([])
     for has_mps, expected in ((True, "mps"), (False, "cpu")):
         monkeypatch.setattr(torch.backends.mps, "is_available", lambda has_mps=has_mps: has_mps)
-        assert devices.claim_devices(None, pytest.fail).groups == [[torch.device(expected)]]
+        assert devices.claim_devices(None).groups == [[torch.device(expected)]] and not devices.takes_gpus(None)
     with pytest.raises(UsageError, match="cpu, mps, cuda"):
         devices.claim_devices("gpu")
 
 
-def _placer(size, **settings):
-    return Placer([config_of(size)], ModelSettings("", **settings), {"tensor_parallel": None}, samples=True, vllm=True)
+def _devices_for(size, **settings):
+    return ModelDevices(
+        [config_of(size)], ModelSettings("", **settings), {"tensor_parallel": None}, samples=True, vllm=True
+    )
 
 
 @pytest.mark.parametrize(("size", "billions", "needed"), [("1.5B", 1.5, 1), ("7B", 7.6, 1), ("72B", 72.7, 4)])
 def test_a_model_is_spread_only_when_one_gpu_cannot_hold_it(gpus, size, billions, needed):
     gpus([80] * 8)
     assert round(ModelShape.of(config_of(size)).weights / 1e9, 1) == billions
-    assert list(map(len, _placer(size).claim(lambda: None).groups)) == [needed] * (8 // needed)
+    assert list(map(len, _devices_for(size).claim())) == [needed] * (8 // needed)
 
 
 def test_a_sampler_s_batch_follows_the_free_memory_and_one_that_cannot_fit_is_refused(gpus):
     def batch(free):
         gpus([free], total_gib=48)
-        return _placer("7B").settle([torch.device("cuda:0")])["batch_size"]
+        return _devices_for("7B").settings_that_fit([torch.device("cuda:0")])["batch_size"]
 
     assert batch(48) == 512 > batch(24) > batch(20)
     with pytest.raises(PprmctlError, match=r"free the 38\.0 GiB that are in use"):
         batch(10)
     with pytest.raises(PprmctlError, match=r"weights 135\.\d.*use 4 such GPUs.*memory_check=False"):
-        _placer("72B")
-    assert _placer("72B", memory_check=False).claim(lambda: None).groups == [[torch.device("cuda:0")]]
+        _devices_for("72B")
+    assert _devices_for("72B", memory_check=False).claim() == [[torch.device("cuda:0")]]
 
 
 def test_both_of_an_implicit_reward_s_models_are_counted(gpus, tmp_path, smol_tokenizer):
     smol_tokenizer.save_pretrained(folder := config_folder(tmp_path, "7B"))
     gpus([24] * 2, total_gib=24)
-    plan = ScorerPlan(ModelSettings(folder), FormatSettings("eurus", reference_model=folder))
-    assert list(map(len, plan._claim.groups)) == [2]
+    rater = named_rater(RaterSettings(ModelSettings(folder), FormatSettings("eurus", reference_model=folder)))
+    assert list(map(len, rater._devices.claim())) == [2]
 
 
 def test_vllm_asks_for_no_more_than_is_free(gpus):
@@ -154,7 +159,7 @@ def test_vllm_leaves_room_for_a_model_that_the_caller_has_loaded(gpus, monkeypat
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: held_gib * 2**30)
     monkeypatch.setattr("pprmctl.models.vllm_start.vllm_device", lambda: "cuda")
     monkeypatch.setattr("pprmctl.models.generators.vllm_engine.VllmEngine", lambda *given: given[-1])
-    assert GeneratorPlan(ModelSettings(str(tiny_qwen)), EngineSettings()).load_engine() == expected
+    assert language_model(ModelSettings(str(tiny_qwen)), EngineSettings())._load_engine() == expected
 
 
 @pytest.mark.parametrize("has_instructions", [True, False])
@@ -168,11 +173,28 @@ def test_bfloat16_on_a_cpu_without_it_warns(monkeypatch, caplog, has_instruction
 
 
 @pytest.mark.parametrize(("count", "lent", "kept"), [(8, "cuda:6,cuda:7", 6), (2, "cuda:1", 1), (1, "cuda:0", 1)])
-def test_every_gpu_gets_a_replica_and_a_second_model_gets_a_share(gpus, tiny_qwen, count, lent, kept):
+def test_every_gpu_gets_a_replica_and_a_second_model_gets_a_share(gpus, tiny_qwen, prm, count, lent, kept):
     gpus([80] * count)
-    plan = GeneratorPlan(ModelSettings(str(tiny_qwen)), EngineSettings("transformers"))
-    assert len(plan.groups) == count
-    assert (plan.lend_devices(), len(plan.groups)) == (lent, kept)
+    policy = language_model(settings := ModelSettings(str(tiny_qwen)), EngineSettings("transformers"))
+    assert len(policy.devices.claim()) == count
+    policy.close()
+    rater = rater_beside(policy, settings, GuideSettings(RewardSettings(prm)))
+    assert ",".join(str(device) for [device] in rater._devices.claim()) == lent
+    assert (len(policy.devices.claim()), policy.devices.is_shared) == (kept, count == 1)
+
+
+def test_a_model_takes_no_gpu_until_it_is_entered_and_says_whether_it_will(gpus, tiny_qwen, prm):
+    gpus([80])
+
+    def models(**loading):
+        policy = language_model(ModelSettings(str(tiny_qwen), **loading), EngineSettings("transformers"))
+        return [policy, named_rater(RaterSettings(ModelSettings(str(prm), **loading)))]
+
+    automatic = models()
+    assert all(model.takes_gpus for model in automatic) and _another_process_would_get() == [0]
+    assert not any(model.takes_gpus for model in models(device="cuda:0"))
+    served = language_model(ModelSettings("hosted"), EngineSettings(base_url="http://localhost:1"), chat=True)
+    assert not served.takes_gpus and not named_rater(RaterSettings(ModelSettings("verify"))).takes_gpus
 
 
 @pytest.mark.parametrize(

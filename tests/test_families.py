@@ -15,7 +15,8 @@ from pprmctl.errors import PprmctlError
 from pprmctl.models.packing.encoding import encode_whole
 from pprmctl.models.packing.network import RewardNetwork
 from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, PackingSettings
-from pprmctl.signals.reward_model.planning import ScorerPlan
+from pprmctl.signals.rater_settings import RewardModelSettings
+from pprmctl.signals.reward_model.reward_rater import RewardRater
 from pprmctl.tasks.solutions import read_records
 from tests.families import FAMILIES
 from tests.helpers import CPU, SMOL, data_file, run
@@ -38,7 +39,8 @@ def _load(folder, *, reuse=False, batch_size=None, max_length=None, **packing):
     layout = FormatSettings(reference_model=str(folder.with_name("reference")), implicit_beta=0.05)
     model = ModelSettings(str(folder), device="cpu", max_length=max_length)
     engine = EngineSettings("transformers", batch_size=batch_size)
-    return ScorerPlan(model, layout, PackingSettings(**packing), engine, reuse_prefixes=reuse).load()
+    settings = RewardModelSettings(model, layout, PackingSettings(**packing), engine)
+    return RewardRater(settings, reuse_prefixes=reuse)._load_scorer()
 
 
 def _scores(scorer, solutions):

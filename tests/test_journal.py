@@ -1,9 +1,14 @@
 """A kill in the middle of a long tree search loses only the requests that were in flight."""
 
+import asyncio
 import threading
+from concurrent.futures import Future
+from dataclasses import replace
 
 import pytest
 
+from pprmctl.models.generators import generator
+from pprmctl.models.generators.generator import Completion, Generator, Request
 from tests.helpers import SMOL, count_lines, read_jsonl, run, start, wait_until, write_jsonl
 from tests.servers import RoomyHandler, completion, serving
 
@@ -66,3 +71,36 @@ def test_damaged_samples_are_drawn_again(killed):
 def test_another_run_uses_none_of_them(killed, change):
     command, _, _, total = killed
     assert len(_finish(*command, *change)[1]) == total
+
+
+REQUEST = Request([{"role": "user", "content": "1+2"}], 2, 64, 0.7, 1.0, 5, ("\n\n",), 9, "It's")
+
+
+def test_a_request_s_key_is_the_text_that_stored_journals_have():
+    key = (
+        "Request(messages=[{'role': 'user', 'content': '1+2'}], n=2, max_tokens=64, temperature=0.7, top_p=1.0, "
+        "seed=5, stop=('\\n\\n',), affinity=9, reply_start=\"It's\")"
+    )
+    assert REQUEST.journal_key() == key
+    assert replace(REQUEST, top_logprobs=20).journal_key() == f"{key} 20 False"
+    assert replace(REQUEST, skip_thinking=True).journal_key() == f"{key} 0 True"
+
+
+def test_a_completion_is_stored_in_the_order_that_stored_journals_have(monkeypatch):
+    entry = ("3", 4, "stop", "END", "Hm.", [("3", -0.5)], 7)
+    completion = Completion(
+        text="3", tokens=4, finish="stop", stop_text="END", thinking="Hm.", logprobs=[("3", -0.5)], prompt_tokens=7
+    )
+
+    class Constant(Generator):
+        def submit(self, request):
+            (future := Future()).set_result([completion])
+            return future
+
+    journal = {}
+    monkeypatch.setattr(generator, "remember", journal.__setitem__)
+    monkeypatch.setattr(generator, "recall", journal.get)
+    asyncio.run(Constant().complete(REQUEST))
+    assert journal == {REQUEST.journal_key(): [entry]}
+    journal[REQUEST.journal_key()].append(entry[:3])
+    assert asyncio.run(Constant().complete(REQUEST)) == [completion, Completion("3", 4, "stop")]

@@ -13,8 +13,11 @@ import pprmctl
 from pprmctl import Provenance, Rating
 from pprmctl.isolation.settings import SandboxSettings
 from pprmctl.records.signals import Signal
+from pprmctl.settings import from_keywords, settings_in_use
 from pprmctl.signals.batching import SharedRater
 from pprmctl.signals.checks import checker
+from pprmctl.signals.lookup import named_rater
+from pprmctl.signals.rater_settings import RaterSettings
 from pprmctl.training.policy.winners import best_and_worst
 from tests.helpers import CPU, read_jsonl, run
 from tests.lab import task
@@ -285,3 +288,55 @@ def test_self_play_takes_any_comparer():
     pair = best_and_worst(solutions, comparer=Shorter())
     assert (len(pair["chosen"]), len(pair["rejected"])) == (1, 3)
     assert (pair["chosen_value"], pair["rejected_value"]) == (2.5 / 3, 0.5 / 3)
+
+
+SERVER = {"base_url": "http://localhost:1"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "refused"),
+    [
+        ({"route": "chat"}, "route"),
+        ({"timeout": 5}, "timeout"),
+        ({"backend": "transformers", "vllm_args": "{}"}, "vllm_args"),
+        ({**SERVER, "device": "cpu"}, "device"),
+        ({**SERVER, "batch_tokens": 64}, "batch_tokens"),
+        ({"pack": False, "pack_tokens": 64}, "pack_tokens"),
+        ({"weights": "weights.json"}, "weights"),
+        ({"critiques": 2}, "critiques"),
+        ({"model": "thinkprm:critic", "run_code": False}, "run_code"),
+        ({"model": "verify", "windows": True}, "windows"),
+        ({"format": "qwen", "implicit_beta": 0.001}, "implicit_beta"),
+        ({"separator": "--"}, "separator"),
+        ({"reference_model": "another"}, "reference_model"),
+    ],
+)
+def test_a_setting_that_the_rater_cannot_use_is_refused(prm, settings, refused):
+    with pytest.raises(pprmctl.UsageError, match=f"`{refused}=.* has no effect"):
+        from_keywords(RaterSettings, {"model": prm, **settings})
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model": "http://localhost:1", "timeout": 5},
+        {**SERVER, "combine_with": "another", "device": "cpu"},
+        {"combine_with": "genprm:critic", "critiques": 2, "run_code": False},
+        {"model": "verify", "combine_with": "another", "windows": True},
+    ],
+)
+def test_a_setting_that_any_of_the_raters_uses_is_taken(prm, settings):
+    in_use = settings_in_use(from_keywords(RaterSettings, {"model": prm, **settings}))
+    assert settings.keys() <= {option.name for option, _ in in_use}
+
+
+def test_a_named_rater_can_be_entered_again_and_one_that_was_passed_stays_open(prm):
+    solution = {"problem": "1+2", "steps": ["1+2=3"]}
+    with pprmctl.RewardModel(prm, device="cpu") as loaded:
+        keywords = {"model": loaded, "combine_with": prm, "device": "cpu"}
+        both = named_rater(from_keywords(RaterSettings, keywords))
+        for _ in range(2):
+            with both as rater:
+                assert rater.rate([solution])[0].values == loaded.rate([solution])[0].values
+        with pytest.raises(pprmctl.UsageError, match="has been closed"):
+            both.rate([solution])

@@ -16,11 +16,10 @@ from transformers import AutoModelForTokenClassification
 from pprmctl.errors import PprmctlError
 from pprmctl.isolation.replicas import Replicas
 from pprmctl.models.generators.decoding_batch import DecodingBatch
+from pprmctl.models.generators.engine import ReplicatedEngine
 from pprmctl.models.generators.generator import Request
-from pprmctl.models.generators.planning import GeneratorPlan
-from pprmctl.models.generators.replicated_engine import ReplicatedEngine
+from pprmctl.models.language_model import LanguageModel
 from pprmctl.models.prompts import Prompt
-from pprmctl.models.settings import EngineSettings, ModelSettings
 from tests.helpers import CPU, read_jsonl, run
 
 SERVER = """
@@ -107,12 +106,9 @@ def test_a_served_reward_model_trains_a_policy_as_the_local_one_does(tmp_path, s
 
 
 def test_a_sampler_out_of_memory_halves_its_batch_and_writes_the_same(policy, monkeypatch):
-    plan, advance = (
-        GeneratorPlan(ModelSettings(str(policy), device="cpu"), EngineSettings("transformers")),
-        DecodingBatch.advance,
-    )
+    advance = DecodingBatch.advance
     request = Request([{"role": "user", "content": "1+2+3+4"}], 12, 40, 1.0, 1.0, 0)
-    with plan.start() as sampler:
+    with LanguageModel(policy, device="cpu", backend="transformers") as sampler:
         expected = sampler.submit(request).result()
 
         def small_gpu(batch, tokens):

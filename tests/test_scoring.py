@@ -5,8 +5,7 @@ import shutil
 import pytest
 from safetensors.torch import load_file, save_file
 
-from pprmctl.models.settings import EngineSettings, ModelSettings, PackingSettings
-from pprmctl.signals.reward_model.planning import ScorerPlan
+from pprmctl import RewardModel
 from tests.helpers import CPU, plain_scores, read_jsonl, run
 from tests.lab import task
 
@@ -24,13 +23,13 @@ def test_score_adds_what_plain_transformers_computes(prm, tree):
         assert after == before
 
 
-def _rewards(prm, solutions, batch_size=None, **packing):
-    engine = EngineSettings(batch_size=batch_size)
-    scorer = ScorerPlan(ModelSettings(str(prm), device="cpu"), None, PackingSettings(**packing), engine).load()
+def _rewards(prm, solutions, **settings):
+    with RewardModel(prm, device="cpu", **settings) as model:
+        ratings = model.rate([{"problem": problem, "steps": list(steps)} for problem, steps in solutions])
     return {
-        (solutions[index], step): reward
-        for index, result in scorer.score(solutions)
-        for step, reward in enumerate(result.rewards)
+        (solution, step): reward
+        for solution, rating in zip(solutions, ratings, strict=True)
+        for step, reward in enumerate(rating.rewards)
     }
 
 

@@ -217,9 +217,14 @@ class Connection:
             for client in server.idle:
                 await client.aclose()
 
+    @property
+    def is_closed(self) -> bool:
+        """Whether `close` has been called."""
+        return self._loop.is_closed()
+
     def close(self) -> None:
         """Cancels the requests in flight and stops the event loop."""
-        if self._loop.is_closed():
+        if self.is_closed:
             return
         self.run(self._shut_down()).result()
         self._loop.call_soon_threadsafe(self._loop.stop)

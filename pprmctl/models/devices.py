@@ -51,7 +51,24 @@ def gpus_at_hand(names: str | None) -> list[torch.device]:
     return [device for device in _named_devices(names) if device.type == "cuda"]
 
 
-def _grouped(devices: list[torch.device], size: int) -> list[list[torch.device]]:
+def devices_at_hand(names: str | None) -> list[torch.device]:
+    """Lists the named devices; or else all the visible GPUs, or MPS, or the CPU. It claims none."""
+    if names is not None:
+        return _named_devices(names)
+    return gpus_at_hand(None) or [torch.device("mps" if torch.backends.mps.is_available() else "cpu")]
+
+
+def takes_gpus(names: str | None) -> bool:
+    """Says whether claiming these devices locks GPUs.
+
+    If it does, read piped input to its end first. The stage upstream may need the GPUs to finish, and the two would
+    wait for each other.
+    """
+    return names is None and bool(visible_gpus())
+
+
+def grouped(devices: list[torch.device], size: int) -> list[list[torch.device]]:
+    """Cuts devices into groups of `size`, and leaves out any that remain."""
     if size > len(devices):
         raise UsageError(f"`tensor_parallel={size}` needs as many GPUs, and there are {len(devices)}; check `device=`")
     return [devices[start : start + size] for start in range(0, len(devices) - size + 1, size)]
@@ -59,26 +76,20 @@ def _grouped(devices: list[torch.device], size: int) -> list[list[torch.device]]
 
 def claim_devices(
     names: str | None,
-    wait_for_input: Callable[[], None] = lambda: None,
-    size: int | Callable[[list[torch.device]], int] = 1,
+    wait_for_input: Callable[[], None] = lambda: None,  # SHIM
+    *,
+    size: Callable[[list[torch.device]], int] = lambda _: 1,
 ) -> Claim:
-    """Claims the named devices, or else all the free GPUs.
-
-    `size` is the GPUs in a group, or gives that from those at hand. Before it takes GPUs it calls `wait_for_input`: the
-    stage upstream may need them to finish, and locking first would leave the two waiting for each other.
-    """
-    size_for = (lambda _: size) if isinstance(size, int) else size
-    if names is not None:
-        devices = _named_devices(names)
-        return Claim(_grouped(devices, size_for(devices) if devices[0].type == "cuda" else 1))
-    if not (devices := gpus_at_hand(None)):
-        return Claim([[torch.device("mps" if torch.backends.mps.is_available() else "cpu")]])
-    wait_for_input()
+    """Claims the named devices, or else all the free GPUs. `size` says how many of some devices make a group."""
+    devices = devices_at_hand(names)
+    if not takes_gpus(names):
+        return Claim(grouped(devices, size(devices)))
+    wait_for_input()  # SHIM
     # By index: once any library has started CUDA, a change to CUDA_VISIBLE_DEVICES goes unnoticed.
     locks = gpu_locks.process_locks
-    held = [devices[index] for index in locks.acquire(size_for(devices))]
+    held = [devices[index] for index in locks.acquire(size(devices))]
     claim = Claim([], locks.release)
-    claim.groups = _grouped(held, size_for(held))
+    claim.groups = grouped(held, size(held))
     return claim
 
 

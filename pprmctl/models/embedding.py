@@ -1,7 +1,7 @@
 """Sentence embeddings through sentence-transformers."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from sklearn.preprocessing import normalize
 from transformers import AutoModel
 
 from pprmctl.errors import UsageError
-from pprmctl.models.devices import choose_dtype, claim_devices, memory_advice
+from pprmctl.models.devices import Claim, choose_dtype, claim_devices, memory_advice, release_memory, takes_gpus
 from pprmctl.models.loading import (
     context_length,
     explaining_failure,
@@ -27,9 +27,7 @@ from pprmctl.models.settings import ModelSettings
 _LONGEST_PIECE = 512
 
 
-def _load(
-    settings: ModelSettings, config: Any, tokenizer: Any, device: torch.device
-) -> tuple[SentenceTransformer, str | None]:
+def _load(settings: ModelSettings, config: Any, tokenizer: Any, device: torch.device) -> SentenceTransformer:
     dtype = choose_dtype(settings.dtype, device)
     missing = load_weights(AutoModel, settings, [device], dtype)[1]  # sentence-transformers does not report these
     refuse_missing(settings.model, {name for name in missing if not name.startswith("pooler.")})
@@ -47,28 +45,43 @@ def _load(
         cast(Any, network[0]).modality_config.pop("message", None)
         cast(Any, network[1]).pooling_mode = "mean"
     network.max_seq_length = min(context_length(config, settings), tokenizer.model_max_length, _LONGEST_PIECE)
-    return network, revision_of(config, settings)
+    return network
 
 
 class SentenceEmbedder:
-    """Embeds texts with the model that `settings` names, or with the `SentenceTransformer` that it holds."""
+    """Embeds texts with the model that `settings` names, which a `with` block loads, or with the one that it holds."""
 
-    def __init__(self, settings: ModelSettings, wait_for_input: Callable[[], None] = lambda: None) -> None:
-        self.model, loaded = settings.model, settings.loaded
-        if not isinstance(loaded, SentenceTransformer | None):
+    def __init__(self, settings: ModelSettings, wait_for_input: Callable[[], None] | None = None) -> None:  # SHIM
+        if not isinstance(settings.loaded, SentenceTransformer | None):
             raise UsageError("`model=` must be the name of an embedding model, or a SentenceTransformer")
-        self._network, self.revision = cast(SentenceTransformer, loaded), settings.revision
-        if loaded is None:
-            config, tokenizer = load_config(settings), load_tokenizer(settings)  # refused before any waiting
-            self._claim = claim_devices(settings.device, wait_for_input)
-            self._network, self.revision = _load(settings, config, tokenizer, self._claim.groups[0][0])
+        self._settings, self._claim = settings, Claim([])
+        self._network: Any = settings.loaded
+        self.name = self.model = settings.model  # SHIM: keep `name` alone, once filtering/graph/ reads it
+        self.revision, self.takes_gpus = settings.revision, False
+        if settings.loaded is None:
+            self._config, self._tokenizer = load_config(settings), load_tokenizer(settings)
+            self.revision, self.takes_gpus = revision_of(self._config, settings), takes_gpus(settings.device)
+        if wait_for_input:  # SHIM
+            if self.takes_gpus:
+                wait_for_input()
+            self.__enter__()
+
+    def __enter__(self) -> Self:
+        if self._network is None:
+            self._claim = claim_devices(self._settings.device)
+            self._network = _load(self._settings, self._config, self._tokenizer, self._claim.groups[0][0])
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._network = self._settings.loaded
+        release_memory()
+        self._claim.close()
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float64]:
         """Returns a unit vector for each text. One that is too long, which `encode` would cut, is read in pieces."""
-        texts, tokenizer = (
-            [text.encode(errors="replace").decode().strip() or "." for text in texts],
-            self._network.tokenizer,
-        )
+        self.__enter__()  # SHIM
+        texts = [text.encode(errors="replace").decode().strip() or "." for text in texts]
+        tokenizer = self._network.tokenizer
         cut = tokenizer(texts, max_length=self._network.max_seq_length, truncation=True, return_overflowing_tokens=True)
         owners, ids = cut["overflow_to_sample_mapping"], cut["input_ids"]
         pieces = [

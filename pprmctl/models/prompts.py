@@ -13,6 +13,13 @@ from pprmctl.tasks.thinking import closing_mark, ends_in_thinking
 
 # Stands for a text while a chat template is applied, to learn what the template puts around it.
 SLOT = "\ue000text\ue000"
+# Mathematics has shorter tokens than prose: digits often take one each.
+_BYTES_PER_TOKEN = 3.0
+
+
+def estimated_tokens(text: str) -> float:
+    """Estimates the tokens in a text, where no tokenizer is at hand."""
+    return len(text.encode(errors="replace")) / _BYTES_PER_TOKEN
 
 
 @dataclass(frozen=True)

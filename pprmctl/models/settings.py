@@ -5,12 +5,14 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal
 
 from pprmctl.errors import UsageError
-from pprmctl.settings import Settings, json_object, name_of, option
+from pprmctl.settings import Settings, Unused, json_object, name_of, needing, option
 
 # For models and servers that state no limit.
 UNLIMITED_CONTEXT = 1 << 20
 # The tokens in one forward pass on a GPU with room for them.
 GPU_BATCH_TOKENS = 8192
+# The settings that do nothing for a model on a server, and what they need.
+LOCAL_LOADING, A_LOCAL_MODEL = ("device", "dtype", "memory_check"), "a model that runs here, not on a server"
 _OUR_REQUEST_FIELDS = frozenset({"model", "messages", "prompt", "input", "n", "stream"})
 
 
@@ -65,6 +67,11 @@ class ModelSettings(LoadingSettings):
         if not isinstance(self.model, str | os.PathLike):
             vars(self).update(loaded=self.model, model=name_of(self.model))
         super().__post_init__()
+
+    @property
+    def given(self) -> Any:
+        """The model as the caller gave it: an object, or a name."""
+        return self.model if self.loaded is None else self.loaded
 
 
 @dataclass(frozen=True)
@@ -215,8 +222,6 @@ class EngineSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.base_url and (self.extra_body or self.route != "auto"):
-            raise UsageError("`extra_body=` and `route=` are for a server; name it with `base_url=`")
         if ours := _OUR_REQUEST_FIELDS.intersection(self.extra_fields()):
             raise UsageError(f"`extra_body=` cannot set {', '.join(sorted(ours))}, which pprmctl decides")
         if self.backend == "server" and not self.base_url:
@@ -225,6 +230,33 @@ class EngineSettings(Settings):
             raise UsageError(f"`base_url=` means a server, but `backend=` is {self.backend}; leave one out")
         if not all(url.startswith(("http://", "https://")) for url in self.base_url):
             raise UsageError("`base_url=` must start with http:// or https://")
+
+    def unused(self) -> Unused:
+        if not self.base_url:
+            yield from needing("`base_url=`", "route", "continuation", "extra_body")
+        if self.base_url or self.backend == "transformers":
+            yield from needing("`backend='vllm'`", "vllm_args")
+
+    def unused_in_sampling(self, *, shares_loading: bool = False) -> Unused:
+        """Yields what else cannot affect a language model on this engine.
+
+        With `shares_loading`, a second model is loaded by the same settings, which then matter beside a server too.
+        """
+        if not self.base_url:
+            yield from needing("`base_url=`", "timeout", "retries")
+        else:
+            yield from needing(A_LOCAL_MODEL, "tensor_parallel", *(() if shares_loading else LOCAL_LOADING))
+
+
+@dataclass(frozen=True)
+class LanguageModelSettings(Settings):
+    """A language model, and what runs it."""
+
+    model: ModelSettings
+    engine: EngineSettings
+
+    def unused(self) -> Unused:
+        return self.engine.unused_in_sampling()
 
 
 @dataclass(frozen=True)
@@ -257,3 +289,7 @@ class PackingSettings(Settings):
         at_least=1,
         affects_result=False,
     )
+
+    def unused(self) -> Unused:
+        if not self.pack:
+            yield from needing("`pack=True`", "pack_tokens", "attention")

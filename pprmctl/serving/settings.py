@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from pprmctl.records.signals import Aggregate
 from pprmctl.settings import Settings, option
+from pprmctl.signals.rater_settings import RaterSettings
+from pprmctl.tasks.settings import GraderSettings, TaskSettings
 
 
 @dataclass(frozen=True)
@@ -42,3 +44,13 @@ class OutcomeSettings(Settings):
 
     aggregate: Aggregate = option("How a solution's step scores become one.", default="min")
     outcome_weight: float = option("Added to the reward of a solution whose answer is right.", default=0.0, at_least=0)
+
+
+@dataclass(frozen=True)
+class TrainerRewardSettings(Settings):
+    """All that decides the reward which a trainer gets for a solution."""
+
+    rating: RaterSettings
+    outcome: OutcomeSettings
+    task_choice: TaskSettings
+    grading: GraderSettings

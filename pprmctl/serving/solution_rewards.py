@@ -49,8 +49,8 @@ class SolutionRewards:
 
     async def _scores(self, solutions: Sequence[Record]) -> list[float]:
         ratings = iter(await self._shared.rate_independently([each for each in solutions if each["steps"]]))
-        standing = (self._shared.rater.standing(next(ratings)) if each["steps"] else [0.0] for each in solutions)
-        scores = [solution_score(list(values), self._settings.aggregate) for values in standing]
+        values = (self._shared.without_corrected_errors(next(ratings)) if s["steps"] else [0.0] for s in solutions)
+        scores = [solution_score(list(each), self._settings.aggregate) for each in values]
         if -math.inf in scores and not self._has_warned:
             self._has_warned = True
             _log.warning("the rater could not read a solution to its end, so that scores 0; see `windows=`")

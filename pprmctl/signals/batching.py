@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from pprmctl.errors import RecordError
 from pprmctl.records.fields import Record
+from pprmctl.records.signals import Signal, Values
 from pprmctl.signals.rater import Rater, Rating
 
 
@@ -15,6 +16,10 @@ class SharedRater:
         self.rater, self._turn = rater, asyncio.Lock()
         self._waiting: list[Record] = []
         self._next_call: asyncio.Task[list[Rating]] | None = None
+
+    def without_corrected_errors(self, rating: Rating) -> Values:
+        """Returns a rating's values, with None for each error that the solution itself corrects."""
+        return Signal(self.rater.signal, self.rater.good_from).standing(rating.values, rating.recoveries)
 
     async def _call(self) -> list[Rating]:
         async with self._turn:

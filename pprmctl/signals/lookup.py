@@ -1,165 +1,152 @@
-"""Finds the rater that a setting names: a model to load, a loaded or served one, `verify`, or `FILE.py:OBJECT`."""
+"""Finds the rater or the comparer that settings name: a model to load, a served one, `verify`, or the user's own.
 
-import contextlib
-import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+What they return has been checked, and claims no GPU and loads no weights until it is entered. Use what `with` gives.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from pprmctl.models.generators.generator import Generator
-from pprmctl.models.generators.planning import GeneratorPlan
-from pprmctl.models.settings import (
-    EngineSettings,
-    FormatSettings,
-    LoadingSettings,
-    ModelSettings,
-    PackingSettings,
-    RewardSettings,
-)
-from pprmctl.records.provenance import COMBINE, Provenance
+from pprmctl.models.language_model import ModelGenerator, language_model
+from pprmctl.models.loadable import Borrowed, Loadable
+from pprmctl.models.settings import EngineSettings, LoadingSettings, ModelSettings
+from pprmctl.settings import name_of
 from pprmctl.signals.combining.combination import check_weight_count
-from pprmctl.signals.combining.settings import OtherRaterSettings
 from pprmctl.signals.comparer import Comparer
+from pprmctl.signals.pair_rm import PairRMComparer
 from pprmctl.signals.rater import Rater
-from pprmctl.tasks.lookup import file_checksum, load_object, object_file
+from pprmctl.signals.rater_settings import (
+    GuideSettings,
+    RaterSettings,
+    RewardModelSettings,
+    names_a_server,
+    names_the_checks,
+    needs_loading,
+    verifier_named,
+)
+from pprmctl.signals.reward_model.reward_rater import RewardRater
+from pprmctl.signals.user_rater import UserRater
+from pprmctl.tasks.lookup import load_object, object_file
 
-_VERIFIER_FORMATS = ("thinkprm", "genprm", "yes-no")
-_WITH_FORMAT = re.compile(f"({'|'.join(_VERIFIER_FORMATS)}):(.+)")
-
-
-@dataclass(frozen=True)
-class RaterPlan:
-    """A rater that is known but may not be loaded yet. `start` gives it for the length of a `with` block."""
-
-    provenance: Provenance
-    # What tells this version of the rater from others: its weights' revision, or its file's checksum.
-    revision: str | None
-    start: Callable[[], contextlib.AbstractContextManager[Rater]]
-
-
-def names_the_checks(given: object) -> bool:
-    """Says whether a rater's name means the checks of `verify`. A model's folder of that name comes first."""
-    return given == "verify" and not any(Path("verify").glob("*config.json"))
+if TYPE_CHECKING:
+    from pprmctl.models.memory.inference import ModelDevices
 
 
-def needs_loading(given: object) -> bool:
-    """Says whether a rater's name means a reward model's weights."""
-    return isinstance(given, str) and not (object_file(given) or names_the_checks(given) or _is_url(given))
+def _verifier(settings: RewardModelSettings, format: str, name: str, lender: "ModelDevices | None") -> Rater:
+    from pprmctl.signals.verifiers.genprm import GenPrm
+    from pprmctl.signals.verifiers.thinkprm import ThinkPrm
+    from pprmctl.signals.verifiers.yes_no import YesNo
+
+    model = settings.model if settings.model.loaded is not None else replace(settings.model, model=name)
+    if format == YesNo.format:
+        generator = language_model(model, settings.engine, chat=True, lender=lender)
+        return YesNo(generator, replace(settings.layout, critiques=1))
+    generator = language_model(model, settings.engine, must_continue=True, lender=lender)
+    return (GenPrm if format == GenPrm.format else ThinkPrm)(generator, settings.layout)
 
 
-def _is_url(given: str) -> bool:
-    return given.startswith(("http://", "https://"))
+def _one_rater(
+    settings: RewardModelSettings, *, reuse_prefixes: bool, offload: bool, lender: "ModelDevices | None"
+) -> Rater:
+    given = settings.model.given
+    if verifier := verifier_named(given, settings.layout):
+        return _verifier(settings, *verifier, lender)
+    if needs_loading(given):
+        return RewardRater(settings, reuse_prefixes=reuse_prefixes, offload=offload, lender=lender)
+    if names_a_server(given):
+        from pprmctl.signals.served_rater import ServedRater
+
+        with ServedRater(given, timeout=settings.engine.timeout, retries=settings.engine.retries) as served:
+            return served  # it has asked what is served, and connects again when it is entered
+    if names_the_checks(given):
+        from pprmctl.signals.checks.checker import Checker
+
+        return Checker(peers=0)  # support would depend on which solutions share a batch
+    return UserRater(given)
 
 
-def verifier_named(name: str, layout: FormatSettings) -> tuple[str, str] | None:
-    """Returns a generative verifier's format and model, told by `FORMAT:MODEL`, `format=` or its name; else None."""
-    if spelt := _WITH_FORMAT.fullmatch(name):
-        return spelt[1], spelt[2]
-    # Their checkpoints are plain language models, so only the name tells.
-    by_name = (each for each in ("thinkprm", "genprm") if each in Path(name).name.lower())
-    found = next(by_name, None) if layout.format == "auto" else layout.format
-    return (found, name) if found in _VERIFIER_FORMATS else None
-
-
-def plan_rater(
-    model: ModelSettings,
-    layout: FormatSettings | None = None,
-    packing: PackingSettings | None = None,
-    engine: EngineSettings | None = None,
-    wait_for_input: Callable[[], None] = lambda: None,
+def named_rater(
+    settings: RaterSettings,
     *,
     reuse_prefixes: bool = False,
     offload: bool = False,
-) -> RaterPlan:
-    """Checks the rater that `model` names, and claims its devices. One that the caller has loaded is left open."""
-    layout, engine = layout or FormatSettings(), engine or EngineSettings()
-    is_model = isinstance(model.loaded, Generator) if model.loaded is not None else needs_loading(model.model)
-    if is_model and (verifier := verifier_named(model.model, layout)):
-        from pprmctl.signals.verifiers.planning import VerifierPlan
+    lender: "ModelDevices | None" = None,
+) -> Rater:
+    """Returns the rater that the settings name, combined with any others. The keywords are those of `RewardRater`."""
+    one_rater = partial(_one_rater, reuse_prefixes=reuse_prefixes, offload=offload, lender=lender)
+    if not (others := settings.others.combine_with):
+        return one_rater(settings)
+    from pprmctl.signals.combining.combined_rater import CombinedByName
 
-        model = model if model.loaded is not None else replace(model, model=verifier[1])
-        asking = VerifierPlan(model, replace(layout, format=verifier[0]), engine, wait_for_input)  # type: ignore[arg-type]
-        return RaterPlan(asking.provenance, asking.provenance.revision, asking.start)
-    if model.loaded is None and _is_url(model.model):
-        from pprmctl.signals.served_rater import ServedRater
-
-        connect = partial(ServedRater, model.model, timeout=engine.timeout, retries=engine.retries)
-        with connect() as served:
-            return RaterPlan(served.provenance, served.provenance.revision or str(served.provenance), connect)
-    if model.loaded is not None or object_file(model.model):
-        named = model.model if model.loaded is None else model.loaded
-        given = load_object(named, Rater, "model")  # type: ignore[type-abstract]
-        opened = contextlib.nullcontext(given) if given is named else given
-        return RaterPlan(given.provenance, given.provenance.revision or file_checksum(named), lambda: opened)
-    if names_the_checks(model.model):
-        from pprmctl.signals.checks.checker import Checker
-
-        checker = Checker(peers=0)  # support would depend on which solutions share a batch
-        return RaterPlan(checker.provenance, None, lambda: checker)
-    from pprmctl.signals.reward_model.planning import ScorerPlan
-    from pprmctl.signals.reward_model.reward_rater import RewardRater
-
-    plan = ScorerPlan(model, layout, packing, engine, wait_for_input, reuse_prefixes=reuse_prefixes, offload=offload)
-    source, threshold = plan.provenance, plan.family.threshold
-    return RaterPlan(source, source.revision, lambda: RewardRater(plan.load(), source, threshold, plan.release_devices))
-
-
-def plan_raters(
-    model: ModelSettings,
-    others: OtherRaterSettings,
-    layout: FormatSettings,
-    packing: PackingSettings | None,
-    engine: EngineSettings,
-    wait_for_input: Callable[[], None],
-    *,
-    reuse_prefixes: bool = False,
-) -> RaterPlan:
-    """Plans the rater that `model` names, combined with any others. Its revision, format and server are its alone."""
-    plan = partial(plan_rater, packing=packing, wait_for_input=wait_for_input, reuse_prefixes=reuse_prefixes)
-    if not others.combine_with:
-        return plan(model, layout, engine=engine)
-    check_weight_count(weights := others.read(), 1 + len(others.combine_with))
-    if engine.backend == "auto" and not engine.base_url and any(map(needs_loading, others.combine_with)):
+    check_weight_count(weights := settings.others.read(), 1 + len(others))
+    engine = settings.engine
+    if engine.backend == "auto" and not engine.base_url and any(map(needs_loading, others)):
         engine = replace(engine, backend="transformers")  # vLLM would leave the other models no memory
+    raters = [one_rater(replace(settings, engine=engine))]
     local = EngineSettings("transformers", batch_size=engine.batch_size, tensor_parallel=engine.tensor_parallel)
-    plans = [plan(model, layout, engine=engine)]
-    shared = replace(layout, format="auto", separator=None, reference_model=None, base_model=None)
-    plans += (plan(replace(model, model=other, revision=None), shared, engine=local) for other in others.combine_with)
-
-    @contextlib.contextmanager
-    def start() -> Iterator[Rater]:
-        from pprmctl.signals.combining.combined_rater import Combined
-
-        with contextlib.ExitStack() as started:
-            yield Combined(*(started.enter_context(each.start()) for each in plans), weights=weights)
-
-    provenance = Provenance(COMBINE, parts=tuple(each.provenance for each in plans))
-    return RaterPlan(provenance, " + ".join(each.revision or "-" for each in plans), start)
+    layout = replace(settings.layout, format="auto", separator=None, reference_model=None, base_model=None)
+    for other in others:
+        model = replace(settings.model, model=other, revision=None)
+        raters.append(one_rater(RewardModelSettings(model, layout, settings.packing, local)))
+    return CombinedByName(raters, weights)
 
 
-def plan_beside(
-    policy: GeneratorPlan,
-    reward: RewardSettings,
-    others: OtherRaterSettings,
-    layout: FormatSettings,
-    packing: PackingSettings | None,
-    wait_for_input: Callable[[], None],
-) -> RaterPlan:
-    """Plans a rater that follows a policy as it writes. Start it first, since vLLM takes the memory that is left."""
-    local = [*([] if reward.reward_base_url else [reward.reward_model]), *others.combine_with]
-    needs_device = any(map(needs_loading, local))
-    device = reward.reward_device or ((policy.lend_devices() or policy.settings.device) if needs_device else None)
-    settings, engine = reward.beside(policy.settings, device)
-    return plan_raters(settings, others, layout, packing, engine, wait_for_input, reuse_prefixes=True)
+def rater_beside(policy: Loadable[Generator], model: ModelSettings, guide: GuideSettings) -> Rater:
+    """Returns the rater that follows a policy, whose settings are `model`, as it writes.
+
+    Unless it has a device of its own, it borrows some of the policy's. Enter it first: vLLM takes what memory is left.
+    """
+    device, lender = guide.reward.reward_device, None
+    if device is None:
+        device = model.device
+        if isinstance(policy, ModelGenerator):
+            lender = policy.devices
+            device = device if model.loaded is None else str(model.loaded.device)
+    own, engine = guide.reward.beside(model, device)
+    settings = RaterSettings(own, guide.layout, guide.packing, engine, guide.others)
+    return named_rater(settings, reuse_prefixes=True, lender=lender)
 
 
-def plan_comparer(given: object, loading: LoadingSettings) -> Callable[[], contextlib.AbstractContextManager[Comparer]]:
-    """Checks the comparer that a setting names, and returns what starts it. One that the caller loaded is left open."""
+def named_comparer(given: object, loading: LoadingSettings) -> Loadable[Comparer]:
+    """Returns the comparer that a setting names: a model in PairRM's layout, or the user's own, which is left open."""
     if isinstance(given, str) and not object_file(given):
-        from pprmctl.signals.pair_rm import PairRM, pair_rm_config
+        return PairRMComparer(loading.of(given))
+    comparer = load_object(given, Comparer, "comparer")  # type: ignore[type-abstract]
+    return Borrowed(comparer, name_of(comparer))
 
-        pair_rm_config(settings := loading.of(given))
-        return partial(PairRM, settings)
-    loaded = load_object(given, Comparer, "comparer")  # type: ignore[type-abstract]
-    return lambda: contextlib.nullcontext(loaded)
+
+# SHIM: everything from here on, with the imports that only it needs.
+__all__ = ["named_comparer", "named_rater", "names_the_checks", "needs_loading", "rater_beside", "verifier_named"]
+
+
+class RaterPlan:
+    """SHIM."""
+
+    def __init__(self, rater: Rater, wait: Callable[[], None] = lambda: None) -> None:
+        self.provenance, self.revision, self.start = rater.provenance, rater.revision, lambda: rater
+        if rater.takes_gpus:
+            wait()
+
+
+def plan_rater(model: Any, layout: Any, packing: Any, engine: Any, *, offload: bool = False) -> RaterPlan:
+    """SHIM."""
+    return RaterPlan(named_rater(RaterSettings(model, layout, packing, engine), offload=offload))
+
+
+def plan_raters(model: Any, others: Any, layout: Any, packing: Any, engine: Any, wait: Any, **more: Any) -> RaterPlan:
+    """SHIM."""
+    return RaterPlan(named_rater(RaterSettings(model, layout, packing, engine, others), **more), wait)
+
+
+def plan_beside(policy: Any, reward: Any, others: Any, layout: Any, packing: Any, wait: Any) -> RaterPlan:
+    """SHIM."""
+    guide = GuideSettings(reward, layout, others, packing or GuideSettings(reward).packing)
+    return RaterPlan(rater_beside(policy.policy, policy.settings, guide), wait)
+
+
+def plan_comparer(given: object, loading: LoadingSettings) -> Callable[[], Any]:
+    """SHIM."""
+    comparer = named_comparer(given, loading)
+    return lambda: comparer

@@ -1,9 +1,10 @@
 """PairRM as a comparer of whole solutions."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 from pprmctl.errors import UsageError
+from pprmctl.models.loadable import closed_error
 from pprmctl.models.settings import ModelSettings
 from pprmctl.records.fields import SEPARATOR, Record
 from pprmctl.records.signals import sigmoid
@@ -13,38 +14,39 @@ from pprmctl.tasks.solutions import as_solution
 # What needs torch is imported where it is used, since `pprmctl.PairRM` is a public name.
 
 
-def pair_rm_config(settings: ModelSettings) -> Any:
-    """Loads a checkpoint's configuration, and refuses one that is not in PairRM's layout."""
-    from pprmctl.models.families.pair_rm import MARKERS
-    from pprmctl.models.loading import load_config
+class PairRMComparer(Comparer):
+    """Compares solutions with a model in PairRM's layout. It is checked at once, and loaded by a `with` block."""
 
-    config = load_config(settings)
-    if not all(hasattr(config, name) for name in (*MARKERS, "n_tasks")):
-        raise UsageError(f"{settings.model} is not in PairRM's layout; use one such as llm-blender/PairRM-hf")
-    return config
+    def __init__(self, settings: ModelSettings) -> None:
+        from pprmctl.models.devices import Claim, takes_gpus
+        from pprmctl.models.families.pair_rm import MARKERS, MOST_TOKENS, PairEncoder
+        from pprmctl.models.loading import load_config, load_tokenizer, revision_of
 
+        config = load_config(settings)
+        if not all(hasattr(config, name) for name in (*MARKERS, "n_tasks")):
+            raise UsageError(f"{settings.model} is not in PairRM's layout; use one such as llm-blender/PairRM-hf")
+        self._settings, self.name, self.revision = settings, settings.model, revision_of(config, settings)
+        self.takes_gpus, self._claim = takes_gpus(settings.device), Claim([])
+        most_tokens = min(settings.max_length or MOST_TOKENS, MOST_TOKENS)
+        self._encoder = PairEncoder(load_tokenizer(settings), config, most_tokens)
+        self._network: Any = None
 
-class PairRM(Comparer):
-    """Compares two solutions of a problem by reading both. Use it as a context manager.
-
-    The keywords are those that load a model, such as `device` and `dtype`. PairRM favours a position, so each pair is
-    read in both orders, and the two log-odds are averaged.
-    """
-
-    def __init__(self, model: Any = "llm-blender/PairRM-hf", **settings: Any) -> None:
+    def __enter__(self) -> Self:
         from pprmctl.models.devices import choose_dtype, claim_devices
-        from pprmctl.models.families.pair_rm import MOST_TOKENS, PairEncoder, PairRMNetwork
-        from pprmctl.models.loading import load_tokenizer, load_weights, refuse_missing
+        from pprmctl.models.families.pair_rm import PairRMNetwork
+        from pprmctl.models.loading import load_weights, refuse_missing
 
-        given = model if isinstance(model, ModelSettings) else ModelSettings(model, **settings)
-        config, self.name = pair_rm_config(given), given.model
-        tokenizer, self._claim = load_tokenizer(given), claim_devices(given.device)
-        self._encoder = PairEncoder(tokenizer, config, min(given.max_length or MOST_TOKENS, MOST_TOKENS))
-        device = self._claim.groups[0][0]
-        self._network, missing = load_weights(PairRMNetwork, given, [device], choose_dtype(given.dtype, device))
-        refuse_missing(given.model, missing)
+        if self._network is None:
+            settings, claim = self._settings, claim_devices(self._settings.device)
+            device = claim.groups[0][0]
+            network, missing = load_weights(PairRMNetwork, settings, [device], choose_dtype(settings.dtype, device))
+            refuse_missing(self.name, missing)
+            self._network, self._claim = network, claim
+        return self
 
     def compare(self, pairs: Sequence[tuple[Record, Record]]) -> Iterator[float]:
+        if self._network is None:
+            raise closed_error(self.name)
         solutions = {id(solution): as_solution(solution) for pair in pairs for solution in pair}
         problems = {text: self._encoder.problem(text) for text in {each["problem"] for each in solutions.values()}}
         parts = {
@@ -62,3 +64,15 @@ class PairRM(Comparer):
         self._network = None
         release_memory()
         self._claim.close()
+
+
+class PairRM(PairRMComparer):
+    """Compares two solutions of a problem by reading both. Use it as a context manager.
+
+    The keywords are those that load a model, such as `device` and `dtype`. PairRM favours a position, so each pair is
+    read in both orders, and the two log-odds are averaged.
+    """
+
+    def __init__(self, model: Any = "llm-blender/PairRM-hf", **settings: Any) -> None:
+        super().__init__(ModelSettings(model, **settings))
+        self.__enter__()

@@ -7,10 +7,11 @@ from numbers import Real
 from typing import Any, Self
 
 from pprmctl.errors import PprmctlError
-from pprmctl.pipeline.work import Work, batched
+from pprmctl.pipeline.resuming import Unit
+from pprmctl.pipeline.work import Finished, in_batches_of
 from pprmctl.records.fields import Record
 from pprmctl.records.provenance import Provenance, companion, with_field
-from pprmctl.records.signals import Signal, Values
+from pprmctl.records.signals import Values
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,10 @@ class Rater(ABC):
     batch_size: int = 256
     # The value from which a step counts as good, if the rater knows a better one than 0.5. Records store it.
     threshold: float | None = None
+    # What tells this version of the rater from others, so that a run is not resumed with another.
+    revision: str | None = None
+    # Whether entering it locks GPUs.
+    takes_gpus: bool = False
 
     @abstractmethod
     def rate(self, solutions: Sequence[Record]) -> Iterable[Rating]:
@@ -66,10 +71,6 @@ class Rater(ABC):
         if not isinstance(self.threshold, Real) or not 0 <= self.threshold <= 1:
             raise PprmctlError(f"{self.name} has the threshold {self.threshold!r:.60}; it must be from 0 to 1, or None")
         return float(self.threshold)
-
-    def standing(self, rating: Rating) -> Values:
-        """Returns a rating's values without the errors that the solution itself corrects."""
-        return Signal(self.signal, self.good_from).standing(rating.values, rating.recoveries)
 
     def rate_as_completed(self, solutions: Sequence[Record]) -> Iterator[tuple[int, Rating]]:
         """Yields each solution's index and checked rating. A rater that works out of order overrides this."""
@@ -109,13 +110,17 @@ class Rater(ABC):
         """Rates the solutions, and returns annotated copies in their order."""
         return [self.annotate(*rated, field) for rated in zip(solutions, self.ratings(solutions), strict=True)]
 
-    def as_work(self, field: str | None = None) -> Work:
-        """Returns the work of a stage that annotates its units with this rater."""
+    def rate_units(self, units: Iterable[Unit], field: str | None = None) -> Finished:
+        """Annotates the records of a stage's units, and yields each unit as it finishes."""
 
         def annotated(solutions: list[Record]) -> Iterator[tuple[int, Record]]:
             return ((i, self.annotate(solutions[i], rating, field)) for i, rating in self.rate_as_completed(solutions))
 
-        return batched(annotated, self.batch_size)
+        return in_batches_of(units, annotated, self.batch_size)
+
+    def as_work(self, field: str | None = None) -> Any:  # SHIM
+        """SHIM."""
+        return lambda units: self.rate_units(units, field)
 
     def close(self) -> None:  # noqa: B027
         """Gives back the rater's memory and workers."""

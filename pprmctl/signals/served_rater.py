@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 from pprmctl.errors import PprmctlError, RecordError
 from pprmctl.models.connection import Connection, PassingFaultError, RefusedError
@@ -43,6 +43,12 @@ class ServedRater(Rater):
                 raise PprmctlError(
                     f"{self._connection.name} is no `pprmctl serve`; for vLLM, name the model and give `base_url=`"
                 ) from None
+        self.revision = self._provenance.revision or str(self._provenance)
+
+    def __enter__(self) -> Self:
+        if self._connection.is_closed:
+            self._connection = Connection(self._settings, _IN_FLIGHT, KEY_VARIABLE)
+        return self
 
     @property
     def provenance(self) -> Provenance:

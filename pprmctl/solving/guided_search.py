@@ -36,7 +36,7 @@ class GuidedSearch:
 
     def _rank(self, beam: _Beam) -> tuple[float, float]:
         """The newest reward breaks ties, as between candidates whose minimum lies in their shared prefix."""
-        score = solution_score(self._shared.rater.standing(beam.rated), self._settings.aggregate)
+        score = solution_score(self._shared.without_corrected_errors(beam.rated), self._settings.aggregate)
         return score, solution_score(beam.rated.rewards_or_values, "last")
 
     def _grown(self, task: Task, beam: _Beam, completion: Completion) -> _Beam:

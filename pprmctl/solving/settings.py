@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from pprmctl.settings import Settings, option
+from pprmctl.settings import Settings, Unused, needing, option
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,10 @@ class ToolSettings(Settings):
 
     tools: Literal["none", "python"] = option("python runs each code block, and appends its output.", default="none")
     max_tool_calls: int = option("The most code blocks in one solution.", default=4, at_least=1)
+
+    def unused(self) -> Unused:
+        if self.tools == "none":
+            yield from needing("`tools='python'`", "max_tool_calls")
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,10 @@ class BeamSettings(Settings):
         default="beam",
     )
     trees: int = option("For dvts: the number of independent searches.", default=4, at_least=1)
+
+    def unused(self) -> Unused:
+        if self.method != "dvts":
+            yield from needing("`method='dvts'`", "trees")
 
     @property
     def searches(self) -> int:

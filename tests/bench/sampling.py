@@ -8,9 +8,10 @@ from transformers import AutoModelForCausalLM
 import pprmctl.stages
 from pprmctl import Maths
 from pprmctl.models.generators.generator import Request
-from pprmctl.models.generators.planning import GeneratorPlan
+from pprmctl.models.language_model import LanguageModel
+from pprmctl.models.loading import load_tokenizer
 from pprmctl.models.prompts import Prompter
-from pprmctl.models.settings import EngineSettings, ModelSettings
+from pprmctl.models.settings import ModelSettings
 from pprmctl.tasks.solutions import read_records
 from tests.bench.common import DEVICE, DTYPE, timed
 from tests.helpers import SMOL
@@ -33,11 +34,11 @@ def _generate(prompts, end):
 
 
 def main():
-    plan = GeneratorPlan(ModelSettings(SMOL, device=DEVICE), EngineSettings("transformers"))
+    tokenizer = load_tokenizer(ModelSettings(SMOL))
     chats = [Maths().messages(record) for record in read_records(DEMO / "easy-train.jsonl")][:PROBLEMS]
-    prompts = list(map(Prompter(plan.tokenizer), chats))
-    plain_seconds, plain_tokens = _generate(prompts, plan.tokenizer.eos_token_id)
-    with plan.start() as sampler:
+    prompts = list(map(Prompter(tokenizer), chats))
+    plain_seconds, plain_tokens = _generate(prompts, tokenizer.eos_token_id)
+    with LanguageModel(SMOL, device=DEVICE, backend="transformers") as sampler:
 
         def sample():
             futures = [

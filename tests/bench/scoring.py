@@ -7,7 +7,8 @@ import torch
 from transformers import AutoModelForTokenClassification
 
 from pprmctl.models.settings import EngineSettings, ModelSettings, PackingSettings
-from pprmctl.signals.reward_model.planning import ScorerPlan
+from pprmctl.signals.rater_settings import RewardModelSettings
+from pprmctl.signals.reward_model.reward_rater import RewardRater
 from pprmctl.tasks.solutions import read_records
 from tests.bench.balance import prm800k_pairs
 from tests.bench.common import (
@@ -28,13 +29,9 @@ PLAIN_BATCH, CANDIDATES, REPEATS = 8, 8, 3
 
 
 def _scorer(folder, *, reuse=False, **packing):
-    settings = (
-        ModelSettings(str(folder), device=DEVICE),
-        None,
-        PackingSettings(**packing),
-        EngineSettings("transformers"),
-    )
-    return ScorerPlan(*settings, reuse_prefixes=reuse).load()
+    model, engine = ModelSettings(str(folder), device=DEVICE), EngineSettings("transformers")
+    settings = RewardModelSettings(model, packing=PackingSettings(**packing), engine=engine)
+    return RewardRater(settings, reuse_prefixes=reuse)._load_scorer()
 
 
 def _seconds(scorer, *calls):

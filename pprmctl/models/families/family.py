@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import torch
-from transformers import AutoModelForCausalLM
 
 from pprmctl.models.families.checkpoint import Checkpoint
 from pprmctl.models.loading import Placement
 from pprmctl.models.packing.encoding import Segments
-from pprmctl.models.packing.network import RewardNetwork, linear_head
+from pprmctl.models.packing.network import RewardNetwork
 from pprmctl.models.prompts import SLOT
 from pprmctl.models.settings import FormatSettings, PackingSettings
 from pprmctl.models.special_tokens import SpecialTokenEscaper
@@ -65,27 +64,6 @@ class Family(ABC):
     def pooling_arguments(self) -> dict[str, Any] | None:
         """Returns the arguments that make vLLM give this model's logits for every token; None if it cannot."""
         return None
-
-
-class SignFamily(Family):
-    """A plain language model that predicts a plus or a minus sign for each step."""
-
-    # The tokens are the last of these texts, which keeps a leading space whatever the tokenizer does at a start.
-    signs: ClassVar[tuple[str, str]] = ("a -", "a +")
-
-    def _sign_ids(self) -> list[int]:
-        return [self.tokenizer.encode(sign, add_special_tokens=False)[-1] for sign in self.signs]
-
-    def load(self, placement: Placement, dtype: torch.dtype, packing: PackingSettings) -> RewardNetwork:
-        model = self.checkpoint.load(AutoModelForCausalLM, placement, dtype)
-        return RewardNetwork(model, packing, linear_head(model.get_output_embeddings(), self._sign_ids()))
-
-    def pooling_arguments(self) -> dict[str, Any] | None:
-        tokens = self.tokenizer.convert_ids_to_tokens(self._sign_ids())
-        return {
-            "convert": "classify",
-            "hf_overrides": {"classifier_from_token": tokens, "method": "no_post_processing"},
-        }
 
 
 def numbered(steps: Sequence[str]) -> list[str]:

@@ -4,17 +4,11 @@ from typing import Any
 
 from pprmctl.errors import PprmctlError
 from pprmctl.models.families.checkpoint import Checkpoint
-from pprmctl.models.families.er_prm import ErPrm
+from pprmctl.models.families.classifiers import Outcome, Qwen, Skywork, Trl
 from pprmctl.models.families.eurus import Eurus
 from pprmctl.models.families.family import Family
-from pprmctl.models.families.math_psa import MathPsa
-from pprmctl.models.families.outcome import Outcome
 from pprmctl.models.families.own import Own
-from pprmctl.models.families.qwen import Qwen
-from pprmctl.models.families.rlhflow import RlhFlow
-from pprmctl.models.families.shepherd import MathShepherd
-from pprmctl.models.families.skywork import Skywork
-from pprmctl.models.families.trl import Trl
+from pprmctl.models.families.signs import ErPrm, MathPsa, MathShepherd, RlhFlow
 from pprmctl.models.settings import FormatSettings, ModelSettings
 
 # Those that their files give away come before those that only a name does.
@@ -33,13 +27,12 @@ def configs_of(model: ModelSettings, settings: FormatSettings) -> list[Any]:
     return [each.config for each in (Eurus if is_implicit else Family).checkpoints(checkpoint, settings)]
 
 
-def family_of(model: ModelSettings, settings: FormatSettings) -> Family:
+def recognised(checkpoint: Checkpoint, settings: FormatSettings) -> type[Family]:
     """Returns the family that the settings name, or else the first that recognises the checkpoint."""
-    checkpoint = Checkpoint(model, settings.base_model)
     for family in FAMILIES:
         if _is_meant(family, checkpoint, settings):
-            return family(checkpoint, settings)
+            return family
     names = ", ".join(family.name for family in FAMILIES)
     raise PprmctlError(
-        f"{model.model} is no reward model that pprmctl recognises; if it is one, add `format=`: {names}"
+        f"{checkpoint.settings.model} is no reward model that pprmctl recognises; if it is one, add `format=`: {names}"
     )

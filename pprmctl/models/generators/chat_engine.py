@@ -10,11 +10,11 @@ from pprmctl.models.generators.generator import Completion, Request
 from pprmctl.models.generators.server_dialects import Body
 from pprmctl.models.generators.server_engine import ServerEngine
 from pprmctl.models.images import for_a_server, without_images
-from pprmctl.models.prompts import Prompt
+from pprmctl.models.prompts import Prompt, estimated_tokens
 from pprmctl.models.settings import EngineSettings, ModelSettings
 
-# Cautious guesses, since only the server can count a chat's tokens. Digits often take a token each.
-_BYTES_PER_PROMPT_TOKEN, _TEMPLATE_TOKENS = 3, 48
+# A cautious guess, since only the server can count a chat's tokens.
+_TEMPLATE_TOKENS = 48
 # One token in every vocabulary.
 _TRIAL_START = "The"
 
@@ -35,9 +35,8 @@ class ChatEngine(ServerEngine):
 
     def submit(self, prompt: Prompt, request: Request) -> Future[list[Completion]]:
         """Starts on a request. The prompt's length is guessed, and the server's refusals correct the guess."""
-        size = sum(len(turn["content"].encode()) for turn in without_images(request.messages))
-        size += len(request.reply_start.encode())
-        room = max(self.context - size // _BYTES_PER_PROMPT_TOKEN - _TEMPLATE_TOKENS, self.context // 4, 1)
+        text = "".join(turn["content"] for turn in without_images(request.messages)) + request.reply_start
+        room = max(self.context - int(estimated_tokens(text)) - _TEMPLATE_TOKENS, self.context // 4, 1)
         return self._start(prompt, replace(request, max_tokens=min(request.max_tokens, room)))
 
     def _trial_with(self, start: str) -> Completion | None:

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Self
 
 from pprmctl.errors import RecordError
@@ -31,14 +32,18 @@ class Request:
     # The start of the assistant's reply, which each sample continues.
     reply_start: str = ""
     # How many of the likeliest first tokens to report with each reply.
-    top_logprobs: int = field(default=0, repr=False)
+    top_logprobs: int = 0
     # Whether a model that thinks is asked to reply at once.
-    skip_thinking: bool = field(default=False, repr=False)
+    skip_thinking: bool = False
 
     def journal_key(self) -> str:
         """Returns the text under which an unfinished run keeps the replies. It must not change between releases."""
-        is_plain = not (self.top_logprobs or self.skip_thinking)
-        return repr(self) if is_plain else f"{self!r} {self.top_logprobs} {self.skip_thinking}"
+        key = (
+            f"Request(messages={self.messages!r}, n={self.n!r}, max_tokens={self.max_tokens!r}, "
+            f"temperature={self.temperature!r}, top_p={self.top_p!r}, seed={self.seed!r}, stop={self.stop!r}, "
+            f"affinity={self.affinity!r}, reply_start={self.reply_start!r})"
+        )
+        return f"{key} {self.top_logprobs} {self.skip_thinking}" if self.top_logprobs or self.skip_thinking else key
 
     def split_at_stop(self, text: str) -> tuple[str, str]:
         """Returns the text up to the earliest stop text in it, and that stop text."""
@@ -62,6 +67,11 @@ class Completion:
     prompt_tokens: int = field(default=0, compare=False)
 
 
+# The fields of a completion, in the order in which a journal stores them. An older entry has only the first few.
+_JOURNAL_FIELDS = ("text", "tokens", "finish", "stop_text", "thinking", "logprobs", "prompt_tokens")
+_journal_entry = attrgetter(*_JOURNAL_FIELDS)
+
+
 class PromptTooLongError(RecordError):
     """The prompt leaves no room in the model's context."""
 
@@ -76,6 +86,8 @@ class Generator(ABC):
 
     name: str = "generator"
     revision: str | None = None
+    # Whether entering it locks GPUs.
+    takes_gpus: bool = False
     # How many samples it works on at once.
     capacity: int = 64
     # Whether it honours `reply_start`. Stages that need that refuse any other generator before they begin.
@@ -91,13 +103,13 @@ class Generator(ABC):
         """Awaits a request's completions, and counts their tokens. A resumed run may have them already."""
         if kept := recall(asked := request.journal_key()):
             count(Count.RECALLED, len(kept))
-            return [Completion(*fields) for fields in kept]
+            return [Completion(**dict(zip(_JOURNAL_FIELDS, entry, strict=False))) for entry in kept]
         completions = await asyncio.wrap_future(self.submit(request))
         count(Count.TOKENS, sum(completion.tokens for completion in completions))
         if prompt_tokens := sum(completion.prompt_tokens for completion in completions):
             count(Count.INPUT_TOKENS, prompt_tokens)
         if all(each.finish != "interrupted" for each in completions):
-            remember(asked, [tuple(vars(each).values()) for each in completions])
+            remember(asked, list(map(_journal_entry, completions)))
         return completions
 
     def close(self) -> None:  # noqa: B027

@@ -8,9 +8,9 @@ from dataclasses import replace
 from pprmctl.files.reading import Reader
 from pprmctl.hashing import derive_seed
 from pprmctl.models.generators.generator import Completion, Generator, Request
-from pprmctl.models.generators.planning import GeneratorPlan
 from pprmctl.models.generators.settings import SamplingSettings
 from pprmctl.models.generators.solver import Solution
+from pprmctl.models.loadable import Loadable
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Steps, problem_id, require
 from pprmctl.tasks.grading import Grade, TaskGrader
@@ -125,9 +125,9 @@ class ModelSolver:
 
 @contextlib.contextmanager
 def open_solver(
-    plan: GeneratorPlan, task: Task, settings: SamplingSettings, grading: GraderSettings
+    policy: Loadable[Generator], task: Task, settings: SamplingSettings, grading: GraderSettings
 ) -> Iterator[ModelSolver]:
-    """Loads the planned model and starts the task's grader, for the length of a `with` block."""
+    """Loads the policy and starts the task's grader, for the length of a `with` block."""
     examples = read_examples(settings, task)
-    with plan.start() as generator, open_grader(task, grading) as grader:
+    with policy as generator, open_grader(task, grading) as grader:
         yield ModelSolver(generator, grader, settings, examples)

@@ -18,12 +18,11 @@ from pprmctl.models.generators import server_dialects as dialects
 from pprmctl.models.generators.engine import Engine
 from pprmctl.models.generators.generator import Completion, PromptTooLongError, Request
 from pprmctl.models.generators.server_dialects import Body
-from pprmctl.models.prompts import Prompt
+from pprmctl.models.prompts import Prompt, estimated_tokens
 from pprmctl.models.settings import EngineSettings, ModelSettings
 from pprmctl.records.finishes import PASSING_FAULTS, finish_of
 
 _log = logging.getLogger(__name__)
-_CHARACTERS_PER_TOKEN = 4
 # Hosted reasoning models refuse a limit that is too small for any thought.
 _LEAST_REASONING_TOKENS = 256
 _BAD_REQUEST = (400, 422)
@@ -135,7 +134,7 @@ class ServerEngine(Engine):
         if not isinstance(text, str) and finish == "stop":
             raise PassingFaultError("no text")
         text = text or ""
-        tokens = tokens or len(thinking + text) // _CHARACTERS_PER_TOKEN + 1
+        tokens = tokens or int(estimated_tokens(thinking + text)) + 1
         # vLLM and SGLang say which stop text ended a reply, or give the number of a token.
         told = [choice[key] for key in ("stop_reason", "matched_stop") if key in choice]
         is_unknown = finish == "stop" and request.stop and not told and "stop" not in self._refused

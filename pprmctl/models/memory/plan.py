@@ -101,9 +101,10 @@ class Job(ABC):
 
     given: Choices
 
-    @abstractmethod
-    def ladder(self, box: Box) -> Iterable[Choices]:
+    # SHIM: make it an abstract method with no body once training/ has renamed `ladder`.
+    def candidates(self, box: Box) -> Iterable[Choices]:
         """Yields the settings worth trying, from the fastest to the smallest."""
+        return self.ladder(box)  # type: ignore[attr-defined,no-any-return]
 
     @abstractmethod
     def phases(self, box: Box, settings: Choices) -> Phases:
@@ -124,8 +125,8 @@ class Job(ABC):
     def plan(self, box: Box) -> MemoryPlan:
         """Returns the first settings that leave room to spare, or else the smallest. What the user gave holds."""
         chosen, obstacle = self._chosen, self.obstacle(box)
-        rungs = [rung | chosen for rung in self.ladder(box)]
-        plans = [MemoryPlan(box, rung, self.phases(box, rung), obstacle) for rung in rungs]
+        tried = [candidate | chosen for candidate in self.candidates(box)]
+        plans = [MemoryPlan(box, settings, self.phases(box, settings), obstacle) for settings in tried]
         return next((plan for plan in plans if plan.peak <= box.budget), min(plans, key=lambda plan: plan.peak))
 
     def _changes_that_fit(self, box: Box) -> list[tuple[str, ...]]:

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pprmctl.errors import UsageError
 from pprmctl.records.fields import Record
@@ -13,6 +13,7 @@ from pprmctl.signals.checks.checker import Checker
 from pprmctl.signals.combining.combination import Combination, Part
 from pprmctl.signals.combining.weights import CombinationWeights, read_combination_weights
 from pprmctl.signals.rater import Rater, Rating
+from pprmctl.signals.user_rater import UserRater
 from pprmctl.tasks.solutions import as_solution
 
 
@@ -80,3 +81,23 @@ class Combined(Rater):
         with contextlib.ExitStack() as closing:
             for rater in self._raters:
                 closing.callback(rater.close)
+
+
+class CombinedByName(Combined):
+    """The combination of raters that a stage's settings name. A `with` block loads them all, in their order."""
+
+    def __init__(self, raters: Sequence[Rater], weights: CombinationWeights | None) -> None:
+        super().__init__(*(each.rater if isinstance(each, UserRater) else each for each in raters), weights=weights)
+        self._named, self._weights, self._opened = raters, weights, contextlib.ExitStack()
+        self.revision = " + ".join(each.revision or "-" for each in raters)
+        self.takes_gpus = any(each.takes_gpus for each in raters)
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as on_failure:
+            # A rater may learn its threshold only as it loads.
+            super().__init__(*map(on_failure.enter_context, self._named), weights=self._weights)
+            self._opened = on_failure.pop_all()
+        return self
+
+    def close(self) -> None:
+        self._opened.close()

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pprmctl.errors import UsageError
-from pprmctl.settings import Settings, option
+from pprmctl.settings import Settings, Unused, needing, option
 from pprmctl.signals.combining.weights import CombinationWeights, read_combination_weights
 
 
@@ -36,10 +35,9 @@ class OtherRaterSettings(WeightsSettings):
         accepts="Rater",
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.weights is not None and not self.combine_with:
-            raise UsageError("`weights=` combines several raters; name the others with `combine_with=`")
+    def unused(self) -> Unused:
+        if not self.combine_with:
+            yield from needing("`combine_with=`", "weights")
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,6 @@ class ExtraRunSettings(WeightsSettings):
 
     combine: bool = option("Add a run that combines all the others, as `combine` does.", default=False)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.weights is not None and not self.combine:
-            raise UsageError("`weights=` combines several runs; add `combine=True`")
+    def unused(self) -> Unused:
+        if not self.combine:
+            yield from needing("`combine=True`", "weights")

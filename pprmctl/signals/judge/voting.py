@@ -7,18 +7,18 @@ from typing import Any
 from pprmctl.errors import UsageError
 from pprmctl.hashing import derive_seed
 from pprmctl.models.generators.generator import Completion, Generator, PromptTooLongError, Request
+from pprmctl.models.loadable import Borrowed
 from pprmctl.models.settings import FormatSettings
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
 from pprmctl.records.images import with_images
 from pprmctl.records.provenance import Provenance
 from pprmctl.records.signals import Signal, Values
-from pprmctl.signals.concurrent_rater import ConcurrentRater
 from pprmctl.signals.judge.reviews import judge_message, load_template
 from pprmctl.signals.judge.verdicts import read_step_verdicts, read_verdict
 from pprmctl.signals.rater import Rating
 from pprmctl.signals.settings import JudgeSettings
-from pprmctl.signals.verifiers.verifier import is_whole, mean_values
+from pprmctl.signals.verifiers.verifier import ConcurrentRater, is_whole, mean_values
 from pprmctl.signals.verifiers.yes_no import YesNo
 
 
@@ -56,9 +56,9 @@ class Judge(ConcurrentRater):
         if not isinstance(model, Generator):
             raise UsageError("a Judge takes a loaded model, as in Judge(pprmctl.LanguageModel(name))")
         self._settings = JudgeSettings(**settings)
-        super().__init__(model, self._settings.votes)
+        self._generator, self._samples_each = model, self._settings.votes
         self._template = load_template(self._settings.style, self._settings.template)
-        self._yes_no = YesNo(model, FormatSettings())
+        self._yes_no = YesNo(Borrowed(model, model.name), FormatSettings()).__enter__()
 
     @property
     def provenance(self) -> Provenance:

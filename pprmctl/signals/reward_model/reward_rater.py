@@ -1,54 +1,141 @@
-"""A reward model as a rater."""
+"""A reward model as a rater: chooses its family, engine and devices, and loads it.
 
+What needs torch is imported where it is used, since `pprmctl.RewardModel` is a public name.
+"""
+
+import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from pprmctl.errors import UsageError
-from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, PackingSettings
+from pprmctl.errors import PprmctlError, UsageError
+from pprmctl.models.loadable import closed_error
+from pprmctl.models.settings import EngineSettings, ModelSettings
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, require
 from pprmctl.records.provenance import Provenance
 from pprmctl.records.signals import is_cut_short
-from pprmctl.settings import Declaration, from_keywords
+from pprmctl.settings import from_keywords, with_values
 from pprmctl.signals.rater import Rater, Rating
-from pprmctl.signals.reward_model.scorer import StepScorer
+from pprmctl.signals.rater_settings import RewardModelSettings
 from pprmctl.tasks.solutions import as_solution
+
+if TYPE_CHECKING:
+    from pprmctl.models.memory.inference import ModelDevices
+    from pprmctl.signals.reward_model.replicated_scorer import ReplicatedScorer
+    from pprmctl.signals.reward_model.tree_scorer import TreeScorer
 
 
 class RewardRater(Rater):
-    """Rates steps with a loaded reward model: its raw rewards, and the probability that each step is right."""
+    """Rates steps with a reward model: its raw rewards, and the probability that each step is right.
+
+    The model is checked at once, and loaded by a `with` block. With `reuse_prefixes`, scoring a solution again with one
+    more step costs only the new step. With `offload`, the weights wait in the host's memory between calls. With a
+    `lender`, it runs on a share of that other model's devices.
+    """
 
     # The more solutions it sees at once, the more prefixes it finds to share and lengths to match.
     batch_size = 2048
 
     def __init__(
         self,
-        scorer: StepScorer,
-        provenance: Provenance,
-        threshold: float | None = None,
-        on_close: Callable[[], None] = lambda: None,
+        settings: RewardModelSettings,
+        *,
+        reuse_prefixes: bool = False,
+        offload: bool = False,
+        lender: "ModelDevices | None" = None,
     ) -> None:
-        self._on_close = on_close
-        self._scorer: StepScorer | None = scorer
-        self._provenance, self.threshold, self._turn = provenance, threshold, threading.Lock()
+        from pprmctl.models.families.checkpoint import Checkpoint
+        from pprmctl.models.families.recognition import recognised
+        from pprmctl.models.memory.inference import ModelDevices
+
+        self.settings, self._given = settings.model, settings
+        self._reuse_prefixes, self._offload, self._turn = reuse_prefixes, offload, threading.Lock()
+        self._scorer: TreeScorer | ReplicatedScorer | None = None
+        checkpoint = Checkpoint(settings.checkpoint, settings.layout.base_model)
+        self._family = recognised(checkpoint, settings.layout)(checkpoint, settings.layout)
+        self.revision, self.threshold = self._family.revision, self._family.threshold
+        # None for a server.
+        self._devices: ModelDevices | None = None
+        if not settings.engine.base_url:
+            configs = [each.config for each in self._family.held]
+            given = {"tensor_parallel": settings.engine.tensor_parallel, "batch_tokens": settings.packing.batch_tokens}
+            self._devices = ModelDevices(configs, settings.model, given, samples=False, lender=lender)
+            self.takes_gpus, self._uses_vllm = self._devices.takes_gpus, self._chooses_vllm(self._devices)
+        self._provenance = self._find_provenance()
+
+    def _chooses_vllm(self, devices: "ModelDevices") -> bool:
+        """Its pooling reuses no prefix, so `auto` avoids it where trees are the rule: our own models, and search."""
+        from pprmctl.models.families.own import Own
+        from pprmctl.models.vllm_start import uses_vllm
+
+        family, engine = self._family, self._given.engine
+        supported = family.pooling_arguments() is not None and family.checkpoint.adapter is None
+        if engine.backend == "vllm" and not supported:
+            raise PprmctlError(f"vLLM cannot run {self.settings.model}; use `backend='transformers'`")
+        suits = engine.backend == "vllm" or not (self._reuse_prefixes or isinstance(family, Own))
+        return supported and suits and uses_vllm(engine, devices.first)
+
+    def _find_provenance(self) -> Provenance:
+        from pprmctl.models.devices import choose_dtype
+
+        details = "server"
+        if self._devices:
+            precision = str(choose_dtype(self.settings.dtype, self._devices.first)).removeprefix("torch.")
+            details = f"{'vllm' if self._uses_vllm else 'transformers'} {precision}"
+        return Provenance("score", self.settings.model, self.revision, self._family.name, details)
 
     @property
     def provenance(self) -> Provenance:
         return self._provenance
 
+    def __enter__(self) -> Self:
+        if self._scorer is None:
+            with contextlib.ExitStack() as on_failure:
+                on_failure.callback(self.close)
+                self._scorer = self._load_scorer()
+                on_failure.pop_all()
+            self._provenance = self._find_provenance()  # the GPU that it got may have another number format
+        return self
+
+    def _load_scorer(self) -> "TreeScorer | ReplicatedScorer":
+        from pprmctl.models.devices import choose_dtype, memory_advice, start_replicas
+        from pprmctl.models.memory.inference import TOO_LARGE_TO_LOAD
+        from pprmctl.signals.reward_model.pooling_scorer import ServerScorer, VllmScorer
+        from pprmctl.signals.reward_model.replicated_scorer import ReplicatedScorer
+        from pprmctl.signals.reward_model.tree_scorer import TransformersScorer
+
+        family, engine = self._family, self._given.engine
+        if self._devices is None:
+            return ServerScorer(family, self.settings.model, engine)
+        if len(groups := self._devices.claim()) > 1:
+            load = partial(_load_replica, self._given, self._reuse_prefixes)
+            return ReplicatedScorer(start_replicas(load, self.settings, engine, groups), sticky=self._reuse_prefixes)
+        [group] = groups
+        packing = with_values(self._given.packing, self._devices.settings_that_fit(group))
+        if self._uses_vllm:
+            return VllmScorer(family, engine, group)
+        with memory_advice(TOO_LARGE_TO_LOAD):
+            network = family.load(group, choose_dtype(self.settings.dtype, group[0]), packing)
+        if self._reuse_prefixes:
+            network.reuse_prefixes()
+        return TransformersScorer(family, network, engine.batch_size, offload=self._offload)
+
     def rate(self, solutions: Sequence[Record]) -> list[Rating]:
         return self.ratings(solutions)
 
     def rate_as_completed(self, solutions: Sequence[Record]) -> Iterator[tuple[int, Rating]]:
+        from pprmctl.signals.reward_model.windows import score_in_windows
+
         if self._scorer is None:
-            raise UsageError(f"{self.name} has been closed; use it, and read its results, inside its `with` block")
+            raise closed_error(self.name)
         solutions = list(map(as_solution, solutions))
         for solution in solutions:
             require(solution, "problem", "steps")
-        finished = self._scorer.score([(solution["problem"], solution["steps"]) for solution in solutions])
+        score, texts = self._scorer.score, [(solution["problem"], solution["steps"]) for solution in solutions]
+        finished = score_in_windows(score, texts) if self._given.layout.windows else score(texts)
         while True:
             with self._turn:  # two stages of one chain may share this model, each from its own thread
                 rated = next(finished, None)
@@ -64,18 +151,18 @@ class RewardRater(Rater):
         raise UsageError(f"{self.name} is loaded in this process, and others cannot use it; give its name instead")
 
     def close(self) -> None:
-        if self._scorer is not None:
-            self._scorer.close()
-            self._scorer = None
-            self._on_close()
+        scorer, self._scorer = self._scorer, None
+        if scorer:
+            scorer.close()
+        if self._devices:
+            self._devices.release()
 
 
-@dataclass
-class _Keywords(Declaration):
-    model: ModelSettings
-    layout: FormatSettings
-    packing: PackingSettings
-    engine: EngineSettings
+def _load_replica(
+    settings: RewardModelSettings, reuse_prefixes: bool, model: ModelSettings, engine: EngineSettings
+) -> object:
+    own = RewardModelSettings(model, settings.layout, settings.packing, engine)
+    return RewardRater(own, reuse_prefixes=reuse_prefixes)._load_scorer()
 
 
 class RewardModel(RewardRater):
@@ -93,13 +180,9 @@ class RewardModel(RewardRater):
         base_url: str | None = None,
         **settings: Any,
     ) -> None:
-        from pprmctl.signals.reward_model.planning import ScorerPlan
-
         named = {"model": str(model), "device": device, "format": format, "base_url": base_url or None}
-        given = from_keywords(_Keywords, named | settings)
-        plan = ScorerPlan(given.model, given.layout, given.packing, given.engine)
-        self.settings = given.model
-        super().__init__(plan.load(), plan.provenance, plan.family.threshold, plan.release_devices)
+        super().__init__(from_keywords(RewardModelSettings, named | settings))
+        self.__enter__()
 
     def score(self, solutions: Iterable[Record]) -> list[Record]:
         """Returns copies of the solutions with `step_scores` and `step_rewards`, in their order."""

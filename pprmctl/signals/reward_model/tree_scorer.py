@@ -1,17 +1,22 @@
-"""What every engine's scorer shares: solutions become token trees, and nodes' rewards become steps' scores."""
+"""Scores solutions as token trees: what every engine shares, and the scorer that runs them packed on transformers."""
 
 import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+import torch
+
 from pprmctl.errors import PprmctlError
+from pprmctl.models.devices import memory_advice, release_memory
 from pprmctl.models.families.family import Family
 from pprmctl.models.packing.encoding import Segments, TokenTree, build_prefix_tree
+from pprmctl.models.packing.network import RewardNetwork, rewards_by_pack
 from pprmctl.records.signals import Values
 from pprmctl.signals.rater import Rating
-from pprmctl.signals.reward_model.scorer import Scorable
 
+# A problem and the steps of one solution.
+Scorable = tuple[str, Sequence[str]]
 # A tree, and the nodes of each solution in it, under the solution's index.
 Routes = tuple[TokenTree, dict[int, list[int]]]
 
@@ -54,7 +59,7 @@ class TreeScorer(ABC):
         return Rating([None if value is None else self._family.probability(value) for value in rewards], rewards)
 
     def score(self, solutions: Sequence[Scorable]) -> Iterator[tuple[int, Rating]]:
-        """Yields each solution's index and rating as it finishes."""
+        """Yields each solution's index and rating as it finishes. Steps past the length limit get None."""
         trees = list(self._trees(solutions))
         readable = {index for _, routes in trees for index in routes}
         for index, (_, steps) in enumerate(solutions):
@@ -62,3 +67,38 @@ class TreeScorer(ABC):
                 yield index, self._result([], len(steps))
         for index, rewards in self._rewards(trees):
             yield index, self._result(rewards, len(solutions[index][1]))
+
+
+class TransformersScorer(TreeScorer):
+    """Scores with a network that is loaded in this process. With `offload`, it is on its device only as it scores."""
+
+    def __init__(
+        self, family: Family, network: RewardNetwork, batch_size: int | None = None, *, offload: bool = False
+    ) -> None:
+        super().__init__(family)
+        self._network, self._batch_size = network, batch_size
+        self._device = network.model.device if offload else None
+        self._move(torch.device("cpu"))
+
+    def _move(self, device: torch.device | None) -> None:
+        if self._device:
+            release_memory()
+            for backbone in self._network.backbones():
+                backbone.model.to(device)
+            release_memory()
+
+    def _rewards(self, trees: list[Routes]) -> Iterator[tuple[int, list[float]]]:
+        packs = []
+        for tree, routes in trees:
+            wanted = [((index, route), route[-1:]) for index, route in routes.items()]
+            packs += self._network.pack(tree, wanted)
+        with memory_advice("lower `pack_tokens=` or `max_length=`"):
+            self._move(self._device)
+            for pack, reward_of in rewards_by_pack(self._network, packs, self._batch_size):
+                for index, route in pack.items:
+                    yield index, [reward_of[node] for node in route]
+        self._move(torch.device("cpu"))
+
+    def close(self) -> None:
+        del self._network
+        release_memory()

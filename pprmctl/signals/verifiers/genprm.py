@@ -1,14 +1,17 @@
 """GenPRM (Zhao et al., 2025): a turn for each step, with an analysis, Python that is run, and a boxed Yes or No."""
 
 import asyncio
+import contextlib
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
+from pprmctl.errors import PprmctlError
 from pprmctl.hashing import derive_seed, digest
 from pprmctl.isolation.sandbox import Sandbox
+from pprmctl.isolation.settings import SandboxSettings
 from pprmctl.models.generators.code_blocks import FENCE, open_block, run_block
-from pprmctl.models.generators.generator import Generator, PromptTooLongError, Request
-from pprmctl.models.settings import FormatSettings
+from pprmctl.models.generators.generator import PromptTooLongError, Request
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
 from pprmctl.signals.rater import Rating
@@ -32,14 +35,27 @@ class _Turn:
     chance: float | None = None
 
 
+def _open_sandbox() -> Sandbox:
+    try:
+        return Sandbox(SandboxSettings())
+    except PprmctlError as error:
+        trouble = str(error).partition("; or, inside")[0]
+        raise PprmctlError(f"{trouble}; or let GenPRM do without code, with `run_code=False`") from None
+
+
 class GenPrm(Verifier):
-    """Rates each step by the chance of Yes after a critique of it. Without a sandbox, no code is asked for."""
+    """Rates each step by the chance of Yes after a critique of it. Without `run_code`, no code is asked for."""
 
     format = "genprm"
+    _sandbox: Sandbox | None = None
 
-    def __init__(self, generator: Generator, settings: FormatSettings, sandbox: Sandbox | None) -> None:
-        super().__init__(generator, settings)
-        self._sandbox = sandbox
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as on_failure:
+            if self._settings.run_code:
+                self._sandbox = on_failure.enter_context(_open_sandbox())
+            super().__enter__()
+            self._opened.push(on_failure.pop_all())
+        return self
 
     async def _with_code(self, request: Request, sandbox: Sandbox) -> tuple[str, bool]:
         """The reply up to the end of its verifying, and whether it got there."""

@@ -1,19 +1,27 @@
-"""What the generative verifiers share: their provenance, the chance of yes, and the mean over critiques."""
+"""What the raters that ask a language model share: their scheduling, the chance of yes, and the mean over critiques."""
 
+import contextlib
 import math
 import re
+from abc import abstractmethod
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Hashable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from statistics import fmean
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 from pprmctl.models.generators.generator import Completion, Generator, Request
+from pprmctl.models.loadable import Loadable
 from pprmctl.models.settings import FormatSettings
+from pprmctl.pipeline.concurrency import map_concurrently
+from pprmctl.pipeline.resuming import Unit
+from pprmctl.pipeline.work import Finished, many_at_once
 from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record
 from pprmctl.records.provenance import Provenance
 from pprmctl.records.signals import Values, sigmoid
-from pprmctl.signals.concurrent_rater import ConcurrentRater
+from pprmctl.signals.rater import Rater, Rating
+from pprmctl.tasks.solutions import as_solution
 
 Found = TypeVar("Found")
 
@@ -57,24 +65,51 @@ def is_whole(reply: Completion) -> bool:
     return reply.finish == "stop"
 
 
+class ConcurrentRater(Rater):
+    """Rates solutions one by one with a generator, on which each keeps about `_samples_each` samples at a time."""
+
+    _generator: Generator
+    _samples_each: int
+
+    @property
+    def _in_flight(self) -> int:
+        return max(4, 2 * self._generator.capacity // self._samples_each)
+
+    @abstractmethod
+    async def rate_one(self, solution: Record) -> Rating:
+        """Returns the rating of one solution."""
+
+    def rate(self, solutions: Sequence[Record]) -> list[Rating]:
+        return map_concurrently(list(map(as_solution, solutions)), self.rate_one, self._in_flight)
+
+    def rate_units(self, units: Iterable[Unit], field: str | None = None) -> Finished:
+        async def annotated(solutions: list[Record]) -> list[Record]:
+            return [self.annotate(solution, await self.rate_one(solution), field) for solution in solutions]
+
+        return many_at_once(units, annotated, self._in_flight)  # between batches the model would stand idle
+
+
 class Verifier(ConcurrentRater):
-    """A language model that rates steps in one of the formats of `format=`."""
+    """A language model that rates steps in one of the formats of `format=`. A `with` block loads it."""
 
     format: ClassVar[str]
 
-    def __init__(self, generator: Generator, settings: FormatSettings) -> None:
-        super().__init__(generator, settings.critiques)
-        self._settings = settings
+    def __init__(self, model: Loadable[Generator], settings: FormatSettings) -> None:
+        self._model, self._settings, self._samples_each = model, settings, settings.critiques
+        self.revision, self.takes_gpus = model.revision, model.takes_gpus
+        self._opened = contextlib.ExitStack()
         self._known: OrderedDict[Hashable, Any] = OrderedDict()
-
-    @classmethod
-    def source(cls, model: str, revision: str | None, settings: FormatSettings) -> Provenance:
-        """Returns the provenance that a model's values have in this format."""
-        return Provenance("score", model, revision, cls.format, f"votes={settings.critiques}")
 
     @property
     def provenance(self) -> Provenance:
-        return self.source(self._generator.name, self._generator.revision, self._settings)
+        return Provenance("score", self._model.name, self.revision, self.format, f"votes={self._samples_each}")
+
+    def __enter__(self) -> Self:
+        self._generator = self._opened.enter_context(self._model)
+        return self
+
+    def close(self) -> None:
+        self._opened.close()
 
     async def _once(self, key: Hashable, find: Callable[[], Awaitable[Found]]) -> Found:
         """A search rates each prefix again with every step that it adds, which must cost only the new step."""

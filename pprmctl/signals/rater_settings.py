@@ -1,0 +1,147 @@
+"""The settings that name a stage's raters, what kind of rater each name means, and which settings that kind uses."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pprmctl.models.generators.generator import Generator
+from pprmctl.models.settings import (
+    A_LOCAL_MODEL,
+    LOCAL_LOADING,
+    EngineSettings,
+    FormatSettings,
+    ModelSettings,
+    PackingSettings,
+    RewardSettings,
+)
+from pprmctl.settings import Settings, Unused, name_of, needing
+from pprmctl.signals.combining.settings import OtherRaterSettings
+from pprmctl.tasks.lookup import object_file
+
+_VERIFIER_FORMATS = ("thinkprm", "genprm", "yes-no")
+_WITH_FORMAT = re.compile(f"({'|'.join(_VERIFIER_FORMATS)}):(.+)")
+
+
+def names_the_checks(given: object) -> bool:
+    """Says whether a rater's name means the checks of `verify`. A model's folder of that name comes first."""
+    return given == "verify" and not any(Path("verify").glob("*config.json"))
+
+
+def names_a_server(given: object) -> bool:
+    """Says whether a rater's name is the URL of `pprmctl serve`."""
+    return isinstance(given, str) and given.startswith(("http://", "https://"))
+
+
+def needs_loading(given: object) -> bool:
+    """Says whether a rater's name means a model's weights."""
+    return isinstance(given, str) and not (object_file(given) or names_the_checks(given) or names_a_server(given))
+
+
+def verifier_named(given: object, layout: FormatSettings) -> tuple[str, str] | None:
+    """Returns a generative verifier's format and model, told by `FORMAT:MODEL`, `format=` or its name; else None."""
+    if not (needs_loading(given) or isinstance(given, Generator)):
+        return None
+    if spelt := _WITH_FORMAT.fullmatch(name := name_of(given)):
+        return spelt[1], spelt[2]
+    # Their checkpoints are plain language models, so only the name tells.
+    by_name = (each for each in ("thinkprm", "genprm") if each in Path(name).name.lower())
+    found = next(by_name, None) if layout.format == "auto" else layout.format
+    return (found, name) if found in _VERIFIER_FORMATS else None
+
+
+def _names_a_reward_model(given: object, layout: FormatSettings) -> bool:
+    return needs_loading(given) and not verifier_named(given, layout)
+
+
+def _known_family(model: ModelSettings, layout: FormatSettings) -> str:
+    """Reading a checkpoint takes seconds, so this stays "auto" unless a setting of one family has been changed."""
+    has_own_setting = layout.separator or layout.reference_model or layout.implicit_beta != FormatSettings.implicit_beta
+    if layout.format != "auto" or not has_own_setting:
+        return layout.format
+    from pprmctl.models.families.checkpoint import Checkpoint
+    from pprmctl.models.families.recognition import recognised
+
+    return recognised(Checkpoint(model, layout.base_model), layout).name
+
+
+def unused_by_raters(model: ModelSettings, layout: FormatSettings, others: Sequence[object] = ()) -> Unused:
+    """Yields the settings of the format and the packing that neither `model` nor any of the other raters uses."""
+    raters = [(model.given, layout), *((other, FormatSettings()) for other in others)]
+    verifiers = {found[0] for each in raters if (found := verifier_named(*each))}
+    if not verifiers & {"thinkprm", "genprm"}:
+        yield from needing("a thinkprm or genprm model", "critiques", "critique_tokens", "critique_temperature")
+    if "genprm" not in verifiers:
+        yield from needing("a genprm model", "run_code")
+    if not (needs_loading(model.given) or verifier_named(model.given, layout)):
+        yield from needing("a model's name or folder", "format")
+    is_reward_model, *others_are = (_names_a_reward_model(*each) for each in raters)
+    if not is_reward_model:
+        yield from needing("a reward model's name or folder", "base_model")
+        if not any(others_are):
+            yield from needing("a reward model's name or folder", "windows", PackingSettings)
+    family = _known_family(model, layout) if is_reward_model else None
+    if family not in ("auto", "trl"):
+        yield from needing("a model of the trl family", "separator")
+    if family not in ("auto", "eurus"):
+        yield from needing("a model of the eurus family", "reference_model")
+        if not any(others_are):
+            yield from needing("a model of the eurus family", "implicit_beta")
+
+
+@dataclass(frozen=True)
+class RewardModelSettings(Settings):
+    """One rater, and how it is run if it is a model."""
+
+    model: ModelSettings
+    layout: FormatSettings = field(default_factory=FormatSettings)
+    packing: PackingSettings = field(default_factory=PackingSettings)
+    engine: EngineSettings = field(default_factory=EngineSettings)
+
+    @property
+    def checkpoint(self) -> ModelSettings:
+        """Where the model's configuration and tokenizer are: a server may know the model by another name."""
+        return replace(self.model, model=self.engine.tokenizer) if self.engine.tokenizer else self.model
+
+    def unused(self) -> Unused:
+        return self._unused_beside(())
+
+    def _unused_beside(self, others: Sequence[object]) -> Unused:
+        model = self.checkpoint if _names_a_reward_model(self.model.given, self.layout) else self.model
+        yield from unused_by_raters(model, self.layout, others)
+        if not (self.engine.base_url or names_a_server(self.model.given)):
+            yield from needing("a server", "timeout", "retries")
+        elif not any(map(needs_loading, others)):
+            yield from needing(A_LOCAL_MODEL, *LOCAL_LOADING, "tensor_parallel", PackingSettings)
+
+
+@dataclass(frozen=True)
+class RaterSettings(RewardModelSettings):
+    """A stage's rater, and the others that it is combined with. The revision, format and server are the first one's."""
+
+    others: OtherRaterSettings = field(default_factory=OtherRaterSettings)
+
+    def unused(self) -> Unused:
+        return self._unused_beside(self.others.combine_with)
+
+
+@dataclass(frozen=True)
+class GuideSettings(Settings):
+    """The rater that follows a policy as it writes, and the others that it is combined with."""
+
+    reward: RewardSettings
+    layout: FormatSettings = field(default_factory=FormatSettings)
+    others: OtherRaterSettings = field(default_factory=OtherRaterSettings)
+    packing: PackingSettings = field(default_factory=PackingSettings)
+
+    @property
+    def needs_devices(self) -> bool:
+        """Whether any of the raters is a model that runs here."""
+        own = [] if self.reward.reward_base_url else [self.reward.reward_model]
+        return any(map(needs_loading, [*own, *self.others.combine_with]))
+
+    def unused(self) -> Unused:
+        model = ModelSettings(self.reward.reward_model, revision=self.reward.reward_revision)
+        yield from unused_by_raters(model, self.layout, self.others.combine_with)
+        if not self.needs_devices:
+            yield from needing("a reward model that is loaded here", "reward_device", PackingSettings)
