@@ -15,6 +15,8 @@ import pprmctl
 from pprmctl.errors import RecordError
 from pprmctl.records import limits
 from pprmctl.tasks.code.suites import decoded_tests
+from pprmctl.tasks.partial_solutions import split_continuation
+from pprmctl.tasks.task import splitting_by
 from tests.helpers import CPU, SMOL, data_file, read_jsonl, run, sandbox_or_skip, write_jsonl
 from tests.servers import RoomyHandler, serving
 
@@ -278,7 +280,7 @@ def test_a_step_is_a_statement_with_what_leads_up_to_it():
     ]
     assert "area.\n\n\n    Not" in steps[1] and steps[3].endswith("square\n```")
     for done in range(1, len(steps)):
-        assert TASK.split_continuation(steps[:done], "\n".join(steps[done:])) == steps[done:]
+        assert split_continuation(TASK, steps[:done], "\n".join(steps[done:])) == steps[done:]
 
 
 PIECES = [
@@ -298,9 +300,9 @@ PIECES = [
 ]
 
 
-@given(st.lists(st.sampled_from(PIECES), max_size=14), st.sampled_from([None, "lines", "blank-lines", "whole"]))
+@given(st.lists(st.sampled_from(PIECES), max_size=14), st.sampled_from(["auto", "lines", "blank-lines", "whole"]))
 def test_splitting_loses_nothing_but_blank_lines(lines, rule):
-    steps = TASK.with_settings(split_by=rule).split_steps("\n".join(lines))
+    steps = splitting_by(TASK, rule).split_steps("\n".join(lines))
     assert [line for step in steps for line in step.split("\n") if line] == list(filter(None, lines))
 
 

@@ -158,7 +158,7 @@ def test_extraction(response, answer):
     ],
 )
 def test_text_that_was_cut_off_needs_a_whole_answer(response, answer):
-    assert extract_answer(response, cut_off=True) == answer
+    assert extract_answer(f"Hm.</think>{response}", cut_off=True) == answer
 
 
 def _no_algebra(gold, answer):
@@ -320,10 +320,9 @@ def _verdict(response, keywords=None, **fields):
 def test_a_reply_that_was_cut_off_counts_only_if_its_thinking_or_its_solution_had_ended():
     draft = r"Perhaps \boxed{12}. Let me check"
     assert _verdict(draft, finish_reason="length") == _verdict(draft, stop_reason="max_tokens") == "no_answer"
-    assert _verdict(draft, {"grade_cut_off": True}, finish_reason="length") == "match"
     for ended in (f"Hm.</think>{draft}", "#### 12\n\nQuestion: Ann has 3", r"\boxed{12}<|im_end|>And"):
         assert _verdict(ended, finish_reason="length") == "match"
-        assert _verdict(ended, {"grade_cut_off": True}, finish_reason="content_filter") == "no_answer"
+        assert _verdict(ended, finish_reason="content_filter") == "no_answer"
 
 
 def test_a_flag_says_that_the_prompt_opened_the_thinking():

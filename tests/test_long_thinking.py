@@ -12,6 +12,7 @@ from pprmctl.models.prompts import Prompter
 from pprmctl.models.special_tokens import ReplyDecoder
 from pprmctl.signals.rater import Rating
 from pprmctl.signals.reward_model.windows import WindowedScorer
+from pprmctl.tasks.partial_solutions import split_continuation
 from pprmctl.tasks.splitting import split_steps
 from tests.helpers import CPU, SMOL, data_file, run
 
@@ -75,7 +76,7 @@ def test_the_start_of_a_trace_is_cut_as_the_whole_is(seed, kept):
 
 def test_a_continuation_of_thinking_is_cut_into_steps_of_the_same_size():
     whole = split_steps("<think>" + thinking(400) + "\n</think>\n\nIt is 56.")
-    rest = pprmctl.Maths().split_continuation(whole[:20], "\n\n".join(whole[20:]))
+    rest = split_continuation(pprmctl.Maths(), whole[:20], "\n\n".join(whole[20:]))
     assert abs(len(rest) - len(whole[20:])) <= 2
     assert rest[-1] == "It is 56."
 

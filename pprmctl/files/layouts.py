@@ -34,16 +34,12 @@ _COLUMNS = {
 class TextRules(Protocol):
     """What the reader asks of a task, to turn a row's text into fields."""
 
-    recorded_as: str | None
+    @property
+    def recorded_as(self) -> str | None:
+        """What a record without a `task` gets as that field."""
 
-    def for_record(self, record: Record) -> "TextRules":
-        """Returns the rules of the task that a record belongs to."""
-
-    def split_steps(self, text: str) -> list[str]:
-        """Splits a response into steps."""
-
-    def split_labelled(self, text: str) -> list[str]:
-        """Splits a response that comes with labels or signals."""
+    def steps_in(self, record: Record, text: str, *, labelled: bool = False) -> list[str]:
+        """Splits a record's response into steps. `labelled` says that it comes with labels or signals."""
 
     def with_chosen_steps(self, solution: Record) -> Record:
         """Returns the solution with the steps of the part of its response that the user wants."""
@@ -51,7 +47,7 @@ class TextRules(Protocol):
     def is_finished(self, text: str) -> bool:
         """Says whether a response that ends with this text is complete."""
 
-    def gold_in_solution(self, text: str) -> str | None:
+    def gold_in_solution(self, text: str, record: Record) -> str | None:
         """Returns the gold answer in a data set's worked solution: '' if it is blank, None if none is stated."""
 
 
@@ -107,7 +103,7 @@ def _supply_gold(row: Record, rules: TextRules) -> None:
         row.setdefault("solution", answer)
         row["answer"] = answer.rpartition("#### ")[2].strip()
     elif "answer" not in row:
-        if isinstance(row.get("solution"), str) and (gold := rules.gold_in_solution(row["solution"])) is not None:
+        if isinstance(text := row.get("solution"), str) and (gold := rules.gold_in_solution(text, row)) is not None:
             row["answer"] = gold or None
         elif "final_answer" in row and not is_solution(row):  # in a solution it is the model's answer
             row["answer"] = row["final_answer"]
@@ -131,10 +127,10 @@ def _has_a_value_for_each(values: list[Any], steps: list[str]) -> bool:
 def _split(text: str, row: Record, rules: TextRules) -> list[str]:
     lists = [value for value in row.values() if type(value) is list or (type(value) is str and value[:1] == "[")]
     if (labelled := has_step_fields(row)) or lists:
-        steps = rules.split_labelled(text)
+        steps = rules.steps_in(row, text, labelled=True)
         if labelled or _has_a_value_for_each(lists, steps):
             return steps
-    return rules.split_steps(text)
+    return rules.steps_in(row, text)
 
 
 def _supply_steps(row: Record, name: str, rules: TextRules) -> None:
@@ -156,7 +152,7 @@ def _supply_steps(row: Record, name: str, rules: TextRules) -> None:
 
 def _finished(row: Record, rules: TextRules) -> Record:
     was_read = type(row.get("steps")) is list  # its thinking may be among its steps by now
-    columns, row, rules = _columns(tuple(row)), with_canonical_names(row), rules.for_record(row)
+    columns, row = _columns(tuple(row)), with_canonical_names(row)
     if type(problem := row.get("problem")) is not str:
         _refuse_whole_tables(row)
     if (type(problem) is not str or problem.startswith("[{")) and (chat := as_chat(unpacked(problem))):

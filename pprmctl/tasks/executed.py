@@ -9,17 +9,16 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
-from pprmctl.errors import RecordError
 from pprmctl.hashing import digest
 from pprmctl.isolation.pool import default_workers
-from pprmctl.records.fields import Record, problem_id, require
+from pprmctl.records.fields import Record, problem_id
 from pprmctl.records.finishes import was_interrupted
 from pprmctl.tasks import listings
-from pprmctl.tasks.grading import Grade, PendingVerdict, TaskGrader, Verdict
+from pprmctl.tasks.grades import Grade, PendingVerdict, Verdict
 from pprmctl.tasks.listings import Listing
 from pprmctl.tasks.response_parts import whole_solution
 from pprmctl.tasks.settings import GraderSettings
-from pprmctl.tasks.task import Task
+from pprmctl.tasks.task import Task, TaskGrader
 from pprmctl.tasks.thinking import after_thinking
 
 if TYPE_CHECKING:
@@ -51,20 +50,15 @@ class ExecutedTask(Task):
     def chosen_listing(self, candidates: list[Listing], solution: Record) -> Listing | None:
         """Picks the listing that is the answer."""
 
-    def _starts(self, text: str) -> list[int]:
-        return [0] if self.split_by == "whole" else listings.step_starts(text, self.cut_points)
-
     def split_steps(self, text: str) -> list[str]:
-        text = text.replace("\r\n", "\n")
-        return listings.steps_between(text, self._starts(text))
+        return self.steps_after((), text)
 
-    def split_continuation(self, prefix: Sequence[str], text: str) -> list[str]:
+    def steps_after(self, prefix: Sequence[str], text: str) -> list[str]:
+        """Splits the text that continues `prefix`, which may have opened a block or a function."""
         given = self.separator.join([*prefix, ""])
         whole = given + text.replace("\r\n", "\n")
-        return listings.steps_between(whole, [len(given), *(at for at in self._starts(whole) if at > len(given))])
-
-    def as_step(self, text: str) -> str:
-        return listings.as_step(text)
+        starts = [] if self._split_rule == "whole" else listings.step_starts(whole, self.cut_points)
+        return listings.steps_between(whole, [len(given), *(at for at in starts if at > len(given))])
 
     def is_finished(self, text: str) -> bool:
         return text.rstrip().endswith("```")
@@ -74,31 +68,23 @@ class ExecutedTask(Task):
         text = self.separator.join(solution["steps"])
         if solution.get("starts_in_thinking") and after_thinking(text) is None:
             return None
-        is_whole = solution.get("finish") != "length" or self.grade_cut_off
+        is_whole = solution.get("finish") != "length"
         found = [each for each in listings.find_listings(text) if each.text.strip() and (is_whole or each.is_closed)]
         return self.chosen_listing(found, solution) if found else None
 
     def final_answer(self, solution: Record) -> str | None:
         listing = self.listing_of(solution)
-        return listings.as_step(listing.text) if listing else None
+        return listings.trimmed(listing.text) if listing else None
 
     def same_answer(self, first: str, second: str) -> bool:
         return _without_blank_lines(first) == _without_blank_lines(second)
 
-    def lacks_gold(self, record: Record) -> bool:
-        return not (self.grade_function or self.has_tests(record))
-
-    def require_gold(self, record: Record) -> None:
-        if self.lacks_gold(record):
-            raise RecordError(f"the problem cannot be graded as {self.name}; {self.remedy}")
-
-    def check_problem(self, record: Record) -> None:
-        require(record, "problem")
-        self.require_gold(record)
+    def can_grade(self, problem: Record) -> bool:
+        return self.has_tests(problem)
 
     def grade(self, solution: Record) -> bool | None:
         with self.grader(GraderSettings()) as grader:
-            return grader.grade_all([solution])[0].correct
+            return grader.is_correct(solution)
 
 
 def _without_blank_lines(code: str) -> str:
@@ -149,7 +135,7 @@ class ExecutingGrader(TaskGrader):
             _log.warning("%s: %s; such solutions get null, and are counted", problem_id(solution), outcome.reason)
         details = {"grade_reason": outcome.reason and outcome.reason[:_LONGEST_REASON], **outcome.details}
         details |= {"correct": False} if outcome.verdict == "timeout" else {}
-        answer = listings.as_step(listing.text) if listing else None
+        answer = listings.trimmed(listing.text) if listing else None
         return Grade(answer, outcome.verdict, details | self.step_fields(solution, listing, outcome))
 
     def _run(self, solution: Record, listing: Listing) -> Future[Outcome]:
@@ -166,7 +152,7 @@ class ExecutingGrader(TaskGrader):
         return Outcome("no_answer")
 
     def start(self, solution: Record, answer: str | None) -> PendingVerdict:
-        if self.task.lacks_gold(solution):
+        if not self.task.can_grade(solution):
             return PendingVerdict("no_gold")
         graded: Future[Grade] = Future()
         if (listing := None if was_interrupted(solution) else self.task.listing_of(whole_solution(solution))) is None:
@@ -181,9 +167,6 @@ class ExecutingGrader(TaskGrader):
 
         self._run(solution, listing).add_done_callback(finish)
         return PendingVerdict(graded)
-
-    def start_early(self, solution: Record) -> None:
-        self.start(solution, None)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

@@ -1,155 +1,84 @@
-"""Grades solution records by their task."""
+"""Grades the solutions of a run, each by its own task or by the user's function, and says which can be graded."""
 
+import logging
 from collections import deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Self
+from collections.abc import Callable, Iterable, Iterator
+from numbers import Real
+from typing import Any, Self, TypeAlias
 
-from pprmctl.errors import RecordError
-from pprmctl.isolation.pool import CallFailedError, CallTimeoutError
-from pprmctl.records.counts import Count, count
+from pprmctl.errors import RecordError, first_line
 from pprmctl.records.fields import Record, require
 from pprmctl.records.finishes import was_interrupted
+from pprmctl.tasks.chosen import ChosenTask
+from pprmctl.tasks.executed import ExecutedTask
+from pprmctl.tasks.grades import Grade as Grade
+from pprmctl.tasks.grades import PendingVerdict
 from pprmctl.tasks.response_parts import whole_solution
+from pprmctl.tasks.settings import GraderSettings
+from pprmctl.tasks.task import TaskGrader as _TaskGrader
+from pprmctl.tasks.task import answer_of
 
-if TYPE_CHECKING:
-    from pprmctl.tasks.task import Task
-
-Verdict = Literal["match", "mismatch", "no_answer", "no_gold", "timeout", "crash", "error"]
-
-_CORRECT: dict[Verdict, bool] = {"match": True, "mismatch": False, "no_answer": False, "crash": False}
-_COUNTS: dict[Verdict, Count] = {
-    "match": Count.CORRECT,
-    "mismatch": Count.WRONG,
-    "no_answer": Count.NO_ANSWER,
-    "no_gold": Count.NO_GOLD,
-    "timeout": Count.GRADING_TIMEOUTS,
-    "crash": Count.CRASHES,
-    "error": Count.GRADING_ERRORS,
-}
+_log = logging.getLogger(__name__)
 # How many problems an evaluation reads beyond the one that it is at, so that slow grading uses every core.
 _PROBLEMS_AHEAD = 64
 
 
-@dataclass(frozen=True)
-class Grade:
-    """A solution's final answer, and how it compares with the gold one."""
-
-    final_answer: str | None
-    verdict: Verdict
-    # Further fields for the record, from a task that runs its solutions.
-    details: Record = field(default_factory=dict, compare=False, repr=False)
-
-    @property
-    def correct(self) -> bool | None:
-        """Whether the answer is right. A missing gold answer, an error or a comparison that timed out gives None."""
-        return self.details.get("correct", _CORRECT.get(self.verdict))
-
-    def as_fields(self) -> dict[str, Any]:
-        """Returns the fields that a graded record gets."""
-        return {"final_answer": self.final_answer, "correct": self.correct, "grade": self.verdict, **self.details}
-
-    def added_to(self, solution: Record) -> Record:
-        """Returns the solution with the grade's fields. Where there is no verdict, its own `correct` stays."""
-        graded = {**solution, **self.as_fields()}
-        if "sources" in self.details:
-            graded["sources"] = (solution.get("sources") or {}) | self.details["sources"]
-        if self.correct is None and solution.get("correct") is not None:
-            count(Count.OWN_GRADES)
-            graded["correct"] = solution["correct"]
-        return graded
-
-    def counted(self) -> Self:
-        """Adds the verdict to the run's counts, and returns the grade."""
-        count(_COUNTS[self.verdict])
-        return self
+def _truth_of(returned: Any) -> bool | None:
+    """A reward of 1 or 0 counts too, and so do NumPy's and torch's scalars."""
+    value = returned.item() if hasattr(returned, "item") else returned
+    if value is not None and not (isinstance(value, Real) and value in (0, 1)):
+        raise TypeError(f"it returned {value!r:.40}, and must return true, false or None")
+    return None if value is None else bool(value)
 
 
-@dataclass(frozen=True)
-class PendingVerdict:
-    """A verdict that is known, or that a worker is still busy with."""
+class RunGrader:
+    """Grades a run's solutions. It starts a task's grader when its first record comes. Use it as a context manager."""
 
-    _outcome: Verdict | Future[bool] | Future[Grade]
+    def __init__(self, task: ChosenTask, settings: GraderSettings) -> None:
+        self.task, self._settings = task, settings
+        self._graders: dict[str, _TaskGrader] = {}
+        self._has_warned = False
 
-    def result(self) -> Verdict:
-        """Blocks until the verdict is known, and returns it."""
-        if isinstance(self._outcome, str):
-            return self._outcome
-        try:
-            found = self._outcome.result()
-        except CallTimeoutError:
-            return "timeout"
-        except CallFailedError:
-            return "error"
-        return found.verdict if isinstance(found, Grade) else "match" if found else "mismatch"
+    def for_record(self, record: Record) -> _TaskGrader:
+        """Returns the grader of a record's task, which also compares that task's answers."""
+        if (task := self.task.for_record(record)).name not in self._graders:
+            self._graders[task.name] = task.grader(self._settings)
+        return self._graders[task.name]
 
-    def grade_of(self, answer: str | None) -> Grade:
-        """Blocks until the verdict is known, and returns the grade of the solution with this final answer."""
-        verdict = self.result()
-        found = None if isinstance(self._outcome, str) or self._outcome.exception() else self._outcome.result()
-        return found if isinstance(found, Grade) else Grade(answer, verdict)
-
-    async def wait(self) -> Verdict:
-        """Awaits the verdict, and returns it."""
-        import asyncio
-
-        if not isinstance(self._outcome, str) and not self._outcome.done():
-            # Not wrap_future: cancelling one waiter would cancel the call for all who share it through the cache.
-            loop, finished = asyncio.get_running_loop(), asyncio.Event()
-            self._outcome.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(finished.set))
-            await finished.wait()
-        return self.result()
-
-
-class TaskGrader:
-    """Grades by calling the task's methods in this process. Use it as a context manager."""
-
-    # Whether it runs each solution, which takes long enough to be worth `start_early`.
-    is_slow = False
-
-    def __init__(self, task: "Task") -> None:
-        self.task = task
-
-    def for_record(self, record: Record) -> "TaskGrader":
-        """Returns the grader of the task that a record belongs to."""
-        return self
-
-    def compare(self, first: str, second: str) -> PendingVerdict:
-        """Starts comparing two answers."""
-        return PendingVerdict("match" if self.task.same_answer(first, second) else "mismatch")
-
-    def fingerprints(self, answers: list[str]) -> Iterator[list[str]]:
-        """Yields texts for each answer, of which equivalent answers share one. By default any two may be equivalent."""
-        return ([""] for _ in answers)
-
-    def start(self, solution: Record, answer: str | None) -> PendingVerdict:
-        """Starts grading a solution whose final answer has been found."""
-        if self.task.lacks_gold(solution):
-            return PendingVerdict("no_gold")
-        if was_interrupted(solution):
+    def _by_function(
+        self, function: Callable[[Record], object], solution: Record, answer: str | None
+    ) -> PendingVerdict:
+        if (solution.get("finish") == "length" and answer is None) or was_interrupted(solution):
             return PendingVerdict("no_answer")
-        if (correct := self.task.grade(whole_solution(solution))) is None:
-            return PendingVerdict("error")
-        return PendingVerdict("match" if correct else "no_answer" if answer is None else "mismatch")
-
-    def close(self) -> None:
-        """Ends any workers."""
+        text = self.task.separator.join(whole_solution(solution)["steps"])
+        record = {**solution, "steps": list(solution["steps"]), "response": text, "final_answer": answer}
+        try:
+            correct = _truth_of(function(record))
+        except Exception as error:  # one odd solution must not end a run of days
+            if not self._has_warned:
+                self._has_warned, cause = True, f"{type(error).__name__}: {first_line(error)}"
+                _log.warning("`grader=` failed (%s); such solutions get null, and are counted", cause)
+            correct = None
+        return PendingVerdict("error" if correct is None else "match" if correct else "mismatch")
 
     def _answer(self, solution: Record) -> str | None:
-        answer = None if was_interrupted(solution) else self.task.final_answer(whole_solution(solution))
-        return None if answer is None else str(answer)
+        return answer_of(self.task.for_record(solution), solution)
+
+    def _start(self, solution: Record, answer: str | None) -> PendingVerdict:
+        if function := self.task.grade_function:
+            return self._by_function(function, solution, answer)
+        return self.for_record(solution).start(solution, answer)
 
     async def grade(self, solution: Record) -> Grade:
         """Grades one solution without blocking the event loop on a worker."""
         answer = self._answer(solution)
-        await (pending := self.start(solution, answer)).wait()
+        await (pending := self._start(solution, answer)).wait()
         return pending.grade_of(answer)
 
     def grade_all(self, solutions: list[Record]) -> list[Grade]:
         """Grades solutions. It starts all of them before it waits for any, so that every worker has work."""
         answers = list(map(self._answer, solutions))
-        pending = list(map(self.start, solutions, answers))
+        pending = list(map(self._start, solutions, answers))
         return [verdict.grade_of(answer) for answer, verdict in zip(answers, pending, strict=True)]
 
     def answer_and_truth(self, solution: Record, truth: str) -> tuple[str | None, bool | None]:
@@ -159,20 +88,18 @@ class TaskGrader:
         regrades = truth == "correct" and self.task.grade_function and solution.get("steps") is not None
         if truth in solution and not regrades:
             return answer, None if solution[truth] is None else bool(solution[truth])
-        return answer, self.start(solution, answer).grade_of(answer).correct
-
-    def start_early(self, solution: Record) -> None:
-        """Starts on a solution that will be asked for soon. Only a slow grader does, and remembers the verdict."""
+        return answer, self._start(solution, answer).grade_of(answer).correct
 
     def looking_ahead(self, problems: Iterable[list[Record]], truth: str) -> Iterator[list[Record]]:
-        """Yields each problem's solutions for `answer_and_truth`, while those of the next problems are being graded."""
+        """Yields each problem's solutions for `answer_and_truth`, while those of the next problems are being run."""
         waiting: deque[list[Record]] = deque()
         for solutions in problems:
-            for solution in solutions:
+            slow = [] if self.task.grade_function else [each for each in solutions if self.for_record(each).is_slow]
+            for solution in slow:
                 if truth not in solution and solution.get("steps") is not None:
-                    self.for_record(solution).start_early(solution)
+                    self._start(solution, None)
             waiting.append(solutions)
-            if len(waiting) > (_PROBLEMS_AHEAD if any(self.for_record(s).is_slow for s in solutions[:1]) else 0):
+            if len(waiting) > (_PROBLEMS_AHEAD if slow else 0):
                 yield waiting.popleft()
         yield from waiting
 
@@ -180,15 +107,46 @@ class TaskGrader:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        for grader in self._graders.values():
+            grader.close()
 
 
-def check_gradable(record: Record, truth: str, task: "Task") -> None:
+def lacks_gold(chosen: ChosenTask, problem: Record) -> bool:
+    """Says whether a problem lacks what grading needs. A grader of the user's needs nothing."""
+    return chosen.grade_function is None and not chosen.for_record(problem).can_grade(problem)
+
+
+def gold_field(chosen: ChosenTask, problem: Record) -> str | None:
+    """Returns the field with the problem's gold answer, if its grading reads one."""
+    return None if chosen.grade_function else chosen.for_record(problem).gold_field
+
+
+def require_gold(chosen: ChosenTask, problem: Record) -> None:
+    """Raises `RecordError` unless the problem has the gold answer or the tests that grading reads."""
+    if field := gold_field(chosen, problem):
+        require(problem, field)
+    elif isinstance(task := chosen.for_record(problem), ExecutedTask) and lacks_gold(chosen, problem):
+        raise RecordError(f"the problem cannot be graded as {task.name}; {task.remedy}")
+
+
+def require_problem(chosen: ChosenTask, record: Record) -> None:
+    """Raises `RecordError` unless the record is a problem to solve and grade. A blank gold answer is only counted."""
+    require(record, "problem")
+    if gold_field(chosen, record) not in record:
+        require_gold(chosen, record)
+
+
+def check_gradable(record: Record, truth: str, chosen: ChosenTask) -> None:
     """Raises `RecordError` unless the field `truth` says whether the solution is right, or it can be graded."""
     if record.get("problem_id") is None:
         require(record, "problem")
     if truth == "correct" and truth not in record:
         require(record, "steps")
-        task.for_record(record).require_gold(record)
+        require_gold(chosen, record)
     elif truth not in record or record[truth] not in (True, False, None):
         raise RecordError(f"field `{truth}` must be true, false or null in every record; check `truth=`")
+
+
+# SHIM begin
+TaskGrader: TypeAlias = Any
+# SHIM end

@@ -94,11 +94,11 @@ def step_starts(text: str, cut: Cutter) -> list[int]:
     return sorted(starts)
 
 
-def as_step(text: str) -> str:
+def trimmed(text: str) -> str:
     """Removes the blank lines around a step, and keeps the indentation of its first line."""
     return _BLANK_LINES.sub("", text).rstrip()
 
 
 def steps_between(text: str, starts: Iterable[int]) -> list[str]:
     """Cuts the text from the first of the positions on."""
-    return [step for start, end in pairwise([*starts, len(text)]) if (step := as_step(text[start:end]))]
+    return [step for start, end in pairwise([*starts, len(text)]) if (step := trimmed(text[start:end]))]

@@ -8,28 +8,18 @@ from typing import Any, TypeVar
 
 from pprmctl.errors import PprmctlError, UsageError, first_line
 from pprmctl.hashing import digest
-from pprmctl.tasks.by_record import TaskByRecord
 from pprmctl.tasks.code.code_task import Code
 from pprmctl.tasks.maths.maths_task import Maths
 from pprmctl.tasks.maths.multiple_choice import MultipleChoice
-from pprmctl.tasks.open_ended import OpenEnded
 from pprmctl.tasks.physics.physics_task import Physics
 from pprmctl.tasks.proofs.proof_tasks import Isabelle, Lean
-from pprmctl.tasks.task import Task
+from pprmctl.tasks.task import OpenEnded, Task
 
 Kind = TypeVar("Kind")
 
 TASKS: dict[str, type[Task]] = {
-    "maths": Maths,
-    "choice": MultipleChoice,
-    "code": Code,
-    "physics": Physics,
-    "lean": Lean,
-    "isabelle": Isabelle,
-    "open": OpenEnded,
+    kind.name: kind for kind in (Maths, MultipleChoice, Code, Physics, Lean, Isabelle, OpenEnded)
 }
-# The tasks that a record may name. Records that say `choice` or `open` may well mean something else.
-_NAMED_BY_RECORDS = ("code", "physics", "lean", "isabelle")
 
 
 def object_file(given: object) -> Path | None:
@@ -81,12 +71,19 @@ def load_object(given: Any, kind: type[Kind], keyword: str) -> Kind:
     return found
 
 
-def find_task(given: Any) -> Task:
-    """Returns the task that a name, a `FILE.py:OBJECT` text or an object stands for. None leaves it to records."""
-    if given is None:
-        return TaskByRecord({name: TASKS[name] for name in _NAMED_BY_RECORDS})
+def load_task(given: Any) -> Task:
+    """Returns the task that a name, a `FILE.py:OBJECT` text or an object stands for."""
     if isinstance(given, str) and not object_file(given):
         if given not in TASKS:
             raise UsageError(f"`task=` must be {', '.join(TASKS)} or FILE.py:OBJECT, not {given!r:.60}")
         given = TASKS[given]
     return load_object(given, Task, "task")  # type: ignore[type-abstract]
+
+
+# SHIM begin
+def find_task(given: Any) -> Any:
+    shim = sys.modules.get("pprmctl.tasks.user_grader") or __import__("pprmctl.tasks.user_grader", fromlist=["_"])
+    return shim.chosen_task(shim.TaskSettings(given), None)
+
+
+# SHIM end

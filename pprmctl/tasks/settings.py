@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pprmctl.isolation.settings import Isolation, sandbox_option
-from pprmctl.settings import Settings, option
+from pprmctl.settings import Settings, Unused, needing, option
 from pprmctl.tasks.response_parts import StepsFrom
 from pprmctl.tasks.splitting import SplitRule
 
@@ -24,30 +24,18 @@ class TaskSettings(Settings):
         "How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle, open, or "
         "your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else maths.",
         default=None,
-        released="maths",
         metavar="NAME|FILE.py:OBJECT",
         accepts="Task | type[Task]",
     )
     split_by: SplitRule | None = option(
         "How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.",
         default=None,
-        released="blank-lines",
     )
     steps_from: StepsFrom | None = option(
         "Which part of a response with thinking becomes steps. The rest stays in thinking or after_thinking. Default: "
         "the response as it is given.",
         default=None,
     )
-    grade_cut_off: bool = option(
-        "Accept a boxed or stated answer from a reply that was cut off, though it may be a draft.",
-        "--grade-cut-off/--no-grade-cut-off",
-        default=False,
-        released=True,
-    )
-
-    def overrides(self) -> dict[str, Any]:
-        """Returns the attributes of the task that the user has set."""
-        return {name: value for name in ("split_by", "steps_from", "grade_cut_off") if (value := getattr(self, name))}
 
 
 @dataclass(frozen=True)
@@ -63,7 +51,7 @@ class GraderSettings(Settings):
         accepts="Callable[[dict[str, Any]], bool | None]",
     )
     grade_timeout: float = option(
-        "CPU seconds for comparing one answer; past them its grade is null.", default=5.0, above=0, affects_result=False
+        "CPU seconds for comparing one answer; past them its grade is null.", default=5.0, above=0
     )
     grade_workers: int | None = option(
         "Processes that compare answers, or run tests or a prover. Default: one a core, up to 16.",
@@ -86,12 +74,16 @@ class GraderSettings(Settings):
         "For code and Lean: GiB for one solution. Default: 4 for code, and 8 for Lean.", default=None, at_least=0.1
     )
     prover: str | None = option(
-        "The lean or isabelle program. Default: the one on PATH.", default=None, metavar="PROGRAM", affects_result=False
+        "The lean or isabelle program. Default: the one on PATH.", default=None, metavar="PROGRAM"
     )
     prover_project: str | None = option(
         "Your built Lake project with Mathlib, or Isabelle session, in which proofs are checked.",
         default=None,
         metavar="FOLDER",
-        affects_result=False,
     )
     sandbox: Isolation = sandbox_option()
+
+    def unused(self) -> Unused:
+        if self.grader is not None:
+            running = ("test_timeout", "test_memory", "prover", "prover_project", "sandbox")
+            yield from needing("the task's own grading, which `grader=` replaces", *running)

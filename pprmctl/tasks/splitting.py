@@ -73,7 +73,7 @@ def _pieces(text: str, *boundaries: re.Pattern[str]) -> list[str]:
     return [text]
 
 
-def needs_more(paragraph: str, following: str = "") -> bool:
+def is_no_step(paragraph: str, following: str = "") -> bool:
     """Says whether a paragraph is no step by itself: a rule, a heading, a thinking mark, or a lead-in to the next."""
     ending = paragraph.rstrip("*_")[-20:]
     if ending.endswith((":", "：")) or (
@@ -90,7 +90,7 @@ def _joined(pieces: list[str]) -> Iterator[str]:
     step, waiting = "", []
     for piece, following in pairwise([*pieces, ""]):
         waiting.append(piece)
-        if not needs_more(piece.strip(), following):
+        if not is_no_step(piece.strip(), following):
             yield step
             step, waiting = "".join(waiting), []
     rest = "".join(waiting)

@@ -1,68 +1,44 @@
-"""Grading by a function of the user's, in place of the task's own rules."""
+"""SHIM: the old names, until /tmp/handover/tasks_callsites.py has been run. It deletes this file."""
 
-import logging
-from numbers import Real
 from typing import Any
 
-from pprmctl.errors import UsageError, first_line
-from pprmctl.records.fields import Record
-from pprmctl.records.finishes import was_interrupted
-from pprmctl.tasks.grading import PendingVerdict, TaskGrader
-from pprmctl.tasks.lookup import find_task, named_object
-from pprmctl.tasks.response_parts import whole_solution
+from pprmctl.tasks import chosen, grading, partial_solutions
 from pprmctl.tasks.settings import GraderSettings, TaskSettings
-from pprmctl.tasks.task import Task
-
-_log = logging.getLogger(__name__)
+from pprmctl.tasks.task import Task, TaskGrader
 
 
-def chosen_task(choice: TaskSettings, grading: GraderSettings | None) -> Task:
-    """Returns the task that the settings describe. With a grader of the user's, it needs no gold answer."""
-    task = find_task(choice.task).with_settings(**choice.overrides())
-    if grading is None or grading.grader is None or task.grade_function:  # a stage inside another has it loaded
-        return task
-    if not callable(function := named_object(grading.grader, "grader")):
-        raise UsageError(f"`grader=` must be a function, or name one as FILE.py:FUNCTION, not {function!r:.60}")
-    return task.with_settings(grade_function=function, gold_field=None)
+def chosen_task(choice: TaskSettings, settings: GraderSettings | None) -> Any:
+    return chosen.chosen_task(choice, settings)
 
 
-def _truth_of(returned: Any) -> bool | None:
-    """A reward of 1 or 0 counts too, and so do NumPy's and torch's scalars."""
-    value = returned.item() if hasattr(returned, "item") else returned
-    if value is not None and not (isinstance(value, Real) and value in (0, 1)):
-        raise TypeError(f"it returned {value!r:.40}, and must return true, false or None")
-    return None if value is None else bool(value)
+def open_grader(task: Any, settings: GraderSettings) -> Any:
+    return grading.RunGrader(task, settings)
 
 
-class FunctionGrader(TaskGrader):
-    """Grades by calling the user's function in this process, one solution at a time. The task compares answers."""
-
-    def __init__(self, task: Task, own: TaskGrader) -> None:
-        super().__init__(task)
-        self._own, self._has_failed = own, False
-        self.compare, self.fingerprints = own.compare, own.fingerprints  # type: ignore[method-assign]
-
-    def start(self, solution: Record, answer: str | None) -> PendingVerdict:
-        is_draft = solution.get("finish") == "length" and answer is None and not self.task.grade_cut_off
-        if is_draft or was_interrupted(solution):
-            return PendingVerdict("no_answer")
-        assert self.task.grade_function is not None
-        text = self.task.separator.join(whole_solution(solution)["steps"])
-        record = {**solution, "steps": list(solution["steps"]), "response": text, "final_answer": answer}
-        try:
-            correct = _truth_of(self.task.grade_function(record))
-        except Exception as error:  # one odd solution must not end a run of days
-            if not self._has_failed:
-                self._has_failed, cause = True, f"{type(error).__name__}: {first_line(error)}"
-                _log.warning("`grader=` failed (%s); such solutions get null, and are counted", cause)
-            correct = None
-        return PendingVerdict("error" if correct is None else "match" if correct else "mismatch")
-
-    def close(self) -> None:
-        self._own.close()
+def _run(task: Any) -> Any:
+    return vars(task).get("_chosen") or chosen.chosen_task(TaskSettings(task))
 
 
-def open_grader(task: Task, settings: GraderSettings) -> TaskGrader:
-    """Returns what grades a run's solutions. Use it as a context manager."""
-    own = task.grader(settings)
-    return FunctionGrader(task, own) if task.grade_function else own
+for _name, _value in {
+    "name": property(lambda self: self.default.name),
+    "system": property(lambda self: self.default.system),
+    "tool_system": property(lambda self: self.default.tool_system),
+    "steps_from": property(lambda self: self.settings.steps_from),
+    "conversation": chosen.conversation,
+    "lacks_gold": grading.lacks_gold,
+    "check_problem": grading.require_problem,
+    "grader": open_grader,
+    "final_answer": lambda self, solution: self.for_record(solution).final_answer(solution),
+}.items():
+    setattr(chosen.ChosenTask, _name, _value)
+for _name, _value in {
+    "conversation": lambda self, *rest: chosen.conversation(_run(self), *rest),
+    "require_gold": lambda self, record: grading.require_gold(_run(self), record),
+    "with_chosen_steps": lambda self, record: _run(self).with_chosen_steps(record),
+    "for_record": lambda self, record: self,
+    "split_continuation": partial_solutions.split_continuation,
+    "as_step": partial_solutions.as_step,
+    "needs_more": partial_solutions.needs_more,
+}.items():
+    setattr(Task, _name, _value)
+TaskGrader.grade = lambda self, solution: open_grader(_run(self.task), GraderSettings()).grade(solution)  # type: ignore[attr-defined]

@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from pprmctl.records.fields import Record
 from pprmctl.tasks.code.statements import statement_starts
 from pprmctl.tasks.executed import ExecutedTask
-from pprmctl.tasks.grading import TaskGrader
 from pprmctl.tasks.listings import PYTHON, Listing
 from pprmctl.tasks.settings import GraderSettings
-from pprmctl.tasks.task import Message
+from pprmctl.tasks.task import Message, TaskGrader
 
 _TESTS = ("test", "test_list", "base_input", "public_test_cases")
 _LANGUAGES = ("", *PYTHON)
@@ -36,7 +35,7 @@ def entry_name(record: Record) -> str | None:
 class Code(ExecutedTask):
     """Python programs. The final answer is the code, which is right if it passes all of the problem's tests."""
 
-    recorded_as = "code"
+    name = "code"
     system = "Reason step by step, and then give the whole solution in one Python code block."
     test_fields = (
         *_TESTS,
@@ -45,10 +44,6 @@ class Code(ExecutedTask):
     )
     remedy = "add its tests with `join=`, or give assertions in `test` or `test_list`"
 
-    @property
-    def name(self) -> str:
-        return "code" if type(self) is Code else super().name
-
     def messages(self, problem: Record) -> list[Message]:
         text = problem["problem"]
         if problem.get("entry_point") and text == problem.get("prompt") and "```" not in text:
@@ -56,7 +51,7 @@ class Code(ExecutedTask):
         return [{"role": "user", "content": text}]
 
     def cut_points(self, code: str) -> Iterable[int]:
-        return statement_starts(code, self.split_by or "auto")
+        return statement_starts(code, self._split_rule)
 
     def has_tests(self, record: Record) -> bool:
         return any(map(record.get, _TESTS))

@@ -14,7 +14,7 @@ from pprmctl.files.large_tests import private_tests
 from pprmctl.files.literals import unpacked
 from pprmctl.records.fields import Record
 from pprmctl.tasks.code.code_task import defines, entry_name
-from pprmctl.tasks.listings import Listing, as_step
+from pprmctl.tasks.listings import Listing, trimmed
 
 Job = dict[str, Any]
 
@@ -67,7 +67,7 @@ def _stub(record: Record) -> str:
 
 def program_of(record: Record, listing: Listing, memory_bytes: int) -> Job:
     """Returns what the sample's process runs. `given_lines` counts the prompt's lines before the code."""
-    code, entry, before = as_step(listing.text) + "\n", entry_name(record), ""
+    code, entry, before = trimmed(listing.text) + "\n", entry_name(record), ""
     is_contest = bool(record.get("public_test_cases") or record.get("prompt_sft"))
     # EvalPlus runs a whole solution without the prompt, and so without its imports.
     stands_alone = record.get("base_input") and record.get("completion") is None

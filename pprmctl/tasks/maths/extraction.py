@@ -88,12 +88,12 @@ def _by_rules(text: str, problem: str, rules: list[_Rule], *, cut_off: bool) -> 
 
 
 def extract_answer(
-    text: str, problem: str = "", *, cut_off: bool = False, starts_in_thinking: bool = False, drafts: bool = True
+    text: str, problem: str = "", *, cut_off: bool = False, starts_in_thinking: bool = False
 ) -> str | None:
     """Returns the final answer as it is written, or None.
 
     It reads only the model's own turn, after its thinking and before any new problem. Text that was `cut_off` needs a
-    box or a whole statement. Without `drafts` it must also have ended its thinking or its solution before the cut.
+    box or a whole statement. It must also have ended its thinking or its solution, or its answer may be a draft.
     """
     text = text.replace("\x08oxed", "\\boxed")  # JSON reads an unescaped \b as a backspace
     has_marks = starts_in_thinking or may_have_marks(text)
@@ -102,7 +102,7 @@ def extract_answer(
     if (end := new_problem_at(reply, problem)) is not None:
         reply, has_ended = reply[:end].strip(), True
     cut_off = cut_off and not has_ended
-    if cut_off and not drafts and after_thinking(turn) is None:
+    if cut_off and after_thinking(turn) is None:
         return None
     if has_marks:
         reply = without_special_tokens(_tags_as_boxes(reply, problem, cut_off=cut_off)).strip()

@@ -8,14 +8,14 @@ from typing import NoReturn, Self
 
 from pprmctl.isolation.pool import CallFailedError, CallTimeoutError, WorkerPool, default_workers
 from pprmctl.records.fields import Record
-from pprmctl.tasks.grading import Grade, PendingVerdict, TaskGrader
+from pprmctl.tasks.grades import Grade, PendingVerdict
 from pprmctl.tasks.maths.choices import in_the_same_terms
 from pprmctl.tasks.maths.equivalence import same_answer
 from pprmctl.tasks.maths.extraction import extract_answer
 from pprmctl.tasks.maths.fingerprints import fingerprints
 from pprmctl.tasks.maths.latex import bracket_depths
 from pprmctl.tasks.settings import GraderSettings
-from pprmctl.tasks.task import Task
+from pprmctl.tasks.task import Task, TaskGrader
 
 _CACHE_SIZE = 100_000
 _MEMORY_BYTES = 2 * 2**30

@@ -1,9 +1,8 @@
 """The default task: a problem with one final answer, which is compared with the gold one as mathematics."""
 
 from pprmctl.records.fields import Record
-from pprmctl.tasks.grading import TaskGrader
 from pprmctl.tasks.settings import GraderSettings
-from pprmctl.tasks.task import Task
+from pprmctl.tasks.task import Task, TaskGrader
 
 # The other modules of this package are imported where they are used, since their patterns are slow to compile.
 
@@ -11,16 +10,13 @@ from pprmctl.tasks.task import Task
 class Maths(Task):
     """Maths problems. Subclass it to change the prompt or the steps, and keep its grading."""
 
+    name = "maths"
     # Qwen2.5-Math was trained under these exact sentences, and other models follow them too.
     system = r"Please reason step by step, and put your final answer within \boxed{}."
     tool_system = (
         "Please integrate natural language reasoning with programs to solve the problem above, and put your final "
         r"answer within \boxed{}."
     )
-
-    @property
-    def name(self) -> str:
-        return "maths" if type(self) is Maths else super().name
 
     def final_answer(self, solution: Record) -> str | None:
         from pprmctl.tasks.maths.extraction import extract_answer
@@ -30,7 +26,6 @@ class Maths(Task):
             solution.get("problem") or "",
             cut_off=solution.get("finish") == "length",
             starts_in_thinking=bool(solution.get("starts_in_thinking")),
-            drafts=self.grade_cut_off,
         )
 
     def is_finished(self, text: str) -> bool:
@@ -46,13 +41,10 @@ class Maths(Task):
     def grade(self, solution: Record) -> bool | None:
         from pprmctl.tasks.maths.choices import in_the_same_terms
 
-        if self.gold_field is None or self.lacks_gold(solution):
+        if self.gold_field is None or not self.can_grade(solution):
             return None
         gold, answer = str(solution[self.gold_field]), self.final_answer(solution)
         return answer is not None and self.same_answer(*in_the_same_terms(gold, answer, solution.get("problem") or ""))
-
-    def gold_in_solution(self, text: str) -> str | None:
-        return (self.final_answer({"steps": [text]}) or "") if "\\boxed" in text else None
 
     def grader(self, settings: GraderSettings) -> TaskGrader:
         from pprmctl.tasks.maths.grader import MathsGrader

@@ -34,11 +34,8 @@ def _letter(answer: str, problem: str) -> str | None:
 class MultipleChoice(Maths):
     """Multiple choice with one right option. The final answer is that option's capital letter, however it is named."""
 
+    name = "choice"
     system = r"Reason step by step, and put the letter of the right option within \boxed{}."
-
-    @property
-    def name(self) -> str:
-        return "choice" if type(self) is MultipleChoice else super().name
 
     def final_answer(self, solution: Record) -> str | None:
         answer, problem = super().final_answer(solution), solution.get("problem") or ""
@@ -51,13 +48,12 @@ class MultipleChoice(Maths):
     def same_answer(self, first: str, second: str) -> bool:
         return first == second
 
-    def lacks_gold(self, record: Record) -> bool:
-        """Says whether the gold answer is missing, or names no option."""
-        if self.gold_field is None or super().lacks_gold(record):
-            return self.gold_field is not None
-        return _letter(str(record[self.gold_field]), record.get("problem") or "") is None
+    def can_grade(self, problem: Record) -> bool:
+        """Says whether the gold answer names an option."""
+        return super().can_grade(problem) and self._gold_letter(problem) is not None
+
+    def _gold_letter(self, problem: Record) -> str | None:
+        return _letter(str(problem[self.gold_field or "answer"]), problem.get("problem") or "")
 
     def grade(self, solution: Record) -> bool | None:
-        if self.gold_field is None or self.lacks_gold(solution):
-            return None
-        return self.final_answer(solution) == _letter(str(solution[self.gold_field]), solution.get("problem") or "")
+        return self.final_answer(solution) == self._gold_letter(solution) if self.can_grade(solution) else None

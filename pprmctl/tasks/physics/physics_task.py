@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from pprmctl.records.fields import Record
-from pprmctl.tasks.grading import PendingVerdict, TaskGrader
+from pprmctl.tasks.grades import PendingVerdict
 from pprmctl.tasks.maths.maths_task import Maths
 from pprmctl.tasks.settings import GraderSettings
+from pprmctl.tasks.task import TaskGrader
 
 # The other modules of this package are imported where they are used, since their patterns are slow to compile.
 
@@ -13,17 +14,13 @@ from pprmctl.tasks.settings import GraderSettings
 class Physics(Maths):
     """Physics problems. Answers are compared as quantities, so 5600 W is 5.6 kW; formulas are compared as maths."""
 
+    name = "physics"
     system = (
         r"Reason step by step, and put your final answer with its unit within \boxed{}. If the problem lists options, "
         "put the right one's letter there."
     )
     tool_system = ""
     checks = "physics"
-    recorded_as = "physics"
-
-    @property
-    def name(self) -> str:
-        return "physics" if type(self) is Physics else super().name
 
     def final_answer(self, solution: Record) -> str | None:
         from pprmctl.tasks.physics.answers import with_its_unit
@@ -37,8 +34,10 @@ class Physics(Maths):
         return super().same_answer(first, second) if (same := same_quantity(first, second)) is None else same
 
     def grade(self, solution: Record) -> bool | None:
-        with self.grader(GraderSettings()) as grader:
-            return grader.grade_all([solution])[0].correct
+        if type(self).same_answer is not Physics.same_answer:
+            return super().grade(solution)
+        with _PhysicsGrader(self, GraderSettings()) as grader:
+            return grader.is_correct(solution)
 
     def grader(self, settings: GraderSettings) -> TaskGrader:
         is_plain = type(self).grade is Physics.grade and type(self).same_answer is Physics.same_answer
@@ -71,8 +70,10 @@ class _PhysicsGrader(TaskGrader):
     def start(self, solution: Record, answer: str | None) -> PendingVerdict:
         from pprmctl.tasks.maths.choices import in_the_same_terms, options_of
 
-        if self.task.lacks_gold(solution) or answer is None:
-            return PendingVerdict("no_gold" if self.task.lacks_gold(solution) else "no_answer")
+        if not self.task.can_grade(solution):
+            return PendingVerdict("no_gold")
+        if answer is None:
+            return PendingVerdict("no_answer")
         gold, problem = str(solution[self.task.gold_field or "answer"]), solution.get("problem") or ""
         # Options may lie within the tolerance of each other, and a value that is one of them names that one.
         options = options_of(problem)

@@ -6,9 +6,9 @@ from typing import ClassVar
 
 from pprmctl.records.fields import Record
 from pprmctl.tasks.executed import ExecutedTask
-from pprmctl.tasks.grading import TaskGrader
 from pprmctl.tasks.listings import Listing
 from pprmctl.tasks.settings import GraderSettings
+from pprmctl.tasks.task import TaskGrader
 
 # The other modules of this package are imported where they are used, since their patterns are slow to compile.
 
@@ -34,13 +34,9 @@ class _Proof(ExecutedTask):
 class Lean(_Proof):
     """Theorems in Lean 4. The final answer is the proof, which is right if Lean accepts it with no new axiom."""
 
+    name = "lean"
     system = "Prove the theorem. End with the whole theorem and its proof, in one Lean 4 code block."
-    recorded_as = "lean"
     languages = ("lean4", "lean")
-
-    @property
-    def name(self) -> str:
-        return "lean" if type(self) is Lean else super().name
 
     def cut_points(self, code: str) -> Iterable[int]:
         from pprmctl.tasks.proofs.lean_source import tactic_starts
@@ -56,13 +52,9 @@ class Lean(_Proof):
 class Isabelle(_Proof):
     """Theorems in Isabelle/HOL. The final answer is the proof, which is right if its theory builds."""
 
+    name = "isabelle"
     system = "Prove the theorem. End with the whole theorem and its proof, in one Isabelle code block."
-    recorded_as = "isabelle"
     languages = ("isabelle", "isar", "thy")
-
-    @property
-    def name(self) -> str:
-        return "isabelle" if type(self) is Isabelle else super().name
 
     def cut_points(self, code: str) -> Iterable[int]:
         from pprmctl.tasks.proofs.isabelle_source import command_starts
