@@ -14,6 +14,7 @@ from typing import Literal
 from pprmctl.tasks.maths.latex import bracket_depths, normalise, split_outside_brackets
 from pprmctl.tasks.maths.notations import as_mixed_number, in_plain_notation
 from pprmctl.tasks.maths.quantities import NUMBER_WORDS, Quantity, exact_value, is_float_noise, read_quantity
+from pprmctl.tasks.numerals import INTEGER, plain_number
 
 Algebra = Callable[[str, str], bool]
 
@@ -35,7 +36,8 @@ _CHOICE = re.compile(r"(?:(?:[Oo]ption|[Cc]hoice) )?(?:\(([A-Ja-j])\)|([A-J])(?:
 _BASE = re.compile(r"\(?(-?[0-9][0-9A-Za-z.]*)\)?_\{(\d+)\}")
 _CLOCK = re.compile(r"(\d{1,2}):(\d\d)")
 MATRIX = re.compile(r"\\begin\{pmatrix\}((?:(?!\\begin).)*)\\end\{pmatrix\}")
-_GROUPED_DIGITS = re.compile(r"(?<![\d,])[1-9]\d{0,2}(?:,\d{3})+(?![\d,])")
+# With another comma beside it, `1,200` is part of a list.
+_LONE_INTEGER = re.compile(rf"(?<![\d,]){INTEGER}(?![\d,])")
 _WORDS = re.compile(r"[^\W\d_]+(?:[ '’-]+[^\W\d_]+)*\.?")
 _SHORT_WORDS = frozenset({"yes", "no", "odd", "all"})
 
@@ -66,7 +68,7 @@ def read_collection(text: str) -> Collection:
     elif len(text) > 2 and text[0] in "([{" and min(bracket_depths(text)) > 0 and "," in text:
         brackets, inner = text[0] + text[-1], text[1:-1]
     if not brackets or ", " in inner:
-        inner = _GROUPED_DIGITS.sub(lambda match: match.group().replace(",", ""), inner)
+        inner = _LONE_INTEGER.sub(lambda match: plain_number(match[0]), inner)
     items = split_outside_brackets(inner, _COMMA)
     if brackets in ("", "{}"):
         items = [signed for item in items for signed in _both_signs(item)]

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from fractions import Fraction
 
+from pprmctl.tasks.numerals import INTEGER, NUMBER, plain_number
+
 SCALES = {"dozen": 12, "hundred": 10**2, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _SMALL_NUMBERS = "zero one two three four five six seven eight nine ten eleven twelve"
 NUMBER_WORDS = {word: value for value, word in enumerate(_SMALL_NUMBERS.split())}
@@ -55,7 +57,7 @@ _CHINESE_MEASURES = dict(entry.split() for entry in _CHINESE_SPELLINGS.split(","
 # As `_NOT_UNITS`: or, and, to, not, above, below, about, half, power, root, and numerals.
 _NOT_CHINESE_UNITS = re.compile("[或和与到至不非半多百万亿一二两三四五六七八九十]|以[上下内]|左右|次方|根号|的|分之")
 _ANGLE_IN_FUNCTION = re.compile(r"\\(?:sin|cos|tan|cot|sec|csc).*\\circ$")
-_DECIMAL = r"(?:[1-9]\d{0,2}(?:,\d{3})+|\d+)(?:\.\d*)?|\.\d+"
+_DECIMAL = rf"{NUMBER}|{INTEGER}\."
 _SCIENTIFIC = re.compile(rf"({_DECIMAL})(?:[eE]([-+]?\d{{1,3}})|(?:\\times|\\cdot|\*|x)10\^\{{([-+]?\d{{1,3}})\}})?")
 _REPEATING = re.compile(r"(\d*)\.(\d*)\\(?:overline|bar|dot)\{?(\d+)\}?")
 _FRACTION = re.compile(
@@ -124,7 +126,7 @@ def read_quantity(text: str, *, letters_are_units: bool = False) -> Quantity:
 
 
 def _decimal(text: str) -> Fraction:
-    return Fraction(text.replace(",", ""))
+    return Fraction(plain_number(text))
 
 
 def exact_value(text: str) -> Fraction | None:

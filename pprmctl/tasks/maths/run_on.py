@@ -3,6 +3,7 @@
 import re
 
 from pprmctl.tasks.maths.statements import states_answer
+from pprmctl.tasks.numerals import numbers_in
 
 _LABEL_WORDS = ("Q", "Problem", "Exercise", "Example", "Instruction", "题", "Human: ", "User: ", "USER: ", "user\n")
 _NEW_PROBLEM = re.compile(
@@ -36,7 +37,7 @@ def new_problem_at(text: str, problem: str) -> int | None:
 
 def _has_new_numbers(question: str, before: str, problem: str) -> bool:
     """Whether a solution with numbers is followed by a question with others, which cannot be about this problem."""
-    asked, worked, given = (set(re.findall(r"\d+", text)) for text in (question.partition("\n")[0], before, problem))
+    asked, worked, given = (set(numbers_in(text)) for text in (question.partition("\n")[0], before, problem))
     return bool(problem and worked and asked - worked - given)
 
 

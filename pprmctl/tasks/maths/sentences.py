@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from pprmctl.tasks.maths.quantities import MEASURE_WORDS, NUMBER_WORDS, SCALES
+from pprmctl.tasks.numerals import NUMBER, numbers_in
 
 # `$5 and $6` is money: maths neither ends in a space nor is followed by a digit.
 _DELIMITED = (
@@ -12,7 +13,7 @@ _DELIMITED = (
 )
 _SENTENCE_END = re.compile(rf"{_DELIMITED}|\b[ap]\.m\.|(?P<end>(?:[.?]|(?<!\d)!)\**(?=\s|$)|[\n。])", re.DOTALL)
 
-_NUMBER = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:[eE][-+]?\d+)?|\.\d+"
+_NUMBER = rf"{NUMBER}(?:[eE][-+]?\d+)?"
 _NAME = r"\\[A-Za-z]+|(?<![A-Za-z])(?:sqrt|pi|sin|cos|tan|log|ln|exp)(?![A-Za-z])|(?<=\d)[a-z]{1,2}(?![A-Za-z])"
 # A lone letter is a variable, unless it is "a" or "I" before a word, or follows an apostrophe.
 _LETTER = r"(?<![A-Za-z'’])(?:[aAI](?! [A-Za-z$\d])|[b-zB-HJ-Z])(?![A-Za-z'’]|\.m\b)"
@@ -112,11 +113,11 @@ def _result_among(spans: list[_Span], sentence: str, problem: str) -> _Span:
     """The span that a closing sentence is about: in "he has 12 left after 3 days", the problem gave the 3."""
     if conclusion := _CONCLUSION.match(sentence):
         spans = [span for span in spans if span.start >= conclusion.end()] or spans
-    given = set(re.findall(_NUMBER, problem))
+    given = set(numbers_in(problem))
     bold = [span for span in spans if "**" in sentence[max(0, span.start - 2) : span.start + 2]]
     worked = [span for span in spans if "=" in span.text]
     led_to = [span for span in spans if _RESULT_LEAD.search(sentence, 0, span.start)]
-    new = [span for span in spans if not given.issuperset(re.findall(_NUMBER, span.text))]
+    new = [span for span in spans if not given.issuperset(numbers_in(span.text))]
     return (bold or [span for span in new if span in worked or span in led_to] or new or led_to or spans)[-1]
 
 

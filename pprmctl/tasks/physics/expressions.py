@@ -7,12 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from pprmctl.tasks.numerals import NUMBER, plain_number
 from pprmctl.tasks.physics.units import Unit, described, dimensionless, unit_named
 
 _WORD = r"[^\W\d_π][^\W_π]*(?:_\w+)?'?|%"
 _EXPONENT = r"\^(?P<bracket>\()?(?P<power>[-+]?\d{1,3})(?(bracket)\))"
-_NUMBER = r"(\d+(?:\.\d+)?|\.\d+)(?:[eE]([-+]?\d{1,3})\b| ?[*·] ?10\^(?:\(([-+]?\d{1,3})\)|([-+]?\d{1,3})(?![.\d]\d)))?"
-_TOKEN = re.compile(rf"{_NUMBER}|(?P<word>{_WORD})|\S|\n")
+_SCALE = r"[eE]([-+]?\d{1,3})\b| ?[*·] ?10\^(?:\(([-+]?\d{1,3})\)|([-+]?\d{1,3})(?![.\d]\d))"
+_TOKEN = re.compile(rf"({NUMBER})(?:{_SCALE})?|(?P<word>{_WORD})|\S|\n")
 _POWER_OF_TEN = re.compile(rf"10{_EXPONENT}(?= ?[^\W\d_π])")
 _UNIT_PART = re.compile(
     rf"(?P<join> per | ?/ ?|·|\*|-| |)(?P<open>\( ?)?(?P<word>[^\W\d_π]+|%)(?:{_EXPONENT}|(?P<digit>[23])\b)?"
@@ -67,7 +68,7 @@ def tokens_of(text: str, *, is_answer: bool = False) -> Iterator[Token]:
         power = _POWER_OF_TEN.match(text, start) if found[1] == "10" else None
         if found[1]:
             exponent = int(power["power"] if power else found[2] or found[3] or found[4] or 0)
-            digits, position = ("1", power.end()) if power else (found[1], position)
+            digits, position = ("1", power.end()) if power else (plain_number(found[1]), position)
             unit, end = _unit_at(text, position, is_answer=is_answer)
             position, rounding = end if unit else position, float(f"0.5e{exponent - len(digits.partition('.')[2])}")
             yield Token("number", text[start:position], start, position, float(f"{digits}e{exponent}"), unit, rounding)

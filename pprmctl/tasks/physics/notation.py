@@ -1,6 +1,9 @@
 """Rewrites the LaTeX and Unicode of a physics solution as plain text, in one spelling for each thing."""
 
 import re
+from collections.abc import Callable
+
+from pprmctl.tasks.numerals import NUMBER, plain_number
 
 _SUPERSCRIPTS, _SUBSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺", "₀₁₂₃₄₅₆₇₈₉"
 _SCRIPTS = str.maketrans(_SUPERSCRIPTS + _SUBSCRIPTS, "0123456789-+0123456789")
@@ -53,36 +56,34 @@ _WRAPPERS = [
     (re.compile(rf"\\(?:boxed|mathbf|mathit)\s*{_GROUP}"), r"\1"),
     (re.compile(rf"\\[dt]?frac\s*{_GROUP}\s*{_GROUP}"), r"((\1)/(\2))"),
 ]
-_REWRITES = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in [
-        (r"\\\[|\\\]|\$\$|\\\\", "\n"),
-        (r"\$|\\[()!]|&|(?<![\w)])\*\*|\*\*(?![\w(-])", ""),
-        (r"\\[,;: ]", " "),
-        (r"\\([*_%])", r"\1"),
-        (r"\*\*", "^"),
-        (r"(?<=\d)(?:\{,\}|,)(?=\d{3}(?!\d))", ""),
-        (r"_\{(\w+)\}", r"_\1"),
-        (r"\^\s*\{?\s*°\s*\}?", "°"),
-        (r"[{\[]", "("),
-        (r"[}\]]", ")"),
-        (r"(?:°|\bdegrees?)\s*(?:C\b|[Cc]elsius)", " degC"),
-        (r"(?:°|\bdegrees?)\s*(?:F\b|Fahrenheit)", " degF"),
-        (r"°\s*K\b", " K"),
-        (r"°", " deg"),
-        (r"\bsqrt\b", "√"),
-        (r"\bpi\b", "π"),
-        (r"µ +(?=[A-Za-zΩ])|\bu(?=[FCATHms]\b)", "µ"),
-        (r"(?<=\b[kMm]) +Ω", "Ω"),
-        (r"(?<=[\w)]) x (?=[\d(])|(?<=\d)x(?=10\b)", " * "),
-        # An exponent that has lost its place, as in "3 x 10-3".
-        (r"(?<=\* 10)-(?=\d)", "^-"),
-        (r"[ \t]+", " "),
-        # A unit that was written as a fraction.
-        (r"(?<=\d) ?\(\( ?([A-Za-zµΩ][A-Za-z·^\d ]*?) ?\)/\( ?([A-Za-z][A-Za-z·^\d ]*?) ?\)\)", r" \1/(\2)"),
-        (r"(?<=[A-Za-zΩ]) ?· ?(?=[A-Za-zΩµ])", "·"),
-    ]
+_REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
+    (r"\\\[|\\\]|\$\$|\\\\", "\n"),
+    (r"\$|\\[()!]|&|(?<![\w)])\*\*|\*\*(?![\w(-])", ""),
+    (r"\\[,;: ]", " "),
+    (r"\\([*_%])", r"\1"),
+    (r"\*\*", "^"),
+    (NUMBER, lambda number: plain_number(number[0])),
+    (r"_\{(\w+)\}", r"_\1"),
+    (r"\^\s*\{?\s*°\s*\}?", "°"),
+    (r"[{\[]", "("),
+    (r"[}\]]", ")"),
+    (r"(?:°|\bdegrees?)\s*(?:C\b|[Cc]elsius)", " degC"),
+    (r"(?:°|\bdegrees?)\s*(?:F\b|Fahrenheit)", " degF"),
+    (r"°\s*K\b", " K"),
+    (r"°", " deg"),
+    (r"\bsqrt\b", "√"),
+    (r"\bpi\b", "π"),
+    (r"µ +(?=[A-Za-zΩ])|\bu(?=[FCATHms]\b)", "µ"),
+    (r"(?<=\b[kMm]) +Ω", "Ω"),
+    (r"(?<=[\w)]) x (?=[\d(])|(?<=\d)x(?=10\b)", " * "),
+    # An exponent that has lost its place, as in "3 x 10-3".
+    (r"(?<=\* 10)-(?=\d)", "^-"),
+    (r"[ \t]+", " "),
+    # A unit that was written as a fraction.
+    (r"(?<=\d) ?\(\( ?([A-Za-zµΩ][A-Za-z·^\d ]*?) ?\)/\( ?([A-Za-z][A-Za-z·^\d ]*?) ?\)\)", r" \1/(\2)"),
+    (r"(?<=[A-Za-zΩ]) ?· ?(?=[A-Za-zΩµ])", "·"),
 ]
+_COMPILED_REWRITES = [(re.compile(pattern), replacement) for pattern, replacement in _REWRITES]
 
 
 def plain_physics(text: str) -> str:
@@ -93,6 +94,6 @@ def plain_physics(text: str) -> str:
         for pattern, replacement in _WRAPPERS:
             text = pattern.sub(replacement, text)
     text = re.sub(r"\\([A-Za-z]+)", lambda command: _COMMANDS.get(command[1], command[0]), text)
-    for pattern, replacement in _REWRITES:
+    for pattern, replacement in _COMPILED_REWRITES:
         text = pattern.sub(replacement, text)
     return text.strip()
