@@ -6,13 +6,17 @@ from hashlib import blake2b
 import orjson
 
 
+def json_bytes(value: object, *, sort_keys: bool = False) -> bytes:
+    """Returns a value as JSON on one line. Stored digests rest on these exact bytes where the keys are sorted."""
+    try:
+        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort_keys else None)
+    except TypeError:  # an integer beyond 64 bits
+        return json.dumps(value, sort_keys=sort_keys, separators=None if sort_keys else (",", ":")).encode()
+
+
 def digest(*parts: object) -> str:
     """Hashes any JSON values to sixteen hex digits."""
-    try:
-        content = orjson.dumps(parts, option=orjson.OPT_SORT_KEYS)
-    except TypeError:  # an integer beyond 64 bits
-        content = json.dumps(parts, sort_keys=True).encode()
-    return blake2b(content, digest_size=8).hexdigest()
+    return blake2b(json_bytes(parts, sort_keys=True), digest_size=8).hexdigest()
 
 
 def derive_seed(*parts: object) -> int:

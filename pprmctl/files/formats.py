@@ -4,7 +4,6 @@ each with or without gzip. The content decides the format, so a pipe reads as a 
 import codecs
 import gzip
 import io
-import json
 import shutil
 import tempfile
 import zlib
@@ -15,8 +14,7 @@ from typing import IO, Any, cast
 
 from pprmctl.errors import PprmctlError, first_line
 from pprmctl.files.images import with_image_columns
-from pprmctl.files.json_text import CHUNK, json_lines, json_values, parse_line
-from pprmctl.files.json_text import Unreadable as Unreadable
+from pprmctl.files.json_text import CHUNK, json_lines, json_values, through_json
 from pprmctl.files.spreadsheets import TITLE_LINES, csv_rows, heading_delimiter
 from pprmctl.records import limits
 
@@ -40,10 +38,7 @@ def _parquet_rows(binary: IO[bytes], name: str) -> Iterator[tuple[int, Any]]:
         try:
             batches = pyarrow.parquet.ParquetFile(binary).iter_batches(batch_size=256)
             for number, row in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1):
-                text = json.dumps(with_image_columns(row), default=str, ensure_ascii=False)
-                if len(text) > limits.most_characters(text):
-                    raise limits.too_long(f"{name}:{number}")
-                yield number, parse_line(text)
+                yield number, through_json(with_image_columns(row), f"{name}:{number}")
         except pyarrow.ArrowException as error:
             raise PprmctlError(f"{name}: not Parquet ({first_line(error)}); is the file cut short?") from None
 

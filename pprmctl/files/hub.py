@@ -1,7 +1,6 @@
 """Fetches a data set's rows from the Hugging Face hub, or from its cache."""
 
 import contextlib
-import json
 import logging
 import re
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from pprmctl.errors import PprmctlError, first_line
 from pprmctl.files.catalogue import DataSet, import_evalplus
 from pprmctl.files.formats import read_values
 from pprmctl.files.images import with_image_columns
-from pprmctl.files.json_text import parse_line
+from pprmctl.files.json_text import through_json
 from pprmctl.records.counts import Count, count
 
 _log = logging.getLogger(__name__)
@@ -69,7 +68,7 @@ def _table_rows(data: DataSet, config: str | None, split: str | None) -> Iterato
     for row in kept.remove_columns(media):
         for name in media:
             count(Count.MEDIA_COLUMNS, detail=name)
-        yield parse_line(json.dumps(with_image_columns(row), default=str))
+        yield through_json(with_image_columns(row), data.repository)
 
 
 def _evalplus_rows(data: DataSet) -> Iterator[Any]:
@@ -80,7 +79,7 @@ def _evalplus_rows(data: DataSet) -> Iterator[Any]:
         problems = module.get_mbpp_plus() if is_mbpp else module.get_human_eval_plus()
     for name, row in problems.items():
         inputs = {key: module.mbpp_serialize_inputs(name, row[key]) for key in ("base_input", "plus_input") if is_mbpp}
-        yield parse_line(json.dumps(row | inputs))
+        yield through_json(row | inputs, data.repository)
 
 
 def _rows(data: DataSet, config: str | None, split: str) -> Iterator[Any]:

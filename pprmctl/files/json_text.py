@@ -3,11 +3,11 @@
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
-import orjson
+from pydantic_core import from_json
 
 from pprmctl.errors import PprmctlError, first_line
 from pprmctl.records import limits
@@ -16,13 +16,10 @@ from pprmctl.records.counts import Count, count
 CHUNK = 1 << 16
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 _UNDECODED = re.compile("[\0\udc80-\udcff]")
-_NOT_UTF_8 = "the text is not UTF-8; save the file as UTF-8"
 # A fault this near the end of a buffer may be only a token that goes on in the next one.
 _LONGEST_TOKEN = 16
 # EvalPlus's inputs hold infinities and huge integers. They are kept as JSON text, which no reader rounds.
 _TEST_INPUTS = ("base_input", "plus_input")
-# Unlike orjson, it takes NaN and integers of any size.
-LENIENT = json.JSONDecoder()
 
 
 @dataclass(frozen=True)
@@ -45,55 +42,45 @@ def _without_nan(value: Any, *, in_list: bool = False) -> Any:
     return value
 
 
-def _has_test_inputs(value: Any) -> bool:
-    return type(value) is dict and type(value.get(_TEST_INPUTS[0])) is list
+def _fault(text: str, error: Exception) -> str:
+    if _UNDECODED.search(text):
+        return "the text is not UTF-8; save the file as UTF-8"
+    if isinstance(error, TypeError) or "hex escape" in str(error):
+        return "the text is half of a \\u surrogate pair"
+    if "recursion limit" in str(error):
+        return limits.TOO_DEEP
+    cause = re.sub(r" at line (?:1( column \d+)|.*)", lambda place: f" at{place[1]}" if place[1] else "", str(error))
+    return f"not JSON ({cause}); each line must be one JSON object"
 
 
-def checked(value: Any, text: str) -> Any:
-    """Returns `value` with null for NaN, or `Unreadable` if it cannot be written back as UTF-8."""
+def parse_json(text: str) -> Any:
+    """Parses one value, with null for NaN and infinities, or returns an `Unreadable`."""
     try:
-        if _has_test_inputs(value):
-            value = value | {name: json.dumps(value[name]) for name in _TEST_INPUTS if type(value.get(name)) is list}
-        written = json.dumps(value, ensure_ascii=False).encode()
-        return _without_nan(value) if b"NaN" in written or b"Infinity" in written else value
-    except UnicodeEncodeError:
-        return Unreadable(text, _NOT_UTF_8 if _UNDECODED.search(text) else "the text is half of a \\u surrogate pair")
-    except RecursionError:
-        return Unreadable(text, limits.TOO_DEEP)
+        # Not orjson, which refuses NaN and rounds integers beyond 64 bits.
+        value = from_json(text.lstrip("\ufeff"), cache_strings="keys")
+    except (ValueError, TypeError) as error:
+        return Unreadable(text, _fault(text, error))
+    if type(value) is dict and type(value.get(_TEST_INPUTS[0])) is list:
+        value |= {name: json.dumps(value[name]) for name in _TEST_INPUTS if type(value.get(name)) is list}
+    return _without_nan(value) if "NaN" in text or "Infinity" in text else value
 
 
-def _was_rounded(value: Any) -> bool:
-    """orjson reads an integer beyond 64 bits as a float."""
-    return (
-        type(value) is dict
-        and float in map(type, value.values())
-        and any(type(item) is float and abs(item) >= 2**63 for item in value.values())
-    )
-
-
-def parse_line(line: str) -> Any:
-    """Parses one line of JSON Lines into its value, or an `Unreadable`."""
+def through_json(row: Any, place: str, default: Callable[[Any], Any] = str) -> Any:
+    """Returns a copy of a row as it would be read from a file. `default` converts what JSON has no form for."""
     try:
-        if not (_was_rounded(value := orjson.loads(line)) or _has_test_inputs(value)):
-            return value
-    except orjson.JSONDecodeError:
-        pass
-    try:
-        return checked(LENIENT.decode(line.lstrip("\ufeff")), line)
-    except json.JSONDecodeError as error:
-        reason = f"not JSON ({error.msg}: column {error.colno}); each line must be one JSON object"
-        return Unreadable(line, _NOT_UTF_8 if _UNDECODED.search(line) else reason)
-    except RecursionError:
-        return Unreadable(line, limits.TOO_DEEP)
-    except ValueError as error:
-        return Unreadable(line, f"not JSON that can be read ({first_line(error):.60})")
+        text = json.dumps(row, default=default, ensure_ascii=False)
+    except (TypeError, ValueError, RecursionError) as error:
+        return Unreadable(type(row).__name__, f"the record is not JSON ({first_line(error)})")
+    if len(text) > limits.most_characters(text):
+        raise limits.too_long(place)
+    return parse_json(text)
 
 
 def json_lines(lines: Iterable[str], start: int) -> Iterator[tuple[int, Any]]:
     """Yields the number and value of each line that is not blank."""
     for number, line in enumerate(lines, start):
         if not line.isspace():
-            yield number, parse_line(line)
+            yield number, parse_json(line)
 
 
 def _may_go_on(error: ValueError, buffer: str) -> bool:
@@ -104,8 +91,9 @@ def _may_go_on(error: ValueError, buffer: str) -> bool:
 
 def json_values(buffer: str, stream: IO[str], name: str, line: int) -> Iterator[tuple[int, Any]]:
     """Yields the items of arrays, or objects that span lines, one at a time, each with its line number."""
-    # Not ijson (3.6): it refuses NaN, and gives no line number for an item or an error. Its C parser also stops at an
-    # integer beyond 64 bits, and silently turns half of a surrogate pair into "?".
+    # No streaming library gives an item's line, bounds its size, or reads on after a bad character. ijson (3.6) also
+    # refuses NaN and integers beyond 64 bits. So the standard decoder finds where each item ends.
+    decoder = json.JSONDecoder()
     position, skipped, in_array, ended = 0, 0, False, False
     while True:
         gap = _BETWEEN_VALUES.match(buffer, position)
@@ -115,7 +103,7 @@ def json_values(buffer: str, stream: IO[str], name: str, line: int) -> Iterator[
             in_array, position = not in_array, position + 1
             continue
         try:
-            value, end = LENIENT.raw_decode(buffer, position)
+            _, end = decoder.raw_decode(buffer, position)
         except RecursionError:
             raise PprmctlError(f"{name}:{line}: {limits.TOO_DEEP}") from None
         except ValueError as error:
@@ -131,5 +119,5 @@ def json_values(buffer: str, stream: IO[str], name: str, line: int) -> Iterator[
             line += buffer.count("\n", position, getattr(error, "pos", position))
             remedy = "is the file cut short?" if unfinished else "mend that line"
             raise PprmctlError(f"{name}:{line}: not JSON ({getattr(error, 'msg', error)!s:.60}); {remedy}") from None
-        yield line, checked(value, buffer[position:end])
+        yield line, parse_json(buffer[position:end])
         line, position, skipped = line + buffer.count("\n", position, end), end, 0

@@ -7,7 +7,6 @@ import re
 from typing import Any
 
 from pprmctl.errors import RecordError
-from pprmctl.files.json_text import LENIENT
 
 _OPENING = re.compile(r"""\s*(?:\[\s*(?:["'\]]|\{\s*["'])|\{\s*["'])""")
 _TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[\w.+-]+|\S""", re.DOTALL)
@@ -29,7 +28,7 @@ def _as_python(text: str) -> str:
 def _parse_repr(text: str) -> Any:
     if len(text) > _MAX_REPR_LENGTH:
         raise ValueError
-    return LENIENT.decode(json.dumps(ast.literal_eval(_as_python(text))))
+    return json.loads(json.dumps(ast.literal_eval(_as_python(text))))
 
 
 def parse_literal(name: str, text: str, *, may_be_text: bool) -> Any:
@@ -39,7 +38,7 @@ def parse_literal(name: str, text: str, *, may_be_text: bool) -> Any:
     """
     if not (_OPENING.match(text) if may_be_text else text.lstrip().startswith(("[", "{"))):
         return text
-    for parse in (LENIENT.decode, _parse_repr):
+    for parse in (json.loads, _parse_repr):
         with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return parse(text)
     raise RecordError(f"field `{name}` opens as a list or an object, but is none ({text!r:.40}); was it cut short?")

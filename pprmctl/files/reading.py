@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import json
 import os
 import pickle
 import re
@@ -14,21 +13,20 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NoReturn, Self
 
-from pprmctl.errors import PprmctlError, RecordError, UsageError, first_line
+from pprmctl.errors import PprmctlError, RecordError, UsageError
 from pprmctl.files.atomic import working_files
 from pprmctl.files.catalogue import DataSet, named_set
 from pprmctl.files.formats import read_values
 from pprmctl.files.hub import hub_values
 from pprmctl.files.images import ImageUse, with_image_columns, with_images_read
 from pprmctl.files.joining import JoinedFile
-from pprmctl.files.json_text import Unreadable, parse_line
+from pprmctl.files.json_text import Unreadable, through_json
 from pprmctl.files.layouts import TextRules, to_records
 from pprmctl.files.mapping import mapped
 from pprmctl.files.samples import ListReader
 from pprmctl.files.scratch import Occurrences
 from pprmctl.files.settings import InputSettings
 from pprmctl.hashing import digest
-from pprmctl.records import limits
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Row, is_pair, is_solution, problem_key, validate
 
@@ -79,14 +77,7 @@ def _plain(value: Any) -> Any:
 def _object_values(records: Iterable[Any], name: str) -> _Values:
     """Each record goes through JSON, so it reads as it would from a file, and the caller's is never changed."""
     for number, record in enumerate(records, 1):
-        try:
-            line = json.dumps(with_image_columns(record), default=_plain, ensure_ascii=False)
-        except (TypeError, ValueError, RecursionError) as error:
-            yield number, Unreadable(type(record).__name__, f"the record is not JSON ({first_line(error)})")
-            continue
-        if len(line) > limits.most_characters(line):
-            raise limits.too_long(f"{name}:{number}")
-        yield number, parse_line(line)
+        yield number, through_json(with_image_columns(record), f"{name}:{number}", _plain)
 
 
 def unpickled(file: IO[bytes]) -> Iterator[Any]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from pprmctl.errors import UsageError
-from pprmctl.settings import Settings, option
+from pprmctl.settings import Settings, Unused, needing, option
 
 
 @dataclass(frozen=True)
@@ -66,12 +66,16 @@ class InputSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.rejects and self.on_error != "skip":
-            raise UsageError("`rejects=` holds the rows that are skipped; add `on_error='skip'`")
         if not all(re.fullmatch(r"[^=]+=.+", entry) for entry in self.map):
             raise UsageError("`map=` takes FIELD=COLUMN, as in problem=text")
         if self.shard and not (re.fullmatch(r"[0-9]+/[0-9]+", self.shard) and self.share[0] < self.share[1]):
             raise UsageError("`shard=` takes K/N with K from 0 to N-1, as in 0/4")
+
+    def unused(self) -> Unused:
+        if self.on_error != "skip":
+            yield from needing("`on_error='skip'`", "rejects")
+        if self.images != "show":
+            yield from needing("`images='show'`", "image_folder", "fetch_images")
 
     @property
     def share(self) -> tuple[int, int]:

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 from pprmctl.errors import PprmctlError, RecordError
-from pprmctl.files.json_text import CHUNK, Unreadable, checked
+from pprmctl.files.json_text import CHUNK, Unreadable, through_json
 from pprmctl.files.literals import parse_literal
 from pprmctl.files.names import canonical_field
 from pprmctl.records import limits
@@ -51,7 +51,7 @@ def _cell(column: str, text: str, delimiter: str) -> Any:
     return parse_literal(column, text, may_be_text=False) if _LIST_COLUMNS.fullmatch(field) else text
 
 
-def _row(columns: list[str], cells: list[str], delimiter: str) -> Any:
+def _row(columns: list[str], cells: list[str], delimiter: str, place: str) -> Any:
     text = delimiter.join(cells)
     if len(cells) < len(columns) or any(cells[len(columns) :]):
         remedy = "is the row cut short?" if len(cells) < len(columns) else f"quote cells that hold {delimiter!r}"
@@ -60,7 +60,8 @@ def _row(columns: list[str], cells: list[str], delimiter: str) -> Any:
         row = {column: _cell(column, cell, delimiter) for column, cell in zip(columns, cells, strict=False) if column}
     except RecordError as error:
         return Unreadable(text, str(error))
-    return checked(row, text)
+    read = through_json(row, place)
+    return Unreadable(text, read.reason) if isinstance(read, Unreadable) else read
 
 
 def _columns(cells: list[str], place: str) -> list[str]:
@@ -110,4 +111,4 @@ def csv_rows(head: list[str], rest: Iterable[str], name: str, start: int) -> Ite
         if columns is None:
             columns = _columns(cells, f"{name}:{line}")
         else:
-            yield line, _row(columns, cells, delimiter)
+            yield line, _row(columns, cells, delimiter, f"{name}:{line}")

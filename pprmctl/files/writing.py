@@ -1,19 +1,11 @@
 """Writes records as JSON Lines."""
 
-import json
 from collections.abc import Iterable
 
-import orjson
-
+from pprmctl.hashing import json_bytes
 from pprmctl.records.fields import Record
 
 
 def encode(records: Iterable[Record]) -> bytes:
     """Returns the records as UTF-8, one a line."""
-    lines = []
-    for record in records:
-        try:
-            lines.append(orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE))
-        except TypeError:  # an integer beyond 64 bits
-            lines.append(json.dumps(record, separators=(",", ":")).encode() + b"\n")
-    return b"".join(lines)
+    return b"".join(json_bytes(record) + b"\n" for record in records)
