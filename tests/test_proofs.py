@@ -7,10 +7,9 @@ import subprocess
 import pytest
 
 import pprmctl
-from pprmctl.tasks.proofs.isabelle_source import isabelle_theory
-from pprmctl.tasks.proofs.lean_grader import lean_outcome
-from pprmctl.tasks.proofs.lean_source import lean_file
-from pprmctl.tasks.proofs.sources import RefusedProofError
+from pprmctl.tasks.proofs.isabelle import isabelle_theory
+from pprmctl.tasks.proofs.lean import lean_file, lean_outcome
+from pprmctl.tasks.proofs.prover_files import RefusedProofError
 from tests.helpers import data_file, run
 from tests.stand_ins import write_isabelle
 

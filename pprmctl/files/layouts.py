@@ -8,8 +8,8 @@ from typing import Any, Protocol
 from pprmctl.errors import RecordError
 from pprmctl.files.chats import as_chat, from_chat, from_server_reply, images_asked_with, question_of, reply_of
 from pprmctl.files.literals import parse_literal, unpacked
+from pprmctl.files.multiple_choice import with_options
 from pprmctl.files.names import canonical_field, plain_spelling, with_canonical_names
-from pprmctl.files.options import with_options
 from pprmctl.files.public_sets import from_marked_steps, from_public_layout
 from pprmctl.files.samples import ListReader, numbered, one_record_each
 from pprmctl.records.fields import Record, has_step_fields, is_pair, is_solution

@@ -15,14 +15,13 @@ from typing import IO, Any, NoReturn, Self
 
 from pprmctl.errors import PprmctlError, RecordError, UsageError
 from pprmctl.files.atomic import working_files
-from pprmctl.files.catalogue import DataSet, named_set
+from pprmctl.files.catalogue import DataSet, hub_values, named_set
 from pprmctl.files.formats import read_values
-from pprmctl.files.hub import hub_values
 from pprmctl.files.images import ImageUse, with_image_columns, with_images_read
 from pprmctl.files.joining import JoinedFile
 from pprmctl.files.json_text import Unreadable, through_json
 from pprmctl.files.layouts import TextRules, to_records
-from pprmctl.files.mapping import mapped
+from pprmctl.files.names import mapped
 from pprmctl.files.samples import ListReader
 from pprmctl.files.scratch import Occurrences
 from pprmctl.files.settings import InputSettings

@@ -5,7 +5,7 @@ from string import ascii_uppercase
 from typing import Any
 
 from pprmctl.files.literals import unpacked
-from pprmctl.files.options import with_options
+from pprmctl.files.multiple_choice import with_options
 from pprmctl.files.samples import one_record_each
 from pprmctl.records.fields import Record
 

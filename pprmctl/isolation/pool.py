@@ -1,5 +1,7 @@
 """Calls one function in worker processes with caps on time and memory. A worker that dies is replaced.
 
+A worker runs this module. It reads one JSON list of arguments a line, and answers each with one JSON object.
+
 Not pebble (5.2): with every start method it fails inside a daemonic process, and one idle worker's death breaks its
 pool for good. Also, spawn and forkserver run an unguarded script again, a fork counts the parent's memory against the
 cap, and loky imports from the user's folder.
@@ -8,6 +10,8 @@ cap, and loky imports from the user's folder.
 import contextlib
 import json
 import os
+import pkgutil
+import resource
 import select
 import signal
 import subprocess
@@ -84,7 +88,7 @@ class WorkerPool:
 
     def __init__(self, target: str, *, workers: int, cpu_seconds: float, memory_bytes: int) -> None:
         # -P: a file in the user's folder must not shadow a library.
-        self._command = [sys.executable, "-P", "-m", "pprmctl.isolation.worker"]
+        self._command = [sys.executable, "-P", "-m", __name__]
         self._command += [target, str(cpu_seconds), str(memory_bytes)]
         self._target = target
         self._wall_seconds = cpu_seconds * _WALL_CLOCK_FACTOR
@@ -135,3 +139,27 @@ class WorkerPool:
         self._threads.shutdown(cancel_futures=True)
         for worker in self._workers.values():
             worker.discard()
+
+
+def serve(target: str, cpu_seconds: float, memory_bytes: int) -> None:
+    """Answers calls to `target` until standard input closes, as it does when the parent dies."""
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # what a library prints must not pass for a reply
+    function = pkgutil.resolve_name(target)
+    with contextlib.suppress(ValueError, OSError):  # macOS refuses this limit
+        resource.setrlimit(resource.RLIMIT_AS, (memory_bytes, memory_bytes))
+    print(json.dumps({"ready": True}), file=replies, flush=True)
+    for line in sys.stdin:
+        # SIGPROF's default action ends the process even inside C code, and even if the parent is gone.
+        # It counts CPU time, so a busy machine does not turn answers into time-outs.
+        signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
+        try:
+            reply = {"value": function(*json.loads(line))}
+        except Exception as error:
+            reply = {"error": type(error).__name__}
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1], float(sys.argv[2]), int(sys.argv[3]))

@@ -64,7 +64,7 @@ class ChosenTask:
         return _recorded_as(type(self.default))
 
     def steps_in(self, record: Record, text: str, *, labelled: bool = False) -> list[str]:
-        """Splits a record's response. One with labels or signals is by default split at blank lines, as they were."""
+        """Splits a record's response. One with labels or signals is by default split at blank lines."""
         task = self.for_record(record)
         return (splitting_by(task, self.settings.split_by or "blank-lines") if labelled else task).split_steps(text)
 

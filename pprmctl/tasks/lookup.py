@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 from pprmctl.errors import PprmctlError, UsageError, first_line
 from pprmctl.hashing import digest
 from pprmctl.tasks.code.code_task import Code
-from pprmctl.tasks.maths.maths_task import Maths
-from pprmctl.tasks.maths.multiple_choice import MultipleChoice
+from pprmctl.tasks.maths.maths_task import Maths, MultipleChoice
 from pprmctl.tasks.physics.physics_task import Physics
 from pprmctl.tasks.proofs.proof_tasks import Isabelle, Lean
 from pprmctl.tasks.task import OpenEnded, Task

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from pprmctl.records.fields import Record
-from pprmctl.tasks.code.statements import statement_starts
+from pprmctl.tasks.code.python_source import defines, entry_name, statement_starts
 from pprmctl.tasks.executed import ExecutedTask
 from pprmctl.tasks.listings import PYTHON, Listing
 from pprmctl.tasks.settings import GraderSettings
@@ -15,21 +15,7 @@ _LANGUAGES = ("", *PYTHON)
 _LOOKS_LIKE_CODE = re.compile(
     r"^\s*(?:def|class|import|from|return|raise|yield|pass|while|for)\b|\w\(|\w\s*=", re.MULTILINE
 )
-_DEFINITION = r"^[ \t]*(?:(?:async[ \t]+)?def|class)[ \t]+"
 _READS_INPUT = re.compile(r"\binput\b|\bstdin\b|\bopen\(0")
-
-
-def defines(code: str, name: str) -> bool:
-    """Says whether code has a function or a class of this name."""
-    return re.search(rf"{_DEFINITION}{re.escape(name)}\b", code, re.MULTILINE) is not None
-
-
-def entry_name(record: Record) -> str | None:
-    """Returns the function or the class that a problem asks for, if the problem names it."""
-    if record.get("prompt_sft") or "class Solution" in str(record.get("starter_code")):
-        return "Solution"
-    named = re.match(r"\w+", str(record.get("entry_point") or ""))
-    return named and named[0]
 
 
 class Code(ExecutedTask):
@@ -66,7 +52,7 @@ class Code(ExecutedTask):
         elif solution.get("public_test_cases"):
             preferred = [each for each in candidates if _READS_INPUT.search(each.text)]
         else:
-            preferred = [each for each in candidates if re.search(_DEFINITION, each.text, re.MULTILINE)]
+            preferred = [each for each in candidates if defines(each.text)]
         return (preferred or candidates)[-1] if candidates else None
 
     def grader(self, settings: GraderSettings) -> TaskGrader:

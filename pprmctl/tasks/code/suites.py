@@ -13,7 +13,7 @@ from pprmctl.files.catalogue import import_evalplus
 from pprmctl.files.large_tests import private_tests
 from pprmctl.files.literals import unpacked
 from pprmctl.records.fields import Record
-from pprmctl.tasks.code.code_task import defines, entry_name
+from pprmctl.tasks.code.python_source import defines, entry_name
 from pprmctl.tasks.listings import Listing, trimmed
 
 Job = dict[str, Any]

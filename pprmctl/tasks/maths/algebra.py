@@ -21,7 +21,7 @@ _DEGREES = re.compile(r"([\d.]+) ?\^\\circ")
 _DIGITS = 40
 
 
-class UnreadableError(ValueError):
+class UnparsedLatexError(ValueError):
     """The text is no LaTeX that we can parse."""
 
 
@@ -31,7 +31,7 @@ def _parse(text: str, *, real: bool) -> Any:
     text = _E_NOTATION.sub(r"\\cdot 10^{\1}", text)
     text = _DECIMAL.sub(lambda match: rf"(\frac{{{int(match[1] + match[2])}}}{{{10 ** len(match[2])}}})", text)
     if re.search(r"\d \d", text):  # the parser would add or multiply the two
-        raise UnreadableError(text)
+        raise UnparsedLatexError(text)
     try:
         parts = [
             latex2sympy(part, is_real=real, conversion_config=ConversionConfig(lowercase_symbols=False))
@@ -42,7 +42,7 @@ def _parse(text: str, *, real: bool) -> Any:
     except (MemoryError, RecursionError):
         raise
     except Exception as error:  # the parser raises plain Exception
-        raise UnreadableError(text) from error
+        raise UnparsedLatexError(text) from error
     return parts[0]
 
 
@@ -77,7 +77,7 @@ def _same_latex(gold_text: str, answer_text: str) -> bool:
     gold = _parse(gold_text, real=real)  # with an unreadable gold there is no verdict
     try:
         answer = _parse(answer_text, real=real)
-    except UnreadableError:
+    except UnparsedLatexError:
         return False
     if r"\in " in gold_text and isinstance(gold, sympy.Eq):
         gold = gold.rhs

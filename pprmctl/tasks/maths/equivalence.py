@@ -11,8 +11,13 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Literal
 
-from pprmctl.tasks.maths.latex import bracket_depths, normalise, split_outside_brackets
-from pprmctl.tasks.maths.notations import as_mixed_number, in_plain_notation
+from pprmctl.tasks.maths.latex import (
+    as_mixed_number,
+    bracket_depths,
+    in_plain_notation,
+    normalise,
+    split_outside_brackets,
+)
 from pprmctl.tasks.maths.quantities import NUMBER_WORDS, Quantity, exact_value, is_float_noise, read_quantity
 from pprmctl.tasks.numerals import INTEGER, plain_number
 

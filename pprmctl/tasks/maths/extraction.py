@@ -7,16 +7,102 @@ it applies and shows that there is no answer.
 import re
 from collections.abc import Callable
 
-from pprmctl.tasks.maths.boxes import BOX, find_boxes, last_boxes
-from pprmctl.tasks.maths.json_replies import answer_in_json
-from pprmctl.tasks.maths.run_on import new_problem_at
+from pprmctl.tasks.maths.latex import closing_brace
 from pprmctl.tasks.maths.sentences import answer_in_prose, is_bare_answer, is_choice, sentences
-from pprmctl.tasks.maths.statements import CLOSING_SENTENCES, REACH, TAGGED, find_statements, last_statement
+from pprmctl.tasks.maths.stated_answers import (
+    BOX,
+    CLOSING_SENTENCES,
+    REACH,
+    TAGGED,
+    find_boxes,
+    find_statements,
+    last_boxes,
+    last_statement,
+    states_answer,
+)
+from pprmctl.tasks.numerals import numbers_in
 from pprmctl.tasks.thinking import after_thinking, may_have_marks, own_turn, without_special_tokens, without_thinking
+
+# Replies in JSON. Models rarely escape their LaTeX, so a JSON parser would refuse many.
+_OBJECT = re.compile(r"""\{\s*+["']\w""")
+_VALUE = r"""(?:"((?:[^"\\]|\\.)*+)"|'([^']*+)'|\[([^\[\]{}]*+)\]|([-+.\w/]++)(?=\s*[,}]))"""
+# In order of preference.
+_FIELDS = [
+    re.compile(rf"""[{{,]\s*+["'](?:{name})["']\s*+:\s*+{_VALUE}""", re.IGNORECASE | re.DOTALL)
+    for name in ("final[ _]?answer", "answer", "(?:final[ _]?)?result", "choice|option", "value")
+]
+_ESCAPE = re.compile(r'\\(?:u([0-9a-fA-F]{4})|([\\"/])|(n)(?![a-z]))')
+_MAY_HOLD_AN_ANSWER = re.compile(r"\d|boxed|answer\W{0,3} ?(?:is|:)", re.IGNORECASE)
+
+# A base model that has answered runs on into a problem of its own making.
+_LABEL_WORDS = ("Q", "Problem", "Exercise", "Example", "Instruction", "题", "Human: ", "User: ", "USER: ", "user\n")
+_NEW_PROBLEM = re.compile(
+    r"\n[#*\[ ]{0,6}(?:(?:Question|Problem|Exercise|Example(?= ?\d)|Instruction|问题|题目)"
+    r"(?: ?\d{1,3})?\*{0,2}(?:[:：\]]|(?=\n))"
+    r"|Q\d?:)|\. Question:"
+)
+_NEW_SPEAKER = re.compile(r"[\n.$](?=Human: |User: |USER: |(?<=\n)user\n)")
+# A new problem comes soon after the answer to the last.
+_NEAR = 300
 
 _Rule = Callable[[str, str, bool], str | None]
 
 _WORD = re.compile(r"\\text\w* ?\{[^{}]*\}|\\[A-Za-z]+|\b(?:and|or)\b|\b([A-Za-z]{2,}) ")
+
+
+def _last_object(text: str) -> str | None:
+    """The last outermost object, unless the text after it may hold an answer of its own."""
+    found, position = None, 0
+    while (opening := _OBJECT.search(text, position)) and (end := closing_brace(text, opening.start())):
+        found, position = text[opening.start() : end + 1], end + 1
+    return None if found is None or _MAY_HOLD_AN_ANSWER.search(text, position) else found
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    return chr(int(escape[1], 16)).encode(errors="replace").decode() if escape[1] else escape[2] or "\n"
+
+
+def _answer_in_json(text: str) -> str | None:
+    """The answer field of the object that ends the text: "" if it is null, and None if there is none."""
+    if "{" not in text or ('"' not in text and "':" not in text) or (found := _last_object(text)) is None:
+        return None
+    for field in _FIELDS:
+        if values := field.findall(found):
+            quoted, single_quoted, listed, bare = values[-1]
+            if bare:
+                return "" if bare in ("null", "None") else str(bare)
+            return _ESCAPE.sub(_unescaped, quoted or single_quoted or re.sub(r"[\"']", "", listed))
+    return None
+
+
+def _new_problem_at(text: str, problem: str) -> int | None:
+    """The index at which a new problem or another speaker begins, or None if there is none."""
+    if not any(map(text.__contains__, _LABEL_WORDS)):
+        return None
+    end = speaker.end() if (speaker := _NEW_SPEAKER.search(text)) else None
+    text = text[:end]
+    labels = list(_NEW_PROBLEM.finditer("\n" + text))[:3]
+    for label in labels:
+        before, question = text[: label.start()], text[label.end() - 1 :].lstrip(" *\n")
+        if states_answer(before[-_NEAR:]) or (
+            before.rstrip().endswith(".") and _has_new_numbers(question, before, problem)
+        ):
+            return label.start() if _asks_anew(question) else end
+        # A label before any answer may restate the problem. If not, the solution is a list of smaller questions.
+        if not (problem.strip() and question.startswith(problem.strip()[:40])):
+            break
+    return end
+
+
+def _has_new_numbers(question: str, before: str, problem: str) -> bool:
+    """Whether a solution with numbers is followed by a question with others, which cannot be about this problem."""
+    asked, worked, given = (set(numbers_in(text)) for text in (question.partition("\n")[0], before, problem))
+    return bool(problem and worked and asked - worked - given)
+
+
+def _asks_anew(question: str) -> bool:
+    """Whether the text after a label is no doubt about the answer before it, such as "Is that right?"."""
+    return not re.match(r"[\s*]*(?:is|was|did|does|are|am|have|but|wait)\b[^.\d\n]{0,60}\?", question, re.IGNORECASE)
 
 
 def _marked_value(content: str, problem: str) -> str:
@@ -42,7 +128,7 @@ def _tags_as_boxes(text: str, problem: str, *, cut_off: bool) -> str:
 
 def _in_json(text: str, problem: str, cut_off: bool) -> str | None:
     """The answer field of a JSON object that ends the reply."""
-    return None if (found := answer_in_json(text)) is None else _marked_value(found, problem)
+    return None if (found := _answer_in_json(text)) is None else _marked_value(found, problem)
 
 
 def _in_a_box(text: str, problem: str, cut_off: bool) -> str | None:
@@ -99,7 +185,7 @@ def extract_answer(
     has_marks = starts_in_thinking or may_have_marks(text)
     turn, has_ended = own_turn(text) if has_marks else (text, False)
     reply = (without_thinking(turn, starts_in_thinking=starts_in_thinking) if has_marks else turn).strip()
-    if (end := new_problem_at(reply, problem)) is not None:
+    if (end := _new_problem_at(reply, problem)) is not None:
         reply, has_ended = reply[:end].strip(), True
     cut_off = cut_off and not has_ended
     if cut_off and after_thinking(turn) is None:

@@ -17,8 +17,7 @@ from pprmctl.tasks.maths.equivalence import (
     read_sides,
     read_words,
 )
-from pprmctl.tasks.maths.latex import normalise, split_outside_brackets
-from pprmctl.tasks.maths.notations import as_mixed_number, in_plain_notation
+from pprmctl.tasks.maths.latex import as_mixed_number, in_plain_notation, normalise, split_outside_brackets
 from pprmctl.tasks.maths.quantities import NUMBER_WORDS, exact_value, read_quantity
 
 # From an expression, an equation or a condition in LaTeX to the texts of its values.

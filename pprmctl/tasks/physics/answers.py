@@ -22,7 +22,7 @@ _ROUNDED = re.compile(r"0*\.?0*[1-9]\.?\d")
 
 
 @dataclass(frozen=True)
-class Quantity:
+class PhysicalQuantity:
     """An answer's size in SI units, the number that it was written with, and its unit if it has one."""
 
     size: float
@@ -41,7 +41,7 @@ def _has_a_likely_unit(token: Token) -> bool:
 
 
 @lru_cache(4096)
-def read_quantity(answer: str) -> Quantity | None:
+def read_physical_quantity(answer: str) -> PhysicalQuantity | None:
     """Reads one number with or without a unit, as in "v = 3.0 x 10^8 m/s". Returns None for anything else."""
     if len(answer) > _LONGEST:
         return None
@@ -67,10 +67,10 @@ def read_quantity(answer: str) -> Quantity | None:
     is_rounded = len(numbers) == 1 and abs(number) == numbers[0].value and _ROUNDED.match(numbers[0].text)
     rounding = numbers[0].rounding * factor if is_rounded else 0.0
     named = re.sub(r"\W|wards?|^\W*to(?:wards?)? the", "", direction[0].lower()) if direction else ""
-    return Quantity(number * factor + offset, number, unit.dimensions if unit else None, unit, rounding, named)
+    return PhysicalQuantity(number * factor + offset, number, unit.dimensions if unit else None, unit, rounding, named)
 
 
-def _in_the_unit_of(gold: Quantity, given: Quantity, problem: str) -> float | None:
+def _in_the_unit_of(gold: PhysicalQuantity, given: PhysicalQuantity, problem: str) -> float | None:
     """The answer as a number of the gold's unit. None if it is another kind of quantity."""
     if gold.unit is None:
         return given.size if given.unit and given.unit.symbols == ("%",) and abs(gold.number) < 1 else given.number
@@ -103,7 +103,7 @@ def same_quantity(gold: str, answer: str, tolerance: float | None = None, proble
     Without a tolerance, it may be 1% off or round to the gold number. A number without a unit counts only where the
     problem asks for the gold's unit.
     """
-    if (wanted := read_quantity(gold)) is None or (given := read_quantity(answer)) is None:
+    if (wanted := read_physical_quantity(gold)) is None or (given := read_physical_quantity(answer)) is None:
         return None
     if plain_physics(answer).replace(" ", "") == plain_physics(gold):  # 2mg may be a weight, and not a mass
         return True
@@ -119,7 +119,7 @@ def same_quantity(gold: str, answer: str, tolerance: float | None = None, proble
 
 def with_its_unit(answer: str, text: str) -> str:
     """Adds the unit that follows a bare answer in the text, as in "\\boxed{5.6} kW"."""
-    found = read_quantity(answer)
+    found = read_physical_quantity(answer)
     if found is None or found.unit or (position := text.rfind(answer)) < 0:
         return answer
     after = text[position + len(answer) :][:_LONGEST].lstrip("}").partition("\n")[0]

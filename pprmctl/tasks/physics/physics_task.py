@@ -62,9 +62,9 @@ class _PhysicsGrader(TaskGrader):
         return self._compared(first, second, "")
 
     def fingerprints(self, answers: list[str]) -> Iterator[list[str]]:
-        from pprmctl.tasks.physics.answers import read_quantity
+        from pprmctl.tasks.physics.answers import read_physical_quantity
 
-        found = zip(map(read_quantity, answers), self._maths.fingerprints(answers), strict=True)
+        found = zip(map(read_physical_quantity, answers), self._maths.fingerprints(answers), strict=True)
         return (["a quantity"] if quantity else prints for quantity, prints in found)
 
     def start(self, solution: Record, answer: str | None) -> PendingVerdict:

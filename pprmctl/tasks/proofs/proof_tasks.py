@@ -39,12 +39,12 @@ class Lean(_Proof):
     languages = ("lean4", "lean")
 
     def cut_points(self, code: str) -> Iterable[int]:
-        from pprmctl.tasks.proofs.lean_source import tactic_starts
+        from pprmctl.tasks.proofs.lean import tactic_starts
 
         return tactic_starts(code)
 
     def grader(self, settings: GraderSettings) -> TaskGrader:
-        from pprmctl.tasks.proofs.lean_grader import LeanGrader
+        from pprmctl.tasks.proofs.lean import LeanGrader
 
         return LeanGrader(self, settings)
 
@@ -57,11 +57,11 @@ class Isabelle(_Proof):
     languages = ("isabelle", "isar", "thy")
 
     def cut_points(self, code: str) -> Iterable[int]:
-        from pprmctl.tasks.proofs.isabelle_source import command_starts
+        from pprmctl.tasks.proofs.isabelle import command_starts
 
         return command_starts(code)
 
     def grader(self, settings: GraderSettings) -> TaskGrader:
-        from pprmctl.tasks.proofs.isabelle_grader import IsabelleGrader
+        from pprmctl.tasks.proofs.isabelle import IsabelleGrader
 
         return IsabelleGrader(self, settings)

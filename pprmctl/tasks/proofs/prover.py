@@ -22,7 +22,7 @@ from pprmctl.records.provenance import Provenance
 from pprmctl.records.signals import PROVED
 from pprmctl.tasks.executed import ExecutedTask, ExecutingGrader, Outcome
 from pprmctl.tasks.listings import Listing
-from pprmctl.tasks.proofs.sources import RefusedProofError
+from pprmctl.tasks.proofs.prover_files import RefusedProofError
 from pprmctl.tasks.response_parts import whole_solution
 from pprmctl.tasks.settings import GraderSettings
 

@@ -19,7 +19,7 @@ class RefusedProofError(Exception):
 
 
 @dataclass
-class Source:
+class ProverFile:
     """A file for the prover, which remembers where in the solution's listing each of its lines came from."""
 
     lines: list[str] = field(default_factory=list)

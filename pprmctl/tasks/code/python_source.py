@@ -1,8 +1,12 @@
-"""Finds where the steps of a Python program begin. It reads any text, since a model's code may not parse."""
+"""Finds the definitions in a Python program, and where its steps begin.
+
+It reads any text, since a model's code may not parse.
+"""
 
 import re
 from collections.abc import Iterator
 
+from pprmctl.records.fields import Record
 from pprmctl.tasks.splitting import SplitRule
 
 _TOKEN = re.compile(
@@ -13,6 +17,21 @@ _TOKEN = re.compile(
 _PREPARES = re.compile(r"""[#@]|(?:import|from|class|(?:async )?def)\s|[rR]?(?:\"\"\"|''')|if __name__""")
 _DEFINES = re.compile(r"(?:class|(?:async )?def)\s|if __name__")
 _GOES_ON = re.compile(r"(?:else|elif|except|finally)\b")
+_DEFINITION = r"^[ \t]*(?:(?:async[ \t]+)?def|class)[ \t]+"
+
+
+def defines(code: str, name: str | None = None) -> bool:
+    """Says whether code has a function or a class of this name, or of any."""
+    named = "" if name is None else rf"{re.escape(name)}\b"
+    return re.search(_DEFINITION + named, code, re.MULTILINE) is not None
+
+
+def entry_name(record: Record) -> str | None:
+    """Returns the function or the class that a problem asks for, if the problem names it."""
+    if record.get("prompt_sft") or "class Solution" in str(record.get("starter_code")):
+        return "Solution"
+    named = re.match(r"\w+", str(record.get("entry_point") or ""))
+    return named and named[0]
 
 
 def _logical_lines(code: str) -> Iterator[tuple[int, str]]:
