@@ -10,6 +10,7 @@ import pprmctl
 from pprmctl.tasks.maths.equivalence import same_answer
 from pprmctl.tasks.maths.extraction import extract_answer
 from pprmctl.tasks.maths.grader import Grader
+from pprmctl.tasks.numerals import numbers_in, with_plain_numbers
 from pprmctl.tasks.settings import GraderSettings
 from pprmctl.tasks.splitting import split_steps
 from tests.helpers import data_file, run
@@ -348,3 +349,14 @@ def test_equivalent_answers_share_a_fingerprint_and_most_others_do_not(grader):
     shared = [bool(set(gold) & set(answer)) for gold, answer in zip(golds, answers, strict=True)]
     assert [case for case, shares in zip(cases, shared, strict=True) if case[2] and not shares] == []
     assert sum(shared) - sum(case[2] for case in cases) < sum(not case[2] for case in cases) / 2
+
+
+@pytest.mark.parametrize("written", ["1200.5", "1,200.5", "1{,}200.5", r"1,\!200.5", r"1\,200.5"])
+def test_a_number_is_the_same_with_any_thousands_mark(written):
+    assert numbers_in(f"From {written}, take .5 and 3.") == ["1200.5", ".5", "3"]
+    assert with_plain_numbers(f"({written}, 2)") == "(1200.5, 2)"
+    assert extract_answer("He has 7 cats for his 1200.5 dollars.", f"He has {written} dollars.") == "7"
+
+
+def test_a_comma_that_marks_no_thousands_parts_two_numbers():
+    assert numbers_in("1,20 0,125 1234,567 1,2345") == ["1", "20", "0", "125", "1234", "567", "1", "2345"]

@@ -128,3 +128,16 @@ def test_on_unseen_problems_the_checks_find_more_errors_and_leave_97_percent_of_
     held_out = [{**record, "subset": "all"} for record in halves()[1]]
     maths, physics = (figures(held_out, task)["subsets"]["all"] for task in ("maths", "physics"))
     assert physics["error_accuracy"] > maths["error_accuracy"] and physics["correct_accuracy"] >= 0.97
+
+
+def test_a_subclass_may_build_on_the_rules_of_physics():
+    class Grading(pprmctl.Physics):
+        def grade(self, solution):
+            return super().grade(solution)
+
+    class Comparing(pprmctl.Physics):
+        def same_answer(self, first, second):
+            return super().same_answer(first, second)
+
+    solution = {"problem": "p", "answer": "5.6 kW", "steps": [r"\boxed{5,600 W}"]}
+    assert [next(pprmctl.grade([solution], task=task))["correct"] for task in (Grading, Comparing)] == [True, True]

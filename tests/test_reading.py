@@ -143,6 +143,12 @@ def test_nan_is_null_and_large_numbers_stay_exact(read):
     assert read("problem, answer\np, NaN\n")[0]["answer"] is None
 
 
+@pytest.mark.parametrize("form", ["{}\n", "[{}]"])
+def test_large_numbers_and_nan_are_read_alike_at_any_depth(read, form):
+    [record] = read(form.format(json.dumps({"problem": "NaN?", "more": {"values": [10**30 + 1, float("-inf")]}})))
+    assert (record["problem"], record["more"]) == ("NaN?", {"values": [10**30 + 1, None]})
+
+
 @pytest.mark.parametrize(
     "spell", [str.upper, lambda name: name.replace("_", " ").title(), lambda name: name.title().replace("_", "")]
 )

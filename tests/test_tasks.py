@@ -5,6 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pprmctl
+from pprmctl.tasks.chosen import chosen_task, unused_by_task
+from pprmctl.tasks.settings import TaskSettings
 from pprmctl.training.policy.token_steps import StepMapper
 from tests.helpers import CPU, read_jsonl, run, write_jsonl
 from tests.lab import task
@@ -166,3 +168,33 @@ def test_a_repaired_paragraph_is_one_step(server, tmp_path):
     wrong = {"problem": "1+2", "answer": "3", "steps": ["Begin.", "1 + 2 = 4"]}
     [repaired] = pprmctl.repair([wrong], model="served", tokenizer=tmp_path, base_url=server.url)
     assert repaired["steps"] == ["Begin.", paragraph]
+
+
+@pytest.mark.parametrize(
+    ("named", "unused"),
+    [
+        (None, set()),
+        (Lines, set()),
+        ("physics", {"test_timeout", "test_memory", "prover", "prover_project", "sandbox"}),
+        ("lean", {"grade_timeout", "tolerance"}),
+    ],
+)
+def test_only_a_named_task_rules_out_settings_of_grading(named, unused):
+    assert set(dict(unused_by_task(TaskSettings(named)))) == unused
+
+
+@pytest.mark.parametrize(
+    ("keywords", "refused"),
+    [
+        ({"grader": bool, "test_timeout": 9}, "test_timeout"),
+        ({"images": "ignore", "fetch_images": True}, "fetch_images"),
+    ],
+)
+def test_a_setting_that_another_makes_idle_is_refused(keywords, refused):
+    with pytest.raises(pprmctl.UsageError, match=f"`{refused}=.*has no effect"):
+        list(pprmctl.grade([], **keywords))
+
+
+def test_a_run_stores_whether_its_task_was_named():
+    stored = [chosen_task(TaskSettings(each)).stored["--task"] for each in (None, "maths", pprmctl.Maths, Lines)]
+    assert stored == [None, "maths", "maths", "Lines"]
