@@ -12,10 +12,10 @@ import time
 from functools import partial
 from pathlib import Path
 
-from tests.helpers import wait_until
+from tests.helpers import count_lines, wait_until
 from tests.mishaps import Running
 from tests.released.observing import SAMPLES, arguments_of, furnish, run_line
-from tests.released.samples import FINISHED, KILLED, KILLED_TRAINING, KILLED_WAITING
+from tests.released.samples import APPLIED, FINISHED, KILLED, KILLED_PLAYING, KILLED_TRAINING, KILLED_WAITING
 from tests.released.scripted import scripted_answer, scripted_server
 
 # What a checkpoint holds that resuming never reads. The first has absolute paths.
@@ -70,6 +70,8 @@ def _killed_waiting(line, folder):
 
 
 def _has_saved_work(work, line):
+    if line in KILLED_PLAYING.values():
+        return count_lines(work / "round-1/shares/sampled-0-of-1.jsonl.partial.log") > 4
     if line.startswith("train-rm"):
         return (work / ("work/features-0.safetensors" if "--probe" in line else "checkpoint.pt")).exists()
     mark = work / "work" / "checkpoint-4" / "complete"
@@ -87,11 +89,15 @@ def _killed_training(line, folder):
     running.signal(signal.SIGKILL)
     status, _, errors = running.wait()
     assert status == -signal.SIGKILL, errors
-    for path in [path for name in _UNREAD for path in work.glob(f"work/checkpoint-*/{name}")]:
+    for path in [path for name in _UNREAD for path in work.glob(f"work/**/{name}")]:
         path.unlink()
     kept.mkdir()
     work.rename(kept / work.name)
     return kept
+
+
+def _unbroken_metrics(line, folder):
+    return _finished(line, "model", folder) / "metrics.jsonl"
 
 
 def _store(path, make):
@@ -107,9 +113,14 @@ def _store(path, make):
 def main():
     for name, line in FINISHED.items():
         _store(SAMPLES / "finished" / name, partial(_finished, line, name))
-    for lines, kill in ((KILLED, _killed), (KILLED_WAITING, _killed_waiting), (KILLED_TRAINING, _killed_training)):
+    for name, line in APPLIED.items():
+        _store(SAMPLES / "applied" / f"{name}.jsonl", partial(_finished, line, "out.jsonl"))
+    training = KILLED_TRAINING | KILLED_PLAYING
+    for lines, kill in ((KILLED, _killed), (KILLED_WAITING, _killed_waiting), (training, _killed_training)):
         for name, line in lines.items():
             _store(SAMPLES / "unfinished" / name, partial(kill, line))
+    for name, line in KILLED_TRAINING.items():
+        _store(SAMPLES / "unfinished" / name / "complete.jsonl", partial(_unbroken_metrics, line))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""The command lines that left the samples in tests/stored/2c50dd3. They run among the stored inputs."""
+"""The command lines that left the samples in tests/stored/, as they were typed then. They run among the stored inputs.
+
+The tables are those of the folder 2c50dd3, except the last two.
+"""
 
 from tests.released.cases import CRITIC, GUIDE, POLICY, PRM, SAMPLED, TRAINED, UNBOXED
 
@@ -12,6 +15,7 @@ FINISHED = {
     "graphs-edition-2.jsonl": "build-graph --limit 24 stories.jsonl",
     "calibration-refined.json": "calibrate --alpha 0.2 graphs-edition-2.jsonl",
     "calibration-unrefined.json": "calibrate --alpha 0.2 --no-refine graphs-edition-2.jsonl",
+    "calibration-strict.json": "calibrate --alpha 0.025 --no-refine graphs.jsonl",
     "combination.json": f"combine --fit --text-features {_BOTH} rated.jsonl",
     "processbench.json": "eval processbench stories.jsonl",
     "bon.json": "eval bon --signal step_scores rated.jsonl",
@@ -21,6 +25,13 @@ FINISHED = {
     "graph.json": "eval graph graphs.jsonl",
     "policy": f"train-policy {TRAINED} --algo dpo pairs.jsonl",
     "reward-model": f"train-rm {TRAINED} --loss hard --validation 0.3 sums.jsonl",
+}
+
+# The records that such files gave when they were used.
+APPLIED = {
+    "reward-model": "score -m reward-model --device cpu --limit 3 sums.jsonl",
+    "graph-weights-edition-1": "build-graph --weights graph-weights-edition-1.json --limit 4 stories.jsonl",
+    "calibration-unrefined": "filter --calibration calibration-unrefined.json --limit 8 graphs-edition-2.jsonl",
 }
 
 # Each was killed when two thirds of out.jsonl were written.
@@ -98,4 +109,37 @@ KILLED_TRAINING = {
     "online": f"train-policy {_LONGER} {SAMPLED} -n 2 --reward-model prm problems.jsonl",
     "ccpo": f"{_SELF_PLAY} problems.jsonl",
     "ccpo-independent": f"{_SELF_PLAY} --scoring independent problems.jsonl",
+    "ccpo-calibrated": f"{_SELF_PLAY} --calibration calibration-strict.json problems.jsonl",
+    "sppo-flags": f"train-policy {_LONGER} --algo sppo --eta 10 --lora --lora-rank 2 --seed 1 pairs.jsonl",
+    "online-flags": f"train-policy {_LONGER} {SAMPLED} -n 2 --algo rloo --reward-model prm --credit step "
+    "--outcome-weight 0 --kl 0.01 --held-out examples.jsonl problems.jsonl",
 }
+
+# Killed while it sampled the solutions of its first round.
+KILLED_PLAYING = {
+    "ccpo-sampling": f"train-policy {TRAINED.removesuffix(' -o model')} --algo ccpo --rounds 1 {SAMPLED} -n 4 "
+    "--sample-batch-size 4 --reward-model prm --limit 24 many-pairs.jsonl",
+}
+
+# The same for the folder unfinished-2, which is from an earlier commit.
+EARLIER_KILLED = {
+    "data": "data sums.jsonl --exclude examples.jsonl",
+    "sample": f"sample {POLICY} -n 2 --seed 1 --examples examples.jsonl problems.jsonl",
+    "search": f"search {POLICY} {GUIDE} --candidates 4 --aggregate last problems.jsonl",
+    "repair": f"repair {POLICY} --attempts 2 sums.jsonl",
+    "repair-reward-model": f"repair {POLICY} {GUIDE} --threshold 0.4 --attempts 2 --limit 6 sums.jsonl",
+    "grade": "grade sums.jsonl",
+    "rollout-problems": f"rollout {POLICY} -k 4 --searches 1 --limit 4 problems.jsonl",
+    "rollout-solutions": f"rollout {POLICY} -k 4 --locate bisect --as mc sums.jsonl",
+    "judge": f"judge {CRITIC} --votes 2 --template template.txt sums.jsonl",
+    "score": f"score {PRM} sums.jsonl",
+    "verify": "verify --peers 2 sums.jsonl",
+    "verify-model": f"verify {CRITIC} {UNBOXED} --limit 7 sums.jsonl",
+    "select-pairs": "select-pairs --signal step_values rated.jsonl",
+    "export-stepwise": "export --to trl-stepwise --signal step_values rated.jsonl",
+    "export-preference": "export --to trl-preference pairs.jsonl",
+    "build-graph": "build-graph sums.jsonl",
+    "build-graph-weights": "build-graph --weights weights.json --limit 6 stories.jsonl",
+    "filter": "filter --calibration calibration.json --limit 6 graphs.jsonl",
+}
+EARLIER_KILLED_TRAINING = {"dpo": KILLED_TRAINING["dpo"], "ccpo": KILLED_TRAINING["ccpo"]}

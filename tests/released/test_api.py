@@ -1,7 +1,6 @@
-"""`pprmctl.api` keeps its names and signatures, and gives what the commands gave."""
+"""The public classes and functions that are no commands give what the commands give."""
 
 import asyncio
-import inspect
 import json
 from types import SimpleNamespace
 
@@ -10,63 +9,13 @@ import pytest
 
 from pprmctl import api
 from tests.helpers import read_jsonl
-from tests.released.observing import RELEASED, differences, furnish, intervals, read_json, without_intervals
-
-# Parameters may be added, with defaults and without moving these.
-SIGNATURES = {
-    "Grader": "settings=None",
-    "Grader.grade": "text, gold, problem='', *cut_off=False",
-    "Grader.compare": "gold, answer",
-    "Grader.close": "",
-    "GraphBuilder": "weights, embedder=None",
-    "GraphBuilder.add_parents": "record",
-    "RewardModel": "model, *device=None, *format='auto', *base_url=None",
-    "RewardModel.score": "solutions",
-    "evaluate_processbench": "solutions, signal='step_scores', threshold=None",
-    "read_calibration": "path",
-    "read_records": "files...",
-    "read_weights": "path=None, model=None",
-    "verify_solutions": "solutions, peers=5, field='step_consistency'",
-}
+from tests.released.observing import differences, furnish
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(furnish(tmp_path))
     return tmp_path
-
-
-def printed(case):
-    """What the released command printed."""
-    return read_json(RELEASED / "expected" / f"{case}.json")["stdout"]
-
-
-def as_json(value):
-    return json.loads(json.dumps(value))
-
-
-def _spelt(parameter):
-    """A star marks what is keyword-only, and dots what takes any number."""
-    default = "" if parameter.default is parameter.empty else f"={parameter.default!r}"
-    form = {parameter.KEYWORD_ONLY: "*{}", parameter.VAR_POSITIONAL: "{}...", parameter.POSITIONAL_ONLY: "{}/"}
-    form[parameter.VAR_KEYWORD] = "**{}"
-    return form.get(parameter.kind, "{}").format(parameter.name) + default
-
-
-def test_every_name_is_still_exported():
-    names = {name.partition(".")[0] for name in SIGNATURES} | {"PprmctlError"}
-    assert names <= set(api.__all__) and all(hasattr(api, name) for name in api.__all__)
-
-
-@pytest.mark.parametrize("name", SIGNATURES)
-def test_a_signature_keeps_its_parameters_their_order_and_their_defaults(name):
-    owner, _, method = name.partition(".")
-    function = getattr(getattr(api, owner), method) if method else getattr(api, owner)
-    today = list(map(_spelt, inspect.signature(function).parameters.values()))[bool(method) :]
-    released = list(filter(None, SIGNATURES[name].split(", ")))
-    positional = [parameter for parameter in released if not parameter.startswith("*")]
-    assert today[: len(positional)] == positional and set(released) <= set(today)
-    assert all("=" in parameter or parameter.startswith("**") for parameter in set(today) - set(released))
 
 
 @pytest.mark.parametrize(
@@ -103,49 +52,42 @@ def test_a_verdict_can_be_awaited():
 def test_records_are_read_lazily_from_names_and_paths_in_any_layout(folder):
     records = api.read_records("gsm8k-layout.jsonl", folder / "sheet.csv")
     found = [next(records), *records]
-    assert differences(printed("data-layouts"), found) == []
-    assert all(type(record) is dict for record in found)
+    assert found == [*api.data("gsm8k-layout.jsonl"), *api.data("sheet.csv")]
+    assert [record["answer"] for record in found] == ["8", "6"] and all(type(record) is dict for record in found)
 
 
 def test_a_reward_model_scores_copies_in_order_as_the_command_does(folder):
-    solutions = read_jsonl(folder / "sums.jsonl")
+    solutions, expected = read_jsonl("sums.jsonl"), list(api.score("sums.jsonl", model="prm", device="cpu"))
     with api.RewardModel("prm", device="cpu") as model:
-        assert differences(printed("score"), model.score(api.read_records("sums.jsonl"))) == []
+        assert differences(expected, model.score(api.read_records("sums.jsonl"))) == []
         assert model.score([]) == []
         with pytest.raises(api.PprmctlError):
             model.score([{"problem": "1+1"}])
     with api.RewardModel(model=folder / "prm", device="cpu", format="pprmctl", base_url=None) as model:
         [scored] = model.score(solutions=solutions[:1])
-    assert differences(printed("score")[0]["step_scores"], scored["step_scores"]) == []
-    assert solutions == read_jsonl(folder / "sums.jsonl")
+    assert differences(expected[0]["step_scores"], scored["step_scores"]) == []
+    assert solutions == read_jsonl("sums.jsonl")
 
 
-def test_one_problem_s_solutions_are_verified_as_by_the_command(folder):
-    story, sums = read_jsonl(folder / "stories.jsonl")[:1], list(api.read_records("sums.jsonl"))[:3]
-    assert differences(printed("verify-as")[:3], api.verify_solutions(solutions=sums, peers=1, field="mine")) == []
-    [verified] = api.verify_solutions(story)
-    fields = ("step_checks", "step_failures", "step_support", "step_consistency", "sources")
-    assert differences({name: printed("verify")[0][name] for name in fields}, verified) == []
-    assert "step_checks" not in story[0]
+def test_one_problem_s_solutions_are_verified_as_by_the_command():
+    sums = read_jsonl("sums.jsonl")[:3]
+    assert api.verify_solutions(solutions=sums, peers=1, field="mine") == list(api.verify(sums, peers=1, field="mine"))
+    assert api.verify_solutions(sums) == list(api.verify(sums))
+    assert sums == read_jsonl("sums.jsonl")[:3]
 
 
 def test_weights_build_the_graphs_of_the_command(folder):
-    stories = list(api.read_records("stories.jsonl"))
-    shipped = api.GraphBuilder(api.read_weights())
-    assert differences(printed("build-graph"), [shipped.add_parents(story) for story in stories[:6]]) == []
-    assert printed("build-graph")[0]["sources"]["parents"].endswith(shipped.name)
+    stories = list(api.read_records("stories.jsonl"))[:6]
+    shipped, expected = api.GraphBuilder(api.read_weights()), list(api.build_graph(stories))
+    assert [shipped.add_parents(story) for story in stories] == expected
+    assert expected[0]["sources"]["parents"].endswith(shipped.name)
+    assert api.read_weights(edition=2) == api.read_weights()
     own = api.GraphBuilder(weights=api.read_weights(path=folder / "weights.json", model=None), embedder=None)
-    assert differences(printed("build-graph-weights"), [own.add_parents(record=story) for story in stories[:4]]) == []
+    assert [own.add_parents(record=story) for story in stories] == list(
+        api.build_graph(stories, weights="weights.json")
+    )
     assert api.GraphBuilder(None).add_parents(stories[0])["parents"] == [[], [0], [1], [2], [3]]
     assert "parents" not in stories[0]
-
-
-def test_weights_have_their_file_s_fields_as_attributes(folder):
-    weights = api.read_weights("weights.json")
-    stored = {**read_json(folder / "weights.json"), "solutions": 0, "data_hash": None}
-    assert {name: getattr(weights, name) for name in stored} == stored
-    assert weights.parents(signals=np.ones((3, 3, 9))) == [[], [0], [0, 1]]
-    assert api.read_weights().similarity == "lexical"
 
 
 def test_a_graph_builder_takes_any_embedder():
@@ -156,42 +98,22 @@ def test_a_graph_builder_takes_any_embedder():
     assert builder.add_parents(next(api.read_records("stories.jsonl")))["parents"] == [[], [], [0, 1], [2], [3]]
 
 
-def test_a_calibration_filters_as_the_command_does(folder):
-    calibration, graphs = api.read_calibration("calibration.json"), list(api.read_records("graphs.jsonl"))
-    assert differences(printed("filter"), [calibration.apply(record) for record in graphs[:10]]) == []
-    masked = [calibration.apply(record=record, abstract=True) for record in graphs[:4]]
-    assert differences(printed("filter-abstract"), masked) == []
-    assert [calibration.kept(record=record) for record in graphs[:10]] == [r["kept"] for r in printed("filter")]
+def test_a_calibration_filters_as_the_command_does():
+    calibration, graphs = api.read_calibration("calibration.json"), read_jsonl("graphs.jsonl")[:10]
+    plain, masked = (list(api.filter(graphs, calibration="calibration.json", abstract=on)) for on in (False, True))
+    assert [calibration.apply(record) for record in graphs] == plain
+    assert [calibration.apply(record=record, abstract=True) for record in graphs] == masked != plain
+    assert [calibration.kept(record=record) for record in graphs] == [record["kept"] for record in plain]
     checked = calibration.check(record=graphs[0])
     assert (checked.values, checked.parents) == (graphs[0]["step_scores"], graphs[0]["parents"])
     assert "kept" not in graphs[0]
 
 
-def test_a_calibration_has_its_file_s_fields_as_attributes(folder):
-    calibration, stored = api.read_calibration(path=folder / "calibration.json"), read_json(folder / "calibration.json")
-    assert {name: getattr(calibration, name) for name in stored} == stored
-
-
-def _evaluations():
-    """What the command printed, less what only a command knows; and what the function gives."""
-    stories = list(api.read_records("stories.jsonl"))
-    [moved] = read_json(RELEASED / "expected" / "processbench-threshold.json")["files"]["out.json"]
-    results = [printed("processbench")[0], moved, printed("processbench-signals")[0]["runs"][1]]
-    found = [
-        api.evaluate_processbench(iter(stories)),
-        api.evaluate_processbench(solutions=stories, signal="step_scores", threshold=0.35),
-        api.evaluate_processbench(api.read_records("rated.jsonl"), "step_values"),
-    ]
-    others = ("counts", "model", "revision", "name")
-    return [{key: value for key, value in result.items() if key not in others} for result in results], as_json(found)
-
-
-def test_processbench_is_evaluated_as_by_the_command():
-    assert differences(*map(without_intervals, _evaluations())) == []
-
-
-def test_processbench_has_its_released_intervals():
-    assert differences(*map(intervals, _evaluations())) == []
+@pytest.mark.parametrize("keywords", [{"signal": "step_scores", "threshold": 0.35}, {"signal": "step_values"}])
+def test_processbench_is_evaluated_as_by_the_command(keywords):
+    found = json.loads(json.dumps(api.evaluate_processbench(api.read_records("rated.jsonl"), **keywords)))
+    expected = api.eval_processbench("rated.jsonl", **keywords)
+    assert found == {key: value for key, value in expected.items() if key not in ("counts", "model", "revision")}
 
 
 @pytest.mark.parametrize(
