@@ -39,10 +39,7 @@ def _numbers(text: str) -> list[str]:
 
 
 def _stated_in_step(step: str, problem: str) -> _Stated:
-    """Extracts the values that a step states, and its result.
-
-    The result is a boxed value, else the end of the last equation, else the last number not in the problem.
-    """
+    """The result is a boxed value, else the end of the last equation, else the last number not in the problem."""
     ends = [
         statement.sides[-1].node
         for statement in read_statements(step)

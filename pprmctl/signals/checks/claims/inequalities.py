@@ -29,15 +29,22 @@ class _Limit(NamedTuple):
     text: str
 
 
-def _limit(entry: Entry) -> _Limit | None:
-    """What an inequality that is linear in one variable says of it."""
+def _boundary(entry: Entry) -> Equation | None:
+    """The equation between the two sides of an inequality."""
     statement = entry.statement
-    if len(statement.relations) != 1 or (relation := statement.relations[0]) not in "<>≤≥":
+    if len(statement.relations) != 1 or statement.relations[0] not in "<>≤≥":
         return None
     left, right = statement.sides
-    if not left.node or not right.node or left.doubtful or right.doubtful or left.units or right.units:
+    return (
+        Equation(left.node, right.node) if left.node and right.node and not (left.doubtful or right.doubtful) else None
+    )
+
+
+def _limit(entry: Entry) -> _Limit | None:
+    """What an inequality that is linear in one variable says of it."""
+    equation, relation = _boundary(entry), entry.statement.relations[0]
+    if not equation or any(side.units for side in entry.statement.sides):
         return None
-    equation = Equation(left.node, right.node)
     if len(equation.symbols) != 1 or equation.has_variable_divisor or equation.is_piecewise:
         return None
     name, polynomial = min(equation.symbols), equation.polynomial
@@ -46,19 +53,8 @@ def _limit(entry: Entry) -> _Limit | None:
     slope = polynomial[name,].real
     if not slope or not math.isfinite(limit := -polynomial.get((), 0).real / slope):
         return None
-    return _Limit(
-        name, limit, (relation in "<≤") == (slope > 0), f"{render(left.node)} {relation} {render(right.node)}"
-    )
-
-
-def _boundary(entry: Entry) -> Equation | None:
-    statement = entry.statement
-    if len(statement.relations) != 1 or statement.relations[0] not in "<>≤≥":
-        return None
-    left, right = statement.sides
-    return (
-        Equation(left.node, right.node) if left.node and right.node and not (left.doubtful or right.doubtful) else None
-    )
+    text = f"{render(equation.left)} {relation} {render(equation.right)}"
+    return _Limit(name, limit, (relation in "<≤") == (slope > 0), text)
 
 
 def _check_one_side(history: History, position: int, context: Context) -> Verdict | None:

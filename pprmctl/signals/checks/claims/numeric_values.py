@@ -35,13 +35,13 @@ class Reading(NamedTuple):
     lower_sign: bool = False
 
 
-USUAL = Reading()
+_USUAL = Reading()
 
 
 def readings(found: set[str]) -> list[Reading]:
     """Returns every interpretation that could change an expression with these node kinds, the likeliest first."""
     if found.isdisjoint(_AMBIGUOUS):
-        return [USUAL]
+        return [_USUAL]
     angles = (True, False) if "°" in found else (False, True) if found & (TRIGONOMETRIC | INVERSES) else (False,)
     return [
         Reading(degrees, base, product, lower)
@@ -53,7 +53,7 @@ def readings(found: set[str]) -> list[Reading]:
 
 
 @lru_cache(maxsize=4096)
-def decimal_value(text: str) -> Fraction:
+def _decimal_value(text: str) -> Fraction:
     """Parses a decimal, which may have repeating digits, as an exact fraction; raises `AbstainError` if too long."""
     match = _DECIMAL.match(text)
     if match is None or len(text) > _MAX_DIGITS:
@@ -98,7 +98,7 @@ class _Evaluator:
         if self.operations > _MAX_OPERATIONS:
             raise AbstainError
         if node.kind == "number":
-            return decimal_value(node.text)
+            return _decimal_value(node.text)
         if node.kind == "symbol":
             return self._values[node.text]
         if node.kind == "constant":
@@ -243,7 +243,7 @@ def _integer(node: Node, values: Mapping[str, Value]) -> int | None:
 
 
 def evaluate(
-    node: Node, values: Mapping[str, Value] | None = None, reading: Reading = USUAL, *, precise: bool = False
+    node: Node, values: Mapping[str, Value] | None = None, reading: Reading = _USUAL, *, precise: bool = False
 ) -> Value:
     """Evaluates an expression, exactly while it is rational; raises `AbstainError` if undefined or too costly.
 
@@ -261,7 +261,7 @@ def evaluate(
         spend(evaluator.operations * (30 if precise else 10))
 
 
-def value_of(node: Node, values: Mapping[str, Value] | None = None, reading: Reading = USUAL) -> Value | None:
+def value_of(node: Node, values: Mapping[str, Value] | None = None, reading: Reading = _USUAL) -> Value | None:
     """Evaluates an expression; returns None if it is undefined or too large to mix with floating point."""
     if (integer := _integer(node, values or {})) is not None:
         spend(10 * node.size)
@@ -301,7 +301,7 @@ def _approximate(node: Node, values: Mapping[str, Value], reading: Reading) -> A
     if kind == "symbol":
         return values[node.text]
     if kind == "number":
-        return float(node.text if node.text.isdigit() else decimal_value(node.text))
+        return float(node.text if node.text.isdigit() else _decimal_value(node.text))
     if kind in ("+", "*"):
         total = _approximate(parts[0], values, reading)
         for part in parts[1:]:
@@ -322,7 +322,7 @@ def _approximate(node: Node, values: Mapping[str, Value], reading: Reading) -> A
     return 1.0 * evaluate(node, values, reading)
 
 
-def approximate(node: Node, values: Mapping[str, Value], reading: Reading = USUAL) -> float | complex | None:
+def approximate(node: Node, values: Mapping[str, Value], reading: Reading = _USUAL) -> float | complex | None:
     """Evaluates in floating point, many times quicker than `evaluate`; returns None if undefined, or 1e150 in size."""
     spend(node.size)
     try:

@@ -15,7 +15,7 @@ _MAX_ITERATIONS = 14
 _RATIONAL = {"number", "symbol", "constant", "+", "*", "/", "negative"}
 
 
-def by_elimination(facts: Sequence[Equation], names: frozenset[str]) -> Iterator[Point]:
+def _by_elimination(facts: Sequence[Equation], names: frozenset[str]) -> Iterator[Point]:
     """Yields points that meet as many of the facts as solving one at a time can, the first facts first."""
     stack: list[Point] = [{}]
     branches = 1
@@ -111,7 +111,7 @@ def _points(
     for chosen in (first + facts[:12], *([fact, *first] for fact in related)):
         names = equation.symbols.union(*(fact.symbols for fact in chosen))
         if len(names) <= 10:
-            yield from by_elimination(chosen, names)
+            yield from _by_elimination(chosen, names)
     # Elimination cannot solve equations together, nor any with a root, a logarithm or a sine.
     for some in dict.fromkeys(tuple(some) for some in (given[:4], related[:1], related[:2], related[:4]) if some):
         names = equation.symbols.union(*(fact.symbols for fact in (*first, *some)))

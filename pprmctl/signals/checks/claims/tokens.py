@@ -22,7 +22,7 @@ class Token:
     in_prose: bool = False
 
 
-FUNCTIONS = frozenset(
+_FUNCTIONS = frozenset(
     {"sin", "cos", "tan", "cot", "sec", "csc", "arcsin", "arccos", "arctan", "log", "ln", "exp", "gcd", "lcm"}
 )
 _GREEK = "alpha|beta|gamma|delta|epsilon|theta|lambda|mu|rho|sigma|tau|phi|varphi|psi|omega|zeta|ell|Delta"
@@ -64,7 +64,7 @@ _SPELLINGS: dict[Kind, dict[str, str]] = {
         "•": "•",
         ";": r"; ? \quad \qquad \checkmark \begin{cases} \end{cases}",
     },
-    "function": {name: f"{name} \\{name} {name.upper()}" for name in FUNCTIONS} | {"max": r"\max", "min": r"\min"},
+    "function": {name: f"{name} \\{name} {name.upper()}" for name in _FUNCTIONS} | {"max": r"\max", "min": r"\min"},
 }
 _MEANINGS = {
     spelling: (kind, text)
