@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pprmctl.signals.checks.checker import rating_of, verify_solutions
+from pprmctl.signals.checks.checker import Checker, rating_of, verify_solutions
 from pprmctl.signals.checks.code_checks import CodeChecker
 from pprmctl.signals.checks.settings import TranslationSettings
 from pprmctl.signals.checks.step_checks import StepCheck
@@ -83,6 +83,14 @@ def test_workers_give_the_same_records():
     records = run("verify", "--workers", 2, feed=sums(300)).records
     assert records == run("verify", "--workers", 1, feed=sums(300)).records
     assert [record["step_checks"] for record in records] == [[1], [0]] * 150
+
+
+def test_a_checker_with_workers_can_be_entered_again():
+    checker = Checker(workers=2)
+    with checker:
+        pass
+    with checker:
+        assert [rating.values for rating in checker.rate(sums(200))] == [[1], [0]] * 100
 
 
 def test_a_killed_run_resumes(tmp_path):

@@ -13,7 +13,8 @@ from pprmctl.signals.checks.settings import PEERS, VerifySettings
 from pprmctl.signals.checks.step_checks import StepCheck, check_steps
 from pprmctl.signals.checks.support import consistency, step_support
 from pprmctl.signals.rater import Rater, Rating
-from pprmctl.tasks.lookup import find_task
+from pprmctl.tasks.chosen import chosen_task
+from pprmctl.tasks.settings import TaskSettings
 from pprmctl.tasks.solutions import as_solution
 
 _log = logging.getLogger(__name__)
@@ -33,8 +34,7 @@ def rating_of(checks: Sequence[StepCheck], support: Sequence[float | None], **de
     return Rating(list(values), explanations=failures, details=details, recoveries=recoveries)
 
 
-def check_solution(solution: Record, kind: str) -> list[StepCheck]:
-    """Checks one solution's steps, in the way that its task's `checks` names."""
+def _check_solution(solution: Record, kind: str) -> list[StepCheck]:
     if kind != "none":
         return check_steps(solution.get("problem") or "", solution["steps"], physics=kind == "physics")
     # Code and proofs are no arithmetic. A problem's tests are its gold answer, so they play no part here.
@@ -44,10 +44,10 @@ def check_solution(solution: Record, kind: str) -> list[StepCheck]:
 
 
 def check_problem(
-    solutions: list[Record], peers: int, kind: str = "maths"
+    solutions: list[Record], peers: int, kind: str
 ) -> list[tuple[list[StepCheck], Sequence[float | None]]]:
-    """Returns the checks and the support of each of one problem's solutions."""
-    checks = [check_solution(solution, kind) for solution in solutions]
+    """Returns the checks and the support of each of one problem's solutions. `kind` is their task's `checks`."""
+    checks = [_check_solution(solution, kind) for solution in solutions]
     return list(zip(checks, step_support(solutions, 0 if kind == "none" else peers), strict=True))
 
 
@@ -68,11 +68,14 @@ class Checker(Rater):
     signal = CONSISTENCY
 
     def __init__(self, peers: int = PEERS, workers: int | None = None, task: Any = None) -> None:
-        self._task = find_task(task)
+        self._task = chosen_task(TaskSettings(task))
         settings = VerifySettings(peers, workers)
         self._peers, self._workers = settings.peers, settings.workers or default_workers()
+        self._pool = self._idle_pool()
+
+    def _idle_pool(self) -> WorkerPool:
         target = f"{__name__}:{check_in_a_worker.__name__}"
-        self._pool = WorkerPool(target, workers=self._workers, cpu_seconds=_CPU_SECONDS, memory_bytes=_MEMORY_BYTES)
+        return WorkerPool(target, workers=self._workers, cpu_seconds=_CPU_SECONDS, memory_bytes=_MEMORY_BYTES)
 
     @property
     def provenance(self) -> Provenance:
@@ -125,6 +128,7 @@ class Checker(Rater):
 
     def close(self) -> None:
         self._pool.close()
+        self._pool = self._idle_pool()  # a rater may be entered again
 
 
 def _with_steps(record: Record) -> Record:

@@ -7,14 +7,15 @@ separately sampled translation, since the first may itself be wrong. Anything el
 import ast
 import asyncio
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from pprmctl.hashing import derive_seed
 from pprmctl.isolation.sandbox import Sandbox
 from pprmctl.models.generators.generator import Generator, PromptTooLongError, Request
 from pprmctl.pipeline.concurrency import map_concurrently
-from pprmctl.pipeline.work import Work, concurrently
+from pprmctl.pipeline.resuming import Unit
+from pprmctl.pipeline.work import Finished, many_at_once
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
 from pprmctl.records.provenance import Provenance
@@ -22,8 +23,8 @@ from pprmctl.signals.checks.checker import Checker, check_problem, rating_of
 from pprmctl.signals.checks.settings import TranslationSettings
 from pprmctl.signals.checks.step_checks import StepCheck
 from pprmctl.signals.rater import Rating
+from pprmctl.tasks.chosen import ChosenTask
 from pprmctl.tasks.listings import PYTHON, fenced_blocks
-from pprmctl.tasks.task import Task
 from pprmctl.tasks.thinking import without_thinking
 
 _INSTRUCTION = """Problem:
@@ -94,7 +95,7 @@ class CodeChecker(Checker):
         sandbox: Sandbox,
         settings: TranslationSettings,
         peers: int,
-        task: Task | None = None,
+        task: ChosenTask | None = None,
     ) -> None:
         super().__init__(peers, 1, task)
         self._generator, self._sandbox, self._in_flight = generator, sandbox, max(4, generator.capacity // 2)
@@ -156,9 +157,9 @@ class CodeChecker(Checker):
     def rate_problems(self, problems: list[list[Record]]) -> Iterator[list[Rating]]:
         return iter(map_concurrently(problems, self._rate_problem, self._in_flight))
 
-    def as_work(self, field: str | None = None) -> Work:
+    def rate_units(self, units: Iterable[Unit], field: str | None = None) -> Finished:
         async def annotated(solutions: list[Record]) -> list[Record]:
             ratings = await self._rate_problem(solutions)
             return [self.annotate(*rated, field) for rated in zip(solutions, ratings, strict=True)]
 
-        return concurrently(annotated, self._in_flight)  # between batches the model would stand idle
+        return many_at_once(units, annotated, self._in_flight)  # between batches the model would stand idle
