@@ -1,9 +1,4 @@
-"""Cuts a long chain of thought where the reasoning turns.
-
-A step ends before a paragraph that doubts, checks or starts afresh, once it is long enough. "Long enough" grows with
-the text before it, so a trace ten times as long has about 30 steps more. A cut depends only on the text up to it, so
-the start of a trace is cut as the whole trace is.
-"""
+"""Cuts a long chain of thought where the reasoning turns."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -41,7 +36,12 @@ def thinking_steps(steps: Sequence[str]) -> int:
 
 
 def grouped_at_turns(pieces: Sequence[str], before: int = 0) -> Iterator[str]:
-    """Joins the paragraphs of some thinking into steps. `before` is the length of the thinking that they continue."""
+    """Joins the paragraphs of some thinking into steps. `before` is the length of the thinking that they continue.
+
+    A step ends before a paragraph that doubts, checks or starts afresh, once it is long enough. "Long enough" grows
+    with the text before it, so a trace ten times as long has about 30 steps more. A cut depends only on the text up to
+    it, so the start of a trace is cut as the whole trace is.
+    """
     step = ""
     for piece in pieces:
         least = max(_SHORTEST_STEP, before * _SHARE_OF_THE_TEXT_BEFORE)
