@@ -8,6 +8,7 @@ import pytest
 
 from pprmctl.evaluation.reliability import Reliability
 from pprmctl.records.signals import Signal
+from pprmctl.reports.page.formulas import typeset
 from tests.helpers import read_jsonl, run, write_jsonl
 from tests.report_data import MARKUP, SOLUTIONS, solution
 
@@ -43,6 +44,24 @@ def test_markup_in_any_field_stays_text(tmp_path):
     page = report(tmp_path, "--title", MARKUP, feed=hostile)
     assert "<b>bold" not in page and "<img src=x" not in page
     assert entries(page)[-1]["steps"] == [MARKUP]
+
+
+def test_formulas_become_mathml_and_prices_code_and_faulty_ones_do_not():
+    found = typeset([r"So $x^2$ and \[ a \pmod{3} \] cost $5 and $6.", r"```$y$``` $\nonsense$ \(\text{a<b}\)"])
+    assert list(found) == ["$x^2$", r"\[ a \pmod{3} \]", r"\(\text{a<b}\)"]
+    square, displayed, text = found.values()
+    assert "<msup>" in square and 'display="block"' in displayed and "display" not in square and "a&lt;b" in text
+
+
+def test_a_macro_with_parameters_is_not_expanded():
+    assert list(typeset([r"$\newcommand{\a}[1]{#1#1}\a{x}$ $\def\a{\a\a}\a$ $\#1$"])) == [r"$\#1$"]
+
+
+def test_a_page_has_the_formulas_of_its_problems_steps_and_reasons_but_not_of_code(tmp_path):
+    solved = solution("a", 0, [0.1], [0], problem="Find $y$.", step_scores_explanations=["Not $z$."])
+    code = {"problem": "Print $p$.", "steps": ["echo $q$"], "task": "code"}
+    data = re.search(r'<script id="formulas".*?>(.*?)</script>', report(tmp_path, feed=[solved, code]))[1]
+    assert list(json.loads(data)["mathml"]) == ["$y$", "$x^0$", "$z$"]
 
 
 def test_a_large_input_is_sampled_and_its_figures_come_from_all_of_it(tmp_path):

@@ -62,6 +62,13 @@ def test_markup_is_shown_as_text(browser, page):
         assert card.locator("img, b, a, [href]").count() == 0 and tab.title() == "pprmctl report"
 
 
+def test_a_formula_holds_only_mathml(browser, tmp_path):
+    step = r"$\eqref{x} \text{a \textbf{b} c} < \boxed{1}$"
+    with opened(browser, page_of(tmp_path, [{"problem": "p", "steps": [step]}])) as tab:
+        assert tab.locator("article math menclose").count() == 1
+        assert tab.locator("article").locator("a, b, [href]").count() == 0
+
+
 def test_a_rollout_s_tree_shows_a_shared_step_once(browser, tmp_path):
     forked = [{"problem": "p", "steps": ["Start.", end], "step_values": [0.5, 0]} for end in ("Left.", "Right.")]
     with opened(browser, page_of(tmp_path, forked)) as tab:

@@ -1,6 +1,7 @@
 """The records that a page lists: a sample of whole problems, in the form that the page's script reads."""
 
 import heapq
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -93,3 +94,14 @@ class Listing:
     def problems(self) -> list[Record]:
         """Returns the problems that were kept, in the order of the input."""
         return [kept[-1] for kept in sorted(self._kept, key=lambda kept: kept[1])]
+
+    def prose(self) -> Iterator[str]:
+        """Yields the listed texts that may hold formulas, which are all but those of code and proofs."""
+        for problem in self.problems():
+            if not problem["is_code"]:
+                yield problem["text"]
+            for entry in problem["entries"]:
+                for name in () if problem["is_code"] else ("steps", "chosen", "rejected"):
+                    yield from entry.get(name) or ()
+                for opinion in entry.get("signals", {}).values():
+                    yield from filter(None, opinion["reasons"] + opinion["replies"])

@@ -1,13 +1,13 @@
 "use strict";
-// Lists the page's records. Their text only ever goes into text nodes and to KaTeX, never into markup.
+// Lists the page's records. Their text only ever goes into text nodes, never into markup.
 (() => {
   const PAGE_SIZE = 20;
-  const LONGEST_FORMULA = 2000;
-  // Code, or a formula. A dollar sign opens one only if it is not a price's, as in "$5 and $6".
-  const SPANS = /```[^]*?(?:```|$)|\$\$([^]{1,2000}?)\$\$|\\\[([^]{1,2000}?)\\\]|(\\begin\{(align\*?|equation\*?)\}[^]{1,2000}?\\end\{\4\})|\\\(([^]{1,2000}?)\\\)|(?<![\\\d])\$(?!\s)((?:\\\$|[^$\n]){1,400}?)(?<![\s\\])\$(?!\d)|(\\boxed\{(?:[^{}]|\{[^{}]*\}){1,200}\})/g;
+  const MATHML = "http://www.w3.org/1998/Math/MathML";
 
   const byId = (id) => document.getElementById(id);
   const problems = JSON.parse(byId("data").textContent);
+  const formulas = JSON.parse(byId("formulas").textContent);
+  const spans = new RegExp(formulas.spans, "g");
   const entries = problems.flatMap((problem) => problem.entries.map((entry) => Object.assign(entry, { problem })));
   const signalsOf = (entry) => new Map(Object.entries(entry.signals ?? {}));
   const fields = [...new Set(entries.flatMap((entry) => [...signalsOf(entry).keys()]))];
@@ -20,27 +20,30 @@
     return made;
   }
 
-  function formula(source, whole, displayMode) {
-    const made = element("span");
-    try {
-      if (source.length > LONGEST_FORMULA) return whole;
-      katex.render(source, made, { displayMode, output: "mathml", strict: "ignore", maxSize: 20, maxExpand: 200 });
-      return made;
-    } catch {
-      return whole; // What KaTeX cannot read is shown as it was written.
-    }
+  // Every element is made anew as MathML, so a formula can hold no link, image or other HTML.
+  function asMathML(node) {
+    if (node.nodeType !== Node.ELEMENT_NODE) return node.textContent;
+    const made = document.createElementNS(MATHML, node.localName);
+    for (const { name, value } of node.attributes) if (name !== "id" && name !== "href") made.setAttribute(name, value);
+    made.append(...(node.localName === "mtext" ? [node.textContent] : [...node.childNodes].map(asMathML)));
+    return made;
+  }
+
+  // A formula that could not be converted is shown as it was written.
+  function formula(written) {
+    const mathml = formulas.mathml[written];
+    return mathml ? asMathML(new DOMParser().parseFromString(mathml, "text/html").body.firstChild) : written;
   }
 
   function text(content, isCode, className = "") {
     const made = element("div", `text ${isCode ? "code" : ""} ${className}`);
     let position = 0;
-    for (const span of isCode ? [] : content.matchAll(SPANS)) {
-      const [whole, dollars, brackets, environment, , parentheses, dollar, box] = span;
+    for (const span of isCode ? [] : content.matchAll(spans)) {
+      const [whole, dollars, brackets, environment] = span;
       const displayed = dollars ?? brackets ?? environment;
-      const source = displayed ?? parentheses ?? dollar ?? box;
       const before = content.slice(position, span.index);
       made.append(displayed ? before.trimEnd() : before);
-      made.append(source ? formula(source, whole, Boolean(displayed)) : element("span", "code", whole));
+      made.append(whole.startsWith("```") ? element("span", "code", whole) : formula(whole));
       position = span.index + whole.length;
       while (displayed && /\s/.test(content[position] ?? "")) position += 1;
     }

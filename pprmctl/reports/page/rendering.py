@@ -1,16 +1,15 @@
-"""Puts a page together from its template, its style, its script and KaTeX."""
+"""Puts a page together from its template, its style and its script."""
 
 import base64
 import hashlib
 from collections.abc import Sequence
-from importlib import metadata
 from pathlib import Path
 
 import orjson
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from markupsafe import Markup
 
 from pprmctl import __version__
+from pprmctl.reports.page.formulas import SPANS, typeset
 from pprmctl.reports.page.listing import Listing
 from pprmctl.reports.page.sections import Section
 from pprmctl.reports.tables import Figure
@@ -22,13 +21,15 @@ def _allowed(script: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
 
 
+def _as_data(value: object) -> str:
+    """Without a "<", no text in the JSON can end its element."""
+    return orjson.dumps(value).decode().replace("<", "\\u003c")
+
+
 def render_page(title: str, sections: Sequence[Section], listing: Listing) -> bytes:
-    """Returns the page. Its policy lets the browser run our two scripts and nothing else, and fetch nothing."""
-    problems, scripts = listing.problems(), []
-    if problems:
-        katex = metadata.distribution("sphinxcontrib-katex").locate_file("sphinxcontrib/katex.min.js")
-        scripts = [path.read_text(encoding="utf-8") for path in (Path(str(katex)), _FOLDER / "page.js")]
-    sources = " ".join(map(_allowed, scripts)) or "'none'"
+    """Returns the page. Its policy lets the browser run our script and nothing else, and fetch nothing."""
+    script = (_FOLDER / "page.js").read_text(encoding="utf-8")
+    source = _allowed(script) if listing.shown else "'none'"
     environment = Environment(loader=FileSystemLoader(_FOLDER), autoescape=True, undefined=StrictUndefined)
     environment.tests["figure"] = lambda cell: isinstance(cell, Figure)
     page = environment.get_template("page.html").render(
@@ -36,10 +37,10 @@ def render_page(title: str, sections: Sequence[Section], listing: Listing) -> by
         version=__version__,
         sections=sections,
         listing=listing,
-        policy=f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src {sources}",
-        style=Markup((_FOLDER / "page.css").read_text(encoding="utf-8")),
-        scripts=list(map(Markup, scripts)),
-        # Without a "<", no text in the data can end its element.
-        data=Markup(orjson.dumps(problems).decode().replace("<", "\\u003c")),
+        policy=f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src {source}",
+        style=(_FOLDER / "page.css").read_text(encoding="utf-8"),
+        script=script,
+        data=_as_data(listing.problems()),
+        formulas=_as_data({"spans": SPANS, "mathml": typeset(listing.prose())}),
     )
     return page.encode(errors="replace")
