@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from pprmctl.reports.tables import Cell, Report, rate
+from pprmctl.reports.tables import Cell, Report, Result, rate
 
-_Result = dict[str, Any]
 _SIZES = {
     "steps": "steps in a solution",
     "tokens": "tokens in a solution",
@@ -18,7 +17,7 @@ def _listed(counts: dict[str, int]) -> str:
     return ", ".join(f"{number:,} {name.replace('_', ' ')}" for name, number in counts.items() if number)
 
 
-def _totals(result: _Result) -> Report:
+def _totals(result: Result) -> Report:
     solutions = f"{result['solutions']:,}, of which {result['independent']:,} are independent samples"
     lines = {
         "records": f"{result['records']:,}",
@@ -38,7 +37,7 @@ def _totals(result: _Result) -> Report:
     return Report("Contents", ["", ""], [[name, text] for name, text in lines.items() if text], numeric=False)
 
 
-def _sizes(result: _Result) -> Report:
+def _sizes(result: Result) -> Report:
     columns = ("min", "median", "p95", "max", "total")
     rows: list[list[Cell]] = [
         [title, f"{found['mean']:,.1f}", *(f"{found[key]:,}" for key in columns)]
@@ -50,7 +49,7 @@ def _sizes(result: _Result) -> Report:
     return Report("Sizes and depths", ["", "mean", *columns], rows)
 
 
-def _signals(result: _Result) -> Report:
+def _signals(result: Result) -> Report:
     rows: list[list[Cell]] = [
         [
             field,
@@ -69,8 +68,8 @@ def _signals(result: _Result) -> Report:
     return Report("Signals", ["", "solutions", "values", "nulls", "mean", "flagged %", "at step"], rows, notes)
 
 
-def _groups(result: _Result) -> Report:
-    def cells(part: _Result) -> dict[str, Cell]:
+def _groups(result: Result) -> Report:
+    def cells(part: Result) -> dict[str, Cell]:
         labelled = part["labels"]["sound"] + part["labels"]["with_error"]
         found: dict[str, Any] = {name: part[name] and f"{part[name]:,}" for name in ("problems", "solutions", "pairs")}
         found |= {f"mean {name}": part[name] and f"{part[name]['mean']:,.1f}" for name in ("steps", "tokens")}
@@ -84,7 +83,7 @@ def _groups(result: _Result) -> Report:
     return Report(f"By {result['by']}", [result["by"], *parts[-1][1]], rows)
 
 
-def contents_reports(result: _Result) -> list[Report]:
+def contents_reports(result: Result) -> list[Report]:
     """Builds the tables of `stats`. One that would be empty is left out."""
     found = [_totals(result), _sizes(result), _signals(result), *([_groups(result)] if result.get("by") else [])]
     return [report for report in found if report.rows]

@@ -1,11 +1,8 @@
 """The results of `eval processbench`, `eval prmbench`, `eval bon`, `eval accuracy` and `eval harness` as reports."""
 
 from collections.abc import Callable
-from typing import Any
 
-from pprmctl.reports.tables import Cell, Figure, Report, rate
-
-_Result = dict[str, Any]
+from pprmctl.reports.tables import Cell, Figure, Report, Result, rate
 
 SELECTORS = {
     "pass_at_1": "pass@1",
@@ -17,18 +14,18 @@ SELECTORS = {
 _UNITS = "in percent with 95% intervals"
 
 
-def _counted(result: _Result, **labels: str) -> str | None:
+def _counted(result: Result, **labels: str) -> str | None:
     return "; ".join(f"{result[key]:,} {label}" for key, label in labels.items() if result[key]) or None
 
 
-def fitted_note(result: _Result) -> str | None:
+def fitted_note(result: Result) -> str | None:
     """Returns the warning for a result whose signal was fitted on some of the problems that it was measured on."""
     return _counted(
         result, fitted_on="solutions are of problems that the weights were fitted on, so this is too hopeful"
     )
 
 
-def _provenance(result: _Result) -> str:
+def _provenance(result: Result) -> str:
     return "; ".join([*result.get("sources", ()), f"data {result['data_hash']}"])
 
 
@@ -36,7 +33,7 @@ def _tokens(value: float | None) -> str:
     return "-" if value is None else f"{value:,.0f}"
 
 
-def _difference_row(test: _Result) -> list[Cell]:
+def _difference_row(test: Result) -> list[Cell]:
     if test["difference"] is None:
         return [test["name"], f"{test['items']:,}", "-", "-"]
     low, high = (100 * bound for bound in test["difference_interval"])
@@ -45,11 +42,11 @@ def _difference_row(test: _Result) -> list[Cell]:
 
 
 def _comparison_reports(
-    result: _Result,
+    result: Result,
     title: str,
     measure: str,
-    cells: Callable[[_Result], dict[str, Cell]],
-    notes: Callable[[_Result], list[str | None]],
+    cells: Callable[[Result], dict[str, Cell]],
+    notes: Callable[[Result], list[str | None]],
 ) -> list[Report]:
     rows = {run["name"]: cells(run) for run in result["runs"]}
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
@@ -64,7 +61,7 @@ def _comparison_reports(
     return [Report(f"{title}, {_UNITS}", ["", *columns], table, remarks), gaps]
 
 
-def _processbench_notes(result: _Result) -> list[str | None]:
+def _processbench_notes(result: Result) -> list[str | None]:
     origins = {"stored": ", stored with the signal", "given": ", as given", "tuned": f", tuned on {result['tuned_on']}"}
     origin = origins.get(result["threshold_from"], "")
     rule = "by the commonest vote" if result["by_vote"] else f"at threshold {result['threshold']:.4g}{origin}"
@@ -72,10 +69,10 @@ def _processbench_notes(result: _Result) -> list[str | None]:
     return [f"{result['signal']} {rule}", counts, fitted_note(result), _provenance(result)]
 
 
-def processbench_reports(result: _Result) -> list[Report]:
+def processbench_reports(result: Result) -> list[Report]:
     """Builds the tables of `eval processbench`: F1 by subset, or a paired comparison of several runs."""
 
-    def f1_cells(run: _Result) -> dict[str, Cell]:
+    def f1_cells(run: Result) -> dict[str, Cell]:
         return {**{name: rate(subset, "f1") for name, subset in run["subsets"].items()}, "mean": rate(run, "mean_f1")}
 
     if "runs" in result:
@@ -90,7 +87,7 @@ def processbench_reports(result: _Result) -> list[Report]:
     return [Report(f"First wrong step, {_UNITS}", columns, rows, _processbench_notes(result))]
 
 
-def _prmbench_notes(result: _Result) -> list[str | None]:
+def _prmbench_notes(result: Result) -> list[str | None]:
     origin = {"stored": ", stored with the signal", "given": ", as given"}.get(result["threshold_from"], "")
     return [
         f"{result['signal']} at threshold {result['threshold']:.4g}{origin}",
@@ -100,11 +97,11 @@ def _prmbench_notes(result: _Result) -> list[str | None]:
     ]
 
 
-def prmbench_reports(result: _Result) -> list[Report]:
+def prmbench_reports(result: Result) -> list[Report]:
     """Builds the tables of `eval prmbench`: PRMScore by category, or a paired comparison of several runs."""
     figures = {"f1": "F1, right steps", "negative_f1": "F1, wrong steps", "prm_score": "PRMScore"}
 
-    def cells(part: _Result) -> dict[str, Cell]:
+    def cells(part: Result) -> dict[str, Cell]:
         return {title: rate(part, key) for key, title in figures.items()}
 
     if "runs" in result:
@@ -114,7 +111,7 @@ def prmbench_reports(result: _Result) -> list[Report]:
     return [Report(f"Every step, {_UNITS}", ["category", "n", *figures.values()], rows, _prmbench_notes(result))]
 
 
-def _best_of_n_notes(result: _Result) -> list[str | None]:
+def _best_of_n_notes(result: Result) -> list[str | None]:
     last, signal, bias = result["results"][-1], result["signal"], result["length_correlation"]
     rule = f"the {result['aggregate']} of {signal}" if signal else result.get("comparer")
     return [
@@ -127,12 +124,12 @@ def _best_of_n_notes(result: _Result) -> list[str | None]:
     ]
 
 
-def _selector_cells(row: _Result) -> dict[str, Cell]:
+def _selector_cells(row: Result) -> dict[str, Cell]:
     cost = {} if row["tokens_per_problem"] is None else {"tokens": _tokens(row["tokens_per_problem"])}
     return {"n": str(row["n"]), **{name: rate(row, key) for key, name in SELECTORS.items()}, **cost}
 
 
-def best_of_n_reports(result: _Result) -> list[Report]:
+def best_of_n_reports(result: Result) -> list[Report]:
     """Builds the tables of `eval bon`: each selection method's accuracy by n, or a comparison of several runs."""
     if "runs" in result:
         return _comparison_reports(
@@ -142,7 +139,7 @@ def best_of_n_reports(result: _Result) -> list[Report]:
     return [Report(f"Best of n, {_UNITS}", [*rows[0]], [[*row.values()] for row in rows], _best_of_n_notes(result))]
 
 
-def _accuracy_notes(result: _Result) -> list[str | None]:
+def _accuracy_notes(result: Result) -> list[str | None]:
     labels = {
         "truncated": "cut off at the token limit",
         "unreadable": "without an answer",
@@ -151,16 +148,16 @@ def _accuracy_notes(result: _Result) -> list[str | None]:
     return [_counted(result, **labels), _provenance(result)]
 
 
-def accuracy_reports(result: _Result) -> list[Report]:
+def accuracy_reports(result: Result) -> list[Report]:
     """Builds the tables of `eval accuracy`: accuracy and token cost by subset, or a comparison of several runs."""
 
-    def parts(run: _Result) -> dict[str, _Result]:
+    def parts(run: Result) -> dict[str, Result]:
         return {**run["subsets"], **({"all": run} if len(run["subsets"]) > 1 else {})}
 
-    def largest_pass_at_k(part: _Result) -> dict[str, Cell]:
+    def largest_pass_at_k(part: Result) -> dict[str, Cell]:
         return {f"pass@{row['k']}": rate(row, "accuracy") for row in part["pass_at_k"][1:][-1:]}
 
-    def run_cells(run: _Result) -> dict[str, Cell]:
+    def run_cells(run: Result) -> dict[str, Cell]:
         cells = {name: rate(part, "accuracy") for name, part in parts(run).items()}
         return {**cells, **largest_pass_at_k(run), "tokens": _tokens(run["tokens_per_problem"])}
 
@@ -181,12 +178,12 @@ def accuracy_reports(result: _Result) -> list[Report]:
     return [Report(f"Accuracy, {_UNITS}", columns, rows, _accuracy_notes(result))]
 
 
-def harness_reports(result: _Result) -> list[Report]:
+def harness_reports(result: Result) -> list[Report]:
     """Builds the table of `eval harness`: a row for each policy, and a column for each task."""
     runs = result.get("runs", [result])
     tasks = runs[0]["tasks"]
 
-    def cell(task: _Result) -> Cell:
+    def cell(task: Result) -> Cell:
         return rate(task, "value") if task["is_share"] else f"{task['value']:.4g}"
 
     rows: list[list[Cell]] = [[run["model"], *map(cell, run["tasks"].values()), rate(run, "mean")] for run in runs]

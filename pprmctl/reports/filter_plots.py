@@ -7,11 +7,10 @@ from matplotlib.ticker import PercentFormatter
 
 from pprmctl.reports.filter_tables import setting_names
 from pprmctl.reports.plots import drawing
+from pprmctl.reports.tables import Result
 
-_Result = dict[str, Any]
 
-
-def _curve(axes: Any, rows: list[_Result], key: str, colour: str, label: str) -> None:
+def _curve(axes: Any, rows: list[Result], key: str, colour: str, label: str) -> None:
     rows = sorted((row for row in rows if row[key] is not None), key=lambda row: row["alpha"])
     if rows:
         alphas = [row["alpha"] for row in rows]
@@ -20,9 +19,9 @@ def _curve(axes: Any, rows: list[_Result], key: str, colour: str, label: str) ->
         axes.fill_between(alphas, *bounds, color=colour, alpha=0.1, linewidth=0)
 
 
-def plot_coverage(result: _Result, path: Path) -> None:
+def plot_coverage(result: Result, path: Path) -> None:
     """Saves a plot of coverage and retention against alpha, with one curve per filter setting."""
-    settings: dict[str, list[_Result]] = {}
+    settings: dict[str, list[Result]] = {}
     for name, row in zip(setting_names(result["results"]), result["results"], strict=True):
         settings.setdefault(name or "measured", []).append(row)
     with drawing(path, panels=2) as [coverage, retention]:
@@ -37,7 +36,7 @@ def plot_coverage(result: _Result, path: Path) -> None:
         coverage.legend()
 
 
-def plot_graphs(result: _Result, path: Path) -> None:
+def plot_graphs(result: Result, path: Path) -> None:
     """Saves a plot of the precision and recall of predicted ancestor pairs, beside those of the baselines."""
     with drawing(path) as [axes]:
         for name, rates in (("graph", result), ("Eq. 21 alone", result["paper_signals"]), ("chain", result["chain"])):

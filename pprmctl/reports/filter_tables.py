@@ -1,28 +1,24 @@
 """The results of `eval coverage` and `eval graph` as reports."""
 
-from typing import Any
-
 from pprmctl.reports.evaluation_tables import fitted_note
-from pprmctl.reports.tables import Cell, Figure, Report, rate
-
-_Result = dict[str, Any]
+from pprmctl.reports.tables import Cell, Figure, Report, Result, rate
 
 
-def setting_names(results: list[_Result]) -> list[str]:
+def setting_names(results: list[Result]) -> list[str]:
     """Returns a name for each row of `eval coverage`, made of the settings that vary between rows."""
     templates = {"method": "{}", "beta": "beta {:g}", "ancestor_mean": "{}"}
     varied = [key for key in templates if len({row[key] for row in results}) > 1]
     return [", ".join(templates[key].format(row[key]) for key in varied) for row in results]
 
 
-def _gain(row: _Result) -> Figure:
+def _gain(row: Result) -> Figure:
     if row["retention_gain"] is None:
         return Figure("-")
     low, high = (round(100 * bound) for bound in row["retention_gain_interval"])
     return Figure(f"{100 * row['retention_gain']:+.1f}", f"({low:+} to {high:+})")
 
 
-def coverage_reports(result: _Result) -> list[Report]:
+def coverage_reports(result: Result) -> list[Report]:
     """Builds the table of `eval coverage`: coverage and retention for each setting and alpha."""
     results, names = result["results"], setting_names(result["results"])
     first, compared = results[0], any(names)
@@ -50,10 +46,10 @@ def coverage_reports(result: _Result) -> list[Report]:
     return [Report(title, ["", *columns, "gain"] if compared else columns, rows, notes)]
 
 
-def graph_reports(result: _Result) -> list[Report]:
+def graph_reports(result: Result) -> list[Report]:
     """Builds the table of `eval graph`: the recall and precision of ancestor pairs, by subset."""
 
-    def row(name: str, rates: _Result, count: int, chain: _Result | None = None) -> list[Cell]:
+    def row(name: str, rates: Result, count: int, chain: Result | None = None) -> list[Cell]:
         return [name, f"{count:,}", rate(rates, "recall"), rate(rates, "precision"), rate(chain, "precision")]
 
     subsets = result["subsets"] if len(result["subsets"]) > 1 else {}

@@ -14,6 +14,7 @@ from pprmctl.evaluation.paired_tests import Evaluation
 from pprmctl.evaluation.reliability import Reliability
 from pprmctl.files.atomic import whole_file
 from pprmctl.reports.evaluation_tables import SELECTORS
+from pprmctl.reports.tables import Result
 from pprmctl.reports.terminal import printable
 
 # Names come from users' files, so a dollar sign in one must not start a formula.
@@ -91,7 +92,7 @@ def plot_best_of_n(runs: dict[str, Evaluation], path: Path) -> None:
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def plot_harness(result: dict[str, Any], path: Path) -> None:
+def plot_harness(result: Result, path: Path) -> None:
     """Saves a bar chart of each policy's figures on the harness's tasks."""
     runs = result.get("runs", [result])
     names, width = [name for name, task in runs[0]["tasks"].items() if task["is_share"]], 0.8 / len(runs)

@@ -7,11 +7,10 @@ from typing import Any
 
 from pprmctl.errors import PprmctlError
 from pprmctl.reports import evaluation_tables, filter_tables
-from pprmctl.reports.tables import Cell, Figure, Report
+from pprmctl.reports.tables import Cell, Figure, Report, Result
 
-_Result = dict[str, Any]
 # Each evaluation, with a key that only its results have.
-_KINDS: dict[str, tuple[str, Callable[[_Result], list[Report]]]] = {
+_KINDS: dict[str, tuple[str, Callable[[Result], list[Report]]]] = {
     "eval processbench": ("mean_f1", evaluation_tables.processbench_reports),
     "eval prmbench": ("prm_score", evaluation_tables.prmbench_reports),
     "eval bon": ("length_correlation", evaluation_tables.best_of_n_reports),
@@ -39,12 +38,12 @@ def refusing_damage(subject: str) -> Iterator[None]:
         raise PprmctlError(f"{subject} is not whole ({error!r:.60}); run its evaluation again") from None
 
 
-def reports_of(result: _Result) -> list[Report]:
+def reports_of(result: Result) -> list[Report]:
     """Returns the tables of a saved result."""
     return with_groups(result, _KINDS[str(command_behind(result))][1])
 
 
-def with_groups(result: _Result, reports: Callable[[_Result], list[Report]]) -> list[Report]:
+def with_groups(result: Result, reports: Callable[[Result], list[Report]]) -> list[Report]:
     """Returns a result's tables, and then those of each group that `by` split it into."""
     found = reports(result)
     for name, part in (result.get("groups") or {}).items():
@@ -58,7 +57,7 @@ def _spread(cells: Sequence[Cell]) -> dict[str, Any] | None:
     return {"mean": fmean(numbers), "sd": stdev(numbers)} if len(numbers) == len(cells) else None
 
 
-def over_seeds(results: Sequence[_Result]) -> _Result:
+def over_seeds(results: Sequence[Result]) -> Result:
     """Returns the mean and the sample standard deviation of each figure in the first table of several results."""
     tables = [reports_of(result)[0] for result in results]
     layouts = [(command_behind(r), t.columns, [row[0] for row in t.rows]) for r, t in zip(results, tables, strict=True)]
@@ -73,12 +72,12 @@ def over_seeds(results: Sequence[_Result]) -> _Result:
     return {"evaluation": command_behind(results[0]), "seeds": len(results), "columns": tables[0].columns, "rows": rows}
 
 
-def seeds_reports(result: _Result) -> list[Report]:
+def seeds_reports(result: Result) -> list[Report]:
     """Builds the table of `eval seeds`."""
     if "seeds" not in result:
         return reports_of(result)
 
-    def cell(row: _Result, column: str) -> Cell:
+    def cell(row: Result, column: str) -> Cell:
         if (found := row["figures"].get(column)) is None:
             return str(row["labels"].get(column, "-"))
         return Figure(f"{100 * found['mean']:.2f}", f"± {100 * found['sd']:.2f}")

@@ -25,6 +25,8 @@ class Figure:
 
 
 Cell = str | Figure
+# What an evaluation returns, and saves as JSON.
+Result = dict[str, Any]
 
 
 @dataclass
@@ -39,7 +41,7 @@ class Report:
     numeric: bool = True
 
 
-def rate(result: dict[str, Any] | None, key: str) -> Figure:
+def rate(result: Result | None, key: str) -> Figure:
     """Formats `result[key]` as a percentage with the interval `result[key + "_interval"]`, or "-" if missing."""
     if result is None or result.get(key) is None:
         return Figure("-")

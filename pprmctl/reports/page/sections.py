@@ -7,16 +7,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from pprmctl.errors import PprmctlError
 from pprmctl.evaluation.paired_tests import Evaluation
 from pprmctl.files.formats import read_values
 from pprmctl.reports import filter_plots, plots
 from pprmctl.reports.saved_results import command_behind, refusing_damage, reports_of
-from pprmctl.reports.tables import Cell, Report
+from pprmctl.reports.tables import Cell, Report, Result
 
-_Result = dict[str, Any]
 # The files that describe a finished run, and the commands that write them.
 _RUNS = {"pprmctl.json": "train-rm", "pprmctl-policy.json": "train-policy"}
 # Those that say least about how training went come last, and are left out if there are many.
@@ -58,13 +56,13 @@ def sweep_plot(runs: dict[str, Evaluation]) -> list[Plot]:
     return [Plot.drawn_by(partial(plots.plot_threshold_sweep, drawn), caption)] if drawn else []
 
 
-def result_plots(result: _Result) -> list[Plot]:
+def result_plots(result: Result) -> list[Plot]:
     """Returns the plots that a saved result holds the data for."""
     command = command_behind(result)
     if command == "eval bon":
         runs = {each.get("name", ""): Evaluation(each, {}) for each in result.get("runs", [result])}
         return [Plot.drawn_by(partial(plots.plot_best_of_n, runs), "Accuracy against the number of solutions.")]
-    drawings: dict[str | None, tuple[Callable[[_Result, Path], None], str]] = {
+    drawings: dict[str | None, tuple[Callable[[Result, Path], None], str]] = {
         "eval coverage": (filter_plots.plot_coverage, "Coverage and retention against alpha."),
         "eval graph": (filter_plots.plot_graphs, "Precision against recall, over pairs of a step and an ancestor."),
         "eval harness": (plots.plot_harness, "Each policy's figure on each task."),
@@ -72,13 +70,13 @@ def result_plots(result: _Result) -> list[Plot]:
     return [Plot.drawn_by(partial(found[0], result), found[1])] if (found := drawings.get(command)) else []
 
 
-def result_section(name: str, result: _Result) -> Section:
+def result_section(name: str, result: Result) -> Section:
     """Lays out a result that an evaluation saved."""
     with refusing_damage(f"{name}: the result"):
         return Section(name, [f"pprmctl {command_behind(result)}"], reports_of(result), result_plots(result))
 
 
-def _flat(values: _Result, prefix: str = "") -> Iterable[list[Cell]]:
+def _flat(values: Result, prefix: str = "") -> Iterable[list[Cell]]:
     for name, value in values.items():
         if isinstance(value, dict):
             yield from _flat(value, "" if name == "settings" else f"{prefix}{name}.")
