@@ -19,6 +19,7 @@ from pprmctl.filtering.graph.edge_weights import GraphWeights
 from pprmctl.filtering.graph.parents import Parents, ancestors, checked_parents
 from pprmctl.filtering.graph.similarity import LEXICAL, Embedder, Matrix
 from pprmctl.hashing import SetDigest, digest
+from pprmctl.logistic import fit_logistic
 from pprmctl.records.fields import Record, require
 
 _RIDGE = 3.0
@@ -59,17 +60,6 @@ def check_fittable(record: Record) -> None:
 def _by_pair(members: Iterable[Iterable[int]]) -> list[bool]:
     """In the order of np.tril_indices."""
     return [earlier in above for later, above in enumerate(map(set, members)) for earlier in range(later)]
-
-
-def _logistic_weights(signals: Matrix, truth: NDArray[np.bool_], counts: Matrix) -> Matrix:
-    from sklearn.linear_model import LogisticRegression  # over a second to import, and only fitting needs it
-
-    # A column of ones, so that the intercept is penalised too. Two rows of zeros change no weight, and supply both
-    # classes when every graph is a chain.
-    inputs = np.pad(np.column_stack([signals, np.ones(len(signals))]), ((0, 2), (0, 0)))
-    model = LogisticRegression(C=1 / _RIDGE, fit_intercept=False, solver="newton-cholesky", tol=1e-10)
-    model.fit(inputs, np.append(truth, [False, True]), np.append(counts, [1, 1]))
-    return np.asarray(model.coef_[0, :-1])
 
 
 def _pairs(matrices: Matrix) -> Matrix:
@@ -114,7 +104,9 @@ def _likeliest_weights(batches: Sequence[Matrix], graphs: Sequence[GoldGraph], i
     lengths = np.array([len(graph.parents) for graph in graphs])
     counts = np.repeat(_USUAL_STEPS / np.maximum(lengths, _USUAL_STEPS), lengths * (lengths - 1) // 2)
     signals = np.concatenate(list(map(_pairs, batches)))
-    return _logistic_weights(signals[telling], is_edge[telling], counts[telling])
+    inputs = np.column_stack([signals, np.ones(len(signals))])  # the ones make the intercept a penalised weight
+    weights, _ = fit_logistic(inputs[telling], is_edge[telling], _RIDGE, intercept=False, counts=counts[telling])
+    return weights[:-1]
 
 
 def fit_weights(

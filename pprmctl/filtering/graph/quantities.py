@@ -1,6 +1,6 @@
 """The part that each number and symbol plays in a step: worked out, operated on, stated, or only aimed at.
 
-`terms.py` reads less, and must stay as it is, since stored weights of the first edition depend on it.
+`terms.py` reads less, for other signals. The patterns of both define what stored weights weigh, and must not change.
 """
 
 import re
