@@ -12,8 +12,8 @@ from pprmctl.records.signals import LABELS, Signal
 # A prefix, a value for it if there is one, and the record that says so.
 Opinion = tuple[Steps, float | None, Record]
 
-# For solutions whose tokens nobody counted.
-CHARACTERS_PER_TOKEN = 3.5
+# Pairs are ranked by lengths, so another figure would give other pairs.
+_CHARACTERS_PER_TOKEN = 3.5
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -39,9 +39,10 @@ class State:
         return self.path[: self.depth]
 
 
-def _rollout_length(record: Record) -> float:
+def rollout_length(record: Record) -> float:
+    """Returns a solution's tokens, or a guess at them if nobody counted."""
     tokens: int | None = record.get("tokens")
-    return tokens if tokens is not None else sum(map(len, record.get("steps") or ())) / CHARACTERS_PER_TOKEN
+    return tokens if tokens is not None else sum(map(len, record.get("steps") or ())) / _CHARACTERS_PER_TOKEN
 
 
 def _mean(values: list[float]) -> float:
@@ -56,7 +57,7 @@ def merge_states(opinions: Iterable[Opinion]) -> dict[Steps, State]:
     for steps, value, record in opinions:
         if value is not None and steps:
             values[steps].append(value)
-            lengths[steps].append(_rollout_length(record))
+            lengths[steps].append(rollout_length(record))
     return {steps: State(steps, len(steps), _mean(values[steps]), min(lengths[steps])) for steps in sorted(values)}
 
 
@@ -80,7 +81,7 @@ class StepTree:
     def __init__(self, solutions: Iterable[Record], signal: Signal) -> None:
         self._root = _Node((), 0)
         for record in solutions:
-            path, length, nodes = tuple(record["steps"]), _rollout_length(record), [self._root]
+            path, length, nodes = tuple(record["steps"]), rollout_length(record), [self._root]
             for value in signal.values(record):
                 nodes.append(nodes[-1].child(path))
                 nodes[-1].opinions += [] if value is None else [(value, length)]

@@ -10,12 +10,12 @@ from pprmctl.hashing import derive_seed
 from pprmctl.models.generators.solver import Solution
 from pprmctl.pipeline.concurrency import map_concurrently
 from pprmctl.records.fields import Record, Steps, is_solution
-from pprmctl.records.tree import CHARACTERS_PER_TOKEN
+from pprmctl.records.tree import rollout_length
 from pprmctl.signals.rollouts.tree_search import search_problem
 from pprmctl.signals.settings import QSettings, SearchSettings
 from pprmctl.tasks.grading import Grade
 
-USUAL_STEPS = 8
+_USUAL_STEPS = 8
 _RATES = (0.15, 0.85)
 _USUAL_RESCUE = 0.03
 
@@ -24,7 +24,7 @@ _USUAL_RESCUE = 0.03
 class SimulatedSolver:
     """A `Solver` without a model, whose solutions have steps of `step_tokens`.
 
-    From a sound prefix they end right at `rate`, give or take `spread` for each prefix; from any other, at `rescue`.
+    From a sound prefix they end right at `rate`, and from any other, at `rescue`.
     """
 
     step_tokens: Sequence[int]
@@ -32,7 +32,6 @@ class SimulatedSolver:
     rescue: float
     seed: int
     max_tokens: int
-    spread: float = 0.0
     name: str = "simulated"
     revision: str | None = None
     spent: int = 0
@@ -45,17 +44,11 @@ class SimulatedSolver:
     def _rollout(self, prefix: Steps, index: int) -> Solution:
         generator = random.Random(derive_seed(self.seed, prefix, index))
         sound = not any(step.startswith("error") for step in prefix)
-        own_rate = self.rate * (1 + random.Random(derive_seed(self.seed, prefix)).uniform(-self.spread, self.spread))
-        right = generator.random() < (own_rate if sound else self.rescue)
-        error = (
-            generator.randrange(len(prefix), max(len(self.step_tokens), len(prefix) + 1))
-            if sound and not right
-            else None
-        )
-        steps, tokens = (
-            self.written(prefix, error, right, f"{generator.random():.6f}"),
-            sum(self.step_tokens[len(prefix) :]),
-        )
+        right = generator.random() < (self.rate if sound else self.rescue)
+        depths = len(prefix), max(len(self.step_tokens), len(prefix) + 1)
+        error = generator.randrange(*depths) if sound and not right else None
+        steps = self.written(prefix, error, right, f"{generator.random():.6f}")
+        tokens = sum(self.step_tokens[len(prefix) :])
         self.spent += tokens
         return Solution(steps, len(prefix), tokens, "stop", Grade("", "match" if right else "mismatch"))
 
@@ -82,10 +75,10 @@ def simulated_tokens(
     costs = []
     for index, records in enumerate(problems):
         given = [record for record in records if is_solution(record) and record["steps"]]
-        steps, tokens = USUAL_STEPS, float(solution_tokens)
+        steps, tokens = _USUAL_STEPS, float(solution_tokens)
         if given:
             steps = round(fmean(len(record["steps"]) for record in given))
-            tokens = fmean(r.get("tokens") or sum(map(len, r["steps"])) / CHARACTERS_PER_TOKEN for r in given)
+            tokens = fmean(map(rollout_length, given))
         rate = _RATES[0] + (_RATES[1] - _RATES[0]) * (index + 0.5) / len(problems)
         lengths = [int(tokens * (depth + 1) / steps) - int(tokens * depth / steps) for depth in range(steps)]
         solver = SimulatedSolver(lengths, rate, _USUAL_RESCUE, index, max_tokens)
