@@ -221,3 +221,9 @@ def test_known_coverage_and_retention_of_public_reward_models(model, coverage, r
     stars = [{**record, "parents": [[]] + [[0]] * (len(record["step_scores"]) - 1)} for record in read_jsonl(scores)]
     with pytest.raises(PprmctlError, match="valid over a chain only"):
         in_process(stars)
+
+
+@pytest.mark.parametrize("command", [["calibrate"], ["eval", "coverage", "--beta", 0]])
+def test_a_mean_of_ancestors_that_weigh_nothing_is_refused(command):
+    refused = run(*command, "--ancestor-mean", "geometric", feed=[NEW], status=2)
+    assert "--ancestor-mean has no effect without a --beta above 0" in refused.stderr

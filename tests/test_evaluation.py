@@ -167,3 +167,16 @@ def test_sampled_subsets_cover_every_solution_equally():
     subsets = subsets_of(16, 64, seed=1)
     assert {len(set(members)) for members in subsets} == {16} and len(set(np.bincount(np.ravel(subsets)))) == 1
     assert len(set(np.bincount(np.ravel(subsets_of(32, 4096, seed=1))))) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["eval", "bon", "--device", "cpu"], "--device has no effect without --comparer"),
+        (["eval", "bon", "--comparer", "./absent", "--aggregate", "last"], "has no effect without --signal"),
+        (["judge", "-m", "./absent", "--style", "yes-no", "--votes", 3], "--votes has no effect without a --style"),
+        (["judge", "-m", "./absent", "--top-p", 0.5], "--top-p has no effect without a --temperature above 0"),
+    ],
+)
+def test_a_flag_that_cannot_affect_a_ranking_or_a_verdict_is_refused(arguments, complaint):
+    assert complaint in run(*arguments, feed=[{"problem": "p", "steps": ["a"]}], status=2).stderr

@@ -181,3 +181,14 @@ def test_several_signals_need_the_flag():
 def test_prm800k_s_rated_alternatives_give_sibling_pairs():
     pairs = run("select-pairs", data_file("layouts/prm800k_phase1.jsonl")).records
     assert pairs and all(pair["chosen"][:-1] == pair["rejected"][:-1] for pair in pairs)
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        (["--agree-threshold", 0.3], "--agree-threshold has no effect without --agree"),
+        (["--level", "trajectory", "--no-spread"], "has no effect without --level step"),
+    ],
+)
+def test_a_flag_that_cannot_affect_the_pairs_is_refused(flags, complaint):
+    assert complaint in run("select-pairs", *flags, feed=[solution("a", [1])], status=2).stderr
