@@ -7,15 +7,16 @@ from statistics import fmean
 import pytest
 
 from pprmctl.evaluation.coverage import evaluate_coverage
-from pprmctl.filtering.conformal.abstraction import mask_numbers
-from pprmctl.filtering.conformal.calibration import calibrate
+from pprmctl.filtering.conformal.calibration import calibrate, mask_numbers
 from pprmctl.filtering.conformal.calibration_set import CalibrationSet
-from pprmctl.filtering.conformal.risk import blended_scores, entry_levels, step_risks
-from pprmctl.filtering.conformal.threshold import (
+from pprmctl.filtering.conformal.risk import (
     Level,
+    blended_scores,
+    entry_levels,
     kept_steps,
     min_calibration_size,
     nonconformity_score,
+    step_risks,
     threshold_rank,
 )
 from pprmctl.filtering.graph.parents import chain

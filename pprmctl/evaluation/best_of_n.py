@@ -13,10 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError
-from pprmctl.evaluation.answer_groups import answer_groups
 from pprmctl.evaluation.intervals import mean_intervals
 from pprmctl.evaluation.paired_tests import Evaluation, Outcome
-from pprmctl.evaluation.selection import best_of, pass_at_k, sizes_up_to, subsets_of, tournament, vote
+from pprmctl.evaluation.selection import answer_groups, best_of, pass_at_k, sizes_up_to, subsets_of, tournament, vote
 from pprmctl.hashing import SetDigest, derive_seed, digest
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import (
@@ -89,8 +88,8 @@ class BestOfN:
         self._comparer, self._ranks = comparer, bool(signal or comparer)
         self._methods = [name for name in METHODS if {"best": self._ranks, "weighted": signal}.get(name, True)]
         self._signal, self._aggregate, self._truth, self._grader = signal, aggregate, truth, grader
-        self._fitted_on = 0
-        self._data, self._predict, self._truncated, self._concordance = SetDigest(), predict, 0, np.zeros(2)
+        self._data, self._predict, self._concordance = SetDigest(), predict, np.zeros(2)
+        self._truncated = self._fitted_on = 0
         self._problems: list[dict[int, list[float]]] = []
         self._tokens: list[float | None] = []
         self._outcomes: dict[str, tuple[Hashable, Outcome]] = {}

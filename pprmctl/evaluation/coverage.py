@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from pprmctl.errors import PprmctlError
 from pprmctl.evaluation.intervals import central_interval
 from pprmctl.filtering.conformal.calibration_set import CalibrationSet, Example
-from pprmctl.filtering.conformal.threshold import Level, min_calibration_size, nonconformity_score, threshold_rank
+from pprmctl.filtering.conformal.risk import Level, min_calibration_size, nonconformity_score, threshold_rank
 from pprmctl.filtering.settings import RiskSettings
 
 _Array = NDArray[np.float64]

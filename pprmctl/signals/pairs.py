@@ -13,6 +13,7 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from itertools import product
 from statistics import median
 
 from pprmctl.hashing import derive_seed, digest
@@ -20,7 +21,6 @@ from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, problem_fields, problem_id
 from pprmctl.records.signals import Signal
 from pprmctl.records.tree import State, StepTree, merge_states
-from pprmctl.signals.pair_candidates import Pair, Shortlist
 from pprmctl.signals.settings import PairSettings, QSettings
 
 # 0.3 - 0.1 must count as a gap of 0.2.
@@ -30,10 +30,53 @@ _SHARE, _EVEN_SHARES = 1 / 5, 1.5
 # The position of the last step of a solution of any length.
 _LAST = -1
 
+# A good state and a bad one.
+_Pair = tuple[State, State]
 # The good and the bad states that may be paired with each other.
 _Sides = tuple[list[State], list[State]]
 # Whether a pair's sides are siblings, and its weight among such pairs.
-_Priority = Callable[[Pair], tuple[bool, float]]
+_Priority = Callable[[_Pair], tuple[bool, float]]
+
+# Up to this many pairs of one depth, all are candidates.
+_ALL_UP_TO = 4096
+# Past that, pairs that are chosen by chance are drawn from this many times as many as are wanted.
+_SURPLUS = 16
+
+
+class _Shortlist:
+    """Lists the candidates among good and bad states, of which at most `wanted` will be taken.
+
+    Their number grows only in step with that of the states. `weights` gives a good and a bad state's factors, where
+    the pairs with the largest product are taken; without it they are taken by chance.
+    """
+
+    def __init__(self, wanted: int, weights: tuple[Callable[[State], float], ...] | None, seed: int) -> None:
+        self._wanted, self._weights, self._generator = wanted, weights, random.Random(seed)
+
+    def _is_short(self, good: list[State], bad: list[State]) -> bool:
+        return len(good) * len(bad) <= max(_ALL_UP_TO, _SURPLUS * self._wanted)
+
+    def _of(self, good: list[State], bad: list[State]) -> Iterable[_Pair]:
+        if self._is_short(good, bad):
+            return product(good, bad)
+        if self._weights is None:
+            drawn = self._generator.sample(range(len(good) * len(bad)), _SURPLUS * self._wanted)
+            return [(good[index // len(bad)], bad[index % len(bad)]) for index in sorted(drawn)]
+        good, bad = (sorted(side, key=key, reverse=True) for side, key in zip((good, bad), self._weights, strict=True))
+        # The pair of the i-th and the j-th best has i x j pairs that are at least as good as itself.
+        ranked = enumerate(good[: self._wanted], 1)
+        return [(chosen, rejected) for rank, chosen in ranked for rejected in bad[: self._wanted // rank]]
+
+    def pairs(self, good: list[State], bad: list[State]) -> Iterator[_Pair]:
+        """Yields the candidates, among which are the best siblings."""
+        if self._is_short(good, bad):
+            yield from product(good, bad)
+            return
+        families: dict[int, tuple[list[State], list[State]]] = defaultdict(lambda: ([], []))
+        for side, states in enumerate((good, bad)):
+            for state in states:
+                families[state.parent][side].append(state)
+        yield from dict.fromkeys(pair for sides in (*families.values(), (good, bad)) for pair in self._of(*sides))
 
 
 def q_chosen(value: float, length: float, alpha: float, beta: float, unit_length: float) -> float:
@@ -97,11 +140,11 @@ def _quota(sizes: list[int], share: float, max_pairs: int) -> int:
 
 
 def _spread(
-    pairs: Iterable[Pair], priority: _Priority, solutions: list[Record], signal: Signal, max_pairs: int, seed: int
-) -> list[Pair]:
+    pairs: Iterable[_Pair], priority: _Priority, solutions: list[Record], signal: Signal, max_pairs: int, seed: int
+) -> list[_Pair]:
     """Takes the best pair of each position, then the second best of each, and so on; siblings before all others."""
     ends = {tuple(record["steps"]) for record in solutions} if signal.monte_carlo else set()
-    best: dict[int, list[tuple[tuple[bool, float], int, Pair]]] = defaultdict(list)
+    best: dict[int, list[tuple[tuple[bool, float], int, _Pair]]] = defaultdict(list)
     for index, pair in enumerate(pairs):  # heaps, since there may be millions of pairs
         heap = best[_LAST if ends and pair[1].ends_a_solution else pair[1].depth]
         (heapq.heappush if len(heap) < max_pairs else heapq.heappushpop)(heap, (priority(pair), -index, pair))
@@ -132,10 +175,10 @@ def select_pairs(solutions: list[Record], signal: Signal, settings: PairSettings
         lambda good: q_chosen(good.value, good.length, q.q_alpha, q.q_beta, q.q_length),
         lambda bad: q_rejected(bad.value, bad.length, q.q_alpha, q.q_beta, q.q_length),
     )
-    shortlist = Shortlist(settings.max_pairs, weights if signal.monte_carlo and not settings.sample else None, seed)
+    shortlist = _Shortlist(settings.max_pairs, weights if signal.monte_carlo and not settings.sample else None, seed)
     candidates = (pair for good, bad in sides for pair in shortlist.pairs(*_within_reach(good, bad, settings.min_gap)))
 
-    def priority(pair: Pair) -> tuple[bool, float]:
+    def priority(pair: _Pair) -> tuple[bool, float]:
         chosen, rejected = pair
         siblings = settings.level == "step" and chosen.parent == rejected.parent
         if not signal.monte_carlo:

@@ -5,19 +5,22 @@ calibration.apply(record)["filtered"]
 """
 
 import math
+import re
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
+from string import ascii_uppercase
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, field_validator
 
 from pprmctl.errors import RecordError
 from pprmctl.files.versioned import read_stored
-from pprmctl.filtering.conformal.abstraction import mask_numbers
 from pprmctl.filtering.conformal.calibration_set import CalibrationSet, ScoredSteps
-from pprmctl.filtering.conformal.threshold import Level, conformal_threshold, kept_steps, threshold_rank
+from pprmctl.filtering.conformal.risk import Level, conformal_threshold, kept_steps, threshold_rank
 from pprmctl.filtering.graph.edge_weights import shipped_builder, shipped_weights_of
 from pprmctl.filtering.graph.parents import CHAIN, GIVEN, graph_name, is_chain, same_graph
+from pprmctl.filtering.graph.terms import NUMBER, number_value, without_step_number
 from pprmctl.filtering.settings import AncestorMean, FilterMethod, RiskSettings
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
@@ -28,6 +31,21 @@ from pprmctl.tasks.solutions import as_solution
 
 # Checking settings again for each record would take a fifth of filtering's time.
 _risk_settings = lru_cache(16)(RiskSettings)
+
+
+def _placeholder(index: int) -> str:
+    """A to Z, then AA, AB..."""
+    return (_placeholder(index // 26 - 1) if index >= 26 else "") + ascii_uppercase[index % 26]
+
+
+def mask_numbers(steps: Sequence[str]) -> list[str]:
+    """Replaces numbers by letters such as `[A]` (CCPO, A.1). Equal numbers share one, so results can be traced."""
+    letters: dict[str, str] = {}
+
+    def mask(number: re.Match[str]) -> str:
+        return f"[{letters.setdefault(number_value(number[0]), _placeholder(len(letters)))}]"
+
+    return [NUMBER.sub(mask, without_step_number(step)) for step in steps]
 
 
 def _is_none(value: object) -> bool:

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 from pprmctl.errors import PprmctlError, RecordError
 from pprmctl.filtering.conformal.refinement import refined_values
-from pprmctl.filtering.conformal.risk import entry_levels, step_risks
-from pprmctl.filtering.conformal.threshold import Level, kept_steps, nonconformity_score, tie_break
+from pprmctl.filtering.conformal.risk import Level, entry_levels, kept_steps, nonconformity_score, step_risks, tie_break
 from pprmctl.filtering.graph.parents import (
     CHAIN,
     GIVEN,
