@@ -13,7 +13,7 @@ import pytest
 
 import pprmctl
 from pprmctl.errors import RecordError
-from pprmctl.serving.trainer_texts import completion_in, problem_in
+from pprmctl.serving.solution_rewards import completion_in, problem_in
 from tests.helpers import CPU, read_jsonl, run, start, wait_until
 
 GATED = """

@@ -10,8 +10,8 @@ import pytest
 
 from pprmctl.errors import PprmctlError
 from pprmctl.models import connection
-from pprmctl.models.generators.completion_engine import CompletionEngine
 from pprmctl.models.generators.generator import Completion, PromptTooLongError, Request
+from pprmctl.models.generators.server_engine import CompletionEngine
 from pprmctl.models.prompts import Prompt
 from pprmctl.models.settings import EngineSettings, ModelSettings
 from tests.helpers import read_jsonl, run

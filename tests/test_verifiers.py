@@ -189,7 +189,7 @@ def test_each_format_works_in_eval_combine_and_search(format):
         return "".join(f"Step {number + 1}: {RIGHT}\n" for number in range(steps)) + "</analyze></think>"
 
     model = Scripted(write, lambda request: 0.1 if "54" in request.messages[-1]["content"] else 0.9)
-    keywords = {"format": format, "run_code": False}
+    keywords = {"format": format} | ({"run_code": False} if format == "genprm" else {})
     sound = {**SOLUTION, "steps": ["7 * 8 = 56"], "label": -1}
     assert pprmctl.eval_processbench([SOLUTION, sound], model=model, **keywords)["mean_f1"] == 1
     [combined] = pprmctl.score([SOLUTION], model=model, combine_with="verify", **keywords)

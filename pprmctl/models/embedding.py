@@ -56,7 +56,7 @@ class SentenceEmbedder:
             raise UsageError("`model=` must be the name of an embedding model, or a SentenceTransformer")
         self._settings, self._claim = settings, Claim([])
         self._network: Any = settings.loaded
-        self.name = self.model = settings.model  # SHIM: keep `name` alone, once filtering/graph/ reads it
+        self.name = self.model = settings.model  # a graph's builder reads the second
         self.revision, self.takes_gpus = settings.revision, False
         if settings.loaded is None:
             self._config, self._tokenizer = load_config(settings), load_tokenizer(settings)

@@ -117,7 +117,7 @@ class ModelGenerator(Generator):
     def _connect(self) -> Engine:
         """Prefers the completions route, where there is a tokenizer to apply the chat template here."""
         from pprmctl.models.connection import RefusedError
-        from pprmctl.models.generators.completion_engine import CompletionEngine, OwnTemplateError
+        from pprmctl.models.generators.server_engine import CompletionEngine, OwnTemplateError
 
         reason = ""
         if self._tokenizer is not None:

@@ -3,11 +3,12 @@
 import asyncio
 
 from pprmctl.isolation.sandbox import Sandbox
-from pprmctl.models.generators.code_blocks import FENCE, open_block, run_block
+from pprmctl.models.generators.code_blocks import FENCE, run_block
 from pprmctl.models.generators.generator import PromptTooLongError
 from pprmctl.models.generators.model_solver import ModelSolver
 from pprmctl.models.generators.solver import Solution
 from pprmctl.records.fields import Record
+from pprmctl.tasks.listings import open_python_block
 
 
 class ToolUser:
@@ -35,7 +36,7 @@ class ToolUser:
             text, tokens = text + more.text, tokens + max(more.tokens, 1)
             unfenced = text.rstrip().removesuffix("\n```")  # a model may end its turn at the fence, to await the output
             at_fence = more.stop_text in (FENCE, None) or unfenced != text.rstrip()
-            code = open_block(unfenced) if at_fence and more.finish == "stop" else None
+            code = open_python_block(unfenced) if at_fence and more.finish == "stop" else None
             if code is None and more.stop_text != FENCE:
                 finish = more.finish
                 break

@@ -1,20 +1,11 @@
-"""Finds the Python block that a model has just written, runs it, and words its output for the model."""
-
-import re
+"""Runs the Python block that a model has just written, and words its output for the model."""
 
 from pprmctl.isolation.sandbox import Execution, Sandbox
 from pprmctl.records.counts import Count, count
 
 FENCE = "\n```\n"
-_OPENING = re.compile(r"```(?:python3?|py)[ \t]*\n")
 _LONGEST_OUTPUT = 1000
 _STOPPED = {"timeout": "TimeoutError: the code ran too long", "flood": "OutputError: the code printed too much"}
-
-
-def open_block(text: str) -> str | None:
-    """Returns the code of the Python block that `text` ends inside, if it ends inside one."""
-    openings = list(_OPENING.finditer(text))
-    return text[openings[-1].end() :] if openings and "\n```" not in text[openings[-1].end() - 1 :] else None
 
 
 def _shown(execution: Execution) -> str:

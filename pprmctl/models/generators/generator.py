@@ -86,8 +86,6 @@ class Generator(ABC):
 
     name: str = "generator"
     revision: str | None = None
-    # Whether entering it locks GPUs.
-    takes_gpus: bool = False
     # How many samples it works on at once.
     capacity: int = 64
     # Whether it honours `reply_start`. Stages that need that refuse any other generator before they begin.

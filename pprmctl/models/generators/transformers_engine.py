@@ -27,7 +27,7 @@ _log = logging.getLogger(__name__)
 # Joining copies the cache, so it waits until this share of the batch is free.
 _ROOM_TO_JOIN = 0.25
 # The requests that have all their samples, by ticket.
-Finished = list[tuple[int, list[Completion]]]
+Answered = list[tuple[int, list[Completion]]]
 
 
 @dataclass
@@ -89,9 +89,8 @@ class TransformersEngine(SteppedEngine):
     def _note_logprobs(self, logits: torch.Tensor) -> None:
         for row, sample in enumerate(self._running):
             if sample.request.top_logprobs and not sample.tokens:
-                values, tokens = (
-                    logits[row].float().log_softmax(-1).topk(min(sample.request.top_logprobs, logits.shape[1]))
-                )
+                wanted = min(sample.request.top_logprobs, logits.shape[1])
+                values, tokens = logits[row].float().log_softmax(-1).topk(wanted)
                 texts = [self._text([token]) for token in tokens.tolist()]
                 sample.logprobs = tuple(zip(texts, values.tolist(), strict=True))
 
@@ -105,9 +104,9 @@ class TransformersEngine(SteppedEngine):
             if any(mark in tail for mark in stop):
                 text, mark = sample.request.split_at_stop(self._text(tokens))
                 return Completion(text, len(tokens), "stop", mark)
-        return (
-            Completion(self._text(tokens), len(tokens), "length") if len(tokens) >= sample.request.max_tokens else None
-        )
+        if len(tokens) >= sample.request.max_tokens:
+            return Completion(self._text(tokens), len(tokens), "length")
+        return None
 
     def _draw(self, logits: torch.Tensor) -> list[int]:
         if logits[:, 0].isnan().any():
@@ -130,8 +129,8 @@ class TransformersEngine(SteppedEngine):
 
     @torch.inference_mode()
     @memory_advice("lower `max_tokens=`, or use a smaller model")
-    def _step(self) -> Finished:
-        results: Finished = []
+    def _step(self) -> Answered:
+        results: Answered = []
         try:
             self._advance(results)
         except torch.OutOfMemoryError:
@@ -144,14 +143,14 @@ class TransformersEngine(SteppedEngine):
             _log.info("out of memory; going on with `batch_size=%d`", self.capacity)
         return results
 
-    def _finish(self, sample: _Sample, completion: Completion, results: Finished) -> None:
+    def _finish(self, sample: _Sample, completion: Completion, results: Answered) -> None:
         finished = self._finished[sample.ticket]
         finished[sample.index] = replace(completion, logprobs=sample.logprobs)
         if len(finished) == sample.request.n:
             results.append((sample.ticket, [finished[index] for index in range(sample.request.n)]))
             del self._finished[sample.ticket]
 
-    def _advance(self, results: Finished) -> None:
+    def _advance(self, results: Answered) -> None:
         self._admit()
         assert self._batch is not None
         self._note_logprobs(self._batch.logits)

@@ -14,7 +14,7 @@ import torch
 from transformers import AutoModelForImageTextToText, GenerationConfig
 
 from pprmctl.models.generators.generator import Completion, Request
-from pprmctl.models.generators.transformers_engine import Finished, TransformersEngine
+from pprmctl.models.generators.transformers_engine import Answered, TransformersEngine
 from pprmctl.models.images import load_processor, pictures
 from pprmctl.models.loading import Placement
 from pprmctl.models.prompts import Prompt
@@ -55,7 +55,7 @@ class VisionEngine(TransformersEngine):
         most = super()._joining(room)
         return next((index for index in range(most) if self._queue[index].prompt.images), most)
 
-    def _advance(self, results: Finished) -> None:
+    def _advance(self, results: Answered) -> None:
         if self._running or not self._queue[0].prompt.images:
             return super()._advance(results)
         while self._queue and self._queue[0].prompt.images and len(self._running) < min(self.capacity, _MOST_ROWS):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 # In the order of a probe's stored weights. A symbol may have several.
 ROLES = ("number", "new number", "operand", "result", "new result", "operator")
 
+# These patterns define the features of stored probes, so they must not follow the shared ones in tasks/numerals.py.
 _NUMBER = re.compile(r"\d+(?:,\d{3}(?!\d))*(?:\.\d+)?")
 _OPERATOR = re.compile(r"(?<!\*)\*(?!\*)|[+/×÷]|(?<![A-Za-z])[-x](?![A-Za-z])|(?<=\\)(?:times|cdot|div|frac)\b")
 _LIST_NUMBER = re.compile(r"(?m)^[^\w\n]{0,8}(?:Step )?(\d+)[.:)]\**\s")

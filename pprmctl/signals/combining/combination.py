@@ -121,7 +121,7 @@ class Combination:
     def recoveries(
         self, opinions: Sequence[Values], marked: Sequence[Sequence[bool | None] | None]
     ) -> list[bool] | None:
-        """Returns the steps at which one part recovers and no other has an error standing; None if there is none."""
+        """Returns the steps at which one part recovers and no other has an error left; None if there is none."""
         given = list(zip(self.parts, opinions, (marks or () for marks in marked), strict=True))
 
         def is_clear(step: int) -> bool:

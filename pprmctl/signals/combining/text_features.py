@@ -12,6 +12,7 @@ TEXT_FEATURES = ("position", "length", "digits", "new_numbers", "new_words", "pl
 
 # A step's own number, and GSM8K's calculator notes.
 _MARKUP = re.compile(r"\A\W{0,8}(?:step ?)?\d{1,4} ?[:.)]\s|<<[^<>]{0,200}>>")
+# It defines a feature of stored weights, so it must not follow the shared pattern in tasks/numerals.py.
 _NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
 _WORD = re.compile(r"[^\W\d_]{3,}")
 _PLAN = re.compile(r"\b(?:let's|we'll|we (?:need|will|can)|to (?:find|solve|determine))\b")

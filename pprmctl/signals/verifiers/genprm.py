@@ -10,12 +10,13 @@ from pprmctl.errors import PprmctlError
 from pprmctl.hashing import derive_seed, digest
 from pprmctl.isolation.sandbox import Sandbox
 from pprmctl.isolation.settings import SandboxSettings
-from pprmctl.models.generators.code_blocks import FENCE, open_block, run_block
+from pprmctl.models.generators.code_blocks import FENCE, run_block
 from pprmctl.models.generators.generator import PromptTooLongError, Request
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
 from pprmctl.signals.rater import Rating
 from pprmctl.signals.verifiers.verifier import Verifier, asking_for_one_word, chance_of_yes, is_whole, mean_values
+from pprmctl.tasks.listings import open_python_block
 from pprmctl.tasks.task import Message
 
 # The models were trained on these exact words.
@@ -73,7 +74,7 @@ class GenPrm(Verifier):
             at_fence = more.stop_text == FENCE or (more.stop_text is None and more.text == more.text.rstrip("\n") != "")
             if not at_fence or FENCE not in stop:
                 break
-            code, text = open_block(text), text + FENCE
+            code, text = open_python_block(text), text + FENCE
             if code is not None:
                 text += _CODE_OUTPUT.format(await run_block(sandbox, code, earlier))
         return f"{text.rstrip()}\n{_END_OF_VERIFYING}\n", True
