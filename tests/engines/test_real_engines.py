@@ -27,7 +27,7 @@ PROBLEMS = [
     {"id": "pens", "problem": "Ann has 3 pens and buys 4 more. How many pens has she now?", "answer": "7"},
 ]
 FLOAT32 = ("--dtype", "float32")
-SAMPLING = ("-m", SMOL, "--system", "", "--max-tokens", 24, "--dtype", "float32")
+SAMPLING = ("-m", SMOL, "--system", "", "--max-tokens", 24)
 TOO_LONG = {"id": "long", "problem": "What is " + "1 + " * 3000 + "1?"}
 LIKES_VOWELS = """
 import pprmctl
@@ -71,7 +71,7 @@ def serving(*program, log):
 
 @pytest.fixture(scope="module")
 def greedy_reference():
-    return run("sample", *SAMPLING, "--temperature", 0, "--backend", "transformers", feed=PROBLEMS).records
+    return run("sample", *SAMPLING, *FLOAT32, "--temperature", 0, "--backend", "transformers", feed=PROBLEMS).records
 
 
 def check_engine(flags, greedy_reference):
@@ -100,9 +100,9 @@ def check_engine(flags, greedy_reference):
 
 def check_yes_no(*flags):
     solution = [{**PROBLEMS[1], "steps": ["Ann starts with 3 pens.", "She has 9."]}]
-    rating = ("score", "-m", f"yes-no:{SMOL}", *FLOAT32)
+    rating = ("score", "-m", f"yes-no:{SMOL}")
     [expected], [found] = (
-        run(*rating, *each, feed=solution).records for each in (("--backend", "transformers"), flags)
+        run(*rating, *each, feed=solution).records for each in (("--backend", "transformers", *FLOAT32), flags)
     )
     assert found["step_scores"] == pytest.approx(expected["step_scores"], abs=5e-3)
 
@@ -162,7 +162,7 @@ def test_transformers_serve(tmp_path, greedy_reference):
 
 @pytest.mark.vllm
 def test_vllm_in_process(vllm_environment, greedy_reference):
-    flags = ("--backend", "vllm", "--vllm-args", json.dumps({"enforce_eager": True}))
+    flags = ("--backend", "vllm", *FLOAT32, "--vllm-args", json.dumps({"enforce_eager": True}))
     check_engine(flags, greedy_reference)
     check_yes_no(*flags)
 
@@ -191,7 +191,7 @@ def test_llama_cpp_server(tmp_path, greedy_reference):
 
 def check_scores(folder, *flags):
     expected = run("score", "-m", folder, "--backend", "transformers", "--dtype", "float32", feed=SOLUTIONS).records
-    found = run("score", "-m", folder, "--dtype", "float32", *flags, feed=SOLUTIONS).records
+    found = run("score", "-m", folder, *flags, feed=SOLUTIONS).records
     assert [r["step_rewards"] for r in found] == [pytest.approx(r["step_rewards"], abs=2e-3) for r in expected]
 
 
@@ -208,7 +208,8 @@ def wide_heads(monkeypatch):
 def test_vllm_pooling_in_process(tmp_path, vllm_environment, wide_heads, family):
     name, make, _ = families.FAMILIES[family]
     make(tmp_path / name)
-    check_scores(tmp_path / name, "--backend", "vllm", "--max-length", 256, "--vllm-args", '{"enforce_eager": true}')
+    flags = ("--backend", "vllm", *FLOAT32, "--max-length", 256, "--vllm-args", '{"enforce_eager": true}')
+    check_scores(tmp_path / name, *flags)
 
 
 @pytest.mark.vllm
