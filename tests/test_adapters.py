@@ -13,7 +13,7 @@ from pprmctl.errors import PprmctlError
 from pprmctl.models.rounding import round_stochastically
 from pprmctl.models.settings import ModelSettings
 from pprmctl.stages.self_test.tiny_models import save_tiny_model, tiny_config
-from pprmctl.training.policy import trainer_callback, weights
+from pprmctl.training.policy import checkpoints, trainer
 from pprmctl.training.reward.trainable import TrainableModel
 from tests.helpers import read_jsonl
 
@@ -59,9 +59,11 @@ def test_a_policy_s_export_keeps_the_update_and_is_never_whole_in_float32(tmp_pa
         if "lora_B" in name:
             value.data.normal_(std=4e-4)
     adapted.save_pretrained(tmp_path / "trained")
-    loaded, load = [], weights.load_policy
-    monkeypatch.setattr(weights, "load_policy", lambda *given: loaded.append(given[2]) or load(*given))
-    weights.export(ModelSettings(str(base)), tmp_path / "trained", tmp_path / "out", torch.bfloat16, GenerationConfig())
+    loaded, load = [], checkpoints.load_policy
+    monkeypatch.setattr(checkpoints, "load_policy", lambda *given: loaded.append(given[2]) or load(*given))
+    checkpoints.export(
+        ModelSettings(str(base)), tmp_path / "trained", tmp_path / "out", torch.bfloat16, GenerationConfig()
+    )
     kept, nearest = _share_kept(AutoModelForCausalLM, base, tmp_path / "out")
     assert kept == pytest.approx(1, abs=0.01) and nearest < 0.9
     assert loaded == [torch.bfloat16]
@@ -77,7 +79,7 @@ def test_a_reward_model_s_export_keeps_the_update(tmp_path, base):
 
 @pytest.mark.parametrize(
     ("train", "owner", "more"),
-    [(pprmctl.train_policy, trainer_callback, {"algo": "dpo"}), (pprmctl.train_rm, TrainableModel, {"validation": 0})],
+    [(pprmctl.train_policy, trainer, {"algo": "dpo"}), (pprmctl.train_rm, TrainableModel, {"validation": 0})],
 )
 def test_after_a_failure_to_write_the_model_no_update_is_made_again(tmp_path, monkeypatch, policy, train, owner, more):
     def fail(*_, **__):

@@ -54,7 +54,7 @@ def test_a_dry_run_that_does_not_fit_succeeds_and_names_flags(seven):
         (("--dry-run", "--gpus", "eight"), "such as 8x80"),
         (("--dry-run", "--gpus", "0x80"), "such as 8x80"),
         (("--dry-run", "--device", "cpu"), "no GPU here"),
-        (("--gpus", "8x80", "-o", "m"), "use --device"),
+        (("--gpus", "8x80", "-o", "m"), "--device chooses the GPUs of a run"),
         ((), "-o is missing"),
     ],
 )
@@ -169,14 +169,14 @@ def test_train_policy_takes_its_settings_from_the_plan(monkeypatch, tmp_path, se
     smol_tokenizer.save_pretrained(seven)
     simulate_gpus(monkeypatch, tmp_path, [48], total_gib=48)
     monkeypatch.setattr(vllm_start, "vllm_device", lambda: "cuda")
-    calls = _run_on_a_gpu(monkeypatch, (policy_training, "_train"))
+    calls = _run_on_a_gpu(monkeypatch, (policy_training.PolicyTraining, "_train"))
     online = {"reward_model": seven, "format": "trl"} if algo == "grpo-p" else {}
     with pytest.raises(PprmctlError, match="stopped"):
         pprmctl.train_policy([PAIR], model=seven, lora=True, algo=algo, output=tmp_path / "m", **online)
-    [(run, *_)] = calls
-    update, rollout = run.recipe.update, run.recipe.rollout
+    [(_, run, *_)] = calls
+    update, settings = run.settings.update, run.settings
     if online:
-        assert update.reward_offload and rollout.vllm_sleep and 14.2 / 48 < rollout.vllm_memory < 0.6
+        assert settings.reward_offload and settings.vllm_sleep and 14.2 / 48 < settings.vllm_memory < 0.6
     else:  # its pairs are a few tokens long
         assert (update.gradient_checkpointing, update.micro_batch_size) == (False, 8)
 

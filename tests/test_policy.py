@@ -12,13 +12,15 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from tests.helpers import CPU, read_jsonl, run, write_jsonl
 from tests.lab import task
 
-QUICK = (*CPU, "--backend", "transformers", "--max-tokens", 40, "--batch-size", 3, "--max-steps", 2)
+_ON_PAIRS = (*CPU, "--batch-size", 3, "--max-steps", 2)
+QUICK = (*_ON_PAIRS, "--backend", "transformers", "--max-tokens", 40)
 # One update then moves each weight by exactly minus its gradient.
 PLAIN_DESCENT = ("--trainer-args", '{"optim": "sgd"}', "--learning-rate", 1, "--max-grad-norm", 1e9, "--max-steps", 1)
 
 
 def train(policy, folder, *flags, **options):
-    return run("train-policy", "-m", policy, *QUICK, *flags, "-o", folder, **options)
+    quick = _ON_PAIRS if {"sppo", "dpo", "ipo"} & set(flags) else QUICK
+    return run("train-policy", "-m", policy, *quick, *flags, "-o", folder, **options)
 
 
 def weights(folder):
@@ -229,11 +231,11 @@ def test_self_play_by_the_checks_and_through_the_filter(tmp_path, policy):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (("--algo", "dpo", "--kl", 0.1), "--kl is for --algo grpo-p, grpo, rloo, remax"),
-        (("--algo", "sppo", "--reward-model", "x"), "--reward-model is for"),
+        (("--algo", "dpo", "--kl", 0.1), "--kl has no effect without --algo grpo-p or grpo"),
+        (("--algo", "sppo", "--reward-model", "x"), "--reward-model has no effect"),
         (("-n", 1), "-n must be at least 2"),
-        (("--credit", "min"), "add --reward-model"),
-        (("--eval-every", 5), "add --held-out"),
+        (("--credit", "min"), "without --reward-model"),
+        (("--eval-every", 5), "without --held-out"),
         (("--trainer-args", '{"hub_token": "secret"}'), "takes no hub token"),
         (("--trainer-args", '{"max_stepz": 1}'), "GRPOConfig has no 'max_stepz'"),
         (("--fsdp",), "--fsdp shards over several GPUs"),

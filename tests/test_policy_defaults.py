@@ -21,17 +21,20 @@ from pprmctl.stages.train_policy import TrainPolicyStage
 from pprmctl.training.policy.advantages import step_advantages
 from pprmctl.training.policy.online import group_advantages
 from pprmctl.training.policy.pairing import Pairing
-from pprmctl.training.policy.settings import ONLINE
 from tests.helpers import data_file, read_jsonl
 from tests.lab import padding, task
 from tests.test_policy import PAIRS, train
-from tests.test_policy_formulas import GROUPS
+from tests.test_policy_formulas import GROUPS, ONLINE
 
 GAMEABLE = f"{padding.__file__}:LikesPadding"
 
 
-def _recipe(**keywords):
-    return from_keywords(TrainPolicyStage, {"model": "policy", "output": "out", **keywords})._recipe
+def _stage(**keywords):
+    return from_keywords(TrainPolicyStage, {"model": "policy", "output": "out", **keywords})
+
+
+def _settings(**keywords):
+    return _stage(**keywords).algorithm
 
 
 def _rates(folder):
@@ -46,18 +49,18 @@ def _rates(folder):
         ({"algo": "ccpo"}, 1, 3e-6, 0),
         ({"algo": "ccpo", "lora": True}, 59, 3e-5, 58),
         ({"algo": "ccpo", "learning_rate": 1e-4}, 59, 1e-4, 5),
-        ({"algo": "ccpo", "schedule": "steep", "lora": True}, 59, 5e-5, 5),
+        ({"algo": "ccpo", "learning_rate": 5e-5, "lora": True}, 59, 5e-5, 5),
         ({"algo": "ccpo", "learning_rate": 5e-5, "warmup_steps": 1000}, 59, 5e-5, 1000),
         ({"algo": "sppo"}, 59, 5e-7, 5),
         ({"algo": "dpo"}, 50_000, 1e-6, 1000),
         ({"algo": "ipo", "lora": True}, 59, 1e-5, 5),
-        ({"algo": "dpo", "schedule": "steep"}, 59, 5e-5, 5),
-        ({"schedule": "steep"}, 59, 1e-6, 0),
+        ({"algo": "dpo", "learning_rate": 5e-5}, 59, 5e-5, 5),
+        ({}, 59, 1e-6, 0),
     ],
 )
 def test_the_rate_and_the_warm_up(keywords, updates, peak, warmup):
-    recipe = _recipe(**keywords)
-    assert (recipe.peak_rate, recipe.warmup_steps(updates)) == (peak, warmup)
+    algorithm = _settings(**keywords)
+    assert (algorithm.peak_rate, algorithm.warmup(updates)) == (peak, warmup)
 
 
 def test_a_round_as_long_as_the_paper_s_follows_the_paper_s_schedule(tmp_path, policy):
@@ -97,9 +100,9 @@ def test_by_default_gold_answers_count_where_there_are_any(tmp_path, policy):
 
 
 def test_the_default_weight_follows_the_size_of_the_advantages():
-    weights = {algo: _recipe(algo=algo, reward_model="prm").coefficients.outcome_weight for algo in ONLINE}
+    weights = {algo: _settings(algo=algo, reward_model="prm").gold_weight for algo in ONLINE}
     assert weights == {"grpo-p": 1, "grpo": 4, "rloo": 4, "remax": 4}
-    assert not _recipe().coefficients.outcome_weight, "the answer is already the whole reward"
+    assert not _settings().gold_weight, "the answer is already the whole reward"
 
 
 def test_credit_ends_with_the_error():
@@ -125,7 +128,7 @@ def _learnt_padding(**keywords):
 
     Its sums slip at random, whatever it pads. It is cut off after ten steps. The loss is averaged in each solution.
     """
-    recipe, rater, generator = _recipe(reward_model="prm", **keywords), padding.LikesPadding(), random.Random(0)
+    algorithm, rater, generator = _settings(reward_model="prm", **keywords), padding.LikesPadding(), random.Random(0)
     log_odds = math.log(0.2 / 0.8)
     for _ in range(150):
         chance, group = sigmoid(log_odds), []
@@ -136,7 +139,7 @@ def _learnt_padding(**keywords):
             solution = {"problem": "1+2+3+4", "steps": steps, "final_answer": None if left else steps[-1]}
             [rating] = rater.rate([solution])
             group.append({**solution, "step_rewards": rating.rewards, "correct": None})
-        for solution, advantages in zip(group, group_advantages(group, [], recipe.coefficients), strict=True):
+        for solution, advantages in zip(group, group_advantages(group, [], algorithm), strict=True):
             scores = [(step == padding.FILLER) - chance for step in solution["steps"]]
             log_odds += 0.3 * fmean(a * score for a, score in zip(advantages, scores, strict=True))
     return sigmoid(log_odds)
@@ -152,7 +155,7 @@ def test_padding_until_the_cut_off_earns_nothing(algo):
     def advantages(answers, **keywords):
         rated = zip(([4, 4, 4], [2, 2], [2, -2]), answers, strict=True)
         group = [{"step_rewards": rewards, "final_answer": answer, "correct": None} for rewards, answer in rated]
-        return group_advantages(group, [], _recipe(algo=algo, reward_model="prm", **keywords).coefficients)[0]
+        return group_advantages(group, [], _settings(algo=algo, reward_model="prm", **keywords))[0]
 
     assert max(advantages([None, "1", "2"])) < 0 < min(advantages([None, "1", "2"], credit="worst"))
     assert min(advantages([None] * 3)) > 0, "where no solution has an answer, the rewards decide"
@@ -167,7 +170,7 @@ def _calibration(**changes):
 
 def _pairing(rated=True, **keywords):
     source = padding.LikesPadding().provenance if rated else None
-    return Pairing(_recipe(algo="ccpo", **keywords), pprmctl.Maths(), source)
+    return Pairing(_settings(algo="ccpo", **keywords), pprmctl.Maths(), source)
 
 
 def _solution(text, scores=None):
@@ -215,11 +218,7 @@ def test_beta_decides_the_winner():
     """At 0.7 the first solution's steps score 0.9 and 0.3 x 0.55 + 0.7 x 0.9 = 0.795. The second's stay at 0.6."""
     group = [_solution(r"a|\boxed{1}", [0.9, 0.55]), _solution(r"b|\boxed{2}", [0.6, 0.6])]
     blended = _calibration(beta=0.7)
-    for pairing in (
-        _pairing(),
-        _pairing(calibration=_calibration()),
-        _pairing(calibration=blended, scoring="independent"),
-    ):
+    for pairing in (_pairing(), _pairing(calibration=_calibration())):
         assert pairing(group)["chosen"][0] == "b"
     pair = _pairing(calibration=blended)(group)
     assert pair["chosen"][0] == "a" and pair["chosen_value"] == pytest.approx((0.5 + sigmoid(0.795 - 0.6)) / 2)
@@ -260,7 +259,11 @@ def test_self_play_takes_support_from_all_k_solutions_and_never_trains_without_a
     assert supports[0] == [solution["step_support"] for solution in solutions] != supports[1]
     assert f"{len(pairs)} winners kept whole" in stderr and "the filter took the answer of every winner" in stderr
     assert all("boxed" in pair["chosen"][-1] for pair in pairs) and _rates(tmp_path / "m") == [3e-6]
-    assert [_recipe(algo="ccpo", **given).peers for given in ({}, {"n": 10}, {"n": 10, "peers": 5})] == [5, 9, 5]
+    assert [_settings(algo="ccpo", **given).supporting_peers for given in ({}, {"n": 10}, {"n": 10, "peers": 5})] == [
+        5,
+        9,
+        5,
+    ]
 
 
 def test_the_filter_counts_support_as_its_calibration_did():
@@ -279,12 +282,46 @@ def test_the_filter_counts_support_as_its_calibration_did():
     [
         ({"algo": "dpo", "beta": 0}, "must be above 0"),
         ({"algo": "ccpo", "beta": 2}, "must be at most 1"),
-        ({"algo": "ccpo", "beta": 0.7, "scoring": "independent"}, "ranks without `beta=`"),
-        ({"algo": "ccpo", "lost_answer": "whole"}, "add `calibration=`"),
-        ({"algo": "ccpo", "peers": 3, "reward_model": "prm"}, "is for ranking by the checks"),
-        ({"algo": "dpo", "outcome_weight": 1}, "leave it out for dpo"),
+        ({"algo": "ccpo", "n": 1}, "`n=` must be at least 2"),
+        ({"algo": "ccpo", "lost_answer": "drop"}, "`lost_answer=` has no effect without `calibration=`"),
+        ({"algo": "ccpo", "graph_weights": "w.json"}, "without `calibration=` or `beta=`"),
+        ({"algo": "ccpo", "peers": 3, "reward_model": "prm"}, "without ranking by the checks"),
+        ({"algo": "ccpo", "comparer": "pair-rm", "beta": 0.5}, "`beta=` .* `comparer=` ranks by itself"),
+        ({"algo": "ccpo", "comparer": "pair-rm", "reward_model": "prm"}, "`reward_model=` .* ranks by itself"),
+        ({"algo": "ccpo", "save_samples": 1}, "`save_samples=` has no effect without `algo=` grpo-p"),
+        ({"algo": "dpo", "outcome_weight": 1}, "without `algo=` grpo-p or grpo or rloo or remax;"),
+        ({"algo": "dpo", "peers": 5}, "`peers=` has no effect without `algo=` ccpo"),
+        ({"algo": "dpo", "critiques": 4}, "`critiques=` has no effect"),
+        ({"algo": "dpo", "eta": 4}, "`eta=` has no effect"),
+        ({"algo": "sppo", "beta": 0.1}, "`beta=` has no effect"),
+        ({"algo": "dpo", "max_tokens": 9}, "`max_tokens=` has no effect without `held_out=`"),
+        ({"algo": "dpo", "grade_timeout": 9}, "`grade_timeout=` has no effect without `held_out=`"),
+        ({"format": "trl"}, "`format=` has no effect without `reward_model=`"),
+        ({"reward_device": "cpu"}, "`reward_device=` has no effect without `reward_model=`"),
+        ({"batch_tokens": 64}, "`batch_tokens=` has no effect without `reward_model=`"),
+        ({"lora_rank": 4}, "`lora_rank=` has no effect without `lora=True`"),
+        ({"epochs": 2, "max_steps": 2}, "`epochs=` has no effect"),
+        ({"backend": "transformers", "vllm_memory": 0.5}, "`vllm_memory=` has no effect"),
     ],
 )
 def test_settings_that_would_be_ignored_are_refused(keywords, message):
     with pytest.raises(pprmctl.UsageError, match=message):
-        _recipe(**keywords)
+        _settings(**keywords)
+
+
+def test_held_out_problems_give_an_offline_run_a_use_for_sampling_and_grading():
+    stage = _stage(algo="dpo", held_out="math500", max_tokens=9, tolerance=0.1, eval_every=2)
+    assert stage.stored_settings().items() >= {"--max-tokens": 9, "--tolerance": 0.1}.items()
+
+
+@pytest.mark.parametrize(
+    ("keywords", "resolved", "left_out"),
+    [
+        ({"reward_model": "prm"}, {"-n": 8, "--learning-rate": 1e-6, "--outcome-weight": 1}, {"--eta", "--lora-rank"}),
+        ({"algo": "ccpo"}, {"-n": 5, "--learning-rate": 3e-6, "--reward-model": None}, {"--kl", "--lost-answer"}),
+        ({"algo": "dpo", "lora": True}, {"--beta": 0.1, "--learning-rate": 1e-5, "--lora-rank": 16}, {"-n", "--eta"}),
+    ],
+)
+def test_a_run_stores_the_flags_that_it_uses_with_their_resolved_values(keywords, resolved, left_out):
+    stored = _stage(**keywords).stored_settings()
+    assert stored.items() >= resolved.items() and not left_out & stored.keys()

@@ -10,14 +10,16 @@ from hypothesis import strategies as st
 
 from pprmctl.signals.checks.checker import verify_solutions
 from pprmctl.signals.comparer import BradleyTerry
-from pprmctl.training.policy import pair_losses
 from pprmctl.training.policy.advantages import outcome_advantages, reward_matrix, step_advantages
+from pprmctl.training.policy.offline import chances_of_winning, dpo_loss, ipo_loss, sppo_loss
 from pprmctl.training.policy.online import group_advantages
-from pprmctl.training.policy.schedule import Passes, Schedule
-from pprmctl.training.policy.settings import ONLINE, AlgorithmSettings, UpdateSettings
-from pprmctl.training.policy.trends import reward_hacking_warnings
+from pprmctl.training.policy.online_settings import Online
+from pprmctl.training.policy.run import Passes, Schedule
+from pprmctl.training.policy.run_log import reward_hacking_warnings
+from pprmctl.training.policy.settings import UpdateSettings
 from pprmctl.training.policy.winners import best_and_worst, strength
 
+ONLINE = ("grpo-p", "grpo", "rloo", "remax")
 GROUPS = st.lists(st.lists(st.floats(-30, 30), min_size=1, max_size=5), min_size=2, max_size=8)
 
 
@@ -98,20 +100,20 @@ def test_the_final_answer_alone_and_beside_step_rewards():
         {"steps": [], "step_rewards": [], "correct": None},
     ]
     greedy = {"steps": ["a"], "step_rewards": [2], "correct": True}
-    found = group_advantages(group, [greedy], AlgorithmSettings("remax", outcome_weight=4, credit="step"))
+    found = group_advantages(group, [greedy], Online(algo="remax", outcome_weight=4, credit="step"))
     assert found == [[-1 + 2, -2 + 2], [1 - 2], [-2]]
 
 
 def test_pair_losses():
     log_ratios = torch.tensor([[1.0, -2.0], [0.0, 0.0]])
-    assert pair_losses.dpo(log_ratios, 0.5).tolist() == pytest.approx([math.log(1 + math.exp(-1.5)), math.log(2)])
+    assert dpo_loss(log_ratios, 0.5).tolist() == pytest.approx([math.log(1 + math.exp(-1.5)), math.log(2)])
     lengths = torch.tensor([[2.0, 4.0], [1.0, 1.0]])
-    assert pair_losses.ipo(log_ratios, lengths, 0.1).tolist() == pytest.approx([(1 - 5) ** 2, 25])
+    assert ipo_loss(log_ratios, lengths, 0.1).tolist() == pytest.approx([(1 - 5) ** 2, 25])
     odds = torch.tensor([[0.9, 0.2], [1.0, 0.0]])
-    assert pair_losses.sppo(log_ratios, odds, 10).tolist() == pytest.approx([(3**2 + 1**2) / 2, 25])
-    assert pair_losses.chances_of_winning(0.9, 0.2) == (0.9, 0.2)
-    assert pair_losses.chances_of_winning(0.25, 0.0) == (0.625, 0.375)
-    assert pair_losses.chances_of_winning(None, 0.0) == (1, 0)
+    assert sppo_loss(log_ratios, odds, 10).tolist() == pytest.approx([(3**2 + 1**2) / 2, 25])
+    assert chances_of_winning(0.9, 0.2) == (0.9, 0.2)
+    assert chances_of_winning(0.25, 0.0) == (0.625, 0.375)
+    assert chances_of_winning(None, 0.0) == (1, 0)
 
 
 def test_chances_of_winning_count_a_solution_against_itself():

@@ -33,7 +33,16 @@ def test_every_algorithm_moves_a_real_model(tmp_path, smol_tokenizer, algo):
     flags += ["--rounds", 1, "-n", 16, "--temperature", 0.7] if algo == "ccpo" else []
     flags += ["--lora", "--gradient-checkpointing"] if algo in ("remax", "ipo") else []
     small = (*CPU, "--backend", "transformers", "--system", "", "--max-tokens", 16)
-    run("train-policy", "-m", SMOL, *small, *flags, "-o", tmp_path / "m", feed=[PAIR if offline else PROBLEM])
+    run(
+        "train-policy",
+        "-m",
+        SMOL,
+        *((*CPU, "--system", "") if offline else small),
+        *flags,
+        "-o",
+        tmp_path / "m",
+        feed=[PAIR if offline else PROBLEM],
+    )
     lines = read_jsonl(tmp_path / "m" / "metrics.jsonl")
     assert len(lines) == 2 and lines[0]["gradient_norm"] > 0
     assert lines[1]["kl"] > 0 if "kl" in lines[1] else lines[1]["chosen_log_ratio"] > lines[1]["rejected_log_ratio"]
@@ -59,9 +68,9 @@ def test_self_play_on_two_devices_matches_one(tmp_path, policy, prm, problems):
 FSDP_ON_CPUS = """
 from accelerate.state import AcceleratorState, DistributedType
 from pprmctl.cli.main import main
-from pprmctl.training.policy import arguments
+from pprmctl.training.policy import trainer
 
-arguments.asks_for_fsdp = lambda run: True
+trainer.asks_for_fsdp = lambda run: True
 usual = AcceleratorState.__init__
 
 def sharding(self, *given, fsdp_plugin=None, **options):

@@ -192,9 +192,11 @@ def test_a_broken_run_resumes_from_its_features_and_two_processes_agree(tmp_path
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (("--probe", "--lora"), "leave out --lora"),
+        (("--probe", "--lora"), "--lora has no effect"),
+        (("--probe", "--epochs", 1), "--epochs has no effect"),
+        (("--probe", "--center", 0.1), "--center has no effect without --loss bt"),
         (("--probe", "--probe-layer", 9), "has 2 layers"),
-        (("--probe-layer", 1), "needs --probe"),
+        (("--probe-layer", 1), "no effect without --probe"),
     ],
 )
 def test_settings_that_cannot_hold_are_refused(tmp_path, policy, flags, message):

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from pprmctl.models.packing import backbone
 from pprmctl.models.settings import ModelSettings, PackingSettings
 from pprmctl.training.reward import trainable, validation
+from pprmctl.training.reward.distributed import divide
 from pprmctl.training.reward.examples import Example
 from pprmctl.training.reward.settings import OptimiserSettings
-from pprmctl.training.reward.shares import divide
 from pprmctl.training.world import World
 from tests.bench import balance
 from tests.bench import memory as memory_bench

@@ -19,10 +19,9 @@ from pprmctl.training.reward.dataset import Dataset
 from pprmctl.training.reward.examples import ExampleMaker
 from pprmctl.training.reward.loop import rate_factor
 from pprmctl.training.reward.losses import bradley_terry, cross_entropy
-from pprmctl.training.reward.platt_scaling import area_under_curve, fit_calibration
 from pprmctl.training.reward.settings import OptimiserSettings
-from pprmctl.training.reward.threshold import best_threshold, solution_windows
-from pprmctl.training.reward.validation import paths_through
+from pprmctl.training.reward.threshold import best_threshold, fit_calibration, solution_windows
+from pprmctl.training.reward.validation import area_under_curve, paths_through
 from tests.helpers import CPU, count_lines, plain_scores, read_jsonl, run, start, wait_until, write_jsonl
 from tests.lab.policy import make_tokenizer
 
@@ -124,7 +123,7 @@ def test_the_split_is_by_problem_text_and_an_epoch_holds_each_example_once(tmp_p
     assert not held_out & {problem for problem, _ in trained}
 
 
-def test_a_default_batch_spans_many_problems_and_the_released_one_two(tmp_path):
+def test_a_default_batch_spans_many_problems_unless_told_to_keep_each_together(tmp_path):
     pairs = [
         {"problem": str(number), "chosen": [str(side)], "rejected": ["0"]}
         for number in range(40)

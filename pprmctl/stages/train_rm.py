@@ -1,21 +1,18 @@
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from pprmctl.errors import UsageError
 from pprmctl.files.reading import Source
 from pprmctl.models.settings import ModelSettings, PackingSettings
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record
-from pprmctl.settings import options_of
+from pprmctl.settings import Unused, by_flag, needing, options_of
 from pprmctl.signals.settings import PairSettings
 from pprmctl.stages.options import SignalSettings
 from pprmctl.stages.stage import ReadingStage
 from pprmctl.training.reward.settings import ObjectiveSettings, OptimiserSettings, ProbeSettings
-from pprmctl.training.settings import DryRunSettings, RunSettings, check_initial_model
-
-_log = logging.getLogger(__name__)
+from pprmctl.training.settings import MemoryPlanSettings, RunSettings, check_initial_model, flags_in_use
 
 
 @dataclass(kw_only=True)
@@ -46,38 +43,53 @@ class TrainRmStage(ReadingStage):
     probing: ProbeSettings
     optimiser: OptimiserSettings
     packing: PackingSettings
-    planning: DryRunSettings
+    planning: MemoryPlanSettings
     output: RunSettings
 
-    def _check_probe(self) -> None:
-        if self.optimiser.lora or self.optimiser.new_layers:
-            raise UsageError("`probe=True` trains only a head; leave out `lora=` and `new_layers=`")
-        changed = [o.name for o in options_of(OptimiserSettings) if getattr(self.optimiser, o.name) != o.default]
-        if unused := [f"`{name}=`" for name in changed if name != "seed"]:
-            _log.warning("a probe's head is fitted until it converges, so it ignores %s", ", ".join(unused))
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.model = check_initial_model(self.model)
+        self._loss = self.objective.loss or ("hard" if self.probing.probe else "bt")
+        self.objective = replace(self.objective, loss=self._loss)
+
+    def unused(self) -> Unused:
+        if self._loss == "outcome":
+            yield from needing("a loss on steps, which `loss='outcome'` is not", SignalSettings)
+        if not self.objective.validation:
+            yield from needing("`validation=` above 0", "eval_every")
+        if self.probing.probe:
+            of_updates = [each.name for each in options_of(OptimiserSettings) if each.name != "seed"]
+            yield from needing(
+                "updates to the model, which `probe=True` freezes", *of_updates, "save_every", "eval_every"
+            )
+
+    def stored_settings(self) -> dict[str, Any]:
+        """Returns the flags that decide the result, as the run stores them beside the digest of its data."""
+        flags = by_flag(self.model, self.objective, self.signal, self.probing, self.optimiser)
+        return flags_in_use(self, flags | {"--learning-rate": self.optimiser.peak_rate})
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Path | Record | None:
         from pprmctl.training.launch import launch
-        from pprmctl.training.memory import dry_run, estimated_tokens, refuse_early
+        from pprmctl.training.memory import dry_run, longest_example, refuse_early
         from pprmctl.training.reward.examples import ExampleMaker
         from pprmctl.training.reward.probe_training import ProbeTraining
         from pprmctl.training.reward.reward_training import RewardTraining
+        from pprmctl.training.run_folder import check_output
 
-        model, probe, seed = check_initial_model(self.model), self.probing.probe, self.optimiser.seed
-        loss = self.objective.loss or ("hard" if probe else "bt")
-        objective, pairing = replace(self.objective, loss=loss), PairSettings(seed=seed, spread=self.objective.spread)
-        maker = ExampleMaker(loss, self.signal.signal, self.signal.threshold, pairing, up_to_first_error=probe)
+        model, objective, probe, seed = self.model, self.objective, self.probing.probe, self.optimiser.seed
+        pairing, stored = PairSettings(seed=seed, spread=objective.spread), self.stored_settings()
+        maker = ExampleMaker(self._loss, self.signal.signal, self.signal.threshold, pairing, up_to_first_error=probe)
         training: ProbeTraining | RewardTraining
         if probe:
-            self._check_probe()
-            training = ProbeTraining(model, objective, self.probing, self.packing, self.output, maker, seed)
+            training = ProbeTraining(model, objective, self.probing, self.packing, self.output, maker, stored, seed)
         else:
-            training = RewardTraining(model, objective, self.optimiser, self.packing, self.output, maker)
+            training = RewardTraining(model, objective, self.optimiser, self.packing, self.output, maker, stored)
         if self.planning.dry_run:
             rows = self.reader(run, sources, maker.check) if sources else ()
-            longest = estimated_tokens(rows, ("steps", "chosen", "rejected"))
+            longest = longest_example(rows, ("steps", "chosen", "rejected"))
             return dry_run(run, training.memory_job, longest, self.planning.gpus, model)
+        check_output(self.output)
         training.check()
-        refuse_early(lambda: training.memory_job(1), model)
+        refuse_early(training.memory_job, model)
         launch(training.run, lambda: self.reader(run, sources, maker.check), model.device, run.progress)
         return self.output.folder

@@ -30,12 +30,12 @@ from pprmctl.isolation.replicas import ReplicaDiedError, Replicas
 from pprmctl.models.devices import claim_devices, release_memory
 from pprmctl.models.gpus import visible_gpus
 from pprmctl.pipeline.runner import Progress
-from pprmctl.records.counts import Count, count, counting
+from pprmctl.records.counts import counting, current_counts
 from pprmctl.records.fields import Row
 from pprmctl.training.world import World, is_rank, joined
 
 # Trains on the rows, which only the first process may read. It must pickle.
-Job = Callable[[Iterable[Row], World, Progress], None]
+Training = Callable[[Iterable[Row], World, Progress], None]
 
 _log = logging.getLogger(__name__)
 _ROWS_AT_ONCE = 1024
@@ -69,9 +69,9 @@ class _Rank(logging.Handler, Progress):
     def take(self, rows: list[Row]) -> None:
         self._rows.writelines(map(pickle.dumps, rows))
 
-    def train(self, job: Job) -> dict[str, int]:
+    def train(self, training: Training) -> dict[str, int]:
         with joined(self._device) as world, counting() as counts:
-            job(unpickled(self._rows), world, self if world.is_first else Progress())
+            training(unpickled(self._rows), world, self if world.is_first else Progress())
             world.wait_for_all()
         return dict(counts)
 
@@ -90,7 +90,7 @@ def rank_environments(devices: Sequence[torch.device], port: int) -> list[dict[s
     return [{name: str(value) for name, value in (shared | values).items()} for values in own]
 
 
-def _run_ranks(job: Job, rows: Iterable[Row], devices: list[torch.device], progress: Progress) -> None:
+def _run_ranks(training: Training, rows: Iterable[Row], devices: list[torch.device], progress: Progress) -> None:
     _log.info("starting a process on each of %s", ", ".join(map(str, devices)))
     with socket.create_server(("127.0.0.1", 0)) as probe:
         environments = rank_environments(devices, probe.getsockname()[1])
@@ -101,35 +101,34 @@ def _run_ranks(job: Job, rows: Iterable[Row], devices: list[torch.device], progr
         rows = iter(rows)
         while chunk := list(islice(rows, _ROWS_AT_ONCE)):
             ranks.members[0].call("take", chunk).result()
-        calls = [rank.call("train", job) for rank in ranks.members]
+        calls = [rank.call("train", training) for rank in ranks.members]
         wait(calls, return_when=FIRST_EXCEPTION)
         wait(calls, timeout=1)  # the others fail within moments when one is killed, and that is the cause to report
         if failures := [error for call in calls if call.done() and (error := call.exception())]:
             raise max(failures, key=lambda error: isinstance(error, ReplicaDiedError))
-    for label, number in calls[0].result().items():
-        count(Count(label), number)
+    current_counts().update(calls[0].result())
 
 
-def _run_as_rank(job: Job, open_input: Callable[[], Reader], names: str | None, progress: Progress) -> None:
+def _run_as_rank(training: Training, open_input: Callable[[], Reader], names: str | None, progress: Progress) -> None:
     on_cpu = (names or "").startswith("cpu") or (names is None and not visible_gpus())
     if not on_cpu and names not in (None, "cuda"):
         raise UsageError("the launcher gives each process its GPU; leave out `device=`, and set CUDA_VISIBLE_DEVICES")
     [[device]] = claim_devices("cpu" if on_cpu else f"cuda:{os.environ['LOCAL_RANK']}").groups
     with joined(device) as world:
         try:
-            job(open_input() if world.is_first else (), world, progress if world.is_first else Progress())
+            training(open_input() if world.is_first else (), world, progress if world.is_first else Progress())
         except Exception:
             time.sleep(0 if world.is_first else _SECONDS_TO_DEFER)
             raise
 
 
-def launch(job: Job, open_input: Callable[[], Reader], device: str | None, progress: Progress) -> None:
+def launch(training: Training, open_input: Callable[[], Reader], device: str | None, progress: Progress) -> None:
     """Runs the job on the named devices, or on all free GPUs, and returns when it has ended.
 
     One GPU of several gets a process too, since transformers' trainer would spread over all that it can see.
     """
     if is_rank():
-        _run_as_rank(job, open_input, device, progress)
+        _run_as_rank(training, open_input, device, progress)
         return
     reader = open_input()
     with closing(claim_devices(device, reader.spool)) as claim:
@@ -138,7 +137,7 @@ def launch(job: Job, open_input: Callable[[], Reader], device: str | None, progr
         if len(devices) > 1 and kinds != {"cpu"} and (kinds != {"cuda"} or len(set(devices)) < len(devices)):
             raise UsageError("to train, `device=` must list different GPUs, or cpu once for each process")
         if len(devices) == 1 and (kinds != {"cuda"} or len(visible_gpus()) == 1):
-            job(reader, World(devices[0]), progress)
+            training(reader, World(devices[0]), progress)
             release_memory()
         else:
-            _run_ranks(job, reader, devices, progress)
+            _run_ranks(training, reader, devices, progress)

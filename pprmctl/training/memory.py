@@ -35,10 +35,10 @@ def _box_at_hand(model: ModelSettings) -> Box | None:
     return replace(box, count=int(os.environ["WORLD_SIZE"])) if is_rank() else box
 
 
-def refuse_early(job: Callable[[], Job], model: ModelSettings) -> None:
+def refuse_early(job: Callable[[int], Job], model: ModelSettings) -> None:
     """Refuses a job that these GPUs cannot hold, whatever its input turns out to be."""
     if model.memory_check and (box := _box_at_hand(model)):
-        job().refuse_unless_it_fits(box)
+        job(1).refuse_unless_it_fits(box)
 
 
 def dry_run(
@@ -52,7 +52,7 @@ def dry_run(
     return run.outputs.write_object(None, {**report, "lengths_from_input": longest is not None})
 
 
-def estimated_tokens(rows: Iterable[Row], fields: tuple[str, ...]) -> int | None:
+def longest_example(rows: Iterable[Row], fields: tuple[str, ...]) -> int | None:
     """Estimates, with no tokenizer, the most tokens in a problem and one of these fields. None if there is no row."""
 
     def size(record: Record) -> int:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import orjson
 
@@ -45,12 +45,17 @@ def _tracker(name: str, folder: Path, start: int, settings: dict[str, Any]) -> I
         yield lambda step, metrics: None
 
 
+def drop_lines_after(file: IO[bytes], key: str, update: int) -> None:
+    """Cuts from a log the lines whose `key` is beyond this update, and any line that a kill left unfinished."""
+    file.seek(0)
+    file.truncate(sum(len(line) for line in file if line.endswith(b"\n") and orjson.loads(line)[key] <= update))
+
+
 @contextlib.contextmanager
 def open_metrics(folder: Path, tracker: str, start: int, settings: dict[str, Any]) -> Iterator[Log]:
     """Gives a function that logs an update's metrics. Lines after update `start` are dropped, to be made again."""
     with (folder / "metrics.jsonl").open("a+b") as file, _tracker(tracker, folder, start, settings) as track:
-        file.seek(0)
-        file.truncate(sum(len(line) for line in file if line.endswith(b"\n") and orjson.loads(line)["step"] <= start))
+        drop_lines_after(file, "step", start)
 
         def log(step: int, metrics: dict[str, float]) -> None:
             file.write(encode([{"step": step, **metrics}]))

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,14 +14,20 @@ from pprmctl.files.atomic import lock_exclusively
 from pprmctl.models.families import manifest
 from pprmctl.pipeline.earlier_defaults import has_saved_training
 from pprmctl.pipeline.resuming import changes_since, check_header, refusal, run_header
+from pprmctl.training.metrics import check_tracker
 from pprmctl.training.settings import RunSettings
+from pprmctl.training.world import World
 
 # A folder for what a run needs only until it is complete.
 WORK = "work"
 
 
-def check_target(settings: RunSettings, marker: str = manifest.FILE_NAME) -> None:
-    """Refuses an output folder that is taken. `marker` is the file by which a finished model of this kind is known."""
+def check_output(settings: RunSettings, marker: str = manifest.FILE_NAME) -> None:
+    """Refuses an output folder that is taken, or a tracker of metrics that is not installed.
+
+    `marker` is the file by which a finished model of this kind is known.
+    """
+    check_tracker(settings.report_to)
     target = settings.folder.resolve()
     if (target / marker).exists():
         if not settings.overwrite:
@@ -45,7 +52,7 @@ class RunFolder:
         self._settings, self._marker = settings, marker
         self.target, self.path = settings.folder.resolve(), partial_path(settings)
         self._checkpoint, self._description = self.path / "checkpoint.pt", self.path / "run.json"
-        check_target(settings, marker)
+        check_output(settings, marker)
         self.path.mkdir(parents=True, exist_ok=True)
         if any(self.path.iterdir()) and not self._description.exists():
             raise PprmctlError(
@@ -97,7 +104,7 @@ class RunFolder:
 
     def complete(self) -> None:
         """Gives the folder its final name, and removes what only resuming needed."""
-        check_target(self._settings, self._marker)
+        check_output(self._settings, self._marker)
         replaced = self.target.with_name(f"{self.target.name}.replaced-{os.getpid()}")
         if self.target.exists():
             self.target.rename(replaced)
@@ -114,3 +121,18 @@ class RunFolder:
         if self.path.exists() and list(self.path.iterdir()) == [self._description]:
             shutil.rmtree(self.path)
         self._lock.close()
+
+
+def folder_in_first(
+    settings: RunSettings, world: World, marker: str = manifest.FILE_NAME
+) -> AbstractContextManager[RunFolder | None]:
+    """Opens the run's folder in the first process, which alone writes to it. The others get None."""
+    return RunFolder(settings, marker) if world.is_first else nullcontext()
+
+
+def keep_adapter(adapted: Any, folder: Path) -> None:
+    """Saves a PEFT model's adapter in a subfolder. At the top it would make transformers ignore the merged weights."""
+    config = adapted.active_peft_config
+    config.target_modules = sorted(config.target_modules)  # a set's order would differ from run to run
+    adapted.save_pretrained(folder / "adapter", save_embedding_layers=False)
+    (folder / "adapter" / "README.md").unlink(missing_ok=True)  # an empty form

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.models.settings import ModelSettings
-from pprmctl.settings import Settings, option
+from pprmctl.settings import Declaration, Settings, Unused, needing, option, settings_in_use
 
 _SECONDS_BETWEEN_CHECKPOINTS = 15 * 60
 
@@ -24,7 +24,7 @@ class TrainerSettings(Settings):
     )
     epochs: int = option("Passes over the examples; in self-play, over each round's.", default=1, at_least=1)
     max_steps: int | None = option(
-        "Make exactly this many updates (in self-play, in each round), whatever --epochs says.",
+        "Make exactly this many updates (in self-play, in each round), in place of --epochs.",
         default=None,
         at_least=1,
     )
@@ -38,6 +38,12 @@ class TrainerSettings(Settings):
         affects_result=False,
     )
     seed: int = option("Fixes the order of the examples, new weights, and any split or sampling.", default=0)
+
+    def unused(self) -> Unused:
+        if not self.lora:
+            yield from needing("`lora=True`", "lora_rank")
+        if self.max_steps:
+            yield from needing("an open number of updates, which `max_steps=` fixes", "epochs")
 
     def lora_config(self, task_type: str | None = None) -> Any:
         """Returns PEFT's configuration of the adapters."""
@@ -58,13 +64,19 @@ def check_initial_model(model: ModelSettings) -> ModelSettings:
     return replace(model, revision=named.revision)
 
 
+def flags_in_use(stage: Declaration, flags: dict[str, Any]) -> dict[str, Any]:
+    """Returns those of the flags that can affect this stage's run."""
+    used = {declared.long_flag for declared, _ in settings_in_use(stage)}
+    return {flag: value for flag, value in flags.items() if flag in used}
+
+
 def diverged(what: str) -> PprmctlError:
     """Returns the error for a run whose numbers are no longer finite."""
     return PprmctlError(f"{what} NaN or infinite, so no model was written; lower `learning_rate=`")
 
 
 @dataclass(frozen=True)
-class DryRunSettings(Settings):
+class MemoryPlanSettings(Settings):
     """Asks for a run's memory plan in place of the run."""
 
     title = "Memory plan"
@@ -81,10 +93,9 @@ class DryRunSettings(Settings):
         affects_result=False,
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.gpus and not self.dry_run:
-            raise UsageError("`gpus=` describes GPUs for `dry_run=True`; to choose the GPUs of a run, use `device=`")
+    def unused(self) -> Unused:
+        if not self.dry_run:
+            yield from needing("`dry_run=True` (`device=` chooses the GPUs of a run)", "gpus")
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,11 @@ def is_rank() -> bool:
     return "LOCAL_RANK" in os.environ and "WORLD_SIZE" in os.environ
 
 
+def is_first_rank() -> bool:
+    """Says whether this process reads the input: it is a launcher's first, or no launcher started it."""
+    return not is_rank() or os.environ.get("RANK", "0") == "0"
+
+
 @cache  # accelerate sets these itself once a trainer has sharded, which the next round must not take for the user's
 def launcher_shards_with(library: str) -> bool:
     """Says whether accelerate launch has set up sharding with this library."""

@@ -14,9 +14,9 @@ from pprmctl.models.settings import GPU_BATCH_TOKENS, PackingSettings
 from pprmctl.pipeline.grouping import by_problem
 from pprmctl.records.fields import Row
 from pprmctl.training.reward.dataset import Dataset
+from pprmctl.training.reward.distributed import divide
 from pprmctl.training.reward.examples import ExampleMaker
 from pprmctl.training.reward.settings import OptimiserSettings
-from pprmctl.training.reward.shares import divide
 from tests.helpers import DATA, SMOL, tiny_config
 
 RANKS, UPDATES = 8, 10

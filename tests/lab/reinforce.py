@@ -45,7 +45,6 @@ RUNS = {
     "rloo": ("bt", 3e-4, "--algo", "rloo", *ONLINE),
     "remax": ("bt", 3e-4, "--algo", "remax", *ONLINE),
     "ccpo, default rate": ("bt", None, *SELF_PLAY),
-    "ccpo, steep": ("bt", None, *SELF_PLAY, "--schedule", "steep"),
     "ccpo": ("bt", 1e-4, *SELF_PLAY),
     "ccpo, eta 5": ("bt", 3e-4, *SELF_PLAY, "--eta", 5),
     "ccpo, checks, default rate": (None, None, *SELF_PLAY),
@@ -118,14 +117,16 @@ class Trial:
         feed = (
             small_sums(self.seed) if "checks" in name else task.problems(TRAINING_PROBLEMS, self.seed, held_out=False)
         )
+        sizes = (*SMALL, *WIDE)
         if {"sppo", "dpo", "ipo"} & set(flags):
+            sizes = (*CPU, "--micro-batch-size", 256)
             feed = read_jsonl(self.model("ccpo") / "round-1" / "pairs.jsonl")
         if reward == "rl/reversed" and not (self.folder / reward).exists():
             reverse_rewards(self.folder / "bt", self.folder / reward)
         flags += ["--learning-rate", rate] if rate else []
         flags += ["--reward-model", self.folder / reward] if reward else []
         policy = self.model(_start_of(name))
-        outcome = run("train-policy", "-m", policy, *SMALL, *WIDE, *flags, "--seed", self.seed, "-o", target, feed=feed)
+        outcome = run("train-policy", "-m", policy, *sizes, *flags, "--seed", self.seed, "-o", target, feed=feed)
         print(f"{target.name}: {outcome.stderr.splitlines()[-1]}", flush=True)
         return target
 

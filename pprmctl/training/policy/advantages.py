@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from pprmctl.training.policy.settings import Credit
+from pprmctl.training.policy.online_settings import Credit
 
 Matrix = NDArray[np.float64]
 Rewards = Sequence[float | None]

@@ -6,11 +6,14 @@ from functools import cache, partial
 
 from pprmctl.hashing import derive_seed
 from pprmctl.records.fields import Record
+from pprmctl.records.signals import REWARDS
 from pprmctl.tasks.grading import TaskGrader
 from pprmctl.training.policy.decoding import Decode, SampledTokens, TokenRequest
 from pprmctl.training.policy.inputs import InitialPolicy
 from pprmctl.training.policy.token_steps import StepMapper
 from pprmctl.training.world import World
+
+SCORES = "step_scores"
 
 
 @dataclass(frozen=True)
@@ -51,3 +54,8 @@ class RolloutMaker:
         for record, grade in zip(records, self._grader.grade_all(records), strict=True):
             record.update(grade.as_fields())
         return rollouts
+
+
+def reward_field(solution: Record) -> str | None:
+    """Names the field with a solution's step rewards: the raw ones if its rater has any; None if it was not rated."""
+    return next((field for field in (REWARDS, SCORES) if field in solution), None)

@@ -9,11 +9,15 @@ from pprmctl.hashing import digest
 from pprmctl.models.generators.generator import PromptTooLongError
 from pprmctl.models.loading import context_length, load_config, load_tokenizer, revision_of
 from pprmctl.models.prompts import Prompter
+from pprmctl.models.settings import ModelSettings
 from pprmctl.pipeline.grouping import first_of_each_problem
 from pprmctl.records.counts import Count, count, counting
 from pprmctl.records.fields import Record, Row, is_pair, problem_fields, problem_id, require
 from pprmctl.tasks.task import Task
-from pprmctl.training.policy.settings import OFFLINE, Recipe
+from pprmctl.training.policy.offline_settings import Offline
+from pprmctl.training.policy.online_settings import Online
+from pprmctl.training.policy.settings import AlgorithmSettings
+from pprmctl.training.world import is_first_rank
 
 _OF_A_PROBLEM = ("id", "problem", "answer")
 _OF_A_PAIR = ("chosen", "rejected", "chosen_value", "rejected_value", "chosen_finish", "rejected_finish")
@@ -22,16 +26,15 @@ _OF_A_PAIR = ("chosen", "rejected", "chosen_value", "rejected_value", "chosen_fi
 class InitialPolicy:
     """What is known of the initial policy without its weights, and how it is asked its task's problems."""
 
-    def __init__(self, recipe: Recipe, task: Task) -> None:
-        self.config, self.tokenizer, self.task = load_config(recipe.model), load_tokenizer(recipe.model), task
-        self.revision = revision_of(self.config, recipe.model)
-        self.context = context_length(self.config, recipe.model)
-        self._recipe, self._prompter = recipe, Prompter(self.tokenizer)
+    def __init__(self, model: ModelSettings, settings: AlgorithmSettings, task: Task) -> None:
+        self.config, self.tokenizer, self.task = load_config(model), load_tokenizer(model), task
+        self.revision, self.context = revision_of(self.config, model), context_length(self.config, model)
+        self._settings, self._prompter = settings, Prompter(self.tokenizer)
         self.starts_in_thinking = self._prompter.opens_thinking()
 
     def prompt_ids(self, problem: Record) -> list[int]:
         """Returns the tokens of a problem's prompt."""
-        return self._prompter(self.task.conversation(problem, self._recipe.rollout.system)).ids
+        return self._prompter(self.task.conversation(problem, self._settings.system)).ids
 
     def check_problem(self, record: Record, *, gold: bool) -> None:
         """Raises `RecordError` unless the problem fits the context, and with `gold` can be graded."""
@@ -43,18 +46,17 @@ class InitialPolicy:
 
     def check_example(self, record: Record) -> None:
         """Raises `RecordError` for a record that the algorithm cannot train on."""
-        recipe, algo, gold = self._recipe, self._recipe.algorithm.algo, self.task.for_record(record).gold_field
-        if algo in OFFLINE:
+        settings, gold = self._settings, self.task.for_record(record).gold_field
+        why_gold = settings.why_gold_is_needed() if isinstance(settings, Online) else None
+        if isinstance(settings, Offline):
             if not is_pair(record):
                 raise RecordError(
-                    f"`algo={algo!r}` trains on pairs, and this is none; make some with `pprmctl select-pairs`"
+                    f"`algo={settings.algo!r}` trains on pairs, and this is none; make some with `pprmctl select-pairs`"
                 )
             require(record, "chosen", "rejected")
-        elif recipe.needs_gold and gold and record.get("problem") and record.get(gold) is None:
-            reason = "`outcome_weight=` needs it" if recipe.reward else "without `reward_model=` it is the only reward"
-            other = ", or leave out the weight, whose default uses the answers that there are" if recipe.reward else ""
-            raise RecordError(f"field `{gold}` is missing, and {reason}; add the gold answer{other}")
-        self.check_problem(record, gold=recipe.needs_gold)
+        elif why_gold and gold and record.get("problem") and record.get(gold) is None:
+            raise RecordError(f"field `{gold}` is missing, and {why_gold}")
+        self.check_problem(record, gold=why_gold is not None)
 
 
 def _problem(record: Record) -> Record:
@@ -88,8 +90,8 @@ class Inputs:
 
 
 def read_held_out(source: Source | None, base: InitialPolicy) -> list[Record]:
-    """Reads the problems to evaluate on, if any were named."""
-    if source is None:
+    """Reads the problems to evaluate on, if any were named. Under a launcher only the first process needs the file."""
+    if source is None or not is_first_rank():
         return []
     with Reader([source], base.task, lambda record: base.check_problem(record, gold=True)) as reader, counting():
         reader.image_use = "refused"
@@ -98,9 +100,9 @@ def read_held_out(source: Source | None, base: InitialPolicy) -> list[Record]:
     return problems
 
 
-def read_inputs(rows: Iterable[Row], held_out: list[Record], recipe: Recipe, task: Task) -> Inputs:
+def read_inputs(rows: Iterable[Row], held_out: list[Record], settings: AlgorithmSettings, task: Task) -> Inputs:
     """Gathers the examples from rows that have passed `check_example`, without those that are held out."""
-    if recipe.algorithm.algo in OFFLINE:
+    if isinstance(settings, Offline):
         kind, examples = Count.PAIRS, [row.record for row in rows]
     else:
         kind, examples = Count.PROBLEMS, _problems(rows)

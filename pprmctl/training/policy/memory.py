@@ -21,7 +21,9 @@ from pprmctl.signals.lookup import needs_loading, verifier_named
 from pprmctl.training.memory import ASSUMED_PROMPT_TOKENS, ASSUMED_TOKENS, settle_memory, training_width
 from pprmctl.training.policy.inputs import InitialPolicy, Inputs
 from pprmctl.training.policy.offline import PairEncoder
-from pprmctl.training.policy.settings import OFFLINE, Recipe, UpdateSettings
+from pprmctl.training.policy.offline_settings import Offline
+from pprmctl.training.policy.online_settings import Online
+from pprmctl.training.policy.settings import AlgorithmSettings, UpdateSettings
 from pprmctl.training.world import World, launcher_shards_with
 
 # Whether activations are recomputed, and the sequences in a pass.
@@ -34,24 +36,22 @@ _SCORING_TOKENS = 4096
 _BEYOND_THE_PLAN = ("deepspeed", "fsdp", "vllm", "optim", "liger")
 
 
-def has_reward_weights(recipe: Recipe) -> bool:
+def has_reward_weights(settings: Online) -> bool:
     """Says whether the run loads a reward model's weights itself."""
-    reward = recipe.reward
+    reward = settings.reward
     if reward is None or reward.reward_base_url or not needs_loading(reward.reward_model):
         return False
-    if verifier_named(reward.reward_model, recipe.layout):
+    if verifier_named(reward.reward_model, settings.layout):
         raise UsageError(
             "a generative verifier cannot share the policy's GPUs; give `pprmctl serve`'s URL in its place"
         )
     return True
 
 
-def checked_model(recipe: Recipe) -> ModelSettings:
+def checked_model(model: ModelSettings, update: UpdateSettings) -> ModelSettings:
     """Returns the policy's settings, which refuse nothing if the user has set up what the plan cannot see."""
-    is_unknown = any(word in name for name in recipe.update.extra_arguments() for word in _BEYOND_THE_PLAN)
-    return (
-        replace(recipe.model, memory_check=False) if is_unknown or launcher_shards_with("DEEPSPEED") else recipe.model
-    )
+    is_unknown = any(word in name for name in update.extra_arguments() for word in _BEYOND_THE_PLAN)
+    return replace(model, memory_check=False) if is_unknown or launcher_shards_with("DEEPSPEED") else model
 
 
 @dataclass(frozen=True)
@@ -71,34 +71,44 @@ class PolicyJob(Job):
 
     @classmethod
     def of(
-        cls, recipe: Recipe, longest: int | None, devices: tuple[str, ...] = (), *, assume_vllm: bool = False
+        cls,
+        model: ModelSettings,
+        settings: AlgorithmSettings,
+        longest: int | None,
+        devices: tuple[str, ...] = (),
+        *,
+        assume_vllm: bool = False,
     ) -> "PolicyJob":
         """Describes a run on `devices`. `longest` is the tokens of its longest prompt; offline, with a solution."""
-        model, update, rollout, config = recipe.model, recipe.update, recipe.rollout, load_config(recipe.model)
-        if recipe.algorithm.algo in OFFLINE:
+        update, config = settings.update, load_config(model)
+        if isinstance(settings, Offline):
             longest = longest or model.max_length or ASSUMED_TOKENS
         else:
-            longest = (longest or ASSUMED_PROMPT_TOKENS) + rollout.max_tokens
-        given = {name: getattr(update, name) for name in ("fsdp", "gradient_checkpointing", "micro_batch_size")}
+            longest = (longest or ASSUMED_PROMPT_TOKENS) + settings.max_tokens
+        given: Choices = {"fsdp": update.fsdp, "gradient_checkpointing": update.gradient_checkpointing}
+        given |= {"micro_batch_size": update.micro_batch_size}
         shape, longest = ModelShape.of(config, model.trust_remote_code), min(longest, context_length(config, model))
         job = cls(shape, training_width(model), given, longest, update.lora_rank * update.lora)
-        if not recipe.online:  # a round of self-play samples and scores with nothing else loaded, as `sample` does
+        if not isinstance(settings, Online):  # a round of self-play samples and scores with nothing else loaded
             return job
-        vllm = would_use_vllm_on_gpu(EngineSettings(rollout.backend)) or (assume_vllm and rollout.backend == "auto")
-        sampler = ("vllm_memory", "vllm_sleep") if vllm else ("sample_batch_size",)
-        given, rewards = given | {name: getattr(rollout, name) for name in sampler}, []
-        if recipe.reward and has_reward_weights(recipe):
-            elsewhere = (recipe.reward.reward_device or "").replace(" ", "").split(",")
+        vllm = would_use_vllm_on_gpu(EngineSettings(settings.backend)) or (assume_vllm and settings.backend == "auto")
+        if vllm:
+            given |= {"vllm_memory": settings.vllm_memory, "vllm_sleep": settings.vllm_sleep}
+        else:
+            given |= {"sample_batch_size": settings.sample_batch_size}
+        rewards = []
+        if settings.reward and has_reward_weights(settings):
+            elsewhere = (settings.reward.reward_device or "").replace(" ", "").split(",")
             if elsewhere == [""] or set(elsewhere) & set(devices):
-                rewards = configs_of(recipe.reward.beside(model, None)[0], recipe.layout)
-                given |= {"reward_offload": update.reward_offload, "batch_tokens": recipe.packing.batch_tokens}
+                rewards = configs_of(settings.reward.beside(model, None)[0], settings.layout)
+                given |= {"reward_offload": settings.reward_offload, "batch_tokens": settings.packing.batch_tokens}
         return replace(
             job,
             given=given,
-            solutions=update.batch_size * recipe.n,
+            solutions=update.batch_size * settings.n,
             rewards=tuple(ModelShape.of(each, model.trust_remote_code) for each in rewards),
             vllm=vllm,
-            has_reference=recipe.algorithm.kl > 0,
+            has_reference=settings.kl > 0,
         )
 
     def _vllm_bytes(self, box: Box, sequences: int) -> float:
@@ -183,21 +193,24 @@ class PolicyJob(Job):
         return savings
 
 
-def planned(recipe: Recipe, base: InitialPolicy, inputs: Inputs, world: World) -> Recipe:
-    """Returns the recipe with the settings that the user left open chosen to fit the GPUs."""
+def planned(
+    model: ModelSettings, settings: AlgorithmSettings, base: InitialPolicy, inputs: Inputs, world: World
+) -> AlgorithmSettings:
+    """Returns the settings, with those that the user left open chosen to fit the GPUs."""
 
     def job() -> PolicyJob:
         own = world.share(inputs.examples)
-        if recipe.algorithm.algo in OFFLINE:
+        if isinstance(settings, Offline):
             sides = (side for pair in map(PairEncoder(base), own) for side in pair)
             lengths = [len(side.prompt) + len(side.tokens) for side in sides]
         else:
             lengths = [len(base.prompt_ids(problem)) for problem in own]
         longest = max(world.gather([max(lengths, default=1)]))
-        found = PolicyJob.of(recipe, longest, tuple(world.gather([str(world.device)])))
+        found = PolicyJob.of(model, settings, longest, tuple(world.gather([str(world.device)])))
         return replace(found, given=found.given | {"fsdp": True}) if is_sharded_for_us else found
 
     is_sharded_for_us = world.size > 1 and any(map(launcher_shards_with, ("FSDP", "DEEPSPEED")))
-    chosen = settle_memory(job, checked_model(recipe), world)
-    groups = {name: with_values(getattr(recipe, name), chosen) for name in ("rollout", "update", "packing")}
-    return replace(recipe, **groups)
+    chosen = settle_memory(job, checked_model(model, settings.update), world)
+    if isinstance(settings, Online):
+        settings = replace(with_values(settings, chosen), packing=with_values(settings.packing, chosen))
+    return replace(settings, update=with_values(settings.update, chosen))

@@ -1,4 +1,7 @@
-"""Training on pairs, against the model that it starts from. A round of self-play is this too."""
+"""Training on pairs, against the model that it starts from. A round of self-play is this too.
+
+The losses take tensors of (pairs, 2), chosen then rejected. A log-ratio is log policy(y) - log reference(y).
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +11,7 @@ from typing import Any
 
 import torch
 from peft import get_peft_model
+from torch.nn.functional import logsigmoid
 from transformers import Trainer, TrainingArguments
 from trl.trainer.utils import disable_dropout_in_model
 
@@ -17,17 +21,41 @@ from pprmctl.models.settings import ModelSettings
 from pprmctl.models.special_tokens import SpecialTokenEscaper
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
-from pprmctl.training.policy import pair_losses
-from pprmctl.training.policy.arguments import trainer_arguments
+from pprmctl.training.policy.checkpoints import load_policy
 from pprmctl.training.policy.decoding import TransformersDecoder
 from pprmctl.training.policy.inputs import InitialPolicy
-from pprmctl.training.policy.run import Run
-from pprmctl.training.policy.schedule import Passes, Schedule
-from pprmctl.training.policy.trainer_callback import TrainingCallback
-from pprmctl.training.policy.trends import Metrics
-from pprmctl.training.policy.weights import load_policy
+from pprmctl.training.policy.offline_settings import Offline
+from pprmctl.training.policy.run import Passes, PolicyRun, Schedule
+from pprmctl.training.policy.run_log import Metrics
+from pprmctl.training.policy.settings import AlgorithmSettings
+from pprmctl.training.policy.trainer import TrainingCallback, trainer_arguments
 
 _SIDES = ("chosen", "rejected")
+
+
+def sppo_loss(log_ratios: torch.Tensor, chances: torch.Tensor, eta: float) -> torch.Tensor:
+    """Computes SPPO's loss (Wu et al. 2024): the mean squared error of each side's log-ratio from eta (P - 1/2)."""
+    return (log_ratios - eta * (chances - 0.5)).square().mean(1)
+
+
+def dpo_loss(log_ratios: torch.Tensor, beta: float) -> torch.Tensor:
+    """Computes DPO's loss (Rafailov et al. 2023)."""
+    return -logsigmoid(beta * (log_ratios[:, 0] - log_ratios[:, 1]))
+
+
+def ipo_loss(log_ratios: torch.Tensor, lengths: torch.Tensor, beta: float) -> torch.Tensor:
+    """Computes IPO's loss (Azar et al. 2023) on log-ratios per token, so that beta means the same as in TRL."""
+    per_token = log_ratios / lengths
+    return (per_token[:, 0] - per_token[:, 1] - 1 / (2 * beta)).square()
+
+
+def chances_of_winning(chosen: float | None, rejected: float | None) -> tuple[float, float]:
+    """Turns a pair's values into win rates: as they are if they lie on both sides of 1/2, else centred on it."""
+    if chosen is None or rejected is None or chosen <= rejected:
+        return 1.0, 0.0
+    if rejected <= 0.5 <= chosen:
+        return chosen, rejected
+    return (1 + chosen - rejected) / 2, (1 - chosen + rejected) / 2
 
 
 @dataclass(frozen=True)
@@ -75,7 +103,12 @@ def log_probabilities(model: Any, sides: Sequence[Side], device: torch.device) -
 
 
 def _reference(
-    run: Run, start: ModelSettings, pairs: Sequence[Record], wanted: list[int], size: int, dtype: torch.dtype
+    run: PolicyRun[AlgorithmSettings],
+    start: ModelSettings,
+    pairs: Sequence[Record],
+    wanted: list[int],
+    size: int,
+    dtype: torch.dtype,
 ) -> dict[int, list[float]]:
     """The starting model's log-probabilities, found beforehand so that training holds one model, not two."""
     model, encode = load_policy(start, run.world.device, dtype), PairEncoder(run.base)
@@ -96,7 +129,8 @@ class _PairTrainer(Trainer):
         self,
         model: Any,
         arguments: Any,
-        run: Run,
+        run: PolicyRun[AlgorithmSettings],
+        loss: Offline,
         pairs: Sequence[Record],
         schedule: Schedule,
         reference: dict[int, list[float]],
@@ -108,20 +142,18 @@ class _PairTrainer(Trainer):
         )
         self.model_accepts_loss_kwargs = False
         self._run, self._pairs, self._schedule, self._reference = run, pairs, schedule, reference
-        self._encode, self._settings = PairEncoder(run.base), run.recipe.coefficients
+        self._encode, self._loss = PairEncoder(run.base), loss
         self._log_ratios: list[list[float]] = []
 
     def _losses(self, log_ratios: torch.Tensor, indices: Sequence[int], sides: list[Side]) -> torch.Tensor:
-        settings = self._settings
-        if settings.algo in ("dpo", "ipo"):
-            assert settings.beta is not None
-            if settings.algo == "dpo":
-                return pair_losses.dpo(log_ratios, settings.beta)
+        if self._loss.algo == "dpo":
+            return dpo_loss(log_ratios, self._loss.beta)
+        if self._loss.algo == "ipo":
             lengths = log_ratios.new_tensor([len(side.tokens) for side in sides]).view(-1, 2)
-            return pair_losses.ipo(log_ratios, lengths, settings.beta)
+            return ipo_loss(log_ratios, lengths, self._loss.beta)
         values = [[self._pairs[index].get(f"{side}_value") for side in _SIDES] for index in indices]
-        chances = log_ratios.new_tensor([pair_losses.chances_of_winning(*pair) for pair in values])
-        return pair_losses.sppo(log_ratios, chances, settings.eta)
+        chances = log_ratios.new_tensor([chances_of_winning(*pair) for pair in values])
+        return sppo_loss(log_ratios, chances, self._loss.eta)
 
     def compute_loss(self, model: Any, inputs: Any, *_: Any, **__: Any) -> torch.Tensor:
         world, batch, done = self._run.world, self._schedule.batch(self.state.global_step), len(self._log_ratios)
@@ -144,7 +176,7 @@ class _PairTrainer(Trainer):
         }
 
 
-def usable_pairs(run: Run, pairs: Sequence[Record]) -> list[Record]:
+def usable_pairs(run: PolicyRun[AlgorithmSettings], pairs: Sequence[Record]) -> list[Record]:
     """Drops and counts the pairs that are too long, since cutting one could take away what makes its sides differ."""
     encoder = PairEncoder(run.base)
     fitting = run.world.gather([encoder.fits(pair) for pair in run.world.share(pairs)])
@@ -155,18 +187,19 @@ def usable_pairs(run: Run, pairs: Sequence[Record]) -> list[Record]:
 
 
 def train_on_pairs(
-    run: Run,
+    run: PolicyRun[AlgorithmSettings],
+    loss: Offline,
     pairs: Sequence[Record],
     start: ModelSettings,
     target: Path,
     step_offset: int = 0,
     opening: Metrics | None = None,
 ) -> int:
-    """Trains on pairs, writes the model in `target`, and returns the number of updates.
+    """Trains on pairs by the algorithm of `loss`, writes the model in `target`, and returns the number of updates.
 
     `step_offset` counts the updates of earlier self-play rounds, and `opening` is logged with the first update.
     """
-    update, world = run.recipe.update, run.world
+    update, world = run.settings.update, run.world
     schedule = Schedule.of(len(pairs), update)
     passes = Passes.of(schedule.batch_size, world.size, max(update.pass_size // 2, 1))
     callback = TrainingCallback(run, start, schedule.updates, step_offset)
@@ -177,11 +210,16 @@ def train_on_pairs(
     disable_dropout_in_model(model)
     model = get_peft_model(model, update.lora_config("CAUSAL_LM")) if update.lora else model
     arguments = trainer_arguments(TrainingArguments, run, schedule.updates, passes, {}, {})
-    trainer = _PairTrainer(model, arguments, run, pairs, schedule, reference)
-    decode = TransformersDecoder(trainer, run.base.tokenizer, world, run.recipe.rollout.sample_batch_size)
+    trainer = _PairTrainer(model, arguments, run, loss, pairs, schedule, reference)
+    decode = TransformersDecoder(trainer, run.base.tokenizer, world, run.settings.sample_batch_size)
 
     def report() -> Metrics:
         return trainer.report() | (opening if opening and trainer.state.global_step == 1 else {})
 
     callback.train(trainer, decode, report, target)
     return schedule.updates
+
+
+def train_offline(run: PolicyRun[Offline], pairs: Sequence[Record]) -> int:
+    """Trains on the user's pairs, writes the model in `run.folder`, and returns the number of updates."""
+    return train_on_pairs(run, run.settings, usable_pairs(run, pairs), run.model, run.folder)

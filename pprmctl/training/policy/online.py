@@ -22,15 +22,12 @@ from pprmctl.training.policy.advantages import (
     step_advantages,
     with_unanswered_last,
 )
-from pprmctl.training.policy.arguments import trainer_arguments
 from pprmctl.training.policy.decoding import Decode, TransformersDecoder
-from pprmctl.training.policy.episodes import Rollout
-from pprmctl.training.policy.rewards import SCORES, rating_processes, reward_field
-from pprmctl.training.policy.run import Run
-from pprmctl.training.policy.schedule import Passes, Schedule
-from pprmctl.training.policy.settings import AlgorithmSettings
-from pprmctl.training.policy.trainer_callback import TrainingCallback
-from pprmctl.training.policy.trends import Metrics, summarise
+from pprmctl.training.policy.episodes import SCORES, Rollout, reward_field
+from pprmctl.training.policy.online_settings import Online
+from pprmctl.training.policy.run import Passes, PolicyRun, Schedule
+from pprmctl.training.policy.run_log import Metrics, summarise
+from pprmctl.training.policy.trainer import TrainingCallback, trainer_arguments
 from pprmctl.training.policy.trl_hooks import Experience, StepTrainer
 
 _log = logging.getLogger(__name__)
@@ -38,7 +35,7 @@ _log = logging.getLogger(__name__)
 _VLLM_SHARE_OF_A_HOST = 0.3
 
 
-def group_advantages(group: list[Record], greedy: list[Record], settings: AlgorithmSettings) -> list[list[float]]:
+def group_advantages(group: list[Record], greedy: list[Record], settings: Online) -> list[list[float]]:
     """Computes each step's advantage in one problem's solutions. `greedy` is ReMax's baseline, and otherwise empty."""
     compared = [*group, *greedy]
     if field := reward_field(group[0]):
@@ -49,7 +46,7 @@ def group_advantages(group: list[Record], greedy: list[Record], settings: Algori
     else:
         whole = outcome_advantages(settings.algo, [s["correct"] for s in compared])
         advantages = [[value] * (len(s["steps"]) or 1) for value, s in zip(whole, compared, strict=True)]
-    weight, leads = settings.outcome_weight or 0.0, outcome_leads([s["correct"] for s in group])
+    weight, leads = settings.gold_weight or 0.0, outcome_leads([s["correct"] for s in group])
     return [[value + weight * lead for value in advantages[i]] for i, lead in enumerate(leads)]
 
 
@@ -58,33 +55,34 @@ class _Collector:
 
     decode: Decode
 
-    def __init__(self, run: Run, problems: Sequence[Record], schedule: Schedule, rater: Rater | None) -> None:
+    def __init__(
+        self, run: PolicyRun[Online], problems: Sequence[Record], schedule: Schedule, rater: Rater | None
+    ) -> None:
         self._run, self._problems, self._schedule, self._rater = run, problems, schedule, rater
-        self._settings = run.recipe.coefficients
         self.metrics: Metrics = {}
 
     def _scored(self, rollouts: list[Rollout]) -> list[Record]:
         world, records = self._run.world, [rollout.record for rollout in rollouts]
         # Gathering first also waits until every vLLM has given back its memory.
-        own = world.share(world.gather(records), among=rating_processes(self._run.recipe, world))
+        own = world.share(world.gather(records), among=self._run.settings.rating_processes(world.size))
         with counting():  # the metrics say how many were cut short
             return world.gather(self._rater.annotate_all(own, SCORES) if self._rater else own)
 
     def __call__(self, update: int) -> list[Experience]:
-        run, recipe, n = self._run, self._run.recipe, self._run.recipe.n
+        run, settings, n = self._run, self._run.settings, self._run.settings.n
         problems = [self._problems[index] for index in self._schedule.batch(update)]
-        seed = derive_seed(recipe.update.seed, update)
-        own = run.roll_out(self.decode, problems, n, recipe.rollout.temperature, seed)
+        seed = derive_seed(settings.update.seed, update)
+        own = run.roll_out(self.decode, problems, n, settings.temperature, seed)
         solutions = self._scored(own)
-        greedy = self._scored(run.roll_out(self.decode, problems)) if recipe.algorithm.algo == "remax" else []
+        greedy = self._scored(run.roll_out(self.decode, problems)) if settings.algo == "remax" else []
         groups = [
-            group_advantages(solutions[place * n : (place + 1) * n], greedy[place : place + 1], self._settings)
+            group_advantages(solutions[place * n : (place + 1) * n], greedy[place : place + 1], settings)
             for place in range(len(problems))
         ]
         advantages = [steps for group in groups for steps in group]
         self.metrics = summarise(solutions, reward_field(solutions[0]))
         self.metrics["tied_groups"] = sum(not any(map(any, group)) for group in groups) / len(groups)
-        saved = zip(solutions[: recipe.watch.save_samples * n], advantages, strict=False)
+        saved = zip(solutions[: settings.save_samples * n], advantages, strict=False)
         run.log.save_samples(update + 1, [{**s, "step_advantages": a[: len(s["steps"])]} for s, a in saved])
         return [
             Experience(rollout.prompt, rollout.drawn, [steps[step] for step in rollout.step_of_token])
@@ -92,60 +90,61 @@ class _Collector:
         ]
 
 
-def _vllm_arguments(run: Run, problems: Sequence[Record]) -> dict[str, object]:
-    rollout = run.recipe.rollout
-    if not uses_vllm(EngineSettings(rollout.backend), run.world.device):
+def _vllm_arguments(run: PolicyRun[Online], problems: Sequence[Record]) -> dict[str, object]:
+    settings = run.settings
+    if not uses_vllm(EngineSettings(settings.backend), run.world.device):
         return {}
     for name, value in VLLM_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     longest = max(len(run.base.prompt_ids(problem)) for problem in (*problems, *run.held_out))
     return {
         "use_vllm": True,
-        "vllm_gpu_memory_utilization": rollout.vllm_memory or _VLLM_SHARE_OF_A_HOST,
-        "vllm_enable_sleep_mode": bool(rollout.vllm_sleep),
-        "vllm_max_model_length": min(longest + rollout.max_tokens, run.base.context),
+        "vllm_gpu_memory_utilization": settings.vllm_memory or _VLLM_SHARE_OF_A_HOST,
+        "vllm_enable_sleep_mode": bool(settings.vllm_sleep),
+        "vllm_max_model_length": min(longest + settings.max_tokens, run.base.context),
         # TRL's default drops a whole solution when the product of its tokens' ratios is large, which hits long ones.
         "vllm_importance_sampling_mode": "token_truncate",
     }
 
 
-def train_online(run: Run, problems: Sequence[Record], plan: RaterPlan | None) -> int:
+def train_online(run: PolicyRun[Online], problems: Sequence[Record], plan: RaterPlan | None) -> int:
     """Trains by reinforcement learning, writes the model in `run.folder`, and returns the number of updates."""
-    recipe, world = run.recipe, run.world
+    settings, world = run.settings, run.world
     if plan is None:
         _log.info("without `reward_model=`, the final answer is the only reward")
-    if recipe.coefficients.outcome_weight:
+    if settings.gold_weight:
         count(Count.PROBLEMS_WITHOUT_GOLD, sum(map(run.base.task.lacks_gold, problems)))
-    schedule = Schedule.of(len(problems), recipe.update)
-    solutions = schedule.batch_size * recipe.n
+    schedule = Schedule.of(len(problems), settings.update)
+    solutions = schedule.batch_size * settings.n
     # TRL wants at least two rows in each process.
-    passes = Passes.of(max(solutions, 2 * world.size), world.size, recipe.update.pass_size)
-    callback = TrainingCallback(run, recipe.model, schedule.updates)
+    passes = Passes.of(max(solutions, 2 * world.size), world.size, settings.update.pass_size)
+    callback = TrainingCallback(run, run.model, schedule.updates)
     fixed = {
         "num_generations": passes.rows,
         "num_iterations": 1,
         "steps_per_generation": None,
         "generation_batch_size": None,
         "loss_type": "grpo",
-        "beta": recipe.algorithm.kl,
-        "temperature": recipe.rollout.temperature,
-        "max_completion_length": recipe.rollout.max_tokens,
-        "trust_remote_code": recipe.model.trust_remote_code,
-        "model_init_kwargs": {"revision": recipe.model.revision, "dtype": callback.dtype, "device_map": None},
+        "beta": settings.kl,
+        "temperature": settings.temperature,
+        "max_completion_length": settings.max_tokens,
+        "trust_remote_code": run.model.trust_remote_code,
+        "model_init_kwargs": {"revision": run.model.revision, "dtype": callback.dtype, "device_map": None},
     }
     usual = {"disable_dropout": True, **_vllm_arguments(run, problems)}
     # Both models load before the trainer's arguments exist: under ZeRO-3, whatever loads after them is sharded.
-    with plan.start() if plan and world.rank < rating_processes(recipe, world) else contextlib.nullcontext() as rater:
+    rates = world.rank < settings.rating_processes(world.size)
+    with plan.start() if plan and rates else contextlib.nullcontext() as rater:
         model = callback.load()
         arguments = trainer_arguments(GRPOConfig, run, schedule.updates, passes, fixed, usual)
         collect = _Collector(run, problems, schedule, rater)
-        adapters = recipe.update.lora_config("CAUSAL_LM") if recipe.update.lora else None
-        extras = {"processing_class": load_tokenizer(recipe.model), "peft_config": adapters}
+        adapters = settings.update.lora_config("CAUSAL_LM") if settings.update.lora else None
+        extras = {"processing_class": load_tokenizer(run.model), "peft_config": adapters}
         trainer = StepTrainer(model, arguments, collect, solutions, world, **extras)
         collect.decode = (
             trainer.decode_with_vllm
             if arguments.use_vllm
-            else TransformersDecoder(trainer, run.base.tokenizer, world, recipe.rollout.sample_batch_size)
+            else TransformersDecoder(trainer, run.base.tokenizer, world, settings.sample_batch_size)
         )
         callback.train(trainer, collect.decode, lambda: collect.metrics, run.folder)
     if world.is_first and all(line.get("tied_groups", 1) == 1 for line in run.log.read_history()):

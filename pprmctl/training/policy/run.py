@@ -1,25 +1,91 @@
-"""What every part of one run needs."""
+"""What every part of one run needs: its settings and logs, and which examples make each update."""
 
+import math
+import random
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
+from typing import Generic, TypeVar
 
+from pprmctl.hashing import derive_seed
+from pprmctl.models.settings import ModelSettings
 from pprmctl.records.fields import Record
+from pprmctl.tasks.settings import GraderSettings
 from pprmctl.training.policy.episodes import RolloutMaker
 from pprmctl.training.policy.inputs import InitialPolicy
 from pprmctl.training.policy.run_log import RunLog
-from pprmctl.training.policy.settings import Recipe
+from pprmctl.training.policy.settings import AlgorithmSettings, UpdateSettings
+from pprmctl.training.run_folder import partial_path
+from pprmctl.training.settings import RunSettings
 from pprmctl.training.world import World
+
+Family = TypeVar("Family", bound=AlgorithmSettings, covariant=True)
 
 
 @dataclass(frozen=True)
-class Run:
+class PolicyRun(Generic[Family]):
     """The settings, the processes and the logs of one run of `train-policy`."""
 
-    recipe: Recipe
+    model: ModelSettings
+    settings: Family
+    output: RunSettings
+    grading: GraderSettings
     base: InitialPolicy
     world: World
-    # The output, while it is unfinished.
-    folder: Path
     held_out: list[Record]
     roll_out: RolloutMaker
     log: RunLog
+
+    @property
+    def folder(self) -> Path:
+        """The output, while it is unfinished."""
+        return partial_path(self.output)
+
+
+@lru_cache(2)
+def _order(examples: int, seed: int, epoch: int) -> list[int]:
+    return random.Random(derive_seed("order", seed, epoch)).sample(range(examples), examples)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Shuffled epochs, one after another, cut into full batches.
+
+    A batch follows from its update's number alone, so a run may resume on another number of devices.
+    """
+
+    examples: int
+    batch_size: int
+    updates: int
+    seed: int
+
+    @classmethod
+    def of(cls, examples: int, settings: UpdateSettings) -> "Schedule":
+        """Plans the updates over this many examples."""
+        size = min(settings.batch_size, examples)
+        return cls(examples, size, settings.max_steps or math.ceil(settings.epochs * examples / size), settings.seed)
+
+    def batch(self, update: int) -> list[int]:
+        """Returns the indices of an update's examples."""
+        places = (divmod(update * self.batch_size + offset, self.examples) for offset in range(self.batch_size))
+        return [_order(self.examples, self.seed, epoch)[place] for epoch, place in places]
+
+
+@dataclass(frozen=True)
+class Passes:
+    """Every process makes `count` forward passes of `size` rows in an update. Rows left over are blank."""
+
+    count: int
+    size: int
+
+    @classmethod
+    def of(cls, rows: int, processes: int, largest: int) -> "Passes":
+        """Cuts an update's rows into equal passes of at most `largest`."""
+        each = math.ceil(rows / processes)
+        count = math.ceil(each / largest)
+        return cls(count, math.ceil(each / count))
+
+    @property
+    def rows(self) -> int:
+        """The rows of one process in one update."""
+        return self.count * self.size

@@ -9,9 +9,10 @@ import logging
 import shutil
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any, Protocol
 
 import orjson
 
@@ -22,34 +23,49 @@ from pprmctl.hashing import derive_seed, digest
 from pprmctl.models.devices import release_memory
 from pprmctl.models.settings import ModelSettings
 from pprmctl.pipeline.resuming import FileSink
-from pprmctl.records.counts import Count, count, counting
+from pprmctl.pipeline.runner import Progress
+from pprmctl.records.counts import Count, count, counting, current_counts
 from pprmctl.records.fields import Record, Row
+from pprmctl.settings import Settings
 from pprmctl.signals.checks.checker import CONSISTENCY
+from pprmctl.training.policy.checkpoints import in_folder
+from pprmctl.training.policy.episodes import reward_field
 from pprmctl.training.policy.inputs import identity
 from pprmctl.training.policy.offline import train_on_pairs, usable_pairs
+from pprmctl.training.policy.offline_settings import Offline
 from pprmctl.training.policy.pairing import Pairing
-from pprmctl.training.policy.rewards import rating_processes, reward_field
-from pprmctl.training.policy.run import Run
-from pprmctl.training.policy.schedule import Schedule
-from pprmctl.training.policy.settings import LostAnswer
-from pprmctl.training.policy.trends import Metrics, summarise
-from pprmctl.training.policy.weights import in_folder
+from pprmctl.training.policy.run import PolicyRun, Schedule
+from pprmctl.training.policy.run_log import Metrics, summarise
+from pprmctl.training.policy.self_play_settings import LostAnswer, SelfPlay
 from pprmctl.training.world import without_launcher_environment
 
 _log = logging.getLogger(__name__)
-# What pairing dropped or changed. It is stored so that a resumed run reports it too; the first release wrote none.
+# What pairing dropped or changed is stored in this file, so that a resumed run reports it too. It has these keys.
 _COUNTS = "counts.json"
+_STORED_COUNTS = {
+    "problems without a pair": Count.PROBLEMS_WITHOUT_PAIR,
+    "pairs dropped for equal sides": Count.EQUAL_PAIRS,
+    "winners shortened by the filter": Count.SHORTENED_WINNERS,
+    "pairs dropped as the filter took the winner's answer": Count.LOST_ANSWERS,
+    "winners kept whole as the filter took their answer": Count.WHOLE_WINNERS,
+    "winners trained on without their answer": Count.CUT_WINNERS,
+    "texts shortened for the comparer": Count.SHORTENED_FOR_COMPARING,
+    "left unchecked at the limit of time or memory": Count.UNCHECKED,
+}
 
-# Runs a stage on the units that the sink does not hold yet.
-StageCall = Callable[[list[list[Row]], FileSink], None]
 
+class RunStage(Protocol):
+    """Runs `sample`, `verify` or `score` with these settings, on the units that `sink` does not hold yet."""
 
-@dataclass(frozen=True)
-class RoundStages:
-    """The stages that a round calls. `sample` first takes the policy and the round's seed."""
-
-    sample: Callable[[ModelSettings, int, list[list[Row]], FileSink], None]
-    rate: StageCall
+    def __call__(
+        self,
+        command: str,
+        *groups: Settings,
+        units: list[list[Row]],
+        sink: FileSink,
+        progress: Progress,
+        **keywords: Any,
+    ) -> None: ...
 
 
 def _read(path: Path) -> list[Record]:
@@ -58,38 +74,68 @@ def _read(path: Path) -> list[Record]:
 
 
 class _Round:
-    def __init__(self, run: Run, number: int, policy: ModelSettings, stages: RoundStages) -> None:
-        self._run, self._number, self._policy, self._stages = run, number, policy, stages
+    def __init__(self, run: PolicyRun[SelfPlay], number: int, policy: ModelSettings, run_stage: RunStage) -> None:
+        self._run, self._number, self._policy, self._run_stage = run, number, policy, run_stage
         self.folder = run.folder / f"round-{number}"
 
     def _resumable(
-        self, name: str, groups: Sequence[list[Record]], stage: StageCall, identify: Callable[[list[Record]], str]
+        self,
+        name: str,
+        groups: Sequence[list[Record]],
+        stage: Callable[..., None],
+        identify: Callable[[list[Record]], str],
     ) -> list[list[Record]]:
         """This process's solutions after a stage, by problem."""
-        n, path = self._run.recipe.n, self.folder / "shares" / f"{name}.jsonl"
+        n, path = self._run.settings.n, self.folder / "shares" / f"{name}.jsonl"
         if not path.exists():
             with contextlib.closing(FileSink(path, {}, identify=identify)) as sink:
-                stage([[Row(record, str(path)) for record in group] for group in groups], sink)
+                units = [[Row(record, str(path)) for record in group] for group in groups]
+                with counting():  # a round has its own metrics
+                    stage(units=units, sink=sink, progress=self._run.log.progress)
                 sink.complete()
         solutions = _read(path)
         return [solutions[start : start + n] for start in range(0, len(solutions), n)]
 
+    def _sample(self, **work: Any) -> None:
+        run, settings = self._run, self._run.settings
+        self._run_stage(
+            "sample",
+            replace(self._policy, device=str(run.world.device)),
+            run.grading,
+            n=settings.n,
+            temperature=settings.temperature,
+            max_tokens=settings.max_tokens,
+            system=settings.system,
+            backend=settings.backend,
+            batch_size=settings.sample_batch_size,
+            seed=derive_seed(settings.update.seed, self._number),
+            **work,
+        )
+
+    def _rate(self, **work: Any) -> None:
+        run, settings = self._run, self._run.settings
+        if settings.reward is None:
+            self._run_stage("verify", peers=settings.supporting_peers, workers=run.grading.grade_workers, **work)
+        else:
+            groups = (*settings.reward_model_in(run.world, run.model), settings.layout, settings.packing)
+            self._run_stage("score", *groups, model=settings.reward.reward_model, **work)
+
     def _solutions(self, problems: Sequence[Record]) -> list[list[Record]]:
-        run, world, task = self._run, self._run.world, self._run.base.task
-        policy = replace(self._policy, device=str(world.device))
-        sample = partial(self._stages.sample, policy, derive_seed(run.recipe.update.seed, self._number))
+        world, task = self._run.world, self._run.base.task
         units, name = [[problem] for problem in world.share(problems)], f"sampled-{world.rank}-of-{world.size}"
         with without_launcher_environment():
-            samples = self._resumable(name, units, sample, lambda unit: digest([identity(unit[0], task)]))
-        if (raters := rating_processes(run.recipe, world)) < world.size:
+            samples = self._resumable(name, units, self._sample, lambda unit: digest([identity(unit[0], task)]))
+        if (raters := self._run.settings.rating_processes(world.size)) < world.size:
             samples = list(world.share(world.gather(samples), among=raters))
         if world.rank >= raters:
             return []
-        return self._resumable(f"verified-{world.rank}-of-{raters}", samples, self._stages.rate, digest)
+        return self._resumable(f"verified-{world.rank}-of-{raters}", samples, self._rate, digest)
 
     def _write(self, solutions: list[Record], counts: Counter[str], pairs: list[Record]) -> None:
         """The pairs go last, since they show that the round's play is over."""
-        for name, records in (("solutions.jsonl", solutions), (_COUNTS, [dict(counts)]), ("pairs.jsonl", pairs)):
+        stored = {key: counts[what] for key, what in _STORED_COUNTS.items() if what in counts}
+        current_counts().update({what: n for what, n in counts.items() if what not in _STORED_COUNTS.values()})
+        for name, records in (("solutions.jsonl", solutions), (_COUNTS, [stored]), ("pairs.jsonl", pairs)):
             with whole_file(self.folder / name) as file:
                 file.write(encode(records))
         shutil.rmtree(self.folder / "shares")
@@ -108,11 +154,11 @@ class _Round:
         return world.gather(pairs), sum(world.gather([counts]), Counter[str]())
 
     def _report_counts(self, pairs: int) -> None:
-        counts = Counter(_read(path)[0] if (path := self.folder / _COUNTS).exists() else {})
-        for label, times in counts.items():
-            count(Count(label), times)
+        stored = _read(path)[0] if (path := self.folder / _COUNTS).exists() else {}  # older runs have no such file
+        counts = Counter({_STORED_COUNTS[key].value: times for key, times in stored.items() if key in _STORED_COUNTS})
+        current_counts().update(counts)
         whole = counts[Count.WHOLE_WINNERS]
-        if self._run.recipe.algorithm.lost_answer == "drop" and (whole or counts[Count.LOST_ANSWERS] > pairs):
+        if self._run.settings.lost_answer == "drop" and (whole or counts[Count.LOST_ANSWERS] > pairs):
             outcome = "every winner, so they are trained on whole" if whole else "most winners, whose pairs are dropped"
             _log.warning(
                 "in round %d the filter took the answer of %s; calibrate with a higher alpha or a better signal, or "
@@ -123,7 +169,7 @@ class _Round:
 
     def play(self, problems: Sequence[Record], pairing: Pairing) -> tuple[list[Record], Metrics]:
         """The round's pairs, and the summary of its solutions."""
-        world, lost_answer = self._run.world, self._run.recipe.algorithm.lost_answer
+        world, lost_answer = self._run.world, self._run.settings.lost_answer
         if not world.from_first((self.folder / "pairs.jsonl").exists):
             own = self._solutions(problems)
             pairs, counts = self._paired(own, pairing, lost_answer)
@@ -141,20 +187,20 @@ def _last_finished(folder: Path) -> int:
     return max((int(path.parent.name.removeprefix("round-")) for path in folder.glob("round-*/model")), default=0)
 
 
-def _close_round(run: Run, number: int) -> None:
+def _close_round(run: PolicyRun[SelfPlay], number: int) -> None:
     folder = run.folder / f"round-{number}"
     (folder / "model.writing").rename(folder / "model")
-    if not run.recipe.watch.keep_rounds:
+    if not run.settings.keep_rounds:
         shutil.rmtree(run.folder / f"round-{number - 1}" / "model", ignore_errors=True)
 
 
-def self_play(run: Run, problems: Sequence[Record], stages: RoundStages, pairing: Pairing) -> int:
+def self_play(run: PolicyRun[SelfPlay], problems: Sequence[Record], pairing: Pairing, run_stage: RunStage) -> int:
     """Plays the rounds, writes the last one's model in `run.folder`, and returns the number of updates."""
-    recipe, world = run.recipe, run.world
+    settings, world = run.settings, run.world
     finished = world.from_first(lambda: _last_finished(run.folder))
-    policy, updates = recipe.model, 0
-    for number in range(1, recipe.algorithm.rounds + 1):
-        current = _Round(run, number, policy, stages)
+    policy, updates, loss = run.model, 0, Offline(algo="sppo", eta=settings.eta)
+    for number in range(1, settings.rounds + 1):
+        current = _Round(run, number, policy, run_stage)
         pairs, summary = current.play(problems, pairing)
         if not pairs:
             reason = f"no problem of round {number} has a winner and a loser"
@@ -169,11 +215,11 @@ def self_play(run: Run, problems: Sequence[Record], stages: RoundStages, pairing
         accuracy = f", accuracy {summary['accuracy']:.3f}" if "accuracy" in summary else ""
         _log.info("round %d: %s pairs from %s problems%s", number, f"{len(pairs):,}", f"{len(problems):,}", accuracy)
         if number > finished:
-            train_on_pairs(run, pairs, policy, current.folder / "model.writing", updates, summary)
+            train_on_pairs(run, loss, pairs, policy, current.folder / "model.writing", updates, summary)
             world.from_first(partial(_close_round, run, number))
             release_memory()
         policy = in_folder(policy, current.folder / "model")
-        updates += Schedule.of(len(pairs), recipe.update).updates
+        updates += Schedule.of(len(pairs), settings.update).updates
         count(Count.ROUNDS)
         count(Count.PAIRS, len(pairs))
     world.from_first(lambda: shutil.copytree(policy.model, run.folder, dirs_exist_ok=True))

@@ -16,7 +16,7 @@ from pprmctl.records.fields import Record, problem_fields
 from pprmctl.records.signals import REWARDS, sigmoid, solution_score
 from pprmctl.signals.comparer import BradleyTerry, Comparer
 from pprmctl.training.policy.advantages import filled_rewards
-from pprmctl.training.policy.rewards import reward_field
+from pprmctl.training.policy.episodes import reward_field
 
 # Chances that differ by less than this differ only by rounding.
 _TIE = 1e-4

@@ -88,7 +88,11 @@ class Dataset:
 
     def sizes(self) -> dict[str, int]:
         """Returns the numbers of examples and problems, as a model's folder records them."""
-        return {name: getattr(self, name) for name in ("training_examples", "training_problems", "validation_problems")}
+        return {
+            "training_examples": self.training_examples,
+            "training_problems": self.training_problems,
+            "validation_problems": self.validation_problems,
+        }
 
     def training(self, start: int = 0, stop: int | None = None) -> Iterator[ProblemExamples]:
         """Yields the training problems from `start` to `stop - 1`, in an order that the seed decides."""

@@ -13,11 +13,18 @@ import torch
 from pprmctl.pipeline.runner import Progress
 from pprmctl.training.metrics import Log
 from pprmctl.training.reward.dataset import Batch, Dataset
+from pprmctl.training.reward.distributed import (
+    average_gradients,
+    clip_gradients,
+    idle_passes,
+    laid_out_like,
+    own_packs,
+    whole,
+)
+from pprmctl.training.reward.losses import example_losses
 from pprmctl.training.reward.settings import ObjectiveSettings, OptimiserSettings
-from pprmctl.training.reward.sharding import average_gradients, clip_gradients, laid_out_like, whole
-from pprmctl.training.reward.shares import idle_passes, own_packs
 from pprmctl.training.reward.trainable import TrainableModel
-from pprmctl.training.reward.validation import example_losses, validate
+from pprmctl.training.reward.validation import validate
 from pprmctl.training.settings import RunSettings, diverged
 from pprmctl.training.world import World
 
@@ -34,12 +41,11 @@ def rate_factor(step: int, total: int, warmup: float) -> float:
 
 
 def accumulate_gradients(
-    trainable: TrainableModel, batch: Batch, objective: ObjectiveSettings, world: World | None = None
+    trainable: TrainableModel, batch: Batch, objective: ObjectiveSettings, world: World
 ) -> tuple[float, int]:
     """Adds the gradient of the batch's mean loss, however many passes and processes it takes. Returns that loss, and
     the tokens."""
     network, size = trainable.network, sum(len(examples) for _, examples in batch)
-    world = world or World(network.model.device)
     packs = own_packs(network, batch, world)
     passes = network.passes(packs)
     total = torch.zeros((), device=world.device)

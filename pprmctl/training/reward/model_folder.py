@@ -13,11 +13,18 @@ from pprmctl.models.packing.encoding import InputFormat
 from pprmctl.models.prompts import prompt_format
 from pprmctl.models.settings import ModelSettings, typed_separator
 from pprmctl.records.counts import Count, count
-from pprmctl.training.reward.platt_scaling import fit_calibration
 from pprmctl.training.reward.settings import ObjectiveSettings
+from pprmctl.training.reward.threshold import fit_calibration
 from pprmctl.training.reward.validation import Validation
 
 _log = logging.getLogger(__name__)
+# The keys of a run's sizes in the manifest, and how the summary names them.
+_STORED_SIZES = {
+    "training_examples": Count.TRAINING_EXAMPLES,
+    "training_problems": Count.TRAINING_PROBLEMS,
+    "validation_problems": Count.VALIDATION_PROBLEMS,
+    "updates": Count.UPDATES,
+}
 
 
 def input_format(settings: ModelSettings, tokenizer: Any, objective: ObjectiveSettings) -> InputFormat:
@@ -67,8 +74,8 @@ def write_manifest(
     probe: ProbeLayout | None = None,
 ) -> None:
     """Describes the model whose weights are in `folder`, and adds the run's `sizes` to the summary."""
-    for name, number in sizes.items():
-        count(Count(name.replace("_", " ")), number)
+    for key, number in sizes.items():
+        count(_STORED_SIZES[key], number)
     run = {
         "pprmctl": __version__,
         "base_revision": revision_of(load_config(base), base),

@@ -13,8 +13,8 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from pprmctl.models.probe.features import STEP_SUMMARIES, SYMBOL_WIDTH
 from pprmctl.models.probe.head import ProbeHead, StepFeatures
+from pprmctl.training.reward.losses import target_losses
 from pprmctl.training.reward.settings import ObjectiveSettings
-from pprmctl.training.reward.validation import target_losses
 
 # The L2 penalties to try on the whole step's features, strongest first. The symbols' few weights always have 1.
 _PENALTIES = (3000.0, 300.0, 30.0, 3.0)

@@ -1,6 +1,5 @@
 """`train-rm --probe` from start to finish: run the frozen model over the data once, fit the head, save."""
 
-import contextlib
 import logging
 import math
 from collections.abc import Iterable, Iterator
@@ -30,7 +29,7 @@ from pprmctl.pipeline.runner import Progress
 from pprmctl.records.fields import Row
 from pprmctl.settings import by_flag, with_values
 from pprmctl.training.memory import settle_memory
-from pprmctl.training.metrics import check_tracker, open_metrics
+from pprmctl.training.metrics import open_metrics
 from pprmctl.training.reward.dataset import Dataset
 from pprmctl.training.reward.examples import ExampleMaker, ProblemExamples
 from pprmctl.training.reward.memory import RewardJob
@@ -38,7 +37,7 @@ from pprmctl.training.reward.model_folder import input_format, write_manifest
 from pprmctl.training.reward.probe_fitting import FittedProbe, ProbeExamples, fit_probe
 from pprmctl.training.reward.settings import ObjectiveSettings, OptimiserSettings, ProbeSettings
 from pprmctl.training.reward.validation import measure
-from pprmctl.training.run_folder import WORK, RunFolder, check_target, partial_path
+from pprmctl.training.run_folder import WORK, folder_in_first, partial_path
 from pprmctl.training.settings import RunSettings
 from pprmctl.training.world import World
 
@@ -97,12 +96,12 @@ class ProbeTraining:
     packing: PackingSettings
     output: RunSettings
     maker: ExampleMaker
+    # The flags, as the run stores them.
+    stored: dict[str, Any]
     seed: int
 
     def check(self) -> None:
-        """Refuses what it can before any input is read."""
-        check_tracker(self.output.report_to)
-        check_target(self.output)
+        """Refuses a layer that the model does not have."""
         self._layer(load_config(self.model))
 
     def _layer(self, config: Any) -> int:
@@ -145,11 +144,11 @@ class ProbeTraining:
         layout, layer = input_format(model, tokenizer, self.objective), self._layer(config)
         encoder = ProbeEncoder(tokenizer, layout, context_length(config, model))
         with (
-            RunFolder(self.output) if world.is_first else contextlib.nullcontext() as folder,
+            folder_in_first(self.output, world) as folder,
             memory_advice("lower `batch_tokens=` or `max_length=`"),
         ):
             dataset = world.from_first(lambda: Dataset(by_problem(rows), self.maker, encoder, 0, self.seed))
-            settings = {**by_flag(model, self.objective, self.probe), "--seed": self.seed, "data": dataset.digest}
+            settings = {**self.stored, "data": dataset.digest}
             if folder:
                 folder.resumes(settings)
             packing = with_values(self.packing, settle_memory(lambda: self.memory_job(dataset.longest), model, world))

@@ -16,7 +16,7 @@ from pprmctl.pipeline.runner import Progress
 from pprmctl.records.fields import Row
 from pprmctl.settings import by_flag, with_values
 from pprmctl.training.memory import settle_memory
-from pprmctl.training.metrics import Log, check_tracker, open_metrics
+from pprmctl.training.metrics import Log, open_metrics
 from pprmctl.training.reward.dataset import Dataset
 from pprmctl.training.reward.examples import ExampleMaker
 from pprmctl.training.reward.loop import TrainingLoop
@@ -25,7 +25,7 @@ from pprmctl.training.reward.model_folder import input_format, write_manifest
 from pprmctl.training.reward.settings import ObjectiveSettings, OptimiserSettings
 from pprmctl.training.reward.trainable import TrainableModel, check_trainable
 from pprmctl.training.reward.validation import Validation, validate
-from pprmctl.training.run_folder import RunFolder, check_target, partial_path
+from pprmctl.training.run_folder import RunFolder, folder_in_first, partial_path
 from pprmctl.training.settings import RunSettings
 from pprmctl.training.world import World, launcher_shards_with
 
@@ -40,11 +40,11 @@ class RewardTraining:
     packing: PackingSettings
     output: RunSettings
     maker: ExampleMaker
+    # The flags, as the run stores them.
+    stored: dict[str, Any]
 
     def check(self) -> None:
-        """Refuses what it can before any input is read."""
-        check_tracker(self.output.report_to)
-        check_target(self.output)
+        """Refuses a model that cannot be trained."""
         check_trainable(load_config(self.model), self.model)
 
     def memory_job(self, longest: int | None) -> RewardJob:
@@ -93,7 +93,7 @@ class RewardTraining:
         layout = input_format(model, tokenizer, objective)
         encoder = StepEncoder(tokenizer, layout, context_length(config, model))
         with (
-            RunFolder(self.output) if world.is_first else contextlib.nullcontext() as folder,
+            folder_in_first(self.output, world) as folder,
             memory_advice(
                 "lower `batch_tokens=` or `max_length=`, or add `gradient_checkpointing=True` or `lora=True`"
             ),
@@ -101,12 +101,12 @@ class RewardTraining:
             dataset = world.from_first(
                 lambda: Dataset(by_problem(rows), self.maker, encoder, objective.validation, optimiser.seed)
             )
-            settings = {**by_flag(model, objective, optimiser), "data": dataset.digest}
+            settings = {**self.stored, "data": dataset.digest}
             planned = self._planned(dataset.longest, world)
             updates, validation = planned._train(dataset, folder, settings, world, progress)
             if folder is None:
                 return
             tokenizer.save_pretrained(folder.path)
-            settings |= {"--learning-rate": optimiser.peak_rate, **by_flag(planned.packing, only_result=False)}
+            settings |= by_flag(planned.packing, only_result=False)
             write_manifest(folder.path, model, layout, settings, dataset.sizes() | {"updates": updates}, validation)
             folder.complete()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pprmctl.errors import UsageError
-from pprmctl.settings import Settings, option
+from pprmctl.settings import Settings, Unused, needing, option
 from pprmctl.tasks.settings import system_option
 from pprmctl.training.settings import TrainerSettings
 
@@ -21,14 +21,12 @@ class ObjectiveSettings(Settings):
         "bt: Bradley-Terry on pairs. hard, soft: cross-entropy against good or bad, or against the value. "
         "outcome: the last step against `correct`. Default: bt, or hard with --probe.",
         default=None,
-        released="bt",
     )
     center: float = option("For bt, the weight of (chosen + rejected reward) squared.", default=0.01, at_least=0)
     spread: bool = option(
         "For bt on solutions, which are paired as select-pairs does: spread the pairs over step positions.",
         "--spread/--no-spread",
         default=True,
-        released=False,
     )
     validation: float = option(
         "The share of problems, up to 1,000, held out for validation, calibration and the threshold. "
@@ -39,6 +37,10 @@ class ObjectiveSettings(Settings):
     )
     system: str | None = system_option(" before each problem")
     separator: str = option("What ends a step. Default: a blank line.", default="\n\n", metavar="TEXT")
+
+    def unused(self) -> Unused:
+        if not self.pairwise:
+            yield from needing("`loss='bt'`", "center", "spread")
 
     @property
     def pairwise(self) -> bool:
@@ -63,10 +65,9 @@ class ProbeSettings(Settings):
         at_least=1,
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.probe_layer and not self.probe:
-            raise UsageError("`probe_layer=` needs `probe=True`")
+    def unused(self) -> Unused:
+        if not self.probe:
+            yield from needing("`probe=True`", "probe_layer")
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,6 @@ class OptimiserSettings(TrainerSettings):
         "1 keeps all the examples of a problem together.",
         default=16,
         at_least=1,
-        released=1,
     )
     new_layers: int = option(
         "Freeze the model, and train only this many new layers on top. For a model too shallow to check its own steps.",

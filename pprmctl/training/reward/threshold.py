@@ -1,19 +1,55 @@
-"""Chooses the reward below which a step counts as wrong, by ProcessBench's F1 on held-out solutions."""
+"""Gives a reward model's rewards their meaning, from held-out problems.
+
+Platt scaling turns a reward into a probability. The threshold, below which a step counts as wrong, has the best
+ProcessBench F1.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import minimize
 from scipy.special import ndtr
 
 from pprmctl.evaluation.processbench import harmonic_mean
+from pprmctl.models.families.manifest import ScoreCalibration
 from pprmctl.training.reward.examples import ProblemExamples
 
 # The thresholds that judge one solution rightly lie above the first number and up to the second.
 Window = tuple[float, float]
 
 _CANDIDATES = 401
+
+
+def _fit_soft_targets(
+    features: NDArray[np.float64], offset: NDArray[np.float64], targets: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Logistic regression with soft targets and a fixed offset, neither of which scikit-learn's takes."""
+
+    def loss(weights: NDArray[np.float64]) -> float:
+        logits = features @ weights + offset
+        return float(np.mean(np.logaddexp(0, logits) - targets * logits))
+
+    return np.asarray(minimize(loss, np.zeros(features.shape[1]), jac="3-point", tol=1e-10).x)
+
+
+def fit_calibration(rewards: NDArray[np.float64], good: NDArray[np.bool_]) -> ScoreCalibration | None:
+    """Fits a sigmoid from a reward to the probability that the state is good; None unless both classes occur.
+
+    The scale is always positive, so scores rank as rewards do.
+    """
+    positives, negatives = int(good.sum()), int((~good).sum())
+    if not positives or not negatives:
+        return None
+    # Platt's softened targets keep the fit finite when the two classes separate.
+    targets = np.where(good, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+    centre, spread = rewards.mean(), rewards.std() or 1.0
+    ones = np.ones(len(rewards))
+    slope, shift = _fit_soft_targets(np.stack([(rewards - centre) / spread, ones], axis=1), 0 * ones, targets)
+    if slope > 1e-6:
+        return ScoreCalibration(float(slope / spread), float(shift - slope * centre / spread))
+    return ScoreCalibration(1.0, float(_fit_soft_targets(ones[:, None], rewards, targets)[0]))
 
 
 def solution_windows(problem: ProblemExamples, reward_of: Mapping[int, float]) -> Iterator[Window]:

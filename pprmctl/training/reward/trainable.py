@@ -14,9 +14,9 @@ from pprmctl.models.loading import load_config, load_weights, refuse_missing, re
 from pprmctl.models.packing.network import RewardNetwork, head_of
 from pprmctl.models.rounding import merge_adapters
 from pprmctl.models.settings import ModelSettings, PackingSettings
-from pprmctl.training.adapters import keep_adapter
+from pprmctl.training.reward.distributed import laid_out_like, shard, whole
 from pprmctl.training.reward.settings import OptimiserSettings
-from pprmctl.training.reward.sharding import laid_out_like, shard, whole
+from pprmctl.training.run_folder import keep_adapter
 from pprmctl.training.settings import diverged
 from pprmctl.training.world import World
 

@@ -13,28 +13,15 @@ from numpy.typing import NDArray
 from pprmctl.models.packing.network import rewards_by_pack
 from pprmctl.models.packing.packs import Pack
 from pprmctl.training.reward.dataset import Dataset
-from pprmctl.training.reward.examples import Example, ProblemExamples
-from pprmctl.training.reward.losses import bradley_terry, cross_entropy
-from pprmctl.training.reward.platt_scaling import area_under_curve
+from pprmctl.training.reward.distributed import idle_passes
+from pprmctl.training.reward.examples import ProblemExamples
+from pprmctl.training.reward.losses import example_losses
 from pprmctl.training.reward.settings import ObjectiveSettings
-from pprmctl.training.reward.shares import idle_passes
 from pprmctl.training.reward.threshold import Window, best_threshold, solution_windows
 from pprmctl.training.reward.trainable import TrainableModel
 from pprmctl.training.world import World
 
 _PROBLEMS_AT_ONCE = 64
-
-
-def target_losses(rewards: torch.Tensor, targets: torch.Tensor, objective: ObjectiveSettings) -> torch.Tensor:
-    """Computes each example's loss. `rewards` has a row for each example, and a column for each of its nodes."""
-    if objective.pairwise:
-        return bradley_terry(rewards[:, 0], rewards[:, 1], objective.center)
-    return cross_entropy(rewards[:, 0], targets)
-
-
-def example_losses(rewards: torch.Tensor, examples: list[Example], objective: ObjectiveSettings) -> torch.Tensor:
-    """Computes `target_losses` with the examples' own targets."""
-    return target_losses(rewards, rewards.new_tensor([example.target for example in examples]), objective)
 
 
 @dataclass(frozen=True)
@@ -85,6 +72,14 @@ def paths_through(problem: ProblemExamples) -> list[int]:
     inner = {node for path in paths for node in path[:-1]}
     reached = Counter(node for path in paths if path[-1] not in inner for node in path)
     return [max(reached[node], 1) for node in problem.truth]
+
+
+def area_under_curve(rewards: NDArray[np.float64], good: NDArray[np.bool_]) -> float | None:
+    """Computes the ROC AUC: the chance that a good state outranks a bad one. None unless both classes occur."""
+    from scipy.stats import mannwhitneyu  # slow to import; unlike roc_auc_score, it takes a diverged model's NaN
+
+    pairs = int(good.sum() * (~good).sum())
+    return float(mannwhitneyu(rewards[good], rewards[~good], method="asymptotic").statistic) / pairs if pairs else None
 
 
 def validate(

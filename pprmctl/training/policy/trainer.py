@@ -1,4 +1,4 @@
-"""One run of a trainer, online or on pairs: loading, logging, evaluating, checkpoints, and the plain model."""
+"""Sets up and runs transformers' or TRL's trainer: its arguments, logs, evaluations and checkpoints."""
 
 import contextlib
 import copy
@@ -6,22 +6,24 @@ import logging
 import math
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from transformers import PrinterCallback, Trainer, TrainerCallback
+from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
-from pprmctl.errors import PprmctlError, first_line
+from pprmctl.errors import PprmctlError, UsageError, first_line
 from pprmctl.models.devices import training_dtype
 from pprmctl.models.settings import ModelSettings
-from pprmctl.training.policy.arguments import asks_for_fsdp
-from pprmctl.training.policy.checkpoints import Checkpoints
+from pprmctl.training.policy.checkpoints import CPU, Checkpoints, export, load_policy
 from pprmctl.training.policy.decoding import Decode
-from pprmctl.training.policy.run import Run
-from pprmctl.training.policy.trends import Metrics, summarise
-from pprmctl.training.policy.weights import CPU, export, load_policy
+from pprmctl.training.policy.run import Passes, PolicyRun
+from pprmctl.training.policy.run_log import Metrics, summarise
+from pprmctl.training.policy.self_play_settings import SelfPlay
+from pprmctl.training.policy.settings import AlgorithmSettings
+from pprmctl.training.run_folder import WORK
 from pprmctl.training.settings import diverged
 from pprmctl.training.world import launcher_shards_with
 
@@ -36,13 +38,80 @@ _KEPT = {
 }
 
 
+def asks_for_fsdp(run: PolicyRun[AlgorithmSettings]) -> bool:
+    """Says whether we set up FSDP. Sharding that the user has set up is left as it is."""
+    update, several_gpus = run.settings.update, run.world.size > 1 and run.world.device.type == "cuda"
+    if update.fsdp and not several_gpus:
+        raise UsageError("`fsdp=True` shards over several GPUs, and this run has fewer; leave it out")
+    if any(map(launcher_shards_with, ("FSDP", "DEEPSPEED"))) or "deepspeed" in update.extra_arguments():
+        return False
+    return several_gpus and (not update.lora if update.fsdp is None else update.fsdp)
+
+
+def trainer_arguments(
+    kind: type[TrainingArguments],
+    run: PolicyRun[AlgorithmSettings],
+    updates: int,
+    passes: Passes,
+    fixed: dict[str, Any],
+    usual: dict[str, Any],
+) -> Any:
+    """Builds the trainer's arguments. `trainer_args` may replace what is `usual`, but not what is `fixed`."""
+    settings, update, device = run.settings, run.settings.update, run.world.device
+    known = {item.name for item in fields(kind)}
+    # Later releases of transformers have the first name.
+    checkpointing = "activation_checkpointing" if "activation_checkpointing" in known else "gradient_checkpointing"
+    fixed = fixed | {
+        "output_dir": str(run.folder / WORK),
+        "max_steps": updates,
+        "per_device_train_batch_size": passes.size,
+        "gradient_accumulation_steps": passes.count,
+        "ignore_data_skip": True,  # a batch follows from the update's number
+        "remove_unused_columns": False,
+        "use_cpu": device.type == "cpu",
+        "logging_steps": 1,
+        "logging_nan_inf_filter": False,
+        "save_strategy": "no",
+    }
+    warmup = settings.warmup(updates)
+    if warmup >= updates and run.world.is_first:
+        reached = settings.peak_rate * (updates - 1) / warmup
+        _log.warning(
+            "the %d updates end within `warmup_steps=%d`, so the rate reaches only %.2g", updates, warmup, reached
+        )
+    usual = usual | {
+        "learning_rate": settings.peak_rate,
+        "lr_scheduler_type": settings.rate_schedule,
+        "warmup_steps": warmup,
+        "max_grad_norm": update.max_grad_norm,
+        "seed": update.seed % 2**32,
+        "bf16": training_dtype(run.model.dtype, device) == torch.bfloat16,
+        checkpointing: bool(update.gradient_checkpointing),
+        f"{checkpointing}_kwargs": {"use_reentrant": False},
+        "ddp_find_unused_parameters": False,
+        "dataloader_pin_memory": False,
+        "disable_tqdm": True,
+        "report_to": "none",
+        **({"fsdp": True, "fsdp_config": {"version": 2}} if asks_for_fsdp(run) else {}),
+    }
+    if asks_for_fsdp(run) or launcher_shards_with("FSDP"):  # or every GPU holds a whole gradient between passes
+        usual["accelerator_config"] = {"gradient_accumulation_kwargs": {"sync_each_batch": True}}
+    extra = update.extra_arguments()
+    if refused := sorted(extra.keys() - (known - fixed.keys())):
+        reason = "pprmctl sets" if refused[0] in fixed else f"{kind.__name__} has no"
+        raise UsageError(f"{reason} {refused[0]!r:.60}; take it out of `trainer_args=`")
+    return kind(**(usual | extra | fixed))
+
+
 class TrainingCallback(TrainerCallback):
     """A trainer callback that logs, evaluates and checkpoints one run.
 
     It trains `initial_model` for `num_steps` updates. `step_offset` counts the updates of earlier self-play rounds.
     """
 
-    def __init__(self, run: Run, initial_model: ModelSettings, num_steps: int, step_offset: int = 0) -> None:
+    def __init__(
+        self, run: PolicyRun[AlgorithmSettings], initial_model: ModelSettings, num_steps: int, step_offset: int = 0
+    ) -> None:
         self._run, self._initial_model, self._num_steps, self._step_offset = run, initial_model, num_steps, step_offset
         self.dtype = training_dtype(initial_model.dtype, run.world.device)
         self._checkpoints = Checkpoints(run.folder, step_offset)
@@ -52,9 +121,9 @@ class TrainingCallback(TrainerCallback):
         """Loads the model to train, in float32: at a rate of 1e-6, most updates would vanish in bfloat16."""
         run = self._run
         device = CPU if asks_for_fsdp(run) or launcher_shards_with("FSDP") else run.world.device
-        model = load_policy(self._initial_model, device, self.dtype if run.recipe.update.lora else torch.float32)
+        model = load_policy(self._initial_model, device, self.dtype if run.settings.update.lora else torch.float32)
         self._generation_config = copy.deepcopy(model.generation_config)
-        torch.manual_seed(run.recipe.update.seed)
+        torch.manual_seed(run.settings.update.seed)
         return model
 
     def _evaluate(self) -> Metrics:
@@ -69,7 +138,7 @@ class TrainingCallback(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         step, unsaved = state.global_step, time.monotonic() - self._saved_at
-        is_due = self._run.world.from_first(lambda: self._run.recipe.run.is_time_to_save(step, unsaved))
+        is_due = self._run.world.from_first(lambda: self._run.output.is_time_to_save(step, unsaved))
         control.should_save = step < self._num_steps and is_due
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
@@ -79,7 +148,7 @@ class TrainingCallback(TrainerCallback):
         metrics = self._report() | {name: float(logs[key]) for key, name in _KEPT.items() if logs.get(key) is not None}
         if not math.isfinite(metrics["loss"] + metrics.get("gradient_norm", 0)):
             raise diverged(f"at update {self._step_offset + step} the loss or its gradient is")
-        if run.held_out and (run.recipe.run.is_time_to_evaluate(step, self._num_steps) or step == self._num_steps):
+        if run.held_out and (run.output.is_time_to_evaluate(step, self._num_steps) or step == self._num_steps):
             metrics |= self._evaluate()
         run.log.record(self._step_offset + step, metrics)
         run.log.advance(metrics)
@@ -126,7 +195,7 @@ class TrainingCallback(TrainerCallback):
             self._saving = True
             trainer.accelerator.free_memory()
             # A round's adapter fits only that round's model, which is deleted.
-            keep = run.recipe.algorithm.algo != "ccpo"
+            keep = not isinstance(run.settings, SelfPlay)
             run.world.from_first(
                 lambda: export(self._initial_model, trained, target, self.dtype, self._generation_config, keep=keep)
             )
