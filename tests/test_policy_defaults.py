@@ -240,7 +240,9 @@ def test_beta_reaches_the_ranking_by_the_checks_without_a_calibration():
 @pytest.mark.parametrize("edition", [1, 2, None])
 def test_the_ranking_uses_the_graphs_that_were_calibrated_on_or_else_the_default_ones(edition, monkeypatch):
     group = [_solution(r"7 + 5 = 12|\boxed{12}", [0.9, 0.8]), _solution(r"\boxed{16}", [0.1])]
-    [built] = pprmctl.build_graph(group[:1], **({"edition": edition} if edition else {}))
+    [built] = pprmctl.build_graph(group[:1])
+    if edition:
+        built = GraphBuilder(pprmctl.read_weights(edition=edition)).add_parents(group[0])
     calibration = _calibration(graph=graph_name(built), beta=0.7) if edition else None
     pairing, used, add_parents = _pairing(calibration=calibration, beta=0.7), set(), GraphBuilder.add_parents
     monkeypatch.setattr(GraphBuilder, "add_parents", lambda self, each: used.add(self.name) or add_parents(self, each))

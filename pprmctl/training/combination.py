@@ -23,7 +23,7 @@ _FOLDS, _RIDGE, _DECIMALS = 5, 1.0, 4
 
 
 @dataclass(frozen=True, slots=True)
-class Example:
+class LabelledSolution:
     """A labelled solution up to its first error: each step's opinions and text features."""
 
     problem: str
@@ -31,7 +31,7 @@ class Example:
     steps: list[tuple[tuple[float | None, ...], dict[str, float]]]
 
     @classmethod
-    def of(cls, record: Record, parts: Sequence[Part], *, text: bool) -> "Example | None":
+    def of(cls, record: Record, parts: Sequence[Part], *, text: bool) -> "LabelledSolution | None":
         """Reads a solution. Returns None if its labels do not tell where its first error is."""
         if (label := first_error(record)) is None:
             return None
@@ -45,7 +45,12 @@ class Example:
         return [weights.value(*step) for step in self.steps]
 
 
-def folds_of(examples: Sequence[Example], folds: int) -> Iterator[tuple[list[Example], list[Example]]]:
+Example = LabelledSolution  # SHIM
+
+
+def folds_of(
+    examples: Sequence[LabelledSolution], folds: int
+) -> Iterator[tuple[list[LabelledSolution], list[LabelledSolution]]]:
     """Deals the problems into folds, whatever their order, and yields the examples outside and inside each."""
     problems = sorted({example.problem for example in examples})
     if len(problems) < 2:
@@ -55,7 +60,9 @@ def folds_of(examples: Sequence[Example], folds: int) -> Iterator[tuple[list[Exa
         yield [e for e in examples if e.problem not in held], [e for e in examples if e.problem in held]
 
 
-def _fitted_weights(examples: Sequence[Example], parts: Sequence[Part], names: Sequence[str]) -> CombinationWeights:
+def _fitted_weights(
+    examples: Sequence[LabelledSolution], parts: Sequence[Part], names: Sequence[str]
+) -> CombinationWeights:
     rows = [
         [*(np.nan if value is None else log_odds(value) for value in opinions), *(features[name] for name in names)]
         for example in examples
@@ -80,7 +87,7 @@ def _fitted_weights(examples: Sequence[Example], parts: Sequence[Part], names: S
     return CombinationWeights(signals=signals, text=text, bias=round(intercept - slopes @ means, _DECIMALS))
 
 
-def fit_combination(examples: Sequence[Example], parts: Sequence[Part], *, text: bool) -> CombinationWeights:
+def fit_combination(examples: Sequence[LabelledSolution], parts: Sequence[Part], *, text: bool) -> CombinationWeights:
     """Fits a ridge logistic regression, and the threshold with the best F1 in cross-validation by problem."""
     if not any(0 <= example.label < len(example.steps) for example in examples):
         raise PprmctlError("there is no rated wrong step to fit weights to; give solutions with and without an error")

@@ -26,7 +26,7 @@ from pprmctl.models.packing.packs import flatten_tree
 from pprmctl.models.settings import ModelSettings, PackingSettings
 from pprmctl.stages.self_test.numerics import two_updates
 from pprmctl.training.policy.memory import PolicyJob
-from pprmctl.training.policy.offline import Side, log_probabilities
+from pprmctl.training.policy.offline import PairSide, log_probabilities
 from pprmctl.training.policy.settings import UpdateSettings
 from pprmctl.training.reward import trainable
 from pprmctl.training.reward.memory import RewardJob
@@ -112,7 +112,7 @@ def policy_peaks(config, *, lora, online, rows, tokens, ranks=1):
                     if online:
                         found = model(input_ids=ids, labels=ids, fused_lm_head=True).log_probs
                     else:
-                        found = log_probabilities(model, [Side([1], [1] * (tokens - 1))] * rows, CPU)
+                        found = log_probabilities(model, [PairSide([1], [1] * (tokens - 1))] * rows, CPU)
                 found.sum().backward()
             optimiser.step()
             optimiser.zero_grad()

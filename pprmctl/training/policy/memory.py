@@ -20,7 +20,7 @@ from pprmctl.settings import with_values
 from pprmctl.signals.lookup import needs_loading, verifier_named
 from pprmctl.training.memory import ASSUMED_PROMPT_TOKENS, ASSUMED_TOKENS, settle_memory, training_width
 from pprmctl.training.policy.inputs import InitialPolicy, Inputs
-from pprmctl.training.policy.offline import PairEncoder
+from pprmctl.training.policy.offline import PairTokeniser
 from pprmctl.training.policy.offline_settings import Offline
 from pprmctl.training.policy.online_settings import Online
 from pprmctl.training.policy.settings import AlgorithmSettings, UpdateSettings
@@ -201,7 +201,7 @@ def planned(
     def job() -> PolicyJob:
         own = world.share(inputs.examples)
         if isinstance(settings, Offline):
-            sides = (side for pair in map(PairEncoder(base), own) for side in pair)
+            sides = (side for pair in map(PairTokeniser(base), own) for side in pair)
             lengths = [len(side.prompt) + len(side.tokens) for side in sides]
         else:
             lengths = [len(base.prompt_ids(problem)) for problem in own]

@@ -59,28 +59,28 @@ def chances_of_winning(chosen: float | None, rejected: float | None) -> tuple[fl
 
 
 @dataclass(frozen=True)
-class Side:
+class PairSide:
     """The chosen or the rejected solution of a pair, as token ids."""
 
     prompt: list[int]
     tokens: list[int]
 
 
-class PairEncoder:
+class PairTokeniser:
     """Tokenises pairs. Only a whole solution gets the end token: a prefix must not teach the policy to stop early."""
 
     def __init__(self, base: InitialPolicy) -> None:
         self._base, self._escape = base, SpecialTokenEscaper(base.tokenizer)
 
-    def _side(self, pair: Record, side: str, prompt: list[int]) -> Side:
+    def _side(self, pair: Record, side: str, prompt: list[int]) -> PairSide:
         finish, tokenizer = pair.get(f"{side}_finish"), self._base.tokenizer
         ended = finish == "stop" if finish else self._base.task.for_record(pair).is_finished(pair[side][-1])
         tokens = tokenizer.encode(
             self._escape(self._base.task.separator.join(pair[side])), add_special_tokens=False, verbose=False
         )
-        return Side(prompt, [*tokens, tokenizer.eos_token_id] if ended or not tokens else tokens)
+        return PairSide(prompt, [*tokens, tokenizer.eos_token_id] if ended or not tokens else tokens)
 
-    def __call__(self, pair: Record) -> list[Side]:
+    def __call__(self, pair: Record) -> list[PairSide]:
         prompt = self._base.prompt_ids(pair)
         return [self._side(pair, side, prompt) for side in _SIDES]
 
@@ -89,7 +89,7 @@ class PairEncoder:
         return all(len(side.prompt) + len(side.tokens) <= self._base.context for side in self(pair))
 
 
-def log_probabilities(model: Any, sides: Sequence[Side], device: torch.device) -> torch.Tensor:
+def log_probabilities(model: Any, sides: Sequence[PairSide], device: torch.device) -> torch.Tensor:
     """Sums the log-probabilities of each side's tokens, as (pairs, 2). Padding on the right needs no mask."""
     rows = [torch.tensor(side.prompt + side.tokens) for side in sides]
     ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True).to(device)
@@ -111,7 +111,7 @@ def _reference(
     dtype: torch.dtype,
 ) -> dict[int, list[float]]:
     """The starting model's log-probabilities, found beforehand so that training holds one model, not two."""
-    model, encode = load_policy(start, run.world.device, dtype), PairEncoder(run.base)
+    model, encode = load_policy(start, run.world.device, dtype), PairTokeniser(run.base)
     own, found = run.world.share(wanted), []
     run.log.count(-(-len(own) // size), "reference passes")
     with torch.inference_mode():
@@ -142,10 +142,10 @@ class _PairTrainer(Trainer):
         )
         self.model_accepts_loss_kwargs = False
         self._run, self._pairs, self._schedule, self._reference = run, pairs, schedule, reference
-        self._encode, self._loss = PairEncoder(run.base), loss
+        self._encode, self._loss = PairTokeniser(run.base), loss
         self._log_ratios: list[list[float]] = []
 
-    def _losses(self, log_ratios: torch.Tensor, indices: Sequence[int], sides: list[Side]) -> torch.Tensor:
+    def _losses(self, log_ratios: torch.Tensor, indices: Sequence[int], sides: list[PairSide]) -> torch.Tensor:
         if self._loss.algo == "dpo":
             return dpo_loss(log_ratios, self._loss.beta)
         if self._loss.algo == "ipo":
@@ -178,7 +178,7 @@ class _PairTrainer(Trainer):
 
 def usable_pairs(run: PolicyRun[AlgorithmSettings], pairs: Sequence[Record]) -> list[Record]:
     """Drops and counts the pairs that are too long, since cutting one could take away what makes its sides differ."""
-    encoder = PairEncoder(run.base)
+    encoder = PairTokeniser(run.base)
     fitting = run.world.gather([encoder.fits(pair) for pair in run.world.share(pairs)])
     count(Count.LONG_PAIRS, fitting.count(False))
     if pairs and not any(fitting):

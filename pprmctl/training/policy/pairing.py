@@ -88,7 +88,7 @@ def _graph_builder(settings: SelfPlay, calibration: Calibration | None) -> Graph
     if calibration and calibration.graph == CHAIN:
         return GraphBuilder(None)
     calibrated = shipped_builder(calibration.graph) if calibration and not settings.graph_weights else None
-    return calibrated or GraphBuilder(read_weights(settings.graph_weights, edition=2))
+    return calibrated or GraphBuilder(read_weights(settings.graph_weights))
 
 
 def _blend(settings: SelfPlay, calibration: Calibration | None, builder: GraphBuilder) -> Blend | None:
