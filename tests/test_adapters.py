@@ -12,6 +12,8 @@ import pprmctl
 from pprmctl.errors import PprmctlError
 from pprmctl.models.rounding import round_stochastically
 from pprmctl.models.settings import ModelSettings
+from pprmctl.signals.rater_settings import RewardModelSettings
+from pprmctl.signals.reward_model.reward_rater import RewardRater
 from pprmctl.stages.self_test.tiny_models import save_tiny_model, tiny_config
 from pprmctl.training.policy import checkpoints, trainer
 from pprmctl.training.reward.trainable import TrainableModel
@@ -97,10 +99,8 @@ def test_after_a_failure_to_write_the_model_no_update_is_made_again(tmp_path, mo
 
 
 def test_an_offloaded_reward_model_is_on_its_device_only_while_it_scores(monkeypatch, prm):
-    from pprmctl.signals.reward_model.planning import ScorerPlan
-
-    plan, events = ScorerPlan(ModelSettings(str(prm), device="cpu"), offload=True), []
-    scorer = plan.load()
+    rater = RewardRater(RewardModelSettings(ModelSettings(str(prm), device="cpu")), offload=True)
+    scorer, events = rater._load_scorer(), []
     model, scorer._device = scorer._network.model, "the GPU"
     monkeypatch.setattr(model, "to", lambda device: events.append(str(device)))
     model.base_model.register_forward_hook(lambda *_: events.append("scoring"))

@@ -18,6 +18,8 @@ from pprmctl.records.signals import sigmoid
 from pprmctl.settings import from_keywords
 from pprmctl.signals.checks.checker import verify_solutions
 from pprmctl.stages.train_policy import TrainPolicyStage
+from pprmctl.tasks.chosen import chosen_task
+from pprmctl.tasks.settings import TaskSettings
 from pprmctl.training.policy.advantages import step_advantages
 from pprmctl.training.policy.online import group_advantages
 from pprmctl.training.policy.pairing import Pairing
@@ -170,7 +172,7 @@ def _calibration(**changes):
 
 def _pairing(rated=True, **keywords):
     source = padding.LikesPadding().provenance if rated else None
-    return Pairing(_settings(algo="ccpo", **keywords), pprmctl.Maths(), source)
+    return Pairing(_settings(algo="ccpo", **keywords), chosen_task(TaskSettings("maths")), source)
 
 
 def _solution(text, scores=None):
@@ -299,6 +301,7 @@ def test_the_filter_counts_support_as_its_calibration_did():
         ({"algo": "dpo", "max_tokens": 9}, "`max_tokens=` has no effect without `held_out=`"),
         ({"algo": "dpo", "grade_timeout": 9}, "`grade_timeout=` has no effect without `held_out=`"),
         ({"format": "trl"}, "`format=` has no effect without `reward_model=`"),
+        ({"reward_model": "prm", "critiques": 4}, "`critiques=` has no effect without a thinkprm"),
         ({"reward_device": "cpu"}, "`reward_device=` has no effect without `reward_model=`"),
         ({"batch_tokens": 64}, "`batch_tokens=` has no effect without `reward_model=`"),
         ({"lora_rank": 4}, "`lora_rank=` has no effect without `lora=True`"),

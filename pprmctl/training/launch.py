@@ -27,7 +27,7 @@ from pprmctl.errors import UsageError
 from pprmctl.files.reading import Reader, unpickled
 from pprmctl.isolation.pool import usable_cores
 from pprmctl.isolation.replicas import ReplicaDiedError, Replicas
-from pprmctl.models.devices import claim_devices, release_memory
+from pprmctl.models.devices import claim_devices, release_memory, takes_gpus
 from pprmctl.models.gpus import visible_gpus
 from pprmctl.pipeline.runner import Progress
 from pprmctl.records.counts import counting, current_counts
@@ -131,7 +131,9 @@ def launch(training: Training, open_input: Callable[[], Reader], device: str | N
         _run_as_rank(training, open_input, device, progress)
         return
     reader = open_input()
-    with closing(claim_devices(device, reader.spool)) as claim:
+    if takes_gpus(device):
+        reader.spool()
+    with closing(claim_devices(device)) as claim:
         devices = [group[0] for group in claim.groups]
         kinds = {each.type for each in devices}
         if len(devices) > 1 and kinds != {"cpu"} and (kinds != {"cuda"} or len(set(devices)) < len(devices)):

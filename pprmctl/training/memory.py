@@ -7,15 +7,16 @@ from typing import Any
 
 from pprmctl.errors import UsageError
 from pprmctl.models.devices import gpus_at_hand, release_memory, training_dtype
-from pprmctl.models.memory.placing import number_width
+from pprmctl.models.memory.inference import number_width
 from pprmctl.models.memory.plan import Box, Choices, Job
+from pprmctl.models.prompts import estimated_tokens
 from pprmctl.models.settings import ModelSettings
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record, Row
 from pprmctl.training.world import World, is_rank
 
-# Tokenizers give mathematics about this many bytes a token, or more.
-_BYTES_PER_TOKEN = 2.5
+# Dense mathematics has this many more tokens than the usual estimate, and a plan must allow for the worst.
+_DENSE_MARGIN = 1.2
 _PROMPT_TOKENS = 64
 # What a plan assumes of input that it has not seen: the longest solution with its problem, and the longest prompt.
 ASSUMED_TOKENS, ASSUMED_PROMPT_TOKENS = 2048, 1024
@@ -57,7 +58,7 @@ def longest_example(rows: Iterable[Row], fields: tuple[str, ...]) -> int | None:
 
     def size(record: Record) -> int:
         texts = ("\n\n".join([record["problem"], *(record.get(name) or ())]) for name in ("", *fields))
-        return _PROMPT_TOKENS + round(max(len(text.encode(errors="replace")) for text in texts) / _BYTES_PER_TOKEN)
+        return _PROMPT_TOKENS + round(_DENSE_MARGIN * max(map(estimated_tokens, texts)))
 
     return max((size(row.record) for row in rows), default=None)
 

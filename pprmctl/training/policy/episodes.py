@@ -7,7 +7,7 @@ from functools import cache, partial
 from pprmctl.hashing import derive_seed
 from pprmctl.records.fields import Record
 from pprmctl.records.signals import REWARDS
-from pprmctl.tasks.grading import TaskGrader
+from pprmctl.tasks.grading import RunGrader
 from pprmctl.training.policy.decoding import Decode, SampledTokens, TokenRequest
 from pprmctl.training.policy.inputs import InitialPolicy
 from pprmctl.training.policy.token_steps import StepMapper
@@ -29,7 +29,7 @@ class Rollout:
 class RolloutMaker:
     """Samples and grades solutions from the policy in training."""
 
-    def __init__(self, base: InitialPolicy, max_tokens: int, grader: TaskGrader, world: World) -> None:
+    def __init__(self, base: InitialPolicy, max_tokens: int, grader: RunGrader, world: World) -> None:
         self._base, self._max_tokens, self._grader, self._world = base, max_tokens, grader, world
         self._mapper_for = cache(partial(StepMapper, base.tokenizer))
 

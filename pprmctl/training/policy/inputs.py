@@ -13,7 +13,8 @@ from pprmctl.models.settings import ModelSettings
 from pprmctl.pipeline.grouping import first_of_each_problem
 from pprmctl.records.counts import Count, count, counting
 from pprmctl.records.fields import Record, Row, is_pair, problem_fields, problem_id, require
-from pprmctl.tasks.task import Task
+from pprmctl.tasks.chosen import ChosenTask, conversation
+from pprmctl.tasks.grading import gold_field, require_gold
 from pprmctl.training.policy.offline_settings import Offline
 from pprmctl.training.policy.online_settings import Online
 from pprmctl.training.policy.settings import AlgorithmSettings
@@ -26,7 +27,7 @@ _OF_A_PAIR = ("chosen", "rejected", "chosen_value", "rejected_value", "chosen_fi
 class InitialPolicy:
     """What is known of the initial policy without its weights, and how it is asked its task's problems."""
 
-    def __init__(self, model: ModelSettings, settings: AlgorithmSettings, task: Task) -> None:
+    def __init__(self, model: ModelSettings, settings: AlgorithmSettings, task: ChosenTask) -> None:
         self.config, self.tokenizer, self.task = load_config(model), load_tokenizer(model), task
         self.revision, self.context = revision_of(self.config, model), context_length(self.config, model)
         self._settings, self._prompter = settings, Prompter(self.tokenizer)
@@ -34,19 +35,19 @@ class InitialPolicy:
 
     def prompt_ids(self, problem: Record) -> list[int]:
         """Returns the tokens of a problem's prompt."""
-        return self._prompter(self.task.conversation(problem, self._settings.system)).ids
+        return self._prompter(conversation(self.task, problem, self._settings.system)).ids
 
     def check_problem(self, record: Record, *, gold: bool) -> None:
         """Raises `RecordError` unless the problem fits the context, and with `gold` can be graded."""
         require(record, "problem")
         if gold:
-            self.task.for_record(record).require_gold(record)
+            require_gold(self.task, record)
         if (tokens := len(self.prompt_ids(record))) >= self.context:
             raise PromptTooLongError(tokens, self.context)
 
     def check_example(self, record: Record) -> None:
         """Raises `RecordError` for a record that the algorithm cannot train on."""
-        settings, gold = self._settings, self.task.for_record(record).gold_field
+        settings, gold = self._settings, gold_field(self.task, record)
         why_gold = settings.why_gold_is_needed() if isinstance(settings, Online) else None
         if isinstance(settings, Offline):
             if not is_pair(record):
@@ -69,7 +70,7 @@ def _problems(rows: Iterable[Row]) -> list[Record]:
     return [_problem(row.record) for row in first_of_each_problem(rows)]
 
 
-def identity(record: Record, task: Task) -> Record:
+def identity(record: Record, task: ChosenTask) -> Record:
     """Returns the fields of a problem or a pair that decide a run's result. The default task reads only a few."""
     if task.for_record(record).name != "maths":
         return record
@@ -100,7 +101,7 @@ def read_held_out(source: Source | None, base: InitialPolicy) -> list[Record]:
     return problems
 
 
-def read_inputs(rows: Iterable[Row], held_out: list[Record], settings: AlgorithmSettings, task: Task) -> Inputs:
+def read_inputs(rows: Iterable[Row], held_out: list[Record], settings: AlgorithmSettings, task: ChosenTask) -> Inputs:
     """Gathers the examples from rows that have passed `check_example`, without those that are held out."""
     if isinstance(settings, Offline):
         kind, examples = Count.PAIRS, [row.record for row in rows]

@@ -11,13 +11,13 @@ from pprmctl.models.families.recognition import configs_of
 from pprmctl.models.gpus import GIB
 from pprmctl.models.loading import context_length, load_config
 from pprmctl.models.memory import costs
-from pprmctl.models.memory.placing import TRANSFORMERS_SEQUENCES, sampling_parts, scoring_parts
+from pprmctl.models.memory.inference import TRANSFORMERS_SEQUENCES, sampling_parts, scoring_parts
 from pprmctl.models.memory.plan import Box, Choices, Job, Phases
 from pprmctl.models.memory.shape import ModelShape
 from pprmctl.models.settings import EngineSettings, ModelSettings
 from pprmctl.models.vllm_start import would_use_vllm_on_gpu
 from pprmctl.settings import with_values
-from pprmctl.signals.lookup import needs_loading, verifier_named
+from pprmctl.signals.rater_settings import needs_loading, verifier_named
 from pprmctl.training.memory import ASSUMED_PROMPT_TOKENS, ASSUMED_TOKENS, settle_memory, training_width
 from pprmctl.training.policy.inputs import InitialPolicy, Inputs
 from pprmctl.training.policy.offline import PairTokeniser
@@ -126,7 +126,7 @@ class PolicyJob(Job):
         sizes = (self._vllm_bytes(box, size) for size in (_ROOMY if roomy else _ROOMY + _CRAMPED))
         return [{"vllm_memory": math.ceil(100 * size / box.total) / 100} for size in sizes]
 
-    def ladder(self, box: Box) -> Iterator[Choices]:
+    def candidates(self, box: Box) -> Iterator[Choices]:
         # Each way of making room costs a few seconds an update, so it comes before a cramped cache or tiny passes.
         room: list[Choices] = [{"vllm_sleep": False}, {"vllm_sleep": True}] if self.vllm else [{}]
         if self.rewards:

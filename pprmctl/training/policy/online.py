@@ -13,8 +13,8 @@ from pprmctl.models.settings import EngineSettings
 from pprmctl.models.vllm_start import VLLM_ENVIRONMENT, uses_vllm
 from pprmctl.records.counts import Count, count, counting
 from pprmctl.records.fields import Record
-from pprmctl.signals.lookup import RaterPlan
 from pprmctl.signals.rater import Rater
+from pprmctl.tasks.grading import lacks_gold
 from pprmctl.training.policy.advantages import (
     Rewards,
     outcome_advantages,
@@ -107,13 +107,13 @@ def _vllm_arguments(run: PolicyRun[Online], problems: Sequence[Record]) -> dict[
     }
 
 
-def train_online(run: PolicyRun[Online], problems: Sequence[Record], plan: RaterPlan | None) -> int:
+def train_online(run: PolicyRun[Online], problems: Sequence[Record], rater: Rater | None) -> int:
     """Trains by reinforcement learning, writes the model in `run.folder`, and returns the number of updates."""
     settings, world = run.settings, run.world
-    if plan is None:
+    if rater is None:
         _log.info("without `reward_model=`, the final answer is the only reward")
     if settings.gold_weight:
-        count(Count.PROBLEMS_WITHOUT_GOLD, sum(map(run.base.task.lacks_gold, problems)))
+        count(Count.PROBLEMS_WITHOUT_GOLD, sum(lacks_gold(run.base.task, each) for each in problems))
     schedule = Schedule.of(len(problems), settings.update)
     solutions = schedule.batch_size * settings.n
     # TRL wants at least two rows in each process.
@@ -134,10 +134,10 @@ def train_online(run: PolicyRun[Online], problems: Sequence[Record], plan: Rater
     usual = {"disable_dropout": True, **_vllm_arguments(run, problems)}
     # Both models load before the trainer's arguments exist: under ZeRO-3, whatever loads after them is sharded.
     rates = world.rank < settings.rating_processes(world.size)
-    with plan.start() if plan and rates else contextlib.nullcontext() as rater:
+    with rater if rater and rates else contextlib.nullcontext() as loaded:
         model = callback.load()
         arguments = trainer_arguments(GRPOConfig, run, schedule.updates, passes, fixed, usual)
-        collect = _Collector(run, problems, schedule, rater)
+        collect = _Collector(run, problems, schedule, loaded)
         adapters = settings.update.lora_config("CAUSAL_LM") if settings.update.lora else None
         extras = {"processing_class": load_tokenizer(run.model), "peft_config": adapters}
         trainer = StepTrainer(model, arguments, collect, solutions, world, **extras)

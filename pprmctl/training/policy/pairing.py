@@ -1,7 +1,7 @@
 """How self-play turns one problem's solutions into a pair: the ranking, and the filter on the winner."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 from pprmctl.errors import RecordError, UsageError
@@ -15,9 +15,9 @@ from pprmctl.records.provenance import Provenance, with_field
 from pprmctl.signals.checks.checker import CONSISTENCY, verify_solutions
 from pprmctl.signals.checks.settings import PEERS
 from pprmctl.signals.comparer import BradleyTerry, Comparer
-from pprmctl.signals.lookup import plan_comparer
-from pprmctl.tasks.open_ended import OpenEnded
-from pprmctl.tasks.task import Task
+from pprmctl.signals.lookup import named_comparer
+from pprmctl.tasks.chosen import ChosenTask
+from pprmctl.tasks.task import OpenEnded
 from pprmctl.training.policy.episodes import SCORES
 from pprmctl.training.policy.self_play_settings import LostAnswer, SelfPlay
 from pprmctl.training.policy.winners import Blend, best_and_worst, strength
@@ -29,7 +29,12 @@ class WinnerFilter:
     """Chooses the steps of a winner to train on. It refuses a calibration for another signal or graph."""
 
     def __init__(
-        self, calibration: Calibration, builder: GraphBuilder, settings: SelfPlay, task: Task, source: Provenance | None
+        self,
+        calibration: Calibration,
+        builder: GraphBuilder,
+        settings: SelfPlay,
+        task: ChosenTask,
+        source: Provenance | None,
     ) -> None:
         self._calibration, self._builder, self._task = calibration, builder, task
         signal = SCORES if source else CONSISTENCY
@@ -59,7 +64,7 @@ class WinnerFilter:
         steps = winner["steps"]
         if kept[-1:] != [len(steps) - 1]:
             return False
-        answer = self._task.final_answer({**winner, "steps": [steps[step] for step in kept]})
+        answer = self._task.for_record(winner).final_answer({**winner, "steps": [steps[step] for step in kept]})
         return answer is not None and str(answer) == winner["final_answer"]
 
     def kept(self, winner: Record, solutions: Sequence[Record], lost_answer: LostAnswer) -> list[int]:
@@ -108,21 +113,21 @@ class Pairing:
     """Makes the pair of one problem's rated solutions. It refuses a calibration that does not fit the run."""
 
     def __init__(
-        self, settings: SelfPlay, task: Task, reward_source: Provenance | None, device: str | None = None
+        self, settings: SelfPlay, task: ChosenTask, reward_source: Provenance | None, device: str | None = None
     ) -> None:
         self._task = task
         calibration = None if settings.calibration is None else read_calibration(settings.calibration)
         builder = _graph_builder(settings, calibration)
         self._filter = WinnerFilter(calibration, builder, settings, task, reward_source) if calibration else None
         self._comparer: Comparer = BradleyTerry(partial(strength, blend=_blend(settings, calibration, builder)))
-        self._start_comparer: Callable[[], AbstractContextManager[Comparer]] = lambda: self._comparer
+        self._named = None
         if settings.comparer is not None:
-            self._start_comparer = plan_comparer(settings.comparer, LoadingSettings(device=device))
+            self._named = named_comparer(settings.comparer, LoadingSettings(device=device))
 
     @contextmanager
     def started(self) -> Iterator[None]:
         """Loads any comparer for the length of a `with` block, so that it takes no memory while the policy trains."""
-        with self._start_comparer() as self._comparer:
+        with self._named or nullcontext(self._comparer) as self._comparer:
             yield
 
     def _answered(self, solution: Record) -> Record:

@@ -14,10 +14,12 @@ from pprmctl.models.settings import ModelSettings
 from pprmctl.pipeline.runner import Progress
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Row
-from pprmctl.signals.lookup import RaterPlan, plan_rater
+from pprmctl.signals.lookup import named_rater
+from pprmctl.signals.rater import Rater
+from pprmctl.signals.rater_settings import RaterSettings
+from pprmctl.tasks.chosen import ChosenTask
+from pprmctl.tasks.grading import RunGrader
 from pprmctl.tasks.settings import GraderSettings
-from pprmctl.tasks.task import Task
-from pprmctl.tasks.user_grader import open_grader
 from pprmctl.training.policy.episodes import RolloutMaker
 from pprmctl.training.policy.inputs import InitialPolicy, read_inputs
 from pprmctl.training.policy.memory import has_reward_weights, planned
@@ -47,7 +49,7 @@ class PolicyTraining:
     model: ModelSettings
     settings: AlgorithmSettings
     output: RunSettings
-    task: Task
+    task: ChosenTask
     grading: GraderSettings
     # Only the first process has them.
     held_out: list[Record]
@@ -55,16 +57,14 @@ class PolicyTraining:
     stored: dict[str, Any]
     run_stage: RunStage
 
-    def _rater(self, settings: AlgorithmSettings, world: World) -> RaterPlan | None:
+    def _rater(self, settings: AlgorithmSettings, world: World) -> Rater | None:
         if not isinstance(settings, OnPolicySettings) or settings.reward is None:
             return None
         model, engine = settings.reward_model_in(world, self.model)
         offload = isinstance(settings, Online) and bool(settings.reward_offload)
-        return plan_rater(model, settings.layout, settings.packing, engine, offload=offload)
+        return named_rater(RaterSettings(model, settings.layout, settings.packing, engine), offload=offload)
 
-    def _train(
-        self, run: PolicyRun[Any], examples: list[Record], rater: RaterPlan | None, pairing: Pairing | None
-    ) -> int:
+    def _train(self, run: PolicyRun[Any], examples: list[Record], rater: Rater | None, pairing: Pairing | None) -> int:
         if isinstance(run.settings, Online):
             from pprmctl.training.policy.online import train_online  # TRL's trainer is slow to import
 
@@ -78,7 +78,7 @@ class PolicyTraining:
         if isinstance(settings, SelfPlay):
             pairing = Pairing(settings, self.task, rater.provenance if rater else None, str(world.device))
         grading = replace(self.grading, grade_workers=self.grading.grade_workers or default_workers(world.size))
-        with open_grader(self.task, grading) as grader, folder_in_first(self.output, world, FILE_NAME) as folder:
+        with RunGrader(self.task, grading) as grader, folder_in_first(self.output, world, FILE_NAME) as folder:
             inputs = world.from_first(lambda: read_inputs(rows, self.held_out, settings, self.task))
             revisions = {"base_revision": base.revision, "reward_revision": rater.revision if rater else None}
             stored = {**self.stored, **revisions, "data": inputs.digest}

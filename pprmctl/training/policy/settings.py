@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from pprmctl.errors import UsageError
 from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, PackingSettings, RewardSettings
 from pprmctl.settings import Settings, Unused, by_flag, json_object, needing, option
+from pprmctl.signals.rater_settings import unused_by_raters
 from pprmctl.tasks.settings import system_option
 from pprmctl.training.settings import TrainerSettings
 
@@ -134,6 +135,12 @@ class OnPolicySettings(AlgorithmSettings):
     def unused(self) -> Unused:
         if self.reward is None:
             yield from needing("`reward_model=`", FormatSettings, PackingSettings)
+            return
+        yield from unused_by_raters(
+            ModelSettings(self.reward.reward_model, revision=self.reward.reward_revision), self.layout
+        )
+        if self.reward.reward_base_url:
+            yield from needing("a reward model that is loaded here", PackingSettings)
 
     def resolved_flags(self) -> dict[str, Any]:
         rewarding = by_flag(self.reward, self.layout) if self.reward else {"--reward-model": None}

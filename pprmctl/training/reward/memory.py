@@ -6,7 +6,7 @@ from typing import Any
 
 from pprmctl.models.loading import context_length, load_config
 from pprmctl.models.memory import costs
-from pprmctl.models.memory.placing import BATCH_TOKENS, scoring_parts
+from pprmctl.models.memory.inference import BATCH_TOKENS, scoring_parts
 from pprmctl.models.memory.plan import Box, Choices, Job, Phases
 from pprmctl.models.memory.shape import ModelShape
 from pprmctl.models.packing.backbone import DENSE_PACK_TOKENS, FLEX_PACK_TOKENS
@@ -51,19 +51,19 @@ class RewardJob(Job):
         dense = packing.attention == "dense"
         return cls(shape, training_width(model), given, longest, sides, rank, optimiser.new_layers, dense=dense)
 
-    def ladder(self, box: Box) -> Iterator[Choices]:
+    def candidates(self, box: Box) -> Iterator[Choices]:
         if self.probe:
-            rungs: list[Choices] = [{"batch_tokens": tokens} for tokens in BATCH_TOKENS]
+            choices: list[Choices] = [{"batch_tokens": tokens} for tokens in BATCH_TOKENS]
         else:
-            rungs = [
+            choices = [
                 {"fsdp": fsdp, "gradient_checkpointing": checkpointing, "batch_tokens": tokens}
                 for passes in (_FAST, _SMALL)
                 for fsdp in (False, True)[: box.count]
                 for checkpointing, tokens in passes
             ]
-        for rung in rungs:
-            tokens = self.given.get("batch_tokens") or rung["batch_tokens"]
-            yield {**rung, "pack_tokens": min(tokens, DENSE_PACK_TOKENS if self.dense else FLEX_PACK_TOKENS)}
+        for choice in choices:
+            tokens = self.given.get("batch_tokens") or choice["batch_tokens"]
+            yield {**choice, "pack_tokens": min(tokens, DENSE_PACK_TOKENS if self.dense else FLEX_PACK_TOKENS)}
 
     def phases(self, box: Box, settings: Choices) -> Phases:
         tokens = max(settings["batch_tokens"], settings["pack_tokens"], self.longest * self.sides)

@@ -16,7 +16,7 @@ from pprmctl.files.atomic import whole_file
 from pprmctl.models.devices import choose_dtype, memory_advice
 from pprmctl.models.families.manifest import ProbeLayout
 from pprmctl.models.loading import context_length, load_config, load_tokenizer, load_weights, refuse_missing
-from pprmctl.models.memory.placing import number_width
+from pprmctl.models.memory.inference import number_width
 from pprmctl.models.packing.network import node_places
 from pprmctl.models.packing.packs import Pack
 from pprmctl.models.probe import head
