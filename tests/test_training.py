@@ -10,11 +10,15 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from pprmctl import Maths
+from pprmctl import UsageError
 from pprmctl.files.reading import Reader
 from pprmctl.models.packing.encoding import InputFormat, StepEncoder
 from pprmctl.pipeline.grouping import by_problem
 from pprmctl.records.counts import counting
+from pprmctl.settings import from_keywords
+from pprmctl.stages.train_rm import TrainRmStage
+from pprmctl.tasks.chosen import chosen_task
+from pprmctl.tasks.settings import TaskSettings
 from pprmctl.training.reward.dataset import Dataset
 from pprmctl.training.reward.examples import ExampleMaker
 from pprmctl.training.reward.loop import rate_factor
@@ -111,7 +115,7 @@ def test_the_split_is_by_problem_text_and_an_epoch_holds_each_example_once(tmp_p
         for number in range(20)
         for side in (1, 2, 3)
     ]
-    with Reader([write_jsonl(tmp_path / "pairs", pairs)], Maths()) as reader:
+    with Reader([write_jsonl(tmp_path / "pairs", pairs)], chosen_task(TaskSettings())) as reader:
         dataset = Dataset(by_problem(reader), ExampleMaker("bt", None, None), ENCODER, 0.25, 0)
     epoch = list(dataset.batches(8, 4, 0, 12))
     assert [sum(len(examples) for _, examples in batch) for batch in epoch] == [8] * 11 + [2]
@@ -129,7 +133,7 @@ def test_a_default_batch_spans_many_problems_unless_told_to_keep_each_together(t
         for number in range(40)
         for side in range(1, 65)
     ]
-    with Reader([write_jsonl(tmp_path / "pairs", pairs)], Maths()) as reader:
+    with Reader([write_jsonl(tmp_path / "pairs", pairs)], chosen_task(TaskSettings())) as reader:
         dataset = Dataset(by_problem(reader), ExampleMaker("bt", None, None), ENCODER, 0, 0)
 
     def problems_in_batches(wanted):
@@ -287,3 +291,30 @@ def test_only_a_model_of_ours_is_replaced_and_only_on_request(tmp_path, pairs, p
     heads = [load_file(path / "model.safetensors")["score.weight"] for path in (folder, prm)]
     assert torch.allclose(*heads, atol=1e-4), "a model that is trained further keeps its head"
     assert _manifest(folder)["input_format"] == _manifest(prm)["input_format"]
+
+
+def _stage(**keywords):
+    return from_keywords(TrainRmStage, {"model": "base", "output": "out", **keywords})
+
+
+def test_a_run_stores_the_flags_that_it_uses_with_their_resolved_values():
+    adapted, probe = _stage(lora=True).stored_settings(), _stage(probe=True, seed=3).stored_settings()
+    assert adapted.items() >= {"--loss": "bt", "--learning-rate": 1e-4, "--lora-rank": 16}.items()
+    assert probe.items() >= {"--loss": "hard", "--seed": 3}.items()
+    assert "--probe-layer" not in adapted and not {"--learning-rate", "--center"} & probe.keys()
+
+
+@pytest.mark.parametrize(
+    ("keywords", "idle"),
+    [
+        ({"loss": "soft"}, {"center": 0.1}),
+        ({"loss": "hard"}, {"spread": False}),
+        ({"loss": "outcome"}, {"signal": "step_values"}),
+        ({"validation": 0}, {"eval_every": 5}),
+        ({"probe": True}, {"save_every": 5}),
+        ({}, {"lora_rank": 4}),
+    ],
+)
+def test_a_setting_that_cannot_affect_the_run_is_refused(keywords, idle):
+    with pytest.raises(UsageError, match=f"`{next(iter(idle))}=.* has no effect"):
+        _stage(**keywords, **idle)

@@ -141,6 +141,6 @@ def fit_probe(
 def _on_raw_features(head: ProbeHead, mean: torch.Tensor, projection: torch.Tensor) -> ProbeHead:
     """Folds the whitening into the head's weights."""
     weights, raw = projection @ head.step_weights, ProbeHead(SYMBOL_WIDTH, len(mean))
-    biases = {name: getattr(head, name) - mean @ weights for name in ("symbol_bias", "step_bias")}
+    biases = {"symbol_bias": head.symbol_bias - mean @ weights, "step_bias": head.step_bias - mean @ weights}
     raw.load_state_dict({"symbol_weights": head.symbol_weights, "step_weights": weights, **biases})
     return raw
