@@ -94,6 +94,6 @@ def plain_physics(text: str) -> str:
         for pattern, replacement in _WRAPPERS:
             text = pattern.sub(replacement, text)
     text = re.sub(r"\\([A-Za-z]+)", lambda command: _COMMANDS.get(command[1], command[0]), text)
-    for pattern, replacement in _COMPILED_REWRITES:
-        text = pattern.sub(replacement, text)
+    for pattern, rewritten in _COMPILED_REWRITES:
+        text = pattern.sub(rewritten, text)
     return text.strip()
