@@ -9,7 +9,7 @@ import pytest
 import pprmctl
 from pprmctl.tasks.proofs.isabelle import isabelle_theory
 from pprmctl.tasks.proofs.lean import lean_file, lean_outcome
-from pprmctl.tasks.proofs.prover_files import RefusedProofError
+from pprmctl.tasks.proofs.prover import RefusedProofError
 from tests.helpers import data_file, run
 from tests.stand_ins import write_isabelle
 

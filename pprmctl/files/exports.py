@@ -1,5 +1,6 @@
 """Our records in the layouts that TRL and verl train on."""
 
+import io
 from collections.abc import Iterable
 from itertools import islice
 from typing import IO
@@ -52,27 +53,13 @@ def write_parquet(rows: Iterable[Record], stream: IO[bytes]) -> None:
     rows = iter(rows)
     table = pyarrow.Table.from_pylist(list(islice(rows, _ROWS_AT_ONCE)))
     # Through memory: a failure must not reach `stream` as the footer that closing the writer adds.
-    pending = _Pending()
-    with pyarrow.parquet.ParquetWriter(pyarrow.PythonFile(pending, "w"), table.schema) as writer:
+    pending = io.BytesIO()
+    sink = pyarrow.PythonFile(pending, "w")
+    with pyarrow.parquet.ParquetWriter(sink, table.schema) as writer:
         while table.num_rows:
             writer.write_table(table)
-            pending.move_to(stream)
+            stream.write(pending.getvalue())
+            pending.seek(0)
+            pending.truncate()
             table = pyarrow.Table.from_pylist(list(islice(rows, _ROWS_AT_ONCE)), table.schema)
-    pending.move_to(stream)
-
-
-class _Pending:
-    closed = False
-
-    def __init__(self) -> None:
-        self._pieces: list[bytes] = []
-
-    def write(self, data: bytes) -> None:
-        self._pieces.append(bytes(data))
-
-    def move_to(self, stream: IO[bytes]) -> None:
-        stream.writelines(self._pieces)
-        self._pieces.clear()
-
-    def close(self) -> None:
-        """The last pieces are still to be moved."""
+    stream.write(pending.getvalue())

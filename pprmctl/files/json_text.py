@@ -83,17 +83,11 @@ def json_lines(lines: Iterable[str], start: int) -> Iterator[tuple[int, Any]]:
             yield number, parse_json(line)
 
 
-def _may_go_on(error: ValueError, buffer: str) -> bool:
-    return isinstance(error, json.JSONDecodeError) and (
-        error.msg.startswith("Unterminated string") or error.pos > len(buffer) - _LONGEST_TOKEN
-    )
-
-
 def json_values(buffer: str, stream: IO[str], name: str, line: int) -> Iterator[tuple[int, Any]]:
     """Yields the items of arrays, or objects that span lines, one at a time, each with its line number."""
     # No streaming library gives an item's line, bounds its size, or reads on after a bad character. ijson (3.6) also
     # refuses NaN and integers beyond 64 bits. So the standard decoder finds where each item ends.
-    decoder = json.JSONDecoder()
+    decoder = json.JSONDecoder(parse_int=str)
     position, skipped, in_array, ended = 0, 0, False, False
     while True:
         gap = _BETWEEN_VALUES.match(buffer, position)
@@ -106,8 +100,9 @@ def json_values(buffer: str, stream: IO[str], name: str, line: int) -> Iterator[
             _, end = decoder.raw_decode(buffer, position)
         except RecursionError:
             raise PprmctlError(f"{name}:{line}: {limits.TOO_DEEP}") from None
-        except ValueError as error:
-            unfinished, held = _may_go_on(error, buffer), len(buffer) - position
+        except json.JSONDecodeError as error:
+            unfinished = error.msg.startswith("Unterminated string") or error.pos > len(buffer) - _LONGEST_TOKEN
+            held = len(buffer) - position
             if unfinished and not ended:
                 if (room := limits.RECORD_CHARACTERS - skipped - held) <= 0:
                     raise limits.too_long(f"{name}:{line}") from None
@@ -116,8 +111,8 @@ def json_values(buffer: str, stream: IO[str], name: str, line: int) -> Iterator[
                 continue
             if not held and not in_array:
                 return
-            line += buffer.count("\n", position, getattr(error, "pos", position))
+            line += buffer.count("\n", position, error.pos)
             remedy = "is the file cut short?" if unfinished else "mend that line"
-            raise PprmctlError(f"{name}:{line}: not JSON ({getattr(error, 'msg', error)!s:.60}); {remedy}") from None
+            raise PprmctlError(f"{name}:{line}: not JSON ({error.msg}); {remedy}") from None
         yield line, parse_json(buffer[position:end])
         line, position, skipped = line + buffer.count("\n", position, end), end, 0

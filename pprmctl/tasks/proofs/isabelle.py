@@ -10,9 +10,10 @@ from pathlib import Path
 from pprmctl.errors import RecordError, UsageError
 from pprmctl.records.fields import Record
 from pprmctl.tasks.executed import Outcome
-from pprmctl.tasks.proofs.prover import ProverGrader, ProverTimeoutError
-from pprmctl.tasks.proofs.prover_files import (
+from pprmctl.tasks.proofs.prover import (
     ProverFile,
+    ProverGrader,
+    ProverTimeoutError,
     RefusedProofError,
     blanked,
     end_of_restatement,

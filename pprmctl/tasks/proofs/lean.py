@@ -12,9 +12,9 @@ from pprmctl.errors import PprmctlError, RecordError, first_line
 from pprmctl.hashing import digest
 from pprmctl.records.fields import Record
 from pprmctl.tasks.executed import Outcome
-from pprmctl.tasks.proofs.prover import ProverGrader
-from pprmctl.tasks.proofs.prover_files import (
+from pprmctl.tasks.proofs.prover import (
     ProverFile,
+    ProverGrader,
     RefusedProofError,
     blanked,
     end_of_restatement,
@@ -168,7 +168,8 @@ class LeanGrader(ProverGrader):
         try:
             return subprocess.run(command, cwd=self.project, capture_output=True, text=True, check=True).stdout.strip()
         except (OSError, subprocess.CalledProcessError) as error:
-            cause = (getattr(error, "stderr", "") or "").strip()[-300:] or first_line(error)
+            said = error.stderr.strip()[-300:] if isinstance(error, subprocess.CalledProcessError) else ""
+            cause = said or first_line(error)
             raise PprmctlError(f"{command[0]} failed ({cause}); check `prover=` and `prover_project=`") from None
 
     def set_up(self, program: Path) -> list[Path]:
