@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import pprmctl
 from pprmctl.tasks.chosen import chosen_task, unused_by_task
+from pprmctl.tasks.partial_solutions import split_continuation
 from pprmctl.tasks.settings import TaskSettings
 from pprmctl.training.policy.token_steps import StepMapper
 from tests.helpers import CPU, read_jsonl, run, write_jsonl
@@ -158,7 +159,7 @@ PARAGRAPHS = st.lists(
 def test_a_continuation_is_split_as_the_whole_solution_is(paragraphs, cut):
     maths = pprmctl.Maths()
     assert maths.split_steps("\n\n".join(paragraphs)) == paragraphs
-    assert maths.split_continuation(paragraphs[:cut], "\n\n".join(paragraphs[cut:])) == paragraphs[cut:]
+    assert split_continuation(maths, paragraphs[:cut], "\n\n".join(paragraphs[cut:])) == paragraphs[cut:]
 
 
 def test_a_repaired_paragraph_is_one_step(server, tmp_path):
