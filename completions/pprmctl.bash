@@ -14,7 +14,7 @@ _pprmctl() {
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         --split|--limit|--config|--revision|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--split --exclude --limit -o --output --config --revision --restart --allow-empty --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--split --exclude --limit -o --output --config --revision --restart --allow-empty --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from -q --quiet --debug -h --help' ;;
         esac ;;
     sample)
         case $previous in
@@ -30,7 +30,7 @@ _pprmctl() {
         --tools) words='none python' ;;
         --sandbox) words='auto bubblewrap namespaces none' ;;
         -n|--temperature|--max-tokens|--base-url|--top-p|--stop|--system|--seed|--revision|--device|--max-length|--limit|--shard|--map|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--max-tool-calls|--code-timeout|--code-memory|--reply-tokens) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model -n --temperature --max-tokens --base-url -o --output --top-p --stop --system --examples --seed --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --backend --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --tools --max-tool-calls --sandbox --code-timeout --code-memory --dry-run --reply-tokens -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='-m --model -n --temperature --max-tokens --base-url -o --output --top-p --stop --system --examples --seed --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --backend --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --tools --max-tool-calls --sandbox --code-timeout --code-memory --dry-run --reply-tokens -q --quiet --debug -h --help' ;;
         esac ;;
     search)
         case $previous in
@@ -49,7 +49,7 @@ _pprmctl() {
         --sandbox) words='auto bubblewrap namespaces none' ;;
         --attention) words='auto flex dense' ;;
         --candidates|--beams|--reward-revision|--reward-device|--reward-base-url|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--max-depth|--trees|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--revision|--device|--max-length|--limit|--shard|--map|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--pack-tokens|--batch-tokens) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model --reward-model --candidates --beams --method -o --output --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --weights --combine-with --aggregate --max-depth --trees --temperature --top-p --max-tokens --stop --system --examples --seed --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox --pack --no-pack --pack-tokens --attention --batch-tokens -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='-m --model --reward-model --candidates --beams --method -o --output --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --weights --combine-with --aggregate --max-depth --trees --temperature --top-p --max-tokens --stop --system --examples --seed --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox --pack --no-pack --pack-tokens --attention --batch-tokens -q --quiet --debug -h --help' ;;
         esac ;;
     repair)
         case $previous in
@@ -64,8 +64,9 @@ _pprmctl() {
         --route) words='auto completions chat' ;;
         --continuation) words='auto continue_final_message prefix partial prefill' ;;
         --sandbox) words='auto bubblewrap namespaces none' ;;
-        --attempts|--signal|--threshold|--reward-revision|--reward-device|--reward-base-url|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--revision|--device|--max-length|--limit|--shard|--map|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--reply-tokens) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model --reward-model --attempts -o --output --signal --threshold --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --weights --combine-with --temperature --top-p --max-tokens --stop --system --examples --seed --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox --dry-run --reply-tokens -q --quiet --debug -h --help' ;;
+        --attention) words='auto flex dense' ;;
+        --attempts|--signal|--threshold|--reward-revision|--reward-device|--reward-base-url|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--revision|--device|--max-length|--limit|--shard|--map|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--reply-tokens|--pack-tokens|--batch-tokens) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model --reward-model --attempts -o --output --signal --threshold --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --weights --combine-with --temperature --top-p --max-tokens --stop --system --examples --seed --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox --dry-run --reply-tokens --pack --no-pack --pack-tokens --attention --batch-tokens -q --quiet --debug -h --help' ;;
         esac ;;
     grade)
         case $previous in
@@ -76,11 +77,11 @@ _pprmctl() {
         --steps-from) words='answer thinking all' ;;
         --sandbox) words='auto bubblewrap namespaces none' ;;
         --limit|--shard|--map|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--task --join --grader -o --output --restart --allow-empty --limit --shard --map --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --split-by --steps-from --grade-cut-off --no-grade-cut-off --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--task --join --grader -o --output --restart --allow-empty --limit --shard --map --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --split-by --steps-from --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox -q --quiet --debug -h --help' ;;
         esac ;;
     rollout)
         case $previous in
-        --locate) words='adaptive posterior bisect every' ;;
+        --locate) words='adaptive bisect every' ;;
         --dtype) words='auto bfloat16 float16 float32' ;;
         --lists-are) words='samples steps' ;;
         --images) words='show captions ignore' ;;
@@ -91,8 +92,8 @@ _pprmctl() {
         --route) words='auto completions chat' ;;
         --continuation) words='auto continue_final_message prefix partial prefill' ;;
         --sandbox) words='auto bubblewrap namespaces none' ;;
-        -k|--rollouts|--searches|--max-tokens|--base-url|--confidence|--probe-size|--threshold|--exploration|--max-tokens-per-problem|--temperature|--top-p|--stop|--system|--seed|--as|--solution-tokens|--revision|--device|--max-length|--limit|--shard|--map|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--q-alpha|--q-beta|--q-length) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model -k --rollouts --searches --locate --max-tokens --base-url --dry-run -o --output --confidence --probe-size --spread --no-spread --threshold --exploration --max-tokens-per-problem --siblings --no-siblings --keep-rollouts --temperature --top-p --stop --system --examples --seed --as --grouped --solution-tokens --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --backend --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox --q-alpha --q-beta --q-length -q --quiet --debug -h --help' ;;
+        -k|--rollouts|--searches|--max-tokens|--confidence|--probe-size|--threshold|--exploration|--max-tokens-per-problem|--temperature|--top-p|--stop|--system|--seed|--as|--solution-tokens|--revision|--device|--max-length|--limit|--shard|--map|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--q-alpha|--q-beta|--q-length) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model -k --rollouts --searches --locate --max-tokens --dry-run -o --output --confidence --probe-size --spread --no-spread --threshold --exploration --max-tokens-per-problem --siblings --no-siblings --keep-rollouts --temperature --top-p --stop --system --examples --seed --as --grouped --solution-tokens --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox --q-alpha --q-beta --q-length -q --quiet --debug -h --help' ;;
         esac ;;
     judge)
         case $previous in
@@ -107,7 +108,7 @@ _pprmctl() {
         --route) words='auto completions chat' ;;
         --continuation) words='auto continue_final_message prefix partial prefill' ;;
         --votes|--base-url|--temperature|--top-p|--max-tokens|--seed|--as|--revision|--device|--max-length|--limit|--shard|--map|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--reply-tokens) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model --style --votes --base-url -o --output --template --temperature --top-p --max-tokens --keep-replies --seed --as --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --backend --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --dry-run --reply-tokens -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='-m --model --style --votes --base-url -o --output --template --temperature --top-p --max-tokens --keep-replies --seed --as --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --backend --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --dry-run --reply-tokens -q --quiet --debug -h --help' ;;
         esac ;;
     score)
         case $previous in
@@ -123,7 +124,7 @@ _pprmctl() {
         --continuation) words='auto continue_final_message prefix partial prefill' ;;
         --attention) words='auto flex dense' ;;
         --as|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--revision|--device|--max-length|--limit|--shard|--map|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--pack-tokens|--batch-tokens) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model --combine-with --as -o --output --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --weights --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --pack --no-pack --pack-tokens --attention --batch-tokens -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='-m --model --combine-with --as -o --output --weights --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --pack --no-pack --pack-tokens --attention --batch-tokens -q --quiet --debug -h --help' ;;
         esac ;;
     verify)
         case $previous in
@@ -138,7 +139,7 @@ _pprmctl() {
         --continuation) words='auto continue_final_message prefix partial prefill' ;;
         --sandbox) words='auto bubblewrap namespaces none' ;;
         --peers|--workers|--as|--revision|--device|--max-length|--max-tokens|--seed|--limit|--shard|--map|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--code-timeout|--code-memory|--reply-tokens) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model --task -o --output --peers --workers --as --grouped --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --max-tokens --seed --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --split-by --steps-from --grade-cut-off --no-grade-cut-off --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --sandbox --code-timeout --code-memory --dry-run --reply-tokens -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='-m --model --task -o --output --peers --workers --as --grouped --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --max-tokens --seed --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --split-by --steps-from --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --sandbox --code-timeout --code-memory --dry-run --reply-tokens -q --quiet --debug -h --help' ;;
         esac ;;
     combine)
         case $previous in
@@ -148,7 +149,7 @@ _pprmctl() {
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         --signal|--threshold|--folds|--as|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--signal --fit --weights -o --output --threshold --folds --text-features --as --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--signal --fit --weights -o --output --threshold --folds --text-features --as --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from -q --quiet --debug -h --help' ;;
         esac ;;
     serve)
         case $previous in
@@ -163,7 +164,7 @@ _pprmctl() {
         --sandbox) words='auto bubblewrap namespaces none' ;;
         --attention) words='auto flex dense' ;;
         --host|--port|--api-key|--max-records|--max-request-mb|--max-queue|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--outcome-weight|--revision|--device|--max-length|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--pack-tokens|--batch-tokens) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model --host --port --api-key --max-records --max-request-mb --max-queue --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --weights --combine-with --aggregate --outcome-weight --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox --pack --no-pack --pack-tokens --attention --batch-tokens -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='-m --model --host --port --api-key --max-records --max-request-mb --max-queue --weights --combine-with --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --aggregate --outcome-weight --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --task --split-by --steps-from --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox --pack --no-pack --pack-tokens --attention --batch-tokens -q --quiet --debug -h --help' ;;
         esac ;;
     select-uncertain)
         case $previous in
@@ -173,7 +174,7 @@ _pprmctl() {
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         -n|--keep|--signal|--confidence|--spread|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-n --keep --signal -o --output --confidence --spread --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='-n --keep --signal -o --output --confidence --spread --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from -q --quiet --debug -h --help' ;;
         esac ;;
     select-pairs)
         case $previous in
@@ -184,7 +185,7 @@ _pprmctl() {
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         --signal|--max-pairs|--agree|--threshold|--min-gap|--agree-threshold|--seed|--limit|--shard|--map|--q-alpha|--q-beta|--q-length) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--signal --max-pairs --agree -o --output --threshold --level --min-gap --spread --no-spread --sample --agree-threshold --seed --grouped --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --q-alpha --q-beta --q-length -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--signal --max-pairs --agree -o --output --threshold --level --min-gap --spread --no-spread --sample --agree-threshold --seed --grouped --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --q-alpha --q-beta --q-length -q --quiet --debug -h --help' ;;
         esac ;;
     train-rm)
         case $previous in
@@ -198,17 +199,15 @@ _pprmctl() {
         --steps-from) words='answer thinking all' ;;
         --attention) words='auto flex dense' ;;
         --epochs|--learning-rate|--center|--validation|--system|--separator|--signal|--threshold|--probe-layer|--batch-size|--max-steps|--max-grad-norm|--lora-rank|--seed|--warmup|--weight-decay|--batch-problems|--new-layers|--gpus|--revision|--device|--max-length|--save-every|--eval-every|--limit|--shard|--map|--pack-tokens|--batch-tokens) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model -o --output --lora --probe --loss --epochs --learning-rate --dry-run --center --spread --no-spread --validation --system --separator --signal --threshold --probe-layer --batch-size --max-steps --max-grad-norm --lora-rank --gradient-checkpointing --no-gradient-checkpointing --seed --warmup --weight-decay --batch-problems --new-layers --fsdp --no-fsdp --gpus --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --overwrite --restart --save-every --eval-every --report-to --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --pack --no-pack --pack-tokens --attention --batch-tokens -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='-m --model -o --output --lora --probe --loss --epochs --learning-rate --center --spread --no-spread --validation --system --separator --signal --threshold --probe-layer --batch-size --max-steps --max-grad-norm --lora-rank --gradient-checkpointing --no-gradient-checkpointing --seed --warmup --weight-decay --batch-problems --new-layers --fsdp --no-fsdp --dry-run --gpus --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --overwrite --restart --save-every --eval-every --report-to --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --pack --no-pack --pack-tokens --attention --batch-tokens -q --quiet --debug -h --help' ;;
         esac ;;
     train-policy)
         case $previous in
         --algo) words='grpo-p grpo rloo remax ccpo sppo dpo ipo' ;;
+        --backend) words='auto vllm transformers' ;;
         --credit) words='until-error step min worst' ;;
         --lost-answer) words='drop whole cut' ;;
-        --scoring) words='dependent independent' ;;
         --format) words='auto pprmctl qwen skywork trl outcome math-shepherd rlhflow er-prm math-psa eurus thinkprm genprm yes-no' ;;
-        --backend) words='auto vllm transformers' ;;
-        --schedule) words='gentle steep' ;;
         --dtype) words='auto bfloat16 float16 float32' ;;
         --report-to) words='none tensorboard wandb' ;;
         --lists-are) words='samples steps' ;;
@@ -218,8 +217,8 @@ _pprmctl() {
         --steps-from) words='answer thinking all' ;;
         --sandbox) words='auto bubblewrap namespaces none' ;;
         --attention) words='auto flex dense' ;;
-        --learning-rate|--max-steps|--outcome-weight|--kl|--rounds|--peers|--eta|--beta|--reward-revision|--reward-device|--reward-base-url|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|-n|--temperature|--max-tokens|--system|--sample-batch-size|--vllm-memory|--batch-size|--epochs|--max-grad-norm|--lora-rank|--seed|--micro-batch-size|--warmup-steps|--trainer-args|--save-samples|--gpus|--revision|--device|--max-length|--save-every|--eval-every|--limit|--shard|--map|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--pack-tokens|--batch-tokens) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model -o --output --algo --reward-model --lora --held-out --learning-rate --max-steps --dry-run --outcome-weight --credit --kl --rounds --calibration --graph-weights --lost-answer --scoring --peers --eta --beta --comparer --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code -n --temperature --max-tokens --system --backend --sample-batch-size --vllm-memory --vllm-sleep --no-vllm-sleep --batch-size --epochs --max-grad-norm --lora-rank --gradient-checkpointing --no-gradient-checkpointing --seed --schedule --micro-batch-size --reward-offload --no-reward-offload --warmup-steps --fsdp --no-fsdp --trainer-args --save-samples --keep-rounds --gpus --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --overwrite --restart --save-every --eval-every --report-to --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox --pack --no-pack --pack-tokens --attention --batch-tokens -q --quiet --debug -h --help' ;;
+        --max-steps|--system|--max-tokens|--sample-batch-size|--temperature|-n|--outcome-weight|--kl|--save-samples|--vllm-memory|--rounds|--eta|--beta|--peers|--reward-revision|--reward-device|--reward-base-url|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--batch-size|--epochs|--max-grad-norm|--lora-rank|--seed|--learning-rate|--micro-batch-size|--warmup-steps|--trainer-args|--gpus|--revision|--device|--max-length|--save-every|--eval-every|--limit|--shard|--map|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--pack-tokens|--batch-tokens) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model -o --output --algo --reward-model --lora --held-out --max-steps --system --max-tokens --sample-batch-size --temperature --backend -n --outcome-weight --credit --kl --save-samples --vllm-memory --vllm-sleep --no-vllm-sleep --reward-offload --no-reward-offload --rounds --eta --beta --calibration --graph-weights --lost-answer --peers --comparer --keep-rounds --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --batch-size --epochs --max-grad-norm --lora-rank --gradient-checkpointing --no-gradient-checkpointing --seed --learning-rate --micro-batch-size --warmup-steps --fsdp --no-fsdp --trainer-args --dry-run --gpus --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --overwrite --restart --save-every --eval-every --report-to --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox --pack --no-pack --pack-tokens --attention --batch-tokens -q --quiet --debug -h --help' ;;
         esac ;;
     export)
         case $previous in
@@ -230,7 +229,7 @@ _pprmctl() {
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         --signal|--threshold|--system|--data-source|--split|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--to -o --output --signal --threshold --chat --no-chat --system --data-source --split --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--to -o --output --signal --threshold --chat --no-chat --system --data-source --split --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from -q --quiet --debug -h --help' ;;
         esac ;;
     build-graph)
         case $previous in
@@ -241,8 +240,8 @@ _pprmctl() {
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --recall|--edition|--revision|--device|--max-length|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--method -o --output --weights --recall --edition --fit --verify --no-verify --grouped -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --recall|--revision|--device|--max-length|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--method -o --output --weights --recall --fit --verify --no-verify --grouped -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from -q --quiet --debug -h --help' ;;
         esac ;;
     calibrate)
         case $previous in
@@ -254,7 +253,7 @@ _pprmctl() {
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         --alpha|--signal|--truth|--beta|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--alpha --signal --method -o --output --truth --beta --ancestor-mean --refine --no-refine --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--alpha --signal --method -o --output --truth --beta --ancestor-mean --refine --no-refine --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from -q --quiet --debug -h --help' ;;
         esac ;;
     filter)
         case $previous in
@@ -265,7 +264,7 @@ _pprmctl() {
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         --signal|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--calibration -o --output --abstract --signal --method --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--calibration -o --output --abstract --signal --method --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from -q --quiet --debug -h --help' ;;
         esac ;;
     'eval processbench')
         case $previous in
@@ -281,8 +280,8 @@ _pprmctl() {
         --route) words='auto completions chat' ;;
         --continuation) words='auto continue_final_message prefix partial prefill' ;;
         --attention) words='auto flex dense' ;;
-        --signal|--threshold|--by|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--votes|--temperature|--top-p|--max-tokens|--seed|--tune-on|--revision|--device|--max-length|--limit|--shard|--map|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--pack-tokens|--batch-tokens) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model --judge --signal --threshold --predictions --by -o --output --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --style --template --votes --temperature --top-p --max-tokens --keep-replies --seed --weights --combine --compare --tune-on --plot --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --pack --no-pack --pack-tokens --attention --batch-tokens -q --quiet --debug -h --help' ;;
+        --signal|--threshold|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--votes|--temperature|--top-p|--max-tokens|--seed|--tune-on|--by|--revision|--device|--max-length|--limit|--shard|--map|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--pack-tokens|--batch-tokens) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model --judge --signal --threshold --predictions -o --output --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --style --template --votes --temperature --top-p --max-tokens --keep-replies --seed --weights --combine --tune-on --by --plot --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown --compare --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --pack --no-pack --pack-tokens --attention --batch-tokens -q --quiet --debug -h --help' ;;
         esac ;;
     'eval prmbench')
         case $previous in
@@ -299,7 +298,7 @@ _pprmctl() {
         --continuation) words='auto continue_final_message prefix partial prefill' ;;
         --attention) words='auto flex dense' ;;
         --signal|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--votes|--temperature|--top-p|--max-tokens|--seed|--by|--threshold|--revision|--device|--max-length|--limit|--shard|--map|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--pack-tokens|--batch-tokens) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model --judge --signal --predictions -o --output --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --style --template --votes --temperature --top-p --max-tokens --keep-replies --seed --weights --combine --by --compare --threshold --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --pack --no-pack --pack-tokens --attention --batch-tokens -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='-m --model --judge --signal --predictions -o --output --format --separator --reference-model --implicit-beta --base-model --windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --style --template --votes --temperature --top-p --max-tokens --keep-replies --seed --weights --combine --by --threshold --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown --compare --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --pack --no-pack --pack-tokens --attention --batch-tokens -q --quiet --debug -h --help' ;;
         esac ;;
     'eval bon')
         case $previous in
@@ -312,7 +311,7 @@ _pprmctl() {
         --steps-from) words='answer thinking all' ;;
         --sandbox) words='auto bubblewrap namespaces none' ;;
         --signal|--by|--truth|--revision|--device|--max-length|--limit|--shard|--map|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--signal --aggregate --by --plot -o --output --weights --combine --compare --predictions --comparer --rank-truncated --truth --grouped --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--signal --aggregate --by --plot -o --output --weights --combine --comparer --truth --grouped --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown --compare --predictions --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox -q --quiet --debug -h --help' ;;
         esac ;;
     'eval accuracy')
         case $previous in
@@ -327,7 +326,7 @@ _pprmctl() {
         --continuation) words='auto continue_final_message prefix partial prefill' ;;
         --sandbox) words='auto bubblewrap namespaces none' ;;
         -n|--by|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--truth|--revision|--device|--max-length|--limit|--shard|--map|--base-url|--tokenizer|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model -n --compare --by -o --output --temperature --top-p --max-tokens --stop --system --examples --seed --predictions --truth --grouped --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='-m --model -n --compare --by -o --output --temperature --top-p --max-tokens --stop --system --examples --seed --truth --grouped --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown --predictions --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --backend --base-url --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox -q --quiet --debug -h --help' ;;
         esac ;;
     'eval coverage')
         case $previous in
@@ -336,8 +335,8 @@ _pprmctl() {
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --alpha|--method|--signal|--truth|--by|--beta|--ancestor-mean|--splits|--seed|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--alpha --method --signal --plot -o --output --truth --by --beta --ancestor-mean --refine --no-refine --splits --seed --json --markdown --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --alpha|--method|--signal|--truth|--beta|--ancestor-mean|--splits|--seed|--by|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--alpha --method --signal --plot -o --output --truth --beta --ancestor-mean --refine --no-refine --splits --seed --by --json --markdown --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from -q --quiet --debug -h --help' ;;
         esac ;;
     'eval graph')
         case $previous in
@@ -347,8 +346,8 @@ _pprmctl() {
         --on-error) words='fail skip' ;;
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
-        --recall|--by|--edition|--folds|--seed|--revision|--device|--max-length|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--plot -o --output --recall --by --edition --folds --seed -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        --recall|--folds|--seed|--by|--revision|--device|--max-length|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--plot -o --output --recall --folds --seed --by -m --model --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from -q --quiet --debug -h --help' ;;
         esac ;;
     'eval harness')
         case $previous in
@@ -368,7 +367,7 @@ _pprmctl() {
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         --by|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--by --json --markdown -o --output --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--by --markdown --json -o --output --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from -q --quiet --debug -h --help' ;;
         esac ;;
     show)
         case $previous in
@@ -381,7 +380,7 @@ _pprmctl() {
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         --signal|--limit|--threshold|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--signal --tree --limit --threshold --graph --format --grouped --color --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='--signal --tree --limit --threshold --graph --format --grouped --color --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from -q --quiet --debug -h --help' ;;
         esac ;;
     report)
         case $previous in
@@ -391,7 +390,7 @@ _pprmctl() {
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         --title|--max-records|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-o --output --title --max-records --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grade-cut-off --no-grade-cut-off -q --quiet --debug -h --help' ;;
+        *) [[ $word == -* ]] && words='-o --output --title --max-records --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from -q --quiet --debug -h --help' ;;
         esac ;;
     demo)
         case $previous in

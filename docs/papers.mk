@@ -148,7 +148,7 @@ $(OUT)/labels/shepherd.jsonl: | $(READY)
 
 $(OUT)/prm/%/pprmctl.json: $(OUT)/labels/$$(call part,2,$$*).jsonl
 	$(PPRMCTL) train-rm -m $(or $(BACKBONE_$(call part,3,$*)),$(COMPLETER)) --loss $(call part,1,$*) --seed $(SEED) \
-		--no-spread $(RM_TRAINING) $< --overwrite -o $(@D)
+		$(if $(filter bt,$(call part,1,$*)),--no-spread) $(RM_TRAINING) $< --overwrite -o $(@D)
 
 # ---- ProcessBench: Tables 1, 2 and 10, and the sweep of alpha and beta
 

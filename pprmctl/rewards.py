@@ -18,7 +18,8 @@ from pprmctl.serving.solution_rewards import SolutionRewards
 from pprmctl.settings import from_keywords
 from pprmctl.signals.batching import SharedRater
 from pprmctl.signals.lookup import named_rater
-from pprmctl.tasks.user_grader import chosen_task, open_grader
+from pprmctl.tasks.chosen import chosen_task
+from pprmctl.tasks.grading import RunGrader
 
 __all__ = ["RewardFunction", "compute_score", "reward_func"]
 
@@ -51,7 +52,7 @@ class RewardFunction:
             if self._rewards is None:
                 given, opened = self._settings, self._opened
                 shared = SharedRater(opened.enter_context(named_rater(given.rating)))
-                grader = opened.enter_context(open_grader(self._task, given.grading))
+                grader = opened.enter_context(RunGrader(self._task, given.grading))
                 self._loop = asyncio.new_event_loop()
                 thread = threading.Thread(target=self._loop.run_forever, daemon=True)
                 thread.start()

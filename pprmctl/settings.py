@@ -5,7 +5,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import MISSING, dataclass, field, fields, is_dataclass, replace
+from dataclasses import MISSING, dataclass, field, fields, replace
 from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
@@ -41,11 +41,6 @@ class Option:
     metavar: str | None
     bounds: dict[str, Any]
     affects_result: bool
-    # The type of object that Python may pass in place of a name, as it is written in the function's signature.
-    accepts: str | None
-    command_only: bool
-    # The value that gives release 0.1.0's behaviour, if the default has changed since; else MISSING.
-    released: Any
     name: str = ""
     type: Any = None
     default: Any = None
@@ -58,7 +53,7 @@ class Option:
 
     @property
     def long_flag(self) -> str:
-        """The flag by which stored runs record the setting."""
+        """The flag under which runs store the setting. Changing it takes an entry in `pipeline/migrations.py`."""
         return self.flags[-1].partition("/")[0]
 
     @property
@@ -83,21 +78,19 @@ def option(
     at_most: float | None = None,
     below: float | None = None,
     affects_result: bool = True,
-    accepts: str | None = None,
-    command_only: bool = False,
-    released: Any = MISSING,
 ) -> Any:
-    """Declares a setting as a dataclass field. One that does not affect the result may change when a run resumes.
-
-    Where the default changes a released behaviour, `released` is the value, other than None, that keeps it.
-    """
+    """Declares a setting as a dataclass field. One that does not affect the result may change when a run resumes."""
     bounds = {"ge": at_least, "gt": above, "le": at_most, "lt": below}
-    declared = Option(help, flags, metavar, bounds, affects_result, accepts, command_only, released)
+    declared = Option(help, flags, metavar, bounds, affects_result)
     return field(default=default, metadata={"option": declared})
 
 
-class Declaration:
-    """The base of dataclasses that declare settings. Their values are checked as an instance is made."""
+class Settings:
+    """The base of dataclasses that declare settings: a stage, or a frozen group that several stages may share.
+
+    Their values are checked as an instance is made. A field that is no setting may hold a group, one of several
+    alternative groups, or a group or None.
+    """
 
     # The heading under which `--help` lists them.
     title: ClassVar[str] = "More options"
@@ -122,11 +115,6 @@ def needing(requirement: str, *settings: "str | type[Settings]") -> Unused:
     return ((setting, requirement) for setting in settings)
 
 
-@dataclass(frozen=True)
-class Settings(Declaration):
-    """A group of related settings, which several stages may share."""
-
-
 def options_of(declared: Any) -> list[Option]:
     """Lists the settings that a group or a stage declares itself, the required ones first."""
     return list(_own_options(declared))
@@ -141,7 +129,6 @@ def _own_options(declared: Any) -> tuple[Option, ...]:
     )
 
 
-@cache
 def groups_of(declared: Any) -> dict[str, tuple[Any, ...]]:
     """Maps each field that holds a group of settings to the classes that it may hold. Inherited groups come last."""
     types = {item.name: get_args(item.type) or (item.type,) for item in fields(declared) if item.init}
@@ -270,9 +257,33 @@ def refuse_unused(group: Any, given: Mapping[str, Any]) -> None:
             raise UsageError(f"`{spelt}` has no effect without {use.lacks}; leave it out")
 
 
+def values_of(*groups: Settings) -> dict[str, Any]:
+    """Returns the values of all the settings in some groups, and in the groups inside them, by their names."""
+    held = (each for group in groups for each in (*_inner_groups(group), group))
+    return {option.name: getattr(group, option.name) for group in held for option in options_of(type(group))}
+
+
+def _inner_groups(outer: Settings) -> Iterator[Settings]:
+    for group in filter(None, (getattr(outer, name) for name in groups_of(type(outer)))):
+        yield group
+        yield from _inner_groups(group)
+
+
+def group_in(outer: Settings, kind: type[Group]) -> Group | None:
+    """Returns the group of this kind that a stage or a group holds, at any depth."""
+    return next((group for group in _inner_groups(outer) if isinstance(group, kind)), None)
+
+
+def fill_in(outer: Settings, name: str, value: object) -> None:
+    """Gives a setting its value wherever a stage that is being built has left it None."""
+    for group in (outer, *_inner_groups(outer)):
+        if any(option.name == name for option in options_of(type(group))) and getattr(group, name) is None:
+            object.__setattr__(group, name, value)
+
+
 def with_values(group: Group, values: Mapping[str, Any]) -> Group:
     """Returns a group of settings with those of `values` that it declares."""
-    return replace(group, **{o.name: values[o.name] for o in options_of(type(group)) if o.name in values})
+    return replace(group, **{o.name: values[o.name] for o in options_of(type(group)) if o.name in values})  # type: ignore[type-var]
 
 
 @cache
@@ -316,44 +327,21 @@ def without_logins(text: str) -> str:
     return _URL_LOGIN.sub("***@", text)
 
 
-def _as_json(value: Any) -> Any:
+def as_stored(value: Any) -> Any:
+    """Returns a setting's value as JSON holds it."""
     if isinstance(value, Path):  # a file that is a setting counts by its content too
         return f"{value} (checksum {zlib.crc32(value.read_bytes()):08x})" if value.is_file() else str(value)
     if isinstance(value, tuple):
-        return list(map(_as_json, value))
+        return list(map(as_stored, value))
     return value if value is None or isinstance(value, int | float | dict) else without_logins(name_of(value))
 
 
-def by_flag(*groups: Declaration, only_result: bool = True) -> dict[str, Any]:
-    """Returns settings as a run records them: JSON values, under a group's flags or under a stage's own names."""
-    return {
-        (o.long_flag if isinstance(group, Settings) else o.name): _as_json(getattr(group, o.name))
-        for group in groups
-        for o in options_of(type(group))
-        if o.affects_result or not only_result
-    }
+def by_flag(*groups: Settings, only_result: bool = True) -> dict[str, Any]:
+    """Returns the settings that can affect the result as a run stores them: JSON values, under their long flags."""
+    in_use = (each for group in groups for each in settings_in_use(group))
+    return {option.long_flag: as_stored(value) for option, value in in_use if option.affects_result or not only_result}
 
 
-def known_options(base: type[Declaration] = Declaration) -> Iterator[Option]:
-    """Yields the settings of every group and stage that has been imported."""
-    for declared in base.__subclasses__():
-        yield from options_of(declared) if is_dataclass(declared) else ()
-        yield from known_options(declared)
-
-
-def _has_changed(name: str, before: dict[str, Any], now: dict[str, Any]) -> bool:
-    value = now.get(name)
-    if name not in before:  # a later release's new setting is no change while it behaves as before
-        named = (o for o in known_options() if name in (o.long_flag, o.name))
-        defaults = [_as_json(o.default if o.released is MISSING else o.released) for o in named]
-        return value is not None and value not in (defaults or [False, "", []])
-    if name.endswith("model") and isinstance(value, str) and isinstance(before[name], str):
-        return not same_model(before[name], value)
-    return bool(before[name] != value)
-
-
-def describe_changes(before: dict[str, Any], now: dict[str, Any]) -> str:
-    """Describes how two runs' recorded settings differ. The text is empty if they do not."""
-    changed = (name for name in {**before, **now} if _has_changed(name, before, now))
-    named = {name: f"`{name.lstrip('-').replace('-', '_')}=`" if name[0] == "-" else name for name in changed}
-    return "; ".join(f"{named[name]} was {before.get(name)!r} and is now {now.get(name)!r}" for name in named)
+def dry_run_option(printed: str) -> Any:
+    """Declares `dry_run`, for a stage that can say beforehand what it will take."""
+    return option(f"Load no model, and print {printed} as one JSON object.", default=False, affects_result=False)

@@ -19,7 +19,7 @@ from pprmctl.models.generators.solver import Solution
 from pprmctl.records.signals import Signal
 from pprmctl.signals.rollouts.tree_search import search_problem
 from pprmctl.signals.settings import QSettings, SearchSettings
-from pprmctl.tasks.grading import Grade
+from pprmctl.tasks.grades import Grade
 from tests.helpers import read_jsonl, run
 from tests.servers import RoomyHandler, serving
 

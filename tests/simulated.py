@@ -10,7 +10,7 @@ from pprmctl.records.signals import Signal
 from pprmctl.signals.pairs import select_pairs
 from pprmctl.signals.rollouts.tree_search import search_problem
 from pprmctl.signals.settings import PairSettings, QSettings, SearchSettings
-from pprmctl.tasks.grading import Grade
+from pprmctl.tasks.grades import Grade
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,10 @@ from hypothesis import strategies as st
 
 import pprmctl
 from pprmctl import Provenance, Rating
-from pprmctl.pipeline.runner import Run
-from pprmctl.records.fields import Row
 from pprmctl.records.signals import Signal
 from pprmctl.signals.combining.combination import Part, with_combination
 from pprmctl.signals.combining.text_features import TEXT_FEATURES, text_features
 from pprmctl.signals.combining.weights import read_combination_weights
-from pprmctl.stages.score import ScoreStage
 from tests.helpers import CPU, data_file, read_jsonl, run
 from tests.released.observing import furnish
 from tests.test_raters import Scripted
@@ -220,10 +217,10 @@ def test_a_combination_is_not_taken_by_default_once_a_part_is_replaced():
         pprmctl.eval_bon(pprmctl.score(first, model="verify"))
 
 
-def test_a_stage_that_calls_score_finds_a_combination_where_it_finds_any_rater_s_values():
-    stage = ScoreStage.called_with({"model": pprmctl.Combined(Trusting(), pprmctl.Checker())})
-    [[record]] = stage.apply(Run(), [[Row(SOLUTIONS[1], "here")]])
-    assert record["step_scores"] == [0.9, 0]
+def test_a_combination_goes_to_the_field_that_is_named():
+    rater = pprmctl.Combined(Trusting(), pprmctl.Checker())
+    [record] = pprmctl.score(SOLUTIONS[1:2], model=rater, field="step_scores")
+    assert record["step_scores"] == [0.9, 0] and "step_combined" not in record
 
 
 def test_evaluations_put_the_combination_beside_its_parts():

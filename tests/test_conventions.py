@@ -34,8 +34,8 @@ def test_what_a_library_prints_stays_off_standard_output():
     noisy = """if True:
         import os, sys
         from pprmctl.cli.main import main
-        from pprmctl.tasks import grading
-        grading.count = lambda *_: (print("noise"), os.write(1, b"native"))
+        from pprmctl.tasks import grades
+        grades.count = lambda *_: (print("noise"), os.write(1, b"native"))
         sys.argv[1:] = ["grade"]
         main()
     """

@@ -207,8 +207,9 @@ def test_the_number_format_follows_the_device(monkeypatch, device, generation, e
 
 
 def test_spooling_reads_a_pipe_to_its_end_first():
-    script = "import os; from pprmctl.files.reading import Reader; from pprmctl import Maths\n"
-    script += "reader = Reader(['-'], Maths()); reader.spool(); print(os.read(0, 1), len(list(reader)))"
+    script = "import os; from pprmctl.files.reading import Reader; from pprmctl.tasks import chosen, settings\n"
+    script += "reader = Reader(['-'], chosen.chosen_task(settings.TaskSettings()))\n"
+    script += "reader.spool(); print(os.read(0, 1), len(list(reader)))"
     done = subprocess.run(
         [sys.executable, "-c", script], input='{"problem": "p"}\n' * 9999, capture_output=True, text=True
     )

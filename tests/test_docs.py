@@ -1,20 +1,30 @@
-"""Every command in the manual and in the papers' targets parses, and every link leads somewhere."""
+"""Every command in the manual and in the papers' targets parses and is not refused, and every link leads somewhere."""
 
+import contextlib
 import re
 import subprocess
 
 import pytest
 import typer
 
+import pprmctl
 from pprmctl.cli.flags import command_app
 from pprmctl.cli.manual.description import describe
+from pprmctl.settings import from_keywords
 from pprmctl.stages.commands import NAMES, stage_of
 from tests.manual_pages import CHECKOUT, PAGES, blocks, pipelines
 
 
 def _assert_parses(arguments):
     name = next(name for name in NAMES if name.split() == arguments[: len(name.split())])
-    typer.main.get_command(command_app(stage_of(name))).make_context(name, arguments[len(name.split()) :])
+    arguments = [word.replace("$API", "http://127.0.0.1/v1").replace("$SLURM_ARRAY_TASK_ID", "0") for word in arguments]
+    context = typer.main.get_command(command_app(stage_of(name))).make_context(name, arguments[len(name.split()) :])
+    keywords = {key: value for key, value in context.params.items() if key not in ("files", "quiet", "debug")}
+    with contextlib.suppress(pprmctl.PprmctlError, FileNotFoundError):  # a file that the command names is not here
+        try:
+            from_keywords(stage_of(name), keywords)
+        except pprmctl.UsageError as error:
+            assert "no such file" in str(error), arguments
 
 
 def test_every_command_in_the_manual_and_in_help_parses():

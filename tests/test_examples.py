@@ -14,7 +14,7 @@ import pytest
 
 import pprmctl.stages
 from pprmctl.cli.manual.description import describe
-from pprmctl.stages.functions import function_of
+from pprmctl.stages.commands import function_of
 from tests.helpers import CPU, SMOL, data_file, read_jsonl, run, write_jsonl
 from tests.lab import task
 from tests.manual_pages import CHECKOUT, DOCS, PAGES, blocks, pipelines
@@ -53,6 +53,7 @@ def run_pipelines(lines, folder, models, small=SMALL):
         output = ""
         for arguments in stages:
             flags = [*small.get(arguments[0], ()), *CPU * ("-m" in arguments and "--gpus" not in arguments)]
+            flags = [*flags[:4], *CPU] if "dpo" in arguments else flags  # it samples nothing
             flags += ["--overwrite"] if arguments[0].startswith("train-") else []
             output = run(*(models.get(word, word) for word in arguments), *flags, feed=output, cwd=folder).stdout
         assert output or (folder / arguments[arguments.index("-o") + 1]).exists(), shlex.join(arguments)

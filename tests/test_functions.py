@@ -21,9 +21,11 @@ import pytest
 import typer
 
 import pprmctl
-from pprmctl.cli.flags import command_app, with_flags
+from pprmctl.cli.flags import command_app
+from pprmctl.cli.session import with_flags
 from pprmctl.models.generators import transformers_engine
-from pprmctl.signals.reward_model.planning import ScorerPlan
+from pprmctl.settings import all_options
+from pprmctl.signals.reward_model.reward_rater import RewardRater
 from pprmctl.stages.commands import NAMES, function_name, stage_of
 from tests.helpers import CPU, read_jsonl, run, wait_until
 from tests.released.cases import CASES as RELEASED_CASES
@@ -97,14 +99,30 @@ def test_a_function_and_its_command_give_equal_results(tmp_path, monkeypatch, ca
     elif isinstance(result, str):
         assert re.sub(r"\x1b\[[\d;]*m", "", found) == re.sub(r"\x1b\[[\d;]*m", "", printed.stdout)
     elif isinstance(result, dict):
-        as_json = run_line(re.sub(r" (--markdown|-o \S+)", "", CASES[case]), theirs)
-        assert found == as_json.result
+        if "--markdown" in CASES[case]:
+            assert all(f"{100 * row['coverage']:.1f}" in printed.stdout for row in found["results"])
+        elif not str(keywords.get("output")).endswith(".md"):
+            assert found == json.loads(written.get(str(keywords.get("output"))) or printed.stdout)
     else:
         counts = {label: number for label, number in result.counts.items() if number or label == "written"}
         assert "quiet" in case or counts == summary_counts(printed.stderr)
         assert len(found) == counts["written"]
         if "output" not in keywords:
             assert equal_but_for_rounding(found, printed.records)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_function_stands_in_its_module_and_passes_on_each_keyword_that_it_names(name, monkeypatch):
+    function, calls = getattr(pprmctl, function_name(name)), []
+    assert f"def {function_name(name)}(" in inspect.getsource(function) and stage_of(name).name == name
+    parameters = inspect.signature(function).parameters.values()
+    named = {each.name: object() for each in parameters if each.kind is each.KEYWORD_ONLY}
+    assert named and named.keys() <= {keyword for each in all_options(stage_of(name)) for keyword in each.keywords}
+    assert {each.default for each in parameters} <= {None, inspect.Parameter.empty}  # a default is declared once
+    monkeypatch.setitem(function.__globals__, "run_stage", lambda *given, **keywords: calls.append((*given, keywords)))
+    records = ["input"] if stage_of(name).argument else []
+    function(*records, **named, other=1)
+    assert calls == [(stage_of(name), "input" if records else None, named | {"other": 1})]
 
 
 def test_the_doctor_s_function_gives_its_command_s_checks():
@@ -119,10 +137,6 @@ def test_each_docstring_s_example_holds(tmp_path, monkeypatch, policy, prm, name
     monkeypatch.chdir(tmp_path)
     function = getattr(pprmctl, function_name(name))
     run_examples(function, MODEL=policy)
-    assert all(
-        f"    {keyword}" in function.__doc__ or f", {keyword}:" in function.__doc__
-        for keyword in inspect.signature(function).parameters
-    )
 
 
 def test_the_main_job_is_three_calls_and_equals_the_pipe(tmp_path, policy, problems, tree):
@@ -244,7 +258,7 @@ def test_records_from_python_read_as_those_of_a_file_do_and_stay_unchanged():
     [
         (SOLUTIONS, {"limit": -1}, pprmctl.UsageError, "`limit=` must be at least 0, not -1"),
         (SOLUTIONS, {"on_error": "ignore"}, pprmctl.UsageError, "`on_error=` must be 'fail' or 'skip'"),
-        (SOLUTIONS, {"rejects": "r"}, pprmctl.UsageError, "add `on_error='skip'`"),
+        (SOLUTIONS, {"rejects": "r"}, pprmctl.UsageError, "no effect without `on_error='skip'`"),
         (
             SOLUTIONS,
             {"task": "poetry"},
@@ -320,7 +334,7 @@ def test_a_loaded_model_serves_many_calls_and_is_loaded_once(policy, prm, proble
     expected = results(policy, prm, device="cpu")
     with pprmctl.LanguageModel(policy, device="cpu") as model, pprmctl.RewardModel(prm, device="cpu") as rater:
         monkeypatch.setattr(transformers_engine, "load_weights", None)
-        monkeypatch.setattr(ScorerPlan, "load", None)
+        monkeypatch.setattr(RewardRater, "_load_scorer", None)
         assert results(model, rater) == expected
     for call in (lambda: pprmctl.sample(problems, model=model), lambda: pprmctl.score(SOLUTIONS, model=rater)):
         with pytest.raises(pprmctl.UsageError, match="has been closed"):
@@ -376,9 +390,9 @@ def test_a_type_checker_sees_keywords_and_results(tmp_path):
         "tree = pprmctl.rollout('problems.jsonl', model='m', k=4, locate='bisect')",
         "folder = pprmctl.train_rm(pprmctl.select_pairs(tree), model='m', output='prm/')",
         "f1: float = pprmctl.eval_processbench(['a.json', 'b.json'], model=folder)['mean_f1']",
-        "weights: dict[str, object] = pprmctl.build_graph([{'steps': []}], fit=True)",
-        "pprmctl.grade('x', limt=1)",
-        "pprmctl.select_pairs(tree, level='word')",
+        "steps: list[str] = next(pprmctl.build_graph([{'steps': []}]))['steps']",
+        "pprmctl.grde('x')",
+        "pprmctl.select_pairs(tree, max_pairs='many')",
         "pprmctl.score('x')",
         "text: str = folder",
     ]
@@ -387,4 +401,4 @@ def test_a_type_checker_sees_keywords_and_results(tmp_path):
     options = {"cwd": tmp_path, "env": {**os.environ, "MYPYPATH": str(CHECKOUT)}, "capture_output": True, "text": True}
     found = subprocess.run([*mypy, "--output=json", "user.py"], **options).stdout.splitlines()
     faults = [(fault["line"], fault["code"]) for fault in map(json.loads, found) if fault["severity"] == "error"]
-    assert faults == [(6, "call-arg"), (7, "arg-type"), (8, "call-arg"), (9, "assignment")]
+    assert faults == [(6, "attr-defined"), (7, "arg-type"), (8, "call-arg"), (9, "assignment")]

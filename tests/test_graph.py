@@ -306,7 +306,7 @@ def test_embeddings_find_meaning_without_shared_words_and_read_long_steps_to_the
     from pprmctl.models.embedding import SentenceEmbedder
     from pprmctl.models.settings import ModelSettings
 
-    embedder = SentenceEmbedder(ModelSettings(MINILM, device="cpu"))
+    embedder = SentenceEmbedder(ModelSettings(MINILM, device="cpu")).__enter__()
     filler = "and so on " * 200
     texts = ["The car's speed", "Velocity of an automobile", "Seven is prime", "", filler + "cat", filler + "tax law"]
     vectors = embedder.embed(texts)
@@ -338,13 +338,15 @@ def test_a_plain_model_embeds_by_its_mean_state_unless_it_lacks_weights(tiny_qwe
     settings = ModelSettings(str(shutil.copytree(tiny_qwen, tmp_path / "model")), device="cpu")
     tokens = AutoTokenizer.from_pretrained(tiny_qwen)("one and two", return_tensors="pt")
     mean = AutoModel.from_pretrained(tiny_qwen)(**tokens).last_hidden_state[0].mean(dim=0).detach().numpy()
-    vectors = SentenceEmbedder(settings).embed(["one and two", "a longer text, so that the first is padded"])
+    vectors = (
+        SentenceEmbedder(settings).__enter__().embed(["one and two", "a longer text, so that the first is padded"])
+    )
     assert vectors[0] == pytest.approx(mean / np.linalg.norm(mean), abs=1e-5)
     weights = load_file(Path(tiny_qwen) / "model.safetensors")
     del weights["model.norm.weight"]
     save_file(weights, tmp_path / "model" / "model.safetensors")
     with pytest.raises(PprmctlError, match="lacks the weights norm"):
-        SentenceEmbedder(settings)
+        SentenceEmbedder(settings).__enter__()
 
 
 def test_weights_can_be_fitted_to_chains_alone():

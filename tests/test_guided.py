@@ -5,12 +5,14 @@ from concurrent.futures import Future
 
 import pytest
 
-from pprmctl import Completion, Generator, Maths, Rater, Rating
+from pprmctl import Completion, Generator, Rater, Rating
 from pprmctl.models.generators.model_solver import ModelSolver
 from pprmctl.models.generators.settings import SamplingSettings
 from pprmctl.solving.guided_search import GuidedSearch
 from pprmctl.solving.settings import BeamSettings
-from pprmctl.tasks.settings import GraderSettings
+from pprmctl.tasks.chosen import chosen_task
+from pprmctl.tasks.grading import RunGrader
+from pprmctl.tasks.settings import GraderSettings, TaskSettings
 from tests.helpers import CPU, read_jsonl, run
 
 # The tempting first step leads only to poor ones.
@@ -52,7 +54,7 @@ def _search(problems, tells=True, max_tokens=100, **settings):
             *(searcher.solve({"id": i, "problem": p, "answer": "2"}) for i, p in enumerate(problems))
         )
 
-    with Maths().grader(GraderSettings()) as grader, Table() as rater:
+    with RunGrader(chosen_task(TaskSettings()), GraderSettings()) as grader, Table() as rater:
         solver = ModelSolver(Scripted(tells), grader, SamplingSettings(max_tokens=max_tokens), [])
         return asyncio.run(solve_all(GuidedSearch(solver, rater, BeamSettings(candidates=4, **settings)))), rater.calls
 
@@ -80,7 +82,7 @@ def test_dvts_gives_each_tree_its_own_samples_and_lets_none_crowd_out_another():
             return future
 
     seeds = []
-    with Maths().grader(GraderSettings()) as grader:
+    with RunGrader(chosen_task(TaskSettings()), GraderSettings()) as grader:
         solver = ModelSolver(ByTree(True), grader, SamplingSettings(), [])
         searcher = GuidedSearch(solver, Table(), BeamSettings(candidates=4, method="dvts", trees=2))
         best = asyncio.run(searcher.solve({"problem": "", "answer": "2"}))

@@ -8,6 +8,8 @@ import pytest
 
 import pprmctl
 from pprmctl.records.images import image_bytes
+from pprmctl.tasks.chosen import chosen_task, conversation
+from pprmctl.tasks.settings import TaskSettings
 from tests import hub
 from tests.helpers import CPU, SMOL, data_file, run, write_jsonl
 from tests.servers import RoomyHandler, serving
@@ -43,7 +45,10 @@ def test_an_image_may_be_a_file_a_data_url_base64_a_column_a_chat_s_part_or_pill
     for source in (tmp_path / "table.parquet", [{**PROBLEM, "image": Image.open(tmp_path / "a.png")}]):
         assert next(pprmctl.data(source))["images"] == [RED]
     bare = {**PROBLEM, "image": base64.b64encode(png()).decode()}
-    assert pprmctl.Maths().conversation(next(pprmctl.data([bare])), "")[0]["content"][0]["image_url"]["url"] == RED
+    assert (
+        conversation(chosen_task(TaskSettings()), next(pprmctl.data([bare])), "")[0]["content"][0]["image_url"]["url"]
+        == RED
+    )
 
 
 def test_a_record_cannot_name_a_file_outside_its_folder_unless_that_is_allowed(tmp_path):

@@ -11,7 +11,7 @@ import pprmctl
 from pprmctl.models.prompts import Prompter
 from pprmctl.models.special_tokens import ReplyDecoder
 from pprmctl.signals.rater import Rating
-from pprmctl.signals.reward_model.windows import WindowedScorer
+from pprmctl.signals.reward_model.windows import score_in_windows
 from pprmctl.tasks.partial_solutions import split_continuation
 from pprmctl.tasks.splitting import split_steps
 from tests.helpers import CPU, SMOL, data_file, run
@@ -178,7 +178,7 @@ class Counting:
     ],
 )
 def test_windows_overlap_and_stop_at_a_step_that_is_too_long(lengths, places):
-    [(_, rating)] = WindowedScorer(Counting()).score([("?", ["x" * length for length in lengths])])
+    [(_, rating)] = score_in_windows(Counting().score, [("?", ["x" * length for length in lengths])])
     assert rating.values == [None if place is None else place / 10 for place in places]
 
 

@@ -1,5 +1,6 @@
 """--help, man pages, completions, doctor, and the installed package."""
 
+import math
 import os
 import pty
 import re
@@ -17,7 +18,7 @@ import typer
 from pprmctl.cli.flags import command_app
 from pprmctl.cli.manual.__main__ import generated_files
 from pprmctl.cli.manual.description import describe
-from pprmctl.cli.manual.help import command_help
+from pprmctl.cli.manual.help import command_help, short_help
 from pprmctl.cli.manual.man import command_page
 from pprmctl.stages import doctor_checks
 from pprmctl.stages.commands import NAMES, stage_of
@@ -72,9 +73,25 @@ def test_help_opens_with_a_summary_and_an_example_and_lists_the_main_flags_first
     assert all(flag in main for flag in command.flags if flag.required)
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_short_help_fits_one_screen_and_has_the_example_and_the_main_flags(name, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    text, command = short_help(name), describe(name)
+    assert sum(max(math.ceil(len(line) / 80), 1) for line in text.split("\n")) <= 23  # and the next prompt
+    assert command.examples[0] in text and f"`pprmctl {name} --help`" in text
+    listed = re.findall(r"(?m)^  (-\S+?),? ", text)
+    assert listed == [flag.names[0] for flag in command.groups["Main options"]]
+
+
+def test_a_flag_of_several_families_has_each_one_s_meaning():
+    [beta] = [flag.help for flag in describe("train-policy").flags if flag.names == ("--beta",)]
+    assert "ccpo" in beta and "dpo" in beta
+
+
 def test_help_version_and_a_mistyped_command():
     assert "Rate each step:" in run("--help").stdout and "eval bon" in run("eval", "-h").stdout
     assert run("sample", "-m", "x", "--help").stdout.startswith("Usage: pprmctl sample -m MODEL")
+    assert "--on-error" in run("grade", "--help").stdout and "--on-error" not in run("grade", "-h").stdout
     assert re.fullmatch(r"pprmctl \d+\.\d+\.\d+\n", run("--version").stdout)
     assert "did you mean `eval bon`" in run("eval", "bom", status=2).stderr
     assert "Usage:" in run(status=2).stderr
@@ -174,4 +191,4 @@ def test_the_demo_runs_when_installed_outside_the_checkout(tmp_path, source):
         [tmp_path / "site/bin/pprmctl", "demo", "-m", SMOL, "--problems", "easy", "--limit", "3"], **options
     )
     assert where.startswith(str(tmp_path)) and "proves no accuracy" in done.stdout, done.stderr
-    assert "katex" in (tmp_path / "pprmctl-demo" / "report.html").read_text(encoding="utf-8")
+    assert 'id="formulas"' in (tmp_path / "pprmctl-demo" / "report.html").read_text(encoding="utf-8")

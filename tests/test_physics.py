@@ -1,13 +1,11 @@
-"""`--task physics`: answers as quantities, and the checks of dimensions, conversions and balances."""
+"""`--task physics`: answers as quantities."""
 
 from hypothesis import given
 from hypothesis import strategies as st
 
 import pprmctl
-from pprmctl.signals.checks.physics.laws import check_physics
 from pprmctl.tasks.physics.answers import same_quantity
-from tests.bench.physics import figures, halves
-from tests.helpers import data_file, run
+from tests.helpers import run
 
 SAME = [
     *(("5.6 kW", answer) for answer in ("5600 W", r"5.6 \times 10^{3}\,\text{W}", "P = 5.6 kilowatts", "5.6e3 J/s")),
@@ -77,57 +75,12 @@ def test_equal_quantities_vote_together_and_tasks_may_be_mixed():
     assert pprmctl.eval_bon([*votes, other])["results"][-1]["majority"] == 1
 
 
-FAULTS = {
-    "F = (2 kg)(3 m/s^2) = 6 J.": "has the dimensions kg m s^-2 on the left, and kg m^2 s^-2 on the right",
-    "So 72 km/h = 25 m/s.": "72 km/h is 20 m/s, not 25 m/s",
-    "A = 5 cm² = 0.05 m²": "is 0.0005",
-    "T = 27°C = 310 K": "is 300.1 K",
-    "The total is x = 5 m + 3 s.": "adds terms with the dimensions m and s",
-    "With m = 2 kg, v = 3 m/s and E = 9 J, we have E = mv.": "E = mv has the dimensions",
-    r"\[ K = \frac{1}{2} (2\,\text{kg}) (3\,\mathrm{m/s})^2 = 18\,\text{J} \]": "is 9 J, not 18 J",
-    "By conservation of momentum, (2 kg)(3 m/s) + (1 kg)(0 m/s) = (3 kg)(2.5 m/s).": "is not (3 kg)(2.5 m/s)",
-    "Momentum is conserved. The total momentum before is 12 kg·m/s. The total momentum after is 10 kg·m/s.": (
-        "momentum is said to be conserved, but is 12 kg·m/s before and 10 kg·m/s after"
-    ),
-    "By conservation of energy, E_i = 50 J and E_f = 0.04 kJ.": "energy is said to be conserved",
-}
-SOUND = [
-    *("F = ma = (2 kg)(3 m/s^2) = 6 N", "Converting, 72 km/h = 20 m/s.", "T = 27°C = 300 K", "ω = 50 Hz = 314 rad/s"),
-    *("Q = (0.5 kg)(4186 J/kg·K)(10°C) = 20,930 J", "Q = 0.5 kg × 4.186 × 10 K = 20930 J", "20% of 50 J = 10 J"),
-    *("f = 1/0.5 s = 2 Hz", "d = 1/2 m = 50 cm", "a = 2 g = 19.6 m/s^2", "W = (10 N)(2 m) cos(60°) = 10 J"),
-    *("The weight of 5 kg = 49 N.", "With t = 2 s and x = 12 m, we have x = 3t^2.", "5 kW = 5 W would be wrong."),
-    "By conservation of energy, E_i = 50 J and E_f = 40 J, and 10 J is lost as heat.",
-]
-
-
-def failures(text):
-    return [verdict.reason for _, verdict in check_physics("", [text]) if not verdict.holds]
-
-
-def test_the_checks_find_each_kind_of_fault_and_pass_what_is_sound():
-    assert [text for text, reason in FAULTS.items() if reason not in "".join(failures(text)[:1])] == []
-    assert {text: failures(text) for text in SOUND if failures(text)} == {}
-
-
 @given(
     st.lists(st.sampled_from([*"=()/^-√π.", " kg", " m", "°C", "2", "0", "1e999", "10^", "9" * 40, " sin", r"\frac{"]))
 )
-def test_no_text_makes_a_check_or_a_comparison_raise(pieces):
+def test_no_text_makes_a_comparison_raise(pieces):
     text = "".join(pieces)
-    assert all(failures(text)) and same_quantity(text, "2 m") in (True, False, None)
-
-
-def test_verify_checks_physics_only_for_that_task():
-    record = {"problem": "p", "steps": ["The mass is 2 kg.", "F = (2 kg)(3 m/s^2) = 6 J."]}
-    [checked] = run("verify", "--task", "physics", feed=[record]).records
-    assert checked["step_checks"] == [None, 0] and 0 not in next(pprmctl.verify([record]))["step_checks"]
-
-
-def test_on_unseen_problems_the_checks_find_more_errors_and_leave_97_percent_of_sound_solutions():
-    data_file("train/mr-ben-physics.jsonl.gz")
-    held_out = [{**record, "subset": "all"} for record in halves()[1]]
-    maths, physics = (figures(held_out, task)["subsets"]["all"] for task in ("maths", "physics"))
-    assert physics["error_accuracy"] > maths["error_accuracy"] and physics["correct_accuracy"] >= 0.97
+    assert same_quantity(text, "2 m") in (True, False, None)
 
 
 def test_a_subclass_may_build_on_the_rules_of_physics():

@@ -94,7 +94,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(tmp_path, policy, pairs, room):
     assert "is the disk full?" in outcome.result().stderr
     assert len(list(work.glob("checkpoint-*"))) == 1 and not (tmp_path / "m").exists()
     description = tmp_path / "m.partial" / "run.json"
-    description.write_text((saved := description.read_text()).replace('"version": 1', '"version": 2'))
+    description.write_text((saved := description.read_text()).replace('"version": ', '"version": 99'))
     assert "a newer pprmctl wrote it" in train(policy, tmp_path / "m", *flags, status=1).stderr
     description.write_text(saved)
     assert "resuming after update" in train(policy, tmp_path / "m", *flags).stderr

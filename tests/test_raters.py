@@ -271,8 +271,8 @@ def test_a_solution_that_the_reward_model_did_not_finish_ranks_last_everywhere()
     shared = {"problem": "p", "problem_id": "p", "answer": "3", "finish": "stop", "sources": {"step_scores": "score m"}}
     whole = {**shared, "id": "a", "steps": ["x", "It is 3."], "step_scores": [0.3, 0.3], "final_answer": "3"}
     unread = {**shared, "id": "b", "steps": ["y", "It is 4."], "step_scores": [0.9, None], "final_answer": "4"}
-    best = [pprmctl.eval_bon([whole, unread], rank_truncated=old)["results"][-1] for old in (False, True)]
-    assert [(row["best"], row["weighted"]) for row in best] == [(1, 1), (0, 0)]
+    best = pprmctl.eval_bon([whole, unread])["results"][-1]
+    assert (best["best"], best["weighted"]) == (1, 1)
     assert best_and_worst([unread, whole])["chosen"] == whole["steps"]
     solution = {"problem": "p", "steps": unread["steps"]}
     [repaired] = pprmctl.repair([solution], model=Scripted("z"), reward_model=Fixed(Rating([0.9, None])), attempts=1)

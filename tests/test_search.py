@@ -14,7 +14,7 @@ from pprmctl.models.generators.solver import Solution
 from pprmctl.records.counts import counting
 from pprmctl.signals.rollouts.tree_search import exploration_bonus, search_problem
 from pprmctl.signals.settings import QSettings, SearchSettings
-from pprmctl.tasks.grading import Grade
+from pprmctl.tasks.grades import Grade
 
 PROBLEM = {"id": "p", "problem": "?", "answer": "1", "topic": "kept"}
 

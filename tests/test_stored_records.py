@@ -23,5 +23,5 @@ def test_stored_recoveries_and_thinking_keep_their_meaning():
     path = STORED / "records-recoveries.jsonl"
     assert run("data", path).records == read_jsonl(path)
     thought, criticised = run("grade", path).records
-    assert (thought["correct"], Signal("step_verdicts").standing_values(thought)) == (True, [None, 1])
+    assert (thought["correct"], Signal("step_verdicts").uncorrected_values(thought)) == (True, [None, 1])
     assert provenance_of(criticised, "step_scores").family == "thinkprm"

@@ -1,7 +1,6 @@
-"""Makes a command's parser from its stage, and prints keywords in messages as flags."""
+"""Makes a command's parser from its stage."""
 
 import inspect
-import re
 from dataclasses import MISSING
 from pathlib import Path
 from types import UnionType
@@ -9,10 +8,9 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import typer
 
-from pprmctl.settings import Option, all_options, known_options
+from pprmctl.cli.session import ConsoleSettings, run_command
+from pprmctl.settings import Option, all_options
 from pprmctl.stages.stage import Stage
-
-_KEYWORD = re.compile(r"`(\w+)=([^`]*)`")
 
 
 def value_type(declared: Option) -> Any:
@@ -32,10 +30,8 @@ def _parameter(declared: Option) -> inspect.Parameter:
     return inspect.Parameter(declared.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
-def command_app(stage: type[Stage]) -> typer.Typer:
+def command_app(stage: type[Stage[Any]]) -> typer.Typer:
     """Returns the parser of one command. Calling it runs the stage."""
-    from pprmctl.cli.session import ConsoleSettings, run_command
-
     parameters = list(map(_parameter, [*all_options(stage), *all_options(ConsoleSettings)]))
     if stage.argument:
         files = Annotated[list[str] | None, typer.Argument(metavar=stage.argument[0])]
@@ -49,16 +45,3 @@ def command_app(stage: type[Stage]) -> typer.Typer:
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.command()(run)
     return app
-
-
-def with_flags(message: str) -> str:
-    """Rewrites the keywords in a message as flags: `on_error='skip'` becomes --on-error skip."""
-
-    def as_flag(match: re.Match[str]) -> str:
-        if (declared := next((o for o in known_options() if match[1] in o.keywords), None)) is None:
-            return match[0]
-        switch_on, _, switch_off = declared.flags[0 if match[1] == declared.name else -1].partition("/")
-        switches = {"True": switch_on, "False": switch_off or switch_on}
-        return switches.get(match[2]) or " ".join(filter(None, (switch_on, match[2].strip("'"))))
-
-    return _KEYWORD.sub(as_flag, message)

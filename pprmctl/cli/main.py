@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from typing import NoReturn
 
 from pprmctl import __version__
+from pprmctl.cli.manual.help import command_help, program_help, short_help
 from pprmctl.stages.commands import NAMES, stage_of
 
 _HELP = frozenset({"-h", "--help"})
@@ -19,8 +20,6 @@ def _finish(text: str, status: int = 0) -> NoReturn:
 
 
 def _without_a_command(arguments: list[str]) -> NoReturn:
-    from pprmctl.cli.manual.help import program_help
-
     group = "eval" if arguments[:1] == ["eval"] else ""
     word = next(iter(arguments[bool(group) :]), None)
     if word == "--version":
@@ -39,10 +38,8 @@ def main() -> None:
     if name is None:
         _without_a_command(arguments)
     own = arguments[len(name.split()) :]
-    if _HELP.intersection(own[: own.index("--")] if "--" in own else own):
-        from pprmctl.cli.manual.help import command_help
-
-        _finish(command_help(name))
+    if asked := _HELP.intersection(own[: own.index("--")] if "--" in own else own):
+        _finish(command_help(name) if "--help" in asked else short_help(name))
     from pprmctl.cli.flags import command_app
 
     command_app(stage_of(name))(own, prog_name=f"pprmctl {name}")

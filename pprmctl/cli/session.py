@@ -7,23 +7,25 @@ import os
 import re
 import sys
 from base64 import b64encode
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote, unquote_to_bytes
 
 from tqdm import tqdm
 
-from pprmctl.cli.flags import with_flags
 from pprmctl.cli.termination import end_on_signals
 from pprmctl.errors import PprmctlError, first_line
 from pprmctl.pipeline.runner import Progress, Run
 from pprmctl.reports.progress_meter import ProgressMeter
 from pprmctl.reports.terminal import printable
-from pprmctl.settings import Settings, option, without_logins
+from pprmctl.settings import Option, Settings, option, options_of, without_logins
+from pprmctl.stages.calls import stage_from_keywords
 from pprmctl.stages.stage import Stage
 
 _INTERRUPTED = 130
+_KEYWORD = re.compile(r"`(\w+)=([^`]*)`")
 _KEY_VARIABLES = ("OPENAI_API_KEY", "PPRMCTL_API_KEY", "HF_TOKEN", "WANDB_API_KEY")
 # Local servers are given keys such as "x" or "EMPTY", and hiding those would garble a message.
 _SHORTEST_KEY = 6
@@ -38,6 +40,25 @@ class ConsoleSettings(Settings):
 
     quiet: bool = option("Print only warnings and errors.", "-q", "--quiet", default=False)
     debug: bool = option("Print tracebacks, and what libraries have to say.", default=False)
+
+
+def _imported_options(base: type[Settings] = Settings) -> Iterator[Option]:
+    for declared in base.__subclasses__():
+        yield from options_of(declared) if is_dataclass(declared) else ()
+        yield from _imported_options(declared)
+
+
+def with_flags(message: str) -> str:
+    """Rewrites the keywords in a message as flags: `on_error='skip'` becomes --on-error skip."""
+
+    def as_flag(match: re.Match[str]) -> str:
+        if (declared := next((o for o in _imported_options() if match[1] in o.keywords), None)) is None:
+            return match[0]
+        switch_on, _, switch_off = declared.flags[0 if match[1] == declared.name else -1].partition("/")
+        switches = {"True": switch_on, "False": switch_off or switch_on}
+        return switches.get(match[2]) or " ".join(filter(None, (switch_on, match[2].strip("'"))))
+
+    return _KEYWORD.sub(as_flag, message)
 
 
 def _without_keys(text: str) -> str:
@@ -90,20 +111,20 @@ def calm_libraries(settings: ConsoleSettings, *, in_a_pipe: bool) -> None:
         os.environ.setdefault(name, value)
 
 
-def run_command(stage: type[Stage], keywords: dict[str, Any], files: list[str], settings: ConsoleSettings) -> None:
+def run_command(stage: type[Stage[Any]], keywords: dict[str, Any], files: list[str], settings: ConsoleSettings) -> None:
     """Runs a stage as a command. This is the one place where an outcome becomes an exit status."""
     stdout, log = _take_standard_output(), logging.getLogger("pprmctl")
-    log.addHandler(_Messages(stage.command()))
+    log.addHandler(_Messages(stage.name))
     speaks = os.environ.get("RANK", "0") == "0" or "LOCAL_RANK" not in os.environ  # under torchrun, only the first
     level = logging.DEBUG if settings.debug else logging.WARNING if settings.quiet else logging.INFO
     log.setLevel(level if speaks else logging.ERROR)
     log.propagate = False
     calm_libraries(settings, in_a_pipe=any(Path(f"/dev/fd/{fd}").is_fifo() for fd in (0, stdout.fileno())))
     end_on_signals()
-    run = Run(Progress() if settings.quiet else ProgressMeter(stage.command()), stdout, with_flags)
+    run = Run(Progress() if settings.quiet else ProgressMeter(stage.name), stdout, with_flags)
     try:
         with run:
-            stage.called_with(keywords).execute(run, files)
+            stage_from_keywords(stage, keywords).execute(run, files)
             stdout.flush()
     except BrokenPipeError:
         if unwritten := run.unwritten():

@@ -15,7 +15,7 @@ from pprmctl.evaluation.selection import pass_at_k, sizes_up_to
 from pprmctl.hashing import SetDigest, digest
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, is_independent, is_solution, problem_id, sampled_tokens
-from pprmctl.tasks.grading import TaskGrader
+from pprmctl.tasks.grading import RunGrader
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +43,7 @@ def _figures(problems: list[_Problem]) -> dict[str, Any]:
 
 
 def evaluate_accuracy(
-    problems: Iterable[list[Record]], truth: str, grader: TaskGrader, *, predict: bool = False
+    problems: Iterable[list[Record]], truth: str, grader: RunGrader, *, predict: bool = False
 ) -> Evaluation:
     """Measures accuracy and pass@k over problems, each given as the list of its solutions."""
     subsets: dict[str, list[_Problem]] = defaultdict(list)

@@ -32,9 +32,10 @@ from pprmctl.records.signals import AGGREGATES, Aggregate, Signal, is_truncated,
 from pprmctl.settings import name_of
 from pprmctl.signals.combining.weights import report_fitted
 from pprmctl.signals.comparer import Comparer
-from pprmctl.tasks.grading import TaskGrader
+from pprmctl.tasks.grading import RunGrader
 from pprmctl.tasks.long_thinking import thinking_in
 from pprmctl.tasks.response_parts import whole_solution
+from pprmctl.tasks.task import TaskGrader
 
 METHODS = ("pass_at_1", "pass_at_n", "majority", "best", "weighted")
 
@@ -80,7 +81,7 @@ class BestOfN:
         signal: Signal | None,
         aggregate: Aggregate,
         truth: str,
-        grader: TaskGrader,
+        grader: RunGrader,
         *,
         predict: bool = False,
         comparer: Comparer | None = None,
@@ -100,7 +101,7 @@ class BestOfN:
         if self._signal is None:
             return 0.0, 1.0
         self._sources.add(provenance_of(record, self._signal.field))
-        given = self._signal.standing_values(record)
+        given = self._signal.uncorrected_values(record)
         values = [value for value in given if value is not None]
         truncated = is_truncated(record, self._signal)
         self._truncated += truncated

@@ -21,7 +21,7 @@ from pprmctl.hashing import SetDigest, derive_seed, digest
 from pprmctl.pipeline.concurrency import peek
 from pprmctl.records.counts import Count, count, summary
 from pprmctl.records.fields import Record, is_independent
-from pprmctl.records.provenance import Provenance, companion, provenance_of
+from pprmctl.records.provenance import Provenance, provenance_of, related_field
 from pprmctl.records.signals import Signal, Values, first_error, is_truncated, was_fitted_on
 from pprmctl.signals.combining.weights import report_fitted
 from pprmctl.tasks.solutions import as_solution
@@ -195,7 +195,7 @@ class ProcessBench:
         subsets: dict[str, _Subset] = defaultdict(_Subset)
         data, sources, items, kept = SetDigest(), set(), [], []
         counts = {"truncated": 0, "unreadable": 0, "fitted_on": 0}
-        label_field, judged = companion(signal.field, "label"), False
+        label_field, judged = related_field(signal.field, "label"), False
         for record in records:
             label = first_error(record)
             if not is_independent(record) or label is None:

@@ -12,7 +12,7 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
-from pprmctl.tasks.grading import TaskGrader
+from pprmctl.tasks.task import TaskGrader
 
 _MAX_SUBSETS = 256
 # Votes are counted for about this many members of subsets at a time, which keeps memory flat.

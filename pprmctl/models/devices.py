@@ -74,17 +74,11 @@ def grouped(devices: list[torch.device], size: int) -> list[list[torch.device]]:
     return [devices[start : start + size] for start in range(0, len(devices) - size + 1, size)]
 
 
-def claim_devices(
-    names: str | None,
-    wait_for_input: Callable[[], None] = lambda: None,  # SHIM
-    *,
-    size: Callable[[list[torch.device]], int] = lambda _: 1,
-) -> Claim:
+def claim_devices(names: str | None, size: Callable[[list[torch.device]], int] = lambda _: 1) -> Claim:
     """Claims the named devices, or else all the free GPUs. `size` says how many of some devices make a group."""
     devices = devices_at_hand(names)
     if not takes_gpus(names):
         return Claim(grouped(devices, size(devices)))
-    wait_for_input()  # SHIM
     # By index: once any library has started CUDA, a change to CUDA_VISIBLE_DEVICES goes unnoticed.
     locks = gpu_locks.process_locks
     held = [devices[index] for index in locks.acquire(size(devices))]

@@ -1,6 +1,6 @@
 """Sentence embeddings through sentence-transformers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self, cast
 
 import numpy as np
@@ -51,7 +51,7 @@ def _load(settings: ModelSettings, config: Any, tokenizer: Any, device: torch.de
 class SentenceEmbedder:
     """Embeds texts with the model that `settings` names, which a `with` block loads, or with the one that it holds."""
 
-    def __init__(self, settings: ModelSettings, wait_for_input: Callable[[], None] | None = None) -> None:  # SHIM
+    def __init__(self, settings: ModelSettings) -> None:
         if not isinstance(settings.loaded, SentenceTransformer | None):
             raise UsageError("`model=` must be the name of an embedding model, or a SentenceTransformer")
         self._settings, self._claim = settings, Claim([])
@@ -61,10 +61,6 @@ class SentenceEmbedder:
         if settings.loaded is None:
             self._config, self._tokenizer = load_config(settings), load_tokenizer(settings)
             self.revision, self.takes_gpus = revision_of(self._config, settings), takes_gpus(settings.device)
-        if wait_for_input:  # SHIM
-            if self.takes_gpus:
-                wait_for_input()
-            self.__enter__()
 
     def __enter__(self) -> Self:
         if self._network is None:
@@ -79,7 +75,6 @@ class SentenceEmbedder:
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float64]:
         """Returns a unit vector for each text. One that is too long, which `encode` would cut, is read in pieces."""
-        self.__enter__()  # SHIM
         texts = [text.encode(errors="replace").decode().strip() or "." for text in texts]
         tokenizer = self._network.tokenizer
         cut = tokenizer(texts, max_length=self._network.max_seq_length, truncation=True, return_overflowing_tokens=True)

@@ -59,7 +59,7 @@ class LoadingSettings(Settings):
 class ModelSettings(LoadingSettings):
     """One model, and how it is loaded."""
 
-    model: str = option("A hub id or a folder.", "-m", "--model", metavar="MODEL", accepts="Model")
+    model: str = option("A hub id or a folder.", "-m", "--model", metavar="MODEL")
     # The object that Python passed in place of a name. `model` then holds its name, and a copy by `replace` has none.
     loaded: Any = field(default=None, init=False, compare=False)
 
@@ -144,7 +144,6 @@ class RewardSettings(Settings):
     reward_model: Any = option(
         "Ours or any public family, as a hub id or a folder; or your own pprmctl.Rater as FILE.py:OBJECT.",
         metavar="MODEL",
-        accepts="Rater",
     )
     reward_revision: str | None = option("Its hub branch, tag or commit.", default=None)
     reward_device: str | None = option(

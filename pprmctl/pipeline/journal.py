@@ -23,6 +23,11 @@ class Journal:
         self._folder, self._run = folder, digest(header)
         self._names = {path.name for path in folder.glob("*")}
 
+    @property
+    def has_samples(self) -> bool:
+        """Whether any unit has samples here."""
+        return bool(self._names)
+
     def key(self, request: str) -> bytes:
         """Returns the name under which this run keeps the reply to a request."""
         return digest(self._run, request).encode()

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
@@ -11,8 +12,35 @@ from pprmctl.files.atomic import is_stream, whole_file, working_files
 from pprmctl.files.reading import Reader
 from pprmctl.files.writing import encode
 from pprmctl.records.fields import Record
+from pprmctl.settings import Settings, Unused, needing, option
 
 _STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1")
+
+
+@dataclass(frozen=True)
+class OutputSettings(Settings):
+    """Where a stage's records go."""
+
+    title = "Input and output"
+
+    output: Path | None = option(
+        "Write to FILE once complete. If the run is killed, the same command resumes it.",
+        "-o",
+        "--output",
+        default=None,
+        metavar="FILE",
+        affects_result=False,
+    )
+    restart: bool = option("Discard an unfinished run instead of resuming it.", default=False, affects_result=False)
+    allow_empty: bool = option(
+        "Succeed even if no record gets a result, and let empty output replace a finished file.",
+        default=False,
+        affects_result=False,
+    )
+
+    def unused(self) -> Unused:
+        if self.output is None:
+            yield from needing("`output=`", "restart")
 
 
 def names_a_file(path: Path | None) -> bool:

@@ -1,6 +1,6 @@
 """`-o FILE`: output that is either whole or absent, and that survives a kill.
 
-Records go to FILE.partial as they finish. FILE.partial.log opens with the run's settings, and then has a line for each
+Records go to FILE.partial as they finish. FILE.partial.log opens with the run's header, and then has a line for each
 finished unit: its position, a digest of its input, and the size and checksum of its output. The checksums decide what
 survived a crash, so nothing has to be synced along the way.
 """
@@ -17,21 +17,17 @@ from typing import Any
 
 import orjson
 
-from pprmctl.errors import PprmctlError
 from pprmctl.files.atomic import lock_exclusively
 from pprmctl.files.scratch import scratch_database
-from pprmctl.files.versioned import check_version
 from pprmctl.files.writing import encode
 from pprmctl.hashing import digest
-from pprmctl.pipeline.earlier_defaults import DEFAULTS_VERSION
+from pprmctl.pipeline.headers import changes_since, refusal, run_header
 from pprmctl.pipeline.journal import Journal
-from pprmctl.pipeline.model_digests import model_digests
+from pprmctl.pipeline.migrations import migrated
 from pprmctl.pipeline.recovery import intact_units
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Row
-from pprmctl.settings import describe_changes
 
-FORMAT_VERSION = 1
 _NOTES_AT_ONCE = 1024
 
 
@@ -47,37 +43,6 @@ class Unit:
     def records(self) -> list[Record]:
         """The records without their places."""
         return [row.record for row in self.rows]
-
-
-def run_header(settings: dict[str, Any]) -> dict[str, Any]:
-    """Returns the description that an unfinished run stores, so that only the same run resumes it."""
-    stored = json.loads(json.dumps(settings, default=str))
-    return {
-        "version": FORMAT_VERSION,
-        "defaults": DEFAULTS_VERSION,
-        "settings": stored,
-        "models": model_digests(stored),
-    }
-
-
-def changes_since(earlier: dict[str, Any], header: dict[str, Any]) -> str:
-    """Describes how a run differs from the one that an earlier header describes. The text is empty if it does not."""
-    replaced = [name for name, then in earlier.get("models", {}).items() if header["models"].get(name) != then]
-    others = (f"the weights in {header['settings'].get(name)} have changed" for name in replaced)
-    return describe_changes(earlier["settings"], header["settings"]) or "; ".join(others)
-
-
-def check_header(path: Path, earlier: Any) -> None:
-    """Refuses an unfinished run whose stored description is damaged, or is from a newer release."""
-    check_version(path, earlier, "version", FORMAT_VERSION, "add `restart=True` to discard it")
-
-
-def refusal(path: Path, difference: str) -> PprmctlError:
-    """Returns the error for an unfinished run that this one may not resume."""
-    return PprmctlError(
-        f"{path} is from another run: {difference}. Nothing was overwritten. "
-        "Repeat that run to resume it, or add `restart=True` to discard it"
-    )
 
 
 class FileSink:
@@ -103,16 +68,16 @@ class FileSink:
         self._log = self._log_path.open("a+b")
         lock_exclusively(self._log, path)
         self._partial = self._partial_path.open("a+b")
-        header = run_header(settings)
-        self._log_size = 0 if restart else self._recover(header)
+        self._header, self._replacement = run_header(settings), None
+        self._log_size = 0 if restart else self._recover()
         self._resumed_up_to = self._last
-        self.journal = Journal(path.with_name(path.name + ".partial.samples"), header)
+        self.journal = Journal(path.with_name(path.name + ".partial.samples"), self._header)
         if restart:
             self.journal.discard()
         self._store_notes()
         if self._last < 0:
             self._log.truncate(0)
-            self._log.write(encode([header]))
+            self._log.write(encode([self._header]))
             self._log.flush()
             self._log_size = self._log.tell()
         self._trimmed = False
@@ -122,7 +87,7 @@ class FileSink:
         """Whether an earlier run's output is there that could not be recovered, and that no new work has replaced."""
         return not (self._trimmed or self._restart) and self._partial_path.stat().st_size > 0
 
-    def _recover(self, header: dict[str, Any]) -> int:
+    def _recover(self) -> int:
         """Notes each unit whose output is intact, and returns the length of the log up to the last of them."""
         self._log.seek(0)
         self._partial.seek(0)
@@ -134,7 +99,7 @@ class FileSink:
                     self._partial_path, f"{self._log_path.name}, which says what it holds, is missing or damaged"
                 ) from None
             return 0
-        check_header(self._log_path, earlier)
+        changes = changes_since(self._log_path, earlier, self._header)
         intact, damaged = self._log.tell(), 0
         for unit in intact_units(self._log, self._partial):
             if unit is None:
@@ -142,13 +107,11 @@ class FileSink:
             else:
                 self._note(unit.position, unit.input_digest, unit.start, unit.size)
                 intact = unit.log_end
-        if self._last >= 0 or self._partial_path.stat().st_size:
-            try:
-                changes = changes_since(earlier, header)
-            except (KeyError, TypeError, AttributeError):
-                changes = f"the first line of {self._log_path.name} is damaged"
-            if changes:
-                raise refusal(self._partial_path, changes)
+        if changes and (self._last >= 0 or self._partial_path.stat().st_size):
+            raise refusal(self._partial_path, changes)
+        if not changes and (self._last >= 0 or earlier["version"] < self._header["version"]):
+            # The journal's keys hang on the header as it was written.
+            self._header, self._replacement = earlier, migrated(earlier)["replacement"]
         count(Count.DAMAGED, damaged)
         return intact
 
@@ -193,6 +156,8 @@ class FileSink:
     def write(self, unit: Unit, records: list[Record]) -> None:
         """Appends a finished unit's records, and logs them."""
         self._trim()
+        if self._replacement:
+            records = [{**record, "resumed_with": self._replacement} for record in records]
         output, input_digest = encode(records), self._identify(unit.records)
         self._partial.write(output)
         self._partial.flush()
@@ -246,7 +211,7 @@ class FileSink:
     def close(self) -> None:
         """Releases the files, and removes them if they hold nothing worth resuming."""
         self.journal.close()
-        if self._last < 0 and not self._holds_untouched_damage:
+        if self._last < 0 and not (self._holds_untouched_damage or self.journal.has_samples):
             self._remove_working_files()
         for file in (self._partial, self._log):
             with contextlib.suppress(OSError):  # a full disk has been reported already

@@ -5,7 +5,6 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Sequence, Sized
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -17,7 +16,7 @@ from pprmctl.files.writing import encode
 from pprmctl.pipeline.concurrency import peek
 from pprmctl.pipeline.outputs import Outputs
 from pprmctl.pipeline.resuming import FileSink, Unit
-from pprmctl.pipeline.work import Work
+from pprmctl.pipeline.work import Finished
 from pprmctl.records import limits
 from pprmctl.records.counts import Count, count, counting, doubts, summary
 from pprmctl.records.fields import Record, Row
@@ -108,21 +107,21 @@ class Run(contextlib.ExitStack):
     def process(
         self,
         groups: Iterable[list[Row]],
-        start: Callable[[], AbstractContextManager[Work]],
+        work: Callable[[Iterable[Unit]], Finished],
         unit_name: str,
         total: int | None = None,
         sink: FileSink | None = None,
     ) -> Results:
         """Works through the groups of rows that `sink` does not hold yet, and yields each unit as it finishes.
 
-        `start` loads the models, and is not called if there is nothing left to do.
+        `work` loads the models, and is not called if there is nothing left to do.
         """
         numbered = (Unit(*each, sink.journal if sink else None) for each in enumerate(groups))
         first, units = peek(sink.unfinished(numbered) if sink else numbered)
         self.progress.start(len(groups) if isinstance(groups, Sized) else total, unit_name, sink.resumed if sink else 0)
         if first is None:
             return
-        with start() as work, contextlib.closing(work(units)) as finished:
+        with contextlib.closing(work(units)) as finished:
             for unit, outcome in finished:
                 if isinstance(outcome, RecordError):  # the sink does not note it, so a resumed run tries it again
                     for row in unit.rows:

@@ -13,10 +13,9 @@ from pprmctl.records.fields import Record
 Finished = Generator[tuple[Unit, list[Record] | RecordError]]
 # Takes a batch of records, and yields the index and the result of each, in any order.
 ProcessBatch = Callable[[list[Record]], Iterable[tuple[int, Record]]]
-Work = Callable[[Iterable[Unit]], Finished]  # SHIM
 
 
-def each_in_turn(units: Iterable[Unit], process: Callable[[list[Record]], list[Record]]) -> Finished:
+def one_by_one(units: Iterable[Unit], process: Callable[[list[Record]], list[Record]]) -> Finished:
     """Calls `process` on each unit's records in turn."""
     for unit in units:
         try:
@@ -25,7 +24,7 @@ def each_in_turn(units: Iterable[Unit], process: Callable[[list[Record]], list[R
             yield unit, error
 
 
-def in_batches_of(units: Iterable[Unit], process: ProcessBatch, size: int) -> Finished:
+def batched(units: Iterable[Unit], process: ProcessBatch, size: int) -> Finished:
     """Calls `process` on the records of `size` units at a time.
 
     If it raises `RecordError`, the unfinished units are tried again in halves, until the one at fault stands alone.
@@ -53,7 +52,7 @@ def _finished_batch(batch: list[Unit], process: ProcessBatch) -> Finished:
                 yield from _finished_batch(half, process)
 
 
-def many_at_once(
+def concurrently(
     units: Iterable[Unit], process: Callable[[list[Record]], Awaitable[list[Record]]], width: int
 ) -> Finished:
     """Awaits `process` on `width` units at once, which keeps a generator's batch full."""
@@ -65,16 +64,3 @@ def many_at_once(
     with contextlib.closing(as_completed(units, journalled, width)) as finished:
         for unit, outcome in finished:
             yield unit, error if isinstance(error := outcome.exception(), RecordError) else outcome.result()
-
-
-# SHIM: the curried forms below go. Use each_in_turn, in_batches_of and many_at_once, which take the units first.
-def one_by_one(process: Callable[[list[Record]], list[Record]]) -> Work:
-    return lambda units: each_in_turn(units, process)
-
-
-def batched(process: ProcessBatch, size: int) -> Work:
-    return lambda units: in_batches_of(units, process, size)
-
-
-def concurrently(process: Callable[[list[Record]], Awaitable[list[Record]]], width: int) -> Work:
-    return lambda units: many_at_once(units, process, width)

@@ -19,15 +19,15 @@ _PATTERNS = {
 }
 _USUAL_PATTERN = re.compile(_MODEL + r"(?:(?:^| )(?P<details>\w+=\S+))?")
 _DIGEST = re.compile("[0-9a-f]{12}")
-# The usual signals' companions have names of their own. Those of any other signal are FIELD_WHAT.
-_COMPANIONS = {
+# The fields beside the usual signals have names of their own. Those of any other signal are FIELD_WHAT.
+_RELATED_FIELDS = {
     "step_labels": {"recoveries": "step_recoveries"},
     "step_scores": {"rewards": "step_rewards"},
     "step_values": {"rollouts": "step_rollouts", "successes": "step_successes", "root": "root_value"},
     "step_verdicts": {"label": "judged_label", "replies": "judge_replies"},
     "step_consistency": {what: f"step_{what}" for what in ("checks", "failures", "support", "code")},
 }
-# The companions that would mislead if they outlived the values that they were written with.
+# The related fields that would mislead if they outlived the values that they were written with.
 _ABOUT_THE_VALUES = ("threshold", "parts", "fitted", "recoveries", "critiques")
 
 
@@ -105,7 +105,7 @@ def with_field(record: Record, field: str, values: object, provenance: Provenanc
     """
     copy = {**record, field: values, "sources": {**(record.get("sources") or {}), field: str(provenance)}}
     for what in _ABOUT_THE_VALUES:
-        copy.pop(companion(field, what), None)
+        copy.pop(related_field(field, what), None)
     return copy
 
 
@@ -114,14 +114,14 @@ def sourced_fields(record: Record) -> list[str]:
     return list(record.get("sources") or ())
 
 
-def companion(field: str, what: str) -> str:
+def related_field(field: str, what: str) -> str:
     """Names the field for a signal's by-product, such as its `rewards` or a judge's `label`."""
-    return _COMPANIONS.get(field, {}).get(what) or f"{field}_{what}"
+    return _RELATED_FIELDS.get(field, {}).get(what) or f"{field}_{what}"
 
 
 def has_outlived_a_part(record: Record, field: str) -> bool:
     """Says whether one of the signals in a combination has since been written again by another source."""
-    names, source = record.get(companion(field, "parts")), provenance_of(record, field)
+    names, source = record.get(related_field(field, "parts")), provenance_of(record, field)
     if source is None or not isinstance(names, list) or len(names) != len(source.parts):
         return False
     now = (provenance_of(record, str(name)) for name in names)
@@ -134,7 +134,7 @@ def has_outlived_a_part(record: Record, field: str) -> bool:
 def holds_checks(record: Record, field: str) -> bool:
     """Says whether a field holds the checks that `verify` wrote beside a signal."""
     signals = ("step_consistency", *(name for name in sourced_fields(record) if made_by(record, name, "verify")))
-    return any(companion(signal, "checks") == field for signal in signals)
+    return any(related_field(signal, "checks") == field for signal in signals)
 
 
 def holds_raw_rewards(record: Record, field: str) -> bool:
@@ -145,9 +145,9 @@ def holds_raw_rewards(record: Record, field: str) -> bool:
     if not field.endswith("_rewards"):
         return False
     found, sourced = provenance_of(record, field), sourced_fields(record)
-    if any(companion(signal, "rewards") == field for signal in sourced):
+    if any(related_field(signal, "rewards") == field for signal in sourced):
         return True
-    is_signal = companion(field, "rewards") in sourced or (
+    is_signal = related_field(field, "rewards") in sourced or (
         found and found.kind in ("judge", "rollout", "verify", "rater", COMBINE)
     )
     return not is_signal

@@ -11,11 +11,11 @@ from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, padded, require
 from pprmctl.records.provenance import (
     Provenance,
-    companion,
     has_outlived_a_part,
     holds_raw_rewards,
     made_by,
     provenance_of,
+    related_field,
 )
 
 Values = list[float | None]
@@ -37,7 +37,7 @@ ThresholdOrigin = Literal["default", "stored", "given", "tuned"]
 
 def stored_threshold(record: Record, field: str) -> float | None:
     """Returns the threshold that a signal's rater wrote beside it, if it wrote one."""
-    found = record.get(name := companion(field, "threshold"))
+    found = record.get(name := related_field(field, "threshold"))
     if found is not None and (isinstance(found, bool) or not isinstance(found, int | float) or not 0 <= found <= 1):
         raise RecordError(f"field `{name}` is {found!r:.60}; it is the threshold of `{field}`, a number from 0 to 1")
     return None if found is None else float(found)
@@ -81,7 +81,7 @@ class Signal:
 
     def threshold_fields(self) -> Record:
         """Returns the field that stores the threshold in a record, or nothing if it is the usual one."""
-        return {} if self.origin == "default" else {companion(self.field, "threshold"): self.threshold}
+        return {} if self.origin == "default" else {related_field(self.field, "threshold"): self.threshold}
 
     def is_good(self, value: float) -> bool:
         """Says whether a value passes the threshold."""
@@ -103,7 +103,7 @@ class Signal:
             raise RecordError(f"field `{self.field}` is no signal; a signal is a list of numbers from 0 to 1, or nulls")
         return padded(found, record, self.field)
 
-    def standing(self, values: Values, recoveries: Sequence[bool | None] | None) -> Values:
+    def without_corrected_errors(self, values: Values, recoveries: Sequence[bool | None] | None) -> Values:
         """Returns the values with None for each bad step that a later step recovers from."""
         last = max((index for index, recovers in enumerate(recoveries or ()) if recovers), default=0)
         kept = (None if value is None or not self.is_good(value) else value for value in values[:last])
@@ -111,12 +111,12 @@ class Signal:
 
     def recoveries(self, record: Record) -> list[bool | None] | None:
         """Returns which of the record's steps correct the errors before them, if the signal's source said so."""
-        found = record.get(companion(self.field, "recoveries"))
+        found = record.get(related_field(self.field, "recoveries"))
         return found if isinstance(found, list) else None
 
-    def standing_values(self, record: Record) -> Values:
+    def uncorrected_values(self, record: Record) -> Values:
         """Returns the record's values without the errors that the solution itself corrects."""
-        return self.standing(self.values(record), self.recoveries(record))
+        return self.without_corrected_errors(self.values(record), self.recoveries(record))
 
 
 def find_signal(record: Record, field: str | None, threshold: float | None, *fallbacks: str) -> Signal | None:
@@ -234,7 +234,7 @@ def is_truncated(record: Record, signal: Signal) -> bool:
 
 def was_fitted_on(record: Record, field: str) -> bool:
     """Says whether the weights behind a combined signal were fitted on the record's own problem."""
-    return record.get(companion(field, "fitted")) is True
+    return record.get(related_field(field, "fitted")) is True
 
 
 def first_unread(values: Values) -> int:

@@ -11,7 +11,7 @@ from rich.tree import Tree
 from pprmctl.errors import RecordError
 from pprmctl.filtering.graph.parents import Parents, chain, checked_parents
 from pprmctl.records.fields import Record, Steps, is_pair, problem_id
-from pprmctl.records.provenance import companion
+from pprmctl.records.provenance import related_field
 from pprmctl.records.signals import Signal, first_error
 from pprmctl.records.tree import rated_states
 from pprmctl.reports.graph_drawings import Drawing, ShownStep, lane_rows
@@ -29,7 +29,7 @@ def _rating(value: float | None, signal: Signal | None) -> tuple[str, str]:
 
 
 def _failures(record: Record, signal: Signal | None) -> dict[int, str]:
-    reasons = (signal and record.get(companion(signal.field, "failures"))) or record.get("step_failures")
+    reasons = (signal and record.get(related_field(signal.field, "failures"))) or record.get("step_failures")
     return {step: str(reason) for step, reason in enumerate(reasons) if reason} if isinstance(reasons, list) else {}
 
 

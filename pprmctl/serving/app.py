@@ -20,13 +20,13 @@ from pprmctl.serving.settings import OutcomeSettings, ServerSettings
 from pprmctl.serving.solution_rewards import SolutionRewards
 from pprmctl.signals.batching import SharedRater
 from pprmctl.signals.rater import Rater
-from pprmctl.tasks.grading import TaskGrader
+from pprmctl.tasks.grading import RunGrader
 
 _log = logging.getLogger(__name__)
 
 
 class _Routes:
-    def __init__(self, rater: Rater, grader: TaskGrader, settings: ServerSettings, outcome: OutcomeSettings) -> None:
+    def __init__(self, rater: Rater, grader: RunGrader, settings: ServerSettings, outcome: OutcomeSettings) -> None:
         self._rater, self._task, self._shared = rater, grader.task, SharedRater(rater)
         self._key, self._limits, self._queued = settings.api_key, settings.limits, 0
         self._field = COMBINED if rater.signal == COMBINED else "step_scores"
@@ -112,7 +112,7 @@ async def _failure(request: Request, error: Exception) -> JSONResponse:
     return JSONResponse({"detail": "the rater failed; see the server's log"}, 500)
 
 
-def build_app(rater: Rater, grader: TaskGrader, settings: ServerSettings, outcome: OutcomeSettings) -> FastAPI:
+def build_app(rater: Rater, grader: RunGrader, settings: ServerSettings, outcome: OutcomeSettings) -> FastAPI:
     """Returns the application that serves a rater. All callers share its batches."""
     app, routes = FastAPI(openapi_url=None), _Routes(rater, grader, settings, outcome)
     app.get("/health")(routes.health)

@@ -12,7 +12,7 @@ from pprmctl.records.fields import Record, require, validate
 from pprmctl.records.signals import solution_score
 from pprmctl.serving.settings import OutcomeSettings
 from pprmctl.signals.batching import SharedRater
-from pprmctl.tasks.grading import TaskGrader
+from pprmctl.tasks.grading import RunGrader
 from pprmctl.tasks.thinking import ends_in_thinking, own_turn
 
 _log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ class SolutionRewards:
     A solution with no step, or one that the rater could not read to its end, scores 0.
     """
 
-    def __init__(self, shared: SharedRater, grader: TaskGrader, settings: OutcomeSettings) -> None:
+    def __init__(self, shared: SharedRater, grader: RunGrader, settings: OutcomeSettings) -> None:
         self._shared, self._grader, self._settings, self._has_warned = shared, grader, settings, False
 
     def solution(self, prompt: Any, completion: Any, fields: Record) -> Record:
@@ -75,7 +75,7 @@ class SolutionRewards:
         known = {name: record.get(name) for name in ("problem", "steps", "answer")}
         validate(known)
         require(known, "problem")
-        return task.with_chosen_steps(record | known)
+        return self._grader.task.with_chosen_steps(record | known)
 
     def solutions_of_queries(self, queries: Any, prompts: Any, labels: Any) -> list[Record]:
         """Returns the records of a call from OpenRLHF."""

@@ -3,10 +3,9 @@
 What they return has been checked, and claims no GPU and loads no weights until it is entered. Use what `with` gives.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pprmctl.models.generators.generator import Generator
 from pprmctl.models.language_model import ModelGenerator, language_model
@@ -115,38 +114,3 @@ def named_comparer(given: object, loading: LoadingSettings) -> Loadable[Comparer
         return PairRMComparer(loading.of(given))
     comparer = load_object(given, Comparer, "comparer")  # type: ignore[type-abstract]
     return Borrowed(comparer, name_of(comparer))
-
-
-# SHIM: everything from here on, with the imports that only it needs.
-__all__ = ["named_comparer", "named_rater", "names_the_checks", "needs_loading", "rater_beside", "verifier_named"]
-
-
-class RaterPlan:
-    """SHIM."""
-
-    def __init__(self, rater: Rater, wait: Callable[[], None] = lambda: None) -> None:
-        self.provenance, self.revision, self.start = rater.provenance, rater.revision, lambda: rater
-        if rater.takes_gpus:
-            wait()
-
-
-def plan_rater(model: Any, layout: Any, packing: Any, engine: Any, *, offload: bool = False) -> RaterPlan:
-    """SHIM."""
-    return RaterPlan(named_rater(RaterSettings(model, layout, packing, engine), offload=offload))
-
-
-def plan_raters(model: Any, others: Any, layout: Any, packing: Any, engine: Any, wait: Any, **more: Any) -> RaterPlan:
-    """SHIM."""
-    return RaterPlan(named_rater(RaterSettings(model, layout, packing, engine, others), **more), wait)
-
-
-def plan_beside(policy: Any, reward: Any, others: Any, layout: Any, packing: Any, wait: Any) -> RaterPlan:
-    """SHIM."""
-    guide = GuideSettings(reward, layout, others, packing or GuideSettings(reward).packing)
-    return RaterPlan(rater_beside(policy.policy, policy.settings, guide), wait)
-
-
-def plan_comparer(given: object, loading: LoadingSettings) -> Callable[[], Any]:
-    """SHIM."""
-    comparer = named_comparer(given, loading)
-    return lambda: comparer

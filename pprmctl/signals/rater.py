@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from pprmctl.errors import PprmctlError
 from pprmctl.pipeline.resuming import Unit
-from pprmctl.pipeline.work import Finished, in_batches_of
+from pprmctl.pipeline.work import Finished, batched
 from pprmctl.records.fields import Record
-from pprmctl.records.provenance import Provenance, companion, with_field
+from pprmctl.records.provenance import Provenance, related_field, with_field
 from pprmctl.records.signals import Values
 
 
@@ -24,7 +24,7 @@ class Rating:
     rewards: Values | None = None
     uncertainty: Values | None = None
     explanations: Sequence[str | None] | None = None
-    # Whatever else is worth keeping, by the name of the companion field that it goes to.
+    # Whatever else is worth keeping, by the name of the related field that it goes to.
     details: dict[str, Any] = field(default_factory=dict)
     # True for a step that corrects every error before it. Such errors no longer count against the solution.
     recoveries: Sequence[bool | None] | None = None
@@ -89,7 +89,7 @@ class Rater(ABC):
         return [found[index] for index in range(len(solutions))]
 
     def annotate(self, solution: Record, rating: Rating, field: str | None = None) -> Record:
-        """Returns a copy of the solution with the rating's values in `field`, and the rest in its companion fields."""
+        """Returns a copy of the solution with the rating's values in `field`, and the rest in its related fields."""
         field = field or self.signal
         extras: Record = {
             "uncertainty": rating.uncertainty and _plain(rating.uncertainty),
@@ -97,14 +97,14 @@ class Rater(ABC):
             "recoveries": rating.recoveries,
         }
         extras = {what: list(given) for what, given in extras.items() if given is not None} | rating.details
-        beside = {companion(field, what): given for what, given in extras.items()}
-        # They come before the field in the record, and must outlast its removal of earlier values' companions.
+        beside = {related_field(field, what): given for what, given in extras.items()}
+        # They come before the field in the record, and must outlast its removal of earlier values' related fields.
         record = with_field({**solution, **beside}, field, _plain(rating.values), self.provenance) | beside
         if self.threshold is not None:
-            record[companion(field, "threshold")] = self.good_from
+            record[related_field(field, "threshold")] = self.good_from
         if rating.rewards is None:
             return record
-        return with_field(record, companion(field, "rewards"), _plain(rating.rewards), self.provenance)
+        return with_field(record, related_field(field, "rewards"), _plain(rating.rewards), self.provenance)
 
     def annotate_all(self, solutions: Sequence[Record], field: str | None = None) -> list[Record]:
         """Rates the solutions, and returns annotated copies in their order."""
@@ -116,11 +116,7 @@ class Rater(ABC):
         def annotated(solutions: list[Record]) -> Iterator[tuple[int, Record]]:
             return ((i, self.annotate(solutions[i], rating, field)) for i, rating in self.rate_as_completed(solutions))
 
-        return in_batches_of(units, annotated, self.batch_size)
-
-    def as_work(self, field: str | None = None) -> Any:  # SHIM
-        """SHIM."""
-        return lambda units: self.rate_units(units, field)
+        return batched(units, annotated, self.batch_size)
 
     def close(self) -> None:  # noqa: B027
         """Gives back the rater's memory and workers."""

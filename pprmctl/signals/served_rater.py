@@ -8,7 +8,7 @@ from pprmctl.errors import PprmctlError, RecordError
 from pprmctl.models.connection import Connection, PassingFaultError, RefusedError
 from pprmctl.models.settings import EngineSettings
 from pprmctl.records.fields import Record, problem_fields
-from pprmctl.records.provenance import Provenance, companion
+from pprmctl.records.provenance import Provenance, related_field
 from pprmctl.signals.rater import Rater, Rating
 from pprmctl.tasks.solutions import as_solution
 
@@ -69,7 +69,7 @@ class ServedRater(Rater):
 
     def _rating(self, record: Record) -> Rating:
         def beside(what: str) -> Any:
-            return record.get(companion(self._field, what))
+            return record.get(related_field(self._field, what))
 
         details = {what: beside(what) for what in _DETAILS if beside(what) is not None}
         named = {what: beside(what) for what in ("rewards", "uncertainty", "explanations", "recoveries")}

@@ -17,6 +17,7 @@ from pprmctl.records.signals import is_cut_short, solution_score
 from pprmctl.signals.batching import SharedRater
 from pprmctl.signals.rater import Rater, Rating
 from pprmctl.solving.settings import BeamSettings
+from pprmctl.tasks.partial_solutions import as_step, needs_more
 from pprmctl.tasks.task import Task
 
 
@@ -40,7 +41,7 @@ class GuidedSearch:
         return score, solution_score(beam.rated.rewards_or_values, "last")
 
     def _grown(self, task: Task, beam: _Beam, completion: Completion) -> _Beam:
-        step, tokens = task.as_step(completion.text), beam.tokens + completion.tokens
+        step, tokens = as_step(task, completion.text), beam.tokens + completion.tokens
         steps = (*beam.steps, step) if step else beam.steps
         ended = completion.stop_text != task.separator
         if completion.stop_text is None:  # the server does not tell a blank line from the end of the text
@@ -52,8 +53,8 @@ class GuidedSearch:
 
     async def _whole_step(self, problem: Record, beam: _Beam, index: int, begun: Completion, room: int) -> Completion:
         """Samples on from a heading or a lead-in, which a rater cannot judge without what it introduces."""
-        separator, needs_more = self._task.separator, self._task.for_record(problem).needs_more
-        while begun.stop_text == separator and begun.tokens < room and needs_more(begun.text):
+        separator, task = self._task.separator, self._task.for_record(problem)
+        while begun.stop_text == separator and begun.tokens < room and needs_more(task, begun.text):
             start = begun.text + separator
             try:
                 [more] = await self._solver.complete(

@@ -14,7 +14,7 @@ def known_sound_start(record: Record, signal: Signal | None) -> Steps | None:
     steps = tuple(record["steps"])
     if signal is None:  # not `filtered`, whose numbers may be masked
         return None if len(record["kept"]) == len(steps) else tuple(steps[index] for index in record["kept"])
-    return None if (failure := signal.first_bad(signal.standing_values(record))) < 0 else steps[:failure]
+    return None if (failure := signal.first_bad(signal.uncorrected_values(record))) < 0 else steps[:failure]
 
 
 class Repairer:
@@ -27,7 +27,7 @@ class Repairer:
     async def _first_failure(self, record: Record, steps: Steps) -> int:
         """A step that the rater did not reach has not passed."""
         [rating] = await self._shared.rate([{**problem_fields(record), "steps": list(steps)}])
-        failure = self._rated.first_bad(self._rated.standing(rating.values, rating.recoveries))
+        failure = self._rated.first_bad(self._rated.without_corrected_errors(rating.values, rating.recoveries))
         return failure if failure >= 0 else first_unread(rating.values)
 
     async def _sound_start(self, record: Record, signal: Signal | None) -> Steps | None:

@@ -1,5 +1,4 @@
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -11,26 +10,53 @@ from pprmctl.filtering.graph.edge_weights import GraphBuilder, read_weights
 from pprmctl.filtering.graph.parents import step_count
 from pprmctl.filtering.graph.similarity import LEXICAL, Embedder
 from pprmctl.filtering.settings import FitSettings, GraphSettings
+from pprmctl.models.loadable import Borrowed, Loadable
 from pprmctl.models.settings import ModelSettings
 from pprmctl.pipeline.grouping import by_problem
+from pprmctl.pipeline.lazy_records import Records
+from pprmctl.pipeline.resuming import Unit
 from pprmctl.pipeline.runner import Run
-from pprmctl.pipeline.work import Work, one_by_one
+from pprmctl.pipeline.work import Finished, one_by_one
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Row, require
 from pprmctl.records.provenance import sourced_fields
 from pprmctl.records.signals import SIGNALS
 from pprmctl.settings import Unused, needing, option
+from pprmctl.stages.calls import Input, StrPath, run_stage
 from pprmctl.stages.options import grouped_option
 from pprmctl.stages.stage import RecordStage
 
 
-def load_embedder(model: ModelSettings | None, wait_for_input: Callable[[], None] = lambda: None) -> Embedder | None:
-    """Loads the sentence-embedding model, if one is named."""
+def build_graph(
+    records: Input, *, method: str | None = None, output: StrPath | None = None, **settings: Any
+) -> Records:
+    """Find the earlier steps that each step depends on; adds parents.
+
+    Records that have no signal go through `verify` first.
+
+    -m names a sentence-embedding model, such as sentence-transformers/all-MiniLM-L6-v2, to compare steps in place of
+    their words.
+
+    Example: pprmctl build-graph solutions.jsonl | pprmctl show
+
+    `settings` takes the other flags of `pprmctl build-graph --help` as keywords. With `fit=True`, the result is the
+    dictionary that the command prints.
+
+    >>> steps = ["The boxes hold 3 * 4 = 12.", "The crates hold 7 * 8 = 56.", "Together that is 56 + 12 = 68."]
+    >>> [solution] = pprmctl.build_graph([{"problem": "Count 3 boxes of 4 and 7 crates of 8.", "steps": steps}])
+    >>> solution["parents"]
+    [[], [], [0, 1]]
+    """
+    return run_stage(BuildGraphStage, records, method=method, output=output, **settings)
+
+
+def named_embedder(model: ModelSettings | None) -> Loadable[Embedder | None]:
+    """Returns the sentence-embedding model, if one is named. Without one, entering it gives None."""
     if model is None:
-        return None
+        return Borrowed(None, LEXICAL)
     from pprmctl.models.embedding import SentenceEmbedder
 
-    return SentenceEmbedder(model, wait_for_input)
+    return SentenceEmbedder(model)
 
 
 def _lacks_signal(record: Record) -> bool:
@@ -52,31 +78,15 @@ def _verified(records: list[Record]) -> list[Record]:
 
 @dataclass(kw_only=True)
 class BuildGraphStage(RecordStage):
-    """Find the earlier steps that each step depends on; adds parents.
+    """Adds each solution's graph, or fits the weights that build graphs."""
 
-    Records that have no signal go through `verify` first.
-
-    -m names a sentence-embedding model, such as sentence-transformers/all-MiniLM-L6-v2, to compare steps in place of
-    their words.
-
-    Example: pprmctl build-graph solutions.jsonl | pprmctl show
-
-    >>> steps = ["The boxes hold 3 * 4 = 12.", "The crates hold 7 * 8 = 56.", "Together that is 56 + 12 = 68."]
-    >>> [solution] = pprmctl.build_graph([{"problem": "Count 3 boxes of 4 and 7 crates of 8.", "steps": steps}])
-    >>> solution["parents"]
-    [[], [], [0, 1]]
-    """
-
-    main_flags = ("--method", "--output")
+    name = "build-graph"
     unit = "solutions"
-    returns_dict_with = "fit"
 
     graph: GraphSettings
     fitting: FitSettings
     model: ModelSettings | None
-    fit: bool = option(
-        "Write weights fitted to the records' gold_parents, instead of records.", default=False, affects_result=False
-    )
+    fit: bool = option("Write weights fitted to the records' gold_parents, instead of records.", default=False)
     verify: bool = option("Run `verify` on records that have no signal.", "--verify/--no-verify", default=True)
     grouped: bool = grouped_option()
 
@@ -85,7 +95,7 @@ class BuildGraphStage(RecordStage):
         if self.graph.method == "chain":
             yield from needing("`method='weighted'`", "fit", ModelSettings)
         if self.fit:
-            yield from needing("`fit=False`", "weights", "verify", "grouped")
+            yield from needing("`fit=False`", "weights", "verify", "grouped", "restart", "allow_empty")
         else:
             yield from needing("`fit=True`", FitSettings)
         if not self.verify:
@@ -95,10 +105,11 @@ class BuildGraphStage(RecordStage):
         if self.graph.method != "chain" or _lacks_signal(record):  # a chain needs only the number of steps
             require(record, "steps")
 
-    def prepare(self, run: Run, wait_for_input: Callable[[], None]) -> None:
+    def prepare(self, run: Run) -> list[Loadable[Any]]:
         name = self.model.model if self.model else None
-        weights = None if self.graph.method == "chain" else read_weights(self.graph.weights, name)
-        self._builder = GraphBuilder(weights, load_embedder(self.model, wait_for_input))
+        self._weights = None if self.graph.method == "chain" else read_weights(self.graph.weights, name)
+        self._embedder = named_embedder(self.model)
+        return [self._embedder]
 
     def units(self, reader: Reader) -> Iterator[list[Row]]:
         """Streams until a record needs verifying, which takes its problem's other solutions."""
@@ -109,15 +120,17 @@ class BuildGraphStage(RecordStage):
                 return
             yield [row]
 
-    def _with_graphs(self, records: list[Record]) -> list[Record]:
-        records = _verified(records) if self.verify else records
-        if self.graph.method != "chain":
-            count(Count.CHAINED, sum(step_count(record) > MOST_STEPS for record in records), detail=MOST_STEPS)
-        return list(map(self._builder.add_parents, records))
+    def run(self, units: Iterable[Unit]) -> Finished:
+        with self._embedder as embedder:
+            builder = GraphBuilder(self._weights, embedder)
 
-    @contextlib.contextmanager
-    def work(self) -> Iterator[Work]:
-        yield one_by_one(self._with_graphs)
+            def with_graphs(records: list[Record]) -> list[Record]:
+                records = _verified(records) if self.verify else records
+                if self.graph.method != "chain":
+                    count(Count.CHAINED, sum(step_count(each) > MOST_STEPS for each in records), detail=MOST_STEPS)
+                return list(map(builder.add_parents, records))
+
+            yield from one_by_one(units, with_graphs)
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Any:
         if not self.fit:
@@ -128,10 +141,11 @@ class BuildGraphStage(RecordStage):
         if not (records := [row.record for row in self.reader(run, sources, check_fittable)]):
             raise PprmctlError("there is no solution with `gold_parents` to fit weights to")
         count(Count.READ, len(records))
-        embedder, graphs = load_embedder(self.model), []
         run.progress.start(len(records), "solutions")
-        for record in records:
-            graphs.append(GoldGraph.of(record, embedder))
-            run.progress.advance()
+        with named_embedder(self.model) as embedder:
+            graphs = []
+            for record in records:
+                graphs.append(GoldGraph.of(record, embedder))
+                run.progress.advance()
         weights = fit_weights(graphs, self.fitting.recall, self.model.model if self.model else LEXICAL)
         return run.outputs.write_object(self.output.output, weights.model_dump())

@@ -2,10 +2,11 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pprmctl.errors import PprmctlError
 from pprmctl.files.reading import Source
-from pprmctl.filtering.conformal.calibration import calibrate
+from pprmctl.filtering.conformal.calibration import calibrate as calibration_of
 from pprmctl.filtering.conformal.calibration_set import CalibrationSet, check_example
 from pprmctl.filtering.conformal.refinement import can_refine, checks_and_support, shipped_weights
 from pprmctl.filtering.graph.parents import CHAIN
@@ -16,14 +17,39 @@ from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, is_independent
 from pprmctl.records.signals import SignalChoice
 from pprmctl.settings import option
+from pprmctl.stages.calls import Input, StrPath, run_stage
 from pprmctl.stages.options import SIGNAL_HELP, refine_option
 from pprmctl.stages.stage import ReadingStage
 
 _log = logging.getLogger(__name__)
 
 
+def calibrate(
+    records: Input,
+    *,
+    alpha: float | None = None,
+    signal: str | None = None,
+    method: str | None = None,
+    output: StrPath | None = None,
+    **settings: Any,
+) -> Record:
+    """Find the threshold at which `filter` keeps a wrong step in at most a share alpha of solutions.
+
+    It also reports the retention: the share of the sound steps that this threshold keeps.
+
+    Example: pprmctl build-graph labelled.jsonl | pprmctl calibrate --alpha 0.1 -o calibration.json
+
+    `settings` takes the other flags of `pprmctl calibrate --help` as keywords.
+
+    >>> labelled = [{"problem": f"p{i}", "steps": ["a"], "step_scores": [i / 16], "label": 0} for i in range(1, 10)]
+    >>> pprmctl.calibrate(labelled, alpha=0.2)["threshold"]  # the second lowest risk among nine wrong steps
+    0.5
+    """
+    return run_stage(CalibrateStage, records, alpha=alpha, signal=signal, method=method, output=output, **settings)
+
+
 def read_calibration_set(
-    stage: ReadingStage, run: Run, sources: Sequence[Source], signal: str | None, truth: str | None, refine: bool
+    stage: ReadingStage[Any], run: Run, sources: Sequence[Source], signal: str | None, truth: str | None, refine: bool
 ) -> CalibrationSet:
     """Reads the labelled, independent solutions of a stage's input, and counts the others."""
     choice = SignalChoice(signal, None, exclude=truth, uses_threshold=False)
@@ -57,19 +83,10 @@ def read_calibration_set(
 
 
 @dataclass(kw_only=True)
-class CalibrateStage(ReadingStage):
-    """Find the threshold at which `filter` keeps a wrong step in at most a share alpha of solutions.
+class CalibrateStage(ReadingStage[Record]):
+    """Reads all the labelled solutions, and writes a calibration."""
 
-    It also reports the retention: the share of the sound steps that this threshold keeps.
-
-    Example: pprmctl build-graph labelled.jsonl | pprmctl calibrate --alpha 0.1 -o calibration.json
-
-    >>> labelled = [{"problem": f"p{i}", "steps": ["a"], "step_scores": [i / 16], "label": 0} for i in range(1, 10)]
-    >>> pprmctl.calibrate(labelled, alpha=0.2)["threshold"]  # the second lowest risk among nine wrong steps
-    0.5
-    """
-
-    main_flags = ("--alpha", "--signal", "--method", "--output")
+    name = "calibrate"
 
     guarantee: GuaranteeSettings
     truth: TruthSettings
@@ -81,7 +98,7 @@ class CalibrateStage(ReadingStage):
     def execute(self, run: Run, sources: Sequence[Source]) -> Record:
         run.outputs.claim(self.output)
         data = read_calibration_set(self, run, sources, self.signal, self.truth.truth, self.refine)
-        found = calibrate(data, self.guarantee.alpha, self.risk)
+        found = calibration_of(data, self.guarantee.alpha, self.risk)
         count(Count.FURTHER_SOLUTIONS, len(data.examples) - found.n)
         if found.threshold == "infinity":
             _log.warning(

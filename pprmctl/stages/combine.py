@@ -1,32 +1,41 @@
-import contextlib
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from pprmctl.errors import PprmctlError, RecordError, UsageError
 from pprmctl.files.reading import Reader, Source
+from pprmctl.pipeline.lazy_records import Records
+from pprmctl.pipeline.resuming import Unit
 from pprmctl.pipeline.runner import Run
-from pprmctl.pipeline.work import Work, one_by_one
+from pprmctl.pipeline.work import Finished, one_by_one
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Row, check_signal_name, require
-from pprmctl.records.provenance import Provenance, companion, provenance_of, with_field
+from pprmctl.records.provenance import Provenance, provenance_of, related_field, with_field
 from pprmctl.records.signals import COMBINED, Signal, is_truncated, was_fitted_on
-from pprmctl.settings import option
+from pprmctl.settings import Unused, needing, option
 from pprmctl.signals.combining.combination import Part, check_weight_count, rescaled, usual_parts, with_combination
 from pprmctl.signals.combining.settings import WeightsSettings
 from pprmctl.signals.combining.weights import CombinationWeights, problem_keys
+from pprmctl.stages.calls import Input, StrPath, run_stage
 from pprmctl.stages.options import field_option
 from pprmctl.stages.stage import RecordStage
 
 if TYPE_CHECKING:
-    from pprmctl.training.combination import Example
+    from pprmctl.training.combination import LabelledSolution
 
 _log = logging.getLogger(__name__)
 
 
-@dataclass(kw_only=True)
-class CombineStage(RecordStage):
+def combine(
+    records: Input,
+    *,
+    signal: str | Sequence[str] | None = None,
+    fit: bool | None = None,
+    weights: StrPath | Record | None = None,
+    output: StrPath | None = None,
+    **settings: Any,
+) -> Records:
     """Combine several signals into one; adds step_combined, which later commands then use by default.
 
     A step gets the lowest opinion of it, and null is no opinion. Signals with different thresholds are first rescaled
@@ -37,13 +46,21 @@ class CombineStage(RecordStage):
 
     Example: pprmctl score -m prm/ samples.jsonl | pprmctl verify | pprmctl combine | pprmctl eval bon
 
+    `settings` takes the other flags of `pprmctl combine --help` as keywords. With `fit=True`, the result is the
+    dictionary that the command prints.
+
     >>> solution = {"steps": ["a", "b", "c"], "step_scores": [0.9, 0.8, 0.7], "step_checks": [1, 0, None]}
     >>> next(pprmctl.combine([solution], signal=["step_scores", "step_checks"]))["step_combined"]
     [0.9, 0.0, 0.7]
     """
+    return run_stage(CombineStage, records, signal=signal, fit=fit, weights=weights, output=output, **settings)
 
-    main_flags = ("--signal", "--fit", "--weights", "--output")
-    returns_dict_with = "fit"
+
+@dataclass(kw_only=True)
+class CombineStage(RecordStage):
+    """Combines signals, or fits weights for them."""
+
+    name = "combine"
 
     rule: WeightsSettings
     signal: tuple[str, ...] = option(
@@ -74,8 +91,6 @@ class CombineStage(RecordStage):
         rules = [self.fit, self.folds is not None, self.rule.weights is not None, bool(self.threshold)]
         if sum(rules) > 1:
             raise UsageError("`fit=True`, `folds=`, `weights=` and `threshold=` exclude each other; give one")
-        if self.text_features and not self._fits:
-            raise UsageError("`text_features=True` is for fitting weights; add `fit=True` or `folds=`")
         if self.threshold and (len(self.threshold) != len(self.signal) or not all(0 <= t <= 1 for t in self.threshold)):
             raise UsageError("give one `threshold=` from 0 to 1 for each `signal=`, in their order")
         self._weights = self.rule.read()
@@ -85,6 +100,13 @@ class CombineStage(RecordStage):
             raise UsageError(f"`{self.field}` is one of the signals to combine; name the result with `field=`")
         self._sources: dict[str, Provenance] = {}
         self._held_out: dict[str, CombinationWeights] = {}
+
+    def unused(self) -> Unused:
+        yield from super().unused()
+        if not self._fits:
+            yield from needing("`fit=True` or `folds=`", "text_features")
+        if self.fit:
+            yield from needing("`fit=False`", "field", "restart", "allow_empty")
 
     def _parts(self, record: Record) -> list[Part]:
         thresholds = self.threshold or [None] * len(self._fields)
@@ -113,11 +135,11 @@ class CombineStage(RecordStage):
                     "records before; a weight suits only one source"
                 )
 
-    def _examples(self, rows: list[Row]) -> tuple[list["Example"], list[Part]]:
+    def _examples(self, rows: list[Row]) -> tuple[list["LabelledSolution"], list[Part]]:
         """The labelled solutions, and their signals."""
-        from pprmctl.training.combination import Example
+        from pprmctl.training.combination import LabelledSolution
 
-        found = [Example.of(row.record, self._parts(row.record), text=self.text_features) for row in rows]
+        found = [LabelledSolution.of(row.record, self._parts(row.record), text=self.text_features) for row in rows]
         count(Count.INCOMPLETE_LABELS, found.count(None))
         if not (examples := list(filter(None, found))):
             raise PprmctlError("there is no labelled solution to fit weights to")
@@ -142,22 +164,20 @@ class CombineStage(RecordStage):
         assert weights is not None and source is not None
         values = [value and rescaled(value, weights.threshold, 0.5) for value in combined[self.field]]
         record = with_field(record, self.field, values, replace(source, details=f"weights in {self.folds} folds"))
-        return record | {companion(self.field, "parts"): self._fields}
+        return record | {related_field(self.field, "parts"): self._fields}
 
     def _combined(self, solution: list[Record]) -> list[Record]:
         [record] = solution
-        if self.folds is not None:
-            return [self._cross_validated(record)]
-        return [with_combination(record, self._parts(record), self._weights, self.field)]
-
-    def count_output(self, records: list[Record]) -> None:
-        [record] = records
+        if self.folds is None:
+            record = with_combination(record, self._parts(record), self._weights, self.field)
+        else:
+            record = self._cross_validated(record)
         count(Count.CUT_SHORT, record[self.field][-1:] == [None] and is_truncated(record, Signal(self.field)))
         count(Count.FITTED_ON, was_fitted_on(record, self.field))
+        return [record]
 
-    @contextlib.contextmanager
-    def work(self) -> Iterator[Work]:
-        yield one_by_one(self._combined)
+    def run(self, units: Iterable[Unit]) -> Finished:
+        return one_by_one(units, self._combined)
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Any:
         if not self.fit:

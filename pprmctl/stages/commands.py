@@ -1,7 +1,8 @@
 """The list of commands. A command's stage is imported only when it is used."""
 
+from collections.abc import Callable
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pprmctl.stages.stage import Stage
@@ -33,8 +34,15 @@ def function_name(command: str) -> str:
     return command.replace("-", "_").replace(" ", "_")
 
 
-def stage_of(command: str) -> "type[Stage]":
-    """Imports a command's stage: `EvalBonStage` for `eval bon`."""
+def function_of(command: str) -> Callable[..., Any]:
+    """Imports a command's Python function."""
     name = function_name(command)
-    stage: type[Stage] = getattr(import_module(f"pprmctl.stages.{name}"), f"{name.title().replace('_', '')}Stage")
+    function: Callable[..., Any] = getattr(import_module(f"pprmctl.stages.{name}"), name)
+    return function
+
+
+def stage_of(command: str) -> "type[Stage[Any]]":
+    """Imports a command's stage, which stands beside its function: `EvalBonStage` for `eval bon`."""
+    function = function_of(command)
+    stage: type[Stage[Any]] = function.__globals__[f"{function.__name__.title().replace('_', '')}Stage"]
     return stage

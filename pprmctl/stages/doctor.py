@@ -7,9 +7,25 @@ from pprmctl.files.reading import Source
 from pprmctl.pipeline.runner import Run
 from pprmctl.reports.tables import Report
 from pprmctl.settings import option
+from pprmctl.stages.calls import run_stage
 from pprmctl.stages.doctor_checks import findings
 from pprmctl.stages.results import Result, ResultSettings, publish
 from pprmctl.stages.stage import Stage
+
+
+def doctor(*, self_test: bool | None = None, **settings: Any) -> Result:
+    """Say what this machine can run, and how to mend whatever is missing or in conflict.
+
+    It fails only if a package that every model command needs is broken, or if a check of --self-test fails.
+
+    Example: pprmctl doctor
+
+    `settings` takes the other flags of `pprmctl doctor --help` as keywords.
+
+    >>> [check["status"] for check in pprmctl.doctor()["checks"] if check["name"] == "torch"]
+    ['ok']
+    """
+    return run_stage(DoctorStage, None, self_test=self_test, **settings)
 
 
 def _reports(result: Result) -> list[Report]:
@@ -19,18 +35,10 @@ def _reports(result: Result) -> list[Report]:
 
 
 @dataclass(kw_only=True)
-class DoctorStage(Stage):
-    """Say what this machine can run, and how to mend whatever is missing or in conflict.
+class DoctorStage(Stage[Result]):
+    """Runs the checks, and fails if one shows a fault."""
 
-    It fails only if a package that every model command needs is broken, or if a check of --self-test fails.
-
-    Example: pprmctl doctor
-
-    >>> [check["status"] for check in pprmctl.doctor()["checks"] if check["name"] == "torch"]
-    ['ok']
-    """
-
-    main_flags = ("--self-test",)
+    name = "doctor"
 
     shown: ResultSettings
     self_test: bool = option(
@@ -45,7 +53,7 @@ class DoctorStage(Stage):
             from pprmctl.stages.self_test.running import self_test
 
             found += self_test()
-        result = publish(run, {"checks": list(map(asdict, found))}, _reports, self)
+        result = publish(run, self, self.shown, {"checks": list(map(asdict, found))}, _reports)
         if broken := [f"{finding.name} ({finding.cure})" for finding in found if finding.status == "broken"]:
             raise PprmctlError(f"broken: {', '.join(broken)}")
         if failed := [finding.name for finding in found if finding.status == "failed"]:

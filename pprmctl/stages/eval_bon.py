@@ -1,13 +1,14 @@
-import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pprmctl.errors import UsageError
 from pprmctl.evaluation.best_of_n import BestOfN
-from pprmctl.evaluation.paired_tests import Evaluation
+from pprmctl.evaluation.paired_tests import Evaluation, side_by_side
 from pprmctl.files.reading import Source
+from pprmctl.models.loadable import Borrowed, Loadable
 from pprmctl.models.settings import LoadingSettings
 from pprmctl.pipeline.concurrency import peek
 from pprmctl.pipeline.grouping import by_problem
@@ -15,46 +16,66 @@ from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record, require
 from pprmctl.records.signals import COMBINED, REWARDS, Aggregate, Signal, SignalChoice
 from pprmctl.reports.evaluation_tables import best_of_n_reports
-from pprmctl.reports.tables import Report
 from pprmctl.settings import Unused, name_of, needing, option
 from pprmctl.signals.combining.combination import Part, check_weight_count, with_combination
 from pprmctl.signals.combining.settings import ExtraRunSettings
-from pprmctl.stages.options import grouped_option, plot_option, signals_option, truth_option
-from pprmctl.stages.results import ComparingStage, Result
-from pprmctl.tasks.grading import check_gradable
+from pprmctl.signals.comparer import Comparer
+from pprmctl.stages.calls import Input, StrPath, run_stage
+from pprmctl.stages.comparing import ComparisonSettings, breakdown, named_runs, publish_runs, whole_and_groups
+from pprmctl.stages.options import by_option, grouped_option, plot_option, signals_option, truth_option
+from pprmctl.stages.results import Result, claim_outputs
+from pprmctl.stages.stage import ReadingStage
+from pprmctl.tasks.grading import RunGrader, check_gradable
 from pprmctl.tasks.settings import GraderSettings
-from pprmctl.tasks.user_grader import open_grader
 
 
-@dataclass(kw_only=True)
-class EvalBonStage(ComparingStage):
+def eval_bon(
+    records: Input,
+    *,
+    signal: str | Sequence[str] | None = None,
+    aggregate: str | None = None,
+    by: str | None = None,
+    plot: StrPath | None = None,
+    output: StrPath | None = None,
+    **settings: Any,
+) -> Result:
     """Measure the accuracy of the best of n solutions, and of votes among them.
 
     Example: pprmctl score -m prm/ samples.jsonl | pprmctl eval bon --plot best-of-n.png
+
+    `settings` takes the other flags of `pprmctl eval bon --help` as keywords.
 
     >>> right = {"problem": "1+2", "answer": "3", "steps": ["It is 3."], "step_scores": [0.9]}
     >>> wrong = {"problem": "1+2", "answer": "3", "steps": ["It is 4."], "step_scores": [0.2]}
     >>> [(row["n"], row["best"]) for row in pprmctl.eval_bon([right, wrong])["results"]]
     [(1, 0.5), (2, 1.0)]
     """
+    return run_stage(
+        EvalBonStage, records, signal=signal, aggregate=aggregate, by=by, plot=plot, output=output, **settings
+    )
 
-    main_flags = ("--signal", "--aggregate", "--by", "--plot", "--output")
-    has_subsets = False
+
+@dataclass(kw_only=True)
+class EvalBonStage(ReadingStage[Result]):
+    """Ranks each problem's solutions by each signal."""
+
+    name = "eval bon"
 
     grading: GraderSettings
     combining: ExtraRunSettings
     loading: LoadingSettings
+    shown: ComparisonSettings
     signal: tuple[str, ...] = signals_option()
     comparer: Any = option(
         "Pick the best by comparing solutions in pairs: with PairRM, such as llm-blender/PairRM-hf, or with your own "
         "pprmctl.Comparer as FILE.py:OBJECT. Beside --signal it is a run of its own.",
         default=None,
         metavar="MODEL",
-        accepts="Comparer",
     )
     aggregate: Aggregate = option("How a solution's step scores become one.", default="min")
     truth: str = truth_option()
     grouped: bool = grouped_option()
+    by: str | None = by_option()
     plot: Path | None = plot_option()
 
     def __post_init__(self) -> None:
@@ -75,12 +96,12 @@ class EvalBonStage(ComparingStage):
         parts = [Part.of(record, field) for field in dict.fromkeys(self.signal)]
         return with_combination(record, parts, self._weights)
 
-    def evaluations(self, run: Run, sources: Sequence[Source]) -> list[tuple[str, Evaluation]]:
-        start_comparer: Any = contextlib.nullcontext
+    def _evaluations(self, run: Run, sources: Sequence[Source]) -> list[tuple[str, Evaluation]]:
+        comparing: Loadable[Comparer | None] = Borrowed(None, "")
         if self.comparer is not None:
-            from pprmctl.signals.lookup import plan_comparer
+            from pprmctl.signals.lookup import named_comparer
 
-            start_comparer = plan_comparer(self.comparer, self.loading)
+            comparing = named_comparer(self.comparer, self.loading)
         fields = dict.fromkeys(self.signal or ([""] if self.comparer is None else []))
         choices = [SignalChoice(field or None, None, REWARDS, optional=True, uses_threshold=False) for field in fields]
 
@@ -94,10 +115,12 @@ class EvalBonStage(ComparingStage):
 
         groups = by_problem(self.reader(run, sources, check), grouped=self.grouped)
         _, problems = peek([row.record for row in rows] for rows in groups)  # the first record settles the signals
-        with open_grader(self.task, self.grading) as grader, start_comparer() as comparer:
+        with RunGrader(self.task, self.grading) as grader, comparing as comparer:
 
             def ranking(signal: Signal | None, comparer: Any = None) -> BestOfN:
-                return BestOfN(signal, self.aggregate, self.truth, grader, predict=self.predicts, comparer=comparer)
+                return BestOfN(
+                    signal, self.aggregate, self.truth, grader, predict=self.shown.predicts, comparer=comparer
+                )
 
             rankings = {field: ranking(choice.chosen) for field, choice in zip(fields, choices, strict=True)}
             rankings |= {name_of(comparer): ranking(None, comparer=comparer)} if comparer else {}
@@ -110,10 +133,15 @@ class EvalBonStage(ComparingStage):
         found = [(name, each.evaluation()) for name, each in rankings.items()]
         return [*found, ("combined", combined.evaluation())] if self.combining.combine else found
 
-    def draw(self, runs: dict[str, Evaluation], path: Path) -> None:
-        from pprmctl.reports.plots import plot_best_of_n
+    def _runs(self, run: Run, sources: Sequence[Source]) -> dict[str, Evaluation]:
+        return named_runs(sources, self.shown, partial(self._evaluations, run))
 
-        plot_best_of_n(runs, path)
+    def execute(self, run: Run, sources: Sequence[Source]) -> Result:
+        claim_outputs(run, self.plot, self.shown.output, self.shown.predictions)
+        runs, groups = whole_and_groups(self, run, sources, self.by, EvalBonStage._runs)
+        if self.plot:
+            from pprmctl.reports.plots import plot_best_of_n
 
-    def reports(self, result: Result) -> list[Report]:
-        return best_of_n_reports(result)
+            plot_best_of_n(runs, self.plot)
+        by_group = breakdown(self.by, {name: side_by_side(own) for name, own in groups.items()})
+        return publish_runs(run, self, self.shown, runs, best_of_n_reports, by_group)

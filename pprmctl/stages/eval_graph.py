@@ -1,8 +1,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from pprmctl.errors import PprmctlError, RecordError
+from pprmctl.errors import PprmctlError, RecordError, UsageError
 from pprmctl.evaluation.graph_recall import cross_validate, evaluate_graphs
 from pprmctl.files.reading import Source
 from pprmctl.filtering.graph.fitting import check_fittable, check_gold_graph
@@ -13,17 +14,20 @@ from pprmctl.pipeline.runner import Run
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
 from pprmctl.reports.filter_tables import graph_reports
-from pprmctl.reports.tables import Report
 from pprmctl.settings import option
-from pprmctl.stages.build_graph import load_embedder
-from pprmctl.stages.options import plot_option
-from pprmctl.stages.results import EvaluationStage, Result
+from pprmctl.stages.build_graph import named_embedder
+from pprmctl.stages.calls import Input, StrPath, run_stage
+from pprmctl.stages.comparing import breakdown, with_subset
+from pprmctl.stages.options import by_option, plot_option
+from pprmctl.stages.results import Result, ResultSettings, claim_outputs, publish
+from pprmctl.stages.stage import ReadingStage
 
 _FOLDS = 10
 
 
-@dataclass(kw_only=True)
-class EvalGraphStage(EvaluationStage):
+def eval_graph(
+    records: Input, *, plot: StrPath | None = None, output: StrPath | None = None, **settings: Any
+) -> Result:
     """Measure the recall and precision of dependency graphs against gold_parents.
 
     It counts pairs of a step and an ancestor, and gives a plain chain of steps as the baseline.
@@ -32,23 +36,34 @@ class EvalGraphStage(EvaluationStage):
 
     Example: pprmctl eval graph graphs.jsonl
 
+    `settings` takes the other flags of `pprmctl eval graph --help` as keywords.
+
     >>> graphs = {"parents": [[], [], [1]], "gold_parents": [[], [], [0, 1]]}
     >>> result = pprmctl.eval_graph([{"problem": "p", "steps": ["a", "b", "c"], **graphs}])
     >>> result["recall"], result["precision"]
     (0.5, 1.0)
     """
+    return run_stage(EvalGraphStage, records, plot=plot, output=output, **settings)
 
-    main_flags = ("--plot", "--output")
+
+@dataclass(kw_only=True)
+class EvalGraphStage(ReadingStage[Result]):
+    """Measures given graphs, or cross-validates fitted ones."""
+
+    name = "eval graph"
 
     fitting: FitSettings
     model: ModelSettings | None
+    shown: ResultSettings
     folds: int | None = option(
         f"Cross-validate, even if the records have `parents`. Default: {_FOLDS} without them.", default=None, at_least=2
     )
     seed: int = option("Fixes the folds.", default=0)
+    by: str | None = by_option()
     plot: Path | None = plot_option()
 
-    def evaluate(self, run: Run, sources: Sequence[Source]) -> Result:
+    def execute(self, run: Run, sources: Sequence[Source]) -> Result:
+        claim_outputs(run, self.plot, self.shown.output)
         has_parents: set[bool] = set()
 
         def check(record: Record) -> None:
@@ -62,20 +77,18 @@ class EvalGraphStage(EvaluationStage):
                 raise RecordError("fields `parents` and `gold_parents` differ in length; give one list a step in each")
             has_parents.add(parents is not None)
 
-        if not (records := [row.record for row in self.reader(run, sources, check)]):
+        if not (records := [row.record for row in self.reader(run, sources, with_subset(check, self.by))]):
             raise PprmctlError("there is no solution to evaluate")
         count(Count.EVALUATED, len(records))
         if True in has_parents:
+            if self.seed or self.fitting != FitSettings():
+                raise UsageError("`recall=` and `seed=` have no effect on given `parents`; add `folds=` to fit graphs")
             result = evaluate_graphs(records)
         else:
-            result = cross_validate(
-                records, self.folds or _FOLDS, self.fitting.recall, self.seed, load_embedder(self.model)
-            )
+            with named_embedder(self.model) as embedder:
+                result = cross_validate(records, self.folds or _FOLDS, self.fitting.recall, self.seed, embedder)
         if self.plot:
             from pprmctl.reports.filter_plots import plot_graphs
 
             plot_graphs(result, self.plot)
-        return result
-
-    def reports(self, result: Result) -> list[Report]:
-        return graph_reports(result)
+        return publish(run, self, self.shown, result | breakdown(self.by), graph_reports)

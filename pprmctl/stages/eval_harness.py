@@ -1,7 +1,7 @@
 import contextlib
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,21 @@ from pprmctl.models.settings import LoadingSettings, ModelSettings
 from pprmctl.pipeline.runner import Run
 from pprmctl.reports.evaluation_tables import harness_reports
 from pprmctl.settings import option
+from pprmctl.stages.calls import StrPath, run_stage
+from pprmctl.stages.comparing import distinct
 from pprmctl.stages.options import plot_option
-from pprmctl.stages.results import Result, ResultSettings, check_plot_name, distinct, publish
+from pprmctl.stages.results import Result, ResultSettings, claim_outputs, publish
 from pprmctl.stages.stage import Stage
 
 
-@dataclass(kw_only=True)
-class EvalHarnessStage(Stage):
+def eval_harness(
+    *,
+    model: StrPath | Sequence[StrPath],
+    tasks: str | Sequence[str] | None = None,
+    shots: int | None = None,
+    output: StrPath | None = None,
+    **settings: Any,
+) -> Result:
     """Run lm-evaluation-harness on a policy; by default on the six tasks of the first Open LLM Leaderboard.
 
     A policy that was trained with --lora can be named by its folder, or by the adapter/ inside it. It needs the harness
@@ -26,12 +34,20 @@ class EvalHarnessStage(Stage):
 
     Example: pprmctl eval harness -m meta-llama/Meta-Llama-3-8B-Instruct -m policy/
 
+    `settings` takes the other flags of `pprmctl eval harness --help` as keywords.
+
     >>> result = pprmctl.eval_harness(model=MODEL, tasks="sums", include_path="tasks/")
     >>> result["tasks"]["sums"]["metric"]
     'acc'
     """
+    return run_stage(EvalHarnessStage, None, model=model, tasks=tasks, shots=shots, output=output, **settings)
 
-    main_flags = ("--model", "--tasks", "--shots", "--output")
+
+@dataclass(kw_only=True)
+class EvalHarnessStage(Stage[Result]):
+    """Loads each policy in turn, and hands it to the harness."""
+
+    name = "eval harness"
 
     harness: HarnessSettings
     loading: LoadingSettings
@@ -53,7 +69,7 @@ class EvalHarnessStage(Stage):
             if not (base := self.base_model or json.loads(adapter.read_bytes()).get("base_model_name_or_path")):
                 raise UsageError(f"{name} is an adapter that names no base; name it with `base_model=`")
             find_file(settings, "adapter_model.safetensors")  # for one on the hub, this fetches it
-            settings = ModelSettings(**{**vars(self.loading), "model": base, "revision": None})
+            settings = replace(self.loading, revision=None).of(base)
         load_config(settings)
         return settings, adapter and adapter.parent
 
@@ -64,11 +80,12 @@ class EvalHarnessStage(Stage):
 
         from pprmctl.models.devices import choose_dtype, memory_advice, release_memory
         from pprmctl.models.loading import load_config, load_weights, refuse_missing
-        from pprmctl.models.memory.placing import Placer
+        from pprmctl.models.memory.inference import ModelDevices
 
-        claim = Placer([load_config(settings)], settings, {}, samples=True).claim(lambda: None)
-        with contextlib.closing(claim), memory_advice("lower `batch_size=` or `max_length=`"):
-            devices = claim.groups[0]
+        model_devices = ModelDevices([load_config(settings)], settings, {}, samples=True)
+        with contextlib.ExitStack() as stack, memory_advice("lower `batch_size=` or `max_length=`"):
+            devices = model_devices.claim()[0]
+            stack.callback(model_devices.release)
             dtype = choose_dtype(settings.dtype, devices[0])
             network, missing = load_weights(AutoModelForCausalLM, settings, devices, dtype)
             refuse_missing(settings.model, missing)
@@ -79,8 +96,7 @@ class EvalHarnessStage(Stage):
     def execute(self, run: Run, sources: Sequence[Source]) -> Result:
         from pprmctl.models.loading import load_config, load_tokenizer, revision_of
 
-        check_plot_name(self.plot)
-        run.outputs.claim(self.shown.output, self.plot)
+        claim_outputs(run, self.plot, self.shown.output)
         if not self.model:
             raise UsageError("name a policy with `model=`")
         planned, harness, runs = [self._parts(str(name)) for name in self.model], Harness(self.harness), []
@@ -94,4 +110,4 @@ class EvalHarnessStage(Stage):
             from pprmctl.reports.plots import plot_harness
 
             plot_harness(result, self.plot)
-        return publish(run, result, harness_reports, self)
+        return publish(run, self, self.shown, result, harness_reports)

@@ -1,28 +1,43 @@
 import contextlib
 import logging
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from pprmctl.errors import UsageError
 from pprmctl.evaluation.paired_tests import Evaluation
 from pprmctl.evaluation.processbench import ProcessBench, check_labelled, is_tuned_in_published_tables
+from pprmctl.files.reading import Source
+from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record
 from pprmctl.records.provenance import provenance_of
 from pprmctl.records.signals import Signal
 from pprmctl.reports.evaluation_tables import processbench_reports
-from pprmctl.reports.tables import Report
-from pprmctl.settings import option
-from pprmctl.stages.options import plot_option
-from pprmctl.stages.rated_runs import RatedRunsStage
-from pprmctl.stages.results import Result
+from pprmctl.settings import Unused, needing, option
+from pprmctl.stages.calls import Input, Model, StrPath, run_stage
+from pprmctl.stages.comparing import ComparisonSettings, breakdown, named_runs, publish_runs
+from pprmctl.stages.options import by_option, plot_option
+from pprmctl.stages.rated_runs import MeasuredSettings, StepMetric, rated_runs
+from pprmctl.stages.results import Result, claim_outputs
+from pprmctl.stages.stage import ReadingStage
 
 _log = logging.getLogger(__name__)
 
 
-@dataclass(kw_only=True)
-class EvalProcessbenchStage(RatedRunsStage):
+def eval_processbench(
+    records: Input | None = None,
+    *,
+    model: Model | Sequence[Model] | None = None,
+    judge: Model | Sequence[Model] | None = None,
+    signal: str | Sequence[str] | None = None,
+    threshold: float | str | None = None,
+    predictions: StrPath | None = None,
+    output: StrPath | None = None,
+    **settings: Any,
+) -> Result:
     """Measure how often the first wrong step is found, by ProcessBench's F1.
 
     With -m or --judge and no input, it fetches the benchmark. Several runs share one table, with a paired test.
@@ -30,15 +45,34 @@ class EvalProcessbenchStage(RatedRunsStage):
 
     Example: pprmctl eval processbench -m Qwen/Qwen2.5-Math-PRM-7B
 
+    `settings` takes the other flags of `pprmctl eval processbench --help` as keywords.
+
     >>> sound = {"problem": "Add.", "steps": ["1 + 2 = 3", "3 + 3 = 6"], "label": -1}
     >>> wrong = {"problem": "Add.", "steps": ["1 + 2 = 3", "3 + 3 = 7"], "label": 1}
     >>> pprmctl.eval_processbench(pprmctl.verify([sound, wrong], peers=0))["mean_f1"]
     1.0
     """
+    return run_stage(
+        EvalProcessbenchStage,
+        records,
+        model=model,
+        judge=judge,
+        signal=signal,
+        threshold=threshold,
+        predictions=predictions,
+        output=output,
+        **settings,
+    )
 
-    main_flags = ("--model", "--judge", "--signal", "--threshold", "--predictions", "--by", "--output")
-    benchmark = "ProcessBench"
 
+@dataclass(kw_only=True)
+class EvalProcessbenchStage(ReadingStage[Result]):
+    """Measures each rater and signal by ProcessBench's metric."""
+
+    name = "eval processbench"
+
+    measured: MeasuredSettings
+    shown: ComparisonSettings
     threshold: str | float | None = option(
         "Where a step turns good; tune for the best F1 on one subset; or official, which tunes only the "
         "families with scalar rewards, as published tables do. Default: the threshold stored with the signal; else "
@@ -47,32 +81,40 @@ class EvalProcessbenchStage(RatedRunsStage):
         metavar="NUMBER|tune|official",
     )
     tune_on: str = option("The subset for --threshold tune.", default="gsm8k", metavar="SUBSET")
+    by: str | None = by_option()
     plot: Path | None = plot_option()
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._tunes = self.threshold == "tune"
+        self.image_use = self.measured.image_use
+        self._level: float | None = None
         if self.threshold not in (None, "tune", "official"):
             with contextlib.suppress(ValueError):
                 self._level = float(str(self.threshold))
             if self._level is None or not math.isfinite(self._level):
                 raise UsageError(f"`threshold=` must be a number, tune or official, not {self.threshold!r}")
 
-    def check_labels(self, record: Record) -> None:
-        check_labelled(record)
+    def unused(self) -> Unused:
+        yield from super().unused()
+        if self.threshold not in ("tune", "official"):
+            yield from needing("`threshold='tune'`", "tune_on")
 
-    def measure(self, first: Record, records: Iterable[Record], signal: Signal) -> Evaluation:
+    def _measure(self, first: Record, records: Iterable[Record], signal: Signal) -> Evaluation:
         scalar = is_tuned_in_published_tables(provenance_of(first, signal.field))
         if scalar and self.threshold is None and signal.origin == "default":
             _log.info("published figures tune the threshold of such a model; `threshold='official'` does so")
         tuned = self.threshold == "tune" or (self.threshold == "official" and scalar)
-        metric = ProcessBench(self.tune_on if tuned else None, self.threshold in (None, "official"), self.predicts)
+        metric = ProcessBench(
+            self.tune_on if tuned else None, self.threshold in (None, "official"), self.shown.predicts
+        )
         return metric.evaluate(records, signal)
 
-    def draw(self, runs: dict[str, Evaluation], path: Path) -> None:
-        from pprmctl.reports.plots import plot_threshold_sweep
+    def execute(self, run: Run, sources: Sequence[Source]) -> Result:
+        claim_outputs(run, self.plot, self.shown.output, self.shown.predictions)
+        metric = StepMetric("ProcessBench", check_labelled, self._measure, self._level, self.threshold == "tune")
+        runs = named_runs(sources, self.shown, partial(rated_runs, self, run, self.measured, metric, self.by))
+        if self.plot:
+            from pprmctl.reports.plots import plot_threshold_sweep
 
-        plot_threshold_sweep(runs, path)
-
-    def reports(self, result: Result) -> list[Report]:
-        return processbench_reports(result)
+            plot_threshold_sweep(runs, self.plot)
+        return publish_runs(run, self, self.shown, runs, processbench_reports, breakdown(self.by))

@@ -9,8 +9,25 @@ from pprmctl.files.formats import read_values
 from pprmctl.files.reading import STDIN, Source, source_name
 from pprmctl.pipeline.runner import Run
 from pprmctl.reports.saved_results import command_behind, over_seeds, refusing_damage, seeds_reports
+from pprmctl.stages.calls import Input, StrPath, run_stage
 from pprmctl.stages.results import Result, ResultSettings, publish
 from pprmctl.stages.stage import Stage
+
+
+def eval_seeds(records: Input, *, output: StrPath | None = None, **settings: Any) -> Result:
+    """Give the mean and standard deviation of an evaluation's figures over runs with several seeds.
+
+    It reads the JSON that each run wrote. Given one result, it lays that out as its own command would.
+
+    Example: pprmctl eval seeds seed-0.json seed-1.json seed-2.json -o table.md
+
+    `settings` takes the other flags of `pprmctl eval seeds --help` as keywords.
+
+    >>> runs = [pprmctl.eval_accuracy([{"problem": "1+2", "correct": right}]) for right in (True, False)]
+    >>> pprmctl.eval_seeds(runs)["rows"][0]["figures"]["accuracy"]["mean"]
+    0.5
+    """
+    return run_stage(EvalSeedsStage, records, output=output, **settings)
 
 
 def _values(source: Source) -> Iterator[Any]:
@@ -24,19 +41,10 @@ def _values(source: Source) -> Iterator[Any]:
 
 
 @dataclass(kw_only=True)
-class EvalSeedsStage(Stage):
-    """Give the mean and standard deviation of an evaluation's figures over runs with several seeds.
+class EvalSeedsStage(Stage[Result]):
+    """Reads saved results, and sums them up."""
 
-    It reads the JSON that each run wrote. Given one result, it lays that out as its own command would.
-
-    Example: pprmctl eval seeds seed-0.json seed-1.json seed-2.json -o table.md
-
-    >>> runs = [pprmctl.eval_accuracy([{"problem": "1+2", "correct": right}]) for right in (True, False)]
-    >>> pprmctl.eval_seeds(runs)["rows"][0]["figures"]["accuracy"]["mean"]
-    0.5
-    """
-
-    main_flags = ("--output",)
+    name = "eval seeds"
     argument = ("[FILE]...", "Results of one evaluation, as JSON. None, or -, is standard input.")
 
     shown: ResultSettings
@@ -57,4 +65,4 @@ class EvalSeedsStage(Stage):
             result = over_seeds(results) if len(results) > 1 else results[0]
             seeds_reports(result)
         run.counts.update(results[0].get("counts") or {} if len(results) == 1 else {})
-        return publish(run, result, seeds_reports, self)
+        return publish(run, self, self.shown, result, seeds_reports)

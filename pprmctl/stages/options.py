@@ -53,3 +53,9 @@ def truth_option() -> Any:
 def plot_option() -> Any:
     """Declares `plot`, for an evaluation that has a figure."""
     return option("Draw the result as .png, .svg or .pdf.", default=None, metavar="FILE")
+
+
+def by_option() -> Any:
+    """Declares `by`, for a stage that gives figures."""
+    text = "Also give the figures for each value of this field, such as level or generator."
+    return option(text, default=None, metavar="FIELD")

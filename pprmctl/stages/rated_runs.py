@@ -1,52 +1,44 @@
-"""The base of the evaluations that measure signals against step labels, and can run the raters themselves."""
+"""Measures signals against step labels, running the raters first: a run for each rater, judge and stored signal."""
 
 import logging
 import os
 import stat
-from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import Any, ClassVar
+from typing import Any
 
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.evaluation.paired_tests import Evaluation
 from pprmctl.files.images import ImageUse
-from pprmctl.files.reading import Source
+from pprmctl.files.reading import Check, Source
 from pprmctl.models.settings import EngineSettings, FormatSettings, LoadingSettings, PackingSettings
 from pprmctl.pipeline.concurrency import peek
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record, Row, require
-from pprmctl.records.provenance import companion, made_by
+from pprmctl.records.provenance import made_by, related_field
 from pprmctl.records.signals import COMBINED, REWARDS, Signal, SignalChoice
-from pprmctl.settings import name_of, option
+from pprmctl.settings import Settings, Unused, name_of, needing, option, values_of
 from pprmctl.signals.combining.combination import Part, check_weight_count, with_combination
 from pprmctl.signals.combining.settings import ExtraRunSettings
-from pprmctl.signals.lookup import names_the_checks
+from pprmctl.signals.combining.weights import CombinationWeights
+from pprmctl.signals.rater_settings import RaterSettings, names_the_checks
 from pprmctl.signals.settings import JudgeSettings
+from pprmctl.stages.calls import Model
+from pprmctl.stages.comparing import with_subset
+from pprmctl.stages.judge import JudgeStage
 from pprmctl.stages.options import signals_option
-from pprmctl.stages.results import ComparingStage
+from pprmctl.stages.results import Result
+from pprmctl.stages.score import ScoreStage
+from pprmctl.stages.stage import ReadingStage, run_inner_stage
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class _Rated:
-    """One run, with its record for each row of the input. A row that a model refused has none."""
-
-    name: str
-    evaluation: Evaluation
-    field: str
-    records: list[list[Record]]
-
-
-@dataclass(kw_only=True)
-class RatedRunsStage(ComparingStage):
-    """An evaluation with a run for each reward model, judge and stored signal, and one for their combination."""
-
-    # The benchmark's name, which is also that of its data set.
-    benchmark: ClassVar[str]
+class MeasuredSettings(Settings):
+    """The raters, judges and stored signals to measure."""
 
     loading: LoadingSettings
     layout: FormatSettings
@@ -60,45 +52,49 @@ class RatedRunsStage(ComparingStage):
         "--model",
         default=(),
         metavar="MODEL",
-        accepts="Rater",
     )
-    judge: tuple[Any, ...] = option(
-        "A language model to ask. May repeat.", default=(), metavar="MODEL", accepts="Model"
-    )
+    judge: tuple[Any, ...] = option("A language model to ask. May repeat.", default=(), metavar="MODEL")
     signal: tuple[str, ...] = signals_option()
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        # The threshold that the user gave as a number, and whether the records' own thresholds go unused.
-        self._level: float | None = None
-        self._tunes, self._weights = False, self.combining.read()
-
-    def use_of_images(self) -> ImageUse | None:
+    @property
+    def image_use(self) -> ImageUse | None:
+        """What the models do with a problem's images."""
         if self.judge and self.judging.style != "yes-no":
             return "shown"
         return "unseen" if self.model or self.judge else None
 
-    @abstractmethod
-    def check_labels(self, record: Record) -> None:
-        """Raises `RecordError` for a record without the labels that the metric needs."""
+    def unused(self) -> Unused:
+        if not (self.model or self.judge):
+            yield from needing("`model=` or `judge=`", LoadingSettings, EngineSettings)
+        if not self.judge:
+            yield from needing("`judge=`", JudgeSettings)
+        if not self.model:
+            yield from needing("`model=`", FormatSettings, PackingSettings)
+        # The models share their settings, so only what none of them uses is refused.
+        raters = (RaterSettings(self.loading.of(each), self.layout, self.packing, self.engine) for each in self.model)
+        idle = [dict(each.unused()) for each in raters]
+        if self.judge:
+            not_a_judge_s = needing("`model=`", PackingSettings, *values_of(self.layout))
+            idle.append(dict(chain(self.engine.unused_in_sampling(), not_a_judge_s)))
+        yield from (each for first in idle[:1] for each in first.items() if all(each[0] in other for other in idle))
 
-    @abstractmethod
-    def measure(self, first: Record, records: Iterable[Record], signal: Signal) -> Evaluation:
-        """Computes the metric for one signal. `first` is the first of the records."""
 
-    def _rows(self, run: Run, sources: Sequence[Source], check: Callable[[Record], None]) -> Iterator[Row]:
-        """With a model to run, no input means the benchmark itself."""
-        fetches = bool(self.model or self.judge) and not sources
-        # Standard input is a character device when it is a terminal or /dev/null.
-        if not fetches or (run.outputs.stdout and not stat.S_ISCHR(os.fstat(0).st_mode)):
-            for row in self.reader(run, sources, check):
-                fetches = False
-                yield row
-        if fetches and not run.rejected:
-            _log.info("no input, so reading %s from the hub", self.benchmark)
-            yield from self.reader(run, [self.benchmark.lower()], check)
+@dataclass(frozen=True)
+class StepMetric:
+    """How a benchmark measures a signal."""
 
-    def _measured(self, records: Iterable[Record], signal_of: Callable[[Record], Signal]) -> Evaluation:
+    # Its name, which is also that of its data set.
+    benchmark: str
+    # Raises `RecordError` for a record without the labels that the metric needs.
+    check_labels: Check
+    # Takes the first record, all the records, and the signal.
+    measure: Callable[[Record, Iterable[Record], Signal], Evaluation]
+    # The threshold that the user gave as a number, and whether a tuned one replaces the records' own.
+    threshold: float | None = None
+    tunes: bool = False
+
+    def evaluate(self, records: Iterable[Record], signal_of: Callable[[Record], Signal]) -> Evaluation:
+        """Measures the signal that `signal_of` finds in the first record."""
         first, records = peek(records)
         if first is None:
             raise PprmctlError("there is no solution to evaluate")
@@ -106,60 +102,101 @@ class RatedRunsStage(ComparingStage):
         evaluation.result |= {"model": None, "revision": None}
         return evaluation
 
-    def _of_model(self, run: Run, rows: list[Row], model: Any, field: str) -> _Rated:
-        from pprmctl.stages.judge import JudgeStage
-        from pprmctl.stages.score import ScoreStage
 
-        stage: JudgeStage | ScoreStage
-        if field == "step_verdicts":
-            stage = self.another(JudgeStage, self.loading, self.judging, self.engine, model=model)
-        else:
-            stage = self.another(ScoreStage, self.loading, self.layout, self.packing, self.engine, model=model)
-        rated = stage.apply(run, [[row] for row in rows]) if rows else []
-        if names_the_checks(model):
-            field = companion("step_scores", "checks")
-        evaluation = self._measured(chain.from_iterable(rated), partial(Signal.of, field=field, threshold=self._level))
-        evaluation.result |= {"model": name_of(model), "revision": stage.plan.revision}
-        if made_by(next(chain.from_iterable(rated)), field, "verify") and not names_the_checks(model):
-            field = companion(field, "checks")  # a checker takes part in a combination with its checks alone
-        return _Rated(name_of(model), evaluation, field, rated if self.combining.combine else [])
+@dataclass(frozen=True)
+class _Rated:
+    """One run, with its record for each row of the input. A row that a model refused has none."""
 
-    def _of_combination(self, runs: list[_Rated]) -> Evaluation:
-        """Each part has the threshold that its own run had, which may have been tuned."""
+    name: str
+    evaluation: Evaluation
+    field: str
+    records: list[list[Record]]
 
-        def combined(holders: Sequence[Record]) -> Record:
-            held = zip(holders, runs, strict=True)
-            parts = [Part.of(record, each.field, each.evaluation.result["threshold"]) for record, each in held]
-            return with_combination(holders[0], parts, self._weights, holders=holders)
 
-        rows = zip(*(each.records for each in runs), strict=True)
-        records = (combined([record for [record] in row]) for row in rows if all(row))
-        return self._measured(records, partial(Signal.of, field=COMBINED, threshold=self._level))
+def rated_runs(
+    stage: ReadingStage[Result],
+    run: Run,
+    measured: MeasuredSettings,
+    metric: StepMetric,
+    by: str | None,
+    sources: Sequence[Source],
+) -> list[tuple[str, Evaluation]]:
+    """Returns a named run for each model, judge and stored signal, and any for their combination."""
+    signals, combines, weights = list(measured.signal), measured.combining.combine, measured.combining.read()
+    # Beside a reward model, these two name what it writes and not a run of their own.
+    scores = signals.pop() if measured.model and signals in (["step_scores"], [REWARDS]) else "step_scores"
+    models = [(model, scores) for model in measured.model] + [(judge, "step_verdicts") for judge in measured.judge]
+    fields = signals or ([] if models else [""])
+    choices = [SignalChoice(each or None, metric.threshold, uses_threshold=not metric.tunes) for each in fields]
+    if combines and len(models) + len(signals) < 2:
+        raise UsageError("`combine=True` needs several runs; repeat `model=` or `signal=`")
+    check_weight_count(weights, len(models) + len(signals))
 
-    def evaluations(self, run: Run, sources: Sequence[Source]) -> list[tuple[str, Evaluation]]:
-        signals = list(self.signal)
-        # Beside a reward model, these two name what it writes and not a run of their own.
-        scores = signals.pop() if self.model and signals in (["step_scores"], [REWARDS]) else "step_scores"
-        models = [(model, scores) for model in self.model] + [(judge, "step_verdicts") for judge in self.judge]
-        fields = signals or ([] if models else [""])
-        choices = [SignalChoice(each or None, self._level, uses_threshold=not self._tunes) for each in fields]
-        if self.combining.combine and len(models) + len(signals) < 2:
-            raise UsageError("`combine=True` needs several runs; repeat `model=` or `signal=`")
-        check_weight_count(self._weights, len(models) + len(signals))
-
-        def check(record: Record) -> None:
-            self.check_labels(record)
-            for choice in choices:
-                choice.check(record)
-            require(record, *(("problem", "steps") if models else ()))
-
-        rows: Iterable[Row] = self._rows(run, sources, check)
-        if models or len(choices) > 1:  # bad input shows, and a stage upstream ends, before any model loads
-            rows = list(rows)
-        found = [self._of_model(run, list(rows), model, field) for model, field in models]
+    def check(record: Record) -> None:
+        metric.check_labels(record)
         for choice in choices:
-            evaluation = self._measured((row.record for row in rows), lambda _: choice.signal)  # noqa: B023
-            records = [[row.record] for row in rows] if self.combining.combine else []
-            found.append(_Rated(choice.signal.field, evaluation, choice.signal.field, records))
-        named = [(each.name, each.evaluation) for each in found]
-        return [*named, ("combined", self._of_combination(found))] if self.combining.combine else named
+            choice.check(record)
+        require(record, *(("problem", "steps") if models else ()))
+
+    rows: Iterable[Row] = _rows(stage, run, sources, with_subset(check, by), metric.benchmark if models else None)
+    if models or len(choices) > 1:  # bad input shows, and a stage upstream ends, before any model loads
+        rows = list(rows)
+    found = [_of_model(stage, run, measured, metric, list(rows), model, field) for model, field in models]
+    for choice in choices:
+        evaluation = metric.evaluate((row.record for row in rows), lambda _: choice.signal)  # noqa: B023
+        records = [[row.record] for row in rows] if combines else []
+        found.append(_Rated(choice.signal.field, evaluation, choice.signal.field, records))
+    named = [(each.name, each.evaluation) for each in found]
+    return [*named, ("combined", _of_combination(found, metric, weights))] if combines else named
+
+
+def _rows(
+    stage: ReadingStage[Result], run: Run, sources: Sequence[Source], check: Check, benchmark: str | None
+) -> Iterator[Row]:
+    """Reads the input, or any `benchmark` if there is none."""
+    fetched = None if sources else benchmark
+    # Standard input is a character device when it is a terminal or /dev/null.
+    if not fetched or (run.outputs.stdout and not stat.S_ISCHR(os.fstat(0).st_mode)):
+        for row in stage.reader(run, sources, check):
+            fetched = None
+            yield row
+    if fetched and not run.rejected:
+        _log.info("no input, so reading %s from the hub", fetched)
+        yield from stage.reader(run, [fetched.lower()], check)
+
+
+def _of_model(
+    stage: ReadingStage[Result],
+    run: Run,
+    measured: MeasuredSettings,
+    metric: StepMetric,
+    rows: list[Row],
+    model: Model,
+    field: str,
+) -> _Rated:
+    kind, written = (JudgeStage, field) if field == "step_verdicts" else (ScoreStage, "step_scores")
+    groups = measured.loading, measured.layout, measured.packing, measured.engine, measured.judging
+    units = [[row] for row in rows]
+    rated, revision = run_inner_stage(kind, run, units, *groups, task=stage.task, model=model, field=written)
+    if names_the_checks(model):
+        field = related_field("step_scores", "checks")
+    evaluation = metric.evaluate(
+        chain.from_iterable(rated), partial(Signal.of, field=field, threshold=metric.threshold)
+    )
+    evaluation.result |= {"model": name_of(model), "revision": revision}
+    if made_by(next(chain.from_iterable(rated)), field, "verify") and not names_the_checks(model):
+        field = related_field(field, "checks")  # a checker takes part in a combination with its checks alone
+    return _Rated(name_of(model), evaluation, field, rated if measured.combining.combine else [])
+
+
+def _of_combination(runs: list[_Rated], metric: StepMetric, weights: CombinationWeights | None) -> Evaluation:
+    """Each part has the threshold that its own run had, which may have been tuned."""
+
+    def combined(holders: Sequence[Record]) -> Record:
+        held = zip(holders, runs, strict=True)
+        parts = [Part.of(record, each.field, each.evaluation.result["threshold"]) for record, each in held]
+        return with_combination(holders[0], parts, weights, holders=holders)
+
+    rows = zip(*(each.records for each in runs), strict=True)
+    records = (combined([record for [record] in row]) for row in rows if all(row))
+    return metric.evaluate(records, partial(Signal.of, field=COMBINED, threshold=metric.threshold))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.evaluation.contents import signals_of
@@ -17,11 +18,29 @@ from pprmctl.records.fields import Record
 from pprmctl.reports.page.listing import MOST_BYTES, MOST_RECORDS, Listing
 from pprmctl.reports.saved_results import command_behind
 from pprmctl.settings import option
+from pprmctl.stages.calls import Input, StrPath, run_stage
 from pprmctl.stages.stage import ReadingStage
+from pprmctl.tasks.grading import RunGrader
 from pprmctl.tasks.settings import GraderSettings
 
 # A file with more runs than this is taken to use the field for something else.
 _MOST_RUNS = 20
+
+
+def report(records: Input, *, output: StrPath, title: str | None = None, **settings: Any) -> Path:
+    """Write one HTML page to read and share: figures, plots, and each solution with its signals.
+
+    It takes records, evaluations' results and trainers' folders, in any mix. The page needs no network.
+
+    Example: pprmctl report scored.jsonl best-of-n.json prm/ -o report.html
+
+    `settings` takes the other flags of `pprmctl report --help` as keywords.
+
+    >>> solution = {"problem": "1+2", "steps": ["1+2=4"], "label": 0, "step_scores": [0.1]}
+    >>> pprmctl.report([solution], output="report.html").name
+    'report.html'
+    """
+    return run_stage(ReportStage, records, output=output, title=title, **settings)
 
 
 def _results_in(source: Source) -> list[Record]:
@@ -39,22 +58,12 @@ def _of_run(index: ProblemIndex, name: object) -> Iterator[list[Record]]:
 
 
 @dataclass(kw_only=True)
-class ReportStage(ReadingStage):
-    """Write one HTML page to read and share: figures, plots, and each solution with its signals.
+class ReportStage(ReadingStage[Path]):
+    """Makes a section of the page for each input."""
 
-    It takes records, evaluations' results and trainers' folders, in any mix. The page needs no network.
-
-    Example: pprmctl report scored.jsonl best-of-n.json prm/ -o report.html
-
-    >>> solution = {"problem": "1+2", "steps": ["1+2=4"], "label": 0, "step_scores": [0.1]}
-    >>> pprmctl.report([solution], output="report.html").name
-    'report.html'
-    """
-
-    main_flags = ("--output", "--title")
+    name = "report"
     argument = ("[FILE|FOLDER]...", "Records, saved results or trainers' folders. None, or -, is standard input.")
     image_use = "carried"
-    returns = "Path"
 
     output: Path = option("Write the page to FILE.", "-o", "--output", metavar="FILE")
     heading: str = option("The page's title.", "--title", default="pprmctl report", metavar="TEXT")
@@ -79,7 +88,7 @@ class ReportStage(ReadingStage):
         if not (sources or run.outputs.stdout):
             raise UsageError("no input: give records, results or folders")
         sections, listing = [], Listing(self.max_records)
-        grader = run.enter_context(self.task.grader(GraderSettings()))
+        grader = run.enter_context(RunGrader(self.task, GraderSettings()))
         for source in sources or [STDIN]:
             name = source_name(source)
             if isinstance(source, str | os.PathLike) and Path(source).is_dir():

@@ -1,29 +1,33 @@
-import contextlib
 import logging
 import math
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from pprmctl.errors import UsageError
 from pprmctl.files.reading import Reader, Source
 from pprmctl.models.generators.model_solver import open_solver
-from pprmctl.models.generators.planning import GeneratorPlan
 from pprmctl.models.generators.settings import SamplingSettings
+from pprmctl.models.language_model import language_model
+from pprmctl.models.loadable import Loadable
 from pprmctl.models.settings import EngineSettings, ModelSettings
+from pprmctl.pipeline.lazy_records import Records
+from pprmctl.pipeline.resuming import Unit
 from pprmctl.pipeline.runner import Run
-from pprmctl.pipeline.work import Work, concurrently
+from pprmctl.pipeline.work import Finished, concurrently
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Row, check_signal_name
 from pprmctl.records.signals import has_opinion
-from pprmctl.settings import Unused, needing, option
+from pprmctl.settings import Unused, dry_run_option, needing, option
 from pprmctl.signals.rollouts.simulation import simulated_tokens
 from pprmctl.signals.rollouts.tree_search import search_problem, search_units
 from pprmctl.signals.settings import QSettings, SearchSettings
+from pprmctl.stages.calls import Input, Model, StrPath, run_stage
+from pprmctl.stages.dry_runs import dry_units
 from pprmctl.stages.options import field_option, grouped_option
-from pprmctl.stages.stage import RecordStage
+from pprmctl.stages.stage import RecordStage, refuse_steps_from
+from pprmctl.tasks.grading import require_problem
 from pprmctl.tasks.long_thinking import thinking_steps
 from pprmctl.tasks.settings import GraderSettings
 
@@ -31,8 +35,18 @@ _log = logging.getLogger(__name__)
 _SIMULATED_PROBLEMS = 16
 
 
-@dataclass(kw_only=True)
-class RolloutStage(RecordStage):
+def rollout(
+    records: Input,
+    *,
+    model: Model,
+    k: int | None = None,
+    searches: int | None = None,
+    locate: str | None = None,
+    max_tokens: int | None = None,
+    dry_run: bool | None = None,
+    output: StrPath | None = None,
+    **settings: Any,
+) -> Records:
     """Label steps by how often solutions that are continued from them end right; adds step_values.
 
     Given problems, it writes their root samples and every searched path. Given solutions, it labels those.
@@ -41,24 +55,34 @@ class RolloutStage(RecordStage):
 
     Example: pprmctl rollout -m Qwen/Qwen2.5-Math-7B-Instruct problems.jsonl -o tree.jsonl
 
+    `settings` takes the other flags of `pprmctl rollout --help` as keywords. With `dry_run=True`, the result is the
+    dictionary that the command prints.
+
     >>> tree = list(pprmctl.rollout([{"problem": "1+2+3", "answer": "6"}], model=MODEL, k=4, max_tokens=32))
     >>> sum(solution["branch"] == 0 for solution in tree), "step_values" in tree[0]
     (4, True)
     """
-
-    main_flags = (
-        "--model",
-        "--rollouts",
-        "--searches",
-        "--locate",
-        "--max-tokens",
-        "--base-url",
-        "--dry-run",
-        "--output",
+    return run_stage(
+        RolloutStage,
+        records,
+        model=model,
+        k=k,
+        searches=searches,
+        locate=locate,
+        max_tokens=max_tokens,
+        dry_run=dry_run,
+        output=output,
+        **settings,
     )
+
+
+@dataclass(kw_only=True)
+class RolloutStage(RecordStage):
+    """Searches many problems' trees at once."""
+
+    name = "rollout"
     image_use = "shown"
     unit = "problem"
-    returns_dict_with = "dry_run"
 
     model: ModelSettings
     search: SearchSettings
@@ -68,9 +92,7 @@ class RolloutStage(RecordStage):
     grading: GraderSettings
     field: str = field_option("step_values")
     grouped: bool = grouped_option()
-    dry_run: bool = option(
-        "Load no model, and print an estimate of the tokens as one JSON object.", default=False, affects_result=False
-    )
+    dry_run: bool = dry_run_option("an estimate of the tokens")
     solution_tokens: int | None = option(
         "For --dry-run: a solution's usual length. Default: half of --max-tokens.",
         default=None,
@@ -86,41 +108,43 @@ class RolloutStage(RecordStage):
 
     def unused(self) -> Unused:
         yield from super().unused()
+        yield from self.engine.unused_in_sampling()
         if not self.search.searches:
             yield from needing("`searches=` above 0", QSettings)
         if not self.dry_run:
             yield from needing("`dry_run=True`", "solution_tokens")
 
     def check(self, record: Record) -> None:
-        self.task.check_problem(record)
-
-    def count_output(self, records: list[Record]) -> None:
-        if self.search.locate != "every":
-            count(Count.BISECTED_THINKING, sum(thinking_steps(record["steps"]) > 0 for record in records))
+        require_problem(self.task, record)
 
     def units(self, reader: Reader) -> Iterable[list[Row]]:
         return search_units(reader, grouped=self.grouped)
 
-    def prepare(self, run: Run, wait_for_input: Callable[[], None]) -> None:
-        self.refuse_steps_from()
-        self._plan = GeneratorPlan(self.model, self.engine, wait_for_input)
-        self._plan.require_continuing()
+    def prepare(self, run: Run) -> list[Loadable[Any]]:
+        refuse_steps_from(self)
+        self._policy = language_model(self.model, self.engine, must_continue=True)
+        return [self._policy]
 
     def has_result(self, record: Record) -> bool:
         return has_opinion(record[self.field])
 
-    @contextlib.contextmanager
-    def work(self) -> Iterator[Work]:
-        with open_solver(self._plan, self.task, self.sampling, self.grading) as solver:
-            search = partial(search_problem, solver=solver, settings=self.search, q=self.q, field=self.field)
-            yield concurrently(search, solver.problems_in_flight(self.search.usual_request))
+    def run(self, units: Iterable[Unit]) -> Finished:
+        with open_solver(self._policy, self.task, self.sampling, self.grading) as solver:
 
-    def _estimate(self, problems: Iterable[list[Row]]) -> Record:
+            async def searched(given: list[Record]) -> list[Record]:
+                tree = await search_problem(given, solver=solver, settings=self.search, q=self.q, field=self.field)
+                if self.search.locate != "every":
+                    count(Count.BISECTED_THINKING, sum(thinking_steps(path["steps"]) > 0 for path in tree))
+                return tree
+
+            yield from concurrently(units, searched, solver.problems_in_flight(self.search.usual_request))
+
+    def _estimate(self, problems: Iterable[list[Record]]) -> Record:
         sampled: list[list[Record]] = []
         generator, seen = random.Random(0), 0
-        for seen, rows in enumerate(problems, 1):  # a reservoir, so that every problem has the same chance
+        for seen, records in enumerate(problems, 1):  # a reservoir, so that every problem has the same chance
             if (place := seen - 1 if seen <= _SIMULATED_PROBLEMS else generator.randrange(seen)) < _SIMULATED_PROBLEMS:
-                sampled[place : place + 1] = [[row.record for row in rows]]
+                sampled[place : place + 1] = [records]
         most = self.sampling.max_tokens
         usual, searches = self.solution_tokens or max(most // 2, 1), (self.search, replace(self.search, searches=0))
         whole, roots = (simulated_tokens(sampled, usual, most, settings, self.q) for settings in searches)
@@ -133,4 +157,4 @@ class RolloutStage(RecordStage):
     def execute(self, run: Run, sources: Sequence[Source]) -> Any:
         if not self.dry_run:
             return super().execute(run, sources)
-        return run.outputs.write_object(None, self._estimate(self.units(self.reader(run, sources))))
+        return run.outputs.write_object(None, self._estimate(dry_units(self, run, sources)))

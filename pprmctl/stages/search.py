@@ -1,66 +1,95 @@
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from pprmctl.models.generators.model_solver import open_solver
-from pprmctl.models.generators.planning import GeneratorPlan
 from pprmctl.models.generators.settings import SamplingSettings
-from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, PackingSettings, RewardSettings
+from pprmctl.models.language_model import language_model
+from pprmctl.models.loadable import Loadable
+from pprmctl.models.settings import EngineSettings, ModelSettings
+from pprmctl.pipeline.lazy_records import Records
+from pprmctl.pipeline.resuming import Unit
 from pprmctl.pipeline.runner import Run
-from pprmctl.pipeline.work import Work, concurrently
+from pprmctl.pipeline.work import Finished, concurrently
 from pprmctl.records.fields import Record
-from pprmctl.signals.combining.settings import OtherRaterSettings
-from pprmctl.signals.lookup import plan_beside
+from pprmctl.settings import Unused
+from pprmctl.signals.lookup import rater_beside
+from pprmctl.signals.rater_settings import GuideSettings
 from pprmctl.solving.guided_search import GuidedSearch
 from pprmctl.solving.settings import BeamSettings
-from pprmctl.stages.stage import RecordStage
+from pprmctl.stages.calls import Input, Model, StrPath, run_stage
+from pprmctl.stages.stage import RecordStage, refuse_steps_from
 from pprmctl.tasks.settings import GraderSettings
 
 
-@dataclass(kw_only=True)
-class SearchStage(RecordStage):
+def search(
+    records: Input,
+    *,
+    model: Model,
+    reward_model: Model,
+    candidates: int | None = None,
+    beams: int | None = None,
+    method: str | None = None,
+    output: StrPath | None = None,
+    **settings: Any,
+) -> Records:
     """Solve each problem step by step, keeping the steps that a reward model scores highest.
 
     Example: pprmctl search -m Qwen/Qwen2.5-7B-Instruct --reward-model prm/ math500 | pprmctl eval accuracy
+
+    `settings` takes the other flags of `pprmctl search --help` as keywords.
 
     >>> problems = [{"problem": "1+2+3", "answer": "6"}]
     >>> [solution] = pprmctl.search(problems, model=MODEL, reward_model="prm/", candidates=4, max_tokens=32)
     >>> len(solution["step_scores"]) == len(solution["steps"])
     True
     """
+    return run_stage(
+        SearchStage,
+        records,
+        model=model,
+        reward_model=reward_model,
+        candidates=candidates,
+        beams=beams,
+        method=method,
+        output=output,
+        **settings,
+    )
 
-    main_flags = ("--model", "--reward-model", "--candidates", "--beams", "--method", "--output")
+
+@dataclass(kw_only=True)
+class SearchStage(RecordStage):
+    """Runs a policy and the rater that guides it."""
+
+    name = "search"
     image_use = "shown"
     needs = ("problem",)
     unit = "problem"
 
     model: ModelSettings
-    reward: RewardSettings
-    layout: FormatSettings
-    others: OtherRaterSettings
+    guide: GuideSettings
     beam: BeamSettings
     sampling: SamplingSettings
     engine: EngineSettings
-    packing: PackingSettings
     grading: GraderSettings
 
-    def prepare(self, run: Run, wait_for_input: Callable[[], None]) -> None:
-        self.refuse_steps_from()
+    def unused(self) -> Unused:
+        yield from super().unused()
+        yield from self.engine.unused_in_sampling(shares_loading=True)
+
+    def prepare(self, run: Run) -> list[Loadable[Any]]:
+        refuse_steps_from(self)
         self.sampling.leave_room_for_a_stop()
-        self._policy = GeneratorPlan(self.model, self.engine, wait_for_input)
-        self._policy.require_continuing()
-        self._rating = plan_beside(self._policy, self.reward, self.others, self.layout, self.packing, wait_for_input)
+        self._policy = language_model(self.model, self.engine, must_continue=True)
+        self._rater = rater_beside(self._policy, self.model, self.guide)
+        return [self._policy, self._rater]
 
-    def recorded_settings(self) -> dict[str, Any]:
-        return super().recorded_settings() | {"weights": self._rating.revision}
-
-    @contextlib.contextmanager
-    def work(self) -> Iterator[Work]:
-        async def solve(problem: list[Record]) -> list[Record]:
-            return [await searcher.solve(problem[0])]
-
-        with self._rating.start() as rater, open_solver(self._policy, self.task, self.sampling, self.grading) as solver:
+    def run(self, units: Iterable[Unit]) -> Finished:
+        with self._rater as rater, open_solver(self._policy, self.task, self.sampling, self.grading) as solver:
             searcher = GuidedSearch(solver, rater, self.beam)
+
+            async def solved(problem: list[Record]) -> list[Record]:
+                return [await searcher.solve(problem[0])]
+
             width = self.beam.searches * self.beam.beams * self.beam.candidates
-            yield concurrently(solve, solver.problems_in_flight(width))
+            yield from concurrently(units, solved, solver.problems_in_flight(width))

@@ -1,23 +1,31 @@
-import contextlib
 import heapq
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from pprmctl.errors import UsageError
 from pprmctl.files.reading import Reader
-from pprmctl.pipeline.runner import Run
-from pprmctl.pipeline.work import Work, one_by_one
+from pprmctl.pipeline.lazy_records import Records
+from pprmctl.pipeline.resuming import Unit
+from pprmctl.pipeline.work import Finished, one_by_one
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Row
 from pprmctl.records.signals import SignalChoice
-from pprmctl.settings import option
+from pprmctl.settings import Unused, needing, option
 from pprmctl.signals.uncertainty import Doubt, doubt_about
+from pprmctl.stages.calls import Input, StrPath, run_stage
 from pprmctl.stages.options import SIGNAL_HELP
 from pprmctl.stages.stage import RecordStage
 
 
-@dataclass(kw_only=True)
-class SelectUncertainStage(RecordStage):
+def select_uncertain(
+    records: Input,
+    *,
+    n: int | None = None,
+    signal: str | Sequence[str] | None = None,
+    output: StrPath | None = None,
+    **settings: Any,
+) -> Records:
     """Keep the solutions that a reward model is least sure of, which are the most worth labelling; adds uncertainty.
 
     A solution is kept if a step up to its first predicted error has a value near the threshold, or if several signals
@@ -25,12 +33,20 @@ class SelectUncertainStage(RecordStage):
 
     Example: pprmctl score -m prm/ samples.jsonl | pprmctl select-uncertain -n 1000 -o unsure.jsonl
 
+    `settings` takes the other flags of `pprmctl select-uncertain --help` as keywords.
+
     >>> scored = [{"problem": "1+2", "steps": [step], "step_scores": [s]} for step, s in [("3", 0.99), ("4", 0.6)]]
     >>> [solution["steps"] for solution in pprmctl.select_uncertain(scored)]
     [['4']]
     """
+    return run_stage(SelectUncertainStage, records, n=n, signal=signal, output=output, **settings)
 
-    main_flags = ("--keep", "--signal", "--output")
+
+@dataclass(kw_only=True)
+class SelectUncertainStage(RecordStage):
+    """Keeps each doubtful solution, or ranks them all."""
+
+    name = "select-uncertain"
     needs = ("steps",)
 
     n: int | None = option(
@@ -48,8 +64,14 @@ class SelectUncertainStage(RecordStage):
         "A step is in doubt if the standard deviation of its values is above this.", default=0.01, at_least=0
     )
 
-    def prepare(self, run: Run, wait_for_input: Callable[[], None]) -> None:
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._choices = [SignalChoice(field, None) for field in self.signal or (None,)]
+
+    def unused(self) -> Unused:
+        yield from super().unused()
+        if self.n is not None:
+            yield from needing("a choice by doubt alone, which `n=` replaces", "confidence", "spread")
 
     def check(self, record: Record) -> None:
         super().check(record)
@@ -79,11 +101,8 @@ class SelectUncertainStage(RecordStage):
         [record] = records
         doubt = self._doubt(record)
         is_kept = self.n is not None or doubt.confidence < self.confidence or doubt.spread > self.spread
+        count(Count.MORE_CERTAIN, not is_kept)
         return [{**record, "uncertainty": doubt.uncertainty}] if is_kept else []
 
-    def count_output(self, records: list[Record]) -> None:
-        count(Count.MORE_CERTAIN, not records)
-
-    @contextlib.contextmanager
-    def work(self) -> Iterator[Work]:
-        yield one_by_one(self._selected)
+    def run(self, units: Iterable[Unit]) -> Finished:
+        return one_by_one(units, self._selected)

@@ -2,23 +2,22 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from pprmctl.files.reading import Source
-from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, PackingSettings
 from pprmctl.pipeline.runner import Run
-from pprmctl.serving.settings import OutcomeSettings, ServerSettings
-from pprmctl.signals.combining.settings import OtherRaterSettings
-from pprmctl.signals.lookup import plan_raters
+from pprmctl.serving.settings import ServerSettings, TrainerRewardSettings
+from pprmctl.signals.lookup import named_rater
 from pprmctl.signals.served_rater import KEY_VARIABLE
+from pprmctl.stages.calls import Model, run_stage
 from pprmctl.stages.stage import Stage
-from pprmctl.tasks.settings import GraderSettings, TaskSettings
-from pprmctl.tasks.user_grader import chosen_task, open_grader
+from pprmctl.tasks.chosen import chosen_task
+from pprmctl.tasks.grading import RunGrader
 
 _log = logging.getLogger(__name__)
 
 
-@dataclass(kw_only=True)
-class ServeStage(Stage):
+def serve(*, model: Model, host: str | None = None, port: int | None = None, **settings: Any) -> None:
     """Serve a reward model, or any other rater, over HTTP.
 
     POST /score takes and returns {"records": [...]}, as `score` would write them. POST /get_reward is OpenRLHF's
@@ -28,34 +27,34 @@ class ServeStage(Stage):
 
     Example: pprmctl serve -m Qwen/Qwen2.5-Math-PRM-7B --port 8700
 
+    `settings` takes the other flags of `pprmctl serve --help` as keywords.
+
     >>> pprmctl.serve(model="prm/", port=8700)  # doctest: +SKIP
     """
+    run_stage(ServeStage, None, model=model, host=host, port=port, **settings)
 
-    main_flags = ("--model", "--host", "--port")
-    returns = "None"
 
-    model: ModelSettings
+@dataclass(kw_only=True)
+class ServeStage(Stage[None]):
+    """Loads a rater, and answers requests until it is stopped."""
+
+    name = "serve"
+
     server: ServerSettings
-    layout: FormatSettings
-    others: OtherRaterSettings
-    outcome: OutcomeSettings
-    packing: PackingSettings
-    engine: EngineSettings
-    task_choice: TaskSettings
-    grading: GraderSettings
+    reward: TrainerRewardSettings
 
     def execute(self, run: Run, sources: Sequence[Source]) -> None:
         from pprmctl.serving.app import build_app
-        from pprmctl.serving.listening import bound_socket, is_local, serve, url_of
+        from pprmctl.serving.listening import bound_socket, is_local, url_of
+        from pprmctl.serving.listening import serve as serve_forever
 
-        task = chosen_task(self.task_choice, self.grading)
+        task = chosen_task(self.reward.task_choice, self.reward.grading)
         server = replace(self.server, api_key=self.server.api_key or os.environ.get(KEY_VARIABLE, "").strip())
         listener = run.enter_context(bound_socket(server.host, server.port))
         if not (is_local(listener) or server.api_key):
             _log.warning("anyone who can reach this machine can use the server; set %s", KEY_VARIABLE)
-        settings = self.model, self.others, self.layout, self.packing, self.engine
-        plan = plan_raters(*settings, lambda: None, reuse_prefixes=True)
-        with plan.start() as rater, open_grader(task, self.grading) as grader:
+        served = named_rater(self.reward.rating, reuse_prefixes=True)
+        with served as rater, RunGrader(task, self.reward.grading) as grader:
             limits = "{records:,} records or {bytes:,} bytes a request, and {queue:,} records queued"
             _log.info("serving %s at %s; at most %s", rater.name, url_of(listener), limits.format(**server.limits))
-            serve(build_app(rater, grader, server, self.outcome), listener)
+            serve_forever(build_app(rater, grader, server, self.reward.outcome), listener)

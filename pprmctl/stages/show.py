@@ -1,7 +1,7 @@
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from pprmctl.errors import RecordError, UsageError
 from pprmctl.files.reading import Source
@@ -13,9 +13,30 @@ from pprmctl.records.signals import LABELS, Signal, SignalChoice, find_signal
 from pprmctl.reports.graph_drawings import dot_lines, mermaid_lines
 from pprmctl.reports.record_views import drawing_of, render_record, render_tree, shown_steps
 from pprmctl.reports.terminal import console_on
-from pprmctl.settings import option
+from pprmctl.settings import Unused, needing, option
+from pprmctl.stages.calls import Input, run_stage
 from pprmctl.stages.options import SignalSettings, grouped_option
 from pprmctl.stages.stage import ReadingStage
+
+
+def show(
+    records: Input, *, signal: str | None = None, tree: bool | None = None, limit: int | None = None, **settings: Any
+) -> str:
+    """Print records on a terminal, with each step coloured by a signal.
+
+    It also draws dependency graphs and trees, and marks what `filter` kept.
+
+    Example: pprmctl show --tree tree.jsonl --color always | less -R
+
+    `settings` takes the other flags of `pprmctl show --help` as keywords.
+
+    >>> text = pprmctl.show([{"id": "sum", "problem": "1+2", "steps": ["1+2=4"], "step_scores": [0.1]}])
+    >>> print(text.strip())
+    sum  step_scores
+    1+2
+    0 ✗ 0.10 1+2=4
+    """
+    return run_stage(ShowStage, records, signal=signal, tree=tree, limit=limit, **settings)
 
 
 def _counted(rows: Iterable[Row]) -> Iterator[Row]:
@@ -25,22 +46,10 @@ def _counted(rows: Iterable[Row]) -> Iterator[Row]:
 
 
 @dataclass(kw_only=True)
-class ShowStage(ReadingStage):
-    """Print records on a terminal, with each step coloured by a signal.
+class ShowStage(ReadingStage[str]):
+    """Renders each record, or each tree."""
 
-    It also draws dependency graphs and trees, and marks what `filter` kept.
-
-    Example: pprmctl show --tree tree.jsonl --color always | less -R
-
-    >>> text = pprmctl.show([{"id": "sum", "problem": "1+2", "steps": ["1+2=4"], "step_scores": [0.1]}])
-    >>> print(text.strip())
-    sum  step_scores
-    1+2
-    0 ✗ 0.10 1+2=4
-    """
-
-    main_flags = ("--signal", "--tree", "--limit")
-    returns = "str"
+    name = "show"
 
     signal: SignalSettings
     tree: bool = option("Draw each problem's solutions as one tree.", default=False)
@@ -52,6 +61,12 @@ class ShowStage(ReadingStage):
     )
     grouped: bool = grouped_option()
     color: Literal["auto", "always", "never"] = option("always suits `less -R`.", default="auto")
+
+    def unused(self) -> Unused:
+        yield from super().unused()
+        yield from needing("`tree=False`", "graph") if self.tree else needing("`tree=True`", "grouped")
+        if self.format != "text":
+            yield from needing("`format='text'`", "color")
 
     def _signal_of(self, record: Record) -> Signal | None:
         """Records of all kinds may be mixed, so each has its own."""

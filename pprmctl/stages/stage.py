@@ -1,18 +1,11 @@
-"""The classes that commands derive from.
-
-A stage is a dataclass. Its fields are its own settings and groups of shared ones. Its docstring is its manual: prose,
-a line that starts with `Example:` for the shell, and a doctest for Python.
-"""
+"""The classes that commands derive from. A stage is a dataclass of settings, with one method that does the work."""
 
 import contextlib
-import inspect
-import shlex
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, ClassVar, Literal, Self, TypeVar
+from typing import IO, Any, ClassVar, Generic, Literal, TypeVar
 
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.files.atomic import is_stream
@@ -20,242 +13,164 @@ from pprmctl.files.images import ImageUse
 from pprmctl.files.reading import Check, Reader, Source
 from pprmctl.files.settings import InputSettings
 from pprmctl.files.writing import encode
-from pprmctl.pipeline.earlier_defaults import earlier_defaults
+from pprmctl.isolation.settings import SandboxSettings
+from pprmctl.models.loadable import Loadable
 from pprmctl.pipeline.grouping import by_problem, first_of_each_problem
-from pprmctl.pipeline.outputs import names_a_file
-from pprmctl.pipeline.resuming import FileSink
+from pprmctl.pipeline.lazy_records import Records
+from pprmctl.pipeline.outputs import OutputSettings, names_a_file
+from pprmctl.pipeline.resuming import FileSink, Unit
 from pprmctl.pipeline.runner import Results, Run, in_order
-from pprmctl.pipeline.settings import OutputSettings
-from pprmctl.pipeline.work import Work
+from pprmctl.pipeline.work import Finished
 from pprmctl.records.counts import Count, count, summary
 from pprmctl.records.fields import Record, Row, require
-from pprmctl.settings import (
-    Declaration,
-    Settings,
-    all_options,
-    build,
-    by_flag,
-    given_settings,
-    groups_of,
-    name_of,
-    options_of,
-    refuse_unused,
-    without_logins,
-)
-from pprmctl.tasks.lookup import file_checksum
+from pprmctl.settings import Settings, Unused, build, by_flag, fill_in, group_in, settings_in_use, values_of
+from pprmctl.signals.rater import Rater
+from pprmctl.tasks.chosen import ChosenTask, chosen_task, unused_by_task
 from pprmctl.tasks.settings import GraderSettings, TaskSettings
-from pprmctl.tasks.user_grader import chosen_task
 
-Other = TypeVar("Other", bound="ReadingStage")
+# What a stage's Python function returns.
+Returned = TypeVar("Returned")
 
 
 @dataclass(kw_only=True)
-class Stage(Declaration, ABC):
+class Stage(Settings, ABC, Generic[Returned]):
     """One command: its settings, and what it does with them."""
 
+    # The command as it is typed, and as unfinished runs store it.
+    name: ClassVar[str]
     # The placeholder and the help of its arguments; None if it reads no input.
     argument: ClassVar[tuple[str, str] | None] = None
-    # The flags that most uses need, by their long names. Help lists them first.
-    main_flags: ClassVar[tuple[str, ...]] = ()
-    # The type that its Python function returns; and the switch, if any, with which that is one dictionary instead.
-    returns: ClassVar[str] = "dict[str, Any]"
-    returns_dict_with: ClassVar[str | None] = None
 
     @abstractmethod
     def execute(self, run: Run, sources: Sequence[Source]) -> Any:
-        """Runs the stage. It prints to the run's standard output if there is one, and returns what Python gets."""
+        """Does the work. It prints to the run's standard output if there is one, and returns what Python gets."""
 
-    @classmethod
-    def called_with(cls, keywords: dict[str, Any]) -> Self:
-        """Builds the stage from a caller's keywords. A run that it resumes keeps the defaults that it began with."""
-        given = given_settings(cls, keywords)
-        refuse_unused(stage := build(cls, given | earlier_defaults(all_options(cls), keywords)), given)
-        return stage
+    def resumable_output(self) -> Path | None:
+        """Returns the file or folder whose unfinished run this one goes on with, if there is such a run."""
+        return None
 
-    @classmethod
-    def command(cls) -> str:
-        """Returns the command's name as it is typed."""
-        return cls.__module__.rpartition(".")[2].replace("eval_", "eval ").replace("_", "-")
-
-    @classmethod
-    def manual(cls) -> tuple[list[str], list[str], list[str]]:
-        """Splits the docstring into its paragraphs of prose, its shell examples and its Python examples."""
-        blocks = (inspect.getdoc(cls) or "").split("\n\n")
-        shell = [" ".join(block.split()[1:]) for block in blocks if block.startswith("Example: ")]
-        prose = [" ".join(block.split()) for block in blocks if not block.startswith(("Example: ", ">>>"))]
-        return prose, shell, [block for block in blocks if block.startswith(">>>")]
-
-    def command_line(self) -> str:
-        """Returns the command with the flags that change its result, where they are not at their defaults."""
-        words = ["pprmctl", *self.command().split()]
-        for group in (self, *self.groups().values()):
-            for declared in (each for each in options_of(type(group)) if each.affects_result):
-                value, (on, _, off) = getattr(group, declared.name), declared.flags[-1].partition("/")
-                if value in (declared.default, None) or declared.name in ("output", "system"):
-                    continue
-                for each in value if declared.repeats else [value]:
-                    named = str(each) if isinstance(each, int | float) else without_logins(name_of(each))
-                    words += [on if each else off] if isinstance(each, bool) else [on, named]
-        return shlex.join(words)
-
-    def groups(self) -> dict[str, Settings]:
-        """Returns the groups of settings that are in use, by their fields' names."""
-        return {name: group for name in groups_of(type(self)) if (group := getattr(self, name)) is not None}
+    def stored_settings(self) -> dict[str, Any]:
+        """Returns every setting that affects the result, as an unfinished run stores them."""
+        return {"command": self.name, **by_flag(self)}
 
 
 @dataclass(kw_only=True)
-class ReadingStage(Stage):
-    """A stage that reads records. Deriving from this directly makes the whole input its unit."""
+class ReadingStage(Stage[Returned]):
+    """A stage that reads records."""
 
     argument = ("[FILE]...", "Files, or names of data sets. None, or -, is standard input.")
     # The fields that every record must have.
     needs: ClassVar[tuple[str, ...]] = ()
-    # What it does with a problem's images. None if it has no model that they would matter to.
-    image_use: ClassVar[ImageUse | None] = None
 
     reading: InputSettings
     task_choice: TaskSettings
+    task: ChosenTask = field(init=False)
+    # What it does with a problem's images. None if it has no model that they would matter to.
+    image_use: ImageUse | None = field(init=False, default=None)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._grading: GraderSettings | None = getattr(self, "grading", None)
-        self.task = chosen_task(self.task_choice, self._grading)
-        for name, group in self.groups().items():
-            if getattr(group, "system", "") is None:
-                setattr(self, name, replace(group, system=self.task.system))  # type: ignore[call-arg]
+        self.task = chosen_task(self.task_choice, group_in(self, GraderSettings))
+        fill_in(self, "system", self.task.default.system)
 
-    def refuse_steps_from(self) -> None:
-        """Refuses `steps_from` in a stage whose model writes on from its steps, and so needs all that it wrote."""
-        if self.task.steps_from not in (None, "all"):
-            raise UsageError(f"{self.command()} works on all that its model writes; leave out `steps_from=`")
+    def unused(self) -> Unused:
+        # A model's code runs in the same kind of sandbox as a task's tests.
+        runs_code = group_in(self, SandboxSettings) is not None
+        yield from (each for each in unused_by_task(self.task_choice) if not (runs_code and each[0] == "sandbox"))
 
     def check(self, record: Record) -> None:
         """Raises `RecordError` for a record that the stage cannot use."""
         require(record, *self.needs)
 
-    def reader(self, run: Run, sources: Sequence[Source], check: Check | None = None) -> Reader:
-        """Opens the input, which is validated and checked as it is read."""
+    def reader(self, run: Run, sources: Sequence[Source], check: Check | None = None, *, pools: bool = True) -> Reader:
+        """Opens the input, which is checked as it is read. A stage that `pools` records has their repeats counted."""
         reader = run.reader(sources, self.task, check or self.check, self.reading)
-        reader.image_use = self.use_of_images()
-        if self.pools_records:
+        reader.image_use = self.image_use
+        if pools:
             reader.count_repeats()
         return reader
 
-    def use_of_images(self) -> ImageUse | None:
-        """Returns `image_use`. A stage whose use depends on its settings overrides this."""
-        return self.image_use
-
-    @property
-    def pools_records(self) -> bool:
-        """Whether the result for one record depends on the others, so that duplicates would change it."""
-        return True
-
-    def recorded_task(self) -> dict[str, str]:
-        """Returns the task, and any grader of the user's, as a run records them among its settings."""
-
-        def described(name: str, given: object) -> str:
-            return f"{name} (checksum {checksum})" if (checksum := file_checksum(given)) else name
-
-        recorded = {"--task": described(self.task.name, self.task_choice.task)}
-        if self._grading and (function := self.task.grade_function):
-            name = getattr(function, "__name__", type(function).__name__)
-            recorded["--grader"] = described(name, self._grading.grader)
-        return recorded
-
-    def another(self, stage: type[Other], *groups: Settings, **keywords: Any) -> Other:
-        """Builds a stage for this one to call, with this task, the settings in `groups` and further keywords."""
-        shared = {o.name: getattr(group, o.name) for group in groups for o in options_of(type(group))}
-        return build(stage, given_settings(stage, {**shared, "task": self.task, **keywords}))
+    def stored_settings(self) -> dict[str, Any]:
+        return super().stored_settings() | dict(self.task.stored)
 
 
 @dataclass(kw_only=True)
-class RecordStage(ReadingStage):
-    """A stage that turns each unit of input into records. Its output streams, keeps its order, and can be resumed."""
+class RecordStage(ReadingStage[Records]):
+    """A stage that turns each unit of input into records. Its output streams, keeps its order, and can be resumed.
 
-    returns = "Records"
+    A new one needs only `name`, `needs` and `run`.
+    """
+
     # One record; one problem, whose repeats are dropped; or all the solutions of one problem.
     unit: ClassVar[Literal["record", "problem", "solutions"]] = "record"
-    grouped = False
-    _any_result = False
 
     output: OutputSettings
 
-    def prepare(self, run: Run, wait_for_input: Callable[[], None]) -> None:
-        """Refuses what it can, such as a mistyped model, before any input is read. It loads no weights."""
-
     @abstractmethod
-    def work(self) -> AbstractContextManager[Work]:
-        """Loads what the stage needs, and gives its function from a unit to records, wrapped by `pipeline.work`."""
+    def run(self, units: Iterable[Unit]) -> Finished:
+        """Loads any models, and yields each unit with its records. It is not called if nothing is left to do."""
+
+    def prepare(self, run: Run) -> Sequence[Loadable[Any]]:
+        """Refuses what it can before any input is read, and returns the models that `run` will load."""
+        return ()
 
     def units(self, reader: Reader) -> Iterable[list[Row]]:
         """Cuts the input into units."""
         if self.unit == "solutions":
-            return by_problem(reader, grouped=self.grouped)
+            return by_problem(reader)
         return ([row] for row in (first_of_each_problem(reader) if self.unit == "problem" else reader))
-
-    def recorded_settings(self) -> dict[str, Any]:
-        """Returns all that decides the result. An unfinished run resumes only if none of it has changed."""
-        return {"command": self.command(), **by_flag(*self.groups().values(), self), **self.recorded_task()}
-
-    def recorded_without(self, *unused: Settings) -> dict[str, Any]:
-        """Returns the usual recorded settings, less those of groups that have no effect on this run."""
-        left_out = by_flag(*unused)
-        return {name: value for name, value in RecordStage.recorded_settings(self).items() if name not in left_out}
-
-    @property
-    def pools_records(self) -> bool:
-        return self.unit == "solutions"
 
     def has_result(self, record: Record) -> bool:
         """Says whether an output record got what the stage is for. A command fails if none did."""
         return True
 
-    def _is_fruitful(self, records: list[Record] | None) -> bool:
-        return records is not None and (not records or any(map(self.has_result, records)))
+    def resumable_output(self) -> Path | None:
+        return None if self.output.restart else self.output.output
 
-    def _require_a_result(self, run: Run) -> None:
-        had_input = run.counts[Count.READ] or run.counts[Count.RESUMED] or run.rejected
-        if had_input and not (self._any_result or self.output.allow_empty):
-            raise PprmctlError(f"no record got a result ({summary()}); `allow_empty=True` accepts that")
+    def execute(self, run: Run, sources: Sequence[Source]) -> Any:
+        """Writes the records and returns their file; or, with nowhere to write, returns them lazily, unit by unit."""
+        path = self.output.output
+        run.outputs.claim(path)
+        for option, value in settings_in_use(self):
+            if option.affects_result and isinstance(value, Path):
+                run.outputs.protect_file(value)
+        reader = self.reader(run, sources, pools=self.unit == "solutions")
+        models = self.prepare(run)
+        if any(model.takes_gpus for model in models):
+            reader.spool()  # the stage upstream may need the same GPUs to finish
+        if path is None or not names_a_file(path):
+            if run.outputs.stdout is None:
+                return in_order(finished_units(self, run, reader))
+            self._write_stream(run.outputs.stdout, run, reader)
+        elif is_stream(path):
+            self._write_stream(run.enter_context(path.open("ab")), run, reader)
+        else:
+            rater = next((model for model in models if isinstance(model, Rater)), None)
+            weights = {"weights": rater.revision} if rater else {}
+            self._write_file(path.resolve() if path.is_symlink() else path, weights, run, reader)
+            return path
+        return None
 
-    def count_output(self, records: list[Record]) -> None:
-        """Adds to the summary what one unit's output shows."""
+    def _write_stream(self, stream: IO[bytes], run: Run, reader: Reader) -> None:
+        any_result = False
 
-    def apply(self, run: Run, units: Sequence[list[Row]], sink: FileSink | None = None) -> list[list[Record]]:
-        """Runs the stage inside another one's run, and returns the records of each unit that `sink` does not hold."""
-        self.prepare(run, lambda: None)
-        results = run.process(units, self.work, self._unit_name, sink=sink)
-        return [records or [] for _, records in sorted(results, key=lambda result: result[0].position)]
+        def watched() -> Results:
+            nonlocal any_result
+            with contextlib.closing(finished_units(self, run, reader)) as results:
+                for unit, records in results:
+                    any_result = any_result or self._holds_a_result(records)
+                    yield unit, records
 
-    @property
-    def _unit_name(self) -> str:
-        return "records" if self.unit == "record" else "problems"
-
-    def results(self, run: Run, reader: Reader, sink: FileSink | None = None) -> Results:
-        """Works through the input, and yields and counts each unit as it finishes."""
-        count(Count.WRITTEN, 0)
-        total = None if self.unit == "solutions" else reader.estimate_count()
-        with contextlib.closing(run.process(self.units(reader), self.work, self._unit_name, total, sink)) as results:
-            for unit, records in results:
-                self._any_result = self._any_result or self._is_fruitful(records)
-                if records is not None:
-                    self.count_output(records)
-                    count(Count.READ, len(unit.rows))
-                    count(Count.WRITTEN, len(records))
-                yield unit, records
-
-    def _write_to(self, stream: IO[bytes], run: Run, reader: Reader) -> None:
-        for records in run.enter_context(contextlib.closing(in_order(self.results(run, reader)))):
+        for records in run.enter_context(contextlib.closing(in_order(watched()))):
             stream.write(encode(records))
             stream.flush()
-        self._require_a_result(run)
+        self._require_a_result(run, any_result)
 
-    def _write_file(self, path: Path, run: Run, reader: Reader) -> None:
-        with contextlib.closing(FileSink(path, self.recorded_settings(), restart=self.output.restart)) as sink:
-            for _ in self.results(run, reader, sink):
+    def _write_file(self, path: Path, weights: Record, run: Run, reader: Reader) -> None:
+        with contextlib.closing(FileSink(path, self.stored_settings() | weights, restart=self.output.restart)) as sink:
+            for _ in finished_units(self, run, reader, sink):
                 pass
-            self._any_result = self._any_result or any(map(self._is_fruitful, sink.outputs()))
-            self._require_a_result(run)
+            self._require_a_result(run, any(map(self._holds_a_result, sink.outputs())))
             if sink.would_empty_a_file() and not self.output.allow_empty:
                 raise PprmctlError(
                     f"there is nothing to write, so {path} is left as it was; did the command before this one fail? "
@@ -263,23 +178,51 @@ class RecordStage(ReadingStage):
                 )
             run.complete(sink)
 
-    def execute(self, run: Run, sources: Sequence[Source]) -> Generator[list[Record]] | Path | Record | None:
-        """Writes the records and returns their file; or, with nowhere to write, returns them lazily, unit by unit."""
-        path = self.output.output
-        run.outputs.claim(path)
-        for group in (self, *self.groups().values()):
-            for value in (getattr(group, o.name) for o in options_of(type(group)) if o.affects_result):
-                if isinstance(value, Path):
-                    run.outputs.protect_file(value)
-        reader = self.reader(run, sources)
-        self.prepare(run, reader.spool)
-        if path is None or not names_a_file(path):
-            if run.outputs.stdout is None:
-                return in_order(self.results(run, reader))
-            self._write_to(run.outputs.stdout, run, reader)
-        elif is_stream(path):
-            self._write_to(run.enter_context(path.open("ab")), run, reader)
-        else:
-            self._write_file(path.resolve() if path.is_symlink() else path, run, reader)
-            return path
-        return None
+    def _holds_a_result(self, records: list[Record] | None) -> bool:
+        return records is not None and (not records or any(map(self.has_result, records)))
+
+    def _require_a_result(self, run: Run, any_result: bool) -> None:
+        had_input = run.counts[Count.READ] or run.counts[Count.RESUMED] or run.rejected
+        if had_input and not (any_result or self.output.allow_empty):
+            raise PprmctlError(f"no record got a result ({summary()}); `allow_empty=True` accepts that")
+
+
+def finished_units(stage: RecordStage, run: Run, reader: Reader, sink: FileSink | None = None) -> Results:
+    """Works through a stage's input, and yields and counts each unit as it finishes."""
+    count(Count.WRITTEN, 0)
+    total = None if stage.unit == "solutions" else reader.estimate_count()
+    with contextlib.closing(run.process(stage.units(reader), stage.run, _unit_name(stage), total, sink)) as results:
+        for unit, records in results:
+            if records is not None:
+                count(Count.READ, len(unit.rows))
+                count(Count.WRITTEN, len(records))
+            yield unit, records
+
+
+def _unit_name(stage: RecordStage) -> str:
+    return "records" if stage.unit == "record" else "problems"
+
+
+def run_inner_stage(
+    kind: type[RecordStage],
+    run: Run,
+    units: Sequence[list[Row]],
+    *groups: Settings,
+    sink: FileSink | None = None,
+    **keywords: Any,
+) -> tuple[list[list[Record]], str | None]:
+    """Runs a stage inside another one's run, with the settings in `groups` and further keywords.
+
+    Returns the records of each unit that `sink` does not hold, and the revision of the stage's model.
+    """
+    given = values_of(*groups) | keywords
+    stage = build(kind, {name: value for name, value in given.items() if value is not None})
+    revision = next((model.revision for model in stage.prepare(run)), None)
+    results = sorted(run.process(units, stage.run, _unit_name(stage), sink=sink), key=lambda each: each[0].position)
+    return [records or [] for _, records in results], revision
+
+
+def refuse_steps_from(stage: ReadingStage[Any]) -> None:
+    """Refuses `steps_from` in a stage whose model writes on from its steps, and so needs all that it wrote."""
+    if stage.task_choice.steps_from not in (None, "all"):
+        raise UsageError(f"{stage.name} works on all that its model writes; leave out `steps_from=`")

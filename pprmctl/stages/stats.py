@@ -1,5 +1,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from pprmctl.errors import UsageError
 from pprmctl.evaluation.contents import Statistics, signals_of
@@ -10,46 +11,48 @@ from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
 from pprmctl.records.groups import group_of, in_natural_order
 from pprmctl.reports.contents_tables import contents_reports
-from pprmctl.settings import option
+from pprmctl.stages.calls import Input, run_stage
+from pprmctl.stages.options import by_option
 from pprmctl.stages.results import Result, ResultSettings, publish
 from pprmctl.stages.stage import ReadingStage
 
 _MOST_GROUPS = 1000
 
 
-@dataclass(kw_only=True)
-class StatsStage(ReadingStage):
+def stats(records: Input, *, by: str | None = None, markdown: bool | None = None, **settings: Any) -> Result:
     """Count what a file holds: problems, solutions, steps, tokens, grades, signals, duplicates and nulls.
 
     It reads records of any kind as they stream, and its memory does not grow with their number.
 
     Example: pprmctl stats tree.jsonl --by subset
 
+    `settings` takes the other flags of `pprmctl stats --help` as keywords.
+
     >>> found = pprmctl.stats([{"problem": "1+2", "steps": ["1+2=4"], "step_scores": [0.1]}])
     >>> found["solutions"], found["signals"]["step_scores"]["flagged"]
     (1, 1)
     """
+    return run_stage(StatsStage, records, by=by, markdown=markdown, **settings)
 
-    main_flags = ("--by", "--json")
+
+@dataclass(kw_only=True)
+class StatsStage(ReadingStage[Result]):
+    """Counts records as they stream past."""
+
+    name = "stats"
 
     shown: ResultSettings
-    by: str | None = option(
-        "Also give the figures for each value of this field, such as level or generator.", default=None, metavar="FIELD"
-    )
+    by: str | None = by_option()
 
     def check(self, record: Record) -> None:
         for signal in signals_of(record):
             signal.values(record)
 
-    @property
-    def pools_records(self) -> bool:
-        return False  # it counts duplicates itself
-
     def execute(self, run: Run, sources: Sequence[Source]) -> Result:
         run.outputs.claim(self.shown.output)
         seen, groups = Occurrences(), dict[str, Statistics]()
         whole = Statistics(seen)
-        for row in self.reader(run, sources):
+        for row in self.reader(run, sources, pools=False):  # it counts duplicates itself
             count(Count.READ)
             whole.add(row.record)
             if self.by:
@@ -64,4 +67,4 @@ class StatsStage(ReadingStage):
                 raise UsageError(f"no record has `{self.by}`; give `by=` one of: {', '.join(result['fields']):.300}")
             ordered = sorted(groups, key=in_natural_order)
             result |= {"by": self.by, "groups": {name: groups[name].summary() for name in ordered}}
-        return publish(run, result, contents_reports, self)
+        return publish(run, self, self.shown, result, contents_reports)

@@ -9,24 +9,35 @@ from pprmctl.models.settings import ModelSettings
 from pprmctl.pipeline.resuming import FileSink
 from pprmctl.pipeline.runner import Progress, Run
 from pprmctl.records.fields import Record, Row, require
-from pprmctl.settings import Settings, Unused, by_flag, needing
+from pprmctl.settings import Settings, Unused, needing
+from pprmctl.stages.calls import Input, Model, StrPath, run_stage
 from pprmctl.stages.sample import SampleStage
 from pprmctl.stages.score import ScoreStage
-from pprmctl.stages.stage import ReadingStage, RecordStage
+from pprmctl.stages.stage import ReadingStage, RecordStage, refuse_steps_from, run_inner_stage
 from pprmctl.stages.verify import VerifyStage
 from pprmctl.tasks.settings import GraderSettings
 from pprmctl.training.policy.offline_settings import Offline
 from pprmctl.training.policy.online_settings import Online
 from pprmctl.training.policy.self_play_settings import SelfPlay
 from pprmctl.training.policy.settings import FILE_NAME
-from pprmctl.training.settings import MemoryPlanSettings, RunSettings, check_initial_model, flags_in_use
+from pprmctl.training.settings import MemoryPlanSettings, RunSettings, check_initial_model
 
 # What a round of self-play runs. It lies below the stages, so it is handed the means to call them.
 _ROUND_STAGES: dict[str, type[RecordStage]] = {"sample": SampleStage, "verify": VerifyStage, "score": ScoreStage}
 
 
-@dataclass(kw_only=True)
-class TrainPolicyStage(ReadingStage):
+def train_policy(
+    records: Input | None = None,
+    *,
+    model: Model,
+    output: StrPath | None = None,
+    algo: str | None = None,
+    reward_model: Model | None = None,
+    lora: bool | None = None,
+    held_out: Input | None = None,
+    max_steps: int | None = None,
+    **settings: Any,
+) -> Path:
     """Train a language model to reason better, by reinforcement learning, by self-play, or on preference pairs.
 
     Without --reward-model, online training rewards the final answer alone, and ccpo ranks solutions by `verify`.
@@ -34,26 +45,34 @@ class TrainPolicyStage(ReadingStage):
 
     Example: pprmctl data math --split train | pprmctl train-policy -m Qwen/Qwen2.5-Math-7B --reward-model prm/ -o rl/
 
+    `settings` takes the other flags of `pprmctl train-policy --help` as keywords. With `dry_run=True`, the result is
+    the dictionary that the command prints.
+
     >>> problems = [{"problem": "1+2+3", "answer": "6"}, {"problem": "2+2+5", "answer": "9"}]
     >>> folder = pprmctl.train_policy(problems, model=MODEL, reward_model="prm/", max_tokens=32, output="policy/")
     >>> (folder / "pprmctl-policy.json").exists()
     True
     """
-
-    main_flags = (
-        "--model",
-        "--output",
-        "--algo",
-        "--reward-model",
-        "--lora",
-        "--held-out",
-        "--learning-rate",
-        "--max-steps",
-        "--dry-run",
+    return run_stage(
+        TrainPolicyStage,
+        records,
+        model=model,
+        output=output,
+        algo=algo,
+        reward_model=reward_model,
+        lora=lora,
+        held_out=held_out,
+        max_steps=max_steps,
+        **settings,
     )
+
+
+@dataclass(kw_only=True)
+class TrainPolicyStage(ReadingStage[Path]):
+    """Plans the training, and launches it on each device."""
+
+    name = "train-policy"
     image_use = "refused"
-    returns = "Path"
-    returns_dict_with = "dry_run"
 
     model: ModelSettings
     algorithm: Online | SelfPlay | Offline
@@ -63,20 +82,21 @@ class TrainPolicyStage(ReadingStage):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.refuse_steps_from()
+        refuse_steps_from(self)
         self.model = check_initial_model(self.model)
 
     def unused(self) -> Unused:
+        yield from super().unused()
         if self.algorithm.held_out is None:
             yield from needing("`held_out=`", "eval_every")
             if isinstance(self.algorithm, Offline):
                 yield from needing("`held_out=`", GraderSettings)
 
+    def resumable_output(self) -> Path | None:
+        return None if self.output.restart or self.planning.dry_run else self.output.output
+
     def stored_settings(self) -> dict[str, Any]:
-        """Returns the flags that decide the result, as the run stores them beside its task, revisions and data."""
-        flags = by_flag(self.model, self.grading) | self.algorithm.resolved_flags()
-        del flags["--grader"]  # it is stored with the task
-        return flags_in_use(self, flags)
+        return super().stored_settings() | self.algorithm.derived_defaults()
 
     def _run_stage(
         self,
@@ -87,7 +107,7 @@ class TrainPolicyStage(ReadingStage):
         progress: Progress,
         **keywords: Any,
     ) -> None:
-        self.another(_ROUND_STAGES[command], *groups, **keywords).apply(Run(progress), units, sink)
+        run_inner_stage(_ROUND_STAGES[command], Run(progress), units, *groups, sink=sink, task=self.task, **keywords)
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Path | Record | None:
         from pprmctl.training.launch import launch
@@ -107,7 +127,7 @@ class TrainPolicyStage(ReadingStage):
         base = InitialPolicy(model, settings, self.task)
         refuse_early(job, checked_model(model, settings.update))
         held_out = read_held_out(settings.held_out, base)
-        stored = self.stored_settings() | self.recorded_task()
+        stored = self.stored_settings()
         training = PolicyTraining(
             model, settings, self.output, self.task, self.grading, held_out, stored, self._run_stage
         )

@@ -7,16 +7,27 @@ from pprmctl.files.reading import Source
 from pprmctl.models.settings import ModelSettings, PackingSettings
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record
-from pprmctl.settings import Unused, by_flag, needing, options_of
+from pprmctl.settings import Unused, needing, options_of
 from pprmctl.signals.settings import PairSettings
+from pprmctl.stages.calls import Input, Model, StrPath, run_stage
 from pprmctl.stages.options import SignalSettings
 from pprmctl.stages.stage import ReadingStage
 from pprmctl.training.reward.settings import ObjectiveSettings, OptimiserSettings, ProbeSettings
-from pprmctl.training.settings import MemoryPlanSettings, RunSettings, check_initial_model, flags_in_use
+from pprmctl.training.settings import MemoryPlanSettings, RunSettings, check_initial_model
 
 
-@dataclass(kw_only=True)
-class TrainRmStage(ReadingStage):
+def train_rm(
+    records: Input | None = None,
+    *,
+    model: Model,
+    output: StrPath | None = None,
+    lora: bool | None = None,
+    probe: bool | None = None,
+    loss: str | None = None,
+    epochs: int | None = None,
+    learning_rate: float | None = None,
+    **settings: Any,
+) -> Path:
     """Train a process reward model on preference pairs, or on solutions with labelled steps.
 
     The model stores the threshold that finds first errors best on its held-out problems, and other commands use it.
@@ -26,16 +37,34 @@ class TrainRmStage(ReadingStage):
 
     Example: pprmctl train-rm -m Qwen/Qwen2.5-Math-7B-Instruct --lora pairs.jsonl -o prm/
 
+    `settings` takes the other flags of `pprmctl train-rm --help` as keywords. With `dry_run=True`, the result is the
+    dictionary that the command prints.
+
     >>> pairs = [{"problem": f"1+{i}", "chosen": [f"1+{i}={i + 1}"], "rejected": [f"1+{i}={i}"]} for i in range(8)]
     >>> folder = pprmctl.train_rm(pairs, model=MODEL, output="my-prm/")
     >>> (folder / "pprmctl.json").exists()
     True
     """
+    return run_stage(
+        TrainRmStage,
+        records,
+        model=model,
+        output=output,
+        lora=lora,
+        probe=probe,
+        loss=loss,
+        epochs=epochs,
+        learning_rate=learning_rate,
+        **settings,
+    )
 
-    main_flags = ("--model", "--output", "--lora", "--probe", "--loss", "--epochs", "--learning-rate", "--dry-run")
+
+@dataclass(kw_only=True)
+class TrainRmStage(ReadingStage[Path]):
+    """Plans the training, and launches it on each device."""
+
+    name = "train-rm"
     image_use = "unseen"
-    returns = "Path"
-    returns_dict_with = "dry_run"
 
     model: ModelSettings
     objective: ObjectiveSettings
@@ -63,10 +92,11 @@ class TrainRmStage(ReadingStage):
                 "updates to the model, which `probe=True` freezes", *of_updates, "save_every", "eval_every"
             )
 
+    def resumable_output(self) -> Path | None:
+        return None if self.output.restart or self.planning.dry_run else self.output.output
+
     def stored_settings(self) -> dict[str, Any]:
-        """Returns the flags that decide the result, as the run stores them beside the digest of its data."""
-        flags = by_flag(self.model, self.objective, self.signal, self.probing, self.optimiser)
-        return flags_in_use(self, flags | {"--learning-rate": self.optimiser.peak_rate})
+        return super().stored_settings() | ({} if self.probing.probe else {"--learning-rate": self.optimiser.peak_rate})
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Path | Record | None:
         from pprmctl.training.launch import launch

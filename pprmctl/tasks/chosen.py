@@ -1,6 +1,5 @@
 """The task of a run: the one that the user names or that each record names, with the user's choices about it."""
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -109,13 +108,6 @@ def chosen_task(settings: TaskSettings, grading: GraderSettings | None = None) -
         if not callable(function := named_object(grading.grader, "grader")):
             raise UsageError(f"`grader=` must be a function, or name one as FILE.py:FUNCTION, not {function!r:.60}")
         stored["--grader"] = _stored_name(getattr(function, "__name__", type(function).__name__), grading.grader)
-    # SHIM begin
-    made = ChosenTask(settings, copy.copy(default), by_record, function, stored)
-    for each in (made.default, *by_record.values()):
-        vars(each).update(_chosen=made, **({"gold_field": None} if function else {}))
-    if made:
-        return made
-    # SHIM end
     return ChosenTask(settings, default, by_record, function, stored)
 
 

@@ -4,19 +4,17 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from numbers import Real
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 from pprmctl.errors import RecordError, first_line
 from pprmctl.records.fields import Record, require
 from pprmctl.records.finishes import was_interrupted
 from pprmctl.tasks.chosen import ChosenTask
 from pprmctl.tasks.executed import ExecutedTask
-from pprmctl.tasks.grades import Grade as Grade
-from pprmctl.tasks.grades import PendingVerdict
+from pprmctl.tasks.grades import Grade, PendingVerdict
 from pprmctl.tasks.response_parts import whole_solution
 from pprmctl.tasks.settings import GraderSettings
-from pprmctl.tasks.task import TaskGrader as _TaskGrader
-from pprmctl.tasks.task import answer_of
+from pprmctl.tasks.task import TaskGrader, answer_of
 
 _log = logging.getLogger(__name__)
 # How many problems an evaluation reads beyond the one that it is at, so that slow grading uses every core.
@@ -36,10 +34,10 @@ class RunGrader:
 
     def __init__(self, task: ChosenTask, settings: GraderSettings) -> None:
         self.task, self._settings = task, settings
-        self._graders: dict[str, _TaskGrader] = {}
+        self._graders: dict[str, TaskGrader] = {}
         self._has_warned = False
 
-    def for_record(self, record: Record) -> _TaskGrader:
+    def for_record(self, record: Record) -> TaskGrader:
         """Returns the grader of a record's task, which also compares that task's answers."""
         if (task := self.task.for_record(record)).name not in self._graders:
             self._graders[task.name] = task.grader(self._settings)
@@ -145,8 +143,3 @@ def check_gradable(record: Record, truth: str, chosen: ChosenTask) -> None:
         require_gold(chosen, record)
     elif truth not in record or record[truth] not in (True, False, None):
         raise RecordError(f"field `{truth}` must be true, false or null in every record; check `truth=`")
-
-
-# SHIM begin
-TaskGrader: TypeAlias = Any
-# SHIM end

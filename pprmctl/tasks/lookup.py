@@ -77,12 +77,3 @@ def load_task(given: Any) -> Task:
             raise UsageError(f"`task=` must be {', '.join(TASKS)} or FILE.py:OBJECT, not {given!r:.60}")
         given = TASKS[given]
     return load_object(given, Task, "task")  # type: ignore[type-abstract]
-
-
-# SHIM begin
-def find_task(given: Any) -> Any:
-    shim = sys.modules.get("pprmctl.tasks.user_grader") or __import__("pprmctl.tasks.user_grader", fromlist=["_"])
-    return shim.chosen_task(shim.TaskSettings(given), None)
-
-
-# SHIM end

@@ -25,7 +25,6 @@ class TaskSettings(Settings):
         "your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else maths.",
         default=None,
         metavar="NAME|FILE.py:OBJECT",
-        accepts="Task | type[Task]",
     )
     split_by: SplitRule | None = option(
         "How text becomes steps. Default: auto, but blank-lines for text that comes with labels or signals.",
@@ -48,7 +47,6 @@ class GraderSettings(Settings):
         "Your own function, which takes a solution's record and returns true, false or None. No gold answer is needed.",
         default=None,
         metavar="FILE.py:FUNCTION",
-        accepts="Callable[[dict[str, Any]], bool | None]",
     )
     grade_timeout: float = option(
         "CPU seconds for comparing one answer; past them its grade is null.", default=5.0, above=0

@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pprmctl.records.fields import SEPARATOR, Record
 from pprmctl.records.finishes import was_interrupted
@@ -77,13 +77,6 @@ class Task(ABC):
     def grader(self, settings: GraderSettings) -> "TaskGrader":
         """Returns what grades this task's solutions during a run. Override it to grade in other processes."""
         return TaskGrader(self)
-
-    # SHIM begin
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
-
-    # SHIM end
 
 
 class OpenEnded(Task):

@@ -45,9 +45,6 @@ class LabelledSolution:
         return [weights.value(*step) for step in self.steps]
 
 
-Example = LabelledSolution  # SHIM
-
-
 def folds_of(
     examples: Sequence[LabelledSolution], folds: int
 ) -> Iterator[tuple[list[LabelledSolution], list[LabelledSolution]]]:

@@ -12,8 +12,7 @@ import torch
 from pprmctl.errors import PprmctlError, first_line
 from pprmctl.files.atomic import lock_exclusively
 from pprmctl.models.families import manifest
-from pprmctl.pipeline.earlier_defaults import has_saved_training
-from pprmctl.pipeline.resuming import changes_since, check_header, refusal, run_header
+from pprmctl.pipeline.headers import changes_since, has_saved_training, refusal, run_header
 from pprmctl.training.metrics import check_tracker
 from pprmctl.training.settings import RunSettings
 from pprmctl.training.world import World
@@ -66,9 +65,8 @@ class RunFolder:
         description = run_header(settings)
         if has_saved_training(self.path) and not self._settings.restart:
             try:
-                check_header(self._description, earlier := json.loads(self._description.read_bytes()))
-                changes = changes_since(earlier, description)
-            except (ValueError, KeyError) as error:
+                changes = changes_since(self._description, json.loads(self._description.read_bytes()), description)
+            except ValueError as error:
                 changes = f"it is damaged ({first_line(error)})"
             if changes:
                 raise refusal(self.path, changes)

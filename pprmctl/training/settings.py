@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.models.settings import ModelSettings
-from pprmctl.settings import Declaration, Settings, Unused, needing, option, settings_in_use
+from pprmctl.settings import Settings, Unused, dry_run_option, needing, option
 
 _SECONDS_BETWEEN_CHECKPOINTS = 15 * 60
 
@@ -64,12 +64,6 @@ def check_initial_model(model: ModelSettings) -> ModelSettings:
     return replace(model, revision=named.revision)
 
 
-def flags_in_use(stage: Declaration, flags: dict[str, Any]) -> dict[str, Any]:
-    """Returns those of the flags that can affect this stage's run."""
-    used = {declared.long_flag for declared, _ in settings_in_use(stage)}
-    return {flag: value for flag, value in flags.items() if flag in used}
-
-
 def diverged(what: str) -> PprmctlError:
     """Returns the error for a run whose numbers are no longer finite."""
     return PprmctlError(f"{what} NaN or infinite, so no model was written; lower `learning_rate=`")
@@ -81,11 +75,7 @@ class MemoryPlanSettings(Settings):
 
     title = "Memory plan"
 
-    dry_run: bool = option(
-        "Load no weights, and print the memory plan as one JSON object. It reads only the input that is named.",
-        default=False,
-        affects_result=False,
-    )
+    dry_run: bool = dry_run_option("the memory plan for any input that is named")
     gpus: str | None = option(
         "For --dry-run: the GPUs to plan for, as their number and the GiB of each. Default: this machine's.",
         default=None,

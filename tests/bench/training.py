@@ -19,6 +19,8 @@ from pprmctl.records.fields import Row
 from pprmctl.records.signals import Signal
 from pprmctl.signals.pairs import select_pairs
 from pprmctl.signals.settings import PairSettings, QSettings
+from pprmctl.tasks.chosen import chosen_task, conversation
+from pprmctl.tasks.settings import TaskSettings
 from pprmctl.training.reward.dataset import Dataset
 from pprmctl.training.reward.examples import ExampleMaker
 from pprmctl.training.reward.loop import TrainingLoop
@@ -63,7 +65,7 @@ def _trl(folder, pairs):
             str(folder),
             args=RewardConfig(output, num_train_epochs=1, max_length=None, **batches, **device, **quiet, **stored),
             train_dataset=Table.from_list(
-                [preference_row(pair, Maths().conversation(pair, None), "\n\n") for pair in pairs]
+                [preference_row(pair, conversation(chosen_task(TaskSettings()), pair, None), "\n\n") for pair in pairs]
             ),
             peft_config=LoraConfig(r=16, target_modules="all-linear", task_type="SEQ_CLS") if ON_GPU else None,
         )

@@ -21,7 +21,7 @@ from pprmctl.filtering.graph.fitting import GoldGraph, fit_weights
 from pprmctl.filtering.graph.parents import chain
 from pprmctl.filtering.graph.similarity import LEXICAL
 from pprmctl.models.settings import ModelSettings
-from pprmctl.stages.build_graph import load_embedder
+from pprmctl.stages.build_graph import named_embedder
 from tests.helpers import data_file
 
 LABELS = Path(__file__).with_name("graph_labels.json")
@@ -89,8 +89,8 @@ def main():
     parser.add_argument("--write", action="store_true", help="replace the weights that ship")
     parser.add_argument("-m", "--model", help="a sentence-embedding model")
     arguments = parser.parse_args()
-    embedder = load_embedder(ModelSettings(arguments.model) if arguments.model else None)
-    fit, test = (gold_graphs(labelled_solutions(part), embedder) for part in ("fit", "test"))
+    with named_embedder(ModelSettings(arguments.model) if arguments.model else None) as embedder:
+        fit, test = (gold_graphs(labelled_solutions(part), embedder) for part in ("fit", "test"))
 
     def fitted(without=None):
         return fit_weights(joined(fit, without), RECALL, arguments.model or LEXICAL)

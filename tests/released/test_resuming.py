@@ -70,6 +70,10 @@ def _resume_records(name, line, folder):
     assert counts.get("done before resuming", 0) == len(finished) and counts["written"] > 0
     assert [unit for unit in finished.values() if unit not in output.read_bytes()] == []
     assert list(folder.glob("out.jsonl.*")) == []
+    if "posterior" in (STORED / name / "out.jsonl.partial.log").read_text():
+        earlier = len(b"".join(finished.values()).splitlines())
+        marks = [record.get("resumed_with") for record in read_jsonl(output)]
+        assert (marks.count(None), set(marks)) == (earlier, {None, "--locate adaptive"})
     if name in METHOD_IS_GONE:
         assert _problems(output) == _problems(unbroken)
     elif line.startswith(("score -m prm", "search")):  # they hold a reward model's numbers, which may round otherwise

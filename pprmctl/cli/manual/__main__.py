@@ -1,17 +1,19 @@
-"""`make manual`: writes the help, man pages, completions, reference pages and type stubs from the declarations."""
+"""`make manual`: writes the help, man pages, completions and reference pages from the declarations."""
 
 import json
 from pathlib import Path
 
-from pprmctl.cli.manual import completions, man, reference, stubs
-from pprmctl.cli.manual.description import Command, describe
+from pprmctl.cli.manual import completions, man, reference
+from pprmctl.cli.manual.description import MAIN_OPTIONS, Command, describe
 from pprmctl.stages.commands import NAMES
 
 
 def _help(command: Command) -> dict[str, object]:
     sections = {**({"Input": [command.argument]} if command.argument else {}), **command.groups}
     terms = {title: {flag.usage: flag.help for flag in flags} for title, flags in sections.items()}
-    return {"usage": command.usage, "paragraphs": command.paragraphs, "examples": command.examples, "sections": terms}
+    main = {flag.usage: flag.brief for flag in command.groups[MAIN_OPTIONS]}
+    text = {"usage": command.usage, "paragraphs": command.paragraphs, "examples": command.examples}
+    return {**text, "main": main, "sections": terms}
 
 
 def generated_files(checkout: Path) -> dict[Path, str]:
@@ -26,8 +28,7 @@ def generated_files(checkout: Path) -> dict[Path, str]:
         "completions/pprmctl.fish": completions.fish(list(commands.values())),
         "pprmctl/cli/manual/help.json": json.dumps({n: _help(c) for n, c in commands.items()}, indent=1) + "\n",
         "docs/reference/commands.md": reference.commands_page(commands),
-        "docs/reference/python.md": reference.python_page(),
-        "pprmctl/api.pyi": stubs.api_stub(),
+        "docs/reference/python.md": reference.python_page(commands),
     }
     return {checkout / name: text for name, text in files.items()}
 

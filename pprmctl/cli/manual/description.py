@@ -1,17 +1,25 @@
-"""A command as plain data, read from its stage's declaration."""
+"""A command as plain data, read from its function and its stage.
 
-from dataclasses import MISSING, dataclass
+The function's docstring is the manual, and its named keywords are the main flags.
+"""
+
+import inspect
+import re
+from collections.abc import Iterable
+from dataclasses import MISSING, dataclass, replace
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
 from pprmctl.cli.flags import value_type
 from pprmctl.cli.session import ConsoleSettings
-from pprmctl.settings import Option, all_options
-from pprmctl.stages.commands import stage_of
+from pprmctl.settings import Option, all_options, declarations
+from pprmctl.stages.commands import function_of, stage_of
 
 _PLACEHOLDERS = {int: "N", float: "NUMBER", Path: "FILE"}
 _LONGEST_CHOICES = 40
 MAIN_OPTIONS = "Main options"
+# How the parts of a docstring begin that are examples, or that concern only Python.
+_NOT_PROSE = ("Example: ", ">>>", "`settings` takes")
 # The groups of flags that are seldom needed. They follow a command's other groups, in this order.
 _RARELY_USED = (
     "More options",
@@ -37,6 +45,8 @@ class Flag:
     help: str
     choices: tuple[str, ...] = ()
     required: bool = False
+    # What -h says of it.
+    brief: str = ""
 
     @property
     def usage(self) -> str:
@@ -61,6 +71,7 @@ class Command:
     name: str
     paragraphs: list[str]
     examples: list[str]
+    doctests: list[str]
     argument: Flag | None
     groups: dict[str, list[Flag]]
 
@@ -76,31 +87,49 @@ class Command:
         return " ".join(["pprmctl", self.name, *required, "[OPTIONS]", *(self.argument.names if self.argument else ())])
 
 
-HELP_FLAG = Flag(("-h", "--help"), None, "Print this help.")
+HELP_FLAG = Flag(("-h", "--help"), None, "Print the main flags (-h), or all of them (--help).")
 
 
-def _flag(declared: Option) -> Flag:
-    kind, text, default = value_type(declared), declared.help, declared.default
+def _help_with_default(declared: Option) -> str:
+    text, default = declared.help, declared.default
+    if default in (MISSING, None, ()) or default is False or "Default:" in text:
+        return text
+    return f"{text} Default: {'on' if default is True else f'{default:g}' if isinstance(default, float) else default}."
+
+
+def _brief(text: str) -> str:
+    """The first sentence, and the default if that is one word."""
+    return text.partition(". ")[0].rstrip(".") + "." + "".join(re.findall(r" Default: \S+\.$", text))
+
+
+def _flag(declared: Option, meanings: Iterable[Option]) -> Flag:
+    kind = value_type(declared)
     choices = tuple(get_args(kind)) if get_origin(kind) is Literal else ()
     listed = "|".join(choices) if len("|".join(choices)) <= _LONGEST_CHOICES else "NAME"
     value = None if kind is bool else declared.metavar or listed or _PLACEHOLDERS.get(kind, "TEXT")
-    if not (default in (MISSING, None, ()) or default is False or "Default:" in text):
-        text += f" Default: {'on' if default is True else f'{default:g}' if isinstance(default, float) else default}."
-    return Flag(
-        tuple(name for flags in declared.flags for name in flags.split("/")), value, text, choices, default is MISSING
-    )
+    names = tuple(name for flags in declared.flags for name in flags.split("/"))
+    # The choice among alternative groups has only the first one's default.
+    meanings = (replace(o, default=None) if choices and o.default != declared.default else o for o in meanings)
+    texts = list(dict.fromkeys(map(_help_with_default, meanings)))
+    return Flag(names, value, " ".join(texts), choices, declared.default is MISSING, " ".join(map(_brief, texts)))
 
 
 def describe(name: str) -> Command:
     """Describes a command for its help, its man page and its completions."""
-    stage = stage_of(name)
-    options = {declared.long_flag: declared for declared in (*all_options(stage), *all_options(ConsoleSettings))}
-    groups = {MAIN_OPTIONS: [_flag(options.pop(flag)) for flag in stage.main_flags]}
-    for declared in options.values():
-        groups.setdefault(declared.title, []).append(_flag(declared))
+    function, stage = function_of(name), stage_of(name)
+    options = [*all_options(stage), *all_options(ConsoleSettings)]
+    # A flag that alternative groups declare has a meaning in each.
+    meanings = [*declarations(stage), *all_options(ConsoleSettings)]
+    flags = {o.name: _flag(o, (each for each in meanings if each.name == o.name)) for o in options}
+    main = [o.name for keyword in inspect.signature(function).parameters for o in options if keyword in o.keywords]
+    groups = {MAIN_OPTIONS: [flags[each] for each in main]}
+    for declared in (each for each in options if each.name not in main):
+        groups.setdefault(declared.title, []).append(flags[declared.name])
     groups["Messages"].append(HELP_FLAG)
     for title in (title for title in _RARELY_USED if title in groups):
         groups[title] = groups.pop(title)
-    paragraphs, examples, _ = stage.manual()
+    blocks = (inspect.getdoc(function) or "").split("\n\n")
+    paragraphs = [" ".join(block.split()) for block in blocks if not block.startswith(_NOT_PROSE)]
+    examples = [" ".join(block.split()[1:]) for block in blocks if block.startswith("Example: ")]
     argument = Flag(stage.argument[:1], None, stage.argument[1]) if stage.argument else None
-    return Command(name, paragraphs, examples, argument, groups)
+    return Command(name, paragraphs, examples, [block for block in blocks if block.startswith(">>>")], argument, groups)

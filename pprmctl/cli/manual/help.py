@@ -1,4 +1,4 @@
-"""The text of --help. It is laid out from what `make manual` stored, so that no stage has to be imported.
+"""The text of -h and --help. It is laid out from what `make manual` stored, so that no stage has to be imported.
 
 Importing a stage and having typer lay out its help takes about 0.6 s, against 0.05 s for this.
 """
@@ -41,11 +41,22 @@ def _stored() -> dict[str, Any]:
     return dict(json.loads(HELP_FILE.read_bytes()))
 
 
-def command_help(name: str) -> str:
-    """Returns the help of one command, wrapped for the terminal."""
+def _opening(command: dict[str, Any]) -> list[str]:
+    example = "\n  ".join(["Example:", *command["examples"]])
+    return [f"Usage: {command['usage']}", _paragraph(command["paragraphs"][0]), example]
+
+
+def short_help(name: str) -> str:
+    """Returns what a command does, an example and its main flags, on one screen."""
     command = _stored()[name]
-    summary, *details = map(_paragraph, command["paragraphs"])
-    parts = [f"Usage: {command['usage']}", summary, "\n  ".join(["Example:", *command["examples"]]), *details]
+    main = _listing("Main options", command["main"].items(), min(max(map(len, command["main"])) + 4, 28))
+    return "\n\n".join([*_opening(command), main, f"`pprmctl {name} --help` has every flag."])
+
+
+def command_help(name: str) -> str:
+    """Returns all the help of one command, wrapped for the terminal."""
+    command = _stored()[name]
+    parts = [*_opening(command), *map(_paragraph, command["paragraphs"][1:])]
     return "\n\n".join([*parts, *(_listing(title, terms.items(), 28) for title, terms in command["sections"].items())])
 
 
@@ -57,5 +68,7 @@ def program_help(group: str = "") -> str:
         if listed := [name for name in names if name.startswith(group)]:
             parts.append(_listing(title, ((name, stored[name]["paragraphs"][0]) for name in listed), 21))
     example = "pprmctl eval processbench -m Qwen/Qwen2.5-Math-PRM-7B"
-    closing = "`pprmctl COMMAND --help` lists a command's flags, and `pprmctl --version` prints the version."
+    closing = (
+        "`pprmctl COMMAND -h` gives a command's main flags, and --help all. `pprmctl --version` prints the version."
+    )
     return "\n\n".join([*parts, f"Example:\n  {example}", _paragraph(closing)])

@@ -21,7 +21,7 @@ from pprmctl.filtering.graph.parents import (
 from pprmctl.filtering.settings import RiskSettings
 from pprmctl.hashing import SetDigest, digest
 from pprmctl.records.fields import Record, is_independent, problem_key
-from pprmctl.records.provenance import Provenance, companion, holds_checks, provenance_of
+from pprmctl.records.provenance import Provenance, holds_checks, provenance_of, related_field
 from pprmctl.records.signals import LABELS, Signal, Values, was_fitted_on
 from pprmctl.signals.combining.weights import CombinationWeights, report_fitted
 
@@ -122,7 +122,7 @@ def _ending(values: Values, sound: list[bool]) -> str:
 
 def _graded_parts(record: Record, field: str) -> dict[str, Values]:
     """The values that went into a combined signal, as far as the record has them. Checks often abstain to the end."""
-    names = record.get(companion(field, "parts"))
+    names = record.get(related_field(field, "parts"))
     found = {name: record.get(name) for name in names if isinstance(name, str)} if isinstance(names, list) else {}
     return {
         name: values for name, values in found.items() if isinstance(values, list) and not holds_checks(record, name)

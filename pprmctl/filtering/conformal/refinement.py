@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pprmctl.errors import RecordError
 from pprmctl.records.fields import Record
-from pprmctl.records.provenance import companion, made_by
+from pprmctl.records.provenance import made_by, related_field
 from pprmctl.records.signals import Signal, Values
 from pprmctl.signals.combining.weights import CombinationWeights, read_combination_weights
 
@@ -23,7 +23,7 @@ def shipped_weights() -> CombinationWeights:
 
 
 def _inputs(signal: Signal) -> tuple[str, str, str]:
-    return companion(signal.field, "checks"), companion(signal.field, "support"), "steps"
+    return related_field(signal.field, "checks"), related_field(signal.field, "support"), "steps"
 
 
 def can_refine(record: Record, signal: Signal) -> bool:

@@ -13,16 +13,17 @@ from pprmctl.models.generators.solver import Solution
 from pprmctl.models.loadable import Loadable
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Steps, problem_id, require
-from pprmctl.tasks.grading import Grade, TaskGrader
+from pprmctl.tasks.chosen import ChosenTask, conversation
+from pprmctl.tasks.grades import Grade
+from pprmctl.tasks.grading import RunGrader, lacks_gold
+from pprmctl.tasks.partial_solutions import split_continuation
 from pprmctl.tasks.settings import GraderSettings
-from pprmctl.tasks.task import Task
-from pprmctl.tasks.user_grader import open_grader
 
 # For a model that cannot continue its own reply.
 _ASK_TO_CONTINUE = "\n\nA solution begins as follows.\n\n{}\n\nWrite the rest of it, from the next step on."
 
 
-def read_examples(settings: SamplingSettings, task: Task) -> list[Record]:
+def read_examples(settings: SamplingSettings, task: ChosenTask) -> list[Record]:
     """Reads the solved problems that are shown before each problem."""
     if settings.examples is None:
         return []
@@ -31,12 +32,17 @@ def read_examples(settings: SamplingSettings, task: Task) -> list[Record]:
 
 
 def solution_request(
-    task: Task, settings: SamplingSettings, examples: list[Record], problem: Record, prefix: Steps = (), begun: str = ""
+    task: ChosenTask,
+    settings: SamplingSettings,
+    examples: list[Record],
+    problem: Record,
+    prefix: Steps = (),
+    begun: str = "",
 ) -> Request:
     """Returns the request for a problem's first sample, which continues the steps in `prefix` and the text `begun`."""
     name = str(problem_id(problem))
     return Request(
-        messages=task.conversation(problem, settings.system, examples),
+        messages=conversation(task, problem, settings.system, examples),
         n=1,
         max_tokens=settings.max_tokens,
         temperature=settings.temperature,
@@ -63,7 +69,7 @@ class ModelSolver:
     """Asks a generator to solve problems, and has their task split and grade what it writes."""
 
     def __init__(
-        self, generator: Generator, grader: TaskGrader, settings: SamplingSettings, examples: list[Record]
+        self, generator: Generator, grader: RunGrader, settings: SamplingSettings, examples: list[Record]
     ) -> None:
         self._generator, self._grader, self._settings, self._examples = generator, grader, settings, examples
         self.task, self.max_tokens = grader.task, settings.max_tokens
@@ -77,7 +83,7 @@ class ModelSolver:
 
     def can_grade(self, problem: Record) -> bool:
         """Says whether the problem has what grading needs."""
-        return not self.task.lacks_gold(problem)
+        return not lacks_gold(self.task, problem)
 
     async def grade(self, solution: Record) -> Grade:
         """Grades a solution that was given."""
@@ -116,7 +122,7 @@ class ModelSolver:
         """Continues `prefix` with samples number `first` to `first + n - 1`, and grades them."""
 
         async def solution(reply: Completion) -> Solution:
-            steps = (*prefix, *self.task.for_record(problem).split_continuation(prefix, reply.text))
+            steps = (*prefix, *split_continuation(self.task.for_record(problem), prefix, reply.text))
             graded = await self.graded(problem, steps, len(prefix), reply.tokens, reply.finish)
             return replace(graded, thinking=reply.thinking)
 
@@ -125,9 +131,9 @@ class ModelSolver:
 
 @contextlib.contextmanager
 def open_solver(
-    policy: Loadable[Generator], task: Task, settings: SamplingSettings, grading: GraderSettings
+    policy: Loadable[Generator], task: ChosenTask, settings: SamplingSettings, grading: GraderSettings
 ) -> Iterator[ModelSolver]:
     """Loads the policy and starts the task's grader, for the length of a `with` block."""
     examples = read_examples(settings, task)
-    with policy as generator, open_grader(task, grading) as grader:
+    with policy as generator, RunGrader(task, grading) as grader:
         yield ModelSolver(generator, grader, settings, examples)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from pprmctl.records.fields import Record, Steps, problem_fields, problem_id
-from pprmctl.tasks.grading import Grade
+from pprmctl.tasks.grades import Grade
 
 
 @dataclass(frozen=True)

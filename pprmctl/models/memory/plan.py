@@ -101,10 +101,9 @@ class Job(ABC):
 
     given: Choices
 
-    # SHIM: make it an abstract method with no body once training/ has renamed `ladder`.
+    @abstractmethod
     def candidates(self, box: Box) -> Iterable[Choices]:
         """Yields the settings worth trying, from the fastest to the smallest."""
-        return self.ladder(box)  # type: ignore[attr-defined,no-any-return]
 
     @abstractmethod
     def phases(self, box: Box, settings: Choices) -> Phases:

@@ -12,7 +12,7 @@ from pprmctl.filtering.graph.parents import checked_parents
 from pprmctl.hashing import digest
 from pprmctl.records.fields import Record, is_pair, problem_key
 from pprmctl.records.images import image_references, inline_image
-from pprmctl.records.provenance import companion, holds_checks
+from pprmctl.records.provenance import holds_checks, related_field
 from pprmctl.records.signals import Signal, first_error, has_opinion
 
 MOST_RECORDS, MOST_BYTES = 5000, 32 << 20
@@ -27,8 +27,10 @@ def _texts(found: Any) -> list[str | None]:
 def _opinion(record: Record, signal: Signal) -> Record:
     """`first` is the predicted first error: -1 for none, and null where a judge gave no verdict."""
     values = signal.values(record)
-    vote = record.get(companion(signal.field, "label"), signal.first_bad(values))
-    reasons = [_texts(record.get(companion(signal.field, kind))) for kind in ("failures", "explanations", "critiques")]
+    vote = record.get(related_field(signal.field, "label"), signal.first_bad(values))
+    reasons = [
+        _texts(record.get(related_field(signal.field, kind))) for kind in ("failures", "explanations", "critiques")
+    ]
     return {
         "values": [None if value is None else round(value, 4) for value in values],
         "bad": [index for index, value in enumerate(values) if value is not None and not signal.is_good(value)],
@@ -36,14 +38,14 @@ def _opinion(record: Record, signal: Signal) -> Record:
         if type(vote) is int and (vote >= 0 or has_opinion(values) or signal.field == "step_checks")
         else None,
         "reasons": next(filter(any, reasons), []),
-        "replies": _texts(record.get(companion(signal.field, "replies"))),
+        "replies": _texts(record.get(related_field(signal.field, "replies"))),
     }
 
 
 def _listed_signals(record: Record) -> list[Signal]:
     """Returns the signals to show. The checks are left out beside the signal that `verify` makes of them."""
     signals = signals_of(record)
-    checks = {companion(signal.field, "checks") for signal in signals}
+    checks = {related_field(signal.field, "checks") for signal in signals}
     return [signal for signal in signals if not (signal.field in checks and holds_checks(record, signal.field))]
 
 

@@ -17,7 +17,7 @@ from pprmctl.records.signals import Signal, first_error
 from pprmctl.reports import evaluation_tables, plots
 from pprmctl.reports.contents_tables import contents_reports
 from pprmctl.reports.page.sections import Plot, Section, result_plots, sweep_plot
-from pprmctl.tasks.grading import TaskGrader
+from pprmctl.tasks.grading import RunGrader
 
 # Gives each problem's records, and can be called again.
 Problems = Callable[[], Iterable[list[Record]]]
@@ -49,7 +49,7 @@ def _add_first_errors(section: Section, problems: Problems, signals: list[Signal
         section.plots += [*sweep_plot(runs), Plot.drawn_by(partial(plots.plot_reliability, reliabilities), caption)]
 
 
-def _add_best_of_n(section: Section, problems: Problems, signals: list[Signal], file: str, grader: TaskGrader) -> None:
+def _add_best_of_n(section: Section, problems: Problems, signals: list[Signal], file: str, grader: RunGrader) -> None:
     """Rollouts' values end in the grade itself, so they cannot be used to pick a solution."""
     runs: dict[str, Evaluation] = {}
     rankers: list[Signal | None] = [each for each in signals if not each.monte_carlo]
@@ -65,7 +65,7 @@ def _add_best_of_n(section: Section, problems: Problems, signals: list[Signal], 
         section.plots += result_plots(result)
 
 
-def records_section(title: str, file: str, problems: Problems, grader: TaskGrader) -> Section:
+def records_section(title: str, file: str, problems: Problems, grader: RunGrader) -> Section:
     """Measures one input's records. It grades nothing, and takes `correct` as the records give it."""
     contents, signals, has_several = Statistics(), dict[str, Signal](), False
     for records in problems():

@@ -7,7 +7,7 @@ from typing import Any
 from pprmctl.isolation.pool import CallFailedError, CallTimeoutError, WorkerPool, default_workers
 from pprmctl.records.counts import Count, count, counting, current_counts
 from pprmctl.records.fields import Record, problem_key, require
-from pprmctl.records.provenance import Provenance, companion, with_field
+from pprmctl.records.provenance import Provenance, related_field, with_field
 from pprmctl.records.signals import PROVED
 from pprmctl.signals.checks.settings import PEERS, VerifySettings
 from pprmctl.signals.checks.step_checks import StepCheck, check_steps
@@ -115,13 +115,15 @@ class Checker(Rater):
 
     def annotate(self, solution: Record, rating: Rating, field: str | None = None) -> Record:
         field, source, details = field or self.signal, self.provenance, rating.details
-        record = with_field(solution, companion(field, "checks"), details["checks"], source)
-        record[companion(field, "failures")] = rating.explanations
-        record = with_field(record, companion(field, "support"), details["support"], source)
+        record = with_field(solution, related_field(field, "checks"), details["checks"], source)
+        record[related_field(field, "failures")] = rating.explanations
+        record = with_field(record, related_field(field, "support"), details["support"], source)
         record = with_field(record, field, rating.values, source)
         if rating.recoveries:
-            record |= {companion(name, "recoveries"): rating.recoveries for name in (field, companion(field, "checks"))}
-        return record | ({companion(field, "code"): details["code"]} if "code" in details else {})
+            record |= {
+                related_field(name, "recoveries"): rating.recoveries for name in (field, related_field(field, "checks"))
+            }
+        return record | ({related_field(field, "code"): details["code"]} if "code" in details else {})
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Checker, (self._peers, self._workers, self._task)

@@ -15,7 +15,7 @@ from pprmctl.isolation.sandbox import Sandbox
 from pprmctl.models.generators.generator import Generator, PromptTooLongError, Request
 from pprmctl.pipeline.concurrency import map_concurrently
 from pprmctl.pipeline.resuming import Unit
-from pprmctl.pipeline.work import Finished, many_at_once
+from pprmctl.pipeline.work import Finished, concurrently
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
 from pprmctl.records.provenance import Provenance
@@ -162,4 +162,4 @@ class CodeChecker(Checker):
             ratings = await self._rate_problem(solutions)
             return [self.annotate(*rated, field) for rated in zip(solutions, ratings, strict=True)]
 
-        return many_at_once(units, annotated, self._in_flight)  # between batches the model would stand idle
+        return concurrently(units, annotated, self._in_flight)  # between batches the model would stand idle

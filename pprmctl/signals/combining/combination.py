@@ -7,7 +7,7 @@ from itertools import zip_longest
 
 from pprmctl.errors import RecordError, UsageError
 from pprmctl.records.fields import Record, require
-from pprmctl.records.provenance import COMBINE, Provenance, companion, holds_checks, provenance_of, with_field
+from pprmctl.records.provenance import COMBINE, Provenance, holds_checks, provenance_of, related_field, with_field
 from pprmctl.records.signals import COMBINED, LABELS, SIGNALS, Signal, Values, first_unread
 from pprmctl.signals.combining.weights import CombinationWeights
 
@@ -126,7 +126,7 @@ class Combination:
 
         def is_clear(step: int) -> bool:
             return all(
-                part.signal.first_bad(part.signal.standing(values, marks[: step + 1])[:step]) < 0
+                part.signal.first_bad(part.signal.without_corrected_errors(values, marks[: step + 1])[:step]) < 0
                 for part, values, marks in given
             )
 
@@ -137,13 +137,15 @@ class Combination:
         self, solution: Record, values: Values, field: str, part_fields: Sequence[str], recoveries: object = None
     ) -> Record:
         """Returns a copy of the solution with the combined values in `field`, and the names of its parts' fields."""
-        record = with_field(solution, field, values, self.provenance) | {companion(field, "parts"): list(part_fields)}
+        record = with_field(solution, field, values, self.provenance) | {
+            related_field(field, "parts"): list(part_fields)
+        }
         if recoveries:
-            record[companion(field, "recoveries")] = recoveries
+            record[related_field(field, "recoveries")] = recoveries
         if self.threshold != 0.5:
-            record[companion(field, "threshold")] = self.threshold
+            record[related_field(field, "threshold")] = self.threshold
         if self.weights and self.weights.saw(solution):
-            record[companion(field, "fitted")] = True
+            record[related_field(field, "fitted")] = True
         return record
 
 

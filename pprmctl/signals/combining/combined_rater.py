@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pprmctl.errors import UsageError
 from pprmctl.records.fields import Record
-from pprmctl.records.provenance import Provenance, companion
+from pprmctl.records.provenance import Provenance, related_field
 from pprmctl.records.signals import COMBINED, Signal, Values
 from pprmctl.signals.checks.checker import Checker
 from pprmctl.signals.combining.combination import Combination, Part
@@ -19,7 +19,7 @@ from pprmctl.tasks.solutions import as_solution
 
 def _part(rater: Rater) -> Part:
     if isinstance(rater, Checker):
-        return Part.of_checks(companion(rater.signal, "checks"), rater.provenance)
+        return Part.of_checks(related_field(rater.signal, "checks"), rater.provenance)
     return Part(Signal(rater.signal, rater.good_from), rater.provenance)
 
 
@@ -74,7 +74,7 @@ class Combined(Rater):
         field, names = field or self.signal, []
         for rater, own, name in zip(self._raters, rating.details["ratings"], self._fields(field), strict=True):
             solution = rater.annotate(solution, own, name)
-            names.append(companion(name, "checks") if isinstance(rater, Checker) else name)
+            names.append(related_field(name, "checks") if isinstance(rater, Checker) else name)
         return self._combination.annotate(solution, rating.values, field, names, rating.recoveries)
 
     def close(self) -> None:

@@ -32,7 +32,6 @@ class OtherRaterSettings(WeightsSettings):
         "May repeat.",
         default=(),
         metavar="MODEL",
-        accepts="Rater",
     )
 
     def unused(self) -> Unused:

@@ -14,6 +14,7 @@ from pprmctl.records.fields import Record
 from pprmctl.records.images import with_images
 from pprmctl.records.provenance import Provenance
 from pprmctl.records.signals import Signal, Values
+from pprmctl.settings import from_keywords
 from pprmctl.signals.judge.reviews import judge_message, load_template
 from pprmctl.signals.judge.verdicts import read_step_verdicts, read_verdict
 from pprmctl.signals.rater import Rating
@@ -55,7 +56,7 @@ class Judge(ConcurrentRater):
     def __init__(self, model: Generator, **settings: Any) -> None:
         if not isinstance(model, Generator):
             raise UsageError("a Judge takes a loaded model, as in Judge(pprmctl.LanguageModel(name))")
-        self._settings = JudgeSettings(**settings)
+        self._settings = from_keywords(JudgeSettings, settings)
         self._generator, self._samples_each = model, self._settings.votes
         self._template = load_template(self._settings.style, self._settings.template)
         self._yes_no = YesNo(Borrowed(model, model.name), FormatSettings()).__enter__()

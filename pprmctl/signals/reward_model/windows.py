@@ -1,7 +1,6 @@
 """Scores a solution that is longer than the reward model's context, in overlapping windows of steps."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from pprmctl.records.counts import Count, count
 from pprmctl.records.signals import first_unread
@@ -39,10 +38,3 @@ def score_in_windows(
                 yield index, found[index]
             else:
                 starts[index] = (start + end + 1) // 2 if end > known else known
-
-
-class WindowedScorer:  # SHIM
-    """SHIM."""
-
-    def __init__(self, scorer: Any) -> None:
-        self.score = lambda solutions: score_in_windows(scorer.score, solutions)

@@ -13,7 +13,7 @@ from pprmctl.records.fields import Record, Steps, is_solution
 from pprmctl.records.tree import rollout_length
 from pprmctl.signals.rollouts.tree_search import search_problem
 from pprmctl.signals.settings import QSettings, SearchSettings
-from pprmctl.tasks.grading import Grade
+from pprmctl.tasks.grades import Grade
 
 _USUAL_STEPS = 8
 _RATES = (0.15, 0.85)

@@ -19,7 +19,7 @@ from pprmctl.pipeline.concurrency import peek
 from pprmctl.pipeline.grouping import by_problem, first_of_each_problem
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Row, Steps, is_solution, problem_fields
-from pprmctl.records.provenance import Provenance, companion, with_field
+from pprmctl.records.provenance import Provenance, related_field, with_field
 from pprmctl.signals.pairs import q_chosen
 from pprmctl.signals.rollouts.estimates import BudgetSpentError, Estimator
 from pprmctl.signals.rollouts.locating import LOCATORS
@@ -137,9 +137,9 @@ class _Search:
             counts.append(0)
             successes.append(0)
         added = {
-            companion(field, "rollouts"): counts,
-            companion(field, "successes"): successes,
-            companion(field, "root"): self._estimator.value(()),
+            related_field(field, "rollouts"): counts,
+            related_field(field, "successes"): successes,
+            related_field(field, "root"): self._estimator.value(()),
         }
         return with_field({**record, **added}, field, values, source)
 

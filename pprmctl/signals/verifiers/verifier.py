@@ -15,7 +15,7 @@ from pprmctl.models.loadable import Loadable
 from pprmctl.models.settings import FormatSettings
 from pprmctl.pipeline.concurrency import map_concurrently
 from pprmctl.pipeline.resuming import Unit
-from pprmctl.pipeline.work import Finished, many_at_once
+from pprmctl.pipeline.work import Finished, concurrently
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
 from pprmctl.records.provenance import Provenance
@@ -86,7 +86,7 @@ class ConcurrentRater(Rater):
         async def annotated(solutions: list[Record]) -> list[Record]:
             return [self.annotate(solution, await self.rate_one(solution), field) for solution in solutions]
 
-        return many_at_once(units, annotated, self._in_flight)  # between batches the model would stand idle
+        return concurrently(units, annotated, self._in_flight)  # between batches the model would stand idle
 
 
 class Verifier(ConcurrentRater):

@@ -3,12 +3,12 @@
 import math
 import operator
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from pprmctl.tasks.numerals import NUMBER, plain_number
-from pprmctl.tasks.physics.units import Unit, described, dimensionless, unit_named
+from pprmctl.tasks.physics.units import Unit, dimensionless, unit_named
 
 _WORD = r"[^\W\d_π][^\W_π]*(?:_\w+)?'?|%"
 _EXPONENT = r"\^(?P<bracket>\()?(?P<power>[-+]?\d{1,3})(?(bracket)\))"
@@ -85,10 +85,6 @@ class UnreadableError(Exception):
     """The tokens are no expression, or name something whose dimensions are not known."""
 
 
-class UnlikeTermsError(Exception):
-    """Terms with different dimensions are added."""
-
-
 @dataclass(frozen=True)
 class Reading:
     """One way to read what is written ambiguously."""
@@ -104,15 +100,15 @@ class Reading:
 
 @dataclass(frozen=True)
 class Measure:
-    """An expression's size, which is NaN if it has variables, and its dimensions."""
+    """An expression's size and its dimensions."""
 
     size: float
     dimensions: Any
 
 
 class _Evaluator:
-    def __init__(self, tokens: Sequence[Token], reading: Reading, variables: Mapping[str, Any], strict: bool) -> None:
-        self._tokens, self._reading, self._variables, self._strict = list(reversed(tokens)), reading, variables, strict
+    def __init__(self, tokens: Sequence[Token], reading: Reading) -> None:
+        self._tokens, self._reading = list(reversed(tokens)), reading
         self._depth = 0
 
     def _takes(self, *signs: str) -> str | None:
@@ -129,8 +125,6 @@ class _Evaluator:
         total = self._product()
         while sign := self._takes("+", "-"):
             term = self._product()
-            if self._strict and total.size and term.size and term.dimensions != total.dimensions:
-                raise UnlikeTermsError(f"{described(total.dimensions)} and {described(term.dimensions)}")
             dimensions = total.dimensions if total.size and total.dimensions else term.dimensions or total.dimensions
             total = Measure(_ARITHMETIC[sign](total.size, term.size), dimensions)
         return total
@@ -192,24 +186,15 @@ class _Evaluator:
             if token.text != "ln" and not has_angle:  # degrees or radians?
                 raise UnreadableError
             return Measure(_FUNCTIONS[token.text](self._atom().size), dimensionless())
-        return Measure(math.pi, dimensionless()) if token.text == "π" else self._variable(token.text)
-
-    def _variable(self, word: str) -> Measure:
-        """A word such as mv is a product if its letters are known. A power after it belongs to the last alone."""
-        if word not in self._variables:
-            if not (1 < len(word) <= 3 and all(letter in self._variables for letter in word)):
-                raise UnreadableError
-            self._tokens += (Token("word", letter, 0, 0) for letter in reversed(word[1:]))
-            word = word[0]
-        return Measure(math.nan, self._variables[word])
+        if token.text != "π":
+            raise UnreadableError
+        return Measure(math.pi, dimensionless())
 
 
-def measure(
-    tokens: Sequence[Token], reading: Reading, variables: Mapping[str, Any] | None = None, *, strict: bool = False
-) -> Measure:
-    """Evaluates an expression. `variables` gives their dimensions. With `strict`, unlike terms may not be added."""
+def measure(tokens: Sequence[Token], reading: Reading) -> Measure:
+    """Evaluates an expression of numbers and units."""
     try:
-        return _Evaluator(tokens, reading, variables or {}, strict).whole()
+        return _Evaluator(tokens, reading).whole()
     except (ArithmeticError, ValueError, RecursionError):
         raise UnreadableError from None
 

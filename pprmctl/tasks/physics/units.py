@@ -73,18 +73,3 @@ def unit_named(word: str, *, any_unit: bool = False) -> Unit | None:
     except (pint.PintError, ValueError):
         return None
     return Unit(float(base.magnitude), base.dimensionality, (word,))
-
-
-def described(dimensions: Any) -> str:
-    """Writes dimensions in SI base units, such as "kg m^2 s^-2"."""
-    bases = {
-        "[mass]": "kg",
-        "[length]": "m",
-        "[time]": "s",
-        "[current]": "A",
-        "[temperature]": "K",
-        "[substance]": "mol",
-    }
-    names = sorted(dimensions, key=lambda name: [*bases, name].index(name))
-    parts = (bases.get(name, name) + (f"^{dimensions[name]:g}" if dimensions[name] != 1 else "") for name in names)
-    return " ".join(parts) or "a pure number"

@@ -102,5 +102,5 @@ class Online(OnPolicySettings):
         by_index = self.credit in ("step", "min")
         return ("use `credit='until-error'`, or " if by_index else "") + "raise `outcome_weight=` or `kl=`"
 
-    def resolved_flags(self) -> dict[str, Any]:
-        return super().resolved_flags() | {"--outcome-weight": self.gold_weight}
+    def derived_defaults(self) -> dict[str, Any]:
+        return super().derived_defaults() | {"--outcome-weight": self.gold_weight}

@@ -50,7 +50,6 @@ class SelfPlay(OnPolicySettings):
         "FILE.py:OBJECT.",
         default=None,
         metavar="MODEL",
-        accepts="Comparer",
     )
     keep_rounds: bool = option("For ccpo: keep each round's model.", default=False, affects_result=False)
 

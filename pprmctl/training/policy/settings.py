@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pprmctl.errors import UsageError
 from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, PackingSettings, RewardSettings
-from pprmctl.settings import Settings, Unused, by_flag, json_object, needing, option
+from pprmctl.settings import Settings, Unused, json_object, needing, option
 from pprmctl.signals.rater_settings import unused_by_raters
 from pprmctl.tasks.settings import system_option
 from pprmctl.training.settings import TrainerSettings
@@ -84,7 +84,6 @@ class AlgorithmSettings(Settings, ABC):
         "Problems to solve greedily at intervals: a file or a data set. They are never trained on.",
         default=None,
         metavar="FILE",
-        accepts="Input",
     )
     max_tokens: int = option("The most tokens to sample for one solution.", default=1024, at_least=1)
     sample_batch_size: int | None = option(
@@ -115,9 +114,9 @@ class AlgorithmSettings(Settings, ABC):
         """Says what to change when the policy seems to be gaming its reward."""
         return "lower `eta=`"
 
-    def resolved_flags(self) -> dict[str, Any]:
-        """Returns the settings that decide the result, with the defaults that depend on others filled in."""
-        return by_flag(self, self.update) | {"--learning-rate": self.peak_rate}
+    def derived_defaults(self) -> dict[str, Any]:
+        """Returns the values that a run stores for the settings whose defaults follow from others."""
+        return {"--learning-rate": self.peak_rate}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,10 +140,6 @@ class OnPolicySettings(AlgorithmSettings):
         )
         if self.reward.reward_base_url:
             yield from needing("a reward model that is loaded here", PackingSettings)
-
-    def resolved_flags(self) -> dict[str, Any]:
-        rewarding = by_flag(self.reward, self.layout) if self.reward else {"--reward-model": None}
-        return super().resolved_flags() | rewarding
 
     def rating_processes(self, processes: int) -> int:
         """Returns how many processes hold a rater. They are the first ones, and rate the others' solutions too."""

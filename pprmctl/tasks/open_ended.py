@@ -1,3 +1,0 @@
-"""SHIM"""
-
-from pprmctl.tasks.task import OpenEnded as OpenEnded
