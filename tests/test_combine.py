@@ -13,8 +13,7 @@ import pprmctl
 from pprmctl import Provenance, Rating
 from pprmctl.records.signals import Signal
 from pprmctl.signals.combining.combination import Part, with_combination
-from pprmctl.signals.combining.text_features import TEXT_FEATURES, text_features
-from pprmctl.signals.combining.weights import read_combination_weights
+from pprmctl.signals.combining.weights import TEXT_FEATURES, read_combination_weights, text_features
 from tests.helpers import CPU, data_file, read_jsonl, run
 from tests.released.observing import furnish
 from tests.test_raters import Scripted

@@ -12,7 +12,7 @@ from pprmctl.filtering.conformal.calibration import calibrate, read_calibration
 from pprmctl.filtering.conformal.calibration_set import CalibrationSet
 from pprmctl.filtering.settings import RiskSettings
 from pprmctl.records.signals import Signal
-from pprmctl.reports.filter_tables import coverage_reports
+from pprmctl.reports.evaluation_tables import coverage_reports
 from pprmctl.reports.tables import as_markdown
 from tests.helpers import as_lines, data_file, read_jsonl, run, write_jsonl
 

@@ -11,11 +11,12 @@ import torch
 
 import pprmctl
 from pprmctl.errors import PprmctlError, UsageError
-from pprmctl.models import devices, gpu_locks
+from pprmctl.models import devices
+from pprmctl.models import gpus as gpu_locks
 from pprmctl.models.generators.transformers_engine import TransformersEngine
 from pprmctl.models.language_model import language_model
+from pprmctl.models.memory.costs import ModelShape
 from pprmctl.models.memory.inference import ModelDevices
-from pprmctl.models.memory.shape import ModelShape
 from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, RewardSettings
 from pprmctl.models.vllm_start import memory_arguments
 from pprmctl.signals.lookup import named_rater, rater_beside

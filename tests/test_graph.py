@@ -21,7 +21,7 @@ from pprmctl.filtering.graph.parents import ancestors, chain
 from pprmctl.filtering.graph.quantities import Quantities
 from pprmctl.filtering.graph.terms import read_terms
 from pprmctl.records.fields import problem_key
-from pprmctl.reports.filter_tables import graph_reports
+from pprmctl.reports.evaluation_tables import graph_reports
 from pprmctl.reports.tables import as_markdown
 from pprmctl.tasks.solutions import read_records
 from tests.helpers import CPU, as_lines, data_file, run, start

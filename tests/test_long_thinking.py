@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pprmctl
-from pprmctl.models.prompts import Prompter
-from pprmctl.models.special_tokens import ReplyDecoder
+from pprmctl.models.prompts import Prompter, ReplyDecoder
 from pprmctl.signals.rater import Rating
 from pprmctl.signals.reward_model.windows import score_in_windows
 from pprmctl.tasks.partial_solutions import split_continuation

@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 
 import pprmctl
 from pprmctl.errors import PprmctlError
-from pprmctl.models import gpu_locks, vllm_start
+from pprmctl.models import gpus as gpu_locks
+from pprmctl.models import vllm_start
+from pprmctl.models.memory.costs import ModelShape
 from pprmctl.models.memory.plan import Box
-from pprmctl.models.memory.shape import ModelShape
 from pprmctl.training.policy import policy_training
 from pprmctl.training.policy.memory import PolicyJob
 from pprmctl.training.reward import reward_training

@@ -7,7 +7,7 @@ from tokenizers import Tokenizer, decoders, models, normalizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from pprmctl.tasks.splitting import split_steps
-from pprmctl.training.policy.token_steps import StepMapper
+from pprmctl.training.policy.episodes import StepMapper
 from tests.helpers import SMOL
 
 WORDS = st.sampled_from(["So", "x", " y", "=", "12", ".", "√2", "≈", "𝑥", "答案", "🙂", "é", r"\boxed{3}", " "])

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from pprmctl.evaluation.paired_tests import Evaluation, paired_test
+from pprmctl.evaluation.intervals import Evaluation, paired_test
 from tests.helpers import CPU, PPRMCTL, data_file, read_jsonl, run, write_jsonl
 
 

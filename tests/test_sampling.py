@@ -11,8 +11,8 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from pprmctl.models.generators.decoding_batch import sample_tokens
 from pprmctl.models.generators.generator import PromptTooLongError, Request
-from pprmctl.models.generators.token_sampling import sample_tokens
 from pprmctl.models.generators.transformers_engine import TransformersEngine
 from pprmctl.models.prompts import Prompt, Prompter
 from pprmctl.models.settings import ModelSettings

@@ -5,8 +5,7 @@ import socket
 import pytest
 
 from pprmctl.errors import PprmctlError
-from pprmctl.isolation.jails import JAILS
-from pprmctl.isolation.sandbox import Execution, Sandbox
+from pprmctl.isolation.sandbox import JAILS, Execution, Sandbox
 from pprmctl.isolation.settings import SandboxSettings
 from tests.helpers import run, sandbox_or_skip
 

@@ -8,7 +8,7 @@ import pprmctl
 from pprmctl.tasks.chosen import chosen_task, unused_by_task
 from pprmctl.tasks.partial_solutions import split_continuation
 from pprmctl.tasks.settings import TaskSettings
-from pprmctl.training.policy.token_steps import StepMapper
+from pprmctl.training.policy.episodes import StepMapper
 from tests.helpers import CPU, read_jsonl, run, write_jsonl
 from tests.lab import task
 from tests.lab.policy import make_tokenizer

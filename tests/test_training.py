@@ -24,8 +24,13 @@ from pprmctl.training.reward.examples import ExampleMaker
 from pprmctl.training.reward.loop import rate_factor
 from pprmctl.training.reward.losses import bradley_terry, cross_entropy
 from pprmctl.training.reward.settings import OptimiserSettings
-from pprmctl.training.reward.threshold import best_threshold, fit_calibration, solution_windows
-from pprmctl.training.reward.validation import area_under_curve, paths_through
+from pprmctl.training.reward.validation import (
+    area_under_curve,
+    best_threshold,
+    fit_calibration,
+    paths_through,
+    solution_windows,
+)
 from tests.helpers import CPU, count_lines, plain_scores, read_jsonl, run, start, wait_until, write_jsonl
 from tests.lab.policy import make_tokenizer
 

@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError
-from pprmctl.evaluation.intervals import mean_intervals
-from pprmctl.evaluation.paired_tests import Evaluation, Outcome
+from pprmctl.evaluation.intervals import Evaluation, Outcome, mean_intervals
 from pprmctl.evaluation.selection import answer_groups, best_of, pass_at_k, sizes_up_to, subsets_of, tournament, vote
 from pprmctl.hashing import SetDigest, derive_seed, digest
 from pprmctl.records.counts import Count, count
@@ -33,9 +32,9 @@ from pprmctl.settings import name_of
 from pprmctl.signals.combining.weights import report_fitted
 from pprmctl.signals.comparer import Comparer
 from pprmctl.tasks.grading import RunGrader
-from pprmctl.tasks.long_thinking import thinking_in
 from pprmctl.tasks.response_parts import whole_solution
 from pprmctl.tasks.task import TaskGrader
+from pprmctl.tasks.thinking import thinking_in
 
 METHODS = ("pass_at_1", "pass_at_n", "majority", "best", "weighted")
 

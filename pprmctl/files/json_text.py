@@ -1,4 +1,4 @@
-"""Parses JSON values from text: one a line, or in arrays and over many lines."""
+"""Parses JSON values from text, one a line or in arrays and over many lines, and writes records as JSON Lines."""
 
 import json
 import math
@@ -10,8 +10,10 @@ from typing import IO, Any
 from pydantic_core import from_json
 
 from pprmctl.errors import PprmctlError, first_line
+from pprmctl.hashing import json_bytes
 from pprmctl.records import limits
 from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record
 
 CHUNK = 1 << 16
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
@@ -116,3 +118,8 @@ def json_values(buffer: str, stream: IO[str], name: str, line: int) -> Iterator[
             raise PprmctlError(f"{name}:{line}: not JSON ({error.msg}); {remedy}") from None
         yield line, parse_json(buffer[position:end])
         line, position, skipped = line + buffer.count("\n", position, end), end, 0
+
+
+def encode(records: Iterable[Record]) -> bytes:
+    """Returns the records as UTF-8, one a line."""
+    return b"".join(json_bytes(record) + b"\n" for record in records)

@@ -12,8 +12,7 @@ from pprmctl.files.multiple_choice import with_options
 from pprmctl.files.names import canonical_field, plain_spelling, with_canonical_names
 from pprmctl.files.public_sets import from_marked_steps, from_public_layout
 from pprmctl.files.samples import ListReader, numbered, one_record_each
-from pprmctl.records.fields import Record, has_step_fields, is_pair, is_solution
-from pprmctl.records.finishes import finish_of
+from pprmctl.records.fields import Record, finish_of, has_step_fields, is_pair, is_solution
 
 _GSM8K_ANSWER = re.compile(r"(?:^|\n)#### ")
 # The columns that other tools use for each thing, in order of preference, and in their plain spelling.

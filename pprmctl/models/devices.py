@@ -14,7 +14,7 @@ import torch
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.isolation.pool import usable_cores
 from pprmctl.isolation.replicas import Replicas
-from pprmctl.models import gpu_locks
+from pprmctl.models import gpus
 from pprmctl.models.gpus import visible_gpus
 from pprmctl.models.settings import EngineSettings, ModelSettings
 
@@ -80,7 +80,7 @@ def claim_devices(names: str | None, size: Callable[[list[torch.device]], int] =
     if not takes_gpus(names):
         return Claim(grouped(devices, size(devices)))
     # By index: once any library has started CUDA, a change to CUDA_VISIBLE_DEVICES goes unnoticed.
-    locks = gpu_locks.process_locks
+    locks = gpus.process_locks
     held = [devices[index] for index in locks.acquire(size(devices))]
     claim = Claim([], locks.release)
     claim.groups = grouped(held, size(held))

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from pprmctl.errors import PprmctlError, RecordError, first_line
-from pprmctl.models.prompts import Prompt
+from pprmctl.models.prompts import Prompt, SpecialTokenEscaper
 from pprmctl.models.settings import ModelSettings
-from pprmctl.models.special_tokens import SpecialTokenEscaper
 from pprmctl.records.counts import Count, count
 from pprmctl.records.images import image_bytes, opened_image
 from pprmctl.tasks.task import Message

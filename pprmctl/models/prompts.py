@@ -1,15 +1,15 @@
-"""Puts a problem in a model's own chat format."""
+"""Puts a chat in a model's own format, and keeps special tokens out of the text that goes in and comes out."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
 from pprmctl.errors import PprmctlError
-from pprmctl.models.special_tokens import ReplyDecoder, SpecialTokenEscaper
 from pprmctl.records.fields import SEPARATOR
 from pprmctl.tasks.task import Message
-from pprmctl.tasks.thinking import closing_mark, ends_in_thinking
+from pprmctl.tasks.thinking import closing_mark, ends_in_thinking, is_thinking_mark
 
 # Stands for a text while a chat template is applied, to learn what the template puts around it.
 SLOT = "\ue000text\ue000"
@@ -123,3 +123,40 @@ class Prompter:
         # has hardly seen before a step. So encode it with a letter after it, and take the letter off.
         *ids, letter = self._encode(text + "A")
         return Prompt(text, ids if self._tokenizer.decode([letter]) == "A" else list(self._encode(text)))
+
+
+def _special_tokens(tokenizer: Any) -> dict[int, str]:
+    return {number: token.content for number, token in tokenizer.added_tokens_decoder.items() if token.special}
+
+
+def _any_of(tokens: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(re.escape(token) for token in tokens if len(token) > 1) or "(?!)")
+
+
+class SpecialTokenEscaper:
+    """Puts a zero-width space into any special token that a text spells, so that the text cannot end a turn."""
+
+    def __init__(self, tokenizer: Any, *markers: str, keep_thinking: bool = False) -> None:
+        special = [*markers, *_special_tokens(tokenizer).values()]
+        self._special = _any_of(token for token in special if not (keep_thinking and is_thinking_mark(token)))
+
+    def __call__(self, text: str) -> str:
+        return self._special.sub(lambda match: f"{match[0][0]}\u200b{match[0][1:]}", text)
+
+
+class ReplyDecoder:
+    """Turns sampled tokens into text. It drops special tokens, except those that open or close thinking."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self._tokenizer, special = tokenizer, _special_tokens(tokenizer)
+        self.marks = [token for token in special.values() if is_thinking_mark(token)]
+        self._dropped = {number: token for number, token in special.items() if token not in self.marks}
+        self._dropped_text = _any_of(self._dropped.values() if self.marks else ())
+
+    def __call__(self, tokens: Sequence[int]) -> str:
+        kept = [token for token in tokens if token not in self._dropped] if self.marks else list(tokens)
+        return str(self._tokenizer.decode(kept, skip_special_tokens=not self.marks, clean_up_tokenization_spaces=False))
+
+    def tidy(self, text: str) -> str:
+        """Removes the other special tokens from a text that an engine decoded with all of them, for `marks`' sake."""
+        return self._dropped_text.sub("", text)

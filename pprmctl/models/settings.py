@@ -1,11 +1,13 @@
-"""Settings for loading and running models."""
+"""Settings for loading and running models, and for sampling solutions."""
 
 import os
 from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
 from typing import Any, Literal
 
 from pprmctl.errors import UsageError
 from pprmctl.settings import Settings, Unused, json_object, name_of, needing, option
+from pprmctl.tasks.settings import system_option
 
 # For models and servers that state no limit.
 UNLIMITED_CONTEXT = 1 << 20
@@ -14,6 +16,7 @@ GPU_BATCH_TOKENS = 8192
 # The settings that do nothing for a model on a server, and what they need.
 LOCAL_LOADING, A_LOCAL_MODEL = ("device", "dtype", "memory_check"), "a model that runs here, not on a server"
 _OUR_REQUEST_FIELDS = frozenset({"model", "messages", "prompt", "input", "n", "stream"})
+_MOST_STOP_STRINGS = 4  # vLLM's limit, and the OpenAI standard's
 
 
 def typed_separator(text: str) -> str:
@@ -292,3 +295,36 @@ class PackingSettings(Settings):
     def unused(self) -> Unused:
         if not self.pack:
             yield from needing("`pack=True`", "pack_tokens", "attention")
+
+
+@dataclass(frozen=True)
+class SamplingSettings(Settings):
+    """How solutions are sampled."""
+
+    title = "Sampling"
+
+    temperature: float = option("0 is greedy.", default=1.0, at_least=0)
+    top_p: float = option("Sample from the likeliest tokens that make up this share.", default=1.0, above=0, at_most=1)
+    max_tokens: int = option("The most tokens to sample for one solution.", default=1024, at_least=1)
+    stop: tuple[str, ...] = option("End a solution before this text. May repeat.", default=(), metavar="TEXT")
+    system: str | None = system_option()
+    examples: Path | None = option("Solutions to show before each problem, as records.", default=None, metavar="FILE")
+    seed: int = option("Each problem's seed comes from this and its id.", default=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.stop) > _MOST_STOP_STRINGS or "" in self.stop:
+            raise UsageError(f"`stop=` takes up to {_MOST_STOP_STRINGS} texts, none of them empty")
+
+    def leave_room_for_a_stop(self) -> None:
+        """Refuses as many stop texts as engines take, for a stage that adds one of its own."""
+        if len(self.stop) == _MOST_STOP_STRINGS:
+            raise UsageError(f"`stop=` takes up to {_MOST_STOP_STRINGS - 1} texts here, since one more is added")
+
+
+@dataclass(frozen=True)
+class GreedySettings(SamplingSettings):
+    """Sampling with the defaults of published accuracy tables."""
+
+    temperature: float = option("0 is greedy.", default=0.0, at_least=0)
+    max_tokens: int = option("The most tokens to sample for one solution.", default=2048, at_least=1)

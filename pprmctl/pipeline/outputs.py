@@ -9,8 +9,8 @@ from typing import IO
 
 from pprmctl.errors import UsageError
 from pprmctl.files.atomic import is_stream, whole_file, working_files
+from pprmctl.files.json_text import encode
 from pprmctl.files.reading import Reader
-from pprmctl.files.writing import encode
 from pprmctl.records.fields import Record
 from pprmctl.settings import Settings, Unused, needing, option
 

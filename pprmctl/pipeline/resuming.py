@@ -18,8 +18,8 @@ from typing import Any
 import orjson
 
 from pprmctl.files.atomic import lock_exclusively
+from pprmctl.files.json_text import encode
 from pprmctl.files.scratch import scratch_database
-from pprmctl.files.writing import encode
 from pprmctl.hashing import digest
 from pprmctl.pipeline.headers import changes_since, refusal, run_header
 from pprmctl.pipeline.journal import Journal

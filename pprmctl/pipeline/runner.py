@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 from pprmctl.errors import RecordError, UsageError
+from pprmctl.files.json_text import encode
 from pprmctl.files.layouts import TextRules
 from pprmctl.files.reading import STDIN, Check, Reader, Source, fail_at
 from pprmctl.files.settings import InputSettings
-from pprmctl.files.writing import encode
 from pprmctl.pipeline.concurrency import peek
 from pprmctl.pipeline.outputs import Outputs
 from pprmctl.pipeline.resuming import FileSink, Unit

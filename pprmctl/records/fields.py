@@ -1,5 +1,7 @@
 """The fields that pprmctl knows, and their validation. Any other field passes through untouched."""
 
+import json
+import re
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
@@ -17,6 +19,19 @@ Record = dict[str, Any]
 Steps = tuple[str, ...]
 # What stands between two steps in a solution's text, unless its task says otherwise.
 SEPARATOR = "\n\n"
+# The model ended it; it reached a limit of tokens; or a content filter or a fault of the server broke it off.
+Finish = Literal["stop", "length", "interrupted"]
+
+# A server that gives one of these may well answer the same request a moment later.
+PASSING_FAULTS = frozenset({"abort", "error", "insufficient_system_resource", "network_error", "cancelled"})
+_FILTERED = frozenset({"content_filter", "safety", "sensitive", "refusal", "recitation", "prohibited_content"})
+_FINISHES: dict[str, Finish] = {
+    **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence", "complete", "completed", ""), "stop"),
+    **dict.fromkeys(("length", "max_tokens", "max_output_tokens", "max_new_tokens", "model_length", "limit"), "length"),
+    "model_context_window_exceeded": "length",
+    **dict.fromkeys(PASSING_FAULTS | _FILTERED, "interrupted"),
+}
+_LONGEST_NAME = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -222,3 +237,31 @@ def problem_fields(first: Record, *others: Record) -> Record:
         and all(other.get(name, ...) == value for other in others)
     }
     return {"problem_id": problem_id(first), **inherited}
+
+
+def finish_of(reason: Any) -> Finish | None:
+    """Translates a server's finish reason, which SGLang gives as an object; returns None for an unknown one."""
+    return _FINISHES.get(str(reason.get("type") if isinstance(reason, dict) else reason).strip().lower())
+
+
+def was_interrupted(solution: Record) -> bool:
+    """Says whether a filter or a fault broke a solution off. Nothing in such a solution is an answer."""
+    return solution.get("finish") == "interrupted"
+
+
+def group_of(record: Record, field: str, *, required: bool = True) -> str:
+    """Returns a record's value of a field as text. A dot reaches into an object, as in `meta.difficulty`."""
+    value: object = record
+    for name in [field] if field in record else field.split("."):
+        if not isinstance(value, dict) or name not in value:
+            if required:
+                raise RecordError(f"`by=` names the field `{field}`, and the record has only: {', '.join(record):.200}")
+            return "null"
+        value = value[name]
+    return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:_LONGEST_NAME]
+
+
+def in_natural_order(name: str) -> list[tuple[int, str]]:
+    """Returns a key by which "Level 2" sorts before "Level 10"."""
+    parts = re.findall(r"[0-9]+|[^0-9]+", name)
+    return [(int(part), "") if part[0] in "0123456789" else (-1, part) for part in parts]

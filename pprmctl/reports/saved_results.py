@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 from pprmctl.errors import PprmctlError
-from pprmctl.reports import evaluation_tables, filter_tables
+from pprmctl.reports import evaluation_tables
 from pprmctl.reports.tables import Cell, Figure, Report, Result
 
 # Each evaluation, with a key that only its results have.
@@ -16,8 +16,8 @@ _KINDS: dict[str, tuple[str, Callable[[Result], list[Report]]]] = {
     "eval bon": ("length_correlation", evaluation_tables.best_of_n_reports),
     "eval accuracy": ("pass_at_k", evaluation_tables.accuracy_reports),
     "eval harness": ("harness", evaluation_tables.harness_reports),
-    "eval coverage": ("splits", filter_tables.coverage_reports),
-    "eval graph": ("paper_signals", filter_tables.graph_reports),
+    "eval coverage": ("splits", evaluation_tables.coverage_reports),
+    "eval graph": ("paper_signals", evaluation_tables.graph_reports),
 }
 
 

@@ -11,8 +11,8 @@ from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 
 from pprmctl.errors import PprmctlError, RecordError, first_line
+from pprmctl.files.json_text import encode
 from pprmctl.files.layouts import to_records
-from pprmctl.files.writing import encode
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, require, validate
 from pprmctl.records.signals import COMBINED

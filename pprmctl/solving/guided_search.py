@@ -9,10 +9,9 @@ import asyncio
 from dataclasses import dataclass, replace
 
 from pprmctl.models.generators.generator import Completion, PromptTooLongError
-from pprmctl.models.generators.model_solver import ModelSolver
+from pprmctl.models.generators.solver import ModelSolver
 from pprmctl.records.counts import Count, count
-from pprmctl.records.fields import Record, Steps, problem_fields
-from pprmctl.records.finishes import Finish
+from pprmctl.records.fields import Finish, Record, Steps, problem_fields
 from pprmctl.records.signals import is_cut_short, solution_score
 from pprmctl.signals.batching import SharedRater
 from pprmctl.signals.rater import Rater, Rating

@@ -10,15 +10,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from pprmctl.errors import PprmctlError, UsageError
-from pprmctl.evaluation.paired_tests import Evaluation, side_by_side
+from pprmctl.evaluation.intervals import Evaluation, side_by_side
 from pprmctl.files.atomic import whole_file
+from pprmctl.files.json_text import encode
 from pprmctl.files.reading import STDIN, Check, NamedRecords, Source, source_name
 from pprmctl.files.settings import InputSettings
-from pprmctl.files.writing import encode
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.counts import counting
-from pprmctl.records.fields import Record
-from pprmctl.records.groups import group_of, in_natural_order
+from pprmctl.records.fields import Record, group_of, in_natural_order
 from pprmctl.reports.saved_results import with_groups
 from pprmctl.reports.tables import Report
 from pprmctl.settings import option

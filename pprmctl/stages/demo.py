@@ -13,8 +13,8 @@ from typing import IO, Any, Literal
 from rich.text import Text
 
 from pprmctl.errors import PprmctlError
+from pprmctl.files.json_text import encode
 from pprmctl.files.reading import Source
-from pprmctl.files.writing import encode
 from pprmctl.pipeline.runner import Run
 from pprmctl.reports.evaluation_tables import processbench_reports
 from pprmctl.reports.tables import Cell, Report, for_terminal, rate

@@ -1,4 +1,4 @@
-"""What `pprmctl doctor` looks at. Nothing here reaches the network."""
+"""What `pprmctl doctor` looks at, and how a check ends. Nothing here reaches the network."""
 
 import os
 import shutil
@@ -119,3 +119,18 @@ def findings() -> Iterator[Finding]:
         yield _room("model cache", Path(constants.HF_HUB_CACHE), "HF_HOME")
     yield _room("scratch space", Path(tempfile.gettempdir()), "TMPDIR")
     yield _sandbox()
+
+
+class CheckFailedError(Exception):
+    """The path ran, and its result was wrong."""
+
+
+class CheckSkippedError(Exception):
+    """This machine cannot take the path."""
+
+
+def expect(holds: bool, found: str) -> str:
+    """Returns what a check found, or fails with it."""
+    if not holds:
+        raise CheckFailedError(found)
+    return found

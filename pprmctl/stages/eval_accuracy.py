@@ -5,10 +5,9 @@ from typing import Any
 
 from pprmctl.errors import PprmctlError, RecordError, UsageError
 from pprmctl.evaluation.accuracy import evaluate_accuracy
-from pprmctl.evaluation.paired_tests import Evaluation
+from pprmctl.evaluation.intervals import Evaluation
 from pprmctl.files.reading import Source
-from pprmctl.models.generators.settings import GreedySettings
-from pprmctl.models.settings import EngineSettings, LoadingSettings
+from pprmctl.models.settings import EngineSettings, GreedySettings, LoadingSettings
 from pprmctl.pipeline.grouping import by_problem, first_of_each_problem
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record, Row, is_solution

@@ -6,7 +6,7 @@ from typing import Any
 
 from pprmctl.errors import UsageError
 from pprmctl.evaluation.best_of_n import BestOfN
-from pprmctl.evaluation.paired_tests import Evaluation, side_by_side
+from pprmctl.evaluation.intervals import Evaluation, side_by_side
 from pprmctl.files.reading import Source
 from pprmctl.models.loadable import Borrowed, Loadable
 from pprmctl.models.settings import LoadingSettings

@@ -17,7 +17,7 @@ from pprmctl.filtering.settings import (
     TruthSettings,
 )
 from pprmctl.pipeline.runner import Run
-from pprmctl.reports.filter_tables import coverage_reports
+from pprmctl.reports.evaluation_tables import coverage_reports
 from pprmctl.reports.saved_results import with_groups
 from pprmctl.settings import Unused, needing, option
 from pprmctl.stages.calibrate import read_calibration_set
@@ -101,7 +101,7 @@ class EvalCoverageStage(ReadingStage[Result]):
         claim_outputs(run, self.plot, self.shown.output)
         result, groups = whole_and_groups(self, run, sources, self.by, EvalCoverageStage._evaluate)
         if self.plot:
-            from pprmctl.reports.filter_plots import plot_coverage
+            from pprmctl.reports.plots import plot_coverage
 
             plot_coverage(result, self.plot)
         reports = partial(with_groups, reports=coverage_reports)

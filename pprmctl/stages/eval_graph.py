@@ -13,7 +13,7 @@ from pprmctl.models.settings import ModelSettings
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
-from pprmctl.reports.filter_tables import graph_reports
+from pprmctl.reports.evaluation_tables import graph_reports
 from pprmctl.settings import option
 from pprmctl.stages.build_graph import named_embedder
 from pprmctl.stages.calls import Input, StrPath, run_stage
@@ -88,7 +88,7 @@ class EvalGraphStage(ReadingStage[Result]):
             with named_embedder(self.model) as embedder:
                 result = cross_validate(records, self.folds or _FOLDS, self.fitting.recall, self.seed, embedder)
         if self.plot:
-            from pprmctl.reports.filter_plots import plot_graphs
+            from pprmctl.reports.plots import plot_graphs
 
             plot_graphs(result, self.plot)
         return publish(run, self, self.shown, result | breakdown(self.by), graph_reports)

@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from pprmctl.evaluation.paired_tests import Evaluation
+from pprmctl.evaluation.intervals import Evaluation
 from pprmctl.evaluation.prmbench import check_step_labels, evaluate_steps
 from pprmctl.files.reading import Source
 from pprmctl.pipeline.runner import Run

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pprmctl.errors import UsageError
-from pprmctl.evaluation.paired_tests import Evaluation
+from pprmctl.evaluation.intervals import Evaluation
 from pprmctl.evaluation.processbench import ProcessBench, check_labelled, is_tuned_in_published_tables
 from pprmctl.files.reading import Source
 from pprmctl.pipeline.runner import Run

@@ -14,8 +14,7 @@ from pprmctl.pipeline.work import Finished
 from pprmctl.records.fields import Record, check_signal_name
 from pprmctl.records.signals import has_opinion
 from pprmctl.settings import Unused, settings_in_use
-from pprmctl.signals.judge.reviews import load_template
-from pprmctl.signals.judge.voting import Judge, review_request
+from pprmctl.signals.judge.voting import Judge, load_template, review_request
 from pprmctl.signals.settings import JudgeSettings
 from pprmctl.signals.verifiers.yes_no import yes_no_request
 from pprmctl.stages.calls import Input, Model, StrPath, run_stage

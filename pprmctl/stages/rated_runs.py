@@ -10,7 +10,7 @@ from itertools import chain
 from typing import Any
 
 from pprmctl.errors import PprmctlError, UsageError
-from pprmctl.evaluation.paired_tests import Evaluation
+from pprmctl.evaluation.intervals import Evaluation
 from pprmctl.files.images import ImageUse
 from pprmctl.files.reading import Check, Source
 from pprmctl.models.settings import EngineSettings, FormatSettings, LoadingSettings, PackingSettings

@@ -5,11 +5,10 @@ from typing import Any
 
 from pprmctl.errors import RecordError
 from pprmctl.files.reading import Source
-from pprmctl.models.generators.model_solver import open_solver, read_examples, solution_request
-from pprmctl.models.generators.settings import SamplingSettings
+from pprmctl.models.generators.solver import open_solver, read_examples, solution_request
 from pprmctl.models.language_model import language_model
 from pprmctl.models.loadable import Loadable
-from pprmctl.models.settings import EngineSettings, ModelSettings
+from pprmctl.models.settings import EngineSettings, ModelSettings, SamplingSettings
 from pprmctl.pipeline.lazy_records import Records
 from pprmctl.pipeline.resuming import Unit
 from pprmctl.pipeline.runner import Run

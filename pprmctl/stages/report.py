@@ -80,9 +80,8 @@ class ReportStage(ReadingStage[Path]):
             signal.values(record)
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Path:
-        from pprmctl.reports.page.record_figures import records_section
         from pprmctl.reports.page.rendering import render_page
-        from pprmctl.reports.page.sections import result_section, training_section
+        from pprmctl.reports.page.sections import records_section, result_section, training_section
 
         run.outputs.claim(self.output)
         if not (sources or run.outputs.stdout):

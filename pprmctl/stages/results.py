@@ -9,8 +9,8 @@ from typing import Any
 import orjson
 
 from pprmctl.errors import UsageError
-from pprmctl.evaluation.paired_tests import Evaluation
-from pprmctl.files.writing import encode
+from pprmctl.evaluation.intervals import Evaluation
+from pprmctl.files.json_text import encode
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record, problem_key
 from pprmctl.reports.tables import Report, as_markdown, for_terminal

@@ -7,11 +7,10 @@ from typing import Any
 
 from pprmctl.errors import UsageError
 from pprmctl.files.reading import Reader, Source
-from pprmctl.models.generators.model_solver import open_solver
-from pprmctl.models.generators.settings import SamplingSettings
+from pprmctl.models.generators.solver import open_solver
 from pprmctl.models.language_model import language_model
 from pprmctl.models.loadable import Loadable
-from pprmctl.models.settings import EngineSettings, ModelSettings
+from pprmctl.models.settings import EngineSettings, ModelSettings, SamplingSettings
 from pprmctl.pipeline.lazy_records import Records
 from pprmctl.pipeline.resuming import Unit
 from pprmctl.pipeline.runner import Run
@@ -28,8 +27,8 @@ from pprmctl.stages.dry_runs import dry_units
 from pprmctl.stages.options import field_option, grouped_option
 from pprmctl.stages.stage import RecordStage, refuse_steps_from
 from pprmctl.tasks.grading import require_problem
-from pprmctl.tasks.long_thinking import thinking_steps
 from pprmctl.tasks.settings import GraderSettings
+from pprmctl.tasks.thinking import thinking_steps
 
 _log = logging.getLogger(__name__)
 _SIMULATED_PROBLEMS = 16

@@ -10,9 +10,9 @@ from typing import IO, Any, ClassVar, Generic, Literal, TypeVar
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.files.atomic import is_stream
 from pprmctl.files.images import ImageUse
+from pprmctl.files.json_text import encode
 from pprmctl.files.reading import Check, Reader, Source
 from pprmctl.files.settings import InputSettings
-from pprmctl.files.writing import encode
 from pprmctl.isolation.settings import SandboxSettings
 from pprmctl.models.loadable import Loadable
 from pprmctl.pipeline.grouping import by_problem, first_of_each_problem

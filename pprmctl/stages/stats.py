@@ -8,8 +8,7 @@ from pprmctl.files.reading import Source
 from pprmctl.files.scratch import Occurrences
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.counts import Count, count
-from pprmctl.records.fields import Record
-from pprmctl.records.groups import group_of, in_natural_order
+from pprmctl.records.fields import Record, group_of, in_natural_order
 from pprmctl.reports.contents_tables import contents_reports
 from pprmctl.stages.calls import Input, run_stage
 from pprmctl.stages.options import by_option

@@ -43,7 +43,7 @@ def train_policy(
     Without --reward-model, online training rewards the final answer alone, and ccpo ranks solutions by `verify`.
     A memory plan chooses the settings that fit the GPUs, and refuses a job that cannot.
 
-    Example: pprmctl data math --split train | pprmctl train-policy -m Qwen/Qwen2.5-Math-7B --reward-model prm/ -o rl/
+    Example: pprmctl train-policy -m Qwen/Qwen2.5-7B --reward-model prm/ math:train -o rl/
 
     `settings` takes the other flags of `pprmctl train-policy --help` as keywords. With `dry_run=True`, the result is
     the dictionary that the command prints.

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 from pprmctl.hashing import digest
 from pprmctl.isolation.pool import default_workers
-from pprmctl.records.fields import Record, problem_id
-from pprmctl.records.finishes import was_interrupted
+from pprmctl.records.fields import Record, problem_id, was_interrupted
 from pprmctl.tasks import listings
 from pprmctl.tasks.grades import Grade, PendingVerdict, Verdict
 from pprmctl.tasks.listings import Listing

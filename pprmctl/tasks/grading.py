@@ -7,8 +7,7 @@ from numbers import Real
 from typing import Any, Self
 
 from pprmctl.errors import RecordError, first_line
-from pprmctl.records.fields import Record, require
-from pprmctl.records.finishes import was_interrupted
+from pprmctl.records.fields import Record, require, was_interrupted
 from pprmctl.tasks.chosen import ChosenTask
 from pprmctl.tasks.executed import ExecutedTask
 from pprmctl.tasks.grades import Grade, PendingVerdict

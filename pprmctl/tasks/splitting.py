@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Literal
 
-from pprmctl.tasks.long_thinking import grouped_at_turns, thinking_in
-from pprmctl.tasks.thinking import thinking_length
+from pprmctl.tasks.thinking import grouped_at_turns, thinking_in, thinking_length
 
 SplitRule = Literal["auto", "blank-lines", "lines", "numbered", "whole"]
 

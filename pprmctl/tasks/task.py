@@ -5,8 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, Literal, Self
 
-from pprmctl.records.fields import SEPARATOR, Record
-from pprmctl.records.finishes import was_interrupted
+from pprmctl.records.fields import SEPARATOR, Record, was_interrupted
 from pprmctl.tasks.grades import PendingVerdict
 from pprmctl.tasks.response_parts import whole_solution
 from pprmctl.tasks.settings import GraderSettings

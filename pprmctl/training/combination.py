@@ -16,8 +16,14 @@ from pprmctl.logistic import fit_logistic
 from pprmctl.records.fields import Record
 from pprmctl.records.signals import Values, first_error
 from pprmctl.signals.combining.combination import Part, opinions_by_step
-from pprmctl.signals.combining.text_features import TEXT_FEATURES, text_features
-from pprmctl.signals.combining.weights import CombinationWeights, SignalWeight, log_odds, problem_keys
+from pprmctl.signals.combining.weights import (
+    TEXT_FEATURES,
+    CombinationWeights,
+    SignalWeight,
+    log_odds,
+    problem_keys,
+    text_features,
+)
 
 _FOLDS, _RIDGE, _DECIMALS = 5, 1.0, 4
 

@@ -9,7 +9,7 @@ from typing import IO, Any
 import orjson
 
 from pprmctl.errors import PprmctlError, first_line
-from pprmctl.files.writing import encode
+from pprmctl.files.json_text import encode
 
 Log = Callable[[int, dict[str, float]], None]
 

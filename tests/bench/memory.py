@@ -17,9 +17,9 @@ from transformers import AutoModelForCausalLM, masking_utils
 from trl.trainer.utils import add_fused_lm_head
 
 from pprmctl.models.gpus import GIB
+from pprmctl.models.memory.costs import ModelShape, decoder_layers
 from pprmctl.models.memory.measuring import TensorMemory
 from pprmctl.models.memory.plan import Box
-from pprmctl.models.memory.shape import ModelShape, decoder_layers
 from pprmctl.models.packing import backbone
 from pprmctl.models.packing.encoding import TokenTree
 from pprmctl.models.packing.packs import flatten_tree

@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold, cross_val_predict
 
-from pprmctl.training.reward.threshold import best_threshold
+from pprmctl.training.reward.validation import best_threshold
 from tests.helpers import DATA, read_jsonl, write_jsonl
 from tests.lab.experiment import make, pprmctl
 

@@ -11,9 +11,8 @@ from pprmctl.models.families.checkpoint import Checkpoint
 from pprmctl.models.loading import Placement
 from pprmctl.models.packing.encoding import Segments
 from pprmctl.models.packing.network import RewardNetwork
-from pprmctl.models.prompts import SLOT
+from pprmctl.models.prompts import SLOT, SpecialTokenEscaper
 from pprmctl.models.settings import FormatSettings, PackingSettings
-from pprmctl.models.special_tokens import SpecialTokenEscaper
 from pprmctl.records.signals import sigmoid
 
 Solutions = Sequence[Sequence[str]]

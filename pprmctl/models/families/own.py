@@ -13,8 +13,7 @@ from pprmctl.models.loading import Placement, find_file
 from pprmctl.models.packing.encoding import Segments, StepEncoder
 from pprmctl.models.packing.network import RewardNetwork
 from pprmctl.models.probe import head
-from pprmctl.models.probe.encoding import ProbeEncoder
-from pprmctl.models.probe.network import ProbeNetwork
+from pprmctl.models.probe.network import ProbeEncoder, ProbeNetwork
 from pprmctl.models.settings import FormatSettings, PackingSettings
 
 

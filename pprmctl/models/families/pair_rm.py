@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import DebertaV2Model, DebertaV2PreTrainedModel
 
 from pprmctl.models.devices import memory_advice
-from pprmctl.models.special_tokens import SpecialTokenEscaper
+from pprmctl.models.prompts import SpecialTokenEscaper
 from pprmctl.records.counts import Count, count
 
 # The configuration's names for the tokens that open the three parts.

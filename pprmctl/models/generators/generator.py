@@ -11,7 +11,7 @@ from typing import Self
 from pprmctl.errors import RecordError
 from pprmctl.pipeline.journal import recall, remember
 from pprmctl.records.counts import Count, count
-from pprmctl.records.finishes import Finish
+from pprmctl.records.fields import Finish
 from pprmctl.tasks.task import Message
 
 

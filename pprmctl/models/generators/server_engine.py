@@ -18,10 +18,9 @@ from pprmctl.models.generators import server_dialects as dialects
 from pprmctl.models.generators.engine import Engine
 from pprmctl.models.generators.generator import Completion, PromptTooLongError, Request
 from pprmctl.models.generators.server_dialects import Body
-from pprmctl.models.prompts import Prompt, automatic_prefix, estimated_tokens
+from pprmctl.models.prompts import Prompt, ReplyDecoder, automatic_prefix, estimated_tokens
 from pprmctl.models.settings import EngineSettings, ModelSettings
-from pprmctl.models.special_tokens import ReplyDecoder
-from pprmctl.records.finishes import PASSING_FAULTS, finish_of
+from pprmctl.records.fields import PASSING_FAULTS, finish_of
 
 _log = logging.getLogger(__name__)
 # Hosted reasoning models refuse a limit that is too small for any thought.

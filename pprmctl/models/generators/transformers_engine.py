@@ -14,14 +14,12 @@ from transformers import AutoModelForCausalLM
 
 from pprmctl.errors import PprmctlError
 from pprmctl.models.devices import choose_dtype, memory_advice, release_memory
-from pprmctl.models.generators.decoding_batch import DecodingBatch
+from pprmctl.models.generators.decoding_batch import DecodingBatch, sample_tokens
 from pprmctl.models.generators.engine import SteppedEngine
 from pprmctl.models.generators.generator import Completion, Request
-from pprmctl.models.generators.token_sampling import sample_tokens
 from pprmctl.models.loading import Placement, context_length, load_weights, refuse_missing
-from pprmctl.models.prompts import Prompt
+from pprmctl.models.prompts import Prompt, ReplyDecoder
 from pprmctl.models.settings import ModelSettings
-from pprmctl.models.special_tokens import ReplyDecoder
 
 _log = logging.getLogger(__name__)
 # Joining copies the cache, so it waits until this share of the batch is free.

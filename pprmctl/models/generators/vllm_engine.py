@@ -8,9 +8,8 @@ from pprmctl.errors import PprmctlError, RecordError, first_line
 from pprmctl.models.generators.engine import SteppedEngine
 from pprmctl.models.generators.generator import Completion, Request
 from pprmctl.models.images import pictures
-from pprmctl.models.prompts import Prompt
+from pprmctl.models.prompts import Prompt, ReplyDecoder
 from pprmctl.models.settings import EngineSettings, ModelSettings
-from pprmctl.models.special_tokens import ReplyDecoder
 from pprmctl.models.vllm_start import start_vllm
 
 

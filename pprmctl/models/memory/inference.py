@@ -17,8 +17,8 @@ from pprmctl.models.devices import (
 )
 from pprmctl.models.gpus import GIB
 from pprmctl.models.memory import costs
+from pprmctl.models.memory.costs import ModelShape
 from pprmctl.models.memory.plan import Box, Choices, Job, Phases
-from pprmctl.models.memory.shape import ModelShape
 from pprmctl.models.packing.backbone import LOGIT_CHUNK_TOKENS
 from pprmctl.models.settings import GPU_BATCH_TOKENS, ModelSettings
 

@@ -7,7 +7,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from pprmctl.errors import PprmctlError
-from pprmctl.models.special_tokens import SpecialTokenEscaper
+from pprmctl.models.prompts import SpecialTokenEscaper
 
 # The ids of the prompt, and then of each step. A step's reward is read on its last token.
 Segments = list[list[int]]

@@ -1,5 +1,6 @@
-"""A probe as a reward network."""
+"""A probe as a reward network, and its input, which must look as it would if the frozen model had written it."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,15 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from pprmctl.errors import PprmctlError, first_line
+from pprmctl.models.packing.encoding import StepEncoder, encode_whole
 from pprmctl.models.packing.network import RewardNetwork
 from pprmctl.models.packing.packs import PackedRow
 from pprmctl.models.probe.features import STEP_SUMMARIES, SYMBOL_WIDTH, FeatureReader
 from pprmctl.models.probe.head import ProbeHead
 from pprmctl.models.settings import PackingSettings
+
+# A step's number and a calculator's note are marks of one data set's style, and their digits would count as sums.
+_STYLE_MARKS = re.compile(r"\A\s*Step \d+:|<<[^<>\n]*>>")
 
 
 class ProbeNetwork(RewardNetwork):
@@ -34,3 +39,12 @@ class ProbeNetwork(RewardNetwork):
     def node_rewards(self, rows: Sequence[PackedRow]) -> torch.Tensor:
         rewards: torch.Tensor = self.head(self.features(rows))
         return rewards
+
+
+class ProbeEncoder(StepEncoder):
+    """Tokenises each step together with its separator, as inside a text that goes on, and without marks of style."""
+
+    def encode_steps(self, steps: Sequence[str]) -> list[list[int]]:
+        plain = (_STYLE_MARKS.sub("", step).strip() for step in steps)
+        followed = [[self._escape(step) + self._layout.separator, "A"] for step in plain]
+        return [ids for ids, _ in encode_whole(self._tokenizer, followed)] if followed else []

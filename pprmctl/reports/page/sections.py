@@ -1,25 +1,38 @@
-"""The parts at the top of a page: tables and plots, with what made them."""
+"""The parts at the top of a page: the tables and plots of records, results and training runs."""
 
 import base64
+import contextlib
 import json
+import shlex
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from pprmctl.errors import PprmctlError
-from pprmctl.evaluation.paired_tests import Evaluation
+from pprmctl.evaluation.best_of_n import BestOfN
+from pprmctl.evaluation.contents import Statistics, signals_of
+from pprmctl.evaluation.intervals import Evaluation, side_by_side
+from pprmctl.evaluation.processbench import ProcessBench
+from pprmctl.evaluation.reliability import Reliability
 from pprmctl.files.formats import read_values
-from pprmctl.reports import filter_plots, plots
+from pprmctl.records.counts import counting
+from pprmctl.records.fields import Record, is_independent
+from pprmctl.records.signals import Signal, first_error
+from pprmctl.reports import evaluation_tables, plots
+from pprmctl.reports.contents_tables import contents_reports
 from pprmctl.reports.saved_results import command_behind, refusing_damage, reports_of
 from pprmctl.reports.tables import Cell, Report, Result
+from pprmctl.tasks.grading import RunGrader
 
 # The files that describe a finished run, and the commands that write them.
 _RUNS = {"pprmctl.json": "train-rm", "pprmctl-policy.json": "train-policy"}
 # Those that say least about how training went come last, and are left out if there are many.
 _DULL_METRICS = ("learning_rate", "epoch", "round", "pairs", "gradient_norm")
 _MOST_CURVES = 9
+# Gives each problem's records, and can be called again.
+Problems = Callable[[], Iterable[list[Record]]]
 
 
 @dataclass(frozen=True)
@@ -63,8 +76,8 @@ def result_plots(result: Result) -> list[Plot]:
         runs = {each.get("name", ""): Evaluation(each, {}) for each in result.get("runs", [result])}
         return [Plot.drawn_by(partial(plots.plot_best_of_n, runs), "Accuracy against the number of solutions.")]
     drawings: dict[str | None, tuple[Callable[[Result, Path], None], str]] = {
-        "eval coverage": (filter_plots.plot_coverage, "Coverage and retention against alpha."),
-        "eval graph": (filter_plots.plot_graphs, "Precision against recall, over pairs of a step and an ancestor."),
+        "eval coverage": (plots.plot_coverage, "Coverage and retention against alpha."),
+        "eval graph": (plots.plot_graphs, "Precision against recall, over pairs of a step and an ancestor."),
         "eval harness": (plots.plot_harness, "Each policy's figure on each task."),
     }
     return [Plot.drawn_by(partial(found[0], result), found[1])] if (found := drawings.get(command)) else []
@@ -117,4 +130,67 @@ def training_section(folder: Path) -> Section:
         except (ValueError, AttributeError):
             raise PprmctlError(f"{folder / described} is damaged; it must hold one JSON object") from None
         section.folded["Settings"] = [Report(described, ["setting", "value"], settings, numeric=False)]
+    return section
+
+
+def _command(name: str, fields: Iterable[str], file: str) -> str:
+    return shlex.join(["pprmctl", *name.split(), *(part for field in fields for part in ("--signal", field)), file])
+
+
+def _has(record: Record, signal: Signal) -> bool:
+    return record.get(signal.field) is not None
+
+
+def _labelled(problems: Problems, signal: Signal) -> Iterator[Record]:
+    records = (record for records in problems() for record in records)
+    return (record for record in records if _has(record, signal) and first_error(record) is not None)
+
+
+def _add_first_errors(section: Section, problems: Problems, signals: list[Signal], file: str) -> None:
+    runs, reliabilities = {}, {}
+    for signal in signals:
+        with contextlib.suppress(PprmctlError):  # no labelled solution has it, or its thresholds differ
+            runs[signal.field] = ProcessBench().evaluate(_labelled(problems, signal), signal)
+            reliabilities[signal.field] = Reliability.of(_labelled(problems, signal), signal)
+    if runs:
+        section.commands.append(_command("eval processbench", runs, file))
+        section.reports += evaluation_tables.processbench_reports(side_by_side(runs))
+        caption = "Reliability: how often steps with each value are labelled right. The diagonal is exact calibration."
+        section.plots += [*sweep_plot(runs), Plot.drawn_by(partial(plots.plot_reliability, reliabilities), caption)]
+
+
+def _add_best_of_n(section: Section, problems: Problems, signals: list[Signal], file: str, grader: RunGrader) -> None:
+    """Rollouts' values end in the grade itself, so they cannot be used to pick a solution."""
+    runs: dict[str, Evaluation] = {}
+    rankers: list[Signal | None] = [each for each in signals if not each.monte_carlo]
+    for signal in rankers or [None]:
+        ranking = BestOfN(signal, "min", "correct", grader)
+        for records in problems():
+            ranking.add([r for r in records if r.get("correct") is not None and (signal is None or _has(r, signal))])
+        with contextlib.suppress(PprmctlError):  # no graded solution has it
+            runs[signal.field if signal else ""] = ranking.evaluation()
+    if runs:
+        section.commands.append(_command("eval bon", filter(None, runs), file))
+        section.reports += evaluation_tables.best_of_n_reports(result := side_by_side(runs))
+        section.plots += result_plots(result)
+
+
+def records_section(title: str, file: str, problems: Problems, grader: RunGrader) -> Section:
+    """Measures one input's records. It grades nothing, and takes `correct` as the records give it."""
+    contents, signals, has_several = Statistics(), dict[str, Signal](), False
+    for records in problems():
+        has_several |= sum(each.get("correct") is not None and is_independent(each) for each in records) > 1
+        for record in records:
+            contents.add(record)
+            signals |= {each.field: each for each in signals_of(record) if each.field not in signals}
+    section, summary = Section(title, [], []), contents.summary()
+    with counting():  # the tables' notes say what each figure leaves out
+        _add_first_errors(section, problems, list(signals.values()), file)
+        if has_several:
+            _add_best_of_n(section, problems, list(signals.values()), file, grader)
+    section.commands.append(_command("stats", (), file))
+    if section.reports:
+        section.folded["What the file holds"] = contents_reports(summary)
+    else:
+        section.reports = contents_reports(summary)
     return section

@@ -24,8 +24,8 @@ from pprmctl.signals.checks.claims.worded_claims import check_worded_claims
 from pprmctl.signals.checks.claims.work_limit import operation_budget
 from pprmctl.signals.checks.claims.worked_values import check_worked_value
 from pprmctl.signals.checks.recoveries import correcting_step, reaches
-from pprmctl.tasks.long_thinking import thinking_steps
 from pprmctl.tasks.splitting import is_long_thinking
+from pprmctl.tasks.thinking import thinking_steps
 
 # The rules, each with a claim that it refutes. A rule abstains when in doubt, and a step reports its first failure.
 # `physics.check_physics` is added for that task. docs/checking.md counts the labelled errors that each rule locates.

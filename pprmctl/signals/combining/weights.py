@@ -1,8 +1,13 @@
-"""Fitted weights for combining signals: a logistic model of whether a step is sound, if those before it are."""
+"""Fitted weights for combining signals: a logistic model of whether a step is sound, if those before it are.
+
+Its text features measure how much a step ventures, from the problem and the steps so far. Stored weights refer to them
+by name, so a definition must never change; give a better one a new name.
+"""
 
 import logging
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -15,14 +20,44 @@ from pprmctl.hashing import digest
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, problem_id
 from pprmctl.records.signals import Values, sigmoid
-from pprmctl.signals.combining.text_features import TEXT_FEATURES, text_features
 
+TEXT_FEATURES = ("position", "length", "digits", "new_numbers", "new_words", "plan")
+
+# A step's own number, and GSM8K's calculator notes.
+_MARKUP = re.compile(r"\A\W{0,8}(?:step ?)?\d{1,4} ?[:.)]\s|<<[^<>]{0,200}>>")
+# It defines a feature of stored weights, so it must not follow the shared pattern in tasks/numerals.py.
+_NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
+_WORD = re.compile(r"[^\W\d_]{3,}")
+_PLAN = re.compile(r"\b(?:let's|we'll|we (?:need|will|can)|to (?:find|solve|determine))\b")
 _log = logging.getLogger(__name__)
 _Weight = Annotated[float, Field(ge=-1e6, le=1e6)]
 _Share = Annotated[float, Field(ge=0, le=1)]
 # Keeps the log-odds of 0 and 1 finite, without making any two values equal.
 _MARGIN = 0.01
 _KEY_DIGITS = 10
+
+
+def _numbers(text: str) -> set[str]:
+    plain = (number.replace(",", "") for number in _NUMBER.findall(text))
+    return {number.rstrip("0").rstrip(".") if "." in number else number for number in plain}
+
+
+def text_features(problem: str, steps: Sequence[str]) -> Iterator[dict[str, float]]:
+    """Yields each step's features by name. A count n is given as log(1 + n)."""
+    known_numbers, known_words = _numbers(problem), set(_WORD.findall(problem.lower()))
+    for position, step in enumerate(steps):
+        text = _MARKUP.sub("", step.lower()).strip()
+        numbers, words = _numbers(text), set(_WORD.findall(text))
+        yield {
+            "position": math.log1p(position),
+            "length": math.log1p(len(text)),
+            "digits": math.log1p(sum(map(str.isdigit, text))),
+            "new_numbers": math.log1p(len(numbers - known_numbers)),
+            "new_words": math.log1p(len(words - known_words)),
+            "plan": float(bool(_PLAN.search(text))),
+        }
+        known_numbers |= numbers
+        known_words |= words
 
 
 def log_odds(value: float) -> float:

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from pprmctl.files.writing import encode
+from pprmctl.files.json_text import encode
 from pprmctl.models.devices import gpus_at_hand
 from pprmctl.models.vllm_start import vllm_device
 from pprmctl.records.fields import Record
-from pprmctl.stages.self_test.outcomes import CheckFailedError, CheckSkippedError, expect
+from pprmctl.stages.doctor_checks import CheckFailedError, CheckSkippedError, expect
 from pprmctl.stages.self_test.tiny_models import save_tiny_model, tiny_config
 
 _PROBLEMS, _SECONDS_ALLOWED = 32, 900

@@ -15,7 +15,7 @@ from pprmctl.models.packing.encoding import TokenTree
 from pprmctl.models.packing.network import RewardNetwork
 from pprmctl.models.packing.packs import PackedRow, flatten_tree
 from pprmctl.models.settings import ModelSettings, PackingSettings
-from pprmctl.stages.self_test.outcomes import CheckSkippedError, expect
+from pprmctl.stages.doctor_checks import CheckSkippedError, expect
 from pprmctl.stages.self_test.tiny_models import save_tiny_model, tiny_config
 from pprmctl.training.reward.memory import RewardJob
 from pprmctl.training.reward.settings import OptimiserSettings

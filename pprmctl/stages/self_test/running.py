@@ -10,10 +10,9 @@ from pathlib import Path
 
 from pprmctl.errors import first_line
 from pprmctl.models.devices import claim_devices, release_memory
-from pprmctl.stages.doctor_checks import Finding
+from pprmctl.stages.doctor_checks import CheckFailedError, CheckSkippedError, Finding
 from pprmctl.stages.self_test import numerics
 from pprmctl.stages.self_test.commands import Commands
-from pprmctl.stages.self_test.outcomes import CheckFailedError, CheckSkippedError
 
 _log = logging.getLogger(__name__)
 

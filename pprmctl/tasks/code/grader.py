@@ -25,8 +25,7 @@ from pprmctl.files.atomic import whole_file
 from pprmctl.files.catalogue import import_evalplus
 from pprmctl.files.large_tests import cache_folder
 from pprmctl.hashing import digest
-from pprmctl.isolation.jails import Room, libraries
-from pprmctl.isolation.sandbox import BARE_PYTHON, OUT_OF_TIME, Sandbox
+from pprmctl.isolation.sandbox import BARE_PYTHON, OUT_OF_TIME, Room, Sandbox, libraries
 from pprmctl.isolation.settings import SandboxSettings
 from pprmctl.records.fields import Record
 from pprmctl.tasks.code.suites import Job, is_mbpp_plus, job_of, program_of, reference_job

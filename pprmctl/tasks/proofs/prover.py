@@ -16,8 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from pprmctl.errors import RecordError, UsageError
-from pprmctl.isolation.jails import Room
-from pprmctl.isolation.sandbox import OUT_OF_TIME, WALL_CLOCK_FACTOR, Sandbox
+from pprmctl.isolation.sandbox import OUT_OF_TIME, WALL_CLOCK_FACTOR, Room, Sandbox
 from pprmctl.isolation.settings import SandboxSettings
 from pprmctl.records.fields import Record
 from pprmctl.records.provenance import Provenance

@@ -1,19 +1,28 @@
-"""Turns problems into graded solution records, which remember their tokens."""
+"""Turns problems into graded solution records, which remember their tokens and the step that each belongs to.
 
-from collections.abc import Sequence
+The text is not encoded again, which may give other tokens: counting the characters that are not white space lines
+the two up. A step begins at the token that holds its first character. The blank line after it, and the end token, are
+its own.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import accumulate
+from typing import Any
 
 from pprmctl.hashing import derive_seed
+from pprmctl.models.prompts import ReplyDecoder
 from pprmctl.records.fields import Record
 from pprmctl.records.signals import REWARDS
 from pprmctl.tasks.grading import RunGrader
 from pprmctl.training.policy.decoding import Decode, SampledTokens, TokenRequest
 from pprmctl.training.policy.inputs import InitialPolicy
-from pprmctl.training.policy.token_steps import StepMapper
 from pprmctl.training.world import World
 
 SCORES = "step_scores"
+_UNDECODABLE = "\ufffd"
 
 
 @dataclass(frozen=True)
@@ -59,3 +68,36 @@ class RolloutMaker:
 def reward_field(solution: Record) -> str | None:
     """Names the field with a solution's step rewards: the raw ones if its rater has any; None if it was not rated."""
     return next((field for field in (REWARDS, SCORES) if field in solution), None)
+
+
+def _visible(text: str) -> int:
+    return len("".join(text.split()))
+
+
+class StepMapper:
+    """Splits sampled tokens into steps, by the task's rule."""
+
+    def __init__(self, tokenizer: Any, split_steps: Callable[[str], list[str]]) -> None:
+        self._text, self._split_steps = ReplyDecoder(tokenizer), split_steps
+        self._alone = cache(lambda token: self._text([token]))
+
+    def _widths(self, tokens: Sequence[int]) -> Iterator[int]:
+        """The visible characters that begin in each token. Tokens with parts of a character are decoded together."""
+        start = 0
+        while start < len(tokens):
+            end, text = start + 1, self._alone(tokens[start])
+            while text.endswith(_UNDECODABLE) and end < len(tokens) and _UNDECODABLE in self._alone(tokens[end]):
+                end += 1
+                text = self._text(tokens[start:end])
+            yield _visible(text)
+            yield from [0] * (end - start - 1)
+            start = end
+
+    def __call__(self, tokens: Sequence[int]) -> tuple[list[str], list[int]]:
+        """Returns the steps, and the index of each token's. Without any step, the tokens get 0."""
+        steps = self._split_steps(text := self._text(tokens))
+        visible, ends = "".join(text.split()), [0]
+        for step in ("".join(step.split()) for step in steps):  # a task's separator, if visible, is in no step
+            ends.append(max(visible.find(step, ends[-1]), ends[-1]) + len(step))
+        ends = [end - _visible(step) for end, step in zip(ends[2:], steps[1:], strict=True)]
+        return steps, [bisect_left(ends, seen) for seen in accumulate(self._widths(tokens))]

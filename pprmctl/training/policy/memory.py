@@ -11,9 +11,9 @@ from pprmctl.models.families.recognition import configs_of
 from pprmctl.models.gpus import GIB
 from pprmctl.models.loading import context_length, load_config
 from pprmctl.models.memory import costs
+from pprmctl.models.memory.costs import ModelShape
 from pprmctl.models.memory.inference import TRANSFORMERS_SEQUENCES, sampling_parts, scoring_parts
 from pprmctl.models.memory.plan import Box, Choices, Job, Phases
-from pprmctl.models.memory.shape import ModelShape
 from pprmctl.models.settings import EngineSettings, ModelSettings
 from pprmctl.models.vllm_start import would_use_vllm_on_gpu
 from pprmctl.settings import with_values

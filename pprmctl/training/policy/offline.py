@@ -17,8 +17,8 @@ from trl.trainer.utils import disable_dropout_in_model
 
 from pprmctl.errors import PprmctlError
 from pprmctl.models.devices import release_memory
+from pprmctl.models.prompts import SpecialTokenEscaper
 from pprmctl.models.settings import ModelSettings
-from pprmctl.models.special_tokens import SpecialTokenEscaper
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
 from pprmctl.training.policy.checkpoints import load_policy

@@ -9,7 +9,7 @@ from typing import Any
 
 import orjson
 
-from pprmctl.files.writing import encode
+from pprmctl.files.json_text import encode
 from pprmctl.pipeline.runner import Progress
 from pprmctl.records.fields import Record
 from pprmctl.records.signals import is_cut_short

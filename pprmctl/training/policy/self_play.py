@@ -18,7 +18,7 @@ import orjson
 
 from pprmctl.errors import PprmctlError
 from pprmctl.files.atomic import whole_file
-from pprmctl.files.writing import encode
+from pprmctl.files.json_text import encode
 from pprmctl.hashing import derive_seed, digest
 from pprmctl.models.devices import release_memory
 from pprmctl.models.settings import ModelSettings

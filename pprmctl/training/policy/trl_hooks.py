@@ -22,7 +22,7 @@ from trl.trainer import grpo_trainer
 from trl.trainer.grpo_trainer import GRPOTrainer
 
 from pprmctl.isolation.environment import environment
-from pprmctl.models.memory.shape import decoder_layers
+from pprmctl.models.memory.costs import decoder_layers
 from pprmctl.models.rounding import round_stochastically
 from pprmctl.training.policy.decoding import SampledTokens, TokenRequest, cut_to_length
 from pprmctl.training.world import World

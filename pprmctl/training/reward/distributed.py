@@ -13,7 +13,7 @@ from accelerate import PartialState
 from accelerate.utils import reduce
 from torch.distributed.tensor import DTensor, distribute_tensor
 
-from pprmctl.models.memory.shape import decoder_layers
+from pprmctl.models.memory.costs import decoder_layers
 from pprmctl.models.packing.encoding import TokenTree
 from pprmctl.models.packing.network import RewardNetwork
 from pprmctl.models.packing.packs import Pack, flatten_tree

@@ -6,9 +6,9 @@ from typing import Any
 
 from pprmctl.models.loading import context_length, load_config
 from pprmctl.models.memory import costs
+from pprmctl.models.memory.costs import ModelShape
 from pprmctl.models.memory.inference import BATCH_TOKENS, scoring_parts
 from pprmctl.models.memory.plan import Box, Choices, Job, Phases
-from pprmctl.models.memory.shape import ModelShape
 from pprmctl.models.packing.backbone import DENSE_PACK_TOKENS, FLEX_PACK_TOKENS
 from pprmctl.models.settings import ModelSettings, PackingSettings
 from pprmctl.training.memory import ASSUMED_TOKENS, training_width

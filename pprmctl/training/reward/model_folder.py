@@ -14,8 +14,7 @@ from pprmctl.models.prompts import prompt_format
 from pprmctl.models.settings import ModelSettings, typed_separator
 from pprmctl.records.counts import Count, count
 from pprmctl.training.reward.settings import ObjectiveSettings
-from pprmctl.training.reward.threshold import fit_calibration
-from pprmctl.training.reward.validation import Validation
+from pprmctl.training.reward.validation import Validation, fit_calibration
 
 _log = logging.getLogger(__name__)
 # The keys of a run's sizes in the manifest, and how the summary names them.

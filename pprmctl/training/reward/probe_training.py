@@ -20,9 +20,8 @@ from pprmctl.models.memory.inference import number_width
 from pprmctl.models.packing.network import node_places
 from pprmctl.models.packing.packs import Pack
 from pprmctl.models.probe import head
-from pprmctl.models.probe.encoding import ProbeEncoder
 from pprmctl.models.probe.head import StepFeatures
-from pprmctl.models.probe.network import ProbeNetwork
+from pprmctl.models.probe.network import ProbeEncoder, ProbeNetwork
 from pprmctl.models.settings import ModelSettings, PackingSettings
 from pprmctl.pipeline.grouping import by_problem
 from pprmctl.pipeline.runner import Progress
