@@ -1,7 +1,6 @@
 """Loads configurations, tokenizers and weights, and says what to do when that fails."""
 
 import contextlib
-import inspect
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -90,12 +89,6 @@ def context_length(config: Any, settings: ModelSettings) -> int:
     """Returns the most tokens in one sequence: the model's limit, or a lower one that was set."""
     stated = getattr(config.get_text_config(), "max_position_embeddings", None) or UNLIMITED_CONTEXT
     return int(min(stated, settings.max_length or stated))
-
-
-def cache_argument(model: Any) -> str:
-    """Returns the name that this model, in this release of transformers, gives its cache."""
-    accepted = inspect.signature(model.forward).parameters
-    return next(name for name in ("cache", "cache_params", "past_key_values") if name in accepted)
 
 
 def revision_of(config: Any, settings: ModelSettings) -> str | None:

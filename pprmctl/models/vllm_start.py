@@ -1,6 +1,5 @@
 """Finds vLLM and starts it, for sampling or for pooling."""
 
-import inspect
 import os
 from importlib import metadata, util
 from typing import Any
@@ -62,10 +61,7 @@ def memory_arguments(devices: list[torch.device], left_free: float) -> dict[str,
     """Returns the arguments that keep vLLM within what is free on these GPUs, less a share for another model."""
     gpu = fullest_gpu(devices)
     share = (gpu.free - _BYTES_BEFORE_ITS_CHECK) / gpu.total - left_free
-    if share >= _USUAL_SHARE:
-        return {}
-    # From vLLM 0.34 the cache would otherwise grow into all that is free.
-    return {"gpu_memory_utilization": round(max(share, 0.01), 3), "enable_extensible_kv_cache": False}
+    return {} if share >= _USUAL_SHARE else {"gpu_memory_utilization": round(max(share, 0.01), 3)}
 
 
 def start_vllm(
@@ -87,20 +83,20 @@ def start_vllm(
         "tensor_parallel_size": len(devices),
         "trust_remote_code": settings.trust_remote_code,
         "worker_extension_cls": "pprmctl.models.vllm_worker.EndsWithOwner",
+        **memory,
         **own,
         **json_object(engine.vllm_args, "vllm_args", '{"gpu_memory_utilization": 0.5}'),
     }
     # vLLM always begins at the first visible GPU. Only its own process is to see the narrower list.
     visible = {"CUDA_VISIBLE_DEVICES": gpu_names(devices)} if on_gpu else {}
     with environment({**visible, OWNER_VARIABLE: str(os.getpid())}):
-        from vllm import LLM, EngineArgs
+        from vllm import LLM
         from vllm.config import PoolerConfig
 
         if pooler := arguments.get("pooler_config"):
             arguments["pooler_config"] = PoolerConfig(**pooler)
-        known = inspect.signature(EngineArgs).parameters
         try:
-            return LLM(**{name: value for name, value in memory.items() if name in known} | arguments)
+            return LLM(**arguments)
         except Exception as error:
             raise PprmctlError(
                 f"vLLM did not start ({first_line(error)}); see its log above, or use `backend='transformers'`"

@@ -17,9 +17,11 @@ from torch.nn.functional import pad
 from transformers import DynamicCache
 from transformers.cache_utils import DynamicLayer
 
-from pprmctl.models.loading import cache_argument
+from pprmctl.errors import PprmctlError
 
 _SPARE_COLUMNS = 32
+# What models call their cache: most of them, Mamba and its kin, and XLM.
+_CACHE_ARGUMENTS = ("past_key_values", "cache_params", "cache")
 
 
 def _right_aligned(first: torch.Tensor, second: torch.Tensor, width: int, spare: int) -> torch.Tensor:
@@ -84,7 +86,8 @@ class DecodingBatch:
     def __init__(self, model: Any, prompts: Sequence[list[int]]) -> None:
         self._model = model
         self._accepted = set(inspect.signature(model.forward).parameters)
-        self._cache_name = cache_argument(model)
+        if self._accepted.isdisjoint(_CACHE_ARGUMENTS):
+            raise PprmctlError(f"{type(model).__name__} has no cache that pprmctl can use; serve it, with `base_url=`")
         self._cache: Any = DynamicCache(config=model.config)
         self._cache.layers = [
             _PreallocatedLayer() if type(layer) is DynamicLayer else layer for layer in self._cache.layers
@@ -97,11 +100,10 @@ class DecodingBatch:
 
     def _forward(self, ids: torch.Tensor) -> None:
         positions = (self._mask.cumsum(-1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-        optional = {"position_ids": positions, "logits_to_keep": 1, self._cache_name: self._cache}
+        optional = {"position_ids": positions, "logits_to_keep": 1, **dict.fromkeys(_CACHE_ARGUMENTS, self._cache)}
         arguments = {name: value for name, value in optional.items() if name in self._accepted}
-        self.logits: torch.Tensor = self._model(ids, attention_mask=self._mask, use_cache=True, **arguments).logits[
-            :, -1
-        ]
+        output = self._model(ids, attention_mask=self._mask, use_cache=True, **arguments)
+        self.logits: torch.Tensor = output.logits[:, -1]
 
     def advance(self, tokens: list[int]) -> None:
         """Appends one token to each row and runs the model to update `logits`."""
@@ -161,7 +163,7 @@ def sample_tokens(
     if min(top_ps) < 1:
         scaled = _nucleus(scaled, torch.tensor(top_ps, device=logits.device)[:, None])
     side = math.isqrt(vocabulary - 1) + 1
-    blocks = torch.nn.functional.pad(scaled, (0, side * side - vocabulary), value=-math.inf).view(rows, side, side)
+    blocks = pad(scaled, (0, side * side - vocabulary), value=-math.inf).view(rows, side, side)
     noise = _gumbel_noise(seeds, steps, 2 * side).to(logits.device)
     block = (blocks.logsumexp(-1) + noise[:, :side]).argmax(-1)
     within = (blocks[torch.arange(rows), block] + noise[:, side:]).argmax(-1)

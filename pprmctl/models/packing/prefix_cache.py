@@ -9,7 +9,6 @@ import torch
 from transformers import DynamicCache
 
 from pprmctl.hashing import digest
-from pprmctl.models.loading import cache_argument
 from pprmctl.models.packing.masks import dense_mask, padded, subtree_ends
 from pprmctl.models.packing.packs import PackedRow
 
@@ -91,7 +90,7 @@ class PrefixCache:
             position_ids=padded([row.positions for row in rows], width, device).gather(1, fresh),
             attention_mask=dense_mask(fresh, keys, ends.gather(1, keys), self._model),
             use_cache=True,
-            **{cache_argument(self._model.base_model): cache},
+            past_key_values=cache,
         ).last_hidden_state
         states = torch.stack(
             [torch.stack([layer.keys[:, :, old:], layer.values[:, :, old:]]) for layer in cache.layers]
