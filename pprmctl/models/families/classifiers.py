@@ -123,8 +123,8 @@ class Trl(Family):
         return {}
 
 
-class Outcome(Family):
-    """Sequence classifiers: one reward for the whole solution, on the last token of the finished chat."""
+class Orm(Family):
+    """Outcome reward models: sequence classifiers that rate a whole solution, on the finished chat's last token."""
 
     name = "outcome"
     outcome_only = True

@@ -6,13 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from torch.nn.functional import cross_entropy
 from transformers import AutoModelForCausalLM
 
 from pprmctl.errors import PprmctlError
 from pprmctl.models.families.checkpoint import Checkpoint
 from pprmctl.models.families.family import Family, Solutions, numbered
 from pprmctl.models.loading import Placement
-from pprmctl.models.packing.backbone import LOGIT_CHUNK_TOKENS, Backbone
+from pprmctl.models.packing.backbone import Backbone
 from pprmctl.models.packing.encoding import Segments, encode_whole
 from pprmctl.models.packing.network import RewardNetwork
 from pprmctl.models.packing.packs import PackedRow
@@ -24,13 +25,9 @@ _DEFAULT_REFERENCE = "Qwen/Qwen2.5-Math-7B-Instruct"
 
 def _log_probabilities(backbone: Backbone, rows: Sequence[PackedRow]) -> list[torch.Tensor]:
     """For each row, of every token after the prompt, given the token before it on its own path."""
-    results, to_logits = [], backbone.model.get_output_embeddings()
+    results = []
     for row, hidden in zip(rows, backbone.hidden_states(rows), strict=True):
-        first = row.ends[0] + 1
-        states = hidden[row.predecessors[first:]].to(to_logits.weight.device)
-        tokens = torch.tensor(row.ids[first:], device=to_logits.weight.device)
-        chunks = zip(states.split(LOGIT_CHUNK_TOKENS), tokens.split(LOGIT_CHUNK_TOKENS), strict=True)
-        losses = [torch.nn.functional.cross_entropy(to_logits(s).float(), t, reduction="none") for s, t in chunks]
+        losses = [cross_entropy(*chunk, reduction="none") for chunk in backbone.predictions(row, hidden)]
         results.append(-torch.cat(losses).cpu().double())
     return results
 
@@ -56,6 +53,12 @@ class _ImplicitNetwork(RewardNetwork):
         return torch.tensor(values, dtype=torch.float64)
 
 
+def reference_of(checkpoint: Checkpoint, settings: FormatSettings) -> Checkpoint:
+    """Returns the model that an implicit reward model is compared with."""
+    name = settings.reference_model or _DEFAULT_REFERENCE
+    return Checkpoint(replace(checkpoint.settings, model=name, revision=None))
+
+
 class Eurus(Family):
     """The implicit PRM family, whose rewards are log-probability ratios against a reference model."""
 
@@ -63,19 +66,15 @@ class Eurus(Family):
 
     def __init__(self, checkpoint: Checkpoint, settings: FormatSettings) -> None:
         super().__init__(checkpoint, settings)
-        _, self._reference = self.held
-        if self._reference.config.vocab_size != checkpoint.config.vocab_size:
-            name = self._reference.settings.model
+        reference = reference_of(checkpoint, settings)
+        self.held.append(reference)
+        if reference.config.vocab_size != checkpoint.config.vocab_size:
+            name = reference.settings.model
             raise PprmctlError(f"{name} has another vocabulary than the reward model; check `reference_model=`")
 
     @staticmethod
     def recognises(checkpoint: Checkpoint) -> bool:
         return checkpoint.is_named("eurusprm")
-
-    @staticmethod
-    def checkpoints(checkpoint: Checkpoint, settings: FormatSettings) -> list[Checkpoint]:
-        name = settings.reference_model or _DEFAULT_REFERENCE
-        return [checkpoint, Checkpoint(replace(checkpoint.settings, model=name, revision=None))]
 
     def segments(self, problem: str, solutions: Solutions) -> list[Segments]:
         prompt, _ = around_slots(self.tokenizer, [self.escape(problem), SLOT])
@@ -84,5 +83,5 @@ class Eurus(Family):
         return encode_whole(self.tokenizer, texts)
 
     def load(self, placement: Placement, dtype: torch.dtype, packing: PackingSettings) -> RewardNetwork:
-        model, reference = (c.load(AutoModelForCausalLM, placement, dtype) for c in (self.checkpoint, self._reference))
+        model, reference = (each.load(AutoModelForCausalLM, placement, dtype) for each in self.held)
         return _ImplicitNetwork(model, reference, self.settings.implicit_beta, packing)

@@ -36,17 +36,12 @@ class Family(ABC):
         self.revision = checkpoint.revision
         self.escape = SpecialTokenEscaper(self.tokenizer, SLOT, *self.markers)
         # The models that scoring holds in memory together.
-        self.held = self.checkpoints(checkpoint, settings)
+        self.held = [checkpoint]
 
     @staticmethod
     @abstractmethod
     def recognises(checkpoint: Checkpoint) -> bool:
         """Returns whether the checkpoint belongs to this family."""
-
-    @staticmethod
-    def checkpoints(checkpoint: Checkpoint, settings: FormatSettings) -> list[Checkpoint]:
-        """Lists the models that scoring holds in memory together."""
-        return [checkpoint]
 
     @abstractmethod
     def segments(self, problem: str, solutions: Solutions) -> list[Segments]:

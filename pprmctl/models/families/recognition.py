@@ -4,15 +4,15 @@ from typing import Any
 
 from pprmctl.errors import PprmctlError
 from pprmctl.models.families.checkpoint import Checkpoint
-from pprmctl.models.families.classifiers import Outcome, Qwen, Skywork, Trl
-from pprmctl.models.families.eurus import Eurus
+from pprmctl.models.families.classifiers import Orm, Qwen, Skywork, Trl
+from pprmctl.models.families.eurus import Eurus, reference_of
 from pprmctl.models.families.family import Family
 from pprmctl.models.families.own import Own
 from pprmctl.models.families.signs import ErPrm, MathPsa, MathShepherd, RlhFlow
 from pprmctl.models.settings import FormatSettings, ModelSettings
 
 # Those that their files give away come before those that only a name does.
-FAMILIES: tuple[type[Family], ...] = (Own, Qwen, Skywork, Trl, Outcome, MathShepherd, RlhFlow, ErPrm, MathPsa, Eurus)
+FAMILIES: tuple[type[Family], ...] = (Own, Qwen, Skywork, Trl, Orm, MathShepherd, RlhFlow, ErPrm, MathPsa, Eurus)
 
 
 def _is_meant(family: type[Family], checkpoint: Checkpoint, settings: FormatSettings) -> bool:
@@ -23,8 +23,9 @@ def configs_of(model: ModelSettings, settings: FormatSettings) -> list[Any]:
     """Returns the configurations of the models that a reward model holds in memory. It reads no weights."""
     checkpoint = Checkpoint(model, settings.base_model)
     # Only Eurus has a second model, and to recognise some of the others would take their tokenizers.
-    is_implicit = _is_meant(Eurus, checkpoint, settings)
-    return [each.config for each in (Eurus if is_implicit else Family).checkpoints(checkpoint, settings)]
+    if _is_meant(Eurus, checkpoint, settings):
+        return [checkpoint.config, reference_of(checkpoint, settings).config]
+    return [checkpoint.config]
 
 
 def recognised(checkpoint: Checkpoint, settings: FormatSettings) -> type[Family]:

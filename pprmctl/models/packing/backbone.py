@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -144,6 +144,14 @@ class Backbone:
                 "position_ids": padded([row.positions for row in rows], width, device),
             }
         return self._run(self._plain_kernel, input_ids=padded([row.ids for row in rows], width, device), **tree_inputs)
+
+    def predictions(self, row: PackedRow, hidden: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """Yields, in chunks, the float32 logits that predict a row's tokens after the prompt, and those tokens."""
+        first, to_logits = row.ends[0] + 1, self.model.get_output_embeddings()
+        states = hidden[row.predecessors[first:]].to(to_logits.weight.device)
+        tokens = torch.tensor(row.ids[first:], dtype=torch.long, device=states.device)
+        for state, token in zip(states.split(LOGIT_CHUNK_TOKENS), tokens.split(LOGIT_CHUNK_TOKENS), strict=True):
+            yield to_logits(state).float(), token
 
     @torch.no_grad()
     def _probe(self, nodes: list[int], read: int, other_tokens: bool = False) -> torch.Tensor:

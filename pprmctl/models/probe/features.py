@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from pprmctl.errors import PprmctlError
-from pprmctl.models.packing.backbone import LOGIT_CHUNK_TOKENS, Backbone
+from pprmctl.models.packing.backbone import Backbone
 from pprmctl.models.packing.packs import PackedRow
 from pprmctl.models.probe.head import StepFeatures
 
@@ -127,13 +127,11 @@ class FeatureReader:
 
     def _token_statistics(self, row: PackedRow, last_states: torch.Tensor) -> _Array:
         """A row for each token: its surprisal and the entropy before it, over all tokens and then over digits alone."""
-        first, to_logits = row.ends[0] + 1, self._backbone.model.get_output_embeddings()
-        states, tokens = last_states[row.predecessors[first:]], torch.tensor(row.ids[first:], dtype=torch.long)
-        found = [torch.zeros(first, 4)]  # the prompt is not rated
-        for state, token in zip(states.split(LOGIT_CHUNK_TOKENS), tokens.split(LOGIT_CHUNK_TOKENS), strict=True):
-            every = to_logits(state).float().log_softmax(-1)
+        found = [torch.zeros(row.ends[0] + 1, 4)]  # the prompt is not rated
+        for logits, tokens in self._backbone.predictions(row, last_states):
+            every = logits.log_softmax(-1)
             digits = every[:, self._digits.to(every.device)]
-            surprisal = -every.gather(1, token.to(every.device)[:, None])[:, 0]
+            surprisal = -every.gather(1, tokens[:, None])[:, 0]
             columns = surprisal, _entropy(every), surprisal + digits.logsumexp(-1), _entropy(digits.log_softmax(-1))
             found.append(torch.stack(columns, 1).cpu())
         return torch.cat(found).numpy()
