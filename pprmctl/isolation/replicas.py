@@ -135,7 +135,9 @@ def _sendable(error: Exception) -> Exception:
     return error if isinstance(error, OSError) and error.strerror else sent
 
 
-class _Server:
+class _ReplicaProcess:
+    """The far side of a `Replica`."""
+
     def __init__(self, channel: Connection) -> None:
         self._channel, self._lock = channel, threading.Lock()
         self._calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -184,4 +186,4 @@ class _Server:
 
 
 if __name__ == "__main__":
-    _Server(Connection(int(sys.argv[1]))).serve()
+    _ReplicaProcess(Connection(int(sys.argv[1]))).serve()

@@ -51,7 +51,7 @@ WALL_CLOCK_FACTOR = 6
 _ENVIRONMENT = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONUTF8": "1"}
 # An interpreter that runs no start-up file, and imports nothing from the folder that it is in.
 BARE_PYTHON = (str(Path(sys.executable).resolve()), "-SPsB")
-_PROBE = "import os\nassert not os.path.exists({outside!r}) and not os.access(os.__file__, os.W_OK)\nprint('contained')"
+_TRIAL = "import os\nassert not os.path.exists({outside!r}) and not os.access(os.__file__, os.W_OK)\nprint('contained')"
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ class Sandbox:
         if (jail := JAILS[name](Path(self._folder.name), self._room)) is None:
             return "not installed"
         self._jail = jail
-        trial = self.run(_PROBE.format(outside=self._folder.name))
+        trial = self.run(_TRIAL.format(outside=self._folder.name))
         return None if trial.output.endswith("contained") else f"{trial.output or trial.status:.120}"
 
     @contextlib.contextmanager

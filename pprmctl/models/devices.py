@@ -40,22 +40,17 @@ def _named_device(name: str) -> torch.device:
     return device
 
 
-def _named_devices(names: str) -> list[torch.device]:
-    return [_named_device(name.strip()) for name in names.split(",")]
-
-
-def gpus_at_hand(names: str | None) -> list[torch.device]:
-    """Lists the GPUs among the named devices, or else all that are visible. It claims none."""
-    if names is None:
-        return [torch.device("cuda", index) for index in range(len(visible_gpus()))]
-    return [device for device in _named_devices(names) if device.type == "cuda"]
-
-
 def devices_at_hand(names: str | None) -> list[torch.device]:
     """Lists the named devices; or else all the visible GPUs, or MPS, or the CPU. It claims none."""
     if names is not None:
-        return _named_devices(names)
-    return gpus_at_hand(None) or [torch.device("mps" if torch.backends.mps.is_available() else "cpu")]
+        return [_named_device(name.strip()) for name in names.split(",")]
+    visible = [torch.device("cuda", index) for index in range(len(visible_gpus()))]
+    return visible or [torch.device("mps" if torch.backends.mps.is_available() else "cpu")]
+
+
+def gpus_at_hand(names: str | None) -> list[torch.device]:
+    """Lists the GPUs among `devices_at_hand`."""
+    return [device for device in devices_at_hand(names) if device.type == "cuda"]
 
 
 def takes_gpus(names: str | None) -> bool:

@@ -64,15 +64,11 @@ def fullest_gpu(devices: list[torch.device]) -> Gpu:
     return min((read_gpu(device.index) for device in devices), key=lambda gpu: gpu.free)
 
 
-def _lock_folder() -> Path:
-    folder = Path(tempfile.gettempdir()) / f"pprmctl-{os.getuid()}"
-    folder.mkdir(exist_ok=True)
-    return folder
-
-
 def _try_locking(size: int, *, settle_for_busy: bool) -> dict[int, FileLock]:
     """Locks every group of `size` idle GPUs, by index. It takes busy ones only if none is worth waiting for."""
-    folder, taken = _lock_folder(), {}
+    folder = Path(tempfile.gettempdir()) / f"pprmctl-{os.getuid()}"
+    folder.mkdir(exist_ok=True)
+    taken = {}
     with FileLock(folder / "choosing.lock"):  # or two stages could each take a part, and neither enough
         gpus = [read_gpu(index) for index in range(len(visible_gpus()))]
         for index, gpu in enumerate(gpus):

@@ -29,7 +29,9 @@ Answered = list[tuple[int, list[Completion]]]
 
 
 @dataclass
-class _Sample:
+class _Decoding:
+    """One sample of a request, with the tokens that it has so far."""
+
     ticket: int
     prompt: Prompt
     request: Request
@@ -55,15 +57,15 @@ class TransformersEngine(SteppedEngine):
         self._end_tokens = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
         self.capacity = batch_size or 64
         self.context = context_length(self._model.config, settings)
-        self._queue: deque[_Sample] = deque()
-        self._running: list[_Sample] = []
+        self._queue: deque[_Decoding] = deque()
+        self._running: list[_Decoding] = []
         self._batch: DecodingBatch | None = None
         self._finished: dict[int, dict[int, Completion]] = {}
         super().__init__()
 
     def _add(self, ticket: int, prompt: Prompt, request: Request) -> None:
         self._finished[ticket] = {}
-        self._queue.extend(_Sample(ticket, prompt, request, index) for index in range(request.n))
+        self._queue.extend(_Decoding(ticket, prompt, request, index) for index in range(request.n))
 
     def _joining(self, room: int) -> int:
         return min(room, len(self._queue))
@@ -92,7 +94,7 @@ class TransformersEngine(SteppedEngine):
                 texts = [self._text([token]) for token in tokens.tolist()]
                 sample.logprobs = tuple(zip(texts, values.tolist(), strict=True))
 
-    def _completion(self, sample: _Sample) -> Completion | None:
+    def _completion(self, sample: _Decoding) -> Completion | None:
         """The sample's result, if it has ended."""
         tokens, stop = sample.tokens, sample.request.stop
         if tokens[-1] in self._end_tokens:
@@ -141,7 +143,7 @@ class TransformersEngine(SteppedEngine):
             _log.info("out of memory; going on with `batch_size=%d`", self.capacity)
         return results
 
-    def _finish(self, sample: _Sample, completion: Completion, results: Answered) -> None:
+    def _finish(self, sample: _Decoding, completion: Completion, results: Answered) -> None:
         finished = self._finished[sample.ticket]
         finished[sample.index] = replace(completion, logprobs=sample.logprobs)
         if len(finished) == sample.request.n:

@@ -54,7 +54,7 @@ class Backbone:
         self._span = min((span for span in spans if isinstance(span, int) and span > 0), default=1 << 30)
         self.rope_switch = _rope_switch(config)
         self._tolerance = 1e-4 if model.dtype == torch.float32 and not torch.is_autocast_enabled(device) else 5e-3
-        if not _close(self._probe([0, 1], 0), self._probe([0, 1], 0, other_tokens=True), self._tolerance):
+        if not _close(self._trial_state([0, 1], 0), self._trial_state([0, 1], 0, other_tokens=True), self._tolerance):
             raise PprmctlError("this model lets a step see the steps after it; use a decoder such as Qwen or Llama")
         self.batch_tokens = settings.batch_tokens or (GPU_BATCH_TOKENS if device == "cuda" else _CPU_BATCH_TOKENS)
         self.pack_tokens = 0
@@ -154,7 +154,7 @@ class Backbone:
             yield to_logits(state).float(), token
 
     @torch.no_grad()
-    def _probe(self, nodes: list[int], read: int, other_tokens: bool = False) -> torch.Tensor:
+    def _trial_state(self, nodes: list[int], read: int, other_tokens: bool = False) -> torch.Tensor:
         """Node `read`'s hidden state in a small tree, where node 1 is a sibling of node 2 and can be varied."""
         sibling = [9, 4, 8] * 4 if other_tokens else [3, 10, 11] * 4
         row = flatten_tree(TokenTree([[5, 6, 7], sibling, [8, 9, 4]], [(0,), (0, 1), (0, 2)]), nodes)
@@ -162,14 +162,14 @@ class Backbone:
 
     def hidden_norm(self) -> float:
         """Returns the L2 norm of a typical input to the reward head."""
-        return float(self._probe([0, 1], 1).norm())
+        return float(self._trial_state([0, 1], 1).norm())
 
     def _trial_failure(self) -> str | None:
         """ALiBi, recurrent layers and some attention kernels ignore the mask or the positions, or fail."""
         try:
-            packed = self._probe([0, 1, 2], 2)
-            isolated = _close(packed, self._probe([0, 1, 2], 2, other_tokens=True), self._tolerance)
-            if isolated and _close(packed, self._probe([0, 2], 2), 10 * self._tolerance):
+            packed = self._trial_state([0, 1, 2], 2)
+            isolated = _close(packed, self._trial_state([0, 1, 2], 2, other_tokens=True), self._tolerance)
+            if isolated and _close(packed, self._trial_state([0, 2], 2), 10 * self._tolerance):
                 return None
         except torch.OutOfMemoryError:  # it says nothing about what the model can do
             raise

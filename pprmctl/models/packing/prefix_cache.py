@@ -14,7 +14,7 @@ from pprmctl.models.packing.packs import PackedRow
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _CachedStep:
     states: torch.Tensor  # layers x (keys, values) x heads x tokens x size
     hidden: torch.Tensor  # tokens x width
 
@@ -28,7 +28,7 @@ class _Entry:
 class _Split:
     """A row's tokens as those that are known and those to compute, and which of the latter are worth keeping."""
 
-    entries: list[_Entry]
+    entries: list[_CachedStep]
     known: list[int]
     fresh: list[int]
     to_keep: dict[str, slice]
@@ -39,7 +39,7 @@ class PrefixCache:
 
     def __init__(self, model: Any, capacity_bytes: int) -> None:
         self._model, self._free_bytes = model, capacity_bytes
-        self._entries: OrderedDict[str, _Entry] = OrderedDict()
+        self._entries: OrderedDict[str, _CachedStep] = OrderedDict()
 
     def _split(self, row: PackedRow) -> _Split:
         split, names, start = _Split([], [], [], {}), {-1: ""}, 0
@@ -69,7 +69,7 @@ class PrefixCache:
                 cache.update(keys, values, layer)
         return cache
 
-    def _store(self, name: str, entry: _Entry) -> None:
+    def _store(self, name: str, entry: _CachedStep) -> None:
         if name not in self._entries:
             self._entries[name] = entry
             self._free_bytes -= entry.size
@@ -101,5 +101,5 @@ class PrefixCache:
             if split.entries:
                 hidden[row, split.known] = torch.cat([entry.hidden for entry in split.entries])
             for name, span in split.to_keep.items():
-                self._store(name, _Entry(states[:, :, row, :, span].clone(), computed[row, span].clone()))
+                self._store(name, _CachedStep(states[:, :, row, :, span].clone(), computed[row, span].clone()))
         return hidden
