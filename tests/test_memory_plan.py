@@ -211,11 +211,11 @@ def test_the_self_test_passes_on_this_machine():
 def test_a_check_of_the_self_test_fails_when_its_path_is_wrong(monkeypatch):
     import torch
 
-    from pprmctl.models.packing import backbone, blockwise
+    from pprmctl.models.packing import backbone
     from pprmctl.stages.self_test import numerics, running
 
-    usual = blockwise.BlockwiseMask
-    monkeypatch.setattr(blockwise, "BlockwiseMask", lambda ends: usual(torch.full_like(ends, len(ends))))
+    usual = backbone.BlockwiseMask
+    monkeypatch.setattr(backbone, "BlockwiseMask", lambda ends: usual(torch.full_like(ends, len(ends))))
     monkeypatch.setattr(backbone.Backbone, "_trial_failure", lambda _: None)
     assert running.finding_of("packed scores", lambda: numerics.packing(torch.device("cpu"))).status == "failed"
 

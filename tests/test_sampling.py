@@ -11,6 +11,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from pprmctl.errors import PprmctlError
 from pprmctl.models.generators.decoding_batch import sample_tokens
 from pprmctl.models.generators.generator import PromptTooLongError, Request
 from pprmctl.models.generators.transformers_engine import TransformersEngine
@@ -103,6 +104,12 @@ def test_samples_equal_generate_s_and_do_not_depend_on_the_batch(tmp_path, archi
         ids = torch.tensor([prompt.ids])
         new = model.generate(ids, do_sample=False, max_new_tokens=request.max_tokens)[0, ids.shape[1] :]
         assert (greedy.text, greedy.tokens) == (tokenizer.decode(new, skip_special_tokens=True), len(new))
+
+
+def test_a_model_without_a_usable_cache_is_refused(tmp_path):
+    folder = save_tiny_model(tmp_path, make_tokenizer(), "openai-gpt")
+    with _sampler(folder, 1) as sampler, pytest.raises(PprmctlError, match="has no cache that pprmctl can use"):
+        sampler.submit(*_requests(0.0)[0]).result()
 
 
 def test_stop_texts_and_the_end_of_the_context(policy):

@@ -81,7 +81,10 @@ class Replica:
                     self._on_notice(value)
                     continue
                 future = self._waiting.pop(ticket)
-                future.set_exception(error) if error else future.set_result(value)
+                if error:
+                    future.set_exception(error)
+                else:
+                    future.set_result(value)
         with self._lock:
             self._failure = ReplicaDiedError(
                 "a model's process died; if it was killed for memory, use fewer in `device=`"

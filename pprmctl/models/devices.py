@@ -15,7 +15,6 @@ from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.isolation.pool import usable_cores
 from pprmctl.isolation.replicas import Replicas
 from pprmctl.models import gpus
-from pprmctl.models.gpus import visible_gpus
 from pprmctl.models.settings import EngineSettings, ModelSettings
 
 _log = logging.getLogger(__name__)
@@ -44,7 +43,7 @@ def devices_at_hand(names: str | None) -> list[torch.device]:
     """Lists the named devices; or else all the visible GPUs, or MPS, or the CPU. It claims none."""
     if names is not None:
         return [_named_device(name.strip()) for name in names.split(",")]
-    visible = [torch.device("cuda", index) for index in range(len(visible_gpus()))]
+    visible = [torch.device("cuda", index) for index in range(len(gpus.visible_gpus()))]
     return visible or [torch.device("mps" if torch.backends.mps.is_available() else "cpu")]
 
 
@@ -59,7 +58,7 @@ def takes_gpus(names: str | None) -> bool:
     If it does, read piped input to its end first. The stage upstream may need the GPUs to finish, and the two would
     wait for each other.
     """
-    return names is None and bool(visible_gpus())
+    return names is None and bool(gpus.visible_gpus())
 
 
 def grouped(devices: list[torch.device], size: int) -> list[list[torch.device]]:
@@ -84,7 +83,7 @@ def claim_devices(names: str | None, size: Callable[[list[torch.device]], int] =
 
 def gpu_names(devices: list[torch.device]) -> str:
     """Returns CUDA_VISIBLE_DEVICES for a process that is to see only these."""
-    visible = visible_gpus()
+    visible = gpus.visible_gpus()
     return ",".join(visible[device.index] for device in devices)
 
 

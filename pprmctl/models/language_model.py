@@ -157,8 +157,7 @@ class ModelGenerator(Generator):
                 from pprmctl.models.generators.vllm_engine import VllmEngine
 
                 return VllmEngine(settings, engine, group, left_free)
-        from pprmctl.models.generators.transformers_engine import TransformersEngine
-        from pprmctl.models.generators.vision_engine import VisionEngine
+        from pprmctl.models.generators.transformers_engine import TransformersEngine, VisionEngine
 
         kind = VisionEngine if self._sees_images else TransformersEngine
         with memory_advice(TOO_LARGE_TO_LOAD):

@@ -112,7 +112,9 @@ class Prompter:
         roles, texts = [turn["role"] for turn in messages], [turn["content"] for turn in messages]
         if not all(isinstance(text, str) for text in texts):
             raise PprmctlError("a message holds parts that this command cannot show its model, such as an image")
-        system = texts.pop(0) if roles[:1] == ["system"] and roles.pop(0) else ""
+        system = ""
+        if roles[:1] == ["system"]:
+            system, roles, texts = texts[0], roles[1:], texts[1:]
         if roles != [*["user", "assistant"] * (len(roles) // 2), "user"]:
             raise PprmctlError(f"a chat must alternate from the user's turn and end with it, and this one is {roles}")
         layout = self._format(system, tuple(zip(texts[:-1:2], texts[1::2], strict=True)), skip_thinking)

@@ -5,18 +5,22 @@ samples, a finished row leaves the batch at once, and waiting samples join as ro
 """
 
 import logging
+import threading
 from collections import deque
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, GenerationConfig
 
 from pprmctl.errors import PprmctlError
 from pprmctl.models.devices import choose_dtype, memory_advice, release_memory
 from pprmctl.models.generators.decoding_batch import DecodingBatch, sample_tokens
 from pprmctl.models.generators.engine import SteppedEngine
 from pprmctl.models.generators.generator import Completion, Request
+from pprmctl.models.images import load_processor, pictures
 from pprmctl.models.loading import Placement, context_length, load_weights, refuse_missing
 from pprmctl.models.prompts import Prompt, ReplyDecoder
 from pprmctl.models.settings import ModelSettings
@@ -24,8 +28,10 @@ from pprmctl.models.settings import ModelSettings
 _log = logging.getLogger(__name__)
 # Joining copies the cache, so it waits until this share of the batch is free.
 _ROOM_TO_JOIN = 0.25
+# An image may be cut into many tiles, and every row reads its own.
+_MOST_IMAGE_ROWS = 16
 # The requests that have all their samples, by ticket.
-Answered = list[tuple[int, list[Completion]]]
+_Answered = list[tuple[int, list[Completion]]]
 
 
 @dataclass
@@ -129,8 +135,8 @@ class TransformersEngine(SteppedEngine):
 
     @torch.inference_mode()
     @memory_advice("lower `max_tokens=`, or use a smaller model")
-    def _step(self) -> Answered:
-        results: Answered = []
+    def _step(self) -> _Answered:
+        results: _Answered = []
         try:
             self._advance(results)
         except torch.OutOfMemoryError:
@@ -143,14 +149,14 @@ class TransformersEngine(SteppedEngine):
             _log.info("out of memory; going on with `batch_size=%d`", self.capacity)
         return results
 
-    def _finish(self, sample: _Decoding, completion: Completion, results: Answered) -> None:
+    def _finish(self, sample: _Decoding, completion: Completion, results: _Answered) -> None:
         finished = self._finished[sample.ticket]
         finished[sample.index] = replace(completion, logprobs=sample.logprobs)
         if len(finished) == sample.request.n:
             results.append((sample.ticket, [finished[index] for index in range(sample.request.n)]))
             del self._finished[sample.ticket]
 
-    def _advance(self, results: Answered) -> None:
+    def _advance(self, results: _Answered) -> None:
         self._admit()
         assert self._batch is not None
         self._note_logprobs(self._batch.logits)
@@ -172,3 +178,84 @@ class TransformersEngine(SteppedEngine):
         super().close()
         del self._model, self._batch
         release_memory()
+
+
+class VisionEngine(TransformersEngine):
+    """Samples from a vision-language model, with or without images.
+
+    Each family has its own inputs and position ids for images, which only `model.generate` knows. So prompts with
+    images go through that in fixed batches, while the tokens are still drawn by each sample's own seed.
+    """
+
+    model_class = AutoModelForImageTextToText
+
+    def __init__(self, settings: ModelSettings, tokenizer: Any, devices: Placement, batch_size: int | None) -> None:
+        # A tokenizer keeps its padding as state, and two threads use this one.
+        self._settings, self._tokenizing = settings, threading.Lock()
+        super().__init__(settings, tokenizer, devices, batch_size)
+
+    @cached_property
+    def _processor(self) -> Any:
+        return load_processor(self._settings)
+
+    def _inputs(self, prompts: list[Prompt]) -> Any:
+        texts, images = [prompt.text for prompt in prompts], [pictures(prompt.images) for prompt in prompts]
+        padding = {"padding": True, "padding_side": "left"}
+        return self._processor(text=texts, images=images, add_special_tokens=False, return_tensors="pt", **padding)
+
+    def submit(self, prompt: Prompt, request: Request) -> Future[list[Completion]]:
+        """Starts on a request, and counts its images' tokens against the context."""
+        if prompt.images:
+            with self._tokenizing:
+                prompt = replace(prompt, ids=self._inputs([prompt])["input_ids"][0].tolist())
+        return super().submit(prompt, request)
+
+    def _joining(self, room: int) -> int:
+        """Prompts with images wait until the batch of text has ended."""
+        most = super()._joining(room)
+        return next((index for index in range(most) if self._queue[index].prompt.images), most)
+
+    def _advance(self, results: _Answered) -> None:
+        if self._running or not self._queue[0].prompt.images:
+            return super()._advance(results)
+        most = min(self.capacity, _MOST_IMAGE_ROWS)
+        while self._queue and self._queue[0].prompt.images and len(self._running) < most:
+            self._running.append(self._queue.popleft())
+        for sample, completion in zip(self._running, self._generate(), strict=True):
+            self._finish(sample, completion, results)
+        self._running = []
+        return None
+
+    def _generate(self) -> list[Completion]:
+        ended: dict[int, Completion] = {}
+
+        def only_the_drawn_token(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+            self._note_logprobs(logits)
+            drawn = self._draw(logits)
+            for row, sample in enumerate(self._running):
+                if row not in ended:
+                    sample.tokens.append(drawn[row])
+                    if completion := self._completion(sample):
+                        ended[row] = completion
+            places = torch.tensor(drawn, device=logits.device)[:, None]
+            return torch.full_like(logits, -torch.inf).scatter(1, places, 0.0)
+
+        def has_ended(ids: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
+            return torch.tensor([row in ended for row in range(len(ids))], device=ids.device)
+
+        with self._tokenizing:
+            inputs = self._inputs([sample.prompt for sample in self._running])
+        # The checkpoint's own penalties would change the logits before they are drawn from.
+        plain = GenerationConfig(
+            do_sample=False,
+            repetition_penalty=1.0,
+            max_new_tokens=max(sample.request.max_tokens for sample in self._running),
+            pad_token_id=self._processor.tokenizer.pad_token_id,
+        )
+        self._model.generate(
+            **inputs.to(self._model.device, self._model.dtype),
+            generation_config=plain,
+            logits_processor=[only_the_drawn_token],
+            stopping_criteria=[has_ended],
+        )
+        return [ended[row] for row in range(len(self._running))]

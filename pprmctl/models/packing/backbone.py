@@ -9,9 +9,16 @@ from typing import Any
 import torch
 
 from pprmctl.errors import PprmctlError, first_line
-from pprmctl.models.packing import blockwise
 from pprmctl.models.packing.encoding import TokenTree
-from pprmctl.models.packing.masks import BLOCK, block_mask, dense_mask, padded, subtree_ends
+from pprmctl.models.packing.masks import (
+    BLOCK,
+    BLOCKWISE_KERNEL,
+    BlockwiseMask,
+    block_mask,
+    dense_mask,
+    padded,
+    subtree_ends,
+)
 from pprmctl.models.packing.packs import PackedRow, flatten_tree
 from pprmctl.models.packing.prefix_cache import PrefixCache
 from pprmctl.models.settings import GPU_BATCH_TOKENS, PackingSettings
@@ -122,7 +129,7 @@ class Backbone:
             mask = {"attention_mask": block_mask(subtree_ends([ends], width, device))}
             torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, _MOST_COMPILES)
         else:
-            kernel, mask = blockwise.KERNEL, {"blockwise_mask": blockwise.BlockwiseMask(torch.tensor(ends))}
+            kernel, mask = BLOCKWISE_KERNEL, {"blockwise_mask": BlockwiseMask(torch.tensor(ends))}
         ids = padded([[token for row in rows for token in row.ids]], width, device)
         positions = padded([[place for row in rows for place in row.positions]], width, device)
         hidden = self._run(kernel, input_ids=ids, position_ids=positions, **mask)[0, :tokens]
