@@ -4,6 +4,7 @@ An update is often smaller than the gap between two bfloat16 numbers, so roundin
 where they began. Rounding up or down at random, by how near each neighbour is, keeps the update on average.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -30,14 +31,17 @@ def round_stochastically(value: torch.Tensor, dtype: torch.dtype, name: str) -> 
     return rounded
 
 
+def _adapted_layers(adapted: Any) -> Iterator[tuple[str, Any]]:
+    from peft.tuners.tuners_utils import BaseTunerLayer
+
+    return ((name, layer) for name, layer in adapted.named_modules() if isinstance(layer, BaseTunerLayer))
+
+
 @torch.no_grad()
 def merge_adapters(adapted: Any, dtype: torch.dtype) -> Any:
     """Merges a PEFT model's adapters, and returns the plain model. Only one layer at a time is held in float32."""
-    from peft.tuners.tuners_utils import BaseTunerLayer
-
-    for name, layer in adapted.named_modules():
-        if isinstance(layer, BaseTunerLayer):
-            layer.float().merge()
-            for weight in layer.get_base_layer().parameters():
-                weight.data = round_stochastically(weight.data, dtype, name)
+    for name, layer in _adapted_layers(adapted):
+        layer.float().merge()
+        for weight in layer.get_base_layer().parameters():
+            weight.data = round_stochastically(weight.data, dtype, name)
     return adapted.unload()
