@@ -74,4 +74,5 @@ def evaluate_accuracy(
     pooled = [problem for group in subsets.values() for problem in group]
     overall = _figures(pooled) if len(subsets) > 1 else next(iter(by_subset.values()))
     evaluation.result = {**overall, "subsets": by_subset, **counts, "truth": truth, "data_hash": str(data)}
+    evaluation.result |= {"model": None, "revision": None}  # for a caller that sampled the solutions to fill in
     return evaluation

@@ -18,8 +18,7 @@ def _counted(result: Result, **labels: str) -> str | None:
     return "; ".join(f"{result[key]:,} {label}" for key, label in labels.items() if result[key]) or None
 
 
-def fitted_note(result: Result) -> str | None:
-    """Returns the warning for a result whose signal was fitted on some of the problems that it was measured on."""
+def _fitted_note(result: Result) -> str | None:
     return _counted(
         result, fitted_on="solutions are of problems that the weights were fitted on, so this is too hopeful"
     )
@@ -61,12 +60,16 @@ def _comparison_reports(
     return [Report(f"{title}, {_UNITS}", ["", *columns], table, remarks), gaps]
 
 
+def _threshold_note(result: Result) -> str:
+    origins = {"stored": ", stored with the signal", "given": ", as given"}
+    origins["tuned"] = f", tuned on {result.get('tuned_on')}"
+    return f"at threshold {result['threshold']:.4g}{origins.get(result['threshold_from'], '')}"
+
+
 def _processbench_notes(result: Result) -> list[str | None]:
-    origins = {"stored": ", stored with the signal", "given": ", as given", "tuned": f", tuned on {result['tuned_on']}"}
-    origin = origins.get(result["threshold_from"], "")
-    rule = "by the commonest vote" if result["by_vote"] else f"at threshold {result['threshold']:.4g}{origin}"
+    rule = "by the commonest vote" if result["by_vote"] else _threshold_note(result)
     counts = _counted(result, truncated="with no score for their last step", unreadable="unreadable, counted as missed")
-    return [f"{result['signal']} {rule}", counts, fitted_note(result), _provenance(result)]
+    return [f"{result['signal']} {rule}", counts, _fitted_note(result), _provenance(result)]
 
 
 def processbench_reports(result: Result) -> list[Report]:
@@ -88,11 +91,10 @@ def processbench_reports(result: Result) -> list[Report]:
 
 
 def _prmbench_notes(result: Result) -> list[str | None]:
-    origin = {"stored": ", stored with the signal", "given": ", as given"}.get(result["threshold_from"], "")
     return [
-        f"{result['signal']} at threshold {result['threshold']:.4g}{origin}",
+        f"{result['signal']} {_threshold_note(result)}",
         _counted(result, truncated="with no score for their last step", unreadable="unreadable, left out"),
-        fitted_note(result),
+        _fitted_note(result),
         _provenance(result),
     ]
 
@@ -119,7 +121,7 @@ def _best_of_n_notes(result: Result) -> list[str | None]:
         _counted(last, problems_with_fewer=f"have fewer than {last['n']} solutions"),
         _counted(result, truncated="solutions have no score for their last step"),
         None if bias is None else f"score against length, among equally right solutions of a problem: {bias:+.2f}",
-        fitted_note(result),
+        _fitted_note(result),
         _provenance(result),
     ]
 
@@ -226,11 +228,11 @@ def coverage_reports(result: Result) -> list[Report]:
         "coverage: solutions that keep no unsound step; the guarantee is for all of them, not for wrong ones alone",
         "retention: steps known to be sound that are kept" + (f"; gain: over {names[0]}" if compared else ""),
         "if you choose a setting by this table, calibrate on other problems" if compared else None,
-        fitted_note(result),
+        _fitted_note(result),
         f"{result['signal']}{refined} against {result['truth']}"
         + ("" if compared else f", method {first['method']}, beta {first['beta']:g}")
         + f"; graph: {graphs}",
-        "; ".join([f"{result['problems']:,} problems", *result["sources"], f"data {result['data_hash']}"]),
+        f"{result['problems']:,} problems; {_provenance(result)}",
     ]
     title = f"The filter over {result['splits']:,} random halves, in percent with the range of 95% of them"
     return [Report(title, ["", *columns, "gain"] if compared else columns, rows, notes)]
@@ -251,7 +253,7 @@ def graph_reports(result: Result) -> list[Report]:
         if result["folds"]
         else "the records' own parents; too hopeful if their weights were fitted on these problems",
         "the chain's recall is always 100",
-        "; ".join([*result["sources"], f"data {result['data_hash']}"]),
+        _provenance(result),
     ]
     columns = ["subset", "n", "recall", "precision", "chain's precision"]
-    return [Report("Ancestor pairs, in percent with 95% intervals", columns, rows, notes)]
+    return [Report(f"Ancestor pairs, {_UNITS}", columns, rows, notes)]

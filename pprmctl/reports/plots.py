@@ -36,10 +36,10 @@ def _figure(path: Path, width: float, height: float) -> Iterator[Figure]:
 
 
 @contextlib.contextmanager
-def drawing(path: Path, panels: int = 1) -> Iterator[list[Any]]:
+def _panels(path: Path, count: int = 1) -> Iterator[list[Any]]:
     """Yields side-by-side axes with y in percent, then saves the figure in the format of `path`'s suffix."""
-    with _figure(path, 2.2 + 4.6 * panels, 4.2) as figure:
-        axes = list(figure.subplots(1, panels, squeeze=False)[0])
+    with _figure(path, 2.2 + 4.6 * count, 4.2) as figure:
+        axes = list(figure.subplots(1, count, squeeze=False)[0])
         for panel in axes:
             panel.yaxis.set_major_formatter(PercentFormatter(1, symbol=""))
             panel.grid(alpha=0.25)
@@ -52,7 +52,7 @@ def _label(name: str) -> str:
 
 def plot_threshold_sweep(runs: dict[str, Evaluation], path: Path) -> None:
     """Saves a plot of first-error F1 against the score threshold, marking the threshold in use."""
-    with drawing(path) as [axes]:
+    with _panels(path) as [axes]:
         for index, (name, run) in enumerate(runs.items()):
             *subsets, (last, headline) = run.curves.items() or [("", ([], []))]
             for (subset, curve), dashes in zip(subsets if len(runs) == 1 else (), cycle(_DASHES)):
@@ -68,21 +68,21 @@ def plot_threshold_sweep(runs: dict[str, Evaluation], path: Path) -> None:
         axes.legend()
 
 
-def plot_best_of_n(runs: dict[str, Evaluation], path: Path) -> None:
+def plot_best_of_n(result: Result, path: Path) -> None:
     """Saves a plot of best-of-n accuracy against n, with pass@1, majority voting and pass@n for reference."""
-    markers = cycle(_MARKERS)
-    with drawing(path) as [axes]:
-        for index, (name, run) in enumerate(runs.items()):
-            rows = run.result["results"]
+    runs, markers = result.get("runs", [result]), cycle(_MARKERS)
+    with _panels(path) as [axes]:
+        for index, run in enumerate(runs):
+            rows = run["results"]
             sizes = [row["n"] for row in rows]
             selectors = ("best", "weighted") if len(runs) == 1 else ("best",)
             for key in (key for key in selectors if rows[0][key] is not None):
-                label = SELECTORS[key] if len(runs) == 1 else _label(name)
+                label = SELECTORS[key] if len(runs) == 1 else _label(run["name"])
                 [line] = axes.plot(sizes, [row[key] for row in rows], marker=next(markers), label=label)
                 if index == 0 or len(runs) <= 2:  # more bands than that cannot be told apart
                     bounds = zip(*(row[f"{key}_interval"] for row in rows), strict=True)
                     axes.fill_between(sizes, *bounds, color=line.get_color(), alpha=0.1, linewidth=0)
-        rows = next(iter(runs.values())).result["results"]
+        rows = runs[0]["results"]
         sizes = [row["n"] for row in rows]
         for key, style in _REFERENCE_LINES.items():
             axes.plot(sizes, [row[key] for row in rows], style, color="dimgrey", label=SELECTORS[key])
@@ -96,7 +96,7 @@ def plot_harness(result: Result, path: Path) -> None:
     """Saves a bar chart of each policy's figures on the harness's tasks."""
     runs = result.get("runs", [result])
     names, width = [name for name, task in runs[0]["tasks"].items() if task["is_share"]], 0.8 / len(runs)
-    with drawing(path) as [axes]:
+    with _panels(path) as [axes]:
         for index, run in enumerate(runs):
             tasks = [run["tasks"][name] for name in names]
             places = [place - 0.4 + (index + 0.5) * width for place in range(len(names))]
@@ -110,7 +110,7 @@ def plot_harness(result: Result, path: Path) -> None:
 
 def plot_reliability(signals: dict[str, Reliability], path: Path) -> None:
     """Saves a plot of the share of steps that are right against a signal's value. Larger marks have more steps."""
-    with drawing(path) as [axes]:
+    with _panels(path) as [axes]:
         axes.plot([0, 1], [0, 1], ":", color="dimgrey")
         for (name, found), marker in zip(signals.items(), cycle(_MARKERS)):
             [line] = axes.plot(found.values, found.right, marker=marker, markersize=4, linewidth=1, label=_label(name))
@@ -147,7 +147,7 @@ def plot_coverage(result: Result, path: Path) -> None:
     settings: dict[str, list[Result]] = {}
     for name, row in zip(setting_names(result["results"]), result["results"], strict=True):
         settings.setdefault(name or "measured", []).append(row)
-    with drawing(path, panels=2) as [coverage, retention]:
+    with _panels(path, 2) as [coverage, retention]:
         for index, (name, rows) in enumerate(settings.items()):
             _curve(coverage, rows, "coverage", f"C{index}", name)
             _curve(retention, rows, "retention", f"C{index}", name)
@@ -161,7 +161,7 @@ def plot_coverage(result: Result, path: Path) -> None:
 
 def plot_graphs(result: Result, path: Path) -> None:
     """Saves a plot of the precision and recall of predicted ancestor pairs, beside those of the baselines."""
-    with drawing(path) as [axes]:
+    with _panels(path) as [axes]:
         for name, rates in (("graph", result), ("Eq. 21 alone", result["paper_signals"]), ("chain", result["chain"])):
             if rates and rates["recall"] is not None and rates["precision"] is not None:
                 [point] = axes.plot(rates["recall"], rates["precision"], "o", label=name)

@@ -39,12 +39,8 @@ def refusing_damage(subject: str) -> Iterator[None]:
 
 
 def reports_of(result: Result) -> list[Report]:
-    """Returns the tables of a saved result."""
-    return with_groups(result, _KINDS[str(command_behind(result))][1])
-
-
-def with_groups(result: Result, reports: Callable[[Result], list[Report]]) -> list[Report]:
-    """Returns a result's tables, and then those of each group that `by` split it into."""
+    """Returns the tables of an evaluation's result, and then those of each group that `by` split it into."""
+    _, reports = _KINDS[str(command_behind(result))]
     found = reports(result)
     for name, part in (result.get("groups") or {}).items():
         for report in reports(part):

@@ -18,8 +18,6 @@ from pprmctl.files.settings import InputSettings
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.counts import counting
 from pprmctl.records.fields import Record, group_of, in_natural_order
-from pprmctl.reports.saved_results import with_groups
-from pprmctl.reports.tables import Report
 from pprmctl.settings import option
 from pprmctl.stages.results import Result, ResultSettings, publish
 from pprmctl.stages.stage import ReadingStage, Stage
@@ -54,15 +52,13 @@ def distinct(names: Iterable[str]) -> list[str]:
     return numbered
 
 
-def _inputs(sources: Sequence[Source], *, compare: bool) -> dict[str, Sequence[Source]]:
-    if not compare:
-        return {"": sources}
+def _file_names(sources: Sequence[Source]) -> list[str]:
+    """Names each file of a comparison by its stem, or by its path if two stems are alike."""
     if not sources:
         raise UsageError("`compare=True` makes a run of each FILE; name some")
     files = list(map(source_name, sources))
     stems = [Path(file).name.removesuffix(".gz").rsplit(".", 1)[0] for file in files]
-    names = stems if len(set(stems)) == len(stems) else distinct(files)
-    return {name: [source] for name, source in zip(names, sources, strict=True)}
+    return stems if len(set(stems)) == len(stems) else distinct(files)
 
 
 def named_runs(
@@ -71,27 +67,25 @@ def named_runs(
     evaluate: Callable[[Sequence[Source]], Sequence[tuple[str, Evaluation]]],
 ) -> dict[str, Evaluation]:
     """Evaluates the input, or each file of a comparison. `evaluate` gives a named run for each model or signal."""
-    found = []
-    for label, group in _inputs(sources, compare=settings.compare).items():
-        own = evaluate(group)
-        found += [(f"{label} {name}".strip() if len(own) > 1 or not label else label, each) for name, each in own]
+    if settings.compare:
+        found = []
+        for file, source in zip(_file_names(sources), sources, strict=True):
+            runs = evaluate([source])
+            found += [(f"{file} {name}".strip() if len(runs) > 1 else file, each) for name, each in runs]
+    else:
+        found = list(evaluate(sources))
     return dict(zip(distinct(name for name, _ in found), (each for _, each in found), strict=True))
 
 
 def publish_runs(
-    run: Run,
-    stage: Stage[Result],
-    settings: ComparisonSettings,
-    runs: dict[str, Evaluation],
-    reports: Callable[[Result], list[Report]],
-    breakdown: Result,
+    run: Run, stage: Stage[Result], settings: ComparisonSettings, runs: dict[str, Evaluation], breakdown: Result
 ) -> Result:
-    """Writes the runs' predictions, and publishes them side by side, followed by the `breakdown`."""
+    """Writes the runs' predictions, and publishes the runs side by side, followed by the `breakdown`."""
     if settings.predictions:
         with whole_file(settings.predictions) as file:
             for name, each in runs.items():
                 file.write(encode({"run": name, **item} if len(runs) > 1 else item for item in each.predictions))
-    return publish(run, stage, settings, side_by_side(runs) | breakdown, partial(with_groups, reports=reports), runs)
+    return publish(run, stage, settings, side_by_side(runs) | breakdown, runs=runs)
 
 
 def with_subset(check: Check, field: str | None) -> Check:
@@ -106,7 +100,9 @@ def with_subset(check: Check, field: str | None) -> Check:
 
 def breakdown(field: str | None, groups: Mapping[str, Result] | None = None) -> Result:
     """Returns the keys that say by which field a result is broken down, with its groups unless it has subsets."""
-    return {} if field is None else {"by": field} if groups is None else {"groups": groups, "by": field}
+    if field is None:
+        return {}
+    return {"by": field} if groups is None else {"groups": groups, "by": field}
 
 
 def whole_and_groups(

@@ -12,13 +12,11 @@ from pprmctl.pipeline.grouping import by_problem, first_of_each_problem
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record, Row, is_solution
 from pprmctl.records.provenance import Provenance
-from pprmctl.reports.evaluation_tables import accuracy_reports
 from pprmctl.settings import Unused, name_of, needing, option
 from pprmctl.stages.calls import Input, Model, StrPath, run_stage
 from pprmctl.stages.comparing import ComparisonSettings, breakdown, named_runs, publish_runs, with_subset
 from pprmctl.stages.options import by_option, grouped_option, truth_option
 from pprmctl.stages.results import Result
-from pprmctl.stages.sample import SampleStage
 from pprmctl.stages.stage import ReadingStage, run_inner_stage
 from pprmctl.tasks.grading import RunGrader, check_gradable, require_problem
 from pprmctl.tasks.settings import GraderSettings
@@ -88,26 +86,27 @@ class EvalAccuracyStage(ReadingStage[Result]):
         else:
             raise RecordError("this is a problem without a solution; name a policy to solve it with `model=`")
 
-    def _measured(self, problems: Iterable[list[Record]], **described: Any) -> Evaluation:
+    def _accuracy_of(self, problems: Iterable[list[Record]]) -> Evaluation:
         with RunGrader(self.task, self.grading) as grader:
-            evaluation = evaluate_accuracy(problems, self.truth, grader, predict=self.shown.predicts)
-        evaluation.result |= {"model": None, "revision": None, **described}
-        return evaluation
+            return evaluate_accuracy(problems, self.truth, grader, predict=self.shown.predicts)
 
     def _of_policy(self, run: Run, model: Any, problems: list[list[Row]]) -> Evaluation:
+        from pprmctl.stages.sample import SampleStage
+
         name, groups = name_of(model), (self.loading, self.sampling, self.engine, self.grading)
         solutions, revision = run_inner_stage(
             SampleStage, run, problems, *groups, task=self.task, model=model, n=self.n
         )
         source = Provenance("sample", name, revision, details=f"temperature={self.sampling.temperature:g}")
-        return self._measured(solutions, model=name, revision=source.revision, sources=[str(source)])
+        evaluation = self._accuracy_of(solutions)
+        evaluation.result |= {"model": name, "revision": revision, "sources": [str(source)]}
+        return evaluation
 
     def _evaluations(self, run: Run, sources: Sequence[Source]) -> list[tuple[str, Evaluation]]:
         reader = self.reader(run, sources, with_subset(self.check, self.by))
         if not self.model:
-            return [
-                ("", self._measured([row.record for row in rows] for rows in by_problem(reader, grouped=self.grouped)))
-            ]
+            groups = by_problem(reader, grouped=self.grouped)
+            return [("", self._accuracy_of([row.record for row in rows] for rows in groups))]
         if not (problems := [[row] for row in first_of_each_problem(reader)]):
             raise PprmctlError("there is no problem to solve")
         return [(name_of(model), self._of_policy(run, model, problems)) for model in self.model]
@@ -115,4 +114,4 @@ class EvalAccuracyStage(ReadingStage[Result]):
     def execute(self, run: Run, sources: Sequence[Source]) -> Result:
         run.outputs.claim(self.shown.output, self.shown.predictions)
         runs = named_runs(sources, self.shown, partial(self._evaluations, run))
-        return publish_runs(run, self, self.shown, runs, accuracy_reports, breakdown(self.by))
+        return publish_runs(run, self, self.shown, runs, breakdown(self.by))

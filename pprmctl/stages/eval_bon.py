@@ -15,7 +15,6 @@ from pprmctl.pipeline.grouping import by_problem
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record, require
 from pprmctl.records.signals import COMBINED, REWARDS, Aggregate, Signal, SignalChoice
-from pprmctl.reports.evaluation_tables import best_of_n_reports
 from pprmctl.settings import Unused, name_of, needing, option
 from pprmctl.signals.combining.combination import Part, check_weight_count, with_combination
 from pprmctl.signals.combining.settings import ExtraRunSettings
@@ -102,13 +101,16 @@ class EvalBonStage(ReadingStage[Result]):
             from pprmctl.signals.lookup import named_comparer
 
             comparing = named_comparer(self.comparer, self.loading)
-        fields = dict.fromkeys(self.signal or ([""] if self.comparer is None else []))
-        choices = [SignalChoice(field or None, None, REWARDS, optional=True, uses_threshold=False) for field in fields]
+        fields = self.signal or ([""] if self.comparer is None else [])  # "" is whichever signal the records have
+        choices = {
+            field: SignalChoice(field or None, None, REWARDS, optional=True, uses_threshold=False) for field in fields
+        }
 
         def check(record: Record) -> None:
             check_gradable(record, self.truth, self.task)
-            require(record, *(() if self.comparer is None else ("problem", "steps")))
-            for choice in choices:
+            if self.comparer is not None:
+                require(record, "problem", "steps")
+            for choice in choices.values():
                 choice.check(record)
             if self.combining.combine:
                 self._combined(record)
@@ -116,14 +118,12 @@ class EvalBonStage(ReadingStage[Result]):
         groups = by_problem(self.reader(run, sources, check), grouped=self.grouped)
         _, problems = peek([row.record for row in rows] for rows in groups)  # the first record settles the signals
         with RunGrader(self.task, self.grading) as grader, comparing as comparer:
-
-            def ranking(signal: Signal | None, comparer: Any = None) -> BestOfN:
-                return BestOfN(
-                    signal, self.aggregate, self.truth, grader, predict=self.shown.predicts, comparer=comparer
-                )
-
-            rankings = {field: ranking(choice.chosen) for field, choice in zip(fields, choices, strict=True)}
-            rankings |= {name_of(comparer): ranking(None, comparer=comparer)} if comparer else {}
+            ranking = partial(
+                BestOfN, aggregate=self.aggregate, truth=self.truth, grader=grader, predict=self.shown.predicts
+            )
+            rankings = {field: ranking(choice.chosen) for field, choice in choices.items()}
+            if comparer:
+                rankings[name_of(comparer)] = ranking(None, comparer=comparer)
             combined = ranking(Signal(COMBINED))
             for records in grader.looking_ahead(problems, self.truth):
                 for each in rankings.values():
@@ -142,6 +142,6 @@ class EvalBonStage(ReadingStage[Result]):
         if self.plot:
             from pprmctl.reports.plots import plot_best_of_n
 
-            plot_best_of_n(runs, self.plot)
+            plot_best_of_n(side_by_side(runs), self.plot)
         by_group = breakdown(self.by, {name: side_by_side(own) for name, own in groups.items()})
-        return publish_runs(run, self, self.shown, runs, best_of_n_reports, by_group)
+        return publish_runs(run, self, self.shown, runs, by_group)

@@ -1,6 +1,5 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any, get_args
@@ -17,8 +16,6 @@ from pprmctl.filtering.settings import (
     TruthSettings,
 )
 from pprmctl.pipeline.runner import Run
-from pprmctl.reports.evaluation_tables import coverage_reports
-from pprmctl.reports.saved_results import with_groups
 from pprmctl.settings import Unused, needing, option
 from pprmctl.stages.calibrate import read_calibration_set
 from pprmctl.stages.calls import Input, StrPath, run_stage
@@ -104,5 +101,4 @@ class EvalCoverageStage(ReadingStage[Result]):
             from pprmctl.reports.plots import plot_coverage
 
             plot_coverage(result, self.plot)
-        reports = partial(with_groups, reports=coverage_reports)
-        return publish(run, self, self.shown, result | breakdown(self.by, groups), reports)
+        return publish(run, self, self.shown, result | breakdown(self.by, groups))

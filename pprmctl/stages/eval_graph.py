@@ -13,7 +13,6 @@ from pprmctl.models.settings import ModelSettings
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
-from pprmctl.reports.evaluation_tables import graph_reports
 from pprmctl.settings import option
 from pprmctl.stages.build_graph import named_embedder
 from pprmctl.stages.calls import Input, StrPath, run_stage
@@ -91,4 +90,4 @@ class EvalGraphStage(ReadingStage[Result]):
             from pprmctl.reports.plots import plot_graphs
 
             plot_graphs(result, self.plot)
-        return publish(run, self, self.shown, result | breakdown(self.by), graph_reports)
+        return publish(run, self, self.shown, result | breakdown(self.by))

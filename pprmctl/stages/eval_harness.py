@@ -10,7 +10,6 @@ from pprmctl.evaluation.harness import Harness, HarnessSettings
 from pprmctl.files.reading import Source
 from pprmctl.models.settings import LoadingSettings, ModelSettings
 from pprmctl.pipeline.runner import Run
-from pprmctl.reports.evaluation_tables import harness_reports
 from pprmctl.settings import option
 from pprmctl.stages.calls import StrPath, run_stage
 from pprmctl.stages.comparing import distinct
@@ -110,4 +109,4 @@ class EvalHarnessStage(Stage[Result]):
             from pprmctl.reports.plots import plot_harness
 
             plot_harness(result, self.plot)
-        return publish(run, self, self.shown, result, harness_reports)
+        return publish(run, self, self.shown, result)

@@ -9,7 +9,6 @@ from pprmctl.files.reading import Source
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record
 from pprmctl.records.signals import Signal
-from pprmctl.reports.evaluation_tables import prmbench_reports
 from pprmctl.settings import option
 from pprmctl.stages.calls import Input, Model, StrPath, run_stage
 from pprmctl.stages.comparing import ComparisonSettings, breakdown, named_runs, publish_runs
@@ -79,4 +78,4 @@ class EvalPrmbenchStage(ReadingStage[Result]):
         run.outputs.claim(self.shown.output, self.shown.predictions)
         metric = StepMetric("PRMBench", check_step_labels, self._measure, self.threshold)
         runs = named_runs(sources, self.shown, partial(rated_runs, self, run, self.measured, metric, self.by))
-        return publish_runs(run, self, self.shown, runs, prmbench_reports, breakdown(self.by))
+        return publish_runs(run, self, self.shown, runs, breakdown(self.by))

@@ -15,7 +15,6 @@ from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record
 from pprmctl.records.provenance import provenance_of
 from pprmctl.records.signals import Signal
-from pprmctl.reports.evaluation_tables import processbench_reports
 from pprmctl.settings import Unused, needing, option
 from pprmctl.stages.calls import Input, Model, StrPath, run_stage
 from pprmctl.stages.comparing import ComparisonSettings, breakdown, named_runs, publish_runs
@@ -87,11 +86,11 @@ class EvalProcessbenchStage(ReadingStage[Result]):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.image_use = self.measured.image_use
-        self._level: float | None = None
+        self._given_threshold: float | None = None
         if self.threshold not in (None, "tune", "official"):
             with contextlib.suppress(ValueError):
-                self._level = float(str(self.threshold))
-            if self._level is None or not math.isfinite(self._level):
+                self._given_threshold = float(str(self.threshold))
+            if self._given_threshold is None or not math.isfinite(self._given_threshold):
                 raise UsageError(f"`threshold=` must be a number, tune or official, not {self.threshold!r}")
 
     def unused(self) -> Unused:
@@ -104,17 +103,16 @@ class EvalProcessbenchStage(ReadingStage[Result]):
         if scalar and self.threshold is None and signal.origin == "default":
             _log.info("published figures tune the threshold of such a model; `threshold='official'` does so")
         tuned = self.threshold == "tune" or (self.threshold == "official" and scalar)
-        metric = ProcessBench(
-            self.tune_on if tuned else None, self.threshold in (None, "official"), self.shown.predicts
-        )
-        return metric.evaluate(records, signal)
+        vote = self.threshold in (None, "official")
+        return ProcessBench(self.tune_on if tuned else None, vote, self.shown.predicts).evaluate(records, signal)
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Result:
         claim_outputs(run, self.plot, self.shown.output, self.shown.predictions)
-        metric = StepMetric("ProcessBench", check_labelled, self._measure, self._level, self.threshold == "tune")
+        tunes = self.threshold == "tune"
+        metric = StepMetric("ProcessBench", check_labelled, self._measure, self._given_threshold, tunes)
         runs = named_runs(sources, self.shown, partial(rated_runs, self, run, self.measured, metric, self.by))
         if self.plot:
             from pprmctl.reports.plots import plot_threshold_sweep
 
             plot_threshold_sweep(runs, self.plot)
-        return publish_runs(run, self, self.shown, runs, processbench_reports, breakdown(self.by))
+        return publish_runs(run, self, self.shown, runs, breakdown(self.by))

@@ -5,7 +5,6 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -27,13 +26,12 @@ from pprmctl.signals.rater_settings import RaterSettings, names_the_checks
 from pprmctl.signals.settings import JudgeSettings
 from pprmctl.stages.calls import Model
 from pprmctl.stages.comparing import with_subset
-from pprmctl.stages.judge import JudgeStage
 from pprmctl.stages.options import signals_option
 from pprmctl.stages.results import Result
-from pprmctl.stages.score import ScoreStage
 from pprmctl.stages.stage import ReadingStage, run_inner_stage
 
 _log = logging.getLogger(__name__)
+_NO_SOLUTION = "there is no solution to evaluate"
 
 
 @dataclass(frozen=True)
@@ -72,11 +70,13 @@ class MeasuredSettings(Settings):
             yield from needing("`model=`", FormatSettings, PackingSettings)
         # The models share their settings, so only what none of them uses is refused.
         raters = (RaterSettings(self.loading.of(each), self.layout, self.packing, self.engine) for each in self.model)
-        idle = [dict(each.unused()) for each in raters]
+        unused_by_each = [dict(each.unused()) for each in raters]
         if self.judge:
-            not_a_judge_s = needing("`model=`", PackingSettings, *values_of(self.layout))
-            idle.append(dict(chain(self.engine.unused_in_sampling(), not_a_judge_s)))
-        yield from (each for first in idle[:1] for each in first.items() if all(each[0] in other for other in idle))
+            for_reward_models = needing("`model=`", PackingSettings, *values_of(self.layout))
+            unused_by_each.append(dict(chain(self.engine.unused_in_sampling(), for_reward_models)))
+        for setting, requirement in unused_by_each[0].items() if unused_by_each else ():
+            if all(setting in unused for unused in unused_by_each):
+                yield setting, requirement
 
 
 @dataclass(frozen=True)
@@ -93,12 +93,12 @@ class StepMetric:
     threshold: float | None = None
     tunes: bool = False
 
-    def evaluate(self, records: Iterable[Record], signal_of: Callable[[Record], Signal]) -> Evaluation:
-        """Measures the signal that `signal_of` finds in the first record."""
+    def evaluate(self, records: Iterable[Record], field: str) -> Evaluation:
+        """Measures the signal in a field. Without a given threshold, the first record says which applies."""
         first, records = peek(records)
         if first is None:
-            raise PprmctlError("there is no solution to evaluate")
-        evaluation = self.measure(first, records, signal_of(first))
+            raise PprmctlError(_NO_SOLUTION)
+        evaluation = self.measure(first, records, Signal.of(first, field, self.threshold))
         evaluation.result |= {"model": None, "revision": None}
         return evaluation
 
@@ -136,16 +136,19 @@ def rated_runs(
         metric.check_labels(record)
         for choice in choices:
             choice.check(record)
-        require(record, *(("problem", "steps") if models else ()))
+        if models:
+            require(record, "problem", "steps")
 
-    rows: Iterable[Row] = _rows(stage, run, sources, with_subset(check, by), metric.benchmark if models else None)
+    rows: Iterable[Row]
+    first, rows = peek(_rows(stage, run, sources, with_subset(check, by), metric.benchmark if models else None))
+    if first is None:
+        raise PprmctlError(_NO_SOLUTION)
     if models or len(choices) > 1:  # bad input shows, and a stage upstream ends, before any model loads
         rows = list(rows)
     found = [_of_model(stage, run, measured, metric, list(rows), model, field) for model, field in models]
-    for choice in choices:
-        evaluation = metric.evaluate((row.record for row in rows), lambda _: choice.signal)  # noqa: B023
-        records = [[row.record] for row in rows] if combines else []
-        found.append(_Rated(choice.signal.field, evaluation, choice.signal.field, records))
+    for field in (choice.signal.field for choice in choices):
+        evaluation = metric.evaluate((row.record for row in rows), field)
+        found.append(_Rated(field, evaluation, field, [[row.record] for row in rows] if combines else []))
     named = [(each.name, each.evaluation) for each in found]
     return [*named, ("combined", _of_combination(found, metric, weights))] if combines else named
 
@@ -153,7 +156,7 @@ def rated_runs(
 def _rows(
     stage: ReadingStage[Result], run: Run, sources: Sequence[Source], check: Check, benchmark: str | None
 ) -> Iterator[Row]:
-    """Reads the input, or any `benchmark` if there is none."""
+    """Reads the input. If there is none, it reads the data set that `benchmark` names, if any."""
     fetched = None if sources else benchmark
     # Standard input is a character device when it is a terminal or /dev/null.
     if not fetched or (run.outputs.stdout and not stat.S_ISCHR(os.fstat(0).st_mode)):
@@ -174,15 +177,16 @@ def _of_model(
     model: Model,
     field: str,
 ) -> _Rated:
+    from pprmctl.stages.judge import JudgeStage
+    from pprmctl.stages.score import ScoreStage
+
     kind, written = (JudgeStage, field) if field == "step_verdicts" else (ScoreStage, "step_scores")
     groups = measured.loading, measured.layout, measured.packing, measured.engine, measured.judging
     units = [[row] for row in rows]
     rated, revision = run_inner_stage(kind, run, units, *groups, task=stage.task, model=model, field=written)
     if names_the_checks(model):
         field = related_field("step_scores", "checks")
-    evaluation = metric.evaluate(
-        chain.from_iterable(rated), partial(Signal.of, field=field, threshold=metric.threshold)
-    )
+    evaluation = metric.evaluate(chain.from_iterable(rated), field)
     evaluation.result |= {"model": name_of(model), "revision": revision}
     if made_by(next(chain.from_iterable(rated)), field, "verify") and not names_the_checks(model):
         field = related_field(field, "checks")  # a checker takes part in a combination with its checks alone
@@ -199,4 +203,4 @@ def _of_combination(runs: list[_Rated], metric: StepMetric, weights: Combination
 
     rows = zip(*(each.records for each in runs), strict=True)
     records = (combined([record for [record] in row]) for row in rows if all(row))
-    return metric.evaluate(records, partial(Signal.of, field=COMBINED, threshold=metric.threshold))
+    return metric.evaluate(records, COMBINED)

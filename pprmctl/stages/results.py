@@ -1,7 +1,7 @@
 """Puts a result out: as JSON, as Markdown, as a page, or as tables on a terminal."""
 
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from pprmctl.evaluation.intervals import Evaluation
 from pprmctl.files.json_text import encode
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record, problem_key
+from pprmctl.reports.saved_results import reports_of
 from pprmctl.reports.tables import Report, as_markdown, for_terminal
 from pprmctl.reports.terminal import console_on
 from pprmctl.settings import Settings, name_of, option, settings_in_use, without_logins
@@ -48,7 +49,7 @@ class ResultSettings(Settings):
         return self.output is not None and self.output.suffix.lower() in (".html", ".htm")
 
 
-def _page(command: str, reports: list[Report], result: Result, runs: Mapping[str, Evaluation]) -> bytes:
+def _page(command: str, reports: list[Report], result: Result, runs: dict[str, Evaluation]) -> bytes:
     from pprmctl.reports.page.listing import Listing
     from pprmctl.reports.page.rendering import render_page
     from pprmctl.reports.page.sections import Section, result_plots, sweep_plot
@@ -60,7 +61,7 @@ def _page(command: str, reports: list[Report], result: Result, runs: Mapping[str
             problems.setdefault(problem_key(record), []).append(record)
         for records in problems.values():
             listing.add(name, records)
-    section = Section("Result", [command], reports, [*sweep_plot(dict(runs)), *result_plots(result)])
+    section = Section("Result", [command], reports, [*sweep_plot(runs), *result_plots(result)])
     return render_page(command.partition(" -")[0], [section], listing)
 
 
@@ -82,26 +83,28 @@ def publish(
     stage: Stage[Any],
     settings: ResultSettings,
     result: Result,
-    reports: Callable[[Result], list[Report]],
-    runs: Mapping[str, Evaluation] | None = None,
+    reports: Callable[[Result], list[Report]] = reports_of,
+    runs: dict[str, Evaluation] | None = None,
 ) -> Result:
     """Writes a result as JSON, Markdown or HTML, prints its tables on a terminal, and returns it with the counts.
 
-    `runs` holds the curves and the predictions for a page.
+    `reports` builds the tables, which are an evaluation's by default. `runs` holds a page's curves and predictions.
     """
     run.progress.close()
     stdout, as_json = run.outputs.stdout, encode([{**result, "counts": dict(sorted((+run.counts).items()))}])
     markdown = settings.markdown or (settings.output is not None and settings.output.suffix == ".md")
     terminal = stdout if stdout and stdout.isatty() and not (settings.json or settings.markdown) else None
-    if settings.is_a_page:
-        page = _page(_command_line(stage), reports(result), result, runs or {})
+    if settings.output or not terminal:
+        content = as_json
+        if settings.is_a_page:
+            content = _page(_command_line(stage), reports(result), result, runs or {})
+        elif markdown:
+            content = "\n".join(map(as_markdown, reports(result))).encode()
         with run.outputs.open_whole(settings.output) as stream:
-            stream.write(page)
-    elif settings.output or not terminal:
-        with run.outputs.open_whole(settings.output) as stream:
-            stream.write("\n".join(map(as_markdown, reports(result))).encode() if markdown else as_json)
-    for index, report in enumerate(reports(result) if terminal else ()):
-        console_on(terminal).print(*([""] if index else []), for_terminal(report))  # type: ignore[arg-type]
+            stream.write(content)
+    if terminal:
+        for index, report in enumerate(reports(result)):
+            console_on(terminal).print(*([""] if index else []), for_terminal(report))
     return dict(orjson.loads(as_json))
 
 

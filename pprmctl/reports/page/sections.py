@@ -20,7 +20,7 @@ from pprmctl.files.formats import read_values
 from pprmctl.records.counts import counting
 from pprmctl.records.fields import Record, is_independent
 from pprmctl.records.signals import Signal, first_error
-from pprmctl.reports import evaluation_tables, plots
+from pprmctl.reports import plots
 from pprmctl.reports.contents_tables import contents_reports
 from pprmctl.reports.saved_results import command_behind, refusing_damage, reports_of
 from pprmctl.reports.tables import Cell, Report, Result
@@ -31,6 +31,13 @@ _RUNS = {"pprmctl.json": "train-rm", "pprmctl-policy.json": "train-policy"}
 # Those that say least about how training went come last, and are left out if there are many.
 _DULL_METRICS = ("learning_rate", "epoch", "round", "pairs", "gradient_norm")
 _MOST_CURVES = 9
+# The function that plots an evaluation's saved result, and the plot's caption.
+_RESULT_PLOTS: dict[str | None, tuple[Callable[[Result, Path], None], str]] = {
+    "eval bon": (plots.plot_best_of_n, "Accuracy against the number of solutions."),
+    "eval coverage": (plots.plot_coverage, "Coverage and retention against alpha."),
+    "eval graph": (plots.plot_graphs, "Precision against recall, over pairs of a step and an ancestor."),
+    "eval harness": (plots.plot_harness, "Each policy's figure on each task."),
+}
 # Gives each problem's records, and can be called again.
 Problems = Callable[[], Iterable[list[Record]]]
 
@@ -71,16 +78,10 @@ def sweep_plot(runs: dict[str, Evaluation]) -> list[Plot]:
 
 def result_plots(result: Result) -> list[Plot]:
     """Returns the plots that a saved result holds the data for."""
-    command = command_behind(result)
-    if command == "eval bon":
-        runs = {each.get("name", ""): Evaluation(each, {}) for each in result.get("runs", [result])}
-        return [Plot.drawn_by(partial(plots.plot_best_of_n, runs), "Accuracy against the number of solutions.")]
-    drawings: dict[str | None, tuple[Callable[[Result, Path], None], str]] = {
-        "eval coverage": (plots.plot_coverage, "Coverage and retention against alpha."),
-        "eval graph": (plots.plot_graphs, "Precision against recall, over pairs of a step and an ancestor."),
-        "eval harness": (plots.plot_harness, "Each policy's figure on each task."),
-    }
-    return [Plot.drawn_by(partial(found[0], result), found[1])] if (found := drawings.get(command)) else []
+    if (command := command_behind(result)) not in _RESULT_PLOTS:
+        return []
+    draw, caption = _RESULT_PLOTS[command]
+    return [Plot.drawn_by(partial(draw, result), caption)]
 
 
 def result_section(name: str, result: Result) -> Section:
@@ -154,7 +155,7 @@ def _add_first_errors(section: Section, problems: Problems, signals: list[Signal
             reliabilities[signal.field] = Reliability.of(_labelled(problems, signal), signal)
     if runs:
         section.commands.append(_command("eval processbench", runs, file))
-        section.reports += evaluation_tables.processbench_reports(side_by_side(runs))
+        section.reports += reports_of(side_by_side(runs))
         caption = "Reliability: how often steps with each value are labelled right. The diagonal is exact calibration."
         section.plots += [*sweep_plot(runs), Plot.drawn_by(partial(plots.plot_reliability, reliabilities), caption)]
 
@@ -171,7 +172,7 @@ def _add_best_of_n(section: Section, problems: Problems, signals: list[Signal], 
             runs[signal.field if signal else ""] = ranking.evaluation()
     if runs:
         section.commands.append(_command("eval bon", filter(None, runs), file))
-        section.reports += evaluation_tables.best_of_n_reports(result := side_by_side(runs))
+        section.reports += reports_of(result := side_by_side(runs))
         section.plots += result_plots(result)
 
 
