@@ -7,7 +7,7 @@ from statistics import fmean
 import pytest
 
 from pprmctl.evaluation.coverage import evaluate_coverage
-from pprmctl.filtering.conformal.calibration import calibrate, mask_numbers
+from pprmctl.filtering.conformal.calibration import fit_calibration, mask_numbers
 from pprmctl.filtering.conformal.calibration_set import CalibrationSet
 from pprmctl.filtering.conformal.risk import (
     Level,
@@ -127,7 +127,7 @@ def test_coverage_lies_within_the_theorems_bounds(draw, finite, settings):
         records = [simulated(generator, f"{trial}-{index}", draw, finite) for index in range(n + 1)]
         sets = [CalibrationSet([other for other in records if other is not held], SCORES) for held in records]
         for alpha in (0.1, 0.25):
-            calibrations = [calibrate(data, alpha, settings) for data in sets]
+            calibrations = [fit_calibration(data, alpha, settings) for data in sets]
             coverage = fmean(map(keeps_only_sound_steps, calibrations, records))
             assert 1 - alpha <= coverage <= (1 - alpha + 1 / (n + 1) if finite else 1)
 
@@ -138,7 +138,7 @@ def test_coverage_of_fresh_solutions_when_every_score_ties_and_problems_have_man
     for trial in range(150):
         wrong = {"step_scores": [0.5], "label": 0}
         records = [{"id": f"{trial}/{p}/{s}", "problem_id": p, **wrong} for p in range(19) for s in range(5)]
-        calibration = calibrate(CalibrationSet(records, SCORES), 0.2, RiskSettings())
+        calibration = fit_calibration(CalibrationSet(records, SCORES), 0.2, RiskSettings())
         covered += [not calibration.kept({"id": f"new {trial}/{index}", **wrong}) for index in range(30)]
     assert fmean(covered) == pytest.approx(0.8, abs=0.03)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from pprmctl.errors import PprmctlError, RecordError
-from pprmctl.filtering.conformal.calibration import calibrate, read_calibration
+from pprmctl.filtering.conformal.calibration import fit_calibration, read_calibration
 from pprmctl.filtering.conformal.calibration_set import CalibrationSet
 from pprmctl.filtering.settings import RiskSettings
 from pprmctl.records.signals import Signal
@@ -32,7 +32,7 @@ def calibrated(folder, records, *flags):
 
 
 def in_process(records, alpha=0.3, truth=None, method="graph"):
-    return calibrate(CalibrationSet(records, Signal("step_scores"), truth), alpha, RiskSettings(method))
+    return fit_calibration(CalibrationSet(records, Signal("step_scores"), truth), alpha, RiskSettings(method))
 
 
 def test_a_worked_calibration_filters_a_chain(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pprmctl.evaluation.processbench import ProcessBench
+from pprmctl.evaluation.processbench import evaluate_first_errors
 from pprmctl.evaluation.selection import best_of, pass_at_k, subsets_of, vote
 from pprmctl.records.signals import Signal
 from tests.helpers import data_file, read_jsonl, run
@@ -75,9 +75,9 @@ def test_f1_and_tuning_agree_with_a_plain_loop(rows, threshold, monte_carlo):
     rows = [*rows, (-1, [0.75]), (0, [0.25])]
     records = [{"id": "x", "label": label, "s": values} for label, values in rows]
     signal = Signal("s", threshold, monte_carlo)
-    assert ProcessBench().evaluate(records, signal).result["mean_f1"] == pytest.approx(_plain_f1(rows, signal))
+    assert evaluate_first_errors(records, signal).result["mean_f1"] == pytest.approx(_plain_f1(rows, signal))
     best = max(_plain_f1(rows, Signal("s", level / 8, monte_carlo)) for level in range(9))
-    assert ProcessBench("all").evaluate(records, signal).result["mean_f1"] == pytest.approx(best)
+    assert evaluate_first_errors(records, signal, "all").result["mean_f1"] == pytest.approx(best)
 
 
 def test_the_f1_interval_has_the_width_that_the_delta_method_gives():
@@ -87,7 +87,7 @@ def test_the_f1_interval_has_the_width_that_the_delta_method_gives():
         for label in (-1, 0)
         for index in range(200)
     ]
-    interval = ProcessBench().evaluate(records, Signal("s")).result["mean_f1_interval"]
+    interval = evaluate_first_errors(records, Signal("s")).result["mean_f1_interval"]
     assert interval == pytest.approx([0.8 - 1.96 * 0.02, 0.8 + 1.96 * 0.02], abs=0.006)
 
 

@@ -14,7 +14,7 @@ from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.evaluation.graph_recall import evaluate_graphs
 from pprmctl.filtering.conformal.calibration import read_calibration
 from pprmctl.filtering.graph import edge_weights
-from pprmctl.filtering.graph.edge_signals import FITTED_SIGNALS, MOST_STEPS, SIGNALS, edge_signals
+from pprmctl.filtering.graph.edge_signals import EDGE_SIGNALS, FITTED_SIGNALS, MOST_STEPS, edge_signals
 from pprmctl.filtering.graph.edge_weights import GraphBuilder, read_weights, weighted_edges
 from pprmctl.filtering.graph.fitting import GoldGraph, fit_weights, path_strengths
 from pprmctl.filtering.graph.parents import ancestors, chain
@@ -47,7 +47,7 @@ def shopping(pens=3, pen_price=4, books=5, book_price=7):
     }
 
 
-def named_signals(problem, steps, names=tuple(SIGNALS)):
+def named_signals(problem, steps, names=tuple(EDGE_SIGNALS)):
     return dict(zip(names, np.moveaxis(edge_signals(problem, steps, None, names), -1, 0), strict=True))
 
 
@@ -144,7 +144,7 @@ def test_a_signal_is_the_same_whichever_others_are_asked_for_and_any_text_gives_
     for _ in range(100):
         problem, *steps = (" ".join(generator.choices(pieces, k=generator.randrange(12))) for _ in range(6))
         first, second = (
-            named_signals(problem, steps, names) for names in (generator.sample(list(SIGNALS), 3), SIGNALS)
+            named_signals(problem, steps, names) for names in (generator.sample(list(EDGE_SIGNALS), 3), EDGE_SIGNALS)
         )
         assert all(np.array_equal(first[name], second[name]) for name in first.keys() & second.keys())
         assert np.isfinite(list(second.values())).all()

@@ -6,9 +6,9 @@ import re
 
 import pytest
 
-from pprmctl.evaluation.reliability import Reliability
+from pprmctl.evaluation.contents import Reliability
 from pprmctl.records.signals import Signal
-from pprmctl.reports.page.formulas import typeset
+from pprmctl.reports.page.rendering import typeset
 from tests.helpers import read_jsonl, run, write_jsonl
 from tests.report_data import MARKUP, SOLUTIONS, solution
 

@@ -4,6 +4,7 @@ import math
 import os
 import pty
 import subprocess
+import sys
 
 import pytest
 
@@ -128,3 +129,10 @@ def test_a_policy_s_accuracy_is_that_of_its_greedy_samples(policy, tiny_qwen, pr
     assert result["comparisons"][0]["difference"] == pytest.approx(
         result["runs"][1]["accuracy"] - result["runs"][0]["accuracy"]
     )
+
+
+def test_an_evaluation_of_stored_records_imports_no_stage_that_runs_a_model():
+    stages = ", ".join(f"pprmctl.stages.eval_{name}" for name in ("accuracy", "bon", "prmbench", "processbench"))
+    imported = subprocess.check_output([sys.executable, "-c", f"import sys, {stages}; print(*sys.modules)"], text=True)
+    assert "pprmctl.stages.rated_runs" in imported.split()
+    assert {f"pprmctl.stages.{name}" for name in ("sample", "score", "judge")}.isdisjoint(imported.split())

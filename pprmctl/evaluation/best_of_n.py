@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError
-from pprmctl.evaluation.intervals import Evaluation, Outcome, mean_intervals
+from pprmctl.evaluation.intervals import Evaluation, ItemOutcome, mean_intervals
 from pprmctl.evaluation.selection import answer_groups, best_of, pass_at_k, sizes_up_to, subsets_of, tournament, vote
 from pprmctl.hashing import SetDigest, derive_seed, digest
 from pprmctl.records.counts import Count, count
@@ -92,7 +92,7 @@ class BestOfN:
         self._truncated = self._fitted_on = 0
         self._problems: list[dict[int, list[float]]] = []
         self._tokens: list[float | None] = []
-        self._outcomes: dict[str, tuple[Hashable, Outcome]] = {}
+        self._outcomes: dict[str, tuple[Hashable, ItemOutcome]] = {}
         self._predictions: list[Record] = []
         self._sources: set[Provenance | None] = set()
 

@@ -1,17 +1,22 @@
-"""Says what a stream of records holds, in memory that does not grow with their number."""
+"""Says what a stream of records holds and how reliable its signals are, in memory that does not grow with it."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from pprmctl.files.scratch import Occurrences
 from pprmctl.hashing import digest
 from pprmctl.records.fields import Record, is_independent, is_pair, is_solution, problem_key
 from pprmctl.records.provenance import provenance_of, sourced_fields
-from pprmctl.records.signals import LABELS, PROVED, SIGNALS, Signal, first_error
+from pprmctl.records.signals import LABELS, PROVED, SIGNALS, Signal, first_error, step_labels
 
 # Past this many distinct texts, a tally counts the further ones together.
 _MOST_NAMES, _OTHERS = 200, "(others)"
 _EXACT_BELOW = 1000
+_BINS = 10
 
 
 class _Names(Counter[str]):
@@ -167,3 +172,25 @@ class Statistics:
             "fields": dict(sorted(names["fields"].items())),
             "nulls": names["nulls"].by_frequency(),
         }
+
+
+@dataclass(frozen=True)
+class Reliability:
+    """For each tenth of the range that has steps: their mean value, the share labelled right, and their number."""
+
+    values: list[float]
+    right: list[float]
+    steps: list[int]
+
+    @classmethod
+    def of(cls, records: Iterable[Record], signal: Signal) -> "Reliability":
+        """Measures a signal on every step that has both a value and a label."""
+        sums = np.zeros((_BINS, 3))
+        for record in records:
+            values = signal.values(record)
+            labels = step_labels({**record, "steps": record.get("steps") or values}) or ()
+            for value, label in zip(values, labels, strict=False):
+                if value is not None and label is not None:
+                    sums[min(int(value * _BINS), _BINS - 1)] += value, label, 1
+        total, right, steps = sums[sums[:, 2] > 0].T
+        return cls((total / steps).tolist(), (right / steps).tolist(), steps.astype(int).tolist())

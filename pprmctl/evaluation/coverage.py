@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError
 from pprmctl.evaluation.intervals import central_interval
-from pprmctl.filtering.conformal.calibration_set import CalibrationSet, Example
+from pprmctl.filtering.conformal.calibration_set import CalibrationSet, LabelledSteps
 from pprmctl.filtering.conformal.risk import Level, min_calibration_size, nonconformity_score, threshold_rank
 from pprmctl.filtering.settings import RiskSettings
 
@@ -25,7 +25,7 @@ _RATES = ("coverage", "coverage_of_wrong", "retention")
 class _Filtering:
     """One setting's levels as ranks in their order, so that arrays can compare (risk, hash) as `filter` does."""
 
-    def __init__(self, examples: Sequence[Example], settings: RiskSettings) -> None:
+    def __init__(self, examples: Sequence[LabelledSteps], settings: RiskSettings) -> None:
         scores, unsound, sound, solution_of_step = [], [], [], []
         for index, example in enumerate(examples):
             _, levels = example.steps.risks_and_levels(settings)

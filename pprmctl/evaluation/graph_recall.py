@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 from pprmctl.errors import PprmctlError
 from pprmctl.evaluation.intervals import central_interval, resampled_sums
 from pprmctl.evaluation.processbench import subset_of
-from pprmctl.filtering.graph.edge_signals import FITTED_SIGNALS, PAPER_SIGNALS
+from pprmctl.filtering.graph.edge_signals import FITTED_SIGNALS, LEXICAL, PAPER_SIGNALS, Embedder
 from pprmctl.filtering.graph.edge_weights import GraphWeights
 from pprmctl.filtering.graph.fitting import GoldGraph, fit_weights
 from pprmctl.filtering.graph.parents import Parents, ancestors, chain, graph_name
-from pprmctl.filtering.graph.similarity import LEXICAL, Embedder
 from pprmctl.hashing import SetDigest, digest
 from pprmctl.records.fields import Record, problem_key
 

@@ -19,7 +19,7 @@ _Array = NDArray[np.float64]
 # The headline figure from each stratum's mean, for many resamples at once; None if the strata cannot give it.
 Headline = Callable[[dict[Any, _Array]], _Array | None]
 # An item's success; or several counts, for a figure that pools them. A stratum's mean then has a column for each.
-Outcome = float | tuple[float, ...]
+ItemOutcome = float | tuple[float, ...]
 
 
 def central_interval(draws: _Array) -> list[float]:
@@ -63,7 +63,7 @@ class Evaluation:
     """One run's result. `outcomes` holds each item's stratum and success, under a key that other runs share."""
 
     result: dict[str, Any]
-    outcomes: dict[str, tuple[Hashable, Outcome]]
+    outcomes: dict[str, tuple[Hashable, ItemOutcome]]
     headline: Headline = mean_of_strata
     predictions: list[Record] = field(default_factory=list)
     # For a plot: a curve's name, its x values and its y values.
@@ -74,7 +74,7 @@ def paired_test(run: Evaluation, baseline: Evaluation) -> dict[str, Any]:
     """Compares two runs on the items that they share: the difference, its 95% interval and a two-sided p-value."""
     # Items with the same two outcomes are interchangeable, so a resample draws one count for each such kind. scipy's
     # bootstrap and permutation_test draw items: 1.8 s against 0.01 s for 3,400, and other figures for the same seed.
-    kinds: dict[Hashable, Counter[tuple[Outcome, Outcome]]] = defaultdict(Counter)
+    kinds: dict[Hashable, Counter[tuple[ItemOutcome, ItemOutcome]]] = defaultdict(Counter)
     for key in run.outcomes.keys() & baseline.outcomes.keys():
         kinds[run.outcomes[key][0]][run.outcomes[key][1], baseline.outcomes[key][1]] += 1
     generator, sides = np.random.default_rng(0), {}

@@ -170,86 +170,80 @@ class _Item:
     bounds: tuple[float, float]
 
 
-@dataclass(frozen=True)
-class ProcessBench:
-    """Measures how often a signal finds the first wrong step.
+def _values(record: Record, signal: Signal, label_field: str, vote: bool) -> Values | None:
+    """None if a judge gave no verdict. With `vote`, values that first fail where most of its votes did."""
+    if label_field in record and record[label_field] is None:
+        return None
+    if label_field in record and vote:
+        return [*[1.0] * record[label_field], 0.0] if record[label_field] >= 0 else [1.0]
+    return signal.values(record)
+
+
+def evaluate_first_errors(
+    records: Iterable[Record], signal: Signal, tune_on: str | None = None, *, vote: bool = True, predict: bool = False
+) -> Evaluation:
+    """Measures how often a signal finds the first wrong step: each subset's F1, and their mean.
 
     With `tune_on`, the threshold that is best on that subset serves for all of them. With `vote`, a judge predicts by
     its commonest vote, as in the benchmark's own script. A judge without a verdict misses, as it does there.
     """
-
-    tune_on: str | None = None
-    vote: bool = True
-    predict: bool = False
-
-    def _values(self, record: Record, signal: Signal, label_field: str) -> Values | None:
-        if label_field in record and record[label_field] is None:
-            return None
-        if label_field in record and self.vote:
-            return [*[1.0] * record[label_field], 0.0] if record[label_field] >= 0 else [1.0]
-        return signal.values(record)
-
-    def evaluate(self, records: Iterable[Record], signal: Signal) -> Evaluation:
-        """Returns each subset's F1 and their mean, with what a paired test and a plot need."""
-        subsets: dict[str, _Subset] = defaultdict(_Subset)
-        data, sources, items, kept = SetDigest(), set(), [], []
-        counts = {"truncated": 0, "unreadable": 0, "fitted_on": 0}
-        label_field, judged = related_field(signal.field, "label"), False
-        for record in records:
-            label = first_error(record)
-            if not is_independent(record) or label is None:
-                count(Count.INCOMPLETE_LABELS if is_independent(record) else Count.NOT_INDEPENDENT)
-                continue
-            if self.tune_on is None:
-                signal.check_threshold(record)
-            values, subset = self._values(record, signal, label_field), subset_of(record)
-            bounds = subsets[subset].add(values, label)
-            items.append(_Item(digest(subset, record.get("id"), label), subset, label, bounds))
-            if self.predict:
-                kept.append((record, values))
-            data.add(record.get("problem"), record.get("steps") or record.get("id"), label)
-            sources.add(provenance_of(record, signal.field))
-            judged |= label_field in record
-            counts["unreadable"] += values is None
-            counts["truncated"] += is_truncated(record, signal)
-            counts["fitted_on"] += was_fitted_on(record, signal.field)
-            count(Count.EVALUATED)
-        if not subsets:
-            raise PprmctlError("there is no labelled, independent solution to evaluate")
-        if counts["unreadable"] == len(items):
-            raise PprmctlError(f"the judge gave no verdict on any solution ({summary()})")
-        report_fitted(counts["fitted_on"])
-        if self.tune_on is not None:
-            signal = replace(signal, threshold=_tuned_threshold(subsets, self.tune_on, signal), origin="tuned")
-        names = [*(name for name in _OFFICIAL_ORDER if name in subsets), *sorted(subsets.keys() - set(_OFFICIAL_ORDER))]
-        results = {name: subsets[name].result(name, signal, signal.threshold) for name in names}
-        scored = [(result["f1"], draws) for result, draws in results.values() if draws is not None]
-        result = {
-            "mean_f1": float(np.mean([f1 for f1, _ in scored])) if scored else None,
-            "mean_f1_interval": central_interval(np.mean([draws for _, draws in scored], axis=0)) if scored else None,
-            "threshold": signal.threshold,
-            "threshold_from": signal.origin,
-            "tuned_on": self.tune_on,
-            "by_vote": judged and self.vote,
-            "subsets": {name: result for name, (result, _) in results.items()},
-            "signal": signal.field,
-            "sources": sorted(map(str, filter(None, sources))),
-            **counts,
-            "data_hash": str(data),
-        }
-        evaluation = Evaluation(result, {}, _mean_f1, curves=_sweep({name: subsets[name] for name in names}, signal))
-        for item in items:
-            key, hit = item.key, not signal.is_good(item.bounds[0]) and signal.is_good(item.bounds[1])
-            while key in evaluation.outcomes:  # ids need not be unique
-                key = digest(key, len(evaluation.outcomes))
-            evaluation.outcomes[key] = ((item.subset, item.label >= 0), float(hit))
-        for item, (record, values) in zip(items, kept, strict=False):
-            guess = None if values is None else signal.first_bad(values)
-            known = {"id": None, **record, **signal.threshold_fields(), "subset": item.subset, "label": item.label}
-            evaluation.predictions.append(
-                {**known, "prediction": guess, "match": guess == item.label, "values": values}
-            )
-        return evaluation
+    subsets: dict[str, _Subset] = defaultdict(_Subset)
+    data, sources, items, kept = SetDigest(), set(), [], []
+    counts = {"truncated": 0, "unreadable": 0, "fitted_on": 0}
+    label_field, judged = related_field(signal.field, "label"), False
+    for record in records:
+        label = first_error(record)
+        if not is_independent(record) or label is None:
+            count(Count.INCOMPLETE_LABELS if is_independent(record) else Count.NOT_INDEPENDENT)
+            continue
+        if tune_on is None:
+            signal.check_threshold(record)
+        values, subset = _values(record, signal, label_field, vote), subset_of(record)
+        bounds = subsets[subset].add(values, label)
+        items.append(_Item(digest(subset, record.get("id"), label), subset, label, bounds))
+        if predict:
+            kept.append((record, values))
+        data.add(record.get("problem"), record.get("steps") or record.get("id"), label)
+        sources.add(provenance_of(record, signal.field))
+        judged |= label_field in record
+        counts["unreadable"] += values is None
+        counts["truncated"] += is_truncated(record, signal)
+        counts["fitted_on"] += was_fitted_on(record, signal.field)
+        count(Count.EVALUATED)
+    if not subsets:
+        raise PprmctlError("there is no labelled, independent solution to evaluate")
+    if counts["unreadable"] == len(items):
+        raise PprmctlError(f"the judge gave no verdict on any solution ({summary()})")
+    report_fitted(counts["fitted_on"])
+    if tune_on is not None:
+        signal = replace(signal, threshold=_tuned_threshold(subsets, tune_on, signal), origin="tuned")
+    names = [*(name for name in _OFFICIAL_ORDER if name in subsets), *sorted(subsets.keys() - set(_OFFICIAL_ORDER))]
+    results = {name: subsets[name].result(name, signal, signal.threshold) for name in names}
+    scored = [(result["f1"], draws) for result, draws in results.values() if draws is not None]
+    result = {
+        "mean_f1": float(np.mean([f1 for f1, _ in scored])) if scored else None,
+        "mean_f1_interval": central_interval(np.mean([draws for _, draws in scored], axis=0)) if scored else None,
+        "threshold": signal.threshold,
+        "threshold_from": signal.origin,
+        "tuned_on": tune_on,
+        "by_vote": judged and vote,
+        "subsets": {name: result for name, (result, _) in results.items()},
+        "signal": signal.field,
+        "sources": sorted(map(str, filter(None, sources))),
+        **counts,
+        "data_hash": str(data),
+    }
+    evaluation = Evaluation(result, {}, _mean_f1, curves=_sweep({name: subsets[name] for name in names}, signal))
+    for item in items:
+        key, hit = item.key, not signal.is_good(item.bounds[0]) and signal.is_good(item.bounds[1])
+        while key in evaluation.outcomes:  # ids need not be unique
+            key = digest(key, len(evaluation.outcomes))
+        evaluation.outcomes[key] = ((item.subset, item.label >= 0), float(hit))
+    for item, (record, values) in zip(items, kept, strict=False):
+        guess = None if values is None else signal.first_bad(values)
+        known = {"id": None, **record, **signal.threshold_fields(), "subset": item.subset, "label": item.label}
+        evaluation.predictions.append({**known, "prediction": guess, "match": guess == item.label, "values": values})
+    return evaluation
 
 
 def evaluate_processbench(
@@ -257,4 +251,4 @@ def evaluate_processbench(
 ) -> dict[str, Any]:
     """Measures one signal of solutions that have it already. `pprmctl.eval_processbench` does this and more."""
     first, solutions = peek(map(as_solution, solutions))
-    return ProcessBench(vote=threshold is None).evaluate(solutions, Signal.of(first or {}, signal, threshold)).result
+    return evaluate_first_errors(solutions, Signal.of(first or {}, signal, threshold), vote=threshold is None).result

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from pprmctl.filtering.graph.parents import Parents, ancestors
+from pprmctl.filtering.graph.parents import Parents, indirect_ancestors
 from pprmctl.reports.terminal import printable
 
 _MAX_LANES = 10
@@ -45,11 +45,6 @@ class Drawing:
     parents: Parents
 
 
-def _transitive_reduction(parents: Parents) -> list[set[int]]:
-    above = ancestors(parents)
-    return [set(needed).difference(*(above[parent] for parent in needed)) for needed in parents]
-
-
 def _lane_row(lanes: list[int | None], needed: set[int], ending: set[int], own: int) -> str:
     joined = [own, *(lane for lane, holder in enumerate(lanes) if holder in needed)]
     left, right, row = min(joined), max(joined), ""
@@ -70,7 +65,7 @@ def lane_rows(parents: Parents) -> list[tuple[str, str]]:
 
     A step holds a lane until its last child. Transitive edges are left out; a graph too wide to read gets no lanes.
     """
-    edges = _transitive_reduction(parents)
+    edges = [set(needed) - implied for needed, implied in zip(parents, indirect_ancestors(parents), strict=True)]
     last_use = {parent: step for step, needed in enumerate(edges) for parent in needed}
     lanes: list[int | None] = []
     rows, own = [], -1

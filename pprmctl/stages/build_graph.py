@@ -5,10 +5,9 @@ from typing import Any
 
 from pprmctl.errors import PprmctlError
 from pprmctl.files.reading import Reader, Source
-from pprmctl.filtering.graph.edge_signals import MOST_STEPS
+from pprmctl.filtering.graph.edge_signals import LEXICAL, MOST_STEPS, Embedder
 from pprmctl.filtering.graph.edge_weights import GraphBuilder, read_weights
 from pprmctl.filtering.graph.parents import step_count
-from pprmctl.filtering.graph.similarity import LEXICAL, Embedder
 from pprmctl.filtering.settings import FitSettings, GraphSettings
 from pprmctl.models.loadable import Borrowed, Loadable
 from pprmctl.models.settings import ModelSettings

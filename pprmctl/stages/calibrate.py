@@ -6,7 +6,7 @@ from typing import Any
 
 from pprmctl.errors import PprmctlError
 from pprmctl.files.reading import Source
-from pprmctl.filtering.conformal.calibration import calibrate as calibration_of
+from pprmctl.filtering.conformal.calibration import fit_calibration
 from pprmctl.filtering.conformal.calibration_set import CalibrationSet, check_example
 from pprmctl.filtering.conformal.refinement import can_refine, checks_and_support, shipped_weights
 from pprmctl.filtering.graph.parents import CHAIN
@@ -98,7 +98,7 @@ class CalibrateStage(ReadingStage[Record]):
     def execute(self, run: Run, sources: Sequence[Source]) -> Record:
         run.outputs.claim(self.output)
         data = read_calibration_set(self, run, sources, self.signal, self.truth.truth, self.refine)
-        found = calibration_of(data, self.guarantee.alpha, self.risk)
+        found = fit_calibration(data, self.guarantee.alpha, self.risk)
         count(Count.FURTHER_SOLUTIONS, len(data.examples) - found.n)
         if found.threshold == "infinity":
             _log.warning(

@@ -9,7 +9,7 @@ from typing import Any
 
 from pprmctl.errors import UsageError
 from pprmctl.evaluation.intervals import Evaluation
-from pprmctl.evaluation.processbench import ProcessBench, check_labelled, is_tuned_in_published_tables
+from pprmctl.evaluation.processbench import check_labelled, evaluate_first_errors, is_tuned_in_published_tables
 from pprmctl.files.reading import Source
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record
@@ -103,8 +103,8 @@ class EvalProcessbenchStage(ReadingStage[Result]):
         if scalar and self.threshold is None and signal.origin == "default":
             _log.info("published figures tune the threshold of such a model; `threshold='official'` does so")
         tuned = self.threshold == "tune" or (self.threshold == "official" and scalar)
-        vote = self.threshold in (None, "official")
-        return ProcessBench(self.tune_on if tuned else None, vote, self.shown.predicts).evaluate(records, signal)
+        tune_on, vote = self.tune_on if tuned else None, self.threshold in (None, "official")
+        return evaluate_first_errors(records, signal, tune_on, vote=vote, predict=self.shown.predicts)
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Result:
         claim_outputs(run, self.plot, self.shown.output, self.shown.predictions)

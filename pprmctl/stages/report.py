@@ -15,7 +15,7 @@ from pprmctl.pipeline.grouping import ProblemIndex
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
-from pprmctl.reports.page.listing import MOST_BYTES, MOST_RECORDS, Listing
+from pprmctl.reports.page.listing import MOST_BYTES, MOST_RECORDS, RecordListing
 from pprmctl.reports.saved_results import command_behind
 from pprmctl.settings import option
 from pprmctl.stages.calls import Input, StrPath, run_stage
@@ -86,7 +86,7 @@ class ReportStage(ReadingStage[Path]):
         run.outputs.claim(self.output)
         if not (sources or run.outputs.stdout):
             raise UsageError("no input: give records, results or folders")
-        sections, listing = [], Listing(self.max_records)
+        sections, listing = [], RecordListing(self.max_records)
         grader = run.enter_context(RunGrader(self.task, GraderSettings()))
         for source in sources or [STDIN]:
             name = source_name(source)

@@ -50,11 +50,11 @@ class ResultSettings(Settings):
 
 
 def _page(command: str, reports: list[Report], result: Result, runs: dict[str, Evaluation]) -> bytes:
-    from pprmctl.reports.page.listing import Listing
+    from pprmctl.reports.page.listing import RecordListing
     from pprmctl.reports.page.rendering import render_page
     from pprmctl.reports.page.sections import Section, result_plots, sweep_plot
 
-    listing = Listing()
+    listing = RecordListing()
     for name, run in runs.items():
         problems: dict[str, list[Record]] = {}
         for record in run.predictions:

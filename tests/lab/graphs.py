@@ -16,10 +16,9 @@ import numpy as np
 from pprmctl.evaluation.graph_recall import pair_counts
 from pprmctl.evaluation.intervals import central_interval, resampled_sums
 from pprmctl.filtering.graph import edge_weights
-from pprmctl.filtering.graph.edge_signals import FITTED_SIGNALS
+from pprmctl.filtering.graph.edge_signals import FITTED_SIGNALS, LEXICAL
 from pprmctl.filtering.graph.fitting import GoldGraph, fit_weights
 from pprmctl.filtering.graph.parents import chain
-from pprmctl.filtering.graph.similarity import LEXICAL
 from pprmctl.models.settings import ModelSettings
 from pprmctl.stages.build_graph import named_embedder
 from tests.helpers import data_file

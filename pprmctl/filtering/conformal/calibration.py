@@ -139,7 +139,7 @@ class Calibration(BaseModel, frozen=True):
         return {**record, "kept": kept, "filtered": mask_numbers(texts) if abstract else texts}
 
 
-def calibrate(data: CalibrationSet, alpha: float, settings: RiskSettings) -> Calibration:
+def fit_calibration(data: CalibrationSet, alpha: float, settings: RiskSettings) -> Calibration:
     """Finds the threshold at which at most a share `alpha` of new solutions keep an unsound step."""
     source, graph = data.source(), data.graph(settings)
     examples = data.one_per_problem()

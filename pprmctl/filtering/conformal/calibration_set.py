@@ -61,7 +61,7 @@ class ScoredSteps:
 
 
 @dataclass(frozen=True, slots=True)
-class Example:
+class LabelledSteps:
     """A labelled solution, as the filter sees it."""
 
     steps: ScoredSteps
@@ -147,10 +147,10 @@ class CalibrationSet:
         self._graphs: set[str] = set()
         self._sources: set[Provenance | None] = set()
         data = SetDigest()
-        found: dict[str, list[tuple[str, Example]]] = {}
+        found: dict[str, list[tuple[str, LabelledSteps]]] = {}
         for record in filter(is_independent, records):
             steps = ScoredSteps.of(record, signal, weights)
-            example = Example(steps, known_sound(record, truth, len(steps.values)))
+            example = LabelledSteps(steps, known_sound(record, truth, len(steps.values)))
             # Not the hash that breaks ties: the least of several of those would not be exchangeable with a new one.
             order = digest("pick", str(record["id"]), record.get("steps"))
             found.setdefault(problem_key(record), []).append((order, example))
@@ -170,11 +170,11 @@ class CalibrationSet:
         report_fitted(self.fitted_on)
 
     @property
-    def examples(self) -> list[Example]:
+    def examples(self) -> list[LabelledSteps]:
         """All the solutions."""
         return [example for solutions in self.problems for example in solutions]
 
-    def one_per_problem(self) -> list[Example]:
+    def one_per_problem(self) -> list[LabelledSteps]:
         """Picks one solution of each problem, since several are not exchangeable with that of a new problem."""
         return [solutions[0] for solutions in self.problems]
 

@@ -5,19 +5,21 @@ the one before without sharing a term with it. The others are ours, and say when
 signals, so a signal never changes its meaning: add a new one instead.
 """
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pprmctl.filtering.graph.flow import Flow
 from pprmctl.filtering.graph.quantities import Quantities
-from pprmctl.filtering.graph.similarity import Embedder, Matrix, embedding_similarity, lexical_similarity
-from pprmctl.filtering.graph.terms import Terms, read_terms
+from pprmctl.filtering.graph.terms import Terms, read_terms, without_step_number
 
+Matrix = NDArray[np.float64]
+LEXICAL = "lexical"
 # Time and memory grow with the square of this.
 MOST_STEPS = 500
 # Beyond this many steps, distance counts no further, so that a long solution can still use an early result.
@@ -26,6 +28,46 @@ _FAR = 8
 _TIE = 1e-6
 
 Mask = NDArray[np.bool_]
+
+
+class Embedder(Protocol):
+    """The interface of a sentence-embedding model."""
+
+    model: str
+    revision: str | None
+
+    def embed(self, texts: Sequence[str]) -> Matrix:
+        """Returns one unit-length embedding per text, as the rows of a matrix."""
+
+
+def _lexical_similarity(steps: Sequence[Terms], problem: Terms) -> Matrix:
+    """Returns the TF-IDF cosine similarity of each pair of different steps.
+
+    The corpus is the solution and its problem, so no other record changes the result.
+    """
+    bags = [Counter([*terms.words, *terms.fragments, *terms.numbers]) for terms in (*steps, problem)]
+    document_frequency = Counter(term for bag in bags for term in bag)
+    postings: dict[str, dict[int, float]] = {}
+    for step, bag in enumerate(bags[:-1]):
+        vector = {
+            term: (1 + math.log(count)) * math.log((len(bags) + 1) / document_frequency[term])
+            for term, count in bag.items()
+        }
+        length = math.hypot(*vector.values())
+        for term, weight in vector.items():
+            postings.setdefault(term, {})[step] = weight / length
+    cosines = np.zeros((len(steps), len(steps)))
+    for weights in postings.values():
+        if len(weights) > 1:
+            rows, column = np.array(list(weights)), np.array(list(weights.values()))
+            cosines[rows[:, None], rows] += column[:, None] * column
+    return cosines
+
+
+def _embedding_similarity(steps: Sequence[str], embedder: Embedder) -> Matrix:
+    """Returns the cosine similarity of each pair of steps' embeddings, with negative values clipped to 0."""
+    vectors = embedder.embed([without_step_number(step) for step in steps])
+    return np.maximum(vectors @ vectors.T, 0)
 
 
 def _variable_overlap(steps: Sequence[Terms]) -> Matrix:
@@ -137,7 +179,7 @@ class _Solution:
         self.output_use, self.uses = _output_use(self.terms, self.given)
         self.problem_words = np.array(_share_of_problem_words(self.terms, problem_terms))
         self.similarity = (
-            embedding_similarity(texts, embedder) if embedder else lexical_similarity(self.terms, problem_terms)
+            _embedding_similarity(texts, embedder) if embedder else _lexical_similarity(self.terms, problem_terms)
         )
         self.gaps = np.subtract.outer(np.arange(len(texts)), np.arange(len(texts)))
         self.earlier, self.neighbours = self.gaps > 0, self.gaps == 1
@@ -190,7 +232,7 @@ def _same_form(solution: _Solution) -> Mask:
     return same
 
 
-SIGNALS: dict[str, Callable[[_Solution], NDArray[Any]]] = {
+EDGE_SIGNALS: dict[str, Callable[[_Solution], NDArray[Any]]] = {
     "variable_overlap": lambda s: _variable_overlap(s.terms),
     "output_use": lambda s: s.output_use,
     "similarity": lambda s: _relative(s.similarity),
@@ -231,7 +273,7 @@ SIGNALS: dict[str, Callable[[_Solution], NDArray[Any]]] = {
 PAPER_SIGNALS = ("variable_overlap", "output_use", "similarity")
 # Stored weights of format version 1 weigh these four. Finer signals have taken their place in fitting.
 _SUPERSEDED = ("nearness", "siblings", "loose_end", "restates_problem")
-FITTED_SIGNALS = tuple(name for name in SIGNALS if name not in _SUPERSEDED)
+FITTED_SIGNALS = tuple(name for name in EDGE_SIGNALS if name not in _SUPERSEDED)
 
 
 def edge_signals(problem: str, texts: Sequence[str], embedder: Embedder | None, names: Sequence[str]) -> Matrix:
@@ -240,5 +282,5 @@ def edge_signals(problem: str, texts: Sequence[str], embedder: Embedder | None, 
     if len(texts) > 1:
         solution = _Solution(problem, texts, embedder)
         for column, name in enumerate(names):
-            signals[..., column] = SIGNALS[name](solution)
+            signals[..., column] = EDGE_SIGNALS[name](solution)
     return signals

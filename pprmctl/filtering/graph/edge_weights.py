@@ -11,9 +11,8 @@ from pydantic import BaseModel, Field, field_validator
 
 from pprmctl.errors import UsageError
 from pprmctl.files.versioned import read_stored
-from pprmctl.filtering.graph.edge_signals import MOST_STEPS, SIGNALS, edge_signals
+from pprmctl.filtering.graph.edge_signals import EDGE_SIGNALS, LEXICAL, MOST_STEPS, Embedder, Matrix, edge_signals
 from pprmctl.filtering.graph.parents import BUILDER, CHAIN, chain, same_graph, step_count
-from pprmctl.filtering.graph.similarity import LEXICAL, Embedder, Matrix
 from pprmctl.hashing import digest
 from pprmctl.records.fields import Record
 from pprmctl.records.provenance import Provenance, with_field
@@ -52,8 +51,8 @@ class GraphWeights(BaseModel, frozen=True):
     @field_validator("weights")
     @classmethod
     def _known_signals(cls, weights: dict[str, float]) -> dict[str, float]:
-        if unknown := weights.keys() - SIGNALS.keys():
-            raise ValueError(f"{min(unknown)!r:.40} is none of {', '.join(SIGNALS)}")
+        if unknown := weights.keys() - EDGE_SIGNALS.keys():
+            raise ValueError(f"{min(unknown)!r:.40} is none of {', '.join(EDGE_SIGNALS)}")
         return weights
 
     @property

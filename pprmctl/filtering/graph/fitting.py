@@ -14,10 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError, RecordError
-from pprmctl.filtering.graph.edge_signals import FITTED_SIGNALS, MOST_STEPS, edge_signals
+from pprmctl.filtering.graph.edge_signals import FITTED_SIGNALS, LEXICAL, MOST_STEPS, Embedder, Matrix, edge_signals
 from pprmctl.filtering.graph.edge_weights import GraphWeights
-from pprmctl.filtering.graph.parents import Parents, ancestors, checked_parents
-from pprmctl.filtering.graph.similarity import LEXICAL, Embedder, Matrix
+from pprmctl.filtering.graph.parents import Parents, ancestors, checked_parents, indirect_ancestors
 from pprmctl.hashing import SetDigest, digest
 from pprmctl.logistic import fit_logistic
 from pprmctl.records.fields import Record, require
@@ -57,9 +56,10 @@ def check_fittable(record: Record) -> None:
         raise RecordError(f"the solution has {len(record['steps']):,} steps, and weights fit up to {MOST_STEPS}")
 
 
-def _by_pair(members: Iterable[Iterable[int]]) -> list[bool]:
-    """In the order of np.tril_indices."""
-    return [earlier in above for later, above in enumerate(map(set, members)) for earlier in range(later)]
+def _by_pair(graphs: Iterable[Iterable[Iterable[int]]]) -> NDArray[np.bool_]:
+    """For each pair of steps of each graph, whether the later step lists the earlier; in np.tril_indices' order."""
+    steps = (step for graph in graphs for step in enumerate(map(set, graph)))
+    return np.array([earlier in listed for later, listed in steps for earlier in range(later)], dtype=bool)
 
 
 def _pairs(matrices: Matrix) -> Matrix:
@@ -88,24 +88,18 @@ def _threshold(strengths: Matrix, truth: NDArray[np.bool_], recall: float) -> fl
     return round(float(weakest_needed + (below.max() if len(below) else weakest_needed - 1)) / 2, 2 * _DECIMALS + 1)
 
 
-def _implied(parents: Parents) -> list[set[int]]:
-    """For each step, the ancestors of its parents."""
-    above = ancestors(parents)
-    return [set().union(*(above[parent] for parent in needed)) for needed in parents]
-
-
 def _likeliest_weights(batches: Sequence[Matrix], graphs: Sequence[GoldGraph], is_edge: NDArray[np.bool_]) -> Matrix:
     """The weights under which independent edges most likely give the true ancestors.
 
     An edge that a longer path implies changes no ancestor, and labels give or omit it at will. Leaving such pairs out
     of a logistic regression on edges gives exactly that likelihood.
     """
-    telling = ~np.array([found for graph in graphs for found in _by_pair(_implied(graph.parents))], dtype=bool)
+    kept = ~_by_pair(indirect_ancestors(graph.parents) for graph in graphs)
     lengths = np.array([len(graph.parents) for graph in graphs])
     counts = np.repeat(_USUAL_STEPS / np.maximum(lengths, _USUAL_STEPS), lengths * (lengths - 1) // 2)
     signals = np.concatenate(list(map(_pairs, batches)))
     inputs = np.column_stack([signals, np.ones(len(signals))])  # the ones make the intercept a penalised weight
-    weights, _ = fit_logistic(inputs[telling], is_edge[telling], _RIDGE, intercept=False, counts=counts[telling])
+    weights, _ = fit_logistic(inputs[kept], is_edge[kept], _RIDGE, intercept=False, counts=counts[kept])
     return weights[:-1]
 
 
@@ -117,8 +111,8 @@ def fit_weights(
     `names` are the signals to weigh.
     """
     graphs = sorted(graphs, key=lambda graph: (len(graph.parents), graph.content))
-    is_edge = np.array([found for graph in graphs for found in _by_pair(graph.parents)], dtype=bool)
-    is_ancestor = np.array([found for graph in graphs for found in _by_pair(ancestors(graph.parents))], dtype=bool)
+    is_edge = _by_pair(graph.parents for graph in graphs)
+    is_ancestor = _by_pair(ancestors(graph.parents) for graph in graphs)
     if not is_edge.any():
         raise PprmctlError(
             "there is no edge in `gold_parents` to fit weights to; give more solutions with their graphs"

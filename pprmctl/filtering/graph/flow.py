@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pprmctl.filtering.graph.quantities import Mention, Quantities
-from pprmctl.filtering.graph.similarity import Matrix
 
 # Only the latest steps with a number compete for it, by their first mentions. That keeps the time linear.
 _MOST_RIVALS, _MOST_MENTIONS = 6, 4
@@ -38,7 +38,7 @@ class Flow:
     `subject_named[j, i]` is the share of i's subject that j's words cover.
     """
 
-    def __init__(self, problem: Quantities, steps: Sequence[Quantities], subject_named: Matrix) -> None:
+    def __init__(self, problem: Quantities, steps: Sequence[Quantities], subject_named: NDArray[np.float64]) -> None:
         self._problem, self._steps, self._subject_named = problem, steps, subject_named
         self._given = {*problem.inputs, *problem.results, *problem.implied_numbers(), "1"}
         shape = len(steps), len(steps)

@@ -37,6 +37,12 @@ def ancestors(parents: Parents) -> list[set[int]]:
     return found
 
 
+def indirect_ancestors(parents: Parents) -> list[set[int]]:
+    """Returns, for each step, the ancestors of its parents. An edge from one of those is implied by a longer path."""
+    above = ancestors(parents)
+    return [set().union(*(above[parent] for parent in needed)) for needed in parents]
+
+
 def distances(parents: Parents) -> list[dict[int, int]]:
     """Returns, for each step, the fewest edges from each of its ancestors."""
     found: list[dict[int, int]] = []

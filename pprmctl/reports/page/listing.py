@@ -60,7 +60,7 @@ def _entry(record: Record) -> Record:
 
 
 @dataclass
-class Listing:
+class RecordListing:
     """Keeps the problems with the lowest hashes that fit the limits, so the sample does not depend on the order."""
 
     most_records: int = MOST_RECORDS

@@ -12,10 +12,9 @@ from pathlib import Path
 
 from pprmctl.errors import PprmctlError
 from pprmctl.evaluation.best_of_n import BestOfN
-from pprmctl.evaluation.contents import Statistics, signals_of
+from pprmctl.evaluation.contents import Reliability, Statistics, signals_of
 from pprmctl.evaluation.intervals import Evaluation, side_by_side
-from pprmctl.evaluation.processbench import ProcessBench
-from pprmctl.evaluation.reliability import Reliability
+from pprmctl.evaluation.processbench import evaluate_first_errors
 from pprmctl.files.formats import read_values
 from pprmctl.records.counts import counting
 from pprmctl.records.fields import Record, is_independent
@@ -151,7 +150,7 @@ def _add_first_errors(section: Section, problems: Problems, signals: list[Signal
     runs, reliabilities = {}, {}
     for signal in signals:
         with contextlib.suppress(PprmctlError):  # no labelled solution has it, or its thresholds differ
-            runs[signal.field] = ProcessBench().evaluate(_labelled(problems, signal), signal)
+            runs[signal.field] = evaluate_first_errors(_labelled(problems, signal), signal)
             reliabilities[signal.field] = Reliability.of(_labelled(problems, signal), signal)
     if runs:
         section.commands.append(_command("eval processbench", runs, file))
