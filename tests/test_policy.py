@@ -235,6 +235,7 @@ def test_self_play_by_the_checks_and_through_the_filter(tmp_path, policy):
         (("--algo", "sppo", "--reward-model", "x"), "--reward-model has no effect"),
         (("-n", 1), "-n must be at least 2"),
         (("--credit", "min"), "without --reward-model"),
+        (("--reward-model", "x", "--reward-base-url", "http://127.0.0.1:9/v1", "--reward-offload"), "loaded here"),
         (("--eval-every", 5), "without --held-out"),
         (("--trainer-args", '{"hub_token": "secret"}'), "takes no hub token"),
         (("--trainer-args", '{"max_stepz": 1}'), "GRPOConfig has no 'max_stepz'"),

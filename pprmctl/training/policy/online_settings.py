@@ -68,6 +68,8 @@ class Online(OnPolicySettings):
         yield from super().unused()
         if self.reward is None:
             yield from needing("`reward_model=`", "credit", "reward_offload")
+        elif self.reward.reward_base_url:
+            yield from needing("a reward model that is loaded here", "reward_offload")
         if self.backend == "transformers":
             yield from needing("`backend='vllm'`", "vllm_memory", "vllm_sleep")
         if self.backend == "vllm":
