@@ -18,7 +18,7 @@ from pprmctl.models.memory.costs import ModelShape
 from pprmctl.models.memory.plan import Box
 from pprmctl.training.policy import policy_training
 from pprmctl.training.policy.memory import PolicyJob
-from pprmctl.training.reward import reward_training
+from pprmctl.training.reward import loop
 from pprmctl.training.reward.memory import RewardJob
 from tests import fit_table
 from tests.bench.memory import policy_peaks, reward_peaks
@@ -158,7 +158,7 @@ def _run_on_a_gpu(monkeypatch, stops_at):
 def test_train_rm_takes_its_settings_from_the_plan(monkeypatch, tmp_path, seven, smol_tokenizer):
     smol_tokenizer.save_pretrained(seven)
     simulate_gpus(monkeypatch, tmp_path, [24], total_gib=24)
-    calls = _run_on_a_gpu(monkeypatch, (reward_training, "TrainableModel"))
+    calls = _run_on_a_gpu(monkeypatch, (loop, "TrainableModel"))
     with pytest.raises(PprmctlError, match="stopped"):
         pprmctl.train_rm([PAIR], model=seven, lora=True, pack_tokens=1000, output=tmp_path / "m")
     [(_, optimiser, packing, _)] = calls

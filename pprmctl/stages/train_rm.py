@@ -102,18 +102,15 @@ class TrainRmStage(ReadingStage[Path]):
         from pprmctl.training.launch import launch
         from pprmctl.training.memory import dry_run, longest_example, refuse_early
         from pprmctl.training.reward.examples import ExampleMaker
+        from pprmctl.training.reward.loop import GradientTraining
         from pprmctl.training.reward.probe_training import ProbeTraining
-        from pprmctl.training.reward.reward_training import RewardTraining
         from pprmctl.training.run_folder import check_output
 
-        model, objective, probe, seed = self.model, self.objective, self.probing.probe, self.optimiser.seed
-        pairing, stored = PairSettings(seed=seed, spread=objective.spread), self.stored_settings()
+        model, probe = self.model, self.probing.probe
+        pairing = PairSettings(seed=self.optimiser.seed, spread=self.objective.spread)
         maker = ExampleMaker(self._loss, self.signal.signal, self.signal.threshold, pairing, up_to_first_error=probe)
-        training: ProbeTraining | RewardTraining
-        if probe:
-            training = ProbeTraining(model, objective, self.probing, self.packing, self.output, maker, stored, seed)
-        else:
-            training = RewardTraining(model, objective, self.optimiser, self.packing, self.output, maker, stored)
+        shared = (model, self.objective, self.optimiser, self.packing, self.output, maker, self.stored_settings())
+        training = ProbeTraining(*shared, self.probing.probe_layer) if probe else GradientTraining(*shared)
         if self.planning.dry_run:
             rows = self.reader(run, sources, maker.check) if sources else ()
             longest = longest_example(rows, ("steps", "chosen", "rejected"))

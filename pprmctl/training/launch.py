@@ -34,8 +34,8 @@ from pprmctl.records.counts import counting, current_counts
 from pprmctl.records.fields import Row
 from pprmctl.training.world import World, is_rank, joined
 
-# Trains on the rows, which only the first process may read. It must pickle.
-Training = Callable[[Iterable[Row], World, Progress], None]
+# Trains on the rows. Only the first process may read them, and only its progress is shown. It must pickle.
+Train = Callable[[Iterable[Row], World, Progress], None]
 
 _log = logging.getLogger(__name__)
 _ROWS_AT_ONCE = 1024
@@ -69,9 +69,9 @@ class _Rank(logging.Handler, Progress):
     def take(self, rows: list[Row]) -> None:
         self._rows.writelines(map(pickle.dumps, rows))
 
-    def train(self, training: Training) -> dict[str, int]:
+    def run(self, train: Train) -> dict[str, int]:
         with joined(self._device) as world, counting() as counts:
-            training(unpickled(self._rows), world, self if world.is_first else Progress())
+            train(unpickled(self._rows), world, self if world.is_first else Progress())
             world.wait_for_all()
         return dict(counts)
 
@@ -90,7 +90,7 @@ def rank_environments(devices: Sequence[torch.device], port: int) -> list[dict[s
     return [{name: str(value) for name, value in (shared | values).items()} for values in own]
 
 
-def _run_ranks(training: Training, rows: Iterable[Row], devices: list[torch.device], progress: Progress) -> None:
+def _run_ranks(train: Train, rows: Iterable[Row], devices: list[torch.device], progress: Progress) -> None:
     _log.info("starting a process on each of %s", ", ".join(map(str, devices)))
     with socket.create_server(("127.0.0.1", 0)) as probe:
         environments = rank_environments(devices, probe.getsockname()[1])
@@ -101,7 +101,7 @@ def _run_ranks(training: Training, rows: Iterable[Row], devices: list[torch.devi
         rows = iter(rows)
         while chunk := list(islice(rows, _ROWS_AT_ONCE)):
             ranks.members[0].call("take", chunk).result()
-        calls = [rank.call("train", training) for rank in ranks.members]
+        calls = [rank.call("run", train) for rank in ranks.members]
         wait(calls, return_when=FIRST_EXCEPTION)
         wait(calls, timeout=1)  # the others fail within moments when one is killed, and that is the cause to report
         if failures := [error for call in calls if call.done() and (error := call.exception())]:
@@ -109,26 +109,26 @@ def _run_ranks(training: Training, rows: Iterable[Row], devices: list[torch.devi
     current_counts().update(calls[0].result())
 
 
-def _run_as_rank(training: Training, open_input: Callable[[], Reader], names: str | None, progress: Progress) -> None:
+def _run_as_rank(train: Train, open_input: Callable[[], Reader], names: str | None, progress: Progress) -> None:
     on_cpu = (names or "").startswith("cpu") or (names is None and not visible_gpus())
     if not on_cpu and names not in (None, "cuda"):
         raise UsageError("the launcher gives each process its GPU; leave out `device=`, and set CUDA_VISIBLE_DEVICES")
     [[device]] = claim_devices("cpu" if on_cpu else f"cuda:{os.environ['LOCAL_RANK']}").groups
     with joined(device) as world:
         try:
-            training(open_input() if world.is_first else (), world, progress if world.is_first else Progress())
+            train(open_input() if world.is_first else (), world, progress if world.is_first else Progress())
         except Exception:
             time.sleep(0 if world.is_first else _SECONDS_TO_DEFER)
             raise
 
 
-def launch(training: Training, open_input: Callable[[], Reader], device: str | None, progress: Progress) -> None:
+def launch(train: Train, open_input: Callable[[], Reader], device: str | None, progress: Progress) -> None:
     """Runs the job on the named devices, or on all free GPUs, and returns when it has ended.
 
     One GPU of several gets a process too, since transformers' trainer would spread over all that it can see.
     """
     if is_rank():
-        _run_as_rank(training, open_input, device, progress)
+        _run_as_rank(train, open_input, device, progress)
         return
     reader = open_input()
     if takes_gpus(device):
@@ -139,7 +139,7 @@ def launch(training: Training, open_input: Callable[[], Reader], device: str | N
         if len(devices) > 1 and kinds != {"cpu"} and (kinds != {"cuda"} or len(set(devices)) < len(devices)):
             raise UsageError("to train, `device=` must list different GPUs, or cpu once for each process")
         if len(devices) == 1 and (kinds != {"cuda"} or len(visible_gpus()) == 1):
-            training(reader, World(devices[0]), progress)
+            train(reader, World(devices[0]), progress)
             release_memory()
         else:
-            _run_ranks(training, reader, devices, progress)
+            _run_ranks(train, reader, devices, progress)

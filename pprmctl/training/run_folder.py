@@ -13,7 +13,7 @@ from pprmctl.errors import PprmctlError, first_line
 from pprmctl.files.atomic import lock_exclusively
 from pprmctl.models.families import manifest
 from pprmctl.pipeline.headers import changes_since, has_saved_training, refusal, run_header
-from pprmctl.training.metrics import check_tracker
+from pprmctl.training.metrics import Log, check_tracker, open_metrics
 from pprmctl.training.settings import RunSettings
 from pprmctl.training.world import World
 
@@ -38,31 +38,40 @@ def check_output(settings: RunSettings, marker: str = manifest.FILE_NAME) -> Non
         raise PprmctlError(f"{settings.folder} exists and is no {kind} of ours; choose another `output=`")
 
 
-def partial_path(settings: RunSettings) -> Path:
-    """Returns the folder in which the run works until it is complete."""
-    target = settings.folder.resolve()
-    return target.with_name(target.name + ".partial")
-
-
 class RunFolder:
-    """Holds the lock on an unfinished run's folder. It refuses a name that is taken before any input is read."""
+    """An unfinished run's folder. Every process of the run opens it; the first holds its lock, and alone writes to it.
 
-    def __init__(self, settings: RunSettings, marker: str = manifest.FILE_NAME) -> None:
-        self._settings, self._marker = settings, marker
-        self.target, self.path = settings.folder.resolve(), partial_path(settings)
+    Opening it refuses a name that is taken, before any input is read.
+    """
+
+    def __init__(self, settings: RunSettings, world: World, marker: str = manifest.FILE_NAME) -> None:
+        self._settings, self._world, self._marker = settings, world, marker
+        self.target, self.path = settings.folder.resolve(), settings.unfinished_folder
         self._checkpoint, self._description = self.path / "checkpoint.pt", self.path / "run.json"
-        check_output(settings, marker)
-        self.path.mkdir(parents=True, exist_ok=True)
-        if any(self.path.iterdir()) and not self._description.exists():
-            raise PprmctlError(
-                f"{self.path} is in the way, and is no run of ours; move it, or choose another `output=`"
-            )
-        self._lock = self._description.open("ab")
-        lock_exclusively(self._lock, settings.folder)
 
-    def resumes(self, settings: dict[str, Any]) -> bool:
-        """Says whether this very run left work to go on from. If no run did, the folder is emptied."""
-        description = run_header(settings)
+    def __enter__(self) -> Self:
+        if self._world.is_first:
+            check_output(self._settings, self._marker)
+            self.path.mkdir(parents=True, exist_ok=True)
+            if any(self.path.iterdir()) and not self._description.exists():
+                raise PprmctlError(
+                    f"{self.path} is in the way, and is no run of ours; move it, or choose another `output=`"
+                )
+            self._lock = self._description.open("ab")
+            lock_exclusively(self._lock, self._settings.folder)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._world.is_first:
+            if self.path.exists() and list(self.path.iterdir()) == [self._description]:
+                shutil.rmtree(self.path)
+            self._lock.close()
+
+    def begin(self, settings: dict[str, Any]) -> None:
+        """Keeps the work that this very run has left, and refuses another run's. Otherwise it empties the folder."""
+        self._world.from_first(lambda: self._keep_or_empty(run_header(settings)))
+
+    def _keep_or_empty(self, description: dict[str, Any]) -> None:
         if has_saved_training(self.path) and not self._settings.restart:
             try:
                 changes = changes_since(self._description, json.loads(self._description.read_bytes()), description)
@@ -70,15 +79,20 @@ class RunFolder:
                 changes = f"it is damaged ({first_line(error)})"
             if changes:
                 raise refusal(self.path, changes)
-            return True
+            return
         for leftover in set(self.path.iterdir()) - {self._description}:
             shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
         self._description.write_text(json.dumps(description, indent=2), encoding="utf-8")
-        return False
 
-    def begin(self, settings: dict[str, Any]) -> dict[str, Any] | None:
-        """Returns the checkpoint to resume from, if this very run left one with `save_checkpoint`."""
-        if not self.resumes(settings):
+    def open_metrics(self, start: int, settings: dict[str, Any]) -> AbstractContextManager[Log]:
+        """Gives a function that logs the metrics of the updates after `start`. In other processes it does nothing."""
+        if not self._world.is_first:
+            return nullcontext(lambda step, metrics: None)
+        return open_metrics(self.path, self._settings.report_to, start, settings)
+
+    def load_checkpoint(self) -> dict[str, Any] | None:
+        """Returns what `save_checkpoint` has left, if anything. Every process calls it."""
+        if not self._world.from_first(self._checkpoint.exists):
             return None
         try:
             checkpoint: dict[str, Any] = torch.load(self._checkpoint, "cpu", weights_only=True, mmap=True)
@@ -111,21 +125,6 @@ class RunFolder:
             (self.target / working_file.name).unlink(missing_ok=True)
         for folder in (self.target / WORK, replaced):
             shutil.rmtree(folder, ignore_errors=True)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self.path.exists() and list(self.path.iterdir()) == [self._description]:
-            shutil.rmtree(self.path)
-        self._lock.close()
-
-
-def folder_in_first(
-    settings: RunSettings, world: World, marker: str = manifest.FILE_NAME
-) -> AbstractContextManager[RunFolder | None]:
-    """Opens the run's folder in the first process, which alone writes to it. The others get None."""
-    return RunFolder(settings, marker) if world.is_first else nullcontext()
 
 
 def keep_adapter(adapted: Any, folder: Path) -> None:

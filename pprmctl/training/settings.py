@@ -125,6 +125,12 @@ class RunSettings(Settings):
             raise UsageError("`output=` is missing; name a folder for the model")
         return self.output
 
+    @property
+    def unfinished_folder(self) -> Path:
+        """The folder in which the run works until it is complete."""
+        target = self.folder.resolve()
+        return target.with_name(target.name + ".partial")
+
     def is_time_to_save(self, step: int, seconds_unsaved: float) -> bool:
         """Says whether a checkpoint is due after this update."""
         return step % self.save_every == 0 if self.save_every else seconds_unsaved > _SECONDS_BETWEEN_CHECKPOINTS

@@ -86,7 +86,7 @@ def reward_peaks(folder, *, lora, checkpointing, tokens, ranks=1):
 def _policy(config, *, lora, ranks):
     """As the trainer prepares it."""
     model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16 if lora else torch.float32)
-    getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)({"use_reentrant": False})
+    model.gradient_checkpointing_enable({"use_reentrant": False})
     add_fused_lm_head(model, outputs=("log_probs", "entropy"))
     adapted = get_peft_model(model, UpdateSettings().lora_config("CAUSAL_LM")) if lora else model
     for module in (*decoder_layers(model), model) if ranks > 1 else ():

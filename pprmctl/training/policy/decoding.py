@@ -35,7 +35,7 @@ class SampledTokens:
     log_probs: list[float] | None = None
 
 
-# Takes all the processes' draws, which share one temperature, and gives this process's `World.share` of the results.
+# Takes all the processes' requests, which share one temperature, and gives this process's `World.share` of the results.
 Decode = Callable[[Sequence[TokenRequest]], list[SampledTokens]]
 
 
@@ -47,26 +47,26 @@ def end_tokens(model: Any, tokenizer: Any) -> list[int]:
 
 
 def cut_to_length(
-    tokens: list[int], draw: TokenRequest, ends: list[int], log_probs: list[float] | None = None
+    tokens: list[int], request: TokenRequest, ends: list[int], log_probs: list[float] | None = None
 ) -> SampledTokens:
     """Cuts sampled tokens after the first end token, or at the request's limit."""
     length = next((index + 1 for index, token in enumerate(tokens) if token in ends), len(tokens))
-    length = min(length, draw.max_tokens)
+    length = min(length, request.max_tokens)
     return SampledTokens(tokens[:length], tokens[length - 1] in ends, log_probs and log_probs[:length])
 
 
 class _SeededChoice(LogitsProcessor):
     """Leaves only the token that each row's own seed draws, so that batching and resuming change no sample."""
 
-    def __init__(self, draws: Sequence[TokenRequest]) -> None:
-        self._draws, self._position = draws, 0
+    def __init__(self, requests: Sequence[TokenRequest]) -> None:
+        self._requests, self._position = requests, 0
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> Any:
         if scores[:, 0].isnan().any():
             raise diverged("the policy's output is")
-        rows, seeds = len(self._draws), [draw.seed for draw in self._draws]
+        rows, seeds = len(self._requests), [request.seed for request in self._requests]
         tokens = sample_tokens(
-            scores, [d.temperature for d in self._draws], [1.0] * rows, seeds, [self._position] * rows
+            scores, [request.temperature for request in self._requests], [1.0] * rows, seeds, [self._position] * rows
         )
         self._position += 1
         return torch.full_like(scores, -math.inf).scatter(1, torch.tensor(tokens, device=scores.device)[:, None], 0.0)
@@ -79,13 +79,14 @@ class TransformersDecoder:
         self._trainer, self._world, self._batch_size = trainer, world, batch_size or 64
         self._ends = end_tokens(trainer.model, tokenizer)
 
-    def _batch(self, model: Any, draws: Sequence[TokenRequest]) -> list[SampledTokens]:
-        width, pad, device = max(len(draw.prompt) for draw in draws), self._ends[0], self._world.device
-        ids = torch.tensor([[pad] * (width - len(draw.prompt)) + draw.prompt for draw in draws], device=device)
-        mask = torch.tensor([[0] * (width - len(d.prompt)) + [1] * len(d.prompt) for d in draws], device=device)
+    def _batch(self, model: Any, requests: Sequence[TokenRequest]) -> list[SampledTokens]:
+        prompts = [request.prompt for request in requests]
+        width, pad, device = max(map(len, prompts)), self._ends[0], self._world.device
+        ids = torch.tensor([[pad] * (width - len(prompt)) + prompt for prompt in prompts], device=device)
+        mask = torch.tensor([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts], device=device)
         # Chat models ship with a repetition penalty, under which the samples would not be the policy's.
         config = GenerationConfig(
-            max_new_tokens=max(draw.max_tokens for draw in draws),
+            max_new_tokens=max(request.max_tokens for request in requests),
             do_sample=False,
             repetition_penalty=1.0,
             eos_token_id=self._ends,
@@ -93,19 +94,20 @@ class TransformersDecoder:
             use_cache=True,
             disable_compile=True,
         )
-        choice = LogitsProcessorList([_SeededChoice(draws)])
+        choice = LogitsProcessorList([_SeededChoice(requests)])
         output = model.generate(input_ids=ids, attention_mask=mask, generation_config=config, logits_processor=choice)
-        return [cut_to_length(row, d, self._ends) for row, d in zip(output[:, width:].tolist(), draws, strict=True)]
+        rows = output[:, width:].tolist()
+        return [cut_to_length(row, request, self._ends) for row, request in zip(rows, requests, strict=True)]
 
     @torch.no_grad()
-    def __call__(self, draws: Sequence[TokenRequest]) -> list[SampledTokens]:
-        own, trainer, results = self._world.share(draws), self._trainer, []
+    def __call__(self, requests: Sequence[TokenRequest]) -> list[SampledTokens]:
+        own, trainer, results = self._world.share(requests), self._trainer, []
         wrapped: Any = trainer.model_wrapped
         restored = {"use_reentrant": False}
         with unwrap_model_for_generation(wrapped, trainer.accelerator, gradient_checkpointing_kwargs=restored) as model:
             model.eval()
-            # A sharded model needs every process in every forward pass, so one with nothing left repeats a draw.
-            for start in range(0, math.ceil(len(draws) / self._world.size), self._batch_size):
-                results += self._batch(model, own[start : start + self._batch_size] or draws[:1])
+            # A sharded model needs every process in every forward pass, so one with nothing left repeats a request.
+            for start in range(0, math.ceil(len(requests) / self._world.size), self._batch_size):
+                results += self._batch(model, own[start : start + self._batch_size] or requests[:1])
             model.train()
         return results[: len(own)]

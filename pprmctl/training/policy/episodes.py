@@ -31,7 +31,7 @@ class Rollout:
 
     record: Record
     prompt: list[int]
-    drawn: SampledTokens
+    sampled: SampledTokens
     step_of_token: list[int]
 
 
@@ -46,19 +46,19 @@ class RolloutMaker:
         self, decode: Decode, problems: Sequence[Record], n: int = 1, temperature: float = 0.0, seed: int = 0
     ) -> list[Rollout]:
         """Samples this process's share of `n` solutions of each problem, which may be spread over processes."""
-        draws = []
+        requests = []
         for place, problem in enumerate(problems):
             prompt = self._base.prompt_ids(problem)
             room = min(self._max_tokens, self._base.context - len(prompt))
-            draws += [TokenRequest(prompt, room, temperature, derive_seed(seed, place, index)) for index in range(n)]
+            requests += [TokenRequest(prompt, room, temperature, derive_seed(seed, place, index)) for index in range(n)]
         rollouts = []
-        for row, drawn in zip(self._world.share(range(len(draws))), decode(draws), strict=True):
+        for row, sampled in zip(self._world.share(range(len(requests))), decode(requests), strict=True):
             problem = problems[row // n]
-            steps, step_of_token = self._mapper_for(self._grader.task.for_record(problem).split_steps)(drawn.tokens)
+            steps, step_of_token = self._mapper_for(self._grader.task.for_record(problem).split_steps)(sampled.tokens)
             names = {"id": f"{problem['id']}/{row % n}", "problem_id": problem["id"]}
-            own = {"steps": steps, "tokens": len(drawn.tokens), "finish": "stop" if drawn.ended else "length"}
+            own = {"steps": steps, "tokens": len(sampled.tokens), "finish": "stop" if sampled.ended else "length"}
             own |= {"starts_in_thinking": True} if self._base.starts_in_thinking else {}
-            rollouts.append(Rollout(problem | names | own, draws[row].prompt, drawn, step_of_token))
+            rollouts.append(Rollout(problem | names | own, requests[row].prompt, sampled, step_of_token))
         records = [rollout.record for rollout in rollouts]
         for record, grade in zip(records, self._grader.grade_all(records), strict=True):
             record.update(grade.as_fields())

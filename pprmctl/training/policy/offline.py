@@ -3,6 +3,7 @@
 The losses take tensors of (pairs, 2), chosen then rejected. A log-ratio is log policy(y) - log reference(y).
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ from transformers import Trainer, TrainingArguments
 from trl.trainer.utils import disable_dropout_in_model
 
 from pprmctl.errors import PprmctlError
-from pprmctl.models.devices import release_memory
+from pprmctl.models.devices import release_memory, training_dtype
 from pprmctl.models.prompts import SpecialTokenEscaper
 from pprmctl.models.settings import ModelSettings
 from pprmctl.records.counts import Count, count
@@ -27,9 +28,10 @@ from pprmctl.training.policy.inputs import InitialPolicy
 from pprmctl.training.policy.offline_settings import Offline
 from pprmctl.training.policy.run import Passes, PolicyRun, Schedule
 from pprmctl.training.policy.run_log import Metrics
-from pprmctl.training.policy.settings import AlgorithmSettings
+from pprmctl.training.policy.self_play_settings import SelfPlay
 from pprmctl.training.policy.trainer import TrainingCallback, trainer_arguments
 
+PairRun = PolicyRun[Offline | SelfPlay]
 _SIDES = ("chosen", "rejected")
 
 
@@ -103,22 +105,18 @@ def log_probabilities(model: Any, sides: Sequence[PairSide], device: torch.devic
 
 
 def _reference(
-    run: PolicyRun[AlgorithmSettings],
-    start: ModelSettings,
-    pairs: Sequence[Record],
-    wanted: list[int],
-    size: int,
-    dtype: torch.dtype,
+    run: PairRun, start: ModelSettings, pairs: Sequence[Record], wanted: list[int], size: int
 ) -> dict[int, list[float]]:
     """The starting model's log-probabilities, found beforehand so that training holds one model, not two."""
+    dtype = training_dtype(start.dtype, run.world.device)
     model, encode = load_policy(start, run.world.device, dtype), PairTokeniser(run.base)
     own, found = run.world.share(wanted), []
-    run.log.count(-(-len(own) // size), "reference passes")
+    run.progress.start(math.ceil(len(own) / size), "reference passes")
     with torch.inference_mode():
         for first in range(0, len(own), size):
             sides = [side for index in own[first : first + size] for side in encode(pairs[index])]
             found += log_probabilities(model, sides, run.world.device).tolist()
-            run.log.advance()
+            run.progress.advance()
     return dict(zip(wanted, run.world.gather(found), strict=True))
 
 
@@ -129,8 +127,7 @@ class _PairTrainer(Trainer):
         self,
         model: Any,
         arguments: Any,
-        run: PolicyRun[AlgorithmSettings],
-        loss: Offline,
+        run: PairRun,
         pairs: Sequence[Record],
         schedule: Schedule,
         reference: dict[int, list[float]],
@@ -142,18 +139,19 @@ class _PairTrainer(Trainer):
         )
         self.model_accepts_loss_kwargs = False
         self._run, self._pairs, self._schedule, self._reference = run, pairs, schedule, reference
-        self._encode, self._loss = PairTokeniser(run.base), loss
+        self._encode = PairTokeniser(run.base)
         self._log_ratios: list[list[float]] = []
 
     def _losses(self, log_ratios: torch.Tensor, indices: Sequence[int], sides: list[PairSide]) -> torch.Tensor:
-        if self._loss.algo == "dpo":
-            return dpo_loss(log_ratios, self._loss.beta)
-        if self._loss.algo == "ipo":
+        settings = self._run.settings
+        if settings.algo == "dpo":
+            return dpo_loss(log_ratios, settings.beta)
+        if settings.algo == "ipo":
             lengths = log_ratios.new_tensor([len(side.tokens) for side in sides]).view(-1, 2)
-            return ipo_loss(log_ratios, lengths, self._loss.beta)
+            return ipo_loss(log_ratios, lengths, settings.beta)
         values = [[self._pairs[index].get(f"{side}_value") for side in _SIDES] for index in indices]
         chances = log_ratios.new_tensor([chances_of_winning(*pair) for pair in values])
-        return sppo_loss(log_ratios, chances, self._loss.eta)
+        return sppo_loss(log_ratios, chances, settings.eta)
 
     def compute_loss(self, model: Any, inputs: Any, *_: Any, **__: Any) -> torch.Tensor:
         world, batch, done = self._run.world, self._schedule.batch(self.state.global_step), len(self._log_ratios)
@@ -176,7 +174,7 @@ class _PairTrainer(Trainer):
         }
 
 
-def usable_pairs(run: PolicyRun[AlgorithmSettings], pairs: Sequence[Record]) -> list[Record]:
+def usable_pairs(run: PairRun, pairs: Sequence[Record]) -> list[Record]:
     """Drops and counts the pairs that are too long, since cutting one could take away what makes its sides differ."""
     encoder = PairTokeniser(run.base)
     fitting = run.world.gather([encoder.fits(pair) for pair in run.world.share(pairs)])
@@ -187,15 +185,14 @@ def usable_pairs(run: PolicyRun[AlgorithmSettings], pairs: Sequence[Record]) -> 
 
 
 def train_on_pairs(
-    run: PolicyRun[AlgorithmSettings],
-    loss: Offline,
+    run: PairRun,
     pairs: Sequence[Record],
     start: ModelSettings,
     target: Path,
     step_offset: int = 0,
     opening: Metrics | None = None,
 ) -> int:
-    """Trains on pairs by the algorithm of `loss`, writes the model in `target`, and returns the number of updates.
+    """Trains the model `start` on pairs, writes it in `target`, and returns the number of updates.
 
     `step_offset` counts the updates of earlier self-play rounds, and `opening` is logged with the first update.
     """
@@ -204,13 +201,13 @@ def train_on_pairs(
     passes = Passes.of(schedule.batch_size, world.size, max(update.pass_size // 2, 1))
     callback = TrainingCallback(run, start, schedule.updates, step_offset)
     wanted = sorted({index for step in range(schedule.updates) for index in schedule.batch(step)})
-    reference = _reference(run, start, pairs, wanted, passes.size, callback.dtype)
+    reference = _reference(run, start, pairs, wanted, passes.size)
     release_memory()
     model = callback.load()
     disable_dropout_in_model(model)
     model = get_peft_model(model, update.lora_config("CAUSAL_LM")) if update.lora else model
     arguments = trainer_arguments(TrainingArguments, run, schedule.updates, passes, {}, {})
-    trainer = _PairTrainer(model, arguments, run, loss, pairs, schedule, reference)
+    trainer = _PairTrainer(model, arguments, run, pairs, schedule, reference)
     decode = TransformersDecoder(trainer, run.base.tokenizer, world, run.settings.sample_batch_size)
 
     def report() -> Metrics:
@@ -218,8 +215,3 @@ def train_on_pairs(
 
     callback.train(trainer, decode, report, target)
     return schedule.updates
-
-
-def train_offline(run: PolicyRun[Offline], pairs: Sequence[Record]) -> int:
-    """Trains on the user's pairs, writes the model in `run.folder`, and returns the number of updates."""
-    return train_on_pairs(run, run.settings, usable_pairs(run, pairs), run.model, run.folder)

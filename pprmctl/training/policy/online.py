@@ -85,7 +85,7 @@ class _Collector:
         saved = zip(solutions[: settings.save_samples * n], advantages, strict=False)
         run.log.save_samples(update + 1, [{**s, "step_advantages": a[: len(s["steps"])]} for s, a in saved])
         return [
-            Experience(rollout.prompt, rollout.drawn, [steps[step] for step in rollout.step_of_token])
+            Experience(rollout.prompt, rollout.sampled, [steps[step] for step in rollout.step_of_token])
             for rollout, steps in zip(own, run.world.share(advantages), strict=True)
         ]
 

@@ -23,7 +23,7 @@ from pprmctl.tasks.settings import GraderSettings
 from pprmctl.training.policy.episodes import RolloutMaker
 from pprmctl.training.policy.inputs import InitialPolicy, read_inputs
 from pprmctl.training.policy.memory import has_reward_weights, planned
-from pprmctl.training.policy.offline import train_offline
+from pprmctl.training.policy.offline import train_on_pairs, usable_pairs
 from pprmctl.training.policy.online_settings import Online
 from pprmctl.training.policy.pairing import Pairing
 from pprmctl.training.policy.run import PolicyRun
@@ -31,7 +31,7 @@ from pprmctl.training.policy.run_log import RunLog
 from pprmctl.training.policy.self_play import RunStage, drop_round_models, self_play
 from pprmctl.training.policy.self_play_settings import SelfPlay
 from pprmctl.training.policy.settings import FILE_NAME, AlgorithmSettings, OnPolicySettings
-from pprmctl.training.run_folder import folder_in_first, partial_path
+from pprmctl.training.run_folder import RunFolder
 from pprmctl.training.settings import RunSettings
 from pprmctl.training.world import World
 
@@ -69,16 +69,18 @@ class PolicyTraining:
             from pprmctl.training.policy.online import train_online  # TRL's trainer is slow to import
 
             return train_online(run, examples, rater)
-        return self_play(run, examples, pairing, self.run_stage) if pairing else train_offline(run, examples)
+        if pairing:
+            return self_play(run, examples, pairing, self.run_stage)
+        return train_on_pairs(run, usable_pairs(run, examples), run.model, run.folder)
 
     def run(self, rows: Iterable[Row], world: World, progress: Progress) -> None:
         """Trains on rows that have passed `check_example`. Whatever can be refused is refused before weights load."""
-        settings, path = self.settings, partial_path(self.output)
+        settings = self.settings
         base, rater, pairing = InitialPolicy(self.model, settings, self.task), self._rater(settings, world), None
         if isinstance(settings, SelfPlay):
             pairing = Pairing(settings, self.task, rater.provenance if rater else None, str(world.device))
         grading = replace(self.grading, grade_workers=self.grading.grade_workers or default_workers(world.size))
-        with RunGrader(self.task, grading) as grader, folder_in_first(self.output, world, FILE_NAME) as folder:
+        with RunGrader(self.task, grading) as grader, RunFolder(self.output, world, FILE_NAME) as folder:
             inputs = world.from_first(lambda: read_inputs(rows, self.held_out, settings, self.task))
             revisions = {"base_revision": base.revision, "reward_revision": rater.revision if rater else None}
             stored = {**self.stored, **revisions, "data": inputs.digest}
@@ -87,24 +89,26 @@ class PolicyTraining:
                 rater = None  # each round of self-play starts its own, and this one may hold a user's in memory
             elif has_reward_weights(settings):
                 rater = self._rater(settings, world)  # with what the memory plan has chosen
-            if folder:
-                folder.resumes(stored)
-            world.wait_for_all()
-            if not all(world.gather([path.is_dir()])):
-                raise PprmctlError(f"not every process can see {path}; put `output=` on a file system that they share")
+            folder.begin(stored)
+            if not all(world.gather([folder.path.is_dir()])):
+                raise PprmctlError(
+                    f"not every process can see {folder.path}; put `output=` on a file system that they share"
+                )
             with (
-                RunLog(self.output, self.stored, settings.hacking_remedy(), world, progress) as log,
+                RunLog(folder, self.stored, settings.hacking_remedy(), world) as log,
                 memory_advice(_TO_SAVE_MEMORY),
                 # With it, accelerate would leave every model empty outside the first process, the reward model too.
                 environment({"FSDP_CPU_RAM_EFFICIENT_LOADING": "false"}),
             ):
                 roll_out = RolloutMaker(base, settings.max_tokens, grader, world)
-                run = PolicyRun(self.model, settings, self.output, grading, base, world, inputs.held_out, roll_out, log)
+                run = PolicyRun(
+                    self.model, settings, self.output, grading, base, world, inputs.held_out, roll_out, log, progress
+                )
                 count(Count.UPDATES, updates := self._train(run, inputs.examples, rater, pairing))
-            if folder:
+            if world.is_first:
                 record = {"format_version": FORMAT_VERSION, "pprmctl": __version__, "updates": updates}
                 record |= {"settings": stored, "last_update": log.read_history()[-1]}
-                (path / FILE_NAME).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+                (folder.path / FILE_NAME).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
                 folder.complete()
                 if isinstance(settings, SelfPlay) and not settings.keep_rounds:
                     drop_round_models(folder.target)

@@ -9,13 +9,13 @@ from typing import Generic, TypeVar
 
 from pprmctl.hashing import derive_seed
 from pprmctl.models.settings import ModelSettings
+from pprmctl.pipeline.runner import Progress
 from pprmctl.records.fields import Record
 from pprmctl.tasks.settings import GraderSettings
 from pprmctl.training.policy.episodes import RolloutMaker
 from pprmctl.training.policy.inputs import InitialPolicy
 from pprmctl.training.policy.run_log import RunLog
 from pprmctl.training.policy.settings import AlgorithmSettings, UpdateSettings
-from pprmctl.training.run_folder import partial_path
 from pprmctl.training.settings import RunSettings
 from pprmctl.training.world import World
 
@@ -35,11 +35,12 @@ class PolicyRun(Generic[Family]):
     held_out: list[Record]
     roll_out: RolloutMaker
     log: RunLog
+    progress: Progress
 
     @property
     def folder(self) -> Path:
         """The output, while it is unfinished."""
-        return partial_path(self.output)
+        return self.output.unfinished_folder
 
 
 @lru_cache(2)

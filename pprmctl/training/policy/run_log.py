@@ -1,4 +1,4 @@
-"""What a person watching a run sees: progress, metrics.jsonl, samples.jsonl, and warnings of reward hacking."""
+"""What a person watching a run sees: metrics.jsonl, samples.jsonl, and warnings of reward hacking."""
 
 import contextlib
 import logging
@@ -10,17 +10,14 @@ from typing import Any
 import orjson
 
 from pprmctl.files.json_text import encode
-from pprmctl.pipeline.runner import Progress
 from pprmctl.records.fields import Record
 from pprmctl.records.signals import is_cut_short
-from pprmctl.training.metrics import Log, drop_lines_after, open_metrics
-from pprmctl.training.run_folder import partial_path
-from pprmctl.training.settings import RunSettings
+from pprmctl.training.metrics import Log, drop_lines_after
+from pprmctl.training.run_folder import RunFolder
 from pprmctl.training.world import World
 
 _log = logging.getLogger(__name__)
 _UPDATES_BETWEEN_WARNINGS = 50
-_IN_THE_PROGRESS_LINE = ("reward", "accuracy", "kl", "steps", "tokens", "pair_accuracy")
 Metrics = dict[str, float]
 
 # Updates are pooled until they hold this many problems, so that one hard batch is no trend.
@@ -94,39 +91,25 @@ class RunLog(contextlib.ExitStack):
     `flags` go to the tracker, and `remedy` ends each warning of reward hacking.
     """
 
-    def __init__(
-        self, output: RunSettings, flags: dict[str, Any], remedy: str, world: World, progress: Progress
-    ) -> None:
+    def __init__(self, folder: RunFolder, flags: dict[str, Any], remedy: str, world: World) -> None:
         super().__init__()
-        self._folder, self._tracker, self._flags = partial_path(output), output.report_to, flags
-        self._remedy, self._world, self.progress = remedy, world, progress
-        self._samples = self._folder / "samples.jsonl"
+        self._folder, self._flags, self._remedy, self._world = folder, flags, remedy, world
+        self._samples = folder.path / "samples.jsonl"
         self._write: Log | None = None
         self._warned_at: dict[str, int] = {}
 
     def read_history(self) -> list[Metrics]:
         """Reads the metrics of all updates so far."""
-        return [orjson.loads(line) for line in (self._folder / "metrics.jsonl").read_bytes().splitlines()]
+        return [orjson.loads(line) for line in (self._folder.path / "metrics.jsonl").read_bytes().splitlines()]
 
     def begin(self, step: int) -> None:
         """Opens the logs. What an earlier run wrote after update `step` is dropped, to be made again."""
         if self._world.is_first and self._write is None:
-            self._write = self.enter_context(open_metrics(self._folder, self._tracker, step, self._flags))
+            self._write = self.enter_context(self._folder.open_metrics(step, self._flags))
             self._history = self.read_history()
             if self._samples.exists():
                 with self._samples.open("r+b") as file:
                     drop_lines_after(file, "update", step)
-
-    def count(self, total: int, unit: str, done: int = 0) -> None:
-        """Begins a phase of the progress bar."""
-        if self._world.is_first:
-            self.progress.start(total, unit, done)
-
-    def advance(self, metrics: Metrics | None = None) -> None:
-        """Moves the progress bar on, with the main metrics beside it."""
-        if self._world.is_first:
-            shown = [f"{name} {metrics[name]:.3g}" for name in _IN_THE_PROGRESS_LINE if metrics and name in metrics]
-            self.progress.advance(note=", ".join(shown))
 
     def save_samples(self, step: int, solutions: Sequence[Record]) -> None:
         """Appends some of an update's solutions to samples.jsonl."""

@@ -32,7 +32,6 @@ from pprmctl.training.policy.checkpoints import in_folder
 from pprmctl.training.policy.episodes import reward_field
 from pprmctl.training.policy.inputs import identity
 from pprmctl.training.policy.offline import train_on_pairs, usable_pairs
-from pprmctl.training.policy.offline_settings import Offline
 from pprmctl.training.policy.pairing import Pairing
 from pprmctl.training.policy.run import PolicyRun, Schedule
 from pprmctl.training.policy.run_log import Metrics, summarise
@@ -91,7 +90,7 @@ class _Round:
             with contextlib.closing(FileSink(path, {}, identify=identify)) as sink:
                 units = [[Row(record, str(path)) for record in group] for group in groups]
                 with counting():  # a round has its own metrics
-                    stage(units=units, sink=sink, progress=self._run.log.progress)
+                    stage(units=units, sink=sink, progress=self._run.progress)
                 sink.complete()
         solutions = _read(path)
         return [solutions[start : start + n] for start in range(0, len(solutions), n)]
@@ -198,7 +197,7 @@ def self_play(run: PolicyRun[SelfPlay], problems: Sequence[Record], pairing: Pai
     """Plays the rounds, writes the last one's model in `run.folder`, and returns the number of updates."""
     settings, world = run.settings, run.world
     finished = world.from_first(lambda: _last_finished(run.folder))
-    policy, updates, loss = run.model, 0, Offline(algo="sppo", eta=settings.eta)
+    policy, updates = run.model, 0
     for number in range(1, settings.rounds + 1):
         current = _Round(run, number, policy, run_stage)
         pairs, summary = current.play(problems, pairing)
@@ -215,7 +214,7 @@ def self_play(run: PolicyRun[SelfPlay], problems: Sequence[Record], pairing: Pai
         accuracy = f", accuracy {summary['accuracy']:.3f}" if "accuracy" in summary else ""
         _log.info("round %d: %s pairs from %s problems%s", number, f"{len(pairs):,}", f"{len(problems):,}", accuracy)
         if number > finished:
-            train_on_pairs(run, loss, pairs, policy, current.folder / "model.writing", updates, summary)
+            train_on_pairs(run, pairs, policy, current.folder / "model.writing", updates, summary)
             world.from_first(partial(_close_round, run, number))
             release_memory()
         policy = in_folder(policy, current.folder / "model")

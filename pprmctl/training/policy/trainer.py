@@ -36,6 +36,7 @@ _KEPT = {
     "kl": "kl",
     "entropy": "entropy",
 }
+_IN_THE_PROGRESS_LINE = ("reward", "accuracy", "kl", "steps", "tokens", "pair_accuracy")
 
 
 def asks_for_fsdp(run: PolicyRun[AlgorithmSettings]) -> bool:
@@ -58,9 +59,6 @@ def trainer_arguments(
 ) -> Any:
     """Builds the trainer's arguments. `trainer_args` may replace what is `usual`, but not what is `fixed`."""
     settings, update, device = run.settings, run.settings.update, run.world.device
-    known = {item.name for item in fields(kind)}
-    # Later releases of transformers have the first name.
-    checkpointing = "activation_checkpointing" if "activation_checkpointing" in known else "gradient_checkpointing"
     fixed = fixed | {
         "output_dir": str(run.folder / WORK),
         "max_steps": updates,
@@ -86,8 +84,8 @@ def trainer_arguments(
         "max_grad_norm": update.max_grad_norm,
         "seed": update.seed % 2**32,
         "bf16": training_dtype(run.model.dtype, device) == torch.bfloat16,
-        checkpointing: bool(update.gradient_checkpointing),
-        f"{checkpointing}_kwargs": {"use_reentrant": False},
+        "gradient_checkpointing": bool(update.gradient_checkpointing),
+        "gradient_checkpointing_kwargs": {"use_reentrant": False},
         "ddp_find_unused_parameters": False,
         "dataloader_pin_memory": False,
         "disable_tqdm": True,
@@ -96,7 +94,7 @@ def trainer_arguments(
     }
     if asks_for_fsdp(run) or launcher_shards_with("FSDP"):  # or every GPU holds a whole gradient between passes
         usual["accelerator_config"] = {"gradient_accumulation_kwargs": {"sync_each_batch": True}}
-    extra = update.extra_arguments()
+    extra, known = update.extra_arguments(), {item.name for item in fields(kind)}
     if refused := sorted(extra.keys() - (known - fixed.keys())):
         reason = "pprmctl sets" if refused[0] in fixed else f"{kind.__name__} has no"
         raise UsageError(f"{reason} {refused[0]!r:.60}; take it out of `trainer_args=`")
@@ -114,7 +112,6 @@ class TrainingCallback(TrainerCallback):
     ) -> None:
         self._run, self._initial_model, self._num_steps, self._step_offset = run, initial_model, num_steps, step_offset
         self.dtype = training_dtype(initial_model.dtype, run.world.device)
-        self._checkpoints = Checkpoints(run.folder, step_offset)
         self._saved_at, self._saving = time.monotonic(), False
 
     def load(self) -> Any:
@@ -151,12 +148,16 @@ class TrainingCallback(TrainerCallback):
         if run.held_out and (run.output.is_time_to_evaluate(step, self._num_steps) or step == self._num_steps):
             metrics |= self._evaluate()
         run.log.record(self._step_offset + step, metrics)
-        run.log.advance(metrics)
+        shown = (f"{name} {metrics[name]:.3g}" for name in _IN_THE_PROGRESS_LINE if name in metrics)
+        run.progress.advance(note=", ".join(shown))
         self._saving = control.should_save
 
-    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def _confirm(self, step: int) -> None:
         self._run.world.wait_for_all()
-        self._run.world.from_first(lambda: self._checkpoints.confirm(state.global_step, sharded=self._sharded))
+        self._run.world.from_first(lambda: self._checkpoints.confirm(step))
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._confirm(state.global_step)
         self._saved_at, self._saving = time.monotonic(), False
 
     @contextlib.contextmanager
@@ -168,7 +169,7 @@ class TrainingCallback(TrainerCallback):
             if not self._saving or isinstance(error, torch.OutOfMemoryError):
                 raise
             if self._run.world.is_first:
-                self._checkpoints.keep_only(self._checkpoints.latest(sharded=self._sharded))
+                self._checkpoints.keep_only(self._checkpoints.latest())
             raise PprmctlError(
                 f"cannot write the model in {self._run.folder} ({first_line(error)}); is the disk full? "
                 "Make room, and run the same command to resume"
@@ -176,14 +177,14 @@ class TrainingCallback(TrainerCallback):
 
     def train(self, trainer: Trainer, decode: Decode, report: Callable[[], Metrics], target: Path) -> None:
         """Runs the trainer, and writes the model to `target`. `report` gives the metrics of the latest update."""
-        run, checkpoints = self._run, self._checkpoints
-        self._decode, self._report, self._sharded = decode, report, bool(trainer.is_fsdp_enabled)
-        done = run.world.from_first(lambda: checkpoints.latest(sharded=self._sharded))
+        run, self._decode, self._report = self._run, decode, report
+        self._checkpoints = checkpoints = Checkpoints(run.folder, self._step_offset, sharded=trainer.is_fsdp_enabled)
+        done = run.world.from_first(checkpoints.latest)
         run.world.from_first(lambda: checkpoints.keep_only(done))
         if done:
             _log.info("resuming after update %d of %d", done, self._num_steps)
         run.log.begin(self._step_offset + done)
-        run.log.count(self._num_steps, "updates", done)
+        run.progress.start(self._num_steps, "updates", done)
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(self)
         # The trained weights count as the last checkpoint, so a failure to write the model costs no update.
@@ -202,8 +203,7 @@ class TrainingCallback(TrainerCallback):
 
     def _save_trained(self, trainer: Trainer, folder: Path) -> None:
         self._saving = True
-        if self._sharded:  # accelerate's default saves shards, which transformers cannot load
+        if trainer.is_fsdp_enabled:  # accelerate's default saves shards, which transformers cannot load
             trainer.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")
         trainer.save_model(str(folder))
-        self._run.world.wait_for_all()
-        self._run.world.from_first(lambda: self._checkpoints.confirm(self._num_steps, sharded=self._sharded))
+        self._confirm(self._num_steps)

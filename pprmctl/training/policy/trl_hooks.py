@@ -6,6 +6,7 @@ and TRL does the rest: the reference model, the loss, vLLM's weights, sharding a
 
 import contextlib
 import copy
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -33,7 +34,7 @@ class Experience:
     """A solution to train on, with an advantage for each of its tokens."""
 
     prompt: list[int]
-    drawn: SampledTokens
+    sampled: SampledTokens
     advantages: list[float]
 
 
@@ -91,8 +92,8 @@ class StepTrainer(GRPOTrainer):
     def _hand_over(self, *_: object) -> dict[str, Any]:
         return {
             "prompt_ids": [row.prompt for row in self._rows],
-            "completion_ids": [row.drawn.tokens for row in self._rows],
-            "logprobs": [row.drawn.log_probs for row in self._rows] if self.use_vllm else None,
+            "completion_ids": [row.sampled.tokens for row in self._rows],
+            "logprobs": [row.sampled.log_probs for row in self._rows] if self.use_vllm else None,
         }
 
     def _generate_and_score_completions(self, inputs: list[dict[str, Any]]) -> dict[str, Any]:
@@ -113,36 +114,37 @@ class StepTrainer(GRPOTrainer):
         loss: torch.Tensor = super()._compute_loss(model, trimmed) * self._loss_scale
         return loss
 
-    def _padded_share(self, draws: Sequence[TokenRequest], rank: int) -> list[TokenRequest]:
+    def _padded_share(self, requests: Sequence[TokenRequest], rank: int) -> list[TokenRequest]:
         """Processes that share an engine must all ask for as many."""
-        own = replace(self._world, rank=rank).share(draws)
-        return [*own, *[draws[0]] * (-(-len(draws) // self._world.size) - len(own))]
+        own = replace(self._world, rank=rank).share(requests)
+        return [*own, *[requests[0]] * (math.ceil(len(requests) / self._world.size) - len(own))]
 
     @contextlib.contextmanager
-    def _seeded(self, draws: Sequence[TokenRequest]) -> Iterator[None]:
+    def _seeded(self, requests: Sequence[TokenRequest]) -> Iterator[None]:
         """Gives each request its own seed. TRL has one stream of random numbers for all, which no setting reaches."""
         if self.vllm_mode != "colocate":  # a server takes one seed for a call, which would make a group all alike
             yield
             return
         llm, sharing = self.vllm_generation.llm, self.vllm_tensor_parallel_size
         first, generate = self._world.rank // sharing * sharing, llm.generate
-        asked = [draw for rank in range(first, first + sharing) for draw in self._padded_share(draws, rank)]
+        asked = [request for rank in range(first, first + sharing) for request in self._padded_share(requests, rank)]
 
         def generate_seeded(prompts: Any, sampling_params: Any, **others: Any) -> Any:
             each = [copy.copy(sampling_params) for _ in asked]
-            for parameters, draw in zip(each, asked, strict=True):
-                parameters.seed, parameters.max_tokens = draw.seed, draw.max_tokens
+            for parameters, request in zip(each, asked, strict=True):
+                parameters.seed, parameters.max_tokens = request.seed, request.max_tokens
             return generate(prompts, sampling_params=each, **others)
 
         with patch.object(llm, "generate", generate_seeded):
             yield
 
-    def decode_with_vllm(self, draws: Sequence[TokenRequest]) -> list[SampledTokens]:
+    def decode_with_vllm(self, requests: Sequence[TokenRequest]) -> list[SampledTokens]:
         """Samples with TRL's vLLM, once it has the policy's present weights."""
-        own, prompts = self._world.share(draws), [draw.prompt for draw in self._padded_share(draws, self._world.rank)]
-        self.vllm_generation.temperature = draws[0].temperature  # every request to the engine comes through here
+        prompts = [request.prompt for request in self._padded_share(requests, self._world.rank)]
+        self.vllm_generation.temperature = requests[0].temperature  # every request to the engine comes through here
         dtype = self.vllm_generation.llm.llm_engine.model_config.dtype if self.vllm_mode == "colocate" else None
         merge = partial(merged_for_sampling, dtype=dtype)
-        with self._seeded(draws), patch.object(vllm_generation, "_merge_lora", merge):
+        with self._seeded(requests), patch.object(vllm_generation, "_merge_lora", merge):
             tokens, log_probs, _ = self._generate_single_turn(prompts, None, {}, 1)
-        return [cut_to_length(list(tokens[i]), draw, self.eos_token_ids, log_probs[i]) for i, draw in enumerate(own)]
+        own, ends = self._world.share(requests), self.eos_token_ids
+        return [cut_to_length(list(tokens[i]), request, ends, log_probs[i]) for i, request in enumerate(own)]

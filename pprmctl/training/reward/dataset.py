@@ -24,7 +24,7 @@ Batch = list[tuple[TokenTree, list[Example]]]
 
 
 @dataclass(frozen=True, order=True)
-class _Entry:
+class _StoredProblem:
     # By the problem's text, so that one problem under two ids stays on one side of the split.
     rank: str
     key: str
@@ -54,7 +54,7 @@ class Dataset:
             if not made.examples:
                 count(Count.PROBLEMS_WITHOUT_EXAMPLE)
                 continue
-            entry = _Entry(digest(seed, records[0]["problem"]), problem_key(records[0]), len(made.examples))
+            entry = _StoredProblem(digest(seed, records[0]["problem"]), problem_key(records[0]), len(made.examples))
             self._store.execute("INSERT INTO problems VALUES (?, ?)", [entry.key, pickle.dumps(made)])
             content.add(made.tree, made.examples, sorted(made.truth.items()))
             entries.append(entry)
@@ -81,7 +81,7 @@ class Dataset:
         vars(self).update(state, _store=scratch_database(_SCHEMA))
         self._store.executemany("INSERT INTO problems VALUES (?, ?)", state["_store"])
 
-    def _load(self, entry: _Entry) -> ProblemExamples:
+    def _load(self, entry: _StoredProblem) -> ProblemExamples:
         stored = self._store.execute("SELECT examples FROM problems WHERE key = ?", [entry.key]).fetchone()[0]
         made: ProblemExamples = pickle.loads(stored)
         return made
@@ -107,7 +107,7 @@ class Dataset:
         """Yields the held-out problems."""
         return map(self._load, self._validation)
 
-    def _portions(self, epoch: int, portion_size: int | None) -> list[tuple[_Entry, range]]:
+    def _portions(self, epoch: int, portion_size: int | None) -> list[tuple[_StoredProblem, range]]:
         """One epoch's examples, by their indices. Those in a portion are of one problem, and share its prefixes."""
         draws = random.Random(derive_seed(self._seed, epoch))
         portions = []
@@ -117,9 +117,9 @@ class Dataset:
             portions += [(entry, range(entry.size * i // parts, entry.size * (i + 1) // parts)) for i in range(parts)]
         return draws.sample(portions, len(portions))
 
-    def _slices(self, batch_size: int, portion_size: int | None) -> Iterator[list[tuple[_Entry, slice]]]:
+    def _slices(self, batch_size: int, portion_size: int | None) -> Iterator[list[tuple[_StoredProblem, slice]]]:
         for epoch in itertools.count():
-            batch: list[tuple[_Entry, slice]] = []
+            batch: list[tuple[_StoredProblem, slice]] = []
             room = batch_size
             for entry, portion in self._portions(epoch, portion_size):
                 start = portion.start

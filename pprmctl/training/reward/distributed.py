@@ -9,8 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
-from accelerate import PartialState
-from accelerate.utils import reduce
+import torch.distributed as dist
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from pprmctl.models.memory.costs import decoder_layers
@@ -108,10 +107,10 @@ def laid_out_like(value: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
 def average_gradients(weights: Iterable[torch.Tensor], world: World) -> None:
     """Averages the gradients over the processes. FSDP has done so for the sharded ones."""
     if world.size > 1:
-        state = PartialState(cpu=world.device.type == "cpu")
         for weight in filter(lambda weight: not is_sharded(weight), weights):
-            own = torch.zeros_like(weight) if weight.grad is None else weight.grad
-            weight.grad = reduce(own, "sum") / state.num_processes
+            total = torch.zeros_like(weight) if weight.grad is None else weight.grad
+            dist.all_reduce(total)
+            weight.grad = total / world.size
 
 
 def clip_gradients(weights: list[torch.Tensor], most: float) -> float:

@@ -1,15 +1,18 @@
-"""The optimisation loop of `train-rm`."""
+"""Trains a reward model's weights, or its adapters, by gradient descent."""
 
 import logging
 import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import torch
 
+from pprmctl.models.loading import load_config
+from pprmctl.models.packing.encoding import StepEncoder
 from pprmctl.pipeline.runner import Progress
 from pprmctl.training.metrics import Log
 from pprmctl.training.reward.dataset import Batch, Dataset
@@ -22,11 +25,14 @@ from pprmctl.training.reward.distributed import (
     whole,
 )
 from pprmctl.training.reward.losses import example_losses
+from pprmctl.training.reward.memory import RewardJob
+from pprmctl.training.reward.reward_training import RewardTraining, TrainingResult
 from pprmctl.training.reward.settings import ObjectiveSettings, OptimiserSettings
-from pprmctl.training.reward.trainable import TrainableModel
+from pprmctl.training.reward.trainable import TrainableModel, check_trainable
 from pprmctl.training.reward.validation import validate
+from pprmctl.training.run_folder import RunFolder
 from pprmctl.training.settings import RunSettings, diverged
-from pprmctl.training.world import World
+from pprmctl.training.world import World, launcher_shards_with
 
 _log = logging.getLogger(__name__)
 _FEWEST_BATCH_TOKENS = 256
@@ -136,22 +142,58 @@ class TrainingLoop:
         return {"loss": loss, "gradient_norm": norm, "learning_rate": rate, "tokens": tokens}
 
     def run(self, run: RunSettings, save: Callable[[dict[str, Any]], None], log: Log, progress: Progress) -> None:
-        """Makes the remaining updates. `save`, `log` and `progress` are called in the first process only."""
+        """Makes the remaining updates. `save` is called in the first process only."""
         world, saved_at = self._world, time.monotonic()
-        if world.is_first:
-            progress.start(self.total, "updates", self.step)
+        progress.start(self.total, "updates", self.step)
         batch_size, problems = self._settings.batch_size, self._settings.batch_problems
         for batch in self._dataset.batches(batch_size, problems, self.step, self.total):
             metrics = self._update(batch)
             if run.is_time_to_evaluate(self.step, self.total) and self.step < self.total:
                 validation = validate(self._trainable, self._dataset, self._objective, world)
                 metrics |= validation.metrics if validation else {}
-            if world.is_first:
-                log(self.step, metrics)
-                progress.advance(note=f"loss {metrics['loss']:.3f}")
+            log(self.step, metrics)
+            progress.advance(note=f"loss {metrics['loss']:.3f}")
             # An adapter's checkpoint is small, and spares the last updates if writing the model should fail.
             is_last = self._settings.lora and self.step == self.total
             if is_last or world.from_first(partial(run.is_time_to_save, self.step, time.monotonic() - saved_at)):
                 world.from_first(partial(save, self._state()))
                 saved_at = time.monotonic()
         self._optimiser.state.clear()
+
+
+class GradientTraining(RewardTraining):
+    """A run of `train-rm` that updates the model."""
+
+    encoder_class = StepEncoder
+    to_save_memory = "lower `batch_tokens=` or `max_length=`, or add `gradient_checkpointing=True` or `lora=True`"
+
+    def check(self) -> None:
+        check_trainable(load_config(self.model), self.model)
+
+    def memory_job(self, longest: int | None) -> RewardJob:
+        return RewardJob.of(self.model, self.optimiser, self.packing, longest, 2 if self.objective.pairwise else 1)
+
+    def _planned(self, longest: int, world: World) -> Self:
+        if self.optimiser.fsdp is None and launcher_shards_with("FSDP"):
+            return replace(self, optimiser=replace(self.optimiser, fsdp=True))._planned(longest, world)
+        return super()._planned(longest, world)
+
+    def _train(
+        self, dataset: Dataset, tokenizer: Any, folder: RunFolder, world: World, progress: Progress
+    ) -> TrainingResult | None:
+        checkpoint = folder.load_checkpoint()
+        torch.manual_seed(self.optimiser.seed)
+        trainable = TrainableModel(self.model, self.optimiser, self.packing, world)
+        loop = TrainingLoop(trainable, dataset, self.objective, self.optimiser, world)
+        if checkpoint:
+            loop.restore(checkpoint)
+            del checkpoint
+        with folder.open_metrics(loop.step, self.stored) as log:
+            loop.run(self.output, folder.save_checkpoint, log, progress)
+            validation, weights = validate(trainable, dataset, self.objective, world), trainable.final_weights()
+            if not world.is_first:
+                return None
+            trainable.export(weights, folder.path)
+            if validation:
+                log(loop.total, validation.metrics)
+        return TrainingResult(dataset.sizes() | {"updates": loop.total}, validation)

@@ -82,8 +82,7 @@ class TrainableModel:
                 # one near zero keeps turning, and gives the layers below no steady direction to learn towards.
                 head.weight.data *= 1 / self.network.backbone.hidden_norm()
         if optimiser.gradient_checkpointing:
-            renamed = getattr(self.model, "activation_checkpointing_enable", None)  # in later releases of transformers
-            (renamed or self.model.gradient_checkpointing_enable)({"use_reentrant": False})
+            self.model.gradient_checkpointing_enable({"use_reentrant": False})
             self.model.disable_input_require_grads()  # or frozen layers would be run backwards too
         # With dropout, a shared prefix would get other noise than its separate copies, and packing would matter.
         for module in self.model.modules():

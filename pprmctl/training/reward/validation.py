@@ -14,7 +14,7 @@ from scipy.special import ndtr
 
 from pprmctl.evaluation.processbench import harmonic_mean
 from pprmctl.models.families.manifest import ScoreCalibration
-from pprmctl.models.packing.network import rewards_by_pack
+from pprmctl.models.packing.network import RewardNetwork, rewards_by_pack
 from pprmctl.models.packing.packs import Pack
 from pprmctl.training.reward.dataset import Dataset
 from pprmctl.training.reward.distributed import idle_passes
@@ -25,10 +25,9 @@ from pprmctl.training.reward.trainable import TrainableModel
 from pprmctl.training.world import World
 
 _PROBLEMS_AT_ONCE = 64
+_CANDIDATE_THRESHOLDS = 401
 # The thresholds that judge one solution rightly lie above the first number and up to the second.
 Window = tuple[float, float]
-
-_CANDIDATES = 401
 
 
 @dataclass(frozen=True)
@@ -45,14 +44,20 @@ class Validation:
     threshold: float | None
 
 
+def pack_rated_nodes(network: RewardNetwork, problems: Sequence[ProblemExamples]) -> list[Pack[tuple[int, int]]]:
+    """Packs every rated node of the problems. Each item is a problem's index, and one of its nodes."""
+    packs: list[Pack[tuple[int, int]]] = []
+    for index, problem in enumerate(problems):
+        packs += network.pack(problem.tree, [((index, node), [node]) for node in problem.rated_nodes])
+    return packs
+
+
 def _own_rewards(
     trainable: TrainableModel, problems: Sequence[ProblemExamples], world: World
 ) -> list[dict[int, float]]:
     """The rewards of each problem's rated nodes."""
     network, found = trainable.network, [dict[int, float]() for _ in problems]
-    packs: list[Pack[tuple[int, int]]] = []
-    for index, problem in enumerate(problems):
-        packs += network.pack(problem.tree, [((index, node), [node]) for node in problem.rated_nodes])
+    packs = pack_rated_nodes(network, problems)
     idle = idle_passes(len(network.passes(packs)), world) if trainable.sharded else []
     with trainable.autocast(), torch.no_grad():
         for pack, reward_of in rewards_by_pack(network, packs, retries=not trainable.sharded):
@@ -195,6 +200,6 @@ def best_threshold(windows: list[Window]) -> tuple[float, float] | None:
     def exact(threshold: float) -> float:
         return _f1(((low < threshold) & (threshold <= high)).astype(np.float64), erroneous)
 
-    candidates = np.quantile(ends, np.linspace(0, 1, _CANDIDATES))
+    candidates = np.quantile(ends, np.linspace(0, 1, _CANDIDATE_THRESHOLDS))
     threshold = float(max((candidates[1:] + candidates[:-1]) / 2, key=smoothed))
     return (threshold, f1) if (f1 := exact(threshold)) else None
