@@ -12,7 +12,7 @@ from pprmctl.models.packing import backbone
 from pprmctl.models.settings import ModelSettings, PackingSettings
 from pprmctl.training.reward import trainable, validation
 from pprmctl.training.reward.distributed import divide
-from pprmctl.training.reward.examples import Example
+from pprmctl.training.reward.examples import TrainingExample
 from pprmctl.training.reward.settings import OptimiserSettings
 from pprmctl.training.world import World
 from tests.bench import balance
@@ -27,7 +27,7 @@ TREES = st.lists(st.lists(st.sampled_from(["1", "22", "333"]), min_size=1, max_s
 @given(st.lists(TREES, min_size=1, max_size=4), st.integers(1, 9), st.booleans())
 def test_every_example_goes_to_exactly_one_rank(problems, ranks, packed):
     encoded = [ENCODER.encode("1", solutions) for solutions in problems]
-    batch = [(tree, [Example((route[-1], routes[0][-1]), 1.0) for route in routes]) for tree, routes in encoded]
+    batch = [(tree, [TrainingExample((route[-1], routes[0][-1]), 1.0) for route in routes]) for tree, routes in encoded]
 
     def counted(batches):
         return Counter((id(tree), id(example)) for each in batches for tree, own in each for example in own)

@@ -15,12 +15,12 @@ from pprmctl.hashing import SetDigest, derive_seed, digest
 from pprmctl.models.packing.encoding import StepEncoder, TokenTree
 from pprmctl.records.counts import Count, count, summary
 from pprmctl.records.fields import Row, problem_key
-from pprmctl.training.reward.examples import Example, ExampleMaker, ProblemExamples
+from pprmctl.training.reward.examples import ExampleMaker, ProblemExamples, TrainingExample
 
 _MOST_VALIDATION_PROBLEMS = 1000
 _SCHEMA = "CREATE TABLE problems (key TEXT PRIMARY KEY, examples BLOB);"
 
-Batch = list[tuple[TokenTree, list[Example]]]
+Batch = list[tuple[TokenTree, list[TrainingExample]]]
 
 
 @dataclass(frozen=True, order=True)

@@ -17,13 +17,13 @@ from pprmctl.models.packing.encoding import TokenTree
 from pprmctl.models.packing.network import RewardNetwork
 from pprmctl.models.packing.packs import Pack, flatten_tree
 from pprmctl.training.reward.dataset import Batch
-from pprmctl.training.reward.examples import Example
+from pprmctl.training.reward.examples import TrainingExample
 from pprmctl.training.world import World
 
 _IDLE = Pack[Any]([], [flatten_tree(TokenTree([[0]]), [0])])
 
 # An example, with the place of its tree in the batch and the tokens of each node that it needs.
-_Needs = tuple[int, Example, dict[tuple[int, int], int]]
+_Needs = tuple[int, TrainingExample, dict[tuple[int, int], int]]
 
 
 def _in_tree_order(batch: Batch) -> Iterator[_Needs]:
@@ -62,7 +62,7 @@ def divide(batch: Batch, processes: int, *, packed: bool = True) -> list[Batch]:
     return shares
 
 
-def own_packs(network: RewardNetwork, batch: Batch, world: World) -> list[Pack[Example]]:
+def own_packs(network: RewardNetwork, batch: Batch, world: World) -> list[Pack[TrainingExample]]:
     """Packs this process's share of a batch."""
     share = divide(batch, world.size, packed=network.pack_tokens > 0)[world.rank]
     return [pack for tree, own in share for pack in network.pack(tree, [(example, example.nodes) for example in own])]

@@ -15,7 +15,7 @@ from pprmctl.training.reward.settings import Loss
 
 
 @dataclass(frozen=True)
-class Example:
+class TrainingExample:
     """One node with its target; or a chosen and a rejected node."""
 
     nodes: tuple[int, ...]
@@ -27,7 +27,7 @@ class ProblemExamples:
     """One problem's token tree, and the examples on it."""
 
     tree: TokenTree
-    examples: list[Example]
+    examples: list[TrainingExample]
     # Whether each node is good, for validation and calibration.
     truth: dict[int, bool]
 
@@ -139,7 +139,7 @@ class ExampleMaker:
             if len(set(sides)) < len(sides):
                 count(Count.EQUAL_PAIRS)
             elif all(steps in node_of for steps in sides):
-                examples.append(Example(tuple(node_of[steps] for steps in sides), target))
+                examples.append(TrainingExample(tuple(node_of[steps] for steps in sides), target))
             else:
                 count(Count.LONG_EXAMPLES)
         return ProblemExamples(

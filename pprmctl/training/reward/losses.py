@@ -8,7 +8,7 @@ Hence the centring term.
 import torch
 from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid
 
-from pprmctl.training.reward.examples import Example
+from pprmctl.training.reward.examples import TrainingExample
 from pprmctl.training.reward.settings import ObjectiveSettings
 
 
@@ -29,6 +29,8 @@ def target_losses(rewards: torch.Tensor, targets: torch.Tensor, objective: Objec
     return cross_entropy(rewards[:, 0], targets)
 
 
-def example_losses(rewards: torch.Tensor, examples: list[Example], objective: ObjectiveSettings) -> torch.Tensor:
+def example_losses(
+    rewards: torch.Tensor, examples: list[TrainingExample], objective: ObjectiveSettings
+) -> torch.Tensor:
     """Computes `target_losses` with the examples' own targets."""
     return target_losses(rewards, rewards.new_tensor([example.target for example in examples]), objective)
