@@ -8,6 +8,7 @@ from pprmctl.signals.checks.checker import Checker, rating_of, verify_solutions
 from pprmctl.signals.checks.code_checks import CodeChecker
 from pprmctl.signals.checks.settings import TranslationSettings
 from pprmctl.signals.checks.step_checks import StepCheck
+from pprmctl.signals.checks.support import support
 from tests.helpers import as_lines, count_lines, data_file, read_jsonl, run, start, wait_until
 
 PROBLEM = "A box holds 7 rows of 8 eggs, and 6 break. How many are left?"
@@ -33,6 +34,12 @@ def test_the_command_adds_checks_support_and_consistency():
     assert [record["step_consistency"] for record in (a, b, c)] == [[0.5, 0.75, 0.75], [0.75, 0.5], [0, 0.5]]
     assert a["sources"] == dict.fromkeys(("step_checks", "step_support", "step_consistency"), "verify")
     assert "1 with a failed check" in outcome.stderr
+
+
+def test_support_is_the_share_of_peers_that_derive_the_result():
+    """CCPO's Eq. 3 with K = 5: three peers derive 56, one derives 48, and none derives 49."""
+    peers = [{"56", "50"}, {"54", "48"}, {"56"}, set(), {"15", "56", "50"}]
+    assert [support(result, peers) for result in ("56", "48", "49")] == [3 / 5, 1 / 5, 0]
 
 
 def test_without_peers_the_checks_decide():

@@ -2,7 +2,7 @@
 
 import heapq
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from pprmctl.hashing import digest
@@ -60,6 +60,11 @@ def _stated_in_solution(solution: Record) -> list[_Stated]:
     return found + [_Stated(None, frozenset())] * (len(steps) - len(found))
 
 
+def support(result: str, derived_by_peers: Sequence[Collection[str]]) -> float:
+    """Returns the share of the K other solutions that derive a step's result (CCPO, Eq. 3)."""
+    return sum(result in derived for derived in derived_by_peers) / len(derived_by_peers)
+
+
 def step_support(solutions: Sequence[Record], peers: int) -> list[Values]:
     """Returns the support of each step of one problem's solutions: None without peers, or without a stated result."""
     independent = (index for index, solution in enumerate(solutions) if is_independent(solution))
@@ -72,16 +77,13 @@ def step_support(solutions: Sequence[Record], peers: int) -> list[Values]:
     shares: list[Values] = []
     for index, steps in enumerate(stated):
         others = [derived[peer] for peer in panel if peer != index][:peers]
-        results = (step.result if others else None for step in steps)
-        shares.append(
-            [sum(result in other for other in others) / len(others) if result else None for result in results]
-        )
+        shares.append([support(step.result, others) if step.result and others else None for step in steps])
     return shares
 
 
-def consistency(check: int | None, support: float | None) -> float:
+def consistency(check: int | None, share: float | None) -> float:
     """Scores a step: 0 if its check fails; else 1 if it passes or 0.5 without one, averaged with any support."""
     if check == 0:
         return 0.0
     own = 0.5 if check is None else 1.0
-    return own if support is None else (own + support) / 2
+    return own if share is None else (own + share) / 2
