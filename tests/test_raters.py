@@ -340,3 +340,13 @@ def test_a_named_rater_can_be_entered_again_and_one_that_was_passed_stays_open(p
                 assert rater.rate([solution])[0].values == loaded.rate([solution])[0].values
         with pytest.raises(pprmctl.UsageError, match="has been closed"):
             both.rate([solution])
+
+
+@pytest.mark.slow
+def test_replicas_of_a_reward_model_combine_with_a_loaded_one(prm):
+    solutions = [{"problem": f"1+{term}", "steps": [f"1+{term}=3"]} for term in (2, 3)]
+    with pprmctl.RewardModel(prm, device="cpu") as loaded:
+        scored = list(pprmctl.score(solutions, model=prm, device="cpu,cpu", combine_with=loaded))
+    assert len(scored) == 2
+    for record in scored:
+        assert record["step_scores"] == pytest.approx(record["step_scores_2"], abs=1e-3)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.models.loadable import closed_error
-from pprmctl.models.settings import EngineSettings, ModelSettings
+from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, PackingSettings
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, require
 from pprmctl.records.provenance import Provenance
@@ -111,7 +111,8 @@ class RewardRater(Rater):
         if self._devices is None:
             return ServerScorer(family, self.settings.model, engine)
         if len(groups := self._devices.claim()) > 1:
-            load = partial(_load_replica, self._given, self._reuse_prefixes)
+            # Only these are pickled: the whole settings may hold other raters, which are loaded in this process.
+            load = partial(_load_replica, self._given.layout, self._given.packing, self._reuse_prefixes)
             return ReplicatedScorer(start_replicas(load, self.settings, engine, groups), sticky=self._reuse_prefixes)
         [group] = groups
         packing = with_values(self._given.packing, self._devices.settings_that_fit(group))
@@ -159,9 +160,9 @@ class RewardRater(Rater):
 
 
 def _load_replica(
-    settings: RewardModelSettings, reuse_prefixes: bool, model: ModelSettings, engine: EngineSettings
+    layout: FormatSettings, packing: PackingSettings, reuse_prefixes: bool, model: ModelSettings, engine: EngineSettings
 ) -> object:
-    own = RewardModelSettings(model, settings.layout, settings.packing, engine)
+    own = RewardModelSettings(model, layout, packing, engine)
     return RewardRater(own, reuse_prefixes=reuse_prefixes)._load_scorer()
 
 
