@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import pprmctl
 from pprmctl.models.prompts import Prompter, ReplyDecoder
 from pprmctl.signals.rater import Rating
-from pprmctl.signals.reward_model.windows import score_in_windows
+from pprmctl.signals.reward_model.reward_rater import score_in_windows
 from pprmctl.tasks.partial_solutions import split_continuation
 from pprmctl.tasks.splitting import split_steps
 from tests.helpers import CPU, SMOL, data_file, run

@@ -15,7 +15,7 @@ from pprmctl.settings import name_of
 from pprmctl.signals.combining.combination import check_weight_count
 from pprmctl.signals.comparer import Comparer
 from pprmctl.signals.pair_rm import PairRMComparer
-from pprmctl.signals.rater import Rater
+from pprmctl.signals.rater import Rater, UserRater
 from pprmctl.signals.rater_settings import (
     GuideSettings,
     RaterSettings,
@@ -26,7 +26,6 @@ from pprmctl.signals.rater_settings import (
     verifier_named,
 )
 from pprmctl.signals.reward_model.reward_rater import RewardRater
-from pprmctl.signals.user_rater import UserRater
 from pprmctl.tasks.lookup import load_object, object_file
 
 if TYPE_CHECKING:

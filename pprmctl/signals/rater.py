@@ -1,5 +1,6 @@
 """The interface that hides where opinions about steps come from: reward models, judges, checks, or the user's code."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from pprmctl.pipeline.work import Finished, batched
 from pprmctl.records.fields import Record
 from pprmctl.records.provenance import Provenance, related_field, with_field
 from pprmctl.records.signals import Values
+from pprmctl.tasks.lookup import file_checksum, load_object
 
 
 @dataclass(frozen=True)
@@ -131,3 +133,28 @@ class Rater(ABC):
 def _plain(values: Values) -> Values:
     """A user's rater may give NumPy's numbers, which JSON has no form for."""
     return [None if value is None else float(value) for value in values]
+
+
+class UserRater(Rater):
+    """Stands for the user's rater until a `with` block gives the rater itself.
+
+    The user gives it as a class, as `FILE.py:OBJECT`, or as an object, which is left open.
+    """
+
+    def __init__(self, given: object) -> None:
+        self.rater = load_object(given, Rater, "model")  # type: ignore[type-abstract]
+        self._is_borrowed, self._opened = self.rater is given, contextlib.ExitStack()
+        self.signal, self.revision = self.rater.signal, self.rater.provenance.revision or file_checksum(given)
+
+    @property
+    def provenance(self) -> Provenance:
+        return self.rater.provenance
+
+    def rate(self, solutions: Sequence[Record]) -> Iterable[Rating]:
+        return self.rater.rate(solutions)
+
+    def __enter__(self) -> Rater:  # type: ignore[override]
+        return self.rater if self._is_borrowed else self._opened.enter_context(self.rater)
+
+    def close(self) -> None:
+        self._opened.close()

@@ -12,8 +12,7 @@ from pprmctl.records.signals import COMBINED, Signal, Values
 from pprmctl.signals.checks.checker import Checker
 from pprmctl.signals.combining.combination import Combination, Part
 from pprmctl.signals.combining.weights import CombinationWeights, read_combination_weights
-from pprmctl.signals.rater import Rater, Rating
-from pprmctl.signals.user_rater import UserRater
+from pprmctl.signals.rater import Rater, Rating, UserRater
 from pprmctl.tasks.solutions import as_solution
 
 
