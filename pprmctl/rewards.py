@@ -56,12 +56,9 @@ class RewardFunction:
                 self._loop = asyncio.new_event_loop()
                 thread = threading.Thread(target=self._loop.run_forever, daemon=True)
                 thread.start()
-                for last_first in (
-                    self._loop.close,
-                    thread.join,
-                    partial(self._loop.call_soon_threadsafe, self._loop.stop),
-                ):
-                    opened.callback(last_first)
+                opened.callback(self._loop.close)
+                opened.callback(thread.join)
+                opened.callback(self._loop.call_soon_threadsafe, self._loop.stop)
                 self._rewards = SolutionRewards(shared, grader, given.outcome)
             return self._rewards
 
@@ -139,7 +136,6 @@ def reward_func(queries: Sequence[str], prompts: Sequence[str], labels: Any = No
     """Returns rewards as OpenRLHF's reward file does, by the rater that PPRMCTL_REWARD_MODEL names."""
     import torch
 
-    found = {
-        name: torch.tensor(given) for name, given in _shared_function({}).of_queries(queries, prompts, labels).items()
-    }
-    return {"extra_logs": {"unscored": found.pop("unscored")}, **found}
+    found = _shared_function({}).of_queries(queries, prompts, labels)
+    tensors = {name: torch.tensor(values) for name, values in found.items()}
+    return {"extra_logs": {"unscored": tensors.pop("unscored")}, **tensors}

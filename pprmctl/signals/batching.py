@@ -19,9 +19,8 @@ class SharedRater:
 
     def without_corrected_errors(self, rating: Rating) -> Values:
         """Returns a rating's values, with None for each error that the solution itself corrects."""
-        return Signal(self.rater.signal, self.rater.good_from).without_corrected_errors(
-            rating.values, rating.recoveries
-        )
+        signal = Signal(self.rater.signal, self.rater.good_from)
+        return signal.without_corrected_errors(rating.values, rating.recoveries)
 
     async def _call(self) -> list[Rating]:
         async with self._turn:

@@ -65,7 +65,8 @@ class ServedRater(Rater):
                 yield part
                 part, size = [], 0
             part, size = [*part, record], size + own
-        yield from [part] if part else []
+        if part:
+            yield part
 
     def _rating(self, record: Record) -> Rating:
         def beside(what: str) -> Any:

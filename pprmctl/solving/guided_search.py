@@ -80,10 +80,8 @@ class GuidedSearch:
         # Adding nothing can never lower a score, so stopping is a candidate only once there is an answer.
         answered = bool(beam.steps) and task.is_finished(beam.steps[-1])
         useful = [new for new in grown if new.steps != beam.steps or (answered and new.finish)]
-        distinct = {(new.steps, new.finish): new for new in useful} or {
-            (beam.steps, None): replace(beam, finish="stop")
-        }
-        return list(distinct.values()), sum(completion.tokens for completion in sampled)
+        distinct = list({(new.steps, new.finish): new for new in useful}.values())
+        return distinct or [replace(beam, finish="stop")], sum(completion.tokens for completion in sampled)
 
     async def _search(self, problem: Record, tree: int) -> tuple[list[_Beam], int]:
         """The candidates of one search's last round, best first, and the tokens that the search took."""

@@ -120,9 +120,8 @@ class Checker(Rater):
         record = with_field(record, related_field(field, "support"), details["support"], source)
         record = with_field(record, field, rating.values, source)
         if rating.recoveries:
-            record |= {
-                related_field(name, "recoveries"): rating.recoveries for name in (field, related_field(field, "checks"))
-            }
+            for name in field, related_field(field, "checks"):
+                record[related_field(name, "recoveries")] = rating.recoveries
         return record | ({related_field(field, "code"): details["code"]} if "code" in details else {})
 
     def __reduce__(self) -> tuple[Any, ...]:

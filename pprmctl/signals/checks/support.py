@@ -40,11 +40,7 @@ def _numbers(text: str) -> list[str]:
 
 def _stated_in_step(step: str, problem: str) -> _Stated:
     """The result is a boxed value, else the end of the last equation, else the last number not in the problem."""
-    ends = [
-        statement.sides[-1].node
-        for statement in read_statements(step)
-        if statement.relations and statement.relations[-1] in "=≈≡"
-    ]
+    ends = [statement.sides[-1].node for statement in read_statements(step) if statement.relations[-1] in "=≈≡"]
     derived = [key for key in map(_key, [*ends, *map(read_expression, _BOX.findall(step))]) if key]
     given = set(_numbers(problem[:LONGEST_STEP]))
     mentioned = [number for number in _numbers(step) if number not in given]

@@ -137,9 +137,8 @@ class Combination:
         self, solution: Record, values: Values, field: str, part_fields: Sequence[str], recoveries: object = None
     ) -> Record:
         """Returns a copy of the solution with the combined values in `field`, and the names of its parts' fields."""
-        record = with_field(solution, field, values, self.provenance) | {
-            related_field(field, "parts"): list(part_fields)
-        }
+        record = with_field(solution, field, values, self.provenance)
+        record[related_field(field, "parts")] = list(part_fields)
         if recoveries:
             record[related_field(field, "recoveries")] = recoveries
         if self.threshold != 0.5:

@@ -36,9 +36,8 @@ class _PoolingScorer(TreeScorer):
     def _rewards(self, trees: list[Routes]) -> Iterator[tuple[int, list[float]]]:
         solutions = {i: [tree.tokens[node] for node in (0, *route)] for tree, r in trees for i, route in r.items()}
         sequences = [[token for ids in segments for token in ids] for segments in solutions.values()]
-        for (index, segments), rows in zip(
-            solutions.items(), self._pooled(sequences) if sequences else [], strict=True
-        ):
+        pooled = self._pooled(sequences) if sequences else []
+        for (index, segments), rows in zip(solutions.items(), pooled, strict=True):
             _, *ends = accumulate(map(len, segments))
             # A served Qwen model keeps only the rows at its markers.
             if len(rows) not in (ends[-1], len(ends)) or {len(row) for row in rows} not in ({1}, {2}):

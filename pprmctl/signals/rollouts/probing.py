@@ -108,9 +108,8 @@ class ProbePlan:
         """Sizes a round by the chance of a success, but to no more failures than would remove the doubt."""
         failures = self._failures[state] + np.arange(self._room[state] + 1)
         successes = np.full_like(failures, self._successes[state])
-        (if_sound, sound_rate), (if_wrong, wrong_rate) = (
-            r.after(successes, failures) for r in (self._sound, self._wrong)
-        )
+        if_sound, sound_rate = self._sound.after(successes, failures)
+        if_wrong, wrong_rate = self._wrong.after(successes, failures)
         evidence = if_sound - if_wrong
         sound = (1 - wrong) * np.exp(evidence - evidence[0])
         needed = (sound > allowed * (sound + wrong))[:-1].sum()

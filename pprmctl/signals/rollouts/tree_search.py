@@ -110,10 +110,10 @@ class _Search:
     async def label(self, solutions: list[Record]) -> None:
         await self._estimator.estimate(())
         for steps, correct in sorted({(tuple(s["steps"]), s["correct"] is not False) for s in solutions if s["steps"]}):
-            if not correct:
-                await self._locate(steps, 0, siblings=bool(self._settings.siblings))
-            else:
+            if correct:
                 await self._locator.label_correct(steps)
+            else:
+                await self._locate(steps, 0, siblings=bool(self._settings.siblings))
 
     def sampled_records(self, *, roots: bool) -> list[Record]:
         """The root samples and the searched paths, or under `keep_rollouts` everything that was sampled."""

@@ -119,9 +119,8 @@ class GenPrm(Verifier):
 
     async def rate_one(self, solution: Record) -> Rating:
         problem, steps = solution["problem"], solution["steps"]
-        samples = await asyncio.gather(
-            *(self._conversation(problem, steps, n) for n in range(self._settings.critiques))
-        )
+        conversations = (self._conversation(problem, steps, sample) for sample in range(self._settings.critiques))
+        samples = await asyncio.gather(*conversations)
         values = mean_values([[turn.chance for turn in turns] for turns in samples], len(steps))
         count(Count.NO_VERDICT, all(value is None for value in values))
         return Rating(values, details={"critiques": [[turn.text for turn in turns] for turns in samples]})

@@ -62,11 +62,9 @@ def substituted(node: Node, values: Mapping[str, Node]) -> Node:
     """Returns the expression with each variable in `values` replaced by its expression."""
     if node.symbols.isdisjoint(values):
         return node
-    return (
-        values[node.text]
-        if node.kind == "symbol"
-        else Node(node.kind, tuple(substituted(part, values) for part in node.parts))
-    )
+    if node.kind == "symbol":
+        return values[node.text]
+    return Node(node.kind, tuple(substituted(part, values) for part in node.parts))
 
 
 def replaced(node: Node, old: Node, new: Node) -> Node:

@@ -56,13 +56,8 @@ def check_function_value(history: History, position: int, context: Context) -> V
     entry = history.entries[position]
     left, right = entry.statement.sides[:2]
     call = left.node
-    if (
-        not isinstance(call, Call)
-        or not right.node
-        or right.doubtful
-        or entry.statement.relations[0] not in "=≈"
-        or entry.statement.modulus
-    ):
+    is_equated = entry.statement.relations[0] in "=≈" and not entry.statement.modulus
+    if not is_equated or not isinstance(call, Call) or not right.node or right.doubtful:
         return None
     definition = _definition(history, position, call.function, context)
     if definition is None:

@@ -28,8 +28,7 @@ class Entry:
     @cached_property
     def is_equality(self) -> bool:
         """Whether all its relations are = or ≈, with no modulus."""
-        statement = self.statement
-        return bool(statement.relations) and statement.modulus is None and set(statement.relations) <= {"=", "≈"}
+        return self.statement.modulus is None and set(self.statement.relations) <= {"=", "≈"}
 
     @cached_property
     def links(self) -> list[Equation | None]:
@@ -55,11 +54,9 @@ class Entry:
         """The pair (variable, value) if the statement has the form `x = ... = 5`, else None."""
         first, last = self.statement.sides[0], self.statement.sides[-1]
         is_plain = self.is_equality and not (first.units or last.doubtful or last.symbols)
-        return (
-            (first.node.text, last.node)
-            if is_plain and first.node and first.node.kind == "symbol" and last.node
-            else None
-        )
+        if is_plain and first.node and first.node.kind == "symbol" and last.node:
+            return first.node.text, last.node
+        return None
 
     @cached_property
     def is_aside(self) -> bool:
@@ -96,8 +93,7 @@ class History:
     def source_of(self, position: int) -> int:
         """Returns the position of the last earlier statement that is no aside, such as `2^2 = 4` or an identity."""
         for earlier in range(position - 1, max(position - _MAX_ASIDES - 2, -1), -1):
-            entry = self.entries[earlier]
-            if not entry.is_aside:
+            if not self.entries[earlier].is_aside:
                 return earlier
         return position - 1
 

@@ -35,9 +35,9 @@ def _boundary(entry: Entry) -> Equation | None:
     if len(statement.relations) != 1 or statement.relations[0] not in "<>≤≥":
         return None
     left, right = statement.sides
-    return (
-        Equation(left.node, right.node) if left.node and right.node and not (left.doubtful or right.doubtful) else None
-    )
+    if not left.node or not right.node or left.doubtful or right.doubtful:
+        return None
+    return Equation(left.node, right.node)
 
 
 def _limit(entry: Entry) -> _Limit | None:

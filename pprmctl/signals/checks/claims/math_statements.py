@@ -16,7 +16,7 @@ _NOTE = re.compile(r"<<([^<>\n]{1,200})>>")
 
 @dataclass(slots=True)
 class Statement:
-    """A chain such as `a = b < c`, where `relations[k]` stands between `sides[k]` and `sides[k + 1]`."""
+    """A chain of two or more sides, as in `a = b < c`; `relations[k]` stands between `sides[k]` and `sides[k + 1]`."""
 
     sides: list[Side]
     start: int
@@ -64,7 +64,7 @@ def _segments(clause: list[Token]) -> tuple[list[list[Token]], list[str]]:
     return segments, [clause[index].text for index in cuts]
 
 
-def _statements(clause: list[Token], end: int, *, may_have_modulus: bool) -> list[Statement]:
+def _statements(clause: list[Token], *, may_have_modulus: bool) -> list[Statement]:
     start = clause[0].start
     clause, modulus = _without_modulus(clause) if may_have_modulus else (clause, None)
     segments, relations = _segments(clause)
@@ -78,7 +78,7 @@ def _statements(clause: list[Token], end: int, *, may_have_modulus: bool) -> lis
             found[-1].relations.append(relations[index - 1])
             found[-1].end = max(opening.end, found[-1].start)
         if not index or (opening is not closing and index < len(relations)):
-            found.append(Statement([closing], closing.start if segment else start, end, modulus=modulus))
+            found.append(Statement([closing], closing.start if segment else start, modulus=modulus))
     return found
 
 
@@ -89,7 +89,7 @@ def _read(text: str) -> list[Statement]:
         if token.kind != "break":
             clause.append(token)
         elif clause:
-            found += _statements(clause, token.start, may_have_modulus="mod" in text)
+            found += _statements(clause, may_have_modulus="mod" in text)
             clause = []
     return found
 

@@ -92,10 +92,8 @@ def _is_meant_as_rewrite(history: History, position: int, index: int, equation: 
         return not any("(" in name for name in names)
     if _EQUATING.search(lead):
         return False
-    said_to_rewrite = bool(_REWRITING.search(lead))
-    return _is_near_miss(equation, said_to_rewrite=said_to_rewrite) or _continues_earlier_work(
-        history, position, equation
-    )
+    is_near = _is_near_miss(equation, said_to_rewrite=bool(_REWRITING.search(lead)))
+    return is_near or _continues_earlier_work(history, position, equation)
 
 
 def _grows_alike(equation: Equation) -> bool:

@@ -90,9 +90,8 @@ def _check_root(history: History, position: int, stated: Equation, context: Cont
         return None
     if any(close(value, root, 1e-4) for value in claimed for root in roots):
         return HOLDS
-    if history.explains(position, stated, condition) or context.has_own_algebra(
-        stated.right, 0, history.entries[position].end
-    ):
+    end = history.entries[position].end
+    if history.explains(position, stated, condition) or context.has_own_algebra(stated.right, 0, end):
         return None
     return Verdict(False, f"{stated} does not solve {condition}")
 
