@@ -26,7 +26,7 @@ from pprmctl.settings import from_keywords
 from pprmctl.signals.judge.verdicts import read_step_verdicts, read_verdict
 from pprmctl.signals.rater import Rating
 from pprmctl.signals.settings import JudgeSettings, JudgeStyle
-from pprmctl.signals.verifiers.verifier import ConcurrentRater, is_whole, mean_values
+from pprmctl.signals.verifiers.verifier import ConcurrentRater, is_complete, mean_values
 from pprmctl.signals.verifiers.yes_no import YesNo
 
 _MATERIAL = "Problem:\n{problem}\n\nSolution, in numbered paragraphs:\n{steps}\n\n"
@@ -132,7 +132,7 @@ class Judge(ConcurrentRater):
         steps = len(solution["steps"])
         replies = await self._replies(solution) if steps else []
         read = self._by_every_step if self._settings.style == "every" else self._by_first_error
-        rating, votes = read([reply.text for reply in replies if is_whole(reply)], steps)
+        rating, votes = read([reply.text for reply in replies if is_complete(reply)], steps)
         count(Count.UNREADABLE_REPLIES, len(replies) - len(votes))
         count(Count.NO_VERDICT, not votes)
         # A tie goes to the earliest vote, as in ProcessBench's script.

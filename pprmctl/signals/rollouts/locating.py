@@ -84,9 +84,9 @@ class Adaptive(Bisection):
 
     def _plan(self, steps: Steps, good: int, states: list[Steps]) -> ProbePlan:
         sound = [self._estimator.so_far(steps[:depth]) for depth in range(good + 1)]
-        anchor = (sum(each.successes for each in sound) + 1) / (sum(each.graded for each in sound) + 2)
+        base_rate = (sum(each.successes for each in sound) + 1) / (sum(each.graded for each in sound) + 2)
         k = self._settings.k
-        plan = ProbePlan(_probe_costs(steps, states), anchor, self._settings.threshold, k, _STATE_LIMIT * k)
+        plan = ProbePlan(_probe_costs(steps, states), base_rate, self._settings.threshold, k, _STATE_LIMIT * k)
         for place, state in enumerate(states):
             plan.observe(place, [rollout.grade.correct for rollout in self._estimator.so_far(state).rollouts])
         return plan

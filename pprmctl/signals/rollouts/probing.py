@@ -17,7 +17,7 @@ _Array = NDArray[np.float64]
 # A wrong state's rate is never taken to be exactly 0, so that one lucky rollout cannot outweigh every failure.
 _LEAST_RESCUE = 0.002
 # A problem that is seldom solved from its start may be solved more often from further in.
-_LEAST_ANCHOR = 0.25
+_LEAST_BASE_RATE = 0.25
 # A round has as many rollouts as are expected to give this many successes, since those after a success are wasted.
 _SUCCESSES_PER_ROUND = 0.25
 
@@ -41,16 +41,16 @@ class _Rates:
 class ProbePlan:
     """The belief about one solution's first error, and the probes that it calls for.
 
-    `costs` has the cost of a rollout from each state, as a share of a whole solution. `anchor` is the problem's success
-    rate. A state takes at most `limit` rollouts, and `k` sets the lowest rate of a sound state, 2/k of the anchor.
+    `costs` has the cost of a rollout from each state, as a share of a whole solution. `base_rate` is the problem's rate
+    of success. A state takes at most `limit` rollouts, and a sound state's lowest rate is 2/`k` of the base rate.
     """
 
-    def __init__(self, costs: Sequence[float], anchor: float, threshold: float, k: int, limit: int) -> None:
+    def __init__(self, costs: Sequence[float], base_rate: float, threshold: float, k: int, limit: int) -> None:
         self._costs, self._threshold = np.array(costs), threshold
         self._successes, self._failures = np.zeros(len(costs)), np.zeros(len(costs))
         self._room = np.full(len(costs), limit)
         shares = 0.5 ** np.arange(max(int(math.log2(k)), 1))
-        margin = max(anchor - threshold, _LEAST_ANCHOR * (1 - threshold))
+        margin = max(base_rate - threshold, _LEAST_BASE_RATE * (1 - threshold))
         self._sound = _Rates(threshold + margin * shares, shares / shares.sum())
         self._wrong = _Rates(np.maximum(threshold * np.array([0.25, 0.75]), _LEAST_RESCUE), np.array([0.5, 0.5]))
 

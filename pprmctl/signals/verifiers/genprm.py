@@ -15,7 +15,7 @@ from pprmctl.models.generators.generator import PromptTooLongError, Request
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
 from pprmctl.signals.rater import Rating
-from pprmctl.signals.verifiers.verifier import Verifier, asking_for_one_word, chance_of_yes, is_whole, mean_values
+from pprmctl.signals.verifiers.verifier import Verifier, asking_for_one_word, chance_of_yes, is_complete, mean_values
 from pprmctl.tasks.listings import open_python_block
 from pprmctl.tasks.task import Message
 
@@ -68,7 +68,7 @@ class GenPrm(Verifier):
                 replace(request, reply_start=text, max_tokens=max(room, 1), stop=stop)
             )
             text, room = text + more.text, room - more.tokens
-            if not is_whole(more):
+            if not is_complete(more):
                 return text, False
             # Where the server does not say what stopped it: the line break before a fence belongs to the stop text.
             at_fence = more.stop_text == FENCE or (more.stop_text is None and more.text == more.text.rstrip("\n") != "")
@@ -81,7 +81,7 @@ class GenPrm(Verifier):
 
     async def _critique(self, request: Request) -> _Turn:
         [analysis] = await self._generator.complete(request)
-        text, is_finished = f"{request.reply_start}{analysis.text}{_END_OF_ANALYSIS}\n", is_whole(analysis)
+        text, is_finished = f"{request.reply_start}{analysis.text}{_END_OF_ANALYSIS}\n", is_complete(analysis)
         if is_finished and self._sandbox:
             rest = replace(request, reply_start=text, max_tokens=request.max_tokens - analysis.tokens)
             text, is_finished = await self._with_code(rest, self._sandbox)

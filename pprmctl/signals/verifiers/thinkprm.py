@@ -10,7 +10,7 @@ from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
 from pprmctl.records.signals import Values
 from pprmctl.signals.rater import Rating
-from pprmctl.signals.verifiers.verifier import Verifier, asking_for_one_word, chance_of_yes, is_whole, mean_values
+from pprmctl.signals.verifiers.verifier import Verifier, asking_for_one_word, chance_of_yes, is_complete, mean_values
 
 # The models were trained on these exact words.
 _PROMPT = (
@@ -58,7 +58,7 @@ class ThinkPrm(Verifier):
 
     async def _values(self, request: Request, reply: Completion, steps: int) -> Values | None:
         critique = reply.thinking + reply.text
-        if not is_whole(reply) or (values := read_critique(critique, steps)) is None:
+        if not is_complete(reply) or (values := read_critique(critique, steps)) is None:
             count(Count.UNREADABLE_REPLIES)
             return None
         question = replace(asking_for_one_word(request), reply_start=critique + _END + _QUESTION)

@@ -58,7 +58,7 @@ def mean_values(critiques: Sequence[Values], steps: int) -> Values:
     return [fmean(given) if given else None for given in opinions]
 
 
-def is_whole(reply: Completion) -> bool:
+def is_complete(reply: Completion) -> bool:
     """Says whether a reply ended by itself, and counts it if it did not."""
     count(Count.CUT_OFF, reply.finish == "length")
     count(Count.INTERRUPTED, reply.finish == "interrupted")

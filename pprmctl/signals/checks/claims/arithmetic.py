@@ -14,8 +14,8 @@ from pprmctl.signals.checks.claims.numeric_values import (
     close,
     describe,
     evaluate,
+    magnitude,
     readings,
-    size,
     value_of,
 )
 from pprmctl.signals.checks.claims.sides import Side
@@ -81,7 +81,7 @@ def _could_be_conversion(left: Side, right: Side, first: Value, second: Value, h
         factors += _USUAL_FACTORS
     elif any(_measures(words)) and on_right - on_left:
         factors += (60, 100, 1000)
-    ratio = size(first) / size(second)
+    ratio = magnitude(first) / magnitude(second)
     return any(0.99 < near < 1.01 for factor in factors for near in (ratio / factor, ratio * factor))
 
 
@@ -108,7 +108,7 @@ def _rounding_error(node: Node, reading: Reading, is_rounded: Callable[[str], bo
     if centre is None:
         return 0.0
     moved = (value_of(_perturbed(node, part, _last_place(part.text)), {}, reading) for part in decimals[:_MAX_ROUNDED])
-    return sum(size(value - centre) for value in moved if value is not None)
+    return sum(magnitude(value - centre) for value in moved if value is not None)
 
 
 def _looks_rounded(digits: str) -> bool:
@@ -123,8 +123,8 @@ def _is_result(node: Node) -> bool:
 
 
 def _within_rounding(left: Node, right: Node, first: Value, second: Value, reading: Reading) -> bool:
-    gap = size(first - second)
-    if gap < 1e-14 * size(first) and "." in render(right):  # printed from floating point
+    gap = magnitude(first - second)
+    if gap < 1e-14 * magnitude(first) and "." in render(right):  # printed from floating point
         return True
     return gap < 0.999 * sum(_rounding_error(node, reading, bool) for node in (left, right) if _is_result(node))
 
@@ -134,17 +134,17 @@ def _could_be_whole_part(left: Node, right: Node, first: Value, second: Value, r
     for node, exact in ((right, first), (left, second)):
         is_whole = isinstance(exact, Fraction) and exact.denominator == 1
         unit = {"%": 0.01, "°": 1 if reading.degrees else math.pi / 180}.get(node.kind, 1)
-        if (literal(node) or "").isdigit() and not is_whole and size(first - second) < unit:
+        if (literal(node) or "").isdigit() and not is_whole and magnitude(first - second) < unit:
             return True
     return False
 
 
 def _could_be_rounding(left: Node, right: Node, first: Value, second: Value, reading: Reading, loose: bool) -> bool:
     """Rounded inputs, or a figure that is only said to be near."""
-    gap = size(first - second)
+    gap = magnitude(first - second)
     is_irrational = not isinstance(first, Fraction) or not isinstance(second, Fraction)
-    if (loose and gap <= (0.015 if _last_place(literal(right) or "") else 0.05) * size(first)) or (
-        is_irrational and "." in render(left) + render(right) and gap < 0.002 * size(first)
+    if (loose and gap <= (0.015 if _last_place(literal(right) or "") else 0.05) * magnitude(first)) or (
+        is_irrational and "." in render(left) + render(right) and gap < 0.002 * magnitude(first)
     ):
         return True
     inputs = _rounding_error(left, reading, bool if loose else _looks_rounded)

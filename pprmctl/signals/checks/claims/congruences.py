@@ -7,7 +7,7 @@ from pprmctl.signals.checks.claims.context import FOLLOWS, SOMETHING_NEW, Contex
 from pprmctl.signals.checks.claims.equations import Equation
 from pprmctl.signals.checks.claims.expression_trees import AbstainError, Node, literal, render
 from pprmctl.signals.checks.claims.history import History
-from pprmctl.signals.checks.claims.numeric_values import evaluate, residue, whole
+from pprmctl.signals.checks.claims.numeric_values import as_integer, evaluate, residue
 from pprmctl.signals.checks.claims.sides import Side
 from pprmctl.signals.checks.claims.work_limit import spend
 
@@ -21,7 +21,7 @@ def check_congruent(left: Side, right: Side, modulus_node: Node) -> Verdict | No
     if left.node is None or right.node is None:
         return None
     try:
-        modulus = whole(evaluate(modulus_node))
+        modulus = as_integer(evaluate(modulus_node))
         if not 1 < modulus < _LARGEST_MODULUS:
             return None
         first, second = residue(left.node, modulus), residue(right.node, modulus)

@@ -15,7 +15,7 @@ from pprmctl.signals.checks.claims.context import (
 from pprmctl.signals.checks.claims.equations import Equation, agree, are_rearranged
 from pprmctl.signals.checks.claims.expression_trees import Node, literal
 from pprmctl.signals.checks.claims.history import Entry, History
-from pprmctl.signals.checks.claims.numeric_values import approximate, describe, size, value_of
+from pprmctl.signals.checks.claims.numeric_values import approximate, describe, magnitude, value_of
 from pprmctl.signals.checks.claims.polynomials import degree, resemblance
 from pprmctl.signals.checks.claims.worked_values import check_worked_value
 
@@ -39,7 +39,7 @@ def _is_rounded(source: Equation, result: Equation) -> bool:
     value, last_place = approximate(result.definition[1], {}), 0.1 ** len(digits.partition(".")[2])
     found = source.solve(result.definition[0], {}) or ()
     return value is not None and any(
-        size(root - round(root.real)) > 1e-6 and size(root - value) < last_place for root in found
+        magnitude(root - round(root.real)) > 1e-6 and magnitude(root - value) < last_place for root in found
     )
 
 

@@ -14,8 +14,8 @@ from pprmctl.signals.checks.claims.numeric_values import (
     approximate,
     close,
     evaluate,
+    magnitude,
     readings,
-    size,
 )
 from pprmctl.signals.checks.claims.polynomials import Polynomial, expanded, roots
 
@@ -156,7 +156,7 @@ class Equation:
             moved = approximate(self.difference, nearby, reading)
             if first is None or second is None or moved is None:
                 return None
-            if close(first, second, 1e-8) or size(first - second) <= size(moved - (first - second)):
+            if close(first, second, 1e-8) or magnitude(first - second) <= magnitude(moved - (first - second)):
                 return True
         return False
 
@@ -181,9 +181,10 @@ def _by_sides(first: Equation, second: Equation) -> bool | None:
 def are_rearranged(first: Equation, second: Equation) -> bool:
     """Returns whether one equation is the other with terms moved and both sides scaled: the quick, common case."""
     gaps = [left - right for left, right in first.samples + second.samples if left is not None and right is not None]
-    return (
-        len(gaps) == 4 and all(gaps) and size(gaps[0] / gaps[2] - gaps[1] / gaps[3]) <= 1e-11 * size(gaps[0] / gaps[2])
-    )
+    if len(gaps) < 4 or not all(gaps):
+        return False
+    scale = gaps[0] / gaps[2]
+    return magnitude(scale - gaps[1] / gaps[3]) <= 1e-11 * magnitude(scale)
 
 
 def agree(first: Equation, second: Equation, trial: int = 0, *, loose: bool = False) -> bool | None:

@@ -65,7 +65,7 @@ def _decimal_value(text: str) -> Fraction:
     return value
 
 
-def whole(value: Any) -> int:
+def as_integer(value: Any) -> int:
     """Returns an exact integer value as an int; raises `AbstainError` for any other value."""
     if isinstance(value, Fraction) and value.denominator == 1:
         return value.numerator
@@ -104,7 +104,7 @@ class _Evaluator:
         if node.kind == "constant":
             return 1j if node.text == "i" else +getattr(self._library, node.text)
         if node.kind == "base":
-            return Fraction(int(node.parts[0].text[:_MAX_DIGITS], whole(self.value(node.parts[1])) or 1))
+            return Fraction(int(node.parts[0].text[:_MAX_DIGITS], as_integer(self.value(node.parts[1])) or 1))
         if node.kind in ("sum", "prod"):
             return self._series(node)
         return self._bounded(self._apply(node.kind, list(map(self.value, node.parts))))
@@ -126,7 +126,7 @@ class _Evaluator:
     def _series(self, node: Node) -> Any:
         index, first, last, body = node.parts
         outer, total = dict(self._values), Fraction(1 if node.kind == "prod" else 0)
-        for count in range(whole(self.value(first)), whole(self.value(last)) + 1):
+        for count in range(as_integer(self.value(first)), as_integer(self.value(last)) + 1):
             self._values[index.text] = Fraction(count)
             total = self._bounded(self._apply("+" if node.kind == "sum" else "*", [total, self.value(body)]))
         self._values = outer
@@ -161,14 +161,14 @@ class _Evaluator:
             case "^":
                 return self._power(first, values[1])
             case "sqrt" | "root":
-                return self._power(first, Fraction(1, whole(values[1]) if values[1:] else 2))
+                return self._power(first, Fraction(1, as_integer(values[1]) if values[1:] else 2))
             case "floor" | "ceil":
                 if not isinstance(first, Fraction) and abs(first - round(float(first))) < 1e-9 * max(1, abs(first)):
                     raise AbstainError
                 exact = first if isinstance(first, Fraction) else float(first)
                 return Fraction(math.floor(exact) if kind == "floor" else math.ceil(exact))
             case "!" | "binom" | "perm" | "gcd" | "lcm" | "mod":
-                return Fraction(_of_integers(kind, [whole(value) for value in values]))
+                return Fraction(_of_integers(kind, [as_integer(value) for value in values]))
         return self._transcendental(kind, [self._inexact(value) for value in values])
 
     def _power(self, base: Any, exponent: Any) -> Any:
@@ -273,7 +273,7 @@ def value_of(node: Node, values: Mapping[str, Value] | None = None, reading: Rea
     return None if type(value) is Fraction and _bits(value) > 600 else value
 
 
-def size(value: Value) -> float:
+def magnitude(value: Value) -> float:
     """Returns the absolute value as a float."""
     return abs(complex(value))
 
@@ -282,7 +282,7 @@ def close(first: Value, second: Value, tolerance: float = 1e-9) -> bool:
     """Returns whether two values agree within a relative `tolerance`; at 1e-9 or less, fractions must be equal."""
     if type(first) is Fraction and type(second) is Fraction and tolerance <= 1e-9:
         return first == second
-    return size(first - second) <= tolerance * max(size(first), size(second)) + 1e-11
+    return magnitude(first - second) <= tolerance * max(magnitude(first), magnitude(second)) + 1e-11
 
 
 def describe(value: Value) -> str:
@@ -347,7 +347,7 @@ def residue(node: Node, modulus: int) -> int:
                 return product
             case "^":
                 spend(200)
-                return pow(residue(node.parts[0], modulus), whole(evaluate(node.parts[1])), modulus)
+                return pow(residue(node.parts[0], modulus), as_integer(evaluate(node.parts[1])), modulus)
         value = evaluate(node)
         if not isinstance(value, Fraction) or "." in node.text:
             raise AbstainError

@@ -6,7 +6,7 @@ from itertools import combinations
 
 from pprmctl.signals.checks.claims.equations import Equation, Point, agree, are_rearranged, random_point
 from pprmctl.signals.checks.claims.expression_trees import AbstainError, replaced
-from pprmctl.signals.checks.claims.numeric_values import approximate, size
+from pprmctl.signals.checks.claims.numeric_values import approximate, magnitude
 from pprmctl.signals.checks.claims.polynomials import Span, degree
 from pprmctl.signals.checks.claims.work_limit import spend
 
@@ -41,7 +41,7 @@ def _gradient(fact: Equation, point: Point) -> tuple[complex, list[complex]] | N
     here = approximate(fact.difference, point)
     slopes: list[complex] = []
     for name, value in point.items():
-        step = 1e-7 * (1 + size(value))
+        step = 1e-7 * (1 + magnitude(value))
         there = approximate(fact.difference, {**point, name: value + step}) if name in fact.symbols else here
         if here is None or there is None:
             return None
@@ -74,7 +74,7 @@ def by_newton(facts: Sequence[Equation], names: frozenset[str], trial: int = 1) 
         if worst < 1e-9:
             return point
         point = {name: value + part for (name, value), part in zip(point.items(), move, strict=True)}
-        if not all(size(value) < 1e12 for value in point.values()):
+        if not all(magnitude(value) < 1e12 for value in point.values()):
             return None
     return None
 
