@@ -149,6 +149,12 @@ def test_large_numbers_and_nan_are_read_alike_at_any_depth(read, form):
     assert (record["problem"], record["more"]) == ("NaN?", {"values": [10**30 + 1, None]})
 
 
+@pytest.mark.parametrize("form", ["{}", "[{}]"])
+def test_a_number_too_large_for_a_float_is_null(read, form):
+    [record] = read(form.format('{"problem": "1e999", "answer": 1e999, "steps": ["a"], "step_scores": [-2E+400]}'))
+    assert (record["problem"], record["answer"], record["step_scores"]) == ("1e999", None, [None])
+
+
 @pytest.mark.parametrize(
     "spell", [str.upper, lambda name: name.replace("_", " ").title(), lambda name: name.title().replace("_", "")]
 )

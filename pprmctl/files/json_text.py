@@ -32,16 +32,15 @@ class Unreadable:
     reason: str
 
 
-def _without_nan(value: Any, *, in_list: bool = False) -> Any:
+def _set_non_finite_to_null(container: Any) -> None:
     """pandas writes NaN for a missing field. In a list it is a value that went wrong, and is counted."""
-    if type(value) is list:
-        return [_without_nan(item, in_list=True) for item in value]
-    if type(value) is dict:
-        return {key: _without_nan(item) for key, item in value.items()}
-    if type(value) is float and not math.isfinite(value):
-        count(Count.NOT_NUMBERS, in_list)
-        return None
-    return value
+    is_list = type(container) is list
+    for key, item in enumerate(container) if is_list else container.items():
+        if (kind := type(item)) is float and not math.isfinite(item):
+            count(Count.NOT_NUMBERS, is_list)
+            container[key] = None
+        elif kind is list or kind is dict:
+            _set_non_finite_to_null(item)
 
 
 def _fault(text: str, error: Exception) -> str:
@@ -56,7 +55,7 @@ def _fault(text: str, error: Exception) -> str:
 
 
 def parse_json(text: str) -> Any:
-    """Parses one value, with null for NaN and infinities, or returns an `Unreadable`."""
+    """Parses one value, with null for NaN, `Infinity` and `1e999`, or returns an `Unreadable`."""
     try:
         # Not orjson, which refuses NaN and rounds integers beyond 64 bits.
         value = from_json(text.lstrip("\ufeff"), cache_strings="keys")
@@ -64,7 +63,9 @@ def parse_json(text: str) -> Any:
         return Unreadable(text, _fault(text, error))
     if type(value) is dict and type(value.get(_TEST_INPUTS[0])) is list:
         value |= {name: json.dumps(value[name]) for name in _TEST_INPUTS if type(value.get(name)) is list}
-    return _without_nan(value) if "NaN" in text or "Infinity" in text else value
+    if type(value) in (dict, list):
+        _set_non_finite_to_null(value)
+    return value
 
 
 def through_json(row: Any, place: str, default: Callable[[Any], Any] = str) -> Any:
@@ -87,8 +88,9 @@ def json_lines(lines: Iterable[str], start: int) -> Iterator[tuple[int, Any]]:
 
 def json_values(buffer: str, stream: IO[str], name: str, line: int) -> Iterator[tuple[int, Any]]:
     """Yields the items of arrays, or objects that span lines, one at a time, each with its line number."""
-    # No streaming library gives an item's line, bounds its size, or reads on after a bad character. ijson (3.6) also
-    # refuses NaN and integers beyond 64 bits. So the standard decoder finds where each item ends.
+    # The standard decoder finds where each item ends. One call on a whole array of 200 MB takes 490 MB where this takes
+    # 32 MB, cannot refuse an endless item, and cannot read objects that follow one another. Of the streaming libraries,
+    # ijson 3.6 refuses NaN and big integers, json-stream 2.5 stops at a bad character, and neither bounds an item.
     decoder = json.JSONDecoder(parse_int=str)
     position, skipped, in_array, ended = 0, 0, False, False
     while True:
