@@ -9,13 +9,13 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, tee
 from typing import IO, Any, cast
 
 from pprmctl.errors import PprmctlError, first_line
 from pprmctl.files.images import with_image_columns
 from pprmctl.files.json_text import CHUNK, json_lines, json_values, through_json
-from pprmctl.files.spreadsheets import TITLE_LINES, csv_rows, heading_delimiter
+from pprmctl.files.spreadsheets import csv_rows, find_headings
 from pprmctl.records import limits
 
 _UNREAD_FORMATS = {
@@ -58,7 +58,7 @@ def _lines(first: str, stream: IO[str], name: str, start: int) -> Iterator[str]:
 
 
 def _first_text(stream: IO[str], name: str) -> tuple[int, str]:
-    """The number and the start of the first line that is not blank."""
+    """The number and the start of the first line that is not blank. An array may be one line of any length."""
     line, size = 1, 0
     while (first := stream.readline(CHUNK)).isspace():
         line, size = line + first.endswith("\n"), size + len(first)
@@ -70,6 +70,7 @@ def _first_text(stream: IO[str], name: str) -> tuple[int, str]:
 
 
 def _text_values(stream: IO[str], name: str) -> Iterator[tuple[int, Any]]:
+    """The first line tells the forms of JSON apart. Only a file that opens with other text is searched for headings."""
     line, first = _first_text(stream, name)
     if not (opening := first.lstrip()):
         return iter(())
@@ -81,14 +82,9 @@ def _text_values(stream: IO[str], name: str) -> Iterator[tuple[int, Any]]:
     lines = _lines(first, stream, name, line)
     if opening.startswith("{"):
         return json_lines(lines, line)
-    head = []
-    for text in islice(lines, TITLE_LINES + 1):
-        head.append(text)
-        if text.lstrip().startswith(("{", "[")) and not named_as_table:
-            break
-        if heading_delimiter(text):
-            return csv_rows(head, lines, name, line)
-    return csv_rows(head, lines, name, line) if named_as_table else json_lines(chain(head, lines), line)
+    lines, ahead = tee(lines)
+    headings = find_headings(ahead, named_as_table=named_as_table)
+    return csv_rows(lines, headings, name, line) if headings else json_lines(lines, line)
 
 
 def read_values(binary: io.BufferedReader, name: str) -> Iterator[tuple[int, Any]]:

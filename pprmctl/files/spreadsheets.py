@@ -3,8 +3,8 @@
 import csv
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 from pprmctl.errors import PprmctlError, RecordError
 from pprmctl.files.json_text import CHUNK, Unreadable, through_json
@@ -14,7 +14,7 @@ from pprmctl.records import limits
 
 _DELIMITERS = ",;\t"
 # A title or an export's details may take this many lines above the headings.
-TITLE_LINES = 20
+_TITLE_LINES = 20
 _HEADER_COLUMNS = frozenset(
     {"problem", "steps", "label", "step_labels", "chosen", "messages", "conversations", "responses", "custom_id"}
 )
@@ -30,12 +30,39 @@ _DECIMAL_COMMA = re.compile(r"-?\d+(?:[. \xa0\u202f]\d{3})*,\d+")
 _DATE = re.compile(r"\d{1,2}-(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)")
 
 
-def heading_delimiter(line: str, columns: frozenset[str] = _HEADER_COLUMNS) -> str | None:
-    """Returns the line's delimiter if it is a CSV header with a column such as `problem` or `steps`, else None."""
+class Headings(NamedTuple):
+    """How many lines stand above a table's headings, and what separates its cells."""
+
+    lines_above: int
+    delimiter: str
+
+
+def _heading_delimiter(line: str, columns: frozenset[str]) -> str | None:
+    """The line's delimiter, if it has one of these columns."""
     line = line[:CHUNK]
     delimiter = max(_DELIMITERS, key=line.count)
     cells = (cell.strip(' "\n') for cell in line.split(delimiter))
     return delimiter if columns.intersection(canonical_field(cell) or cell.lower() for cell in cells) else None
+
+
+def find_headings(lines: Iterable[str], *, named_as_table: bool) -> Headings | None:
+    """Finds the first line with a column such as `problem` or `steps`, and reads no further. None if it is no table.
+
+    A file that is named as a table may have only an id or an answer, or else has its headings in its first line.
+    """
+    seen = []
+    for index, line in enumerate(islice(lines, _TITLE_LINES + 1)):
+        if line.lstrip().startswith(("{", "[")) and not named_as_table:
+            return None
+        if delimiter := _heading_delimiter(line, _HEADER_COLUMNS):
+            return Headings(index, delimiter)
+        seen.append(line)
+    if not named_as_table:
+        return None
+    for index, line in enumerate(seen):
+        if delimiter := _heading_delimiter(line, _LESSER_COLUMNS):
+            return Headings(index, delimiter)
+    return Headings(0, max(_DELIMITERS, key=seen[0].count))
 
 
 def _cell(column: str, text: str, delimiter: str) -> Any:
@@ -94,20 +121,11 @@ def _cells(lines: Iterable[str], delimiter: str, name: str, start: int) -> Itera
         raise PprmctlError(f"{name}:{line}: not CSV ({error}); check its quotation marks") from None
 
 
-def csv_rows(head: list[str], rest: Iterable[str], name: str, start: int) -> Iterator[tuple[int, Any]]:
-    """Parses CSV, yielding (line number, row), with an `Unreadable` in place of a malformed row.
-
-    The header is the first line of `head` that `heading_delimiter` recognises; failing that, its first line.
-    """
-    tried = (
-        (index, heading_delimiter(line, names))
-        for names in (_HEADER_COLUMNS, _LESSER_COLUMNS)
-        for index, line in enumerate(head)
-    )
-    known = ((index, delimiter) for index, delimiter in tried if delimiter)
-    skip, delimiter = next(known, (0, max(_DELIMITERS, key=head[0].count)))
+def csv_rows(lines: Iterable[str], headings: Headings, name: str, start: int) -> Iterator[tuple[int, Any]]:
+    """Parses CSV, yielding (line number, row), with an `Unreadable` in place of a malformed row."""
+    skip, delimiter = headings
     columns = None
-    for line, cells in _cells(chain(head[skip:], rest), delimiter, name, start + skip):
+    for line, cells in _cells(islice(lines, skip, None), delimiter, name, start + skip):
         if columns is None:
             columns = _columns(cells, f"{name}:{line}")
         else:
