@@ -2,13 +2,20 @@
 
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from pprmctl.records.fields import Record
+from pprmctl.tasks.grades import PendingVerdict
+from pprmctl.tasks.maths.choices import in_the_same_terms, options_of
+from pprmctl.tasks.maths.grader import MathsGrader
 from pprmctl.tasks.physics.expressions import Reading, Token, UnreadableError, measure, tokens_of
 from pprmctl.tasks.physics.notation import plain_physics
 from pprmctl.tasks.physics.units import Unit
+from pprmctl.tasks.settings import GraderSettings
+from pprmctl.tasks.task import Task
 
 USUAL_TOLERANCE = 0.01
 _LONGEST = 200
@@ -126,3 +133,33 @@ def with_its_unit(answer: str, text: str) -> str:
     after = plain_physics(f"1{after}" if after[:1].isalpha() else f"1 {after}")
     first = next(tokens_of(after, is_answer=bool(re.match(r"1 ?[a-zA-Z]\b(?![ '])", after))))
     return f"{answer} {first.text[1:].strip()}" if first.unit and not re.match(r"1 A [a-z]", after) else answer
+
+
+class PhysicsGrader(MathsGrader):
+    """Compares quantities within a tolerance, and any other answers as maths."""
+
+    def __init__(self, task: Task, settings: GraderSettings) -> None:
+        super().__init__(task, settings)
+        self._tolerance = settings.tolerance
+
+    def compare(self, first: str, second: str, problem: str = "") -> PendingVerdict:
+        if (same := same_quantity(first, second, self._tolerance, problem)) is None:
+            return self._grader.compare(first, second, problem)
+        return PendingVerdict("match" if same else "mismatch")
+
+    def fingerprints(self, answers: list[str]) -> Iterator[list[str]]:
+        found = zip(map(read_physical_quantity, answers), super().fingerprints(answers), strict=True)
+        return (["a quantity"] if quantity else prints for quantity, prints in found)
+
+    def start(self, solution: Record, answer: str | None) -> PendingVerdict:
+        if not self.task.can_grade(solution):
+            return PendingVerdict("no_gold")
+        if answer is None:
+            return PendingVerdict("no_answer")
+        gold, problem = str(solution[self.task.gold_field or "answer"]), solution.get("problem") or ""
+        # Options may lie within the tolerance of each other, and a value that is one of them names that one.
+        options = options_of(problem)
+        exact = [letter for letter, text in options.items() if same_quantity(text, answer, tolerance=0.0)]
+        if gold.strip("() ") in options and len(exact) == 1:
+            return PendingVerdict("match" if exact == [gold.strip("() ")] else "mismatch")
+        return self.compare(*in_the_same_terms(gold, answer, problem), problem)
