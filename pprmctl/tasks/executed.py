@@ -91,7 +91,7 @@ def _without_blank_lines(code: str) -> str:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunOutcome:
     """How a run of one solution ended."""
 
     verdict: Verdict
@@ -113,22 +113,22 @@ class ExecutingGrader(TaskGrader):
     def __init__(self, task: ExecutedTask, settings: GraderSettings) -> None:
         super().__init__(task)
         self.settings, self._threads = settings, ThreadPoolExecutor(settings.grade_workers or default_workers())
-        self._runs: OrderedDict[str, Future[Outcome]] = OrderedDict()
+        self._runs: OrderedDict[str, Future[RunOutcome]] = OrderedDict()
         self._lock, self._has_warned = threading.Lock(), False
         self.sandbox: Sandbox | None = None
 
     @abstractmethod
-    def job(self, solution: Record, listing: Listing) -> Callable[[], Outcome]:
+    def job(self, solution: Record, listing: Listing) -> Callable[[], RunOutcome]:
         """Returns what runs a solution in a thread. It raises at once if the tools for that are missing."""
 
-    def step_fields(self, solution: Record, listing: Listing | None, outcome: Outcome) -> Record:
+    def step_fields(self, solution: Record, listing: Listing | None, outcome: RunOutcome) -> Record:
         """Returns the fields that say what a run showed of each step."""
         return {}
 
     def fingerprints(self, answers: list[str]) -> Iterator[list[str]]:
         return ([_without_blank_lines(answer)] for answer in answers)
 
-    def _graded(self, solution: Record, listing: Listing | None, outcome: Outcome) -> Grade:
+    def _graded(self, solution: Record, listing: Listing | None, outcome: RunOutcome) -> Grade:
         if outcome.verdict == "error" and not self._has_warned:
             self._has_warned = True
             _log.warning("%s: %s; such solutions get null, and are counted", problem_id(solution), outcome.reason)
@@ -137,7 +137,7 @@ class ExecutingGrader(TaskGrader):
         answer = listings.trimmed(listing.text) if listing else None
         return Grade(answer, outcome.verdict, details | self.step_fields(solution, listing, outcome))
 
-    def _run(self, solution: Record, listing: Listing) -> Future[Outcome]:
+    def _run(self, solution: Record, listing: Listing) -> Future[RunOutcome]:
         key = digest(listing.text, listing.is_fenced, [solution.get(name) for name in self.task.test_fields])
         with self._lock:
             if key not in self._runs:
@@ -146,9 +146,9 @@ class ExecutingGrader(TaskGrader):
                     self._runs.popitem(last=False)
             return self._runs[key]
 
-    def unanswered(self, solution: Record) -> Outcome:
+    def unanswered(self, solution: Record) -> RunOutcome:
         """Returns the outcome of a solution that holds no code."""
-        return Outcome("no_answer")
+        return RunOutcome("no_answer")
 
     def start(self, solution: Record, answer: str | None) -> PendingVerdict:
         if not self.task.can_grade(solution):
@@ -158,7 +158,7 @@ class ExecutingGrader(TaskGrader):
             graded.set_result(self._graded(solution, None, self.unanswered(solution)))
             return PendingVerdict(graded)
 
-        def finish(run: Future[Outcome]) -> None:
+        def finish(run: Future[RunOutcome]) -> None:
             try:
                 graded.set_result(self._graded(solution, listing, run.result()))
             except BaseException as error:  # whoever waits for the grade gets it

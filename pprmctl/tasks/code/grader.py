@@ -29,7 +29,7 @@ from pprmctl.isolation.sandbox import BARE_PYTHON, OUT_OF_TIME, Room, Sandbox, l
 from pprmctl.isolation.settings import SandboxSettings
 from pprmctl.records.fields import Record
 from pprmctl.tasks.code.suites import Job, is_mbpp_plus, job_of, program_of, reference_job
-from pprmctl.tasks.executed import ExecutingGrader, Outcome
+from pprmctl.tasks.executed import ExecutingGrader, RunOutcome
 from pprmctl.tasks.listings import Listing
 
 _PACKAGE = Path(pprmctl.__file__).resolve().parent
@@ -103,7 +103,7 @@ class CodeGrader(ExecutingGrader):
                     found["status"] = sample.wait(_SECONDS_TO_EXIT)
         return found
 
-    def _outcome(self, record: Record, program: Job) -> Outcome:
+    def _outcome(self, record: Record, program: Job) -> RunOutcome:
         try:
             job = job_of(record, program)
             job["seconds"] = self.settings.test_timeout or job["seconds"] * slowness()
@@ -112,16 +112,16 @@ class CodeGrader(ExecutingGrader):
             found = {"verdict": "error", "reason": f"the problem's tests cannot be used ({first_line(error)})"}
         verdict, reason, line = found["verdict"], found.get("reason"), found.get("line")
         if verdict == "error":
-            return Outcome("error", reason)
+            return RunOutcome("error", reason)
         if verdict == "timeout" or found.get("status") in OUT_OF_TIME:
             verdict, reason = "timeout", "it ran past the time limit"
         elif verdict == "ended":
             verdict, reason = "crash", f"it exited with status {found.get('status')} before its tests had ended"
         details = {} if job["kind"] == "assertions" else {"base_correct": "base_correct" in found}
         place = f", at line {line - program['given_lines']}" if line and line > program["given_lines"] else ""
-        return Outcome(verdict, reason and reason + place, details=details)
+        return RunOutcome(verdict, reason and reason + place, details=details)
 
-    def job(self, solution: Record, listing: Listing) -> Callable[[], Outcome]:
+    def job(self, solution: Record, listing: Listing) -> Callable[[], RunOutcome]:
         if self.sandbox is None:
             self.sandbox = Sandbox(SandboxSettings(self.settings.sandbox), Room((_PACKAGE,), scratch_bytes=2**29))
         if is_mbpp_plus(solution):
@@ -129,6 +129,6 @@ class CodeGrader(ExecutingGrader):
         memory_bytes = int((self.settings.test_memory or _MEMORY_GIB) * 2**30)
         return partial(self._outcome, solution, program_of(solution, listing, memory_bytes))
 
-    def unanswered(self, solution: Record) -> Outcome:
+    def unanswered(self, solution: Record) -> RunOutcome:
         has_two_sets = solution.get("base_input") or solution.get("public_test_cases")
-        return Outcome("no_answer", details={"base_correct": False} if has_two_sets else {})
+        return RunOutcome("no_answer", details={"base_correct": False} if has_two_sets else {})

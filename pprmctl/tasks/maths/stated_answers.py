@@ -45,7 +45,7 @@ REACH = 2000
 CLOSING_SENTENCES = 3
 
 
-class Box(NamedTuple):
+class BoxedAnswer(NamedTuple):
     """Where a box starts and ends. Its content is None if it never closes."""
 
     start: int
@@ -53,26 +53,26 @@ class Box(NamedTuple):
     content: str | None
 
 
-def find_boxes(text: str) -> list[Box]:
+def find_boxes(text: str) -> list[BoxedAnswer]:
     """Returns the outermost boxes, in order."""
-    found: list[Box] = []
+    found: list[BoxedAnswer] = []
     position = 0
     while box := BOX.search(text, position):
         position = box.end()
         if text.startswith("{", position):
             end = closing_brace(text, position)
             if end is None:
-                return [*found, Box(box.start(), len(text), None)]
-            found.append(Box(box.start(), end + 1, text[position + 1 : end].strip()))
+                return [*found, BoxedAnswer(box.start(), len(text), None)]
+            found.append(BoxedAnswer(box.start(), end + 1, text[position + 1 : end].strip()))
             position = end + 1
         elif bare := _UNBRACED_CONTENT.match(text, position):
-            found.append(Box(box.start(), bare.end(), bare.group().rstrip(".,")))
+            found.append(BoxedAnswer(box.start(), bare.end(), bare.group().rstrip(".,")))
         else:
-            found.append(Box(box.start(), position, None))
+            found.append(BoxedAnswer(box.start(), position, None))
     return found
 
 
-def last_boxes(text: str, boxes: list[Box]) -> str:
+def last_boxes(text: str, boxes: list[BoxedAnswer]) -> str:
     """Returns the last box, with those just before it if they make a list: "2 and 3" names both, "4 or 5" hedges."""
     listed = [boxes[-1]]
     for box in reversed(boxes[:-1]):

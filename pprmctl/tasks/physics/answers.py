@@ -13,7 +13,7 @@ from pprmctl.tasks.maths.choices import in_the_same_terms, options_of
 from pprmctl.tasks.maths.grader import MathsGrader
 from pprmctl.tasks.physics.expressions import Reading, Token, UnreadableError, measure, tokens_of
 from pprmctl.tasks.physics.notation import plain_physics
-from pprmctl.tasks.physics.units import Unit
+from pprmctl.tasks.physics.units import PhysicalUnit
 from pprmctl.tasks.settings import GraderSettings
 from pprmctl.tasks.task import Task
 
@@ -35,7 +35,7 @@ class PhysicalQuantity:
     size: float
     number: float
     dimensions: Any
-    unit: Unit | None
+    unit: PhysicalUnit | None
     # Half a unit in its last digit, in SI units; 0 if it may be exact.
     rounding: float
     direction: str
@@ -99,7 +99,7 @@ def _in_the_unit_of(gold: PhysicalQuantity, given: PhysicalQuantity, problem: st
     return (given.size * scale - gold.unit.offset) / gold.unit.factor
 
 
-def _units(text: str) -> list[Unit]:
+def _units(text: str) -> list[PhysicalUnit]:
     first = next(tokens_of(f"1 {plain_physics(text)}"))
     return [first.unit] if first.unit else []
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from pprmctl.tasks.numerals import NUMBER, plain_number
-from pprmctl.tasks.physics.units import Unit, dimensionless, unit_named
+from pprmctl.tasks.physics.units import PhysicalUnit, dimensionless, unit_named
 
 _WORD = r"[^\W\d_π][^\W_π]*(?:_\w+)?'?|%"
 _EXPONENT = r"\^(?P<bracket>\()?(?P<power>[-+]?\d{1,3})(?(bracket)\))"
@@ -32,12 +32,12 @@ class Token:
     start: int
     end: int
     value: float = 1.0
-    unit: Unit | None = None
+    unit: PhysicalUnit | None = None
     # Half a unit in the number's last digit.
     rounding: float = 0.0
 
 
-def _unit_at(text: str, position: int, *, is_answer: bool) -> tuple[Unit | None, int]:
+def _unit_at(text: str, position: int, *, is_answer: bool) -> tuple[PhysicalUnit | None, int]:
     """The unit that begins at a position, and its end. "J/kg·K" is joules for each kilogram and kelvin."""
     unit, end, sign, in_brackets = None, position, 1, False
     while part := _UNIT_PART.match(text, position):

@@ -35,7 +35,7 @@ def dimensionless() -> Any:
 
 
 @dataclass(frozen=True)
-class Unit:
+class PhysicalUnit:
     """A unit, as its size in SI units and its dimensions. Only a bare °C or °F has an `offset`, in kelvins."""
 
     factor: float
@@ -43,11 +43,13 @@ class Unit:
     symbols: tuple[str, ...]
     offset: float = 0.0
 
-    def __mul__(self, other: "Unit") -> "Unit":
-        return Unit(self.factor * other.factor, self.dimensions * other.dimensions, self.symbols + other.symbols)
+    def __mul__(self, other: "PhysicalUnit") -> "PhysicalUnit":
+        return PhysicalUnit(
+            self.factor * other.factor, self.dimensions * other.dimensions, self.symbols + other.symbols
+        )
 
-    def __pow__(self, power: float) -> "Unit":
-        return self if power == 1 else Unit(self.factor**power, self.dimensions**power, self.symbols)
+    def __pow__(self, power: float) -> "PhysicalUnit":
+        return self if power == 1 else PhysicalUnit(self.factor**power, self.dimensions**power, self.symbols)
 
     @property
     def has_angle(self) -> bool:
@@ -56,13 +58,13 @@ class Unit:
 
 
 @lru_cache(4096)
-def unit_named(word: str, *, any_unit: bool = False) -> Unit | None:
+def unit_named(word: str, *, any_unit: bool = False) -> PhysicalUnit | None:
     """Returns the unit that a word names: one that is common in physics, or with `any_unit` any that Pint knows."""
     if word in _TEMPERATURES:
         size, zero = _TEMPERATURES[word]
-        return Unit(size, _registry().kelvin.dimensionality, (word,), zero)
+        return PhysicalUnit(size, _registry().kelvin.dimensionality, (word,), zero)
     if word == "dB":  # a logarithm, which converts to nothing else
-        return Unit(1.0, dimensionless().add("[level]", 1), (word,))
+        return PhysicalUnit(1.0, dimensionless().add("[level]", 1), (word,))
     is_name = _NAME.fullmatch(word)
     if not (is_name or _SYMBOL.fullmatch(word) or word in _SPELLINGS or any_unit):
         return None
@@ -72,4 +74,4 @@ def unit_named(word: str, *, any_unit: bool = False) -> Unit | None:
         base = _registry().Quantity(1.0, _SPELLINGS.get(word, word.lower() if is_name else word)).to_base_units()
     except (pint.PintError, ValueError):
         return None
-    return Unit(float(base.magnitude), base.dimensionality, (word,))
+    return PhysicalUnit(float(base.magnitude), base.dimensionality, (word,))

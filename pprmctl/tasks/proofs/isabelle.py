@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pprmctl.errors import RecordError, UsageError
 from pprmctl.records.fields import Record
-from pprmctl.tasks.executed import Outcome
+from pprmctl.tasks.executed import RunOutcome
 from pprmctl.tasks.proofs.prover import (
     ProverFile,
     ProverGrader,
@@ -107,20 +107,22 @@ def isabelle_theory(record: Record, listing: str) -> ProverFile:
     return source
 
 
-def isabelle_outcome(source: ProverFile, status: int, output: str) -> Outcome:
+def isabelle_outcome(source: ProverFile, status: int, output: str) -> RunOutcome:
     """Reads what `isabelle build` printed. Proofs are checked in parallel, so its errors come in any order."""
     if status == 0:
-        return Outcome("match")
+        return RunOutcome("match")
     reported = "\n".join(line[4:] for line in output.split("\n") if line.startswith("*** "))
     if re.search(r"^Timeout\b", reported, re.MULTILINE):
         raise ProverTimeoutError
     errors = re.split(r"(?<=\.thy\"\))\n(?!At command)", reported)
     placed = sorted((int(place[1]), error) for error in errors if (place := _PLACE.search(error)))
     if not placed or placed[0][0] == 1:
-        return Outcome("error", f"Isabelle could not load the problem's theory ({(reported or output).strip()[:200]})")
+        return RunOutcome(
+            "error", f"Isabelle could not load the problem's theory ({(reported or output).strip()[:200]})"
+        )
     line, error = placed[0]
     reason = " ".join(_PLACE.sub("", error.partition("\nAt command")[0]).split())
-    return Outcome("mismatch", reason, source.origin_of(line))
+    return RunOutcome("mismatch", reason, source.origin_of(line))
 
 
 class IsabelleGrader(ProverGrader):
@@ -139,7 +141,7 @@ class IsabelleGrader(ProverGrader):
         # Isabelle's scripts call awk and the like, which Debian reaches through /etc/alternatives.
         return [self._isabelle.parents[1], Path("/etc/alternatives"), *filter(None, [self.project])]
 
-    def check(self, record: Record, listing: str) -> Outcome:
+    def check(self, record: Record, listing: str) -> RunOutcome:
         source = isabelle_theory(record, listing)
         imported = dict.fromkeys(_IMPORTED_SESSION.findall(source.text.partition(" begin\n")[0]))
         sessions = "sessions " + " ".join(f'"{name}"' for name in imported) if imported else ""

@@ -11,7 +11,7 @@ from pathlib import Path
 from pprmctl.errors import PprmctlError, RecordError, first_line
 from pprmctl.hashing import digest
 from pprmctl.records.fields import Record
-from pprmctl.tasks.executed import Outcome
+from pprmctl.tasks.executed import RunOutcome
 from pprmctl.tasks.proofs.prover import (
     ProverFile,
     ProverGrader,
@@ -137,7 +137,7 @@ def _blamed_line(error: Record) -> int:
     return int((place or error["pos"])["line"])
 
 
-def lean_outcome(file: LeanFile, status: int, output: str) -> Outcome:
+def lean_outcome(file: LeanFile, status: int, output: str) -> RunOutcome:
     """Reads what `lean --json` printed for a proof's file."""
     messages = [json.loads(line) for line in output.split("\n") if line.startswith("{") and line.endswith("}")]
     if errors := sorted((each for each in messages if each["severity"] == "error"), key=_blamed_line):
@@ -146,16 +146,16 @@ def lean_outcome(file: LeanFile, status: int, output: str) -> Outcome:
             advice = "; name your built Mathlib project with `prover_project=`" * bool(
                 re.search("module|package", reason)
             )
-            return Outcome("error", f"Lean rejects the problem's own header or statement ({reason:.120}){advice}")
+            return RunOutcome("error", f"Lean rejects the problem's own header or statement ({reason:.120}){advice}")
         if reason.startswith("Type mismatch") and first["pos"]["line"] == len(file.source.lines) - 1:
-            return Outcome("mismatch", "its declarations change the theorem's meaning", 0)
-        return Outcome("mismatch", reason, file.source.origin_of(_blamed_line(first)))
+            return RunOutcome("mismatch", "its declarations change the theorem's meaning", 0)
+        return RunOutcome("mismatch", reason, file.source.origin_of(_blamed_line(first)))
     last = [each["data"] for each in messages if each["pos"]["line"] == len(file.source.lines)]
     if status or len(last) != 1 or not (axioms := _AXIOMS.fullmatch(last[0])):
-        return Outcome("crash", f"Lean ended with status {status}, and no verdict ({output.strip()[-200:]})")
+        return RunOutcome("crash", f"Lean ended with status {status}, and no verdict ({output.strip()[-200:]})")
     if added := sorted(set(re.findall(r"[^\s,]+", axioms[1] or "")) - _STANDARD_AXIOMS):
-        return Outcome("mismatch", f"it rests on the axiom {added[0]}")
-    return Outcome("match")
+        return RunOutcome("mismatch", f"it rests on the axiom {added[0]}")
+    return RunOutcome("match")
 
 
 class LeanGrader(ProverGrader):
@@ -180,7 +180,7 @@ class LeanGrader(ProverGrader):
             self._libraries = [(self.project / folder).resolve() for folder in listed if folder]
         return [prefix / "bin", prefix / "lib", *self._libraries]
 
-    def check(self, record: Record, listing: str) -> Outcome:
+    def check(self, record: Record, listing: str) -> RunOutcome:
         file, megabytes = lean_file(record, listing), int((self.settings.test_memory or _MEMORY_GIB) * 1024)
         command = [str(self.seconds), str(self._lean), "--json", "--stdin", "--threads=1", f"--memory={megabytes}"]
         variables = {"LEAN_PATH": os.pathsep.join(map(str, self._libraries))}

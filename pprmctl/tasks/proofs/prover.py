@@ -21,7 +21,7 @@ from pprmctl.isolation.settings import SandboxSettings
 from pprmctl.records.fields import Record
 from pprmctl.records.provenance import Provenance
 from pprmctl.records.signals import PROVED
-from pprmctl.tasks.executed import ExecutedTask, ExecutingGrader, Outcome
+from pprmctl.tasks.executed import ExecutedTask, ExecutingGrader, RunOutcome
 from pprmctl.tasks.listings import Listing
 from pprmctl.tasks.response_parts import whole_solution
 from pprmctl.tasks.settings import GraderSettings
@@ -127,7 +127,7 @@ class ProverGrader(ExecutingGrader):
         """Inspects the installation, outside the sandbox, and returns the folders that the prover needs."""
 
     @abstractmethod
-    def check(self, record: Record, listing: str) -> Outcome:
+    def check(self, record: Record, listing: str) -> RunOutcome:
         """Checks one proof with `ask`."""
 
     def _open_sandbox(self) -> Sandbox:
@@ -158,21 +158,21 @@ class ProverGrader(ExecutingGrader):
             raise ProverTimeoutError
         return process.returncode, output.decode(errors="replace")
 
-    def _outcome(self, record: Record, listing: str) -> Outcome:
+    def _outcome(self, record: Record, listing: str) -> RunOutcome:
         try:
             return self.check(record, listing)
         except RefusedProofError as refusal:
-            return Outcome("mismatch", str(refusal), refusal.line, is_checked=False)
+            return RunOutcome("mismatch", str(refusal), refusal.line, is_checked=False)
         except ProverTimeoutError:
-            return Outcome("timeout", "it ran past the time limit")
+            return RunOutcome("timeout", "it ran past the time limit")
         except RecordError as error:
-            return Outcome("error", str(error))
+            return RunOutcome("error", str(error))
 
-    def job(self, solution: Record, listing: Listing) -> Callable[[], Outcome]:
+    def job(self, solution: Record, listing: Listing) -> Callable[[], RunOutcome]:
         self.sandbox = self.sandbox or self._open_sandbox()
         return partial(self._outcome, solution, listing.text)
 
-    def _proved(self, steps: Sequence[str], listing: Listing, outcome: Outcome) -> list[int | None]:
+    def _proved(self, steps: Sequence[str], listing: Listing, outcome: RunOutcome) -> list[int | None]:
         """The steps before the prover's first error have passed. A time-out does not say which step took the time."""
         starts = list(accumulate((len(step) + len(self.task.separator) for step in steps[:-1]), initial=0))
         lines = listing.text.rstrip().split("\n")
@@ -184,7 +184,7 @@ class ProverGrader(ExecutingGrader):
         end = step_of(len(lines)) + 1 if outcome.verdict == "match" else (outcome.is_checked and failed) or 0
         return [0 if index == failed else 1 if step_of(0) <= index < end else None for index in range(len(steps))]
 
-    def step_fields(self, solution: Record, listing: Listing | None, outcome: Outcome) -> Record:
+    def step_fields(self, solution: Record, listing: Listing | None, outcome: RunOutcome) -> Record:
         own, whole = solution["steps"], whole_solution(solution)["steps"]
         proved = self._proved(whole, listing, outcome) if listing else [None] * len(whole)
         skipped = 1 if len(whole) > len(own) and whole[0] == solution.get("thinking") else 0
