@@ -17,9 +17,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_sessionstart():
+    gc.disable()  # importing the tests makes many objects and little garbage
+
+
 def pytest_collection_finish():
     # Each full collection would otherwise walk all that the tests have imported.
     gc.freeze()
+    gc.enable()
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -11,11 +12,13 @@ CONTEXT.set_forkserver_preload(["tests.preloaded"])
 
 
 def run_program(arguments, environment, folder, streams):
+    """Makes this process the program, with the given standard streams."""
     from pprmctl.cli.main import main
 
     for number, stream in enumerate(streams):
         os.dup2(stream.fileno(), number)
         stream.close()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would pass on ignoring it
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)
@@ -23,26 +26,57 @@ def run_program(arguments, environment, folder, streams):
     main()
 
 
-def _read_all(stream):
-    with stream, open(stream.fileno(), "rb", closefd=False) as file:
-        return file.read()
+def _as_file(connection, mode):
+    with connection:
+        return os.fdopen(os.dup(connection.fileno()), mode)
 
 
-def run_forked(arguments, feed, folder, seconds):
-    """The exit status, standard output and standard error."""
-    (stdin, to_stdin), (from_stdout, stdout), (from_stderr, stderr) = (CONTEXT.Pipe(duplex=False) for _ in range(3))
-    streams = (stdin, stdout, stderr)
-    process = CONTEXT.Process(target=run_program, args=(arguments, dict(os.environ), folder or ".", streams))
-    process.start()
-    for stream in streams:
-        stream.close()
-    with ThreadPoolExecutor(2) as threads:
-        outputs = [threads.submit(_read_all, stream) for stream in (from_stdout, from_stderr)]
-        try:
-            with suppress(BrokenPipeError), to_stdin, open(to_stdin.fileno(), "wb", closefd=False) as file:
-                file.write(feed)
-            process.join(seconds)
-        finally:
-            process.kill()
-            process.join()
-        return process.exitcode, *(output.result() for output in outputs)
+class Fork:
+    """The running program, with pipes for its three streams. It is used as a `subprocess.Popen` is."""
+
+    def __init__(self, arguments, environment, folder, program=run_program):
+        (stdin, to_stdin), (from_stdout, stdout), (from_stderr, stderr) = (CONTEXT.Pipe(duplex=False) for _ in range(3))
+        streams = (stdin, stdout, stderr)
+        self._process = CONTEXT.Process(target=program, args=(arguments, environment, folder or ".", streams))
+        self._process.start()
+        for stream in streams:
+            stream.close()
+        self.stdin = _as_file(to_stdin, "wb")
+        self.stdout, self.stderr = _as_file(from_stdout, "rb"), _as_file(from_stderr, "rb")
+        self.pid, self.kill, self.terminate = self._process.pid, self._process.kill, self._process.terminate
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for stream in (self.stdout, self.stderr, self.stdin):
+            with suppress(BrokenPipeError):
+                stream.close()
+        self.wait()
+
+    @property
+    def returncode(self):
+        return self._process.exitcode
+
+    def send_signal(self, number):
+        if self._process.is_alive():
+            os.kill(self.pid, number)
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        if self.returncode is None:
+            raise TimeoutError(f"the program still runs after {timeout} s")
+        return self.returncode
+
+    def communicate(self, feed=b"", timeout=None):
+        """Ends the input with `feed`, and returns standard output and standard error. A late program is killed."""
+        with ThreadPoolExecutor(2) as threads:
+            outputs = [threads.submit(stream.read) for stream in (self.stdout, self.stderr)]
+            try:
+                with suppress(BrokenPipeError), self.stdin:
+                    self.stdin.write(feed)
+                self._process.join(timeout)
+            finally:
+                self.kill()
+                self.wait()
+            return tuple(output.result() for output in outputs)

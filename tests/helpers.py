@@ -14,13 +14,15 @@ import pytest
 from pprmctl.errors import PprmctlError
 from pprmctl.isolation.sandbox import Sandbox
 from pprmctl.isolation.settings import SandboxSettings
-from tests.forking import run_forked
+from tests.forking import Fork
 
 PPRMCTL = [sys.executable, "-m", "pprmctl"]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # On a GPU machine these tests still compare float32 results, so they stay on the CPU; tests/test_gpu.py does not.
 CPU = ("--device", "cpu")
 DATA = Path(os.environ.get("PPRMCTL_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+# Libraries read most variables as they are imported, which a fork has behind it. These are read when they are needed.
+_READ_LATE = ("OPENAI_", "PPRMCTL_", "WANDB_")
 
 
 def data_file(name):
@@ -60,20 +62,28 @@ class Outcome:
 def run(*arguments, feed="", status=0, env=None, cwd=None):
     """Runs pprmctl on `feed`, which is text or records, and checks its exit status."""
     text = feed if isinstance(feed, str) else as_lines(feed)
-    arguments = list(map(str, arguments))
-    if env is None:  # libraries read the environment as they are imported
-        code, stdout, stderr = run_forked(arguments, text.encode(), cwd, 900)
-    else:
-        options = {"capture_output": True, "env": {**os.environ, **(env or {})}, "cwd": cwd, "timeout": 900}
-        done = subprocess.run([*PPRMCTL, *arguments], input=text.encode(), **options)
-        code, stdout, stderr = done.returncode, done.stdout, done.stderr
-    outcome = Outcome(code, stdout.decode(), stderr.decode())
+    with start(*arguments, env={**os.environ, **(env or {})}, cwd=cwd) as process:
+        try:
+            stdout, stderr = process.communicate(text.encode(), 900)
+        finally:
+            process.kill()
+    outcome = Outcome(process.returncode, stdout.decode(), stderr.decode())
     assert outcome.status == status, outcome.stderr
     assert "Traceback" not in outcome.stderr or "--debug" in arguments, outcome.stderr
     return outcome
 
 
-def start(*arguments, **options):
+def start(*arguments, env=None, cwd=None, **streams):
+    """Starts pprmctl in a fork, unless its streams or its environment call for a new interpreter."""
+    env = dict(os.environ if env is None else env)
+    changed = {name for name, _ in env.items() ^ os.environ.items()}
+    if streams or not all(name.startswith(_READ_LATE) for name in changed):
+        return start_afresh(*arguments, env=env, cwd=cwd, **streams)
+    return Fork(list(map(str, arguments)), env, cwd)
+
+
+def start_afresh(*arguments, **options):
+    """Starts pprmctl as a shell does. A command with a model then takes seconds to import torch."""
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job would pass on ignoring it
     return subprocess.Popen([*PPRMCTL, *map(str, arguments)], **{**pipes, **options})

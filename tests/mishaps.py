@@ -15,7 +15,6 @@ from tests.forking import CONTEXT, run_program
 
 def _confined(file_bytes, fatal, *launch):
     os.setsid()
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     if file_bytes is not None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_bytes, file_bytes))

@@ -13,7 +13,7 @@ import pytest
 from pprmctl.errors import PprmctlError
 from pprmctl.pipeline.resuming import FileSink, Unit
 from pprmctl.records.fields import Row
-from tests.helpers import as_lines, count_lines, read_jsonl, run, start, wait_until, write_jsonl
+from tests.helpers import as_lines, count_lines, read_jsonl, run, start_afresh, wait_until, write_jsonl
 
 SOLUTIONS = [{"id": f"s{index}", "problem": "p", "answer": "3", "steps": [f"It is {index}."]} for index in range(6)]
 
@@ -45,7 +45,7 @@ def test_what_a_library_prints_stays_off_standard_output():
 
 
 def test_a_record_comes_out_while_input_is_still_open_and_ctrl_c_exits_130():
-    with start("grade") as process:
+    with start_afresh("grade") as process:
         process.stdin.write(as_lines(SOLUTIONS[:1]).encode())
         process.stdin.flush()
         assert select.select([process.stdout], [], [], 120)[0]
@@ -57,7 +57,7 @@ def test_a_record_comes_out_while_input_is_still_open_and_ctrl_c_exits_130():
 
 @pytest.mark.parametrize("command", ["grade", "show"])
 def test_a_closed_pipe_is_no_error(tmp_path, command):
-    with start(command, write_jsonl(tmp_path / "in.jsonl", SOLUTIONS * 3000)) as process:
+    with start_afresh(command, write_jsonl(tmp_path / "in.jsonl", SOLUTIONS * 3000)) as process:
         process.stdout.read(10)
         process.stdout.close()
         assert (process.wait(120), process.stderr.read()) == (0, b"")
@@ -127,7 +127,7 @@ def test_output_named_gz_is_compressed(tmp_path):
 
 def test_a_killed_run_resumes_only_as_the_same_run(tmp_path):
     output, partial, log = (tmp_path / f"out{suffix}" for suffix in ("", ".partial", ".partial.log"))
-    with start("grade", "-o", output) as process:
+    with start_afresh("grade", "-o", output) as process:
         process.stdin.write(as_lines(SOLUTIONS[:3]).encode())
         process.stdin.flush()
         wait_until(lambda: count_lines(log) == 4)
