@@ -9,7 +9,7 @@ from pprmctl.files.catalogue import NAMES, named_set
 from pprmctl.files.overlap import ProblemSet
 from pprmctl.tasks.code.suites import reference_job
 from tests import hub
-from tests.helpers import CPU, as_lines, data_file, read_jsonl, run, write_jsonl
+from tests.helpers import as_lines, data_file, read_jsonl, run, write_jsonl
 from tests.servers import serving
 from tests.stand_ins import data_url, png
 
@@ -129,12 +129,13 @@ def test_evalplus_s_sets_come_by_name_as_their_files_read():
         assert repr(reference_job(ours)["inputs"]) == repr(reference_job(theirs)["inputs"]), ours["problem_id"]
 
 
-def test_processbench_is_fetched_when_there_is_no_input_and_offline_the_remedy_is_named(with_hub, prm):
+def test_processbench_is_fetched_when_there_is_no_input_and_offline_the_remedy_is_named(with_hub):
+    command = ("eval", "processbench", "-m", "verify")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         offline = {**with_hub, "HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HUB_OFFLINE": "1"}
-        assert "name them on the command line" in run("eval", "processbench", "-m", prm, env=offline, status=1).stderr
-    result = run("eval", "processbench", "-m", prm, *CPU, env=with_hub).result
+        assert "name them on the command line" in run(*command, env=offline, status=1).stderr
+    result = run(*command, env=with_hub).result
     assert list(result["subsets"]) == ["gsm8k", "math", "olympiadbench", "omnimath"]
 
 

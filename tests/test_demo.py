@@ -1,10 +1,15 @@
+import logging
+import multiprocessing
+import os
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
 
 import pprmctl.stages
 from pprmctl.tasks.solutions import read_records
+from tests.forking import Fork, run_program
 from tests.helpers import SMOL, read_jsonl, run
 from tests.test_functions import equal_but_for_rounding, run_examples
 
@@ -27,9 +32,35 @@ def test_the_planted_errors_are_where_their_labels_say():
         assert (record["steps"][-1] == f"The answer is {record['answer']}.") == (record["label"] < 0)
 
 
+def _run_with_model_commands_forked(*launch):
+    """Runs the demo so that its commands with a model need not import torch again. The others start as ever."""
+    call = subprocess.call
+
+    def run_command(*launch):
+        logging.getLogger("pprmctl").handlers.clear()  # they are the demo's
+        run_program(*launch)
+
+    def call_or_fork(command, **options):
+        arguments = command[3:]  # after `python -m pprmctl`
+        if "-m" not in arguments:
+            return call(command, **options)
+        with Path(os.devnull).open("rb") as stdin, Path(os.devnull).open("wb") as stdout:
+            launch = (arguments, dict(os.environ), options["cwd"], (stdin, stdout))
+            process = multiprocessing.get_context("fork").Process(target=run_command, args=launch)
+            process.start()
+        process.join()
+        return process.exitcode
+
+    subprocess.call = call_or_fork
+    run_program(*launch)
+
+
 def test_the_demo_runs_with_a_real_model_and_leaves_earlier_files_alone(tmp_path):
     (tmp_path / "pprmctl-demo").mkdir()
-    shown = run("demo", "-m", SMOL, "--problems", "easy", "--limit", 3, cwd=tmp_path).stdout
+    arguments = ["demo", "-m", SMOL, "--problems", "easy", "--limit", "3"]
+    with Fork(arguments, dict(os.environ), tmp_path, _run_with_model_commands_forked) as process:
+        shown, messages = (output.decode() for output in process.communicate(timeout=900))
+    assert process.returncode == 0 and "Traceback" not in messages, messages
     commands = re.findall(r"^\$ pprmctl (\S+)", shown, re.MULTILINE)
     assert commands == ["rollout", "select-pairs", "train-rm", *TESTING, *FILTERING, "show", "report"]
     assert all(

@@ -1,36 +1,42 @@
 import math
-import os
-import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pyarrow.parquet
 import pytest
 
 from pprmctl.tasks.solutions import read_records
+from tests.forking import CONTEXT
 from tests.helpers import CPU, run
 
 PAIRS = [{"problem": f"{n} + 1?", "chosen": ["Add.", f"{n + 1}"], "rejected": ["Add.", f"{n}"]} for n in range(4)]
 TRAINING = {"max_steps": 1, "per_device_train_batch_size": 2, "use_cpu": True, "bf16": False, "report_to": "none"}
 # The last release with a trainer for stepwise data. `make test` installs it apart from the one that we use.
 OLD_TRL = Path(sys.prefix) / "trl-1.13"
-PRM_TRAINING = f"""
-import sys, datasets, transformers
-from trl.experimental.prm import PRMConfig, PRMTrainer
-base, rows, folder = sys.argv[1:]
-trainer = PRMTrainer(
-    transformers.AutoModelForTokenClassification.from_pretrained(base, num_labels=2),
-    PRMConfig(folder, **{TRAINING}),
-    processing_class=transformers.AutoTokenizer.from_pretrained(base),
-    train_dataset=datasets.Dataset.from_json(rows, cache_dir=folder),
-)
-trainer.train()
-trainer.save_model(folder)
-import torch
-row = trainer.train_dataset[0]
-logits = trainer.model.eval()(torch.tensor([row["input_ids"]])).logits[0]
-print(*logits[torch.tensor(row["labels"]) != -100].softmax(-1)[:, 1].tolist())
-"""
+
+
+def _train_with_old_trl(base, rows, folder):
+    """Returns the trained model's scores for the first row. It replaces TRL, so it needs a process of its own."""
+    for name in [name for name in sys.modules if name.partition(".")[0] == "trl"]:
+        del sys.modules[name]
+    sys.path.insert(0, str(OLD_TRL))
+    import datasets
+    import torch
+    import transformers
+    from trl.experimental.prm import PRMConfig, PRMTrainer
+
+    trainer = PRMTrainer(
+        transformers.AutoModelForTokenClassification.from_pretrained(base, num_labels=2),
+        PRMConfig(folder, **TRAINING),
+        processing_class=transformers.AutoTokenizer.from_pretrained(base),
+        train_dataset=datasets.Dataset.from_json(rows, cache_dir=folder),
+    )
+    trainer.train()
+    trainer.save_model(folder)
+    row = trainer.train_dataset[0]
+    logits = trainer.model.eval()(torch.tensor([row["input_ids"]])).logits[0]
+    return logits[torch.tensor(row["labels"]) != -100].softmax(-1)[:, 1].tolist()
 
 
 def test_stepwise_rows_end_where_the_labels_do():
@@ -63,13 +69,11 @@ def test_trl_s_preference_trainers_take_our_pairs(tmp_path, tiny_qwen, flags):
 def test_trl_s_prm_trainer_takes_our_rows_and_we_score_its_model_as_it_does(tmp_path, tiny_qwen):
     feed = [{"problem": "What is 2 + 2?", "steps": ["Add them.", f"It is {n}."], "label": 1} for n in (5, 6)]
     run("export", "--to", "trl-stepwise", "-o", tmp_path / "rows.jsonl", feed=feed)
-    command = [sys.executable, "-c", PRM_TRAINING, tiny_qwen, tmp_path / "rows.jsonl", tmp_path / "m"]
-    done = subprocess.run(command, env={**os.environ, "PYTHONPATH": str(OLD_TRL)}, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    with ProcessPoolExecutor(1, CONTEXT) as fork:
+        paths = map(str, (tiny_qwen, tmp_path / "rows.jsonl", tmp_path / "m"))
+        expected = fork.submit(_train_with_old_trl, *paths).result()
     [scored] = run("score", "-m", tmp_path / "m", *CPU, "--backend", "transformers", feed=feed[:1]).records
-    assert scored["step_scores"] == pytest.approx(
-        [float(text) for text in done.stdout.splitlines()[-1].split()], abs=1e-5
-    )
+    assert scored["step_scores"] == pytest.approx(expected, abs=1e-5)
 
 
 def test_verl_gets_each_answered_problem_once_as_parquet(tmp_path):

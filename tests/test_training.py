@@ -250,7 +250,8 @@ def test_new_layers_learn_on_top_of_a_model_that_stays_as_it_was(tmp_path, tiny_
 
 @pytest.mark.parametrize("flags", [(), ("--lora",)])
 def test_a_killed_run_ends_where_an_unbroken_one_does(tmp_path, policy, pairs, flags):
-    command = ("train-rm", "-m", policy, *QUICK, "--max-steps", 100, "--save-every", 7, *flags, pairs, "-o")
+    many_small_updates = ("--max-steps", 100, "--batch-size", 4, "--save-every", 7)
+    command = ("train-rm", "-m", policy, *QUICK, *many_small_updates, *flags, pairs, "-o")
     run(*command, tmp_path / "unbroken")
     with start(*command, tmp_path / "m") as process:
         wait_until(lambda: count_lines(tmp_path / "m.partial" / "metrics.jsonl") > 16)
