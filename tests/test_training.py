@@ -1,7 +1,10 @@
+import itertools
 import json
 import math
+import os
 import re
 import shutil
+import signal
 from collections import Counter
 from pathlib import Path
 
@@ -9,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from pprmctl import UsageError
 from pprmctl.files.reading import Reader
@@ -31,7 +35,8 @@ from pprmctl.training.reward.validation import (
     paths_through,
     solution_windows,
 )
-from tests.helpers import CPU, count_lines, plain_scores, read_jsonl, run, start, wait_until, write_jsonl
+from tests.forking import Fork, run_program
+from tests.helpers import CPU, plain_scores, read_jsonl, run, write_jsonl
 from tests.lab.policy import make_tokenizer
 
 ENCODER = StepEncoder(make_tokenizer(), InputFormat("", ":", "\n\n"), 20)
@@ -248,17 +253,23 @@ def test_new_layers_learn_on_top_of_a_model_that_stays_as_it_was(tmp_path, tiny_
     assert fine > 0.5 > slip
 
 
+def _run_until_killed_in_update_17(*launch):
+    updates = itertools.count(1)
+    register_optimizer_step_post_hook(lambda *_: next(updates) < 17 or signal.raise_signal(signal.SIGKILL))
+    run_program(*launch)
+
+
 @pytest.mark.parametrize("flags", [(), ("--lora",)])
 def test_a_killed_run_ends_where_an_unbroken_one_does(tmp_path, policy, pairs, flags):
-    many_small_updates = ("--max-steps", 100, "--batch-size", 4, "--save-every", 7)
-    command = ("train-rm", "-m", policy, *QUICK, *many_small_updates, *flags, pairs, "-o")
+    command = ("train-rm", "-m", policy, *QUICK, "--save-every", 7, *flags, pairs, "-o")
     run(*command, tmp_path / "unbroken")
-    with start(*command, tmp_path / "m") as process:
-        wait_until(lambda: count_lines(tmp_path / "m.partial" / "metrics.jsonl") > 16)
-        process.kill()
+    arguments = list(map(str, (*command, tmp_path / "m")))
+    with Fork(arguments, dict(os.environ), tmp_path, _run_until_killed_in_update_17) as process:
+        _, messages = process.communicate(timeout=900)
+    assert process.returncode == -signal.SIGKILL, messages
     assert not (tmp_path / "m").exists()
     assert "--center was 0.01 and is now 0.5" in run(*command, tmp_path / "m", "--center", 0.5, status=1).stderr
-    assert "resuming after update" in run(*command, tmp_path / "m").stderr
+    assert "resuming after update 14 " in run(*command, tmp_path / "m").stderr
     for file in filter(Path.is_file, (tmp_path / "unbroken").rglob("*")):
         assert (tmp_path / "m" / file.relative_to(tmp_path / "unbroken")).read_bytes() == file.read_bytes(), file.name
     assert sorted(path.name for path in tmp_path.iterdir()) == ["m", "unbroken"]
