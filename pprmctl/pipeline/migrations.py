@@ -39,6 +39,18 @@ class Migration:
     replacement: str | None = None
 
 
+# What headers up to version 2 spelt otherwise, or left out.
+_SPELT_AS_THEIR_FLAGS = (
+    *("abstract", "attempts", "calibration", "chat", "exclude", "fit"),
+    *("folds", "signal", "system", "threshold", "to", "verify"),
+)
+_NEVER_STORED = ("--grade-timeout", "--prover", "--prover-project")
+_NOT_STORED_BY_TRAINERS = (
+    *("--signal", "--threshold", "--task", "--split-by", "--steps-from"),
+    *("--tolerance", "--test-timeout", "--test-memory"),
+)
+_NOT_STORED_BY_SCORE_OR_EXPORT = ("--tokenizer", "--route", "--data-source", "--split")
+
 MIGRATIONS = (
     # Version 1 names none of these settings, and behaved as these values do.
     Migration(1, assigned={"--split-by": "blank-lines", "--spread": False, "--batch-problems": 1}),
@@ -49,6 +61,7 @@ MIGRATIONS = (
     # A task that was left to the records was stored as maths. Version 1 had no other task.
     Migration(2, {"--task": "maths"}, assigned={"--task": Unrecorded(None, "maths")}),
     Migration(1, assigned={"--task": "maths"}),
+    # The posterior search is gone.
     Migration(
         2,
         {"--locate": "posterior"},
@@ -65,20 +78,8 @@ MIGRATIONS = (
     # A command's own settings were stored under their names in Python.
     Migration(2, {"command": "select-uncertain"}, {"n": "--keep", "confidence": "--confidence", "spread": "--spread"}),
     Migration(2, renamed={"n": "-n", "field": "--as", "text_features": "--text-features"}),
-    Migration(
-        2,
-        renamed={
-            name: f"--{name}"
-            for name in (
-                *("abstract", "attempts", "calibration", "chat", "exclude", "fit"),
-                *("folds", "signal", "system", "threshold", "to", "verify"),
-            )
-        },
-    ),
-    # No command stored the first three, and one or another left out the rest.
-    Migration(2, unrecorded=("--grade-timeout", "--prover", "--prover-project")),
-    Migration(2, unrecorded=("--tolerance", "--test-timeout", "--test-memory", "--split-by", "--steps-from", "--task")),
-    Migration(2, unrecorded=("--signal", "--threshold", "--tokenizer", "--route", "--data-source", "--split")),
+    Migration(2, renamed={name: f"--{name}" for name in _SPELT_AS_THEIR_FLAGS}),
+    Migration(2, unrecorded=(*_NEVER_STORED, *_NOT_STORED_BY_TRAINERS, *_NOT_STORED_BY_SCORE_OR_EXPORT)),
 )
 
 

@@ -9,6 +9,7 @@ import contextvars
 import logging
 import os
 from collections.abc import Generator, Iterable, Mapping, Sequence
+from dataclasses import MISSING
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -47,10 +48,12 @@ def stage_from_keywords(kind: type[AnyStage], keywords: Mapping[str, Any]) -> An
 
 
 def _as_the_run_began(stage: AnyStage, given: dict[str, Any], stored: dict[str, Any], partial: Path) -> AnyStage:
+    if stored.get("command", stage.name) != stage.name:
+        raise refusal(partial, describe_changes(stored, {"command": stage.name}))
     options, adopted = {option.long_flag: option for option in all_options(type(stage))}, dict[str, Any]()
     # A setting that the run did not store is newer than the run, which behaved as its default does.
-    defaults = {o.long_flag: as_stored(o.default) for o in declarations(type(stage)) if o.name in given}
-    stored = defaults | stored
+    newer = (each for each in declarations(type(stage)) if each.name in given and each.default is not MISSING)
+    stored = {each.long_flag: as_stored(each.default) for each in newer} | stored
     # One setting can bring others into use, as `lora` does its rank, so this may take several rounds.
     while changed := changed_settings(stored, stage.stored_settings()):
         difference = describe_changes(stored, stage.stored_settings())
@@ -58,7 +61,7 @@ def _as_the_run_began(stage: AnyStage, given: dict[str, Any], stored: dict[str, 
         found = [option for option in left_out if _can_be_adopted(option, stored[option.long_flag])]
         # A default of None may follow from other settings, and so agree once those have been adopted.
         found = [option for option in found if option.default is not None] or found
-        if not found or "command" in changed:
+        if not found:
             raise refusal(partial, difference)
         adopted |= {option.name: stored[option.long_flag] for option in found}
         try:
