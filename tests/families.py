@@ -2,6 +2,7 @@
 plain computation that the family's authors describe. Nothing here uses pprmctl."""
 
 import json
+from functools import cache
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -48,6 +49,7 @@ def _hidden(folder, ids):
     return AutoModel.from_pretrained(folder, trust_remote_code=False)(torch.tensor([ids])).last_hidden_state[0]
 
 
+@cache
 def _tokenizer_of(folder):
     return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 

@@ -15,6 +15,7 @@ from pprmctl.models import devices
 from pprmctl.models import gpus as gpu_locks
 from pprmctl.models.generators.transformers_engine import TransformersEngine
 from pprmctl.models.language_model import language_model
+from pprmctl.models.memory import inference
 from pprmctl.models.memory.costs import ModelShape
 from pprmctl.models.memory.inference import ModelDevices
 from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, RewardSettings
@@ -238,3 +239,16 @@ def test_a_worker_with_vllm_s_extension_ends_when_its_parent_is_killed(tmp_path)
         assert parent.stdout.readline() == b"working\n"
         parent.kill()
         assert parent.stdout.read() == b""
+
+
+def test_a_borrower_that_fails_to_load_gives_back_what_its_lender_claimed(monkeypatch):
+    released = []
+    monkeypatch.setattr(
+        inference, "claim_devices", lambda *_, **__: devices.Claim([["cpu"]], lambda: released.append(1))
+    )
+    model = ModelSettings("model", device="cpu")
+    policy = inference.ModelDevices([], model, {}, samples=True)
+    rater = inference.ModelDevices([], model, {}, samples=False, lender=policy)
+    rater.claim()
+    rater.release()
+    assert len(released) == 2

@@ -20,6 +20,8 @@ PAIRS = "train-policy -m base -o out --algo dpo"
         ("eval accuracy --temperature 1", "--temperature has no effect without -m"),
         ("verify --device cpu", "--device has no effect without -m"),
         ("grade --restart", "--restart has no effect without -o"),
+        ("score -m verify --device cpu", "--device has no effect without a model's name or folder"),
+        ("score -m prm --base-url http://127.0.0.1/v1 --route chat", "--route has no effect"),
         ("score -m verify --no-pack", "--no-pack has no effect"),
     ],
 )

@@ -11,11 +11,12 @@ from pprmctl.models.settings import (
     LOCAL_LOADING,
     EngineSettings,
     FormatSettings,
+    LoadingSettings,
     ModelSettings,
     PackingSettings,
     RewardSettings,
 )
-from pprmctl.settings import Settings, Unused, name_of, needing
+from pprmctl.settings import Settings, Unused, name_of, needing, values_of
 from pprmctl.signals.combining.settings import OtherRaterSettings
 from pprmctl.tasks.lookup import object_file
 
@@ -109,6 +110,11 @@ class RewardModelSettings(Settings):
     def _unused_beside(self, others: Sequence[object]) -> Unused:
         model = self.checkpoint if _names_a_reward_model(self.model.given, self.layout) else self.model
         yield from unused_by_raters(model, self.layout, others)
+        if names_the_checks(self.model.given) or object_file(self.model.given):
+            if not any(needs_loading(each) or names_a_server(each) for each in others):
+                yield from needing("a model's name or folder", *values_of(LoadingSettings()), *values_of(self.engine))
+        elif _names_a_reward_model(self.model.given, self.layout):
+            yield from needing("a rater that writes text", "route", "continuation", "extra_body")
         if not (self.engine.base_url or names_a_server(self.model.given)):
             yield from needing("a server", "timeout", "retries")
         elif not any(map(needs_loading, others)):

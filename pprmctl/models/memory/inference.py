@@ -161,6 +161,8 @@ class ModelDevices:
         return replace(self._job, given=given, has_its_gpus=True).settle(box, check=self._model.memory_check)
 
     def release(self) -> None:
-        """Lets other processes have the GPUs."""
+        """Lets other processes have the GPUs. A lender's go too, since it may have claimed them only to lend some."""
+        if self._lender:
+            self._lender.release()
         self._claim.close()
         self._claim, self._lent = Claim([]), []

@@ -65,7 +65,7 @@ def _described(error: BaseException) -> tuple[str, str, int | None]:
     return type(error).__name__, str(text)[:300], line
 
 
-class _Solution:
+class _LoadedSample:
     def __init__(self, channels: tuple[int, int]) -> None:
         self._channels, self._held = channels, list[Any]()
         self._names: dict[str, Any] = {"__name__": "solution"}
@@ -155,7 +155,7 @@ def main(incoming: int, outgoing: int) -> None:
     """Answers calls on two pipes until they close."""
     builtins.exit = builtins.quit = sys.exit  # type: ignore[assignment]
     deepen_stack()
-    sample = _Solution((incoming, outgoing))
+    sample = _LoadedSample((incoming, outgoing))
     requests, replies = open(incoming, "rb", closefd=False), open(outgoing, "wb", closefd=False)  # noqa: SIM115
     replies.write(framed(sample.codec.encode((True, None))))
     replies.flush()
