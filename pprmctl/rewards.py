@@ -12,10 +12,10 @@ from functools import cache, partial
 from typing import Any, Self
 
 from pprmctl.errors import RecordError, UsageError
+from pprmctl.keywords import from_keywords
 from pprmctl.records.fields import Record
 from pprmctl.serving.settings import TrainerRewardSettings
 from pprmctl.serving.solution_rewards import SolutionRewards
-from pprmctl.settings import from_keywords
 from pprmctl.signals.batching import SharedRater
 from pprmctl.signals.lookup import named_rater
 from pprmctl.tasks.chosen import chosen_task

@@ -10,7 +10,7 @@ import typer
 import pprmctl
 from pprmctl.cli.flags import command_app
 from pprmctl.cli.manual.description import describe
-from pprmctl.settings import from_keywords
+from pprmctl.keywords import from_keywords
 from pprmctl.stages.commands import NAMES, stage_of
 from tests.manual_pages import CHECKOUT, PAGES, blocks, pipelines
 

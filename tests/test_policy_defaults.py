@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 import pprmctl
 from pprmctl.filtering.graph.edge_weights import GraphBuilder
 from pprmctl.filtering.graph.parents import graph_name
+from pprmctl.keywords import from_keywords
 from pprmctl.records.counts import Count, counting
 from pprmctl.records.signals import sigmoid
-from pprmctl.settings import from_keywords
 from pprmctl.signals.checks.checker import verify_solutions
 from pprmctl.stages.train_policy import TrainPolicyStage
 from pprmctl.tasks.chosen import chosen_task

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import pprmctl
 from pprmctl import Provenance, Rating
 from pprmctl.isolation.settings import SandboxSettings
+from pprmctl.keywords import from_keywords, settings_in_use
 from pprmctl.records.signals import Signal
-from pprmctl.settings import from_keywords, settings_in_use
 from pprmctl.signals.batching import SharedRater
 from pprmctl.signals.checks import checker
 from pprmctl.signals.lookup import named_rater

@@ -7,6 +7,7 @@ import pytest
 
 import pprmctl
 from pprmctl import settings
+from pprmctl.keywords import from_keywords
 from pprmctl.pipeline.migrations import HEADER_VERSION, MIGRATIONS, migrated
 from pprmctl.stages.commands import NAMES, stage_of
 from tests.helpers import read_jsonl, run, write_jsonl
@@ -63,7 +64,7 @@ def test_a_stored_header_never_makes_a_run_load_code(tmp_path):
 
 
 def test_a_setting_is_stored_under_its_flag_whatever_it_is_called_in_python():
-    stage = settings.from_keywords(stage_of("select-uncertain"), {"n": 3})
+    stage = from_keywords(stage_of("select-uncertain"), {"n": 3})
     assert stage.stored_settings() == {
         "command": "select-uncertain",
         "--keep": 3,

@@ -16,8 +16,8 @@ import pytest
 
 from pprmctl.errors import PprmctlError
 from pprmctl.files.atomic import lock_exclusively, whole_file
+from pprmctl.keywords import by_flag
 from pprmctl.models.settings import EngineSettings
-from pprmctl.settings import by_flag
 from tests.helpers import PPRMCTL, Outcome, as_lines, count_lines, read_jsonl, wait_until, write_jsonl
 from tests.mishaps import Running
 from tests.servers import completion

@@ -16,10 +16,10 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from pprmctl import UsageError
 from pprmctl.files.reading import Reader
+from pprmctl.keywords import from_keywords
 from pprmctl.models.packing.encoding import InputFormat, StepEncoder
 from pprmctl.pipeline.grouping import by_problem
 from pprmctl.records.counts import counting
-from pprmctl.settings import from_keywords
 from pprmctl.stages.train_rm import TrainRmStage
 from pprmctl.tasks.chosen import chosen_task
 from pprmctl.tasks.settings import TaskSettings

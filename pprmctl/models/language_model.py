@@ -9,13 +9,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from pprmctl.errors import PprmctlError, UsageError
+from pprmctl.keywords import from_keywords
 from pprmctl.models.generators.engine import Engine, ReplicatedEngine
 from pprmctl.models.generators.generator import Completion, Generator, Request
 from pprmctl.models.images import ImagePrompter, captioned, images_in, load_processor, sees_images, without_images
 from pprmctl.models.loadable import Borrowed, Loadable, closed_error
 from pprmctl.models.prompts import Prompt, Prompter, estimated_tokens
 from pprmctl.models.settings import EngineSettings, LanguageModelSettings, ModelSettings
-from pprmctl.settings import from_keywords, with_values
+from pprmctl.settings import with_values
 
 if TYPE_CHECKING:
     from pprmctl.models.memory.inference import ModelDevices

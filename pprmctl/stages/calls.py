@@ -16,12 +16,13 @@ from typing import Any, TypeAlias, TypeVar, cast
 from pprmctl.errors import UsageError
 from pprmctl.files.formats import read_values
 from pprmctl.files.reading import Source
+from pprmctl.keywords import as_stored, build, given_settings, refuse_unused
 from pprmctl.pipeline.headers import changed_settings, describe_changes, refusal, unfinished_settings
 from pprmctl.pipeline.lazy_records import Records
 from pprmctl.pipeline.runner import Progress, Run
 from pprmctl.records.fields import Record
 from pprmctl.reports.progress_meter import ProgressMeter
-from pprmctl.settings import Option, all_options, as_stored, build, declarations, given_settings, refuse_unused
+from pprmctl.settings import Option, all_options, declarations
 from pprmctl.stages.stage import RecordStage, Returned, Stage
 from pprmctl.tasks.lookup import object_file
 

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pprmctl.files.reading import Source
+from pprmctl.keywords import settings_in_use
 from pprmctl.models.generators.generator import Request
 from pprmctl.models.language_model import language_model
 from pprmctl.models.loadable import Loadable
@@ -13,7 +14,7 @@ from pprmctl.pipeline.runner import Run
 from pprmctl.pipeline.work import Finished
 from pprmctl.records.fields import Record, check_signal_name
 from pprmctl.records.signals import has_opinion
-from pprmctl.settings import Unused, settings_in_use
+from pprmctl.settings import Unused
 from pprmctl.signals.judge.voting import Judge, load_template, review_request
 from pprmctl.signals.settings import JudgeSettings
 from pprmctl.signals.verifiers.yes_no import yes_no_request

@@ -11,12 +11,13 @@ import orjson
 from pprmctl.errors import UsageError
 from pprmctl.evaluation.intervals import Evaluation
 from pprmctl.files.json_text import encode
+from pprmctl.keywords import settings_in_use
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record, problem_key
 from pprmctl.reports.saved_results import reports_of
 from pprmctl.reports.tables import Report, as_markdown, for_terminal
 from pprmctl.reports.terminal import console_on
-from pprmctl.settings import Settings, name_of, option, settings_in_use, without_logins
+from pprmctl.settings import Settings, name_of, option, without_logins
 from pprmctl.stages.stage import Stage
 
 Result = dict[str, Any]

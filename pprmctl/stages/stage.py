@@ -14,6 +14,7 @@ from pprmctl.files.json_text import encode
 from pprmctl.files.reading import Check, Reader, Source
 from pprmctl.files.settings import InputSettings
 from pprmctl.isolation.settings import SandboxSettings
+from pprmctl.keywords import build, by_flag, settings_in_use
 from pprmctl.models.loadable import Loadable
 from pprmctl.pipeline.grouping import by_problem, first_of_each_problem
 from pprmctl.pipeline.lazy_records import Records
@@ -23,7 +24,7 @@ from pprmctl.pipeline.runner import Results, Run, in_order
 from pprmctl.pipeline.work import Finished
 from pprmctl.records.counts import Count, count, summary
 from pprmctl.records.fields import Record, Row, require
-from pprmctl.settings import Settings, Unused, build, by_flag, fill_in, group_in, settings_in_use, values_of
+from pprmctl.settings import Settings, Unused, fill_in, group_in, values_of
 from pprmctl.signals.rater import Rater
 from pprmctl.tasks.chosen import ChosenTask, chosen_task, unused_by_task
 from pprmctl.tasks.settings import GraderSettings, TaskSettings

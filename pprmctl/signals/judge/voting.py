@@ -14,6 +14,7 @@ from typing import Any
 
 from pprmctl.errors import UsageError
 from pprmctl.hashing import derive_seed
+from pprmctl.keywords import from_keywords
 from pprmctl.models.generators.generator import Completion, Generator, PromptTooLongError, Request
 from pprmctl.models.loadable import Borrowed
 from pprmctl.models.settings import FormatSettings
@@ -22,7 +23,6 @@ from pprmctl.records.fields import Record
 from pprmctl.records.images import with_images
 from pprmctl.records.provenance import Provenance
 from pprmctl.records.signals import Signal, Values
-from pprmctl.settings import from_keywords
 from pprmctl.signals.judge.verdicts import read_step_verdicts, read_verdict
 from pprmctl.signals.rater import Rating
 from pprmctl.signals.settings import JudgeSettings, JudgeStyle

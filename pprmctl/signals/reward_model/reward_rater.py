@@ -11,13 +11,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from pprmctl.errors import PprmctlError, UsageError
+from pprmctl.keywords import from_keywords
 from pprmctl.models.loadable import closed_error
 from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, PackingSettings
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, require
 from pprmctl.records.provenance import Provenance
 from pprmctl.records.signals import first_unread, is_cut_short
-from pprmctl.settings import from_keywords, with_values
+from pprmctl.settings import with_values
 from pprmctl.signals.rater import Rater, Rating
 from pprmctl.signals.rater_settings import RewardModelSettings
 from pprmctl.tasks.solutions import as_solution

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 from pprmctl import __version__
 from pprmctl.hashing import digest
+from pprmctl.keywords import by_flag
 from pprmctl.models.devices import memory_advice
 from pprmctl.models.families.manifest import Manifest, ProbeLayout, ScoreCalibration, read_manifest
 from pprmctl.models.loading import context_length, load_config, load_tokenizer, revision_of
@@ -20,7 +21,7 @@ from pprmctl.pipeline.grouping import by_problem
 from pprmctl.pipeline.runner import Progress
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Row
-from pprmctl.settings import by_flag, with_values
+from pprmctl.settings import with_values
 from pprmctl.training.memory import settle_memory
 from pprmctl.training.reward.dataset import Dataset
 from pprmctl.training.reward.examples import ExampleMaker
