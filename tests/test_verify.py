@@ -6,9 +6,9 @@ import pytest
 
 from pprmctl.signals.checks.checker import Checker, rating_of, verify_solutions
 from pprmctl.signals.checks.code_checks import CodeChecker
-from pprmctl.signals.checks.settings import TranslationSettings
 from pprmctl.signals.checks.step_checks import StepCheck
 from pprmctl.signals.checks.support import support
+from pprmctl.signals.settings import TranslationSettings
 from tests.helpers import as_lines, count_lines, data_file, read_jsonl, run, start, wait_until
 
 PROBLEM = "A box holds 7 rows of 8 eggs, and 6 break. How many are left?"

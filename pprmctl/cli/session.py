@@ -1,21 +1,26 @@
-"""One run of one command: clean standard output, messages, signals and the exit status."""
+"""One run of one command: clean standard output, messages, signals and the exit status.
+
+At SIGTERM or Ctrl-C a command unwinds, so that its engines and workers end with it; if that is slow, it is ended.
+"""
 
 import contextlib
 import errno
 import logging
 import os
 import re
+import signal
 import sys
+import threading
+import time
 from base64 import b64encode
 from collections.abc import Iterator
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 from urllib.parse import unquote, unquote_to_bytes
 
 from tqdm import tqdm
 
-from pprmctl.cli.termination import end_on_signals
 from pprmctl.errors import PprmctlError, first_line
 from pprmctl.pipeline.runner import Progress, Run
 from pprmctl.reports.progress_meter import ProgressMeter
@@ -24,12 +29,44 @@ from pprmctl.settings import Option, Settings, option, options_of, without_login
 from pprmctl.stages.calls import stage_from_keywords
 from pprmctl.stages.stage import Stage
 
+# Finished work is on disk already, so unwinding gets only this long. A forward pass on a CPU may take minutes.
+_GRACE_SECONDS = 5.0
+_ENDING = (signal.SIGTERM, signal.SIGINT)
 _INTERRUPTED = 130
 _KEYWORD = re.compile(r"`(\w+)=([^`]*)`")
 _KEY_VARIABLES = ("OPENAI_API_KEY", "PPRMCTL_API_KEY", "HF_TOKEN", "WANDB_API_KEY")
 # Local servers are given keys such as "x" or "EMPTY", and hiding those would garble a message.
 _SHORTEST_KEY = 6
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def _unwind(number: int, _: object) -> NoReturn:
+    raise SystemExit(128 + number)
+
+
+def _end_after_grace(signals: int) -> None:
+    while (number := os.read(signals, 1)[0]) not in _ENDING:
+        pass
+    time.sleep(_GRACE_SECONDS)
+    try:
+        import psutil
+
+        for child in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                child.kill()
+    finally:
+        os._exit(128 + number)
+
+
+def end_on_signals() -> None:
+    """Makes SIGTERM unwind the program as Ctrl-C does, and either of them end it within seconds."""
+    signal.signal(signal.SIGTERM, _unwind)
+    # Python runs a handler only between bytecodes. It writes to this pipe at once, even inside a library's long call.
+    signals, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+    signal.set_wakeup_fd(wakeup, warn_on_full_buffer=False)
+    os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))  # a worker's signals are not ours
+    threading.Thread(target=_end_after_grace, args=[signals], daemon=True).start()
 
 
 @dataclass(frozen=True)

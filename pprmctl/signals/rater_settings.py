@@ -1,9 +1,10 @@
-"""The settings that name a stage's raters, what kind of rater each name means, and which settings that kind uses."""
+"""The settings that name a stage's raters and combine them, and which settings each kind of rater uses."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from pprmctl.models.generators.generator import Generator
 from pprmctl.models.settings import (
@@ -16,12 +17,54 @@ from pprmctl.models.settings import (
     PackingSettings,
     RewardSettings,
 )
-from pprmctl.settings import Settings, Unused, name_of, needing, values_of
-from pprmctl.signals.combining.settings import OtherRaterSettings
+from pprmctl.settings import Settings, Unused, name_of, needing, option, values_of
+from pprmctl.signals.combining.weights import CombinationWeights, read_combination_weights
 from pprmctl.tasks.lookup import object_file
 
 _VERIFIER_FORMATS = ("thinkprm", "genprm", "yes-no")
 _WITH_FORMAT = re.compile(f"({'|'.join(_VERIFIER_FORMATS)}):(.+)")
+
+
+@dataclass(frozen=True)
+class WeightsSettings(Settings):
+    """The rule that combines signals."""
+
+    title = "Combining"
+
+    weights: Path | dict[str, Any] | None = option(
+        "Combine by weights that `combine --fit` wrote. Default: by the lowest opinion.", default=None, metavar="FILE"
+    )
+
+    def read(self) -> CombinationWeights | None:
+        """Reads the weights, if any were named."""
+        return None if self.weights is None else read_combination_weights(self.weights)
+
+
+@dataclass(frozen=True)
+class OtherRaterSettings(WeightsSettings):
+    """The raters that a stage combines with its reward model."""
+
+    combine_with: tuple[Any, ...] = option(
+        "Another rater to combine with the reward model: verify for the checks, a reward model, or FILE.py:OBJECT. "
+        "May repeat.",
+        default=(),
+        metavar="MODEL",
+    )
+
+    def unused(self) -> Unused:
+        if not self.combine_with:
+            yield from needing("`combine_with=`", "weights")
+
+
+@dataclass(frozen=True)
+class ExtraRunSettings(WeightsSettings):
+    """Whether an evaluation adds the combination of its runs."""
+
+    combine: bool = option("Add a run that combines all the others, as `combine` does.", default=False)
+
+    def unused(self) -> Unused:
+        if not self.combine:
+            yield from needing("`combine=True`", "weights")
 
 
 def names_the_checks(given: object) -> bool:

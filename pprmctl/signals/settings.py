@@ -1,4 +1,4 @@
-"""Settings of the tree search, of pair selection and of the judge."""
+"""Settings of the tree search, of pair selection, of the judge and of the checks."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Literal
 from pprmctl.settings import Settings, Unused, needing, option
 
 JudgeStyle = Literal["review", "index", "every", "yes-no"]
+PEERS = 5
 
 
 @dataclass(frozen=True)
@@ -135,3 +136,25 @@ class JudgeSettings(Settings):
         """The sampling settings, which are greedy for a single vote unless a temperature is given."""
         temperature = float(self.votes > 1) if self.temperature is None else self.temperature
         return temperature, self.top_p if temperature else 1.0
+
+
+@dataclass(frozen=True)
+class VerifySettings(Settings):
+    """How steps are checked without a model."""
+
+    title = "Verifying"
+
+    peers: int = option("How many of a problem's other solutions give support.", default=PEERS, at_least=0)
+    workers: int | None = option(
+        "Processes for large inputs. Default: one a core, up to 16.", default=None, at_least=1, affects_result=False
+    )
+
+
+@dataclass(frozen=True)
+class TranslationSettings(Settings):
+    """How a model turns steps into assertions."""
+
+    title = "Model"
+
+    max_tokens: int = option("The most tokens in the code for one step.", default=1024, at_least=1)
+    seed: int = option("Fixes the second translation, which must confirm a failure.", default=0)

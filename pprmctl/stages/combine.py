@@ -15,8 +15,8 @@ from pprmctl.records.provenance import Provenance, provenance_of, related_field,
 from pprmctl.records.signals import COMBINED, Signal, is_truncated, was_fitted_on
 from pprmctl.settings import Unused, needing, option
 from pprmctl.signals.combining.combination import Part, check_weight_count, rescaled, usual_parts, with_combination
-from pprmctl.signals.combining.settings import WeightsSettings
 from pprmctl.signals.combining.weights import CombinationWeights, problem_keys
+from pprmctl.signals.rater_settings import WeightsSettings
 from pprmctl.stages.calls import Input, StrPath, run_stage
 from pprmctl.stages.options import field_option
 from pprmctl.stages.stage import RecordStage

@@ -17,8 +17,8 @@ from pprmctl.records.fields import Record, require
 from pprmctl.records.signals import COMBINED, REWARDS, Aggregate, Signal, SignalChoice
 from pprmctl.settings import Unused, name_of, needing, option
 from pprmctl.signals.combining.combination import Part, check_weight_count, with_combination
-from pprmctl.signals.combining.settings import ExtraRunSettings
 from pprmctl.signals.comparer import Comparer
+from pprmctl.signals.rater_settings import ExtraRunSettings
 from pprmctl.stages.calls import Input, StrPath, run_stage
 from pprmctl.stages.comparing import ComparisonSettings, breakdown, named_runs, publish_runs, whole_and_groups
 from pprmctl.stages.options import by_option, grouped_option, plot_option, signals_option, truth_option

@@ -20,9 +20,8 @@ from pprmctl.records.provenance import made_by, related_field
 from pprmctl.records.signals import COMBINED, REWARDS, Signal, SignalChoice
 from pprmctl.settings import Settings, Unused, name_of, needing, option, values_of
 from pprmctl.signals.combining.combination import Part, check_weight_count, with_combination
-from pprmctl.signals.combining.settings import ExtraRunSettings
 from pprmctl.signals.combining.weights import CombinationWeights
-from pprmctl.signals.rater_settings import RaterSettings, names_the_checks
+from pprmctl.signals.rater_settings import ExtraRunSettings, RaterSettings, names_the_checks
 from pprmctl.signals.settings import JudgeSettings
 from pprmctl.stages.calls import Model
 from pprmctl.stages.comparing import with_subset

@@ -44,9 +44,7 @@ class ServeStage(Stage[None]):
     reward: TrainerRewardSettings
 
     def execute(self, run: Run, sources: Sequence[Source]) -> None:
-        from pprmctl.serving.app import build_app
-        from pprmctl.serving.listening import bound_socket, is_local, url_of
-        from pprmctl.serving.listening import serve as serve_forever
+        from pprmctl.serving.app import bound_socket, build_app, is_local, serve_until_stopped, url_of
 
         task = chosen_task(self.reward.task_choice, self.reward.grading)
         server = replace(self.server, api_key=self.server.api_key or os.environ.get(KEY_VARIABLE, "").strip())
@@ -57,4 +55,4 @@ class ServeStage(Stage[None]):
         with served as rater, RunGrader(task, self.reward.grading) as grader:
             limits = "{records:,} records or {bytes:,} bytes a request, and {queue:,} records queued"
             _log.info("serving %s at %s; at most %s", rater.name, url_of(listener), limits.format(**server.limits))
-            serve_forever(build_app(rater, grader, server, self.reward.outcome), listener)
+            serve_until_stopped(build_app(rater, grader, server, self.reward.outcome), listener)

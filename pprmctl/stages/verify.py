@@ -21,8 +21,8 @@ from pprmctl.records.provenance import related_field
 from pprmctl.settings import Unused, needing
 from pprmctl.signals.checks.checker import CONSISTENCY, Checker
 from pprmctl.signals.checks.code_checks import CodeChecker, translation_request
-from pprmctl.signals.checks.settings import TranslationSettings, VerifySettings
 from pprmctl.signals.rater import Rater
+from pprmctl.signals.settings import TranslationSettings, VerifySettings
 from pprmctl.stages.calls import Input, Model, StrPath, run_stage
 from pprmctl.stages.dry_runs import EstimateSettings, dry_units
 from pprmctl.stages.options import field_option, grouped_option

@@ -9,10 +9,10 @@ from pprmctl.records.counts import Count, count, counting, current_counts
 from pprmctl.records.fields import Record, problem_key, require
 from pprmctl.records.provenance import Provenance, related_field, with_field
 from pprmctl.records.signals import PROVED
-from pprmctl.signals.checks.settings import PEERS, VerifySettings
 from pprmctl.signals.checks.step_checks import StepCheck, check_steps
 from pprmctl.signals.checks.support import consistency, step_support
 from pprmctl.signals.rater import Rater, Rating
+from pprmctl.signals.settings import PEERS, VerifySettings
 from pprmctl.tasks.chosen import chosen_task
 from pprmctl.tasks.settings import TaskSettings
 from pprmctl.tasks.solutions import as_solution

@@ -20,9 +20,9 @@ from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
 from pprmctl.records.provenance import Provenance
 from pprmctl.signals.checks.checker import Checker, check_problem, rating_of
-from pprmctl.signals.checks.settings import TranslationSettings
 from pprmctl.signals.checks.step_checks import StepCheck
 from pprmctl.signals.rater import Rating
+from pprmctl.signals.settings import TranslationSettings
 from pprmctl.tasks.chosen import ChosenTask
 from pprmctl.tasks.listings import PYTHON, fenced_blocks
 from pprmctl.tasks.thinking import without_thinking

@@ -14,7 +14,7 @@ _LONGEST_CHOICE = 200
 
 
 @lru_cache(256)
-def options_of(problem: str) -> dict[str, str]:
+def listed_options(problem: str) -> dict[str, str]:
     """Returns the options that a problem lists, by their capital letters. A list starts at A, and has at least two."""
     listed: list[re.Match[str]] = []
     run: list[re.Match[str]] = []
@@ -41,7 +41,7 @@ def in_the_same_terms(gold: str, answer: str, problem: str) -> tuple[str, str]:
         return gold, answer
     gold_letter, letter = _letter_of(gold), _letter_of(answer)
     if gold_letter and not letter and not re.fullmatch("[a-j]", answer):
-        return options_of(problem).get(gold_letter, gold), answer
+        return listed_options(problem).get(gold_letter, gold), answer
     if letter and not gold_letter:
-        return gold, options_of(problem).get(letter, answer)
+        return gold, listed_options(problem).get(letter, answer)
     return gold, answer

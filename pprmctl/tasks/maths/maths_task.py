@@ -65,10 +65,10 @@ def _plain(text: str) -> str:
 
 def _letter(answer: str, problem: str) -> str | None:
     """The option that an answer names: by its letter, its words or its value. A hedge between two names none."""
-    from pprmctl.tasks.maths.choices import options_of
+    from pprmctl.tasks.maths.choices import listed_options
     from pprmctl.tasks.maths.grader import shared_grader
 
-    options, answer = options_of(problem), _plain(answer)
+    options, answer = listed_options(problem), _plain(answer)
     if (found := _LETTER.match(answer)) and (not options or found[1].upper() in options):
         hedges = re.match(r"\s*(?:,|/|or\b|and\b)\s*\(?[A-J]\b", answer[found.end() :])
         return None if hedges else found[1].upper()

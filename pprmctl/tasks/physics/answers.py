@@ -9,7 +9,7 @@ from typing import Any
 
 from pprmctl.records.fields import Record
 from pprmctl.tasks.grades import PendingVerdict
-from pprmctl.tasks.maths.choices import in_the_same_terms, options_of
+from pprmctl.tasks.maths.choices import in_the_same_terms, listed_options
 from pprmctl.tasks.maths.grader import MathsGrader
 from pprmctl.tasks.physics.expressions import Reading, Token, UnreadableError, measure, tokens_of
 from pprmctl.tasks.physics.notation import plain_physics
@@ -158,7 +158,7 @@ class PhysicsGrader(MathsGrader):
             return PendingVerdict("no_answer")
         gold, problem = str(solution[self.task.gold_field or "answer"]), solution.get("problem") or ""
         # Options may lie within the tolerance of each other, and a value that is one of them names that one.
-        options = options_of(problem)
+        options = listed_options(problem)
         exact = [letter for letter, text in options.items() if same_quantity(text, answer, tolerance=0.0)]
         if gold.strip("() ") in options and len(exact) == 1:
             return PendingVerdict("match" if exact == [gold.strip("() ")] else "mismatch")

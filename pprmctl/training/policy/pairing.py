@@ -13,9 +13,9 @@ from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
 from pprmctl.records.provenance import Provenance, with_field
 from pprmctl.signals.checks.checker import CONSISTENCY, verify_solutions
-from pprmctl.signals.checks.settings import PEERS
 from pprmctl.signals.comparer import BradleyTerry, Comparer
 from pprmctl.signals.lookup import named_comparer
+from pprmctl.signals.settings import PEERS
 from pprmctl.tasks.chosen import ChosenTask
 from pprmctl.tasks.task import OpenEnded
 from pprmctl.training.policy.episodes import SCORES

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pprmctl.models.settings import RewardSettings
 from pprmctl.settings import Unused, needing, option
-from pprmctl.signals.checks.settings import PEERS
+from pprmctl.signals.settings import PEERS
 from pprmctl.training.policy.settings import OnPolicySettings, eta_option
 
 LostAnswer = Literal["drop", "whole", "cut"]
