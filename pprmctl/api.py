@@ -4,50 +4,50 @@ from pprmctl.errors import PprmctlError, RecordError, UsageError
 from pprmctl.evaluation.processbench import evaluate_processbench
 from pprmctl.filtering.conformal.calibration import Calibration, read_calibration
 from pprmctl.filtering.graph.edge_weights import GraphBuilder, read_weights
-from pprmctl.models.generators.generator import Completion, Generator, Request
+from pprmctl.models.generator import Completion, Generator, Request
 from pprmctl.models.language_model import LanguageModel
 from pprmctl.pipeline.lazy_records import Records
 from pprmctl.records.provenance import Provenance, provenance_of
-from pprmctl.signals.checks.checker import Checker, verify_solutions
+from pprmctl.signals.checker import Checker, verify_solutions
 from pprmctl.signals.combining.combined_rater import Combined
 from pprmctl.signals.comparer import Comparer
-from pprmctl.signals.judge.voting import Judge
+from pprmctl.signals.judges.judge import Judge
 from pprmctl.signals.pair_rm import PairRM
 from pprmctl.signals.rater import Rater, Rating
 from pprmctl.signals.reward_model.reward_rater import RewardModel
 from pprmctl.signals.served_rater import ServedRater
-from pprmctl.stages.build_graph import build_graph
-from pprmctl.stages.calibrate import calibrate
-from pprmctl.stages.combine import combine
-from pprmctl.stages.data import data
-from pprmctl.stages.demo import demo
-from pprmctl.stages.doctor import doctor
-from pprmctl.stages.eval_accuracy import eval_accuracy
-from pprmctl.stages.eval_bon import eval_bon
-from pprmctl.stages.eval_coverage import eval_coverage
-from pprmctl.stages.eval_graph import eval_graph
-from pprmctl.stages.eval_harness import eval_harness
-from pprmctl.stages.eval_prmbench import eval_prmbench
-from pprmctl.stages.eval_processbench import eval_processbench
-from pprmctl.stages.eval_seeds import eval_seeds
-from pprmctl.stages.export import export
-from pprmctl.stages.filter import filter
-from pprmctl.stages.grade import grade
-from pprmctl.stages.judge import judge
-from pprmctl.stages.repair import repair
-from pprmctl.stages.report import report
-from pprmctl.stages.rollout import rollout
-from pprmctl.stages.sample import sample
-from pprmctl.stages.score import score
-from pprmctl.stages.search import search
-from pprmctl.stages.select_pairs import select_pairs
-from pprmctl.stages.select_uncertain import select_uncertain
-from pprmctl.stages.serve import serve
-from pprmctl.stages.show import show
-from pprmctl.stages.stats import stats
-from pprmctl.stages.train_policy import train_policy
-from pprmctl.stages.train_rm import train_rm
-from pprmctl.stages.verify import verify
+from pprmctl.stages.evaluate.eval_accuracy import eval_accuracy
+from pprmctl.stages.evaluate.eval_bon import eval_bon
+from pprmctl.stages.evaluate.eval_coverage import eval_coverage
+from pprmctl.stages.evaluate.eval_graph import eval_graph
+from pprmctl.stages.evaluate.eval_harness import eval_harness
+from pprmctl.stages.evaluate.eval_prmbench import eval_prmbench
+from pprmctl.stages.evaluate.eval_processbench import eval_processbench
+from pprmctl.stages.evaluate.eval_seeds import eval_seeds
+from pprmctl.stages.filter.build_graph import build_graph
+from pprmctl.stages.filter.calibrate import calibrate
+from pprmctl.stages.filter.filter import filter
+from pprmctl.stages.rate.combine import combine
+from pprmctl.stages.rate.judge import judge
+from pprmctl.stages.rate.rollout import rollout
+from pprmctl.stages.rate.score import score
+from pprmctl.stages.rate.serve import serve
+from pprmctl.stages.rate.verify import verify
+from pprmctl.stages.solve.data import data
+from pprmctl.stages.solve.grade import grade
+from pprmctl.stages.solve.repair import repair
+from pprmctl.stages.solve.sample import sample
+from pprmctl.stages.solve.search import search
+from pprmctl.stages.train.export import export
+from pprmctl.stages.train.select_pairs import select_pairs
+from pprmctl.stages.train.select_uncertain import select_uncertain
+from pprmctl.stages.train.train_policy import train_policy
+from pprmctl.stages.train.train_rm import train_rm
+from pprmctl.stages.try_out.demo import demo
+from pprmctl.stages.try_out.doctor import doctor
+from pprmctl.stages.view.report import report
+from pprmctl.stages.view.show import show
+from pprmctl.stages.view.stats import stats
 from pprmctl.tasks.code.code_task import Code
 from pprmctl.tasks.maths.grader import Grader
 from pprmctl.tasks.maths.maths_task import Maths

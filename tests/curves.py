@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from pprmctl.hashing import derive_seed
-from pprmctl.models.generators.solver import Solution
+from pprmctl.models.solver import Solution
 from pprmctl.records.signals import Signal
 from pprmctl.signals.rollouts.tree_search import search_problem
 from pprmctl.signals.settings import QSettings, SearchSettings

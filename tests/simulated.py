@@ -5,7 +5,7 @@ import random
 from dataclasses import dataclass
 
 from pprmctl.hashing import derive_seed
-from pprmctl.models.generators.solver import Solution
+from pprmctl.models.solver import Solution
 from pprmctl.records.signals import Signal
 from pprmctl.signals.pairs import select_pairs
 from pprmctl.signals.rollouts.tree_search import search_problem

@@ -14,7 +14,7 @@ from pprmctl.models.rounding import round_stochastically
 from pprmctl.models.settings import ModelSettings
 from pprmctl.signals.rater_settings import RewardModelSettings
 from pprmctl.signals.reward_model.reward_rater import RewardRater
-from pprmctl.stages.self_test.tiny_models import save_tiny_model, tiny_config
+from pprmctl.stages.try_out.tiny_models import save_tiny_model, tiny_config
 from pprmctl.training.policy import checkpoints, trainer
 from pprmctl.training.reward.trainable import TrainableModel
 from tests.helpers import read_jsonl

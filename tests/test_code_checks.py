@@ -2,7 +2,7 @@
 
 import pytest
 
-from pprmctl.signals.checks.code_checks import assertions_in
+from pprmctl.signals.code_checker import assertions_in
 from tests.helpers import CPU, read_jsonl, run
 
 # For each step: the first translation, the second, and the check that should come of them.

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from transformers import AutoConfig, AutoTokenizer, DebertaV2Model
 
 import pprmctl
-from pprmctl.models.families.pair_rm import PairEncoder
+from pprmctl.models.reward.pair_rm import PairEncoder
 from tests.helpers import CPU, read_jsonl, run
 from tests.stand_ins import PAIR_MARKERS, save_pair_rm
 

@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from pprmctl.errors import PprmctlError
-from pprmctl.pipeline.resuming import FileSink, Unit
+from pprmctl.pipeline.file_sink import FileSink, Unit
 from pprmctl.records.fields import Row
 from tests.helpers import as_lines, count_lines, read_jsonl, run, start_afresh, wait_until, write_jsonl
 

@@ -11,15 +11,15 @@ import torch
 
 import pprmctl
 from pprmctl.errors import PprmctlError, UsageError
-from pprmctl.models import devices
-from pprmctl.models import gpus as gpu_locks
-from pprmctl.models.generators.transformers_engine import TransformersEngine
+from pprmctl.models.devices import claims as devices
+from pprmctl.models.devices import gpus as gpu_locks
+from pprmctl.models.devices import inference
+from pprmctl.models.devices.costs import ModelShape
+from pprmctl.models.devices.inference import ModelDevices
+from pprmctl.models.engines.transformers_engine import TransformersEngine
+from pprmctl.models.engines.vllm_start import memory_arguments
 from pprmctl.models.language_model import language_model
-from pprmctl.models.memory import inference
-from pprmctl.models.memory.costs import ModelShape
-from pprmctl.models.memory.inference import ModelDevices
 from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, RewardSettings
-from pprmctl.models.vllm_start import memory_arguments
 from pprmctl.signals.lookup import named_rater, rater_beside
 from pprmctl.signals.rater_settings import GuideSettings, RaterSettings
 from tests.gpus import simulate_gpus
@@ -27,7 +27,7 @@ from tests.shapes import config_folder, config_of
 
 STAGE = """
 import os, sys, pytest, torch
-from pprmctl.models.devices import claim_devices, gpu_names
+from pprmctl.models.devices.claims import claim_devices, gpu_names
 from tests.gpus import simulate_gpus
 
 simulate_gpus(pytest.MonkeyPatch(), sys.argv[1], [80] * 8)
@@ -159,8 +159,8 @@ def test_vllm_asks_for_no_more_than_is_free(gpus):
 def test_vllm_leaves_room_for_a_model_that_the_caller_has_loaded(gpus, monkeypatch, tiny_qwen, held_gib, expected):
     gpus([80 - held_gib])
     monkeypatch.setattr(torch.cuda, "memory_allocated", lambda _: held_gib * 2**30)
-    monkeypatch.setattr("pprmctl.models.vllm_start.vllm_device", lambda: "cuda")
-    monkeypatch.setattr("pprmctl.models.generators.vllm_engine.VllmEngine", lambda *given: given[-1])
+    monkeypatch.setattr("pprmctl.models.engines.vllm_start.vllm_device", lambda: "cuda")
+    monkeypatch.setattr("pprmctl.models.engines.vllm_engine.VllmEngine", lambda *given: given[-1])
     assert language_model(ModelSettings(str(tiny_qwen)), EngineSettings())._load_engine() == expected
 
 
@@ -222,7 +222,7 @@ WORKER = """
 import importlib, multiprocessing, os, time
 
 def work():
-    importlib.import_module("pprmctl.models.vllm_worker")
+    importlib.import_module("pprmctl.models.engines.vllm_worker")
     print("working", flush=True)
     time.sleep(120)
     print("outlived its parent", flush=True)

@@ -12,9 +12,10 @@ from types import SimpleNamespace
 
 import pytest
 
-import pprmctl.stages
+import pprmctl
 from pprmctl.cli.manual.description import describe
-from pprmctl.stages.commands import function_of
+from pprmctl.stages import solve
+from pprmctl.stages.commands import FOLDER_OF, function_of
 from tests.helpers import CPU, SMOL, data_file, read_jsonl, run, write_jsonl
 from tests.lab import task
 from tests.manual_pages import CHECKOUT, DOCS, PAGES, blocks, pipelines
@@ -188,6 +189,7 @@ def test_the_worked_examples_of_a_task_a_rater_and_a_stage_run(tmp_path, monkeyp
     graded = run("grade", "--task", "anagrams.py:Anagram", feed=[solution], cwd=tmp_path).records
     [scored] = run("score", "-m", "hedges.py:Hedges", feed=graded, cwd=tmp_path).records
     assert (scored["correct"], scored["step_scores_explanations"]) == (True, ["it hedges", None])
-    monkeypatch.setattr(pprmctl.stages, "__path__", [*pprmctl.stages.__path__, str(tmp_path)])
+    monkeypatch.setattr(solve, "__path__", [*solve.__path__, str(tmp_path)])
+    monkeypatch.setitem(FOLDER_OF, "truncate", "solve")
     run_examples(function_of("truncate"), pprmctl=SimpleNamespace(truncate=function_of("truncate")))
     assert "--depth N" in [flag.usage for flag in describe("truncate").flags]

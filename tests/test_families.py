@@ -12,8 +12,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from pprmctl.errors import PprmctlError
-from pprmctl.models.packing.encoding import encode_whole
-from pprmctl.models.packing.network import RewardNetwork
+from pprmctl.models.reward.packing.encoding import encode_whole
+from pprmctl.models.reward.packing.network import RewardNetwork
 from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, PackingSettings
 from pprmctl.signals.rater_settings import RewardModelSettings
 from pprmctl.signals.reward_model.reward_rater import RewardRater

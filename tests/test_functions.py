@@ -23,7 +23,7 @@ import typer
 import pprmctl
 from pprmctl.cli.flags import command_app
 from pprmctl.cli.session import with_flags
-from pprmctl.models.generators import transformers_engine
+from pprmctl.models.engines import transformers_engine
 from pprmctl.settings import all_options
 from pprmctl.signals.reward_model.reward_rater import RewardRater
 from pprmctl.stages.commands import NAMES, function_name, stage_of

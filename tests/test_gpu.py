@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForTokenClassification
 
-from pprmctl.models.packing.network import RewardNetwork
+from pprmctl.models.reward.packing.network import RewardNetwork
 from pprmctl.models.settings import PackingSettings
 from tests.bench.common import random_config
 from tests.helpers import CPU, read_jsonl, run

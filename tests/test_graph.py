@@ -17,8 +17,8 @@ from pprmctl.filtering.graph import edge_weights
 from pprmctl.filtering.graph.edge_signals import EDGE_SIGNALS, FITTED_SIGNALS, MOST_STEPS, edge_signals
 from pprmctl.filtering.graph.edge_weights import GraphBuilder, read_weights, weighted_edges
 from pprmctl.filtering.graph.fitting import GoldGraph, fit_weights, path_strengths
+from pprmctl.filtering.graph.number_roles import Quantities
 from pprmctl.filtering.graph.parents import ancestors, chain
-from pprmctl.filtering.graph.quantities import Quantities
 from pprmctl.filtering.graph.terms import read_terms
 from pprmctl.records.fields import problem_key
 from pprmctl.reports.evaluation_tables import graph_reports

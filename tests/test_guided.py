@@ -6,8 +6,8 @@ from concurrent.futures import Future
 import pytest
 
 from pprmctl import Completion, Generator, Rater, Rating
-from pprmctl.models.generators.solver import ModelSolver
 from pprmctl.models.settings import SamplingSettings
+from pprmctl.models.solver import ModelSolver
 from pprmctl.solving.guided_search import GuidedSearch
 from pprmctl.solving.settings import BeamSettings
 from pprmctl.tasks.chosen import chosen_task

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from pprmctl.models.generators import generator
-from pprmctl.models.generators.generator import Completion, Generator, Request
+from pprmctl.models import generator
+from pprmctl.models.generator import Completion, Generator, Request
 from tests.helpers import SMOL, count_lines, read_jsonl, run, start, wait_until, write_jsonl
 from tests.servers import RoomyHandler, completion, serving
 

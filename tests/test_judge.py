@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from pprmctl.signals.judge.verdicts import read_verdict
-from pprmctl.signals.judge.voting import judge_message, load_template, vote_shares
+from pprmctl.signals.judges.judge import judge_message, load_template, vote_shares
+from pprmctl.signals.judges.verdicts import read_verdict
 from tests.helpers import CPU, SMOL, run
 
 INCORRECT = "<conclusion>Incorrect</conclusion>"

@@ -20,8 +20,8 @@ from pprmctl.cli.manual.__main__ import generated_files
 from pprmctl.cli.manual.description import describe
 from pprmctl.cli.manual.help import command_help, short_help
 from pprmctl.cli.manual.man import command_page
-from pprmctl.stages import doctor_checks
 from pprmctl.stages.commands import NAMES, stage_of
+from pprmctl.stages.try_out import doctor_checks
 from tests.helpers import SMOL, run
 
 CHECKOUT = Path(__file__).parents[1]

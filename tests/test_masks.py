@@ -9,10 +9,10 @@ from torch.nn.attention.flex_attention import create_block_mask
 from transformers import AutoModel
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-from pprmctl.models.packing.backbone import Backbone
-from pprmctl.models.packing.encoding import TokenTree, build_prefix_tree
-from pprmctl.models.packing.masks import BLOCK, block_mask, dense_mask, subtree_ends
-from pprmctl.models.packing.packs import flatten_tree
+from pprmctl.models.reward.packing.backbone import Backbone
+from pprmctl.models.reward.packing.encoding import TokenTree, build_prefix_tree
+from pprmctl.models.reward.packing.masks import BLOCK, block_mask, dense_mask, subtree_ends
+from pprmctl.models.reward.packing.packs import flatten_tree
 from pprmctl.models.settings import PackingSettings
 from tests.helpers import tiny_config
 

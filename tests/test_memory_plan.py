@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 
 import pprmctl
 from pprmctl.errors import PprmctlError
-from pprmctl.models import gpus as gpu_locks
-from pprmctl.models import vllm_start
-from pprmctl.models.memory.costs import ModelShape
-from pprmctl.models.memory.plan import Box
+from pprmctl.models.devices import gpus as gpu_locks
+from pprmctl.models.devices.costs import ModelShape
+from pprmctl.models.devices.memory_plan import Box
+from pprmctl.models.engines import vllm_start
 from pprmctl.training.policy import policy_training
 from pprmctl.training.policy.memory import PolicyJob
-from pprmctl.training.reward import loop
+from pprmctl.training.reward import gradient_training as loop
 from pprmctl.training.reward.memory import RewardJob
 from tests import fit_table
 from tests.bench.memory import policy_peaks, reward_peaks
@@ -211,8 +211,9 @@ def test_the_self_test_passes_on_this_machine():
 def test_a_check_of_the_self_test_fails_when_its_path_is_wrong(monkeypatch):
     import torch
 
-    from pprmctl.models.packing import backbone
-    from pprmctl.stages.self_test import numerics, running
+    from pprmctl.models.reward.packing import backbone
+    from pprmctl.stages.try_out import self_test as running
+    from pprmctl.stages.try_out import self_test_numerics as numerics
 
     usual = backbone.BlockwiseMask
     monkeypatch.setattr(backbone, "BlockwiseMask", lambda ends: usual(torch.full_like(ends, len(ends))))

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from transformers import AutoModelForTokenClassification
 
 from pprmctl.errors import PprmctlError
-from pprmctl.models.packing.encoding import InputFormat, StepEncoder, TokenTree
-from pprmctl.models.packing.network import RewardNetwork, rewards_by_pack
-from pprmctl.models.packing.packs import flatten_tree, forward_passes, pack_tree
+from pprmctl.models.reward.packing.encoding import InputFormat, StepEncoder, TokenTree
+from pprmctl.models.reward.packing.network import RewardNetwork, rewards_by_pack
+from pprmctl.models.reward.packing.packs import flatten_tree, forward_passes, pack_tree
 from pprmctl.models.settings import PackingSettings
 from tests.helpers import SMOL, tiny_config
 from tests.lab.policy import make_tokenizer

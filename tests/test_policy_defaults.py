@@ -16,13 +16,13 @@ from pprmctl.filtering.graph.parents import graph_name
 from pprmctl.keywords import from_keywords
 from pprmctl.records.counts import Count, counting
 from pprmctl.records.signals import sigmoid
-from pprmctl.signals.checks.checker import verify_solutions
-from pprmctl.stages.train_policy import TrainPolicyStage
+from pprmctl.signals.checker import verify_solutions
+from pprmctl.stages.train.train_policy import TrainPolicyStage
 from pprmctl.tasks.chosen import chosen_task
 from pprmctl.tasks.settings import TaskSettings
-from pprmctl.training.policy.advantages import step_advantages
-from pprmctl.training.policy.online import group_advantages
-from pprmctl.training.policy.pairing import Pairing
+from pprmctl.training.policy.online.advantages import step_advantages
+from pprmctl.training.policy.online.online_training import group_advantages
+from pprmctl.training.policy.self_play.pairing import Pairing
 from tests.helpers import data_file, read_jsonl
 from tests.lab import padding, task
 from tests.test_policy import PAIRS, train

@@ -8,16 +8,16 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pprmctl.signals.checks.checker import verify_solutions
+from pprmctl.signals.checker import verify_solutions
 from pprmctl.signals.comparer import BradleyTerry
-from pprmctl.training.policy.advantages import outcome_advantages, reward_matrix, step_advantages
-from pprmctl.training.policy.offline import chances_of_winning, dpo_loss, ipo_loss, sppo_loss
-from pprmctl.training.policy.online import group_advantages
-from pprmctl.training.policy.online_settings import Online
+from pprmctl.training.policy.offline.pair_training import chances_of_winning, dpo_loss, ipo_loss, sppo_loss
+from pprmctl.training.policy.online.advantages import outcome_advantages, reward_matrix, step_advantages
+from pprmctl.training.policy.online.online_training import group_advantages
+from pprmctl.training.policy.online.settings import Online
 from pprmctl.training.policy.run import Passes, Schedule
 from pprmctl.training.policy.run_log import reward_hacking_warnings
+from pprmctl.training.policy.self_play.winners import best_and_worst, strength
 from pprmctl.training.policy.settings import UpdateSettings
-from pprmctl.training.policy.winners import best_and_worst, strength
 
 ONLINE = ("grpo-p", "grpo", "rloo", "remax")
 GROUPS = st.lists(st.lists(st.floats(-30, 30), min_size=1, max_size=5), min_size=2, max_size=8)

@@ -1,4 +1,4 @@
-"""Fails when TRL's private hooks change under pprmctl/training/policy/trl_hooks.py."""
+"""Fails when TRL's private hooks change under pprmctl/training/policy/online/trl_hooks.py."""
 
 import inspect
 from types import SimpleNamespace
@@ -13,7 +13,7 @@ from trl.generation.vllm_generation import VLLMGeneration
 from trl.models.utils import prepare_fsdp
 
 from pprmctl.training.policy.decoding import SampledTokens
-from pprmctl.training.policy.trl_hooks import Experience, StepTrainer, merged_for_sampling, shard_reference
+from pprmctl.training.policy.online.trl_hooks import Experience, StepTrainer, merged_for_sampling, shard_reference
 from pprmctl.training.world import World
 from tests.bench.memory import counted
 from tests.shapes import config_of

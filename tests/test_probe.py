@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
 import pprmctl
-from pprmctl.models.probe.features import ROLES, numbers_in, symbols_in
-from pprmctl.models.probe.head import ProbeHead, StepFeatures
+from pprmctl.models.reward.probe.features import ROLES, numbers_in, symbols_in
+from pprmctl.models.reward.probe.head import ProbeHead, StepFeatures
 from pprmctl.training.reward import probe_training
 from tests.helpers import CPU, read_jsonl, run, save_tiny_model, write_jsonl
 from tests.lab import task

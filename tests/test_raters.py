@@ -14,11 +14,11 @@ from pprmctl import Provenance, Rating
 from pprmctl.isolation.settings import SandboxSettings
 from pprmctl.keywords import from_keywords, settings_in_use
 from pprmctl.records.signals import Signal
+from pprmctl.signals import checker
 from pprmctl.signals.batching import SharedRater
-from pprmctl.signals.checks import checker
 from pprmctl.signals.lookup import named_rater
 from pprmctl.signals.rater_settings import RaterSettings
-from pprmctl.training.policy.winners import best_and_worst
+from pprmctl.training.policy.self_play.winners import best_and_worst
 from tests.helpers import CPU, read_jsonl, run
 from tests.lab import task
 

@@ -12,9 +12,9 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from pprmctl.errors import PprmctlError
-from pprmctl.models.generators.decoding_batch import sample_tokens
-from pprmctl.models.generators.generator import PromptTooLongError, Request
-from pprmctl.models.generators.transformers_engine import TransformersEngine
+from pprmctl.models.engines.decoding import sample_tokens
+from pprmctl.models.engines.transformers_engine import TransformersEngine
+from pprmctl.models.generator import PromptTooLongError, Request
 from pprmctl.models.prompts import Prompt, Prompter
 from pprmctl.models.settings import ModelSettings
 from tests.helpers import CPU, SMOL, count_lines, read_jsonl, run, save_tiny_model, start, wait_until, write_jsonl

@@ -15,9 +15,9 @@ from transformers import AutoModelForTokenClassification
 
 from pprmctl.errors import PprmctlError
 from pprmctl.isolation.replicas import Replicas
-from pprmctl.models.generators.decoding_batch import DecodingBatch
-from pprmctl.models.generators.engine import ReplicatedEngine
-from pprmctl.models.generators.generator import Request
+from pprmctl.models.engines.decoding import DecodingBatch
+from pprmctl.models.engines.engine import ReplicatedEngine
+from pprmctl.models.generator import Request
 from pprmctl.models.language_model import LanguageModel
 from pprmctl.models.prompts import Prompt
 from tests.helpers import CPU, read_jsonl, run

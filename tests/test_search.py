@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pprmctl.hashing import derive_seed
-from pprmctl.models.generators.generator import PromptTooLongError
-from pprmctl.models.generators.solver import Solution
+from pprmctl.models.generator import PromptTooLongError
+from pprmctl.models.solver import Solution
 from pprmctl.records.counts import counting
 from pprmctl.signals.rollouts.tree_search import exploration_bonus, search_problem
 from pprmctl.signals.settings import QSettings, SearchSettings

@@ -9,9 +9,9 @@ from dataclasses import replace
 import pytest
 
 from pprmctl.errors import PprmctlError
-from pprmctl.models import connection
-from pprmctl.models.generators.generator import Completion, PromptTooLongError, Request
-from pprmctl.models.generators.server_engine import CompletionEngine
+from pprmctl.models.engines import connection
+from pprmctl.models.engines.server_engine import CompletionEngine
+from pprmctl.models.generator import Completion, PromptTooLongError, Request
 from pprmctl.models.prompts import Prompt
 from pprmctl.models.settings import EngineSettings, ModelSettings
 from tests.helpers import read_jsonl, run

@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 import pprmctl
-from pprmctl.models import connection
+from pprmctl.models.engines import connection
 from tests.helpers import read_jsonl, run
 from tests.lab.policy import make_tokenizer
 from tests.servers import Handler, RoomyHandler, completion, serving

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pprmctl.models.packing import backbone
+from pprmctl.models.reward.packing import backbone
 from pprmctl.models.settings import ModelSettings, PackingSettings
 from pprmctl.training.reward import trainable, validation
 from pprmctl.training.reward.distributed import divide

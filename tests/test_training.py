@@ -17,15 +17,15 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from pprmctl import UsageError
 from pprmctl.files.reading import Reader
 from pprmctl.keywords import from_keywords
-from pprmctl.models.packing.encoding import InputFormat, StepEncoder
+from pprmctl.models.reward.packing.encoding import InputFormat, StepEncoder
 from pprmctl.pipeline.grouping import by_problem
 from pprmctl.records.counts import counting
-from pprmctl.stages.train_rm import TrainRmStage
+from pprmctl.stages.train.train_rm import TrainRmStage
 from pprmctl.tasks.chosen import chosen_task
 from pprmctl.tasks.settings import TaskSettings
 from pprmctl.training.reward.dataset import Dataset
 from pprmctl.training.reward.examples import ExampleMaker
-from pprmctl.training.reward.loop import rate_factor
+from pprmctl.training.reward.gradient_training import rate_factor
 from pprmctl.training.reward.losses import bradley_terry, cross_entropy
 from pprmctl.training.reward.settings import OptimiserSettings
 from pprmctl.training.reward.validation import (

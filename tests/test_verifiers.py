@@ -9,10 +9,10 @@ import pytest
 
 import pprmctl
 from pprmctl import Completion
-from pprmctl.signals.judge.verdicts import read_step_verdicts, read_verdict
-from pprmctl.signals.verifiers.thinkprm import read_critique
-from pprmctl.signals.verifiers.verifier import chance_of_yes
-from pprmctl.signals.verifiers.yes_no import yes_no_request
+from pprmctl.signals.judges.thinkprm import read_critique
+from pprmctl.signals.judges.verdicts import read_step_verdicts, read_verdict
+from pprmctl.signals.judges.verifier import chance_of_yes
+from pprmctl.signals.judges.yes_no import yes_no_request
 from tests.helpers import CPU, SMOL, data_file, read_jsonl, run
 
 SOLUTION = {"problem": "What is 7 * 8?", "answer": "56", "steps": ["7 * 4 = 28", "28 * 2 = 54"], "label": 1}

@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from pprmctl.signals.checks.checker import Checker, rating_of, verify_solutions
-from pprmctl.signals.checks.code_checks import CodeChecker
-from pprmctl.signals.checks.step_checks import StepCheck
-from pprmctl.signals.checks.support import support
+from pprmctl.checks.step_checks import StepCheck
+from pprmctl.checks.support import support
+from pprmctl.signals.checker import Checker, rating_of, verify_solutions
+from pprmctl.signals.code_checker import CodeChecker
 from pprmctl.signals.settings import TranslationSettings
 from tests.helpers import as_lines, count_lines, data_file, read_jsonl, run, start, wait_until
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from pprmctl.signals.checks.step_checks import check_steps
+from pprmctl.checks.step_checks import check_steps
 from tests.helpers import run
 
 PROBLEM = "((2 - 7 * -1) * (4 + -6 - 3)) ="

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pprmctl.signals.checks.step_checks import check_steps
+from pprmctl.checks.step_checks import check_steps
 
 HOLDING = [
     "7 * 8 = 56",

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pprmctl.checks.step_checks import LONGEST_SOLUTION, check_steps
 from pprmctl.records.counts import Count, counting
-from pprmctl.signals.checks.step_checks import LONGEST_SOLUTION, check_steps
 from tests.fuzz.verify import FRAGMENTS, check
 
 QUICK = settings(max_examples=100, deadline=None, derandomize=True, database=None)

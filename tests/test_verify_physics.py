@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pprmctl
-from pprmctl.signals.checks.physics.laws import check_physics
+from pprmctl.checks.physics import check_physics
 from tests.helpers import data_file, run
 
 FAULTS = {

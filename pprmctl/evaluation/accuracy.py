@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pprmctl.errors import PprmctlError
-from pprmctl.evaluation.intervals import Evaluation, mean_intervals
+from pprmctl.evaluation.resampling import Evaluation, mean_intervals
 from pprmctl.evaluation.selection import pass_at_k, sizes_up_to
 from pprmctl.hashing import SetDigest, digest
 from pprmctl.records.counts import Count, count

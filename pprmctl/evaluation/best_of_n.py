@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError
-from pprmctl.evaluation.intervals import Evaluation, ItemOutcome, mean_intervals
+from pprmctl.evaluation.resampling import Evaluation, ItemOutcome, mean_intervals
 from pprmctl.evaluation.selection import answer_groups, best_of, pass_at_k, sizes_up_to, subsets_of, tournament, vote
 from pprmctl.hashing import SetDigest, derive_seed, digest
 from pprmctl.records.counts import Count, count

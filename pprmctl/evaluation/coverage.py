@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError
-from pprmctl.evaluation.intervals import central_interval
+from pprmctl.evaluation.resampling import central_interval
 from pprmctl.filtering.conformal.calibration_set import CalibrationSet, LabelledSteps
 from pprmctl.filtering.conformal.risk import Level, min_calibration_size, nonconformity_score, threshold_rank
 from pprmctl.filtering.settings import RiskSettings

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError
-from pprmctl.evaluation.intervals import central_interval, resampled_sums
 from pprmctl.evaluation.processbench import subset_of
+from pprmctl.evaluation.resampling import central_interval, resampled_sums
 from pprmctl.filtering.graph.edge_signals import FITTED_SIGNALS, LEXICAL, PAPER_SIGNALS, Embedder
 from pprmctl.filtering.graph.edge_weights import GraphWeights
 from pprmctl.filtering.graph.fitting import GoldGraph, fit_weights

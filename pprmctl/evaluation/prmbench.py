@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError, RecordError
-from pprmctl.evaluation.intervals import Evaluation, central_interval, resampled_sums
+from pprmctl.evaluation.resampling import Evaluation, central_interval, resampled_sums
 from pprmctl.hashing import SetDigest, digest
 from pprmctl.records.counts import Count, count, summary
 from pprmctl.records.fields import Record

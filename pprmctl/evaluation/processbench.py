@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError, RecordError
-from pprmctl.evaluation.intervals import RESAMPLES, Evaluation, central_interval, unseen_rates
+from pprmctl.evaluation.resampling import RESAMPLES, Evaluation, central_interval, unseen_rates
 from pprmctl.hashing import SetDigest, derive_seed, digest
 from pprmctl.pipeline.concurrency import peek
 from pprmctl.records.counts import Count, count, summary

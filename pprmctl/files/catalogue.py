@@ -12,7 +12,7 @@ from typing import Any
 
 from pprmctl.errors import PprmctlError, UsageError, first_line, import_extra
 from pprmctl.files.formats import read_values
-from pprmctl.files.images import with_image_columns
+from pprmctl.files.image_loading import with_image_columns
 from pprmctl.files.json_text import through_json
 from pprmctl.records.counts import Count, count
 

@@ -13,7 +13,7 @@ from itertools import chain, tee
 from typing import IO, Any, cast
 
 from pprmctl.errors import PprmctlError, first_line
-from pprmctl.files.images import with_image_columns
+from pprmctl.files.image_loading import with_image_columns
 from pprmctl.files.json_text import CHUNK, json_lines, json_values, through_json
 from pprmctl.files.spreadsheets import csv_rows, find_headings
 from pprmctl.records import limits

@@ -17,7 +17,7 @@ from pprmctl.errors import PprmctlError, RecordError, UsageError
 from pprmctl.files.atomic import working_files
 from pprmctl.files.catalogue import DataSet, hub_values, named_set
 from pprmctl.files.formats import read_values
-from pprmctl.files.images import ImageUse, with_image_columns, with_images_read
+from pprmctl.files.image_loading import ImageUse, with_image_columns, with_images_read
 from pprmctl.files.joining import JoinedFile
 from pprmctl.files.json_text import Unreadable, through_json
 from pprmctl.files.layouts import TextRules, to_records

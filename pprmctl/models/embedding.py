@@ -11,7 +11,7 @@ from sklearn.preprocessing import normalize
 from transformers import AutoModel
 
 from pprmctl.errors import UsageError
-from pprmctl.models.devices import Claim, choose_dtype, claim_devices, memory_advice, release_memory, takes_gpus
+from pprmctl.models.devices.claims import Claim, choose_dtype, claim_devices, memory_advice, release_memory, takes_gpus
 from pprmctl.models.loading import (
     context_length,
     explaining_failure,

@@ -10,16 +10,23 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.keywords import from_keywords
-from pprmctl.models.generators.engine import Engine, ReplicatedEngine
-from pprmctl.models.generators.generator import Completion, Generator, Request
-from pprmctl.models.images import ImagePrompter, captioned, images_in, load_processor, sees_images, without_images
+from pprmctl.models.engines.engine import Engine, ReplicatedEngine
+from pprmctl.models.generator import Completion, Generator, Request
+from pprmctl.models.image_prompts import (
+    ImagePrompter,
+    captioned,
+    images_in,
+    load_processor,
+    sees_images,
+    without_images,
+)
 from pprmctl.models.loadable import Borrowed, Loadable, closed_error
 from pprmctl.models.prompts import Prompt, Prompter, estimated_tokens
 from pprmctl.models.settings import EngineSettings, LanguageModelSettings, ModelSettings
 from pprmctl.settings import with_values
 
 if TYPE_CHECKING:
-    from pprmctl.models.memory.inference import ModelDevices
+    from pprmctl.models.devices.inference import ModelDevices
 
 _log = logging.getLogger(__name__)
 _NO_SUCH_ROUTE = (400, 404, 405, 501)
@@ -85,9 +92,9 @@ class ModelGenerator(Generator):
         self.takes_gpus = bool(self.devices and self.devices.takes_gpus)
 
     def _check_model(self, lender: "ModelDevices | None") -> None:
+        from pprmctl.models.devices.inference import ModelDevices
+        from pprmctl.models.engines.vllm_start import uses_vllm, would_use_vllm_on_gpu
         from pprmctl.models.loading import load_config, revision_of
-        from pprmctl.models.memory.inference import ModelDevices
-        from pprmctl.models.vllm_start import uses_vllm, would_use_vllm_on_gpu
 
         settings, engine = self.settings, self._engine_settings
         if settings.loaded is not None and (engine.base_url or not hasattr(settings.loaded, "generate")):
@@ -117,8 +124,8 @@ class ModelGenerator(Generator):
 
     def _connect(self) -> Engine:
         """Prefers the completions route, where there is a tokenizer to apply the chat template here."""
-        from pprmctl.models.connection import RefusedError
-        from pprmctl.models.generators.server_engine import CompletionEngine, OwnTemplateError
+        from pprmctl.models.engines.connection import RefusedError
+        from pprmctl.models.engines.server_engine import CompletionEngine, OwnTemplateError
 
         reason = ""
         if self._tokenizer is not None:
@@ -137,15 +144,15 @@ class ModelGenerator(Generator):
         return engine
 
     def _chat_route(self) -> Engine:
-        from pprmctl.models.generators.chat_engine import ChatEngine
+        from pprmctl.models.engines.chat_engine import ChatEngine
 
         self._chat_engine = self._chat_engine or ChatEngine(self.settings, self._engine_settings)
         return self._chat_engine
 
     def _load_engine(self) -> Engine:
-        from pprmctl.models.devices import memory_advice, start_replicas
-        from pprmctl.models.memory.inference import TOO_LARGE_TO_LOAD
-        from pprmctl.models.vllm_start import share_for_another_model
+        from pprmctl.models.devices.claims import memory_advice, start_replicas
+        from pprmctl.models.devices.inference import TOO_LARGE_TO_LOAD
+        from pprmctl.models.engines.vllm_start import share_for_another_model
 
         settings, engine = self.settings, self._engine_settings
         [group, *other_groups] = self.devices.claim() if self.devices else [[settings.loaded.device]]
@@ -155,10 +162,10 @@ class ModelGenerator(Generator):
             left_free = share_for_another_model(group[0], is_lent=self.devices.is_shared)
             engine = with_values(engine, self.devices.settings_that_fit(group, left_free))
             if self._uses_vllm:
-                from pprmctl.models.generators.vllm_engine import VllmEngine
+                from pprmctl.models.engines.vllm_engine import VllmEngine
 
                 return VllmEngine(settings, engine, group, left_free)
-        from pprmctl.models.generators.transformers_engine import TransformersEngine, VisionEngine
+        from pprmctl.models.engines.transformers_engine import TransformersEngine, VisionEngine
 
         kind = VisionEngine if self._sees_images else TransformersEngine
         with memory_advice(TOO_LARGE_TO_LOAD):

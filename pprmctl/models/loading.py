@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoTokenizer
 from transformers.utils.hub import cached_file
 
 from pprmctl.errors import PprmctlError, first_line
-from pprmctl.models.gpus import read_gpu
+from pprmctl.models.devices.gpus import read_gpu
 from pprmctl.models.settings import UNLIMITED_CONTEXT, ModelSettings
 
 # One device, or the GPUs that a model's layers are spread over.

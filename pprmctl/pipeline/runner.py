@@ -14,8 +14,8 @@ from pprmctl.files.layouts import TextRules
 from pprmctl.files.reading import STDIN, Check, Reader, Source, fail_at
 from pprmctl.files.settings import InputSettings
 from pprmctl.pipeline.concurrency import peek
+from pprmctl.pipeline.file_sink import FileSink, Unit
 from pprmctl.pipeline.outputs import Outputs
-from pprmctl.pipeline.resuming import FileSink, Unit
 from pprmctl.pipeline.work import Finished
 from pprmctl.records import limits
 from pprmctl.records.counts import Count, count, counting, doubts, summary

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Generator, Iterable
 
 from pprmctl.errors import RecordError
 from pprmctl.pipeline.concurrency import as_completed, in_batches
+from pprmctl.pipeline.file_sink import Unit
 from pprmctl.pipeline.journal import journalling
-from pprmctl.pipeline.resuming import Unit
 from pprmctl.records.fields import Record
 
 # Each unit as it finishes, with its records or with the reason why it cannot be used.

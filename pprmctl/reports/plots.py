@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from pprmctl.evaluation.contents import Reliability
-from pprmctl.evaluation.intervals import Evaluation
+from pprmctl.evaluation.resampling import Evaluation
 from pprmctl.files.atomic import whole_file
 from pprmctl.reports.evaluation_tables import SELECTORS, setting_names
 from pprmctl.reports.tables import Result

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from pprmctl.models.generators.generator import Generator
+from pprmctl.models.generator import Generator
 from pprmctl.models.language_model import ModelGenerator, language_model
 from pprmctl.models.loadable import Borrowed, Loadable
 from pprmctl.models.settings import EngineSettings, LoadingSettings, ModelSettings
@@ -29,13 +29,13 @@ from pprmctl.signals.reward_model.reward_rater import RewardRater
 from pprmctl.tasks.lookup import load_object, object_file
 
 if TYPE_CHECKING:
-    from pprmctl.models.memory.inference import ModelDevices
+    from pprmctl.models.devices.inference import ModelDevices
 
 
 def _verifier(settings: RewardModelSettings, format: str, name: str, lender: "ModelDevices | None") -> Rater:
-    from pprmctl.signals.verifiers.genprm import GenPrm
-    from pprmctl.signals.verifiers.thinkprm import ThinkPrm
-    from pprmctl.signals.verifiers.yes_no import YesNo
+    from pprmctl.signals.judges.genprm import GenPrm
+    from pprmctl.signals.judges.thinkprm import ThinkPrm
+    from pprmctl.signals.judges.yes_no import YesNo
 
     model = settings.model if settings.model.loaded is not None else replace(settings.model, model=name)
     if format == YesNo.format:
@@ -59,7 +59,7 @@ def _one_rater(
         with ServedRater(given, timeout=settings.engine.timeout, retries=settings.engine.retries) as served:
             return served  # it has asked what is served, and connects again when it is entered
     if names_the_checks(given):
-        from pprmctl.signals.checks.checker import Checker
+        from pprmctl.signals.checker import Checker
 
         return Checker(peers=0)  # support would depend on which solutions share a batch
     return UserRater(given)

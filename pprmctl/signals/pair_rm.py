@@ -18,9 +18,9 @@ class PairRMComparer(Comparer):
     """Compares solutions with a model in PairRM's layout. It is checked at once, and loaded by a `with` block."""
 
     def __init__(self, settings: ModelSettings) -> None:
-        from pprmctl.models.devices import Claim, takes_gpus
-        from pprmctl.models.families.pair_rm import MARKERS, MOST_TOKENS, PairEncoder
+        from pprmctl.models.devices.claims import Claim, takes_gpus
         from pprmctl.models.loading import load_config, load_tokenizer, revision_of
+        from pprmctl.models.reward.pair_rm import MARKERS, MOST_TOKENS, PairEncoder
 
         config = load_config(settings)
         if not all(hasattr(config, name) for name in (*MARKERS, "n_tasks")):
@@ -32,9 +32,9 @@ class PairRMComparer(Comparer):
         self._network: Any = None
 
     def __enter__(self) -> Self:
-        from pprmctl.models.devices import choose_dtype, claim_devices
-        from pprmctl.models.families.pair_rm import PairRMNetwork
+        from pprmctl.models.devices.claims import choose_dtype, claim_devices
         from pprmctl.models.loading import load_weights, refuse_missing
+        from pprmctl.models.reward.pair_rm import PairRMNetwork
 
         if self._network is None:
             settings, claim = self._settings, claim_devices(self._settings.device)
@@ -59,7 +59,7 @@ class PairRMComparer(Comparer):
         return (sigmoid((logits[id(a), id(b)] - logits[id(b), id(a)]) / 2) for a, b in pairs)
 
     def close(self) -> None:
-        from pprmctl.models.devices import release_memory
+        from pprmctl.models.devices.claims import release_memory
 
         self._network = None
         release_memory()

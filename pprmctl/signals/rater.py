@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any, Self
 
 from pprmctl.errors import PprmctlError
-from pprmctl.pipeline.resuming import Unit
+from pprmctl.pipeline.file_sink import Unit
 from pprmctl.pipeline.work import Finished, batched
 from pprmctl.records.fields import Record
 from pprmctl.records.provenance import Provenance, related_field, with_field

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pprmctl.models.generators.generator import Generator
+from pprmctl.models.generator import Generator
 from pprmctl.models.settings import (
     A_LOCAL_MODEL,
     LOCAL_LOADING,
@@ -103,8 +103,8 @@ def _known_family(model: ModelSettings, layout: FormatSettings) -> str:
     has_own_setting = layout.separator or layout.reference_model or layout.implicit_beta != FormatSettings.implicit_beta
     if layout.format != "auto" or not has_own_setting:
         return layout.format
-    from pprmctl.models.families.checkpoint import Checkpoint
-    from pprmctl.models.families.recognition import recognised
+    from pprmctl.models.reward.checkpoint import Checkpoint
+    from pprmctl.models.reward.recognition import recognised
 
     return recognised(Checkpoint(model, layout.base_model), layout).name
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 from pprmctl.errors import PprmctlError, RecordError
-from pprmctl.models.connection import Connection, PassingFaultError, RefusedError
+from pprmctl.models.engines.connection import Connection, PassingFaultError, RefusedError
 from pprmctl.models.settings import EngineSettings
 from pprmctl.records.fields import Record, problem_fields
 from pprmctl.records.provenance import Provenance, related_field

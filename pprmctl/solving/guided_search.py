@@ -8,8 +8,8 @@ with different samples, and chooses among the last candidates of them all.
 import asyncio
 from dataclasses import dataclass, replace
 
-from pprmctl.models.generators.generator import Completion, PromptTooLongError
-from pprmctl.models.generators.solver import ModelSolver
+from pprmctl.models.generator import Completion, PromptTooLongError
+from pprmctl.models.solver import ModelSolver
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Finish, Record, Steps, problem_fields
 from pprmctl.records.signals import is_cut_short, solution_score

@@ -1,7 +1,7 @@
 """Mends a solution by sampling again from the steps before its first failure (the CCPO paper's Appendix B.3)."""
 
-from pprmctl.models.generators.generator import PromptTooLongError
-from pprmctl.models.generators.solver import ModelSolver
+from pprmctl.models.generator import PromptTooLongError
+from pprmctl.models.solver import ModelSolver
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Steps, problem_fields
 from pprmctl.records.signals import Signal, first_unread

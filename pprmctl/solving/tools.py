@@ -3,9 +3,9 @@
 import asyncio
 
 from pprmctl.isolation.sandbox import Sandbox
-from pprmctl.models.generators.code_blocks import FENCE, run_block
-from pprmctl.models.generators.generator import PromptTooLongError
-from pprmctl.models.generators.solver import ModelSolver, Solution
+from pprmctl.models.code_blocks import FENCE, run_block
+from pprmctl.models.generator import PromptTooLongError
+from pprmctl.models.solver import ModelSolver, Solution
 from pprmctl.records.fields import Record
 from pprmctl.tasks.listings import open_python_block
 

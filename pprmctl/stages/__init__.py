@@ -1,1 +1,1 @@
-"""A module for each command. Its stage class declares the command, its man page and its Python function."""
+"""A module for each command, with its Python function and its stage, grouped as --help groups them."""

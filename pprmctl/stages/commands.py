@@ -7,26 +7,25 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pprmctl.stages.stage import Stage
 
-# Under their headings in --help.
-COMMANDS = {
-    "Get problems and solutions": ("data", "sample", "search", "repair", "grade"),
-    "Rate each step": ("rollout", "judge", "score", "verify", "combine", "serve"),
-    "Train a model": ("select-uncertain", "select-pairs", "train-rm", "train-policy", "export"),
-    "Filter steps with a guarantee": ("build-graph", "calibrate", "filter"),
-    "Evaluate": (
-        "eval processbench",
-        "eval prmbench",
-        "eval bon",
-        "eval accuracy",
-        "eval coverage",
-        "eval graph",
-        "eval harness",
-        "eval seeds",
+# Each folder of stages/, with its heading in --help and its commands.
+_FOLDERS = {
+    "solve": ("Get problems and solutions", ("data", "sample", "search", "repair", "grade")),
+    "rate": ("Rate each step", ("rollout", "judge", "score", "verify", "combine", "serve")),
+    "train": ("Train a model", ("select-uncertain", "select-pairs", "train-rm", "train-policy", "export")),
+    "filter": ("Filter steps with a guarantee", ("build-graph", "calibrate", "filter")),
+    "evaluate": (
+        "Evaluate",
+        (
+            *("eval processbench", "eval prmbench", "eval bon", "eval accuracy"),
+            *("eval coverage", "eval graph", "eval harness", "eval seeds"),
+        ),
     ),
-    "Look at results": ("stats", "show", "report"),
-    "Try it out": ("demo", "doctor"),
+    "view": ("Look at results", ("stats", "show", "report")),
+    "try_out": ("Try it out", ("demo", "doctor")),
 }
-NAMES = tuple(name for names in COMMANDS.values() for name in names)
+COMMANDS = dict(_FOLDERS.values())
+FOLDER_OF = {name: folder for folder, (_, names) in _FOLDERS.items() for name in names}
+NAMES = tuple(FOLDER_OF)
 
 
 def function_name(command: str) -> str:
@@ -37,7 +36,7 @@ def function_name(command: str) -> str:
 def function_of(command: str) -> Callable[..., Any]:
     """Imports a command's Python function."""
     name = function_name(command)
-    function: Callable[..., Any] = getattr(import_module(f"pprmctl.stages.{name}"), name)
+    function: Callable[..., Any] = getattr(import_module(f"pprmctl.stages.{FOLDER_OF[command]}.{name}"), name)
     return function
 
 

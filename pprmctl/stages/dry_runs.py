@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from pprmctl.files.reading import Source
-from pprmctl.models.generators.generator import Request
-from pprmctl.models.images import images_in
+from pprmctl.models.generator import Request
+from pprmctl.models.image_prompts import images_in
 from pprmctl.models.language_model import prompt_counter
 from pprmctl.models.settings import EngineSettings, ModelSettings
 from pprmctl.pipeline.runner import Run

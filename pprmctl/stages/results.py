@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from pprmctl.errors import UsageError
-from pprmctl.evaluation.intervals import Evaluation
+from pprmctl.evaluation.resampling import Evaluation
 from pprmctl.files.json_text import encode
 from pprmctl.keywords import settings_in_use
 from pprmctl.pipeline.runner import Run

@@ -9,17 +9,17 @@ from typing import IO, Any, ClassVar, Generic, Literal, TypeVar
 
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.files.atomic import is_stream
-from pprmctl.files.images import ImageUse
+from pprmctl.files.image_loading import ImageUse
 from pprmctl.files.json_text import encode
 from pprmctl.files.reading import Check, Reader, Source
 from pprmctl.files.settings import InputSettings
 from pprmctl.isolation.settings import SandboxSettings
 from pprmctl.keywords import build, by_flag, settings_in_use
 from pprmctl.models.loadable import Loadable
+from pprmctl.pipeline.file_sink import FileSink, Unit
 from pprmctl.pipeline.grouping import by_problem, first_of_each_problem
 from pprmctl.pipeline.lazy_records import Records
 from pprmctl.pipeline.outputs import OutputSettings, names_a_file
-from pprmctl.pipeline.resuming import FileSink, Unit
 from pprmctl.pipeline.runner import Results, Run, in_order
 from pprmctl.pipeline.work import Finished
 from pprmctl.records.counts import Count, count, summary

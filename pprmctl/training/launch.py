@@ -27,8 +27,8 @@ from pprmctl.errors import UsageError
 from pprmctl.files.reading import Reader, unpickled
 from pprmctl.isolation.pool import usable_cores
 from pprmctl.isolation.replicas import ReplicaDiedError, Replicas
-from pprmctl.models.devices import claim_devices, release_memory, takes_gpus
-from pprmctl.models.gpus import visible_gpus
+from pprmctl.models.devices.claims import claim_devices, release_memory, takes_gpus
+from pprmctl.models.devices.gpus import visible_gpus
 from pprmctl.pipeline.runner import Progress
 from pprmctl.records.counts import counting, current_counts
 from pprmctl.records.fields import Row

@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any
 
 from pprmctl.errors import UsageError
-from pprmctl.models.devices import gpus_at_hand, release_memory, training_dtype
-from pprmctl.models.memory.inference import number_width
-from pprmctl.models.memory.plan import Box, Choices, Job
+from pprmctl.models.devices.claims import gpus_at_hand, release_memory, training_dtype
+from pprmctl.models.devices.inference import number_width
+from pprmctl.models.devices.memory_plan import Box, Choices, Job
 from pprmctl.models.prompts import estimated_tokens
 from pprmctl.models.settings import ModelSettings
 from pprmctl.pipeline.runner import Run

@@ -11,7 +11,7 @@ import torch
 
 from pprmctl.errors import PprmctlError, first_line
 from pprmctl.files.atomic import lock_exclusively
-from pprmctl.models.families import manifest
+from pprmctl.models.reward import manifest
 from pprmctl.pipeline.headers import changes_since, has_saved_training, refusal, run_header
 from pprmctl.training.metrics import Log, check_tracker, open_metrics
 from pprmctl.training.settings import RunSettings

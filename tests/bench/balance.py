@@ -7,9 +7,9 @@ import torch
 from transformers import AutoModelForTokenClassification, AutoTokenizer
 
 from pprmctl import Maths
-from pprmctl.models.packing.encoding import InputFormat, StepEncoder
-from pprmctl.models.packing.network import RewardNetwork
 from pprmctl.models.prompts import prompt_format
+from pprmctl.models.reward.packing.encoding import InputFormat, StepEncoder
+from pprmctl.models.reward.packing.network import RewardNetwork
 from pprmctl.models.settings import GPU_BATCH_TOKENS, PackingSettings
 from pprmctl.pipeline.grouping import by_problem
 from pprmctl.records.fields import Row

@@ -16,17 +16,17 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 from transformers import AutoModelForCausalLM, masking_utils
 from trl.trainer.utils import add_fused_lm_head
 
-from pprmctl.models.gpus import GIB
-from pprmctl.models.memory.costs import ModelShape, decoder_layers
-from pprmctl.models.memory.measuring import TensorMemory
-from pprmctl.models.memory.plan import Box
-from pprmctl.models.packing import backbone
-from pprmctl.models.packing.encoding import TokenTree
-from pprmctl.models.packing.packs import flatten_tree
+from pprmctl.models.devices.costs import ModelShape, decoder_layers
+from pprmctl.models.devices.gpus import GIB
+from pprmctl.models.devices.measuring import TensorMemory
+from pprmctl.models.devices.memory_plan import Box
+from pprmctl.models.reward.packing import backbone
+from pprmctl.models.reward.packing.encoding import TokenTree
+from pprmctl.models.reward.packing.packs import flatten_tree
 from pprmctl.models.settings import ModelSettings, PackingSettings
-from pprmctl.stages.self_test.numerics import two_updates
+from pprmctl.stages.try_out.self_test_numerics import two_updates
 from pprmctl.training.policy.memory import PolicyJob
-from pprmctl.training.policy.offline import PairSide, log_probabilities
+from pprmctl.training.policy.offline.pair_training import PairSide, log_probabilities
 from pprmctl.training.policy.settings import UpdateSettings
 from pprmctl.training.reward import trainable
 from pprmctl.training.reward.memory import RewardJob

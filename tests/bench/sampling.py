@@ -7,7 +7,7 @@ from transformers import AutoModelForCausalLM
 
 import pprmctl.stages
 from pprmctl import Maths
-from pprmctl.models.generators.generator import Request
+from pprmctl.models.generator import Request
 from pprmctl.models.language_model import LanguageModel
 from pprmctl.models.loading import load_tokenizer
 from pprmctl.models.prompts import Prompter

@@ -4,7 +4,7 @@ import os
 import time
 
 import pprmctl
-from pprmctl.models.vllm_start import vllm_device
+from pprmctl.models.engines.vllm_start import vllm_device
 from tests.bench.sampling import DEMO
 from tests.engines.test_real_engines import VLLM_ON_A_CPU
 from tests.helpers import SMOL

@@ -11,8 +11,8 @@ from trl import RewardConfig, RewardTrainer
 from pprmctl import Maths
 from pprmctl.files.exports import preference_row
 from pprmctl.models.loading import load_tokenizer
-from pprmctl.models.packing.encoding import InputFormat, StepEncoder
 from pprmctl.models.prompts import prompt_format
+from pprmctl.models.reward.packing.encoding import InputFormat, StepEncoder
 from pprmctl.models.settings import ModelSettings, PackingSettings
 from pprmctl.pipeline.runner import Progress
 from pprmctl.records.fields import Row
@@ -23,7 +23,7 @@ from pprmctl.tasks.chosen import chosen_task, conversation
 from pprmctl.tasks.settings import TaskSettings
 from pprmctl.training.reward.dataset import Dataset
 from pprmctl.training.reward.examples import ExampleMaker
-from pprmctl.training.reward.loop import TrainingLoop
+from pprmctl.training.reward.gradient_training import TrainingLoop
 from pprmctl.training.reward.settings import ObjectiveSettings, OptimiserSettings
 from pprmctl.training.reward.trainable import TrainableModel
 from pprmctl.training.settings import RunSettings

@@ -14,10 +14,10 @@ import time
 from collections import defaultdict
 from statistics import harmonic_mean, mean, quantiles
 
-from pprmctl.signals.checks.claims.context import Context
-from pprmctl.signals.checks.claims.history import History
-from pprmctl.signals.checks.physics.laws import check_physics
-from pprmctl.signals.checks.step_checks import SOLUTION_RULES, STATEMENT_RULES, STEP_RULES, check_steps, readable_steps
+from pprmctl.checks.physics import check_physics
+from pprmctl.checks.reading.context import Context
+from pprmctl.checks.reading.history import History
+from pprmctl.checks.step_checks import SOLUTION_RULES, STATEMENT_RULES, STEP_RULES, check_steps, readable_steps
 from pprmctl.tasks.solutions import read_records
 from tests.helpers import DATA, read_jsonl
 

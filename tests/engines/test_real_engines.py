@@ -16,7 +16,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from pprmctl.stages.self_test import tiny_models
+from pprmctl.stages.try_out import tiny_models
 from tests import families
 from tests.helpers import SMOL, count_lines, read_jsonl, run, start, tiny_config, wait_until, write_jsonl
 from tests.stand_ins import SMOL_VLM, data_url

@@ -32,7 +32,7 @@ FRAGMENTS = [
 
 def check(text):
     """NUL parts the problem and the steps."""
-    from pprmctl.signals.checks.checker import verify_solutions
+    from pprmctl.signals.checker import verify_solutions
 
     problem, *steps = text.split("\0") if "\0" in text else ("", text)
     for record in verify_solutions([{"id": name, "problem": problem, "steps": steps} for name in "ab"]):
@@ -52,8 +52,8 @@ def check_bytes(data):
 if __name__ == "__main__":
     import atheris
 
-    with atheris.instrument_imports(include=["pprmctl.signals.checks"]):
-        import pprmctl.signals.checks.checker  # noqa: F401
+    with atheris.instrument_imports(include=["pprmctl.checks"]):
+        import pprmctl.signals.checker  # noqa: F401
 
     atheris.Setup([sys.argv[0], "-timeout=20", "-rss_limit_mb=1024", "-max_len=400", *sys.argv[1:]], check_bytes)
     atheris.Fuzz()

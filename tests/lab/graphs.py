@@ -14,13 +14,13 @@ from pathlib import Path
 import numpy as np
 
 from pprmctl.evaluation.graph_recall import pair_counts
-from pprmctl.evaluation.intervals import central_interval, resampled_sums
+from pprmctl.evaluation.resampling import central_interval, resampled_sums
 from pprmctl.filtering.graph import edge_weights
 from pprmctl.filtering.graph.edge_signals import FITTED_SIGNALS, LEXICAL
 from pprmctl.filtering.graph.fitting import GoldGraph, fit_weights
 from pprmctl.filtering.graph.parents import chain
 from pprmctl.models.settings import ModelSettings
-from pprmctl.stages.build_graph import named_embedder
+from pprmctl.stages.filter.build_graph import named_embedder
 from tests.helpers import data_file
 
 LABELS = Path(__file__).with_name("graph_labels.json")

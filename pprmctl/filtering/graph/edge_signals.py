@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pprmctl.filtering.graph.flow import Flow
-from pprmctl.filtering.graph.quantities import Quantities
+from pprmctl.filtering.graph.number_roles import Quantities
 from pprmctl.filtering.graph.terms import Terms, read_terms, without_step_number
 
 Matrix = NDArray[np.float64]

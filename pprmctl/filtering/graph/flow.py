@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from pprmctl.filtering.graph.quantities import Mention, Quantities
+from pprmctl.filtering.graph.number_roles import Mention, Quantities
 
 # Only the latest steps with a number compete for it, by their first mentions. That keeps the time linear.
 _MOST_RIVALS, _MOST_MENTIONS = 6, 4

@@ -13,8 +13,8 @@ from pathlib import Path
 from pprmctl.errors import PprmctlError
 from pprmctl.evaluation.best_of_n import BestOfN
 from pprmctl.evaluation.contents import Reliability, Statistics, signals_of
-from pprmctl.evaluation.intervals import Evaluation, side_by_side
 from pprmctl.evaluation.processbench import evaluate_first_errors
+from pprmctl.evaluation.resampling import Evaluation, side_by_side
 from pprmctl.files.formats import read_values
 from pprmctl.records.counts import counting
 from pprmctl.records.fields import Record, is_independent

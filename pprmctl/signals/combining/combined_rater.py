@@ -9,7 +9,7 @@ from pprmctl.errors import UsageError
 from pprmctl.records.fields import Record
 from pprmctl.records.provenance import Provenance, related_field
 from pprmctl.records.signals import COMBINED, Signal, Values
-from pprmctl.signals.checks.checker import Checker
+from pprmctl.signals.checker import Checker
 from pprmctl.signals.combining.combination import Combination, Part
 from pprmctl.signals.combining.weights import CombinationWeights, read_combination_weights
 from pprmctl.signals.rater import Rater, Rating, UserRater

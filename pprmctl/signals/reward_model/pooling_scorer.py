@@ -10,10 +10,10 @@ from typing import Any
 import torch
 
 from pprmctl.errors import PprmctlError
-from pprmctl.models.connection import Connection, PassingFaultError, RefusedError
-from pprmctl.models.families.family import Family
+from pprmctl.models.engines.connection import Connection, PassingFaultError, RefusedError
+from pprmctl.models.engines.vllm_start import start_vllm
+from pprmctl.models.reward.family import Family
 from pprmctl.models.settings import EngineSettings
-from pprmctl.models.vllm_start import start_vllm
 from pprmctl.signals.reward_model.tree_scorer import Routes, TreeScorer
 
 _Rows = list[list[float]]

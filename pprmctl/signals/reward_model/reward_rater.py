@@ -24,7 +24,7 @@ from pprmctl.signals.rater_settings import RewardModelSettings
 from pprmctl.tasks.solutions import as_solution
 
 if TYPE_CHECKING:
-    from pprmctl.models.memory.inference import ModelDevices
+    from pprmctl.models.devices.inference import ModelDevices
     from pprmctl.signals.reward_model.replicated_scorer import ReplicatedScorer
     from pprmctl.signals.reward_model.tree_scorer import Scorable, TreeScorer
 
@@ -48,9 +48,9 @@ class RewardRater(Rater):
         offload: bool = False,
         lender: "ModelDevices | None" = None,
     ) -> None:
-        from pprmctl.models.families.checkpoint import Checkpoint
-        from pprmctl.models.families.recognition import recognised
-        from pprmctl.models.memory.inference import ModelDevices
+        from pprmctl.models.devices.inference import ModelDevices
+        from pprmctl.models.reward.checkpoint import Checkpoint
+        from pprmctl.models.reward.recognition import recognised
 
         self.settings, self._given = settings.model, settings
         self._reuse_prefixes, self._offload, self._turn = reuse_prefixes, offload, threading.Lock()
@@ -69,8 +69,8 @@ class RewardRater(Rater):
 
     def _chooses_vllm(self, devices: "ModelDevices") -> bool:
         """Its pooling reuses no prefix, so `auto` avoids it where trees are the rule: our own models, and search."""
-        from pprmctl.models.families.own import Own
-        from pprmctl.models.vllm_start import uses_vllm
+        from pprmctl.models.engines.vllm_start import uses_vllm
+        from pprmctl.models.reward.own import Own
 
         family, engine = self._family, self._given.engine
         supported = family.pooling_arguments() is not None and family.checkpoint.adapter is None
@@ -80,7 +80,7 @@ class RewardRater(Rater):
         return supported and suits and uses_vllm(engine, devices.first)
 
     def _find_provenance(self) -> Provenance:
-        from pprmctl.models.devices import choose_dtype
+        from pprmctl.models.devices.claims import choose_dtype
 
         details = "server"
         if self._devices:
@@ -102,8 +102,8 @@ class RewardRater(Rater):
         return self
 
     def _load_scorer(self) -> "TreeScorer | ReplicatedScorer":
-        from pprmctl.models.devices import choose_dtype, memory_advice, start_replicas
-        from pprmctl.models.memory.inference import TOO_LARGE_TO_LOAD
+        from pprmctl.models.devices.claims import choose_dtype, memory_advice, start_replicas
+        from pprmctl.models.devices.inference import TOO_LARGE_TO_LOAD
         from pprmctl.signals.reward_model.pooling_scorer import ServerScorer, VllmScorer
         from pprmctl.signals.reward_model.replicated_scorer import ReplicatedScorer
         from pprmctl.signals.reward_model.tree_scorer import TransformersScorer

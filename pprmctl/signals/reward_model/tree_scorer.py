@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from pprmctl.errors import PprmctlError
-from pprmctl.models.devices import memory_advice, release_memory
-from pprmctl.models.families.family import Family
-from pprmctl.models.packing.encoding import Segments, TokenTree, build_prefix_tree
-from pprmctl.models.packing.network import RewardNetwork, rewards_by_pack
+from pprmctl.models.devices.claims import memory_advice, release_memory
+from pprmctl.models.reward.family import Family
+from pprmctl.models.reward.packing.encoding import Segments, TokenTree, build_prefix_tree
+from pprmctl.models.reward.packing.network import RewardNetwork, rewards_by_pack
 from pprmctl.records.signals import Values
 from pprmctl.signals.rater import Rating
 

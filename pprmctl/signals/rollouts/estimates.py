@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from pprmctl.models.generators.generator import PromptTooLongError
-from pprmctl.models.generators.solver import Solution, Solver
+from pprmctl.models.generator import PromptTooLongError
+from pprmctl.models.solver import Solution, Solver
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Steps
 

@@ -7,7 +7,7 @@ from functools import partial
 from statistics import fmean
 
 from pprmctl.hashing import derive_seed
-from pprmctl.models.generators.solver import Solution
+from pprmctl.models.solver import Solution
 from pprmctl.pipeline.concurrency import map_concurrently
 from pprmctl.records.fields import Record, Steps, is_solution
 from pprmctl.records.tree import rollout_length

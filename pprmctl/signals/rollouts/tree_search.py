@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from statistics import fmean
 
-from pprmctl.models.generators.solver import Solution, Solver
+from pprmctl.models.solver import Solution, Solver
 from pprmctl.pipeline.concurrency import peek
 from pprmctl.pipeline.grouping import by_problem, first_of_each_problem
 from pprmctl.records.counts import Count, count

@@ -9,7 +9,7 @@ import torch
 from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList, Trainer
 from trl.models.utils import unwrap_model_for_generation
 
-from pprmctl.models.generators.decoding_batch import sample_tokens
+from pprmctl.models.engines.decoding import sample_tokens
 from pprmctl.training.settings import diverged
 from pprmctl.training.world import World
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pprmctl.errors import PprmctlError, RecordError
 from pprmctl.files.reading import Reader, Source, source_name
 from pprmctl.hashing import digest
-from pprmctl.models.generators.generator import PromptTooLongError
+from pprmctl.models.generator import PromptTooLongError
 from pprmctl.models.loading import context_length, load_config, load_tokenizer, revision_of
 from pprmctl.models.prompts import Prompter
 from pprmctl.models.settings import ModelSettings
@@ -15,8 +15,8 @@ from pprmctl.records.counts import Count, count, counting
 from pprmctl.records.fields import Record, Row, is_pair, problem_fields, problem_id, require
 from pprmctl.tasks.chosen import ChosenTask, conversation
 from pprmctl.tasks.grading import gold_field, require_gold
-from pprmctl.training.policy.offline_settings import Offline
-from pprmctl.training.policy.online_settings import Online
+from pprmctl.training.policy.offline.settings import Offline
+from pprmctl.training.policy.online.settings import Online
 from pprmctl.training.policy.settings import AlgorithmSettings
 from pprmctl.training.world import is_first_rank
 

@@ -7,22 +7,22 @@ from itertools import product
 from typing import Any
 
 from pprmctl.errors import UsageError
-from pprmctl.models.families.recognition import configs_of
-from pprmctl.models.gpus import GIB
+from pprmctl.models.devices import costs
+from pprmctl.models.devices.costs import ModelShape
+from pprmctl.models.devices.gpus import GIB
+from pprmctl.models.devices.inference import TRANSFORMERS_SEQUENCES, sampling_parts, scoring_parts
+from pprmctl.models.devices.memory_plan import Box, Choices, Job, Phases
+from pprmctl.models.engines.vllm_start import would_use_vllm_on_gpu
 from pprmctl.models.loading import context_length, load_config
-from pprmctl.models.memory import costs
-from pprmctl.models.memory.costs import ModelShape
-from pprmctl.models.memory.inference import TRANSFORMERS_SEQUENCES, sampling_parts, scoring_parts
-from pprmctl.models.memory.plan import Box, Choices, Job, Phases
+from pprmctl.models.reward.recognition import configs_of
 from pprmctl.models.settings import EngineSettings, ModelSettings
-from pprmctl.models.vllm_start import would_use_vllm_on_gpu
 from pprmctl.settings import with_values
 from pprmctl.signals.rater_settings import needs_loading, verifier_named
 from pprmctl.training.memory import ASSUMED_PROMPT_TOKENS, ASSUMED_TOKENS, settle_memory, training_width
 from pprmctl.training.policy.inputs import InitialPolicy, Inputs
-from pprmctl.training.policy.offline import PairTokeniser
-from pprmctl.training.policy.offline_settings import Offline
-from pprmctl.training.policy.online_settings import Online
+from pprmctl.training.policy.offline.pair_training import PairTokeniser
+from pprmctl.training.policy.offline.settings import Offline
+from pprmctl.training.policy.online.settings import Online
 from pprmctl.training.policy.settings import AlgorithmSettings, UpdateSettings
 from pprmctl.training.world import World, launcher_shards_with
 

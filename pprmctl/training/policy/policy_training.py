@@ -9,7 +9,7 @@ from pprmctl import __version__
 from pprmctl.errors import PprmctlError
 from pprmctl.isolation.environment import environment
 from pprmctl.isolation.pool import default_workers
-from pprmctl.models.devices import memory_advice
+from pprmctl.models.devices.claims import memory_advice
 from pprmctl.models.settings import ModelSettings
 from pprmctl.pipeline.runner import Progress
 from pprmctl.records.counts import Count, count
@@ -23,13 +23,13 @@ from pprmctl.tasks.settings import GraderSettings
 from pprmctl.training.policy.episodes import RolloutMaker
 from pprmctl.training.policy.inputs import InitialPolicy, read_inputs
 from pprmctl.training.policy.memory import has_reward_weights, planned
-from pprmctl.training.policy.offline import train_on_pairs, usable_pairs
-from pprmctl.training.policy.online_settings import Online
-from pprmctl.training.policy.pairing import Pairing
+from pprmctl.training.policy.offline.pair_training import train_on_pairs, usable_pairs
+from pprmctl.training.policy.online.settings import Online
 from pprmctl.training.policy.run import PolicyRun
 from pprmctl.training.policy.run_log import RunLog
-from pprmctl.training.policy.self_play import RunStage, drop_round_models, self_play
-from pprmctl.training.policy.self_play_settings import SelfPlay
+from pprmctl.training.policy.self_play.pairing import Pairing
+from pprmctl.training.policy.self_play.rounds import RunStage, drop_round_models, self_play
+from pprmctl.training.policy.self_play.settings import SelfPlay
 from pprmctl.training.policy.settings import FILE_NAME, AlgorithmSettings, OnPolicySettings
 from pprmctl.training.run_folder import RunFolder
 from pprmctl.training.settings import RunSettings
@@ -66,7 +66,7 @@ class PolicyTraining:
 
     def _train(self, run: PolicyRun[Any], examples: list[Record], rater: Rater | None, pairing: Pairing | None) -> int:
         if isinstance(run.settings, Online):
-            from pprmctl.training.policy.online import train_online  # TRL's trainer is slow to import
+            from pprmctl.training.policy.online.online_training import train_online  # TRL's trainer is slow to import
 
             return train_online(run, examples, rater)
         if pairing:

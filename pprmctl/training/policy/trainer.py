@@ -15,13 +15,13 @@ from safetensors import SafetensorError
 from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArguments
 
 from pprmctl.errors import PprmctlError, UsageError, first_line
-from pprmctl.models.devices import training_dtype
+from pprmctl.models.devices.claims import training_dtype
 from pprmctl.models.settings import ModelSettings
 from pprmctl.training.policy.checkpoints import CPU, Checkpoints, export, load_policy
 from pprmctl.training.policy.decoding import Decode
 from pprmctl.training.policy.run import Passes, PolicyRun
 from pprmctl.training.policy.run_log import Metrics, summarise
-from pprmctl.training.policy.self_play_settings import SelfPlay
+from pprmctl.training.policy.self_play.settings import SelfPlay
 from pprmctl.training.policy.settings import AlgorithmSettings
 from pprmctl.training.run_folder import WORK
 from pprmctl.training.settings import diverged

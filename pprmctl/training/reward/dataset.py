@@ -12,7 +12,7 @@ from typing import Any
 from pprmctl.errors import PprmctlError
 from pprmctl.files.scratch import scratch_database
 from pprmctl.hashing import SetDigest, derive_seed, digest
-from pprmctl.models.packing.encoding import StepEncoder, TokenTree
+from pprmctl.models.reward.packing.encoding import StepEncoder, TokenTree
 from pprmctl.records.counts import Count, count, summary
 from pprmctl.records.fields import Row, problem_key
 from pprmctl.training.reward.examples import ExampleMaker, ProblemExamples, TrainingExample

@@ -12,10 +12,10 @@ import torch
 import torch.distributed as dist
 from torch.distributed.tensor import DTensor, distribute_tensor
 
-from pprmctl.models.memory.costs import decoder_layers
-from pprmctl.models.packing.encoding import TokenTree
-from pprmctl.models.packing.network import RewardNetwork
-from pprmctl.models.packing.packs import Pack, flatten_tree
+from pprmctl.models.devices.costs import decoder_layers
+from pprmctl.models.reward.packing.encoding import TokenTree
+from pprmctl.models.reward.packing.network import RewardNetwork
+from pprmctl.models.reward.packing.packs import Pack, flatten_tree
 from pprmctl.training.reward.dataset import Batch
 from pprmctl.training.reward.examples import TrainingExample
 from pprmctl.training.world import World

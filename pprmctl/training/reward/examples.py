@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pprmctl.errors import RecordError
-from pprmctl.models.packing.encoding import StepEncoder, TokenTree
+from pprmctl.models.reward.packing.encoding import StepEncoder, TokenTree
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Steps, is_pair, require
 from pprmctl.records.signals import LABELS, Signal, SignalChoice

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from pprmctl.models.devices import costs
+from pprmctl.models.devices.costs import ModelShape
+from pprmctl.models.devices.inference import BATCH_TOKENS, scoring_parts
+from pprmctl.models.devices.memory_plan import Box, Choices, Job, Phases
 from pprmctl.models.loading import context_length, load_config
-from pprmctl.models.memory import costs
-from pprmctl.models.memory.costs import ModelShape
-from pprmctl.models.memory.inference import BATCH_TOKENS, scoring_parts
-from pprmctl.models.memory.plan import Box, Choices, Job, Phases
-from pprmctl.models.packing.backbone import DENSE_PACK_TOKENS, FLEX_PACK_TOKENS
+from pprmctl.models.reward.packing.backbone import DENSE_PACK_TOKENS, FLEX_PACK_TOKENS
 from pprmctl.models.settings import ModelSettings, PackingSettings
 from pprmctl.training.memory import ASSUMED_TOKENS, training_width
 from pprmctl.training.reward.settings import OptimiserSettings

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from pprmctl.models.probe.features import STEP_SUMMARIES, SYMBOL_WIDTH
-from pprmctl.models.probe.head import ProbeHead, StepFeatures
+from pprmctl.models.reward.probe.features import STEP_SUMMARIES, SYMBOL_WIDTH
+from pprmctl.models.reward.probe.head import ProbeHead, StepFeatures
 from pprmctl.training.reward.losses import target_losses
 from pprmctl.training.reward.settings import ObjectiveSettings
 

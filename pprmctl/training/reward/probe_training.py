@@ -13,14 +13,14 @@ from transformers import AutoModelForCausalLM
 
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.files.atomic import whole_file
-from pprmctl.models.devices import choose_dtype
-from pprmctl.models.families.manifest import ProbeLayout
+from pprmctl.models.devices.claims import choose_dtype
+from pprmctl.models.devices.inference import number_width
 from pprmctl.models.loading import load_config, load_weights, refuse_missing
-from pprmctl.models.memory.inference import number_width
-from pprmctl.models.packing.network import node_places
-from pprmctl.models.probe import head
-from pprmctl.models.probe.head import StepFeatures
-from pprmctl.models.probe.network import ProbeEncoder, ProbeNetwork
+from pprmctl.models.reward.manifest import ProbeLayout
+from pprmctl.models.reward.packing.network import node_places
+from pprmctl.models.reward.probe import head
+from pprmctl.models.reward.probe.head import StepFeatures
+from pprmctl.models.reward.probe.probe_network import ProbeEncoder, ProbeNetwork
 from pprmctl.pipeline.runner import Progress
 from pprmctl.training.reward.dataset import Dataset
 from pprmctl.training.reward.examples import ProblemExamples

@@ -11,11 +11,11 @@ from typing import Any, ClassVar, Self
 from pprmctl import __version__
 from pprmctl.hashing import digest
 from pprmctl.keywords import by_flag
-from pprmctl.models.devices import memory_advice
-from pprmctl.models.families.manifest import Manifest, ProbeLayout, ScoreCalibration, read_manifest
+from pprmctl.models.devices.claims import memory_advice
 from pprmctl.models.loading import context_length, load_config, load_tokenizer, revision_of
-from pprmctl.models.packing.encoding import InputFormat, StepEncoder
 from pprmctl.models.prompts import prompt_format
+from pprmctl.models.reward.manifest import Manifest, ProbeLayout, ScoreCalibration, read_manifest
+from pprmctl.models.reward.packing.encoding import InputFormat, StepEncoder
 from pprmctl.models.settings import ModelSettings, PackingSettings, typed_separator
 from pprmctl.pipeline.grouping import by_problem
 from pprmctl.pipeline.runner import Progress

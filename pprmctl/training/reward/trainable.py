@@ -9,9 +9,9 @@ from transformers import AutoModelForTokenClassification
 from transformers.models.auto.modeling_auto import MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING
 
 from pprmctl.errors import PprmctlError
-from pprmctl.models.devices import training_dtype
+from pprmctl.models.devices.claims import training_dtype
 from pprmctl.models.loading import load_config, load_weights, refuse_missing, revision_of
-from pprmctl.models.packing.network import RewardNetwork, head_of
+from pprmctl.models.reward.packing.network import RewardNetwork, head_of
 from pprmctl.models.rounding import merge_adapters
 from pprmctl.models.settings import ModelSettings, PackingSettings
 from pprmctl.training.reward.distributed import laid_out_like, shard, whole

@@ -13,9 +13,9 @@ from scipy.optimize import minimize
 from scipy.special import ndtr
 
 from pprmctl.evaluation.processbench import harmonic_mean
-from pprmctl.models.families.manifest import ScoreCalibration
-from pprmctl.models.packing.network import RewardNetwork, rewards_by_pack
-from pprmctl.models.packing.packs import Pack
+from pprmctl.models.reward.manifest import ScoreCalibration
+from pprmctl.models.reward.packing.network import RewardNetwork, rewards_by_pack
+from pprmctl.models.reward.packing.packs import Pack
 from pprmctl.training.reward.dataset import Dataset
 from pprmctl.training.reward.distributed import idle_passes
 from pprmctl.training.reward.examples import ProblemExamples

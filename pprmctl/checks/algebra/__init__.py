@@ -1,0 +1,1 @@
+"""Expression trees, their values, and equations between them."""

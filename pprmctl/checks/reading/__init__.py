@@ -1,0 +1,1 @@
+"""Finds the mathematical statements in a solution, and what its words say about them."""

@@ -1,0 +1,1 @@
+"""The rules that confirm or refute a claim. `step_checks.py` lists them."""

@@ -1,0 +1,1 @@
+"""The choice of devices, the locks on GPUs, and memory plans."""

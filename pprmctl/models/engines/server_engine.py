@@ -1,0 +1,239 @@
+"""Sampling through an OpenAI-compatible server: what both of its routes share, and its completions route.
+
+Each sample is a request of its own. Servers cap or ignore `n`, and only this way do they count each sample's tokens.
+"""
+
+import asyncio
+import logging
+import math
+from abc import abstractmethod
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar
+
+from pprmctl.errors import PprmctlError, UsageError
+from pprmctl.models.engines import server_dialects as dialects
+from pprmctl.models.engines.connection import Connection, PassingFaultError, RefusedError
+from pprmctl.models.engines.engine import Engine
+from pprmctl.models.engines.server_dialects import Body
+from pprmctl.models.generator import Completion, PromptTooLongError, Request
+from pprmctl.models.prompts import Prompt, ReplyDecoder, automatic_prefix, estimated_tokens
+from pprmctl.models.settings import EngineSettings, ModelSettings
+from pprmctl.records.fields import PASSING_FAULTS, finish_of
+
+_log = logging.getLogger(__name__)
+# Hosted reasoning models refuse a limit that is too small for any thought.
+_LEAST_REASONING_TOKENS = 256
+_BAD_REQUEST = (400, 422)
+# Every server that gives log-probabilities gives this many.
+_FEW_LOGPROBS = 5
+# A chat template adds at least this many tokens to a prompt.
+_LEAST_TEMPLATE_TOKENS = 4
+
+
+class ServerEngine(Engine):
+    """What the two routes share: finding the server's dialect, fitting its context, and reading its replies."""
+
+    route: ClassVar[str]
+    # Whether a refusal that names no setting may mean a hosted reasoning model, which takes hardly any.
+    _may_be_hosted = False
+
+    def __init__(self, settings: ModelSettings, engine: EngineSettings, trial: Prompt) -> None:
+        self._extra, self._most_logprobs = engine.extra_fields(), math.inf
+        self._model, self._connection = settings.model, Connection(engine, engine.batch_size or 128)
+        self.capacity, self._dialect = self._connection.width, 0
+        self._trial = trial, Request([{"role": "user", "content": trial.text}], 1, 1, 0.5, 1.0, 0)
+        # The settings that the server will not take, and those of them that the user has been told of.
+        self._refused: set[str] = set()
+        self._reported: set[str] = set()
+        with self._connection.closed_on_failure():
+            served = self._connection.served_context(settings.model)
+            self.context = min(served, settings.max_length or served)
+            self._connection.run(self._find_dialect()).result()
+
+    @abstractmethod
+    def _dialects(self, prompt: Prompt, request: Request) -> list[Body]:
+        """The ways to put a prompt, best first: for vLLM and llama.cpp; `transformers serve`; the bare standard."""
+
+    @abstractmethod
+    def _text_of(self, choice: Body) -> str | None: ...
+
+    @abstractmethod
+    def _logprob_fields(self, number: int) -> Body: ...
+
+    async def _check_route(self, reply: Body) -> None:
+        """Refuses a server whose reply to the trial shows that the route is of no use."""
+
+    def _body(self, prompt: Prompt, request: Request) -> Body:
+        settings: Body = {
+            "max_tokens": request.max_tokens,
+            "temperature": request.temperature,
+            "top_p": request.top_p,
+            "seed": request.seed,
+            **({"stop": list(request.stop)} if request.stop else {}),
+        }
+        for name in self._refused.intersection(settings):
+            del settings[name]
+        if "max_tokens" in self._refused:
+            settings["max_completion_tokens"] = max(request.max_tokens, _LEAST_REASONING_TOKENS)
+        if request.top_logprobs:
+            settings |= self._logprob_fields(int(min(request.top_logprobs, self._most_logprobs)))
+        return {"model": self._model, **self._dialects(prompt, request)[self._dialect], **settings, **self._extra}
+
+    def _setting_to_drop(self, refusal: RefusedError, body: Body) -> str | None:
+        """The user's own fields are never dropped."""
+        ours = {name: value for name, value in body.items() if name not in self._extra}
+        return dialects.refused_setting(refusal.reason, ours) if refusal.status in _BAD_REQUEST else None
+
+    def _usable(self, reply: Body) -> Body:
+        self._completion(self._trial[1], reply)
+        return reply
+
+    async def _find_dialect(self) -> None:
+        last = len(self._dialects(*self._trial)) - 1
+        while True:
+            try:
+                reply = await self._connection.call(self.route, self._body(*self._trial), read=self._usable)
+                return await self._check_route(reply)
+            except RefusedError as error:
+                if error.status not in _BAD_REQUEST:
+                    raise
+                if self._dialect < last:
+                    self._dialect += 1
+                elif name := self._setting_to_drop(error, self._body(*self._trial)):
+                    self._refused.add(name)
+                elif self._may_be_hosted and "stop" not in self._refused:
+                    self._refused |= {*dialects.OPTIONAL_SETTINGS, "max_tokens"}
+                else:
+                    raise
+
+    def _report_refused(self, request: Request) -> None:
+        in_use = {"temperature", "seed", *(["top_p"] if request.top_p < 1 else [])}
+        if new := sorted((self._refused & in_use) - self._reported):
+            self._reported.update(new)
+            names = " or ".join(f"`{name}=`" for name in new)
+            _log.warning("the server at %s does not take %s, and samples as it likes", self._connection.name, names)
+        if request.stop and "stop" in self._refused - self._reported:
+            self._reported.add("stop")
+            _log.warning("the server at %s does not take `stop=`, so replies are cut here", self._connection.name)
+
+    def _thinking_of(self, choice: Body) -> str:
+        return ""
+
+    def _read(self, request: Request, reply: Any) -> Completion:
+        """The reply as it stands, before any stop text is looked for."""
+        try:
+            choice = reply["choices"][0]
+            text, reason, thinking = self._text_of(choice), choice.get("finish_reason"), self._thinking_of(choice)
+            tokens = (reply.get("usage") or {}).get("completion_tokens")
+            prompt_tokens, logprobs = dialects.prompt_tokens_of(reply), dialects.first_logprobs(choice)
+        except (KeyError, IndexError, TypeError, AttributeError, ValueError):
+            raise PassingFaultError("no completion") from None
+        finish = "stop" if reason is None else finish_of(reason) or "interrupted"
+        if str(reason).lower() in PASSING_FAULTS:
+            raise PassingFaultError(f"the finish reason {reason}")
+        if not isinstance(text, str) and finish == "stop":
+            raise PassingFaultError("no text")
+        text = text or ""
+        tokens = tokens or int(estimated_tokens(thinking + text)) + 1
+        # vLLM and SGLang say which stop text ended a reply, or give the number of a token.
+        told = [choice[key] for key in ("stop_reason", "matched_stop") if key in choice]
+        is_unknown = finish == "stop" and request.stop and not told and "stop" not in self._refused
+        mark = None if is_unknown else next((text for text in told if text in request.stop), "")
+        return Completion(text, tokens, finish, mark, thinking, logprobs, prompt_tokens)
+
+    def _completion(self, request: Request, reply: Any) -> Completion:
+        found = self._read(request, reply)
+        text, mark = request.split_at_stop(found.text)
+        return replace(found, text=text, finish="stop", stop_text=mark) if mark else found
+
+    def _smaller_limit(self, prompt: Prompt, limit: int, refusal: str) -> int:
+        """The limit of tokens to try after a refusal for length; 0 if the prompt itself is too long."""
+        context, tokens = dialects.context_in(refusal), dialects.prompt_tokens_in(refusal) or len(prompt.ids)
+        self.context = min(self.context, context or self.context)
+        # SGLang wants one token of the context to stay free.
+        room = self.context - tokens - 1 if tokens else limit
+        return max(room, 0) if room < limit else limit // 2
+
+    async def _complete(self, prompt: Prompt, request: Request) -> Completion:
+        while True:
+            body, read = self._body(prompt, request), partial(self._completion, request)
+            asked_for = min(request.top_logprobs, self._most_logprobs)
+            try:
+                found: Completion = await self._connection.call(self.route, body, affinity=request.affinity, read=read)
+                return found
+            except RefusedError as error:
+                if dialects.says_too_long(error.reason):
+                    if not (limit := self._smaller_limit(prompt, request.max_tokens, error.reason)):
+                        raise PromptTooLongError(len(prompt.ids)) from error
+                    request = replace(request, max_tokens=limit)
+                elif name := self._setting_to_drop(error, body):
+                    self._refused.add(name)
+                    self._report_refused(request)
+                elif "logprobs" in error.reason and asked_for > _FEW_LOGPROBS:
+                    self._most_logprobs = _FEW_LOGPROBS
+                else:
+                    raise await self._connection.blame(error, self.route, self._body(*self._trial)) from error
+
+    async def _complete_all(self, prompt: Prompt, request: Request) -> list[Completion]:
+        self._report_refused(request)
+        seeded = (replace(request, seed=request.seed + index) if index else request for index in range(request.n))
+        tasks = [asyncio.ensure_future(self._complete(prompt, each)) for each in seeded]
+        try:
+            return await asyncio.gather(*tasks)
+        except PprmctlError:
+            for task in tasks:
+                task.cancel()
+            raise
+
+    def _start(self, prompt: Prompt, request: Request) -> Future[list[Completion]]:
+        return self._connection.run(self._complete_all(prompt, request))
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+class OwnTemplateError(UsageError):
+    """The server wraps what its completions route is sent in a chat template, so that route is of no use."""
+
+
+class CompletionEngine(ServerEngine):
+    """Samples from a server's completions route. The template is applied here, so a reply can be continued."""
+
+    route = "completions"
+
+    def __init__(self, settings: ModelSettings, engine: EngineSettings, tokenizer: Any) -> None:
+        self._tokenizer, self._added_by_server = tokenizer, automatic_prefix(tokenizer)
+        self._decoder = ReplyDecoder(tokenizer)
+        super().__init__(settings, engine, self._plain("1"))
+
+    def _plain(self, text: str) -> Prompt:
+        return Prompt(text, self._tokenizer.encode(text))
+
+    def _dialects(self, prompt: Prompt, request: Request) -> list[Body]:
+        as_text = {"prompt": prompt.text.removeprefix(self._added_by_server)}
+        as_tokens = {"prompt": prompt.ids, **dialects.PLAIN_SAMPLING}
+        if marks := self._decoder.marks:  # vLLM's and SGLang's fields, and then llama.cpp's
+            as_tokens |= {"skip_special_tokens": False, "spaces_between_special_tokens": False}
+            as_tokens |= {"preserved_tokens": marks}
+        return [as_tokens, as_text | dialects.PLAIN_GENERATION, as_text]
+
+    def _logprob_fields(self, number: int) -> Body:
+        return {"logprobs": number}
+
+    def _text_of(self, choice: Body) -> str | None:
+        return self._decoder.tidy(choice["text"]) if isinstance(choice["text"], str) else None
+
+    async def _check_route(self, reply: Body) -> None:
+        """Ollama names itself. Another such server shows by counting the same number of extra tokens in two prompts."""
+        wraps = reply.get("system_fingerprint") == "fp_ollama"
+        extra = dialects.prompt_tokens_of(reply) - len(self._trial[0].ids)
+        if not wraps and extra >= _LEAST_TEMPLATE_TOKENS:
+            longer = self._plain("1+2+3+4+5+6")
+            second = await self._connection.call(self.route, self._body(longer, self._trial[1]))
+            wraps = dialects.prompt_tokens_of(second) - len(longer.ids) >= extra - 1
+        if wraps:
+            raise OwnTemplateError(
+                f"the server at {self._connection.name} puts every prompt in its own chat template, as Ollama does"
+            )

@@ -1,1 +1,0 @@
-"""The memory plan: what a job needs of a GPU, worked out from configurations before any weights load."""

@@ -1,0 +1,1 @@
+"""Reward models: their families, the packing of step trees, and probes."""

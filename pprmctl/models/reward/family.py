@@ -1,0 +1,66 @@
+"""What a family of reward models must say about itself."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+
+from pprmctl.models.loading import Placement
+from pprmctl.models.prompts import SLOT, SpecialTokenEscaper
+from pprmctl.models.reward.checkpoint import Checkpoint
+from pprmctl.models.reward.packing.encoding import Segments
+from pprmctl.models.reward.packing.network import RewardNetwork
+from pprmctl.models.settings import FormatSettings, PackingSettings
+from pprmctl.records.signals import sigmoid
+
+Solutions = Sequence[Sequence[str]]
+
+_STEP_NUMBER = re.compile(r"step \d+:\s*", re.IGNORECASE)
+
+
+class Family(ABC):
+    """The interface to one kind of reward model: how to detect it, format its input and read its rewards."""
+
+    name: ClassVar[str]
+    # It rates a solution as a whole, in one segment; the steps before the last get null.
+    outcome_only: ClassVar[bool] = False
+    # Text that must not reach the model as it is spelt, besides the special tokens.
+    markers: ClassVar[tuple[str, ...]] = ()
+    # The score from which a step counts as good, if the checkpoint stores one.
+    threshold: float | None = None
+
+    def __init__(self, checkpoint: Checkpoint, settings: FormatSettings) -> None:
+        self.checkpoint, self.settings, self.tokenizer = checkpoint, settings, checkpoint.tokenizer
+        self.revision = checkpoint.revision
+        self.escape = SpecialTokenEscaper(self.tokenizer, SLOT, *self.markers)
+        # The models that scoring holds in memory together.
+        self.held = [checkpoint]
+
+    @staticmethod
+    @abstractmethod
+    def recognises(checkpoint: Checkpoint) -> bool:
+        """Returns whether the checkpoint belongs to this family."""
+
+    @abstractmethod
+    def segments(self, problem: str, solutions: Solutions) -> list[Segments]:
+        """Tokenises each solution in this family's format, as the prompt's ids and then each scored step's."""
+
+    @abstractmethod
+    def load(self, placement: Placement, dtype: torch.dtype, packing: PackingSettings) -> RewardNetwork:
+        """Loads the weights and returns the network that computes this family's rewards."""
+
+    def probability(self, reward: float) -> float:
+        """Converts a raw reward to the probability that the step is correct."""
+        return sigmoid(reward)
+
+    def pooling_arguments(self) -> dict[str, Any] | None:
+        """Returns the arguments that make vLLM give this model's logits for every token; None if it cannot."""
+        return None
+
+
+def numbered(steps: Sequence[str]) -> list[str]:
+    """Returns the steps prefixed with `Step N: `, replacing any such prefix that they already have."""
+    bare = (step[match.end() :] if (match := _STEP_NUMBER.match(step)) else step for step in map(str.strip, steps))
+    return [f"Step {number}: {step}" for number, step in enumerate(bare, 1)]

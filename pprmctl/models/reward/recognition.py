@@ -1,0 +1,39 @@
+"""Tells a checkpoint's family."""
+
+from typing import Any
+
+from pprmctl.errors import PprmctlError
+from pprmctl.models.reward.checkpoint import Checkpoint
+from pprmctl.models.reward.classifiers import Orm, Qwen, Skywork, Trl
+from pprmctl.models.reward.eurus import Eurus, reference_of
+from pprmctl.models.reward.family import Family
+from pprmctl.models.reward.own import Own
+from pprmctl.models.reward.signs import ErPrm, MathPsa, MathShepherd, RlhFlow
+from pprmctl.models.settings import FormatSettings, ModelSettings
+
+# Those that their files give away come before those that only a name does.
+FAMILIES: tuple[type[Family], ...] = (Own, Qwen, Skywork, Trl, Orm, MathShepherd, RlhFlow, ErPrm, MathPsa, Eurus)
+
+
+def _is_meant(family: type[Family], checkpoint: Checkpoint, settings: FormatSettings) -> bool:
+    return family.name == settings.format or (settings.format == "auto" and family.recognises(checkpoint))
+
+
+def configs_of(model: ModelSettings, settings: FormatSettings) -> list[Any]:
+    """Returns the configurations of the models that a reward model holds in memory. It reads no weights."""
+    checkpoint = Checkpoint(model, settings.base_model)
+    # Only Eurus has a second model, and to recognise some of the others would take their tokenizers.
+    if _is_meant(Eurus, checkpoint, settings):
+        return [checkpoint.config, reference_of(checkpoint, settings).config]
+    return [checkpoint.config]
+
+
+def recognised(checkpoint: Checkpoint, settings: FormatSettings) -> type[Family]:
+    """Returns the family that the settings name, or else the first that recognises the checkpoint."""
+    for family in FAMILIES:
+        if _is_meant(family, checkpoint, settings):
+            return family
+    names = ", ".join(family.name for family in FAMILIES)
+    raise PprmctlError(
+        f"{checkpoint.settings.model} is no reward model that pprmctl recognises; if it is one, add `format=`: {names}"
+    )

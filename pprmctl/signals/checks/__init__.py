@@ -1,1 +1,0 @@
-"""Checking steps by execution: parsed claims, support from other solutions, and a model's assertions."""

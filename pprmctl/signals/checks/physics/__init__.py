@@ -1,1 +1,0 @@
-"""Checks of conversions, and of arithmetic with units."""

@@ -1,0 +1,52 @@
+"""Any instruct model as a process reward model: a step's value is the chance that the model calls it correct."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+
+from pprmctl.errors import PprmctlError
+from pprmctl.hashing import derive_seed, digest
+from pprmctl.models.generator import PromptTooLongError, Request
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record
+from pprmctl.signals.judges.verifier import Verifier, asking_for_one_word, chance_of_yes
+from pprmctl.signals.rater import Rating
+
+# The question comes last, so that an engine reads a solution's earlier steps only once.
+_QUESTION = (
+    "Problem:\n{problem}\n\nSolution so far:\n{steps}\n\n"
+    "Is step {number} correct, given the problem and the steps before it? Reply with one word, Yes or No."
+)
+
+
+def yes_no_request(problem: str, steps: Sequence[str]) -> Request:
+    """Returns the request about the last of the steps."""
+    numbered = "\n\n".join(f"Step {number}: {step}" for number, step in enumerate(steps, 1))
+    chat = [{"role": "user", "content": _QUESTION.format(problem=problem, steps=numbered, number=len(steps))}]
+    return asking_for_one_word(Request(chat, 1, 1, 0.0, 1.0, 0, affinity=derive_seed(problem), skip_thinking=True))
+
+
+class YesNo(Verifier):
+    """Rates each step by the probability of yes against no. It sees no later step, and writes no text."""
+
+    format = "yes-no"
+
+    async def _ask(self, problem: str, steps: Sequence[str]) -> float | None:
+        try:
+            [reply] = await self._generator.complete(yes_no_request(problem, steps))
+        except PromptTooLongError:
+            count(Count.STEPS_TOO_LONG_TO_JUDGE)
+            return None
+        if reply.text.strip() and not reply.logprobs:
+            raise PprmctlError(
+                f"{self._generator.name} gives no log-probabilities, which a yes-no rating needs; serve it with vLLM, "
+                "SGLang or llama.cpp, or use `pprmctl judge` in another style"
+            )
+        count(Count.UNREADABLE_REPLIES, (chance := chance_of_yes(reply)) is None)
+        return chance
+
+    async def rate_one(self, solution: Record) -> Rating:
+        problem, steps = solution["problem"], solution["steps"]
+        prefixes = (steps[: index + 1] for index in range(len(steps)))
+        asked = (self._once(digest(problem, prefix), partial(self._ask, problem, prefix)) for prefix in prefixes)
+        return Rating(list(await asyncio.gather(*asked)))

@@ -1,0 +1,117 @@
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from pprmctl.errors import PprmctlError, RecordError, UsageError
+from pprmctl.evaluation.accuracy import evaluate_accuracy
+from pprmctl.evaluation.resampling import Evaluation
+from pprmctl.files.reading import Source
+from pprmctl.models.settings import EngineSettings, GreedySettings, LoadingSettings
+from pprmctl.pipeline.grouping import by_problem, first_of_each_problem
+from pprmctl.pipeline.runner import Run
+from pprmctl.records.fields import Record, Row, is_solution
+from pprmctl.records.provenance import Provenance
+from pprmctl.settings import Unused, name_of, needing, option
+from pprmctl.stages.calls import Input, Model, StrPath, run_stage
+from pprmctl.stages.evaluate.comparing import ComparisonSettings, breakdown, named_runs, publish_runs, with_subset
+from pprmctl.stages.options import by_option, grouped_option, truth_option
+from pprmctl.stages.results import Result
+from pprmctl.stages.stage import ReadingStage, run_inner_stage
+from pprmctl.tasks.grading import RunGrader, check_gradable, require_problem
+from pprmctl.tasks.settings import GraderSettings
+
+
+def eval_accuracy(
+    records: Input,
+    *,
+    model: Model | Sequence[Model] | None = None,
+    n: int | None = None,
+    compare: bool | None = None,
+    by: str | None = None,
+    output: StrPath | None = None,
+    **settings: Any,
+) -> Result:
+    """Measure the accuracy and pass@k of solutions, or of a model on problems.
+
+    Example: pprmctl eval accuracy -m policy/ gsm8k math500 amc23
+
+    `settings` takes the other flags of `pprmctl eval accuracy --help` as keywords.
+
+    >>> solutions = [{"problem": "1+2", "answer": "3", "response": text} for text in ("It is 3.", "It is 4.")]
+    >>> [(row["k"], row["accuracy"]) for row in pprmctl.eval_accuracy(solutions)["pass_at_k"]]
+    [(1, 0.5), (2, 1.0)]
+    """
+    return run_stage(EvalAccuracyStage, records, model=model, n=n, compare=compare, by=by, output=output, **settings)
+
+
+@dataclass(kw_only=True)
+class EvalAccuracyStage(ReadingStage[Result]):
+    """Grades given solutions, or samples them first."""
+
+    name = "eval accuracy"
+
+    loading: LoadingSettings
+    sampling: GreedySettings
+    engine: EngineSettings
+    grading: GraderSettings
+    shown: ComparisonSettings
+    model: tuple[Any, ...] = option(
+        "A policy to run on the problems. May repeat.", "-m", "--model", default=(), metavar="MODEL"
+    )
+    n: int = option("With -m: solutions for each problem, for pass@k.", "-n", default=1, at_least=1)
+    truth: str = truth_option()
+    grouped: bool = grouped_option()
+    by: str | None = by_option()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.image_use = "shown" if self.model else None
+        if self.n > 1 and not (self.model and self.sampling.temperature):
+            raise UsageError("`n=` samples several solutions; it needs `model=`, and a `temperature=` above 0")
+
+    def unused(self) -> Unused:
+        yield from super().unused()
+        if self.model:
+            yield from needing("given solutions, which `model=` replaces", "truth", "grouped")
+            yield from self.engine.unused_in_sampling()
+        else:
+            yield from needing("`model=`", "n", LoadingSettings, GreedySettings, EngineSettings)
+
+    def check(self, record: Record) -> None:
+        if self.model:
+            require_problem(self.task, record)
+        elif is_solution(record) or self.truth in record:
+            check_gradable(record, self.truth, self.task)
+        else:
+            raise RecordError("this is a problem without a solution; name a policy to solve it with `model=`")
+
+    def _accuracy_of(self, problems: Iterable[list[Record]]) -> Evaluation:
+        with RunGrader(self.task, self.grading) as grader:
+            return evaluate_accuracy(problems, self.truth, grader, predict=self.shown.predicts)
+
+    def _of_policy(self, run: Run, model: Any, problems: list[list[Row]]) -> Evaluation:
+        from pprmctl.stages.solve.sample import SampleStage
+
+        name, groups = name_of(model), (self.loading, self.sampling, self.engine, self.grading)
+        solutions, revision = run_inner_stage(
+            SampleStage, run, problems, *groups, task=self.task, model=model, n=self.n
+        )
+        source = Provenance("sample", name, revision, details=f"temperature={self.sampling.temperature:g}")
+        evaluation = self._accuracy_of(solutions)
+        evaluation.result |= {"model": name, "revision": revision, "sources": [str(source)]}
+        return evaluation
+
+    def _evaluations(self, run: Run, sources: Sequence[Source]) -> list[tuple[str, Evaluation]]:
+        reader = self.reader(run, sources, with_subset(self.check, self.by))
+        if not self.model:
+            groups = by_problem(reader, grouped=self.grouped)
+            return [("", self._accuracy_of([row.record for row in rows] for rows in groups))]
+        if not (problems := [[row] for row in first_of_each_problem(reader)]):
+            raise PprmctlError("there is no problem to solve")
+        return [(name_of(model), self._of_policy(run, model, problems)) for model in self.model]
+
+    def execute(self, run: Run, sources: Sequence[Source]) -> Result:
+        run.outputs.claim(self.shown.output, self.shown.predictions)
+        runs = named_runs(sources, self.shown, partial(self._evaluations, run))
+        return publish_runs(run, self, self.shown, runs, breakdown(self.by))

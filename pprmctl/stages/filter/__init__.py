@@ -1,0 +1,1 @@
+"""The commands that filter steps with a guarantee."""

@@ -1,0 +1,92 @@
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pprmctl.errors import UsageError
+from pprmctl.files.reading import Reader
+from pprmctl.filtering.conformal.calibration import Calibration, read_calibration
+from pprmctl.filtering.conformal.calibration_set import known_sound
+from pprmctl.filtering.settings import FilterMethod
+from pprmctl.pipeline.file_sink import Unit
+from pprmctl.pipeline.lazy_records import Records
+from pprmctl.pipeline.work import Finished, one_by_one
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record, Row, is_independent
+from pprmctl.records.signals import LABELS
+from pprmctl.settings import option
+from pprmctl.stages.calls import Input, StrPath, run_stage
+from pprmctl.stages.stage import RecordStage
+
+_log = logging.getLogger(__name__)
+
+
+def filter(
+    records: Input, *, calibration: StrPath | Record | Calibration, output: StrPath | None = None, **settings: Any
+) -> Records:
+    """Keep the steps that pass a calibrated threshold, along with all their premises; adds kept and filtered.
+
+    Example: pprmctl build-graph new.jsonl | pprmctl filter --calibration calibration.json | pprmctl show
+
+    `settings` takes the other flags of `pprmctl filter --help` as keywords.
+
+    >>> labelled = [{"problem": f"p{i}", "steps": ["a"], "step_scores": [i / 16], "label": 0} for i in range(1, 10)]
+    >>> new = {"problem": "q", "steps": ["sure", "doubtful"], "step_scores": [0.9, 0.2]}
+    >>> next(pprmctl.filter([new], calibration=pprmctl.calibrate(labelled, alpha=0.2)))["filtered"]
+    ['sure']
+    """
+    return run_stage(FilterStage, records, calibration=calibration, output=output, **settings)
+
+
+@dataclass(kw_only=True)
+class FilterStage(RecordStage):
+    """Applies a calibration to each solution."""
+
+    name = "filter"
+
+    calibration: Path | dict[str, Any] | Calibration = option("What `pprmctl calibrate` wrote.", metavar="FILE")
+    abstract: bool = option("Mask the numbers in `filtered`.", default=False)
+    signal: str | None = option(
+        "Fail unless the calibration is for this signal.", default=None, metavar="FIELD", affects_result=False
+    )
+    method: FilterMethod | None = option(
+        "Fail unless the calibration is for this method.", default=None, affects_result=False
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._filter = read_calibration(self.calibration)
+        for name, asked in (("signal", self.signal), ("method", self.method)):
+            if asked not in (None, made := getattr(self._filter, name)):
+                raise UsageError(f"the calibration is for `{name}={made!r}`; calibrate with `{name}={asked!r}`")
+
+    def check(self, record: Record) -> None:
+        self._filter.check(record)
+
+    def stored_settings(self) -> dict[str, Any]:
+        return super().stored_settings() | {"--calibration": self._filter.model_dump(mode="json")}
+
+    def units(self, reader: Reader) -> Iterable[list[Row]]:
+        reader.count_repeats()  # ids break ties, and the guarantee needs them to differ
+        return super().units(reader)
+
+    def run(self, units: Iterable[Unit]) -> Finished:
+        if self._filter.retention is not None:
+            shares = 100 * (1 - self._filter.alpha), 100 * self._filter.retention
+            _log.info("calibrated for %g%% coverage, at which it kept %.0f%% of the sound steps", *shares)
+        return one_by_one(units, self._filtered)
+
+    def _filtered(self, solution: list[Record]) -> list[Record]:
+        record = self._filter.apply(solution[0], abstract=self.abstract)
+        kept, steps = record["kept"], len(record.get("steps") or record[self._filter.signal])
+        count(Count.STEPS_KEPT, len(kept))
+        count(Count.STEPS_DROPPED, steps - len(kept))
+        count(Count.OUTSIDE_GUARANTEE, not is_independent(record))
+        if record.get("label") is not None or record.get(LABELS) is not None:
+            sound = known_sound(record, None, steps)
+            sound_kept = sum(sound[step] for step in kept)
+            count(Count.SOUND_STEPS_KEPT, sound_kept)
+            count(Count.SOUND_STEPS_DROPPED, sum(sound) - sound_kept)
+            count(Count.UNSOUND_KEPT, sound_kept < len(kept))
+        return [record]

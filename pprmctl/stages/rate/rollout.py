@@ -1,0 +1,159 @@
+import logging
+import math
+import random
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pprmctl.errors import UsageError
+from pprmctl.files.reading import Reader, Source
+from pprmctl.models.language_model import language_model
+from pprmctl.models.loadable import Loadable
+from pprmctl.models.settings import EngineSettings, ModelSettings, SamplingSettings
+from pprmctl.models.solver import open_solver
+from pprmctl.pipeline.file_sink import Unit
+from pprmctl.pipeline.lazy_records import Records
+from pprmctl.pipeline.runner import Run
+from pprmctl.pipeline.work import Finished, concurrently
+from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record, Row, check_signal_name
+from pprmctl.records.signals import has_opinion
+from pprmctl.settings import Unused, dry_run_option, needing, option
+from pprmctl.signals.rollouts.simulation import simulated_tokens
+from pprmctl.signals.rollouts.tree_search import search_problem, search_units
+from pprmctl.signals.settings import QSettings, SearchSettings
+from pprmctl.stages.calls import Input, Model, StrPath, run_stage
+from pprmctl.stages.dry_runs import dry_units
+from pprmctl.stages.options import field_option, grouped_option
+from pprmctl.stages.stage import RecordStage, refuse_steps_from
+from pprmctl.tasks.grading import require_problem
+from pprmctl.tasks.settings import GraderSettings
+from pprmctl.tasks.thinking import thinking_steps
+
+_log = logging.getLogger(__name__)
+_SIMULATED_PROBLEMS = 16
+
+
+def rollout(
+    records: Input,
+    *,
+    model: Model,
+    k: int | None = None,
+    searches: int | None = None,
+    locate: str | None = None,
+    max_tokens: int | None = None,
+    dry_run: bool | None = None,
+    output: StrPath | None = None,
+    **settings: Any,
+) -> Records:
+    """Label steps by how often solutions that are continued from them end right; adds step_values.
+
+    Given problems, it writes their root samples and every searched path. Given solutions, it labels those.
+
+    Bisection assumes that no step recovers from an error. For a model that corrects itself, use --locate every.
+
+    Example: pprmctl rollout -m Qwen/Qwen2.5-Math-7B-Instruct problems.jsonl -o tree.jsonl
+
+    `settings` takes the other flags of `pprmctl rollout --help` as keywords. With `dry_run=True`, the result is the
+    dictionary that the command prints.
+
+    >>> tree = list(pprmctl.rollout([{"problem": "1+2+3", "answer": "6"}], model=MODEL, k=4, max_tokens=32))
+    >>> sum(solution["branch"] == 0 for solution in tree), "step_values" in tree[0]
+    (4, True)
+    """
+    return run_stage(
+        RolloutStage,
+        records,
+        model=model,
+        k=k,
+        searches=searches,
+        locate=locate,
+        max_tokens=max_tokens,
+        dry_run=dry_run,
+        output=output,
+        **settings,
+    )
+
+
+@dataclass(kw_only=True)
+class RolloutStage(RecordStage):
+    """Searches many problems' trees at once."""
+
+    name = "rollout"
+    image_use = "shown"
+    unit = "problem"
+
+    model: ModelSettings
+    search: SearchSettings
+    sampling: SamplingSettings
+    q: QSettings
+    engine: EngineSettings
+    grading: GraderSettings
+    field: str = field_option("step_values")
+    grouped: bool = grouped_option()
+    dry_run: bool = dry_run_option("an estimate of the tokens")
+    solution_tokens: int | None = option(
+        "For --dry-run: a solution's usual length. Default: half of --max-tokens.",
+        default=None,
+        at_least=1,
+        affects_result=False,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_signal_name(self.field, "step_values")
+        if (self.search.max_tokens_per_problem or math.inf) < (most := self.sampling.max_tokens):
+            raise UsageError(f"`max_tokens_per_problem=` leaves no room for one solution of `max_tokens={most}`")
+
+    def unused(self) -> Unused:
+        yield from super().unused()
+        yield from self.engine.unused_in_sampling()
+        if not self.search.searches:
+            yield from needing("`searches=` above 0", QSettings)
+        if not self.dry_run:
+            yield from needing("`dry_run=True`", "solution_tokens")
+
+    def check(self, record: Record) -> None:
+        require_problem(self.task, record)
+
+    def units(self, reader: Reader) -> Iterable[list[Row]]:
+        return search_units(reader, grouped=self.grouped)
+
+    def prepare(self, run: Run) -> list[Loadable[Any]]:
+        refuse_steps_from(self)
+        self._policy = language_model(self.model, self.engine, must_continue=True)
+        return [self._policy]
+
+    def has_result(self, record: Record) -> bool:
+        return has_opinion(record[self.field])
+
+    def run(self, units: Iterable[Unit]) -> Finished:
+        with open_solver(self._policy, self.task, self.sampling, self.grading) as solver:
+
+            async def searched(given: list[Record]) -> list[Record]:
+                tree = await search_problem(given, solver=solver, settings=self.search, q=self.q, field=self.field)
+                if self.search.locate != "every":
+                    count(Count.BISECTED_THINKING, sum(thinking_steps(path["steps"]) > 0 for path in tree))
+                return tree
+
+            yield from concurrently(units, searched, solver.problems_in_flight(self.search.usual_request))
+
+    def _estimate(self, problems: Iterable[list[Record]]) -> Record:
+        sampled: list[list[Record]] = []
+        generator, seen = random.Random(0), 0
+        for seen, records in enumerate(problems, 1):  # a reservoir, so that every problem has the same chance
+            if (place := seen - 1 if seen <= _SIMULATED_PROBLEMS else generator.randrange(seen)) < _SIMULATED_PROBLEMS:
+                sampled[place : place + 1] = [records]
+        most = self.sampling.max_tokens
+        usual, searches = self.solution_tokens or max(most // 2, 1), (self.search, replace(self.search, searches=0))
+        whole, roots = (simulated_tokens(sampled, usual, most, settings, self.q) for settings in searches)
+        _log.info(
+            "about %s tokens, if the model solves every problem only some of the time", f"{round(seen * whole):,}"
+        )
+        estimate = {"problems": seen, "tokens": round(seen * whole), "tokens_per_problem": round(whole)}
+        return {**estimate, "tokens_without_searches": round(seen * roots), "solution_tokens": usual}
+
+    def execute(self, run: Run, sources: Sequence[Source]) -> Any:
+        if not self.dry_run:
+            return super().execute(run, sources)
+        return run.outputs.write_object(None, self._estimate(dry_units(self, run, sources)))

@@ -1,1 +1,0 @@
-"""`pprmctl doctor --self-test`: runs each path that this machine could take, on tiny random models."""

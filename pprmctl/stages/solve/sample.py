@@ -1,0 +1,114 @@
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from pprmctl.files.reading import Source
+from pprmctl.isolation.sandbox import Sandbox
+from pprmctl.isolation.settings import SandboxSettings
+from pprmctl.models.language_model import language_model
+from pprmctl.models.loadable import Loadable
+from pprmctl.models.settings import EngineSettings, ModelSettings, SamplingSettings
+from pprmctl.models.solver import open_solver, read_examples, sample_solutions, solution_request
+from pprmctl.pipeline.file_sink import Unit
+from pprmctl.pipeline.lazy_records import Records
+from pprmctl.pipeline.runner import Run
+from pprmctl.pipeline.work import Finished, concurrently
+from pprmctl.records.fields import Record
+from pprmctl.settings import Unused, needing, option
+from pprmctl.solving.settings import ToolSettings
+from pprmctl.solving.tools import ToolUser
+from pprmctl.stages.calls import Input, Model, StrPath, run_stage
+from pprmctl.stages.dry_runs import EstimateSettings, dry_units
+from pprmctl.stages.stage import RecordStage
+from pprmctl.tasks.settings import GraderSettings
+
+
+def sample(
+    records: Input,
+    *,
+    model: Model,
+    n: int | None = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+    base_url: str | Sequence[str] | None = None,
+    output: StrPath | None = None,
+    **settings: Any,
+) -> Records:
+    """Sample solutions of each problem from a language model, and grade them.
+
+    Example: pprmctl sample -m Qwen/Qwen2.5-Math-7B-Instruct -n 64 problems.jsonl -o samples.jsonl
+
+    `settings` takes the other flags of `pprmctl sample --help` as keywords. With `dry_run=True`, the result is the
+    dictionary that the command prints.
+
+    >>> problems = [{"id": "sum", "problem": "1+2+3", "answer": "6"}]
+    >>> [solution["id"] for solution in pprmctl.sample(problems, model=MODEL, n=2, max_tokens=32)]
+    ['sum/0', 'sum/1']
+    """
+    return run_stage(
+        SampleStage,
+        records,
+        model=model,
+        n=n,
+        temperature=temperature,
+        max_tokens=max_tokens,
+        base_url=base_url,
+        output=output,
+        **settings,
+    )
+
+
+@dataclass(kw_only=True)
+class SampleStage(RecordStage):
+    """Samples and grades many problems at once."""
+
+    name = "sample"
+    image_use = "shown"
+    needs = ("problem",)
+    unit = "problem"
+
+    model: ModelSettings
+    sampling: SamplingSettings
+    engine: EngineSettings
+    tools: ToolSettings
+    isolation: SandboxSettings
+    grading: GraderSettings
+    estimate: EstimateSettings
+    n: int = option("Solutions for each problem.", "-n", default=1, at_least=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._has_tools = self.tools.tools != "none"
+        if self._has_tools:
+            self.sampling.leave_room_for_a_stop()
+            if self.sampling.system == self.task.default.system and self.task.default.tool_system:
+                self.sampling = replace(self.sampling, system=self.task.default.tool_system)
+
+    def unused(self) -> Unused:
+        yield from super().unused()
+        yield from self.engine.unused_in_sampling()
+        if not self._has_tools:
+            yield from needing("`tools='python'`", SandboxSettings)
+
+    def prepare(self, run: Run) -> list[Loadable[Any]]:
+        self._sandbox = run.enter_context(Sandbox(self.isolation)) if self._has_tools else None
+        self._policy = language_model(self.model, self.engine, must_continue=self._has_tools)
+        return [self._policy]
+
+    def run(self, units: Iterable[Unit]) -> Finished:
+        with open_solver(self._policy, self.task, self.sampling, self.grading) as solver:
+            tools = ToolUser(solver, self._sandbox, self.tools.max_tool_calls) if self._sandbox else None
+            solve = tools.sample if tools else partial(sample_solutions, solver)
+
+            async def solutions_of(problem: list[Record]) -> list[Record]:
+                return list(map(self.task.with_chosen_steps, await solve(problem[0], self.n)))
+
+            yield from concurrently(units, solutions_of, solver.problems_in_flight(self.n))
+
+    def execute(self, run: Run, sources: Sequence[Source]) -> Any:
+        if not self.estimate.dry_run:
+            return super().execute(run, sources)
+        first_request = partial(solution_request, self.task, self.sampling, read_examples(self.sampling, self.task))
+        requests = (replace(first_request(problem), n=self.n) for [problem] in dry_units(self, run, sources))
+        return run.outputs.write_object(None, self.estimate.tokens_of(requests, self.model, self.engine))

@@ -1,0 +1,1 @@
+"""Reinforcement learning on the policy's own solutions."""

@@ -1,0 +1,1 @@
+"""CCPO's self-play."""
