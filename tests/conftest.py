@@ -6,9 +6,9 @@ import pytest
 from filelock import FileLock
 from hypothesis import settings
 
-from tests.helpers import CPU, SMOL, run, sandbox_or_skip, save_tiny_model, write_jsonl
-from tests.lab import task
-from tests.servers import serving
+from tests.support import task
+from tests.support.helpers import CPU, SMOL, run, sandbox_or_skip, save_tiny_model, write_jsonl
+from tests.support.servers import serving
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -69,7 +69,7 @@ def tiny_qwen(built_once, smol_tokenizer):
 @pytest.fixture(scope="session")
 def policy(built_once):
     """The lab's policy, which solves about half of its problems. About 1 sample in 400 is malformed."""
-    from tests.lab.policy import save_stored_policy
+    from tests.support.policy import save_stored_policy
 
     return built_once("policy", save_stored_policy)
 

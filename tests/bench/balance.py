@@ -17,7 +17,7 @@ from pprmctl.training.reward.dataset import Dataset
 from pprmctl.training.reward.distributed import divide
 from pprmctl.training.reward.examples import ExampleMaker
 from pprmctl.training.reward.settings import OptimiserSettings
-from tests.helpers import DATA, SMOL, tiny_config
+from tests.support.helpers import DATA, SMOL, tiny_config
 
 RANKS, UPDATES = 8, 10
 

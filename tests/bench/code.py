@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from pprmctl.isolation.pool import usable_cores
-from tests.helpers import DATA, PPRMCTL, read_jsonl
+from tests.support.helpers import DATA, PPRMCTL, read_jsonl
 
 PROBLEMS, SAMPLES = DATA / "code/HumanEvalPlus.jsonl.gz", DATA / "code/samples/humanevalplus-llama3-8b.jsonl"
 

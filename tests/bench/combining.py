@@ -18,7 +18,7 @@ from pprmctl import read_records
 from pprmctl.files.overlap import fingerprint
 from pprmctl.filtering.conformal.refinement import SHIPPED_WEIGHTS
 from pprmctl.signals.combining.weights import solution_key
-from tests.helpers import DATA, PPRMCTL, read_jsonl, write_jsonl
+from tests.support.helpers import DATA, PPRMCTL, read_jsonl, write_jsonl
 
 BENCHMARK = [DATA / "processbench" / "gsm8k.json", DATA / "processbench" / "math.json"]
 MR_GSM8K, MR_BEN = DATA / "labelled" / "mr-gsm8k.json", DATA / "train" / "mr-ben-math.jsonl.gz"

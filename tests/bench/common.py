@@ -13,8 +13,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from pprmctl.signals.rollouts.simulation import SimulatedSolver
 from pprmctl.signals.rollouts.tree_search import search_problem
 from pprmctl.signals.settings import QSettings, SearchSettings
-from tests.helpers import SMOL
-from tests.shapes import SIZE_NAMES, SIZES
+from tests.support.helpers import SMOL
+from tests.support.shapes import SIZE_NAMES, SIZES
 
 ON_GPU = torch.cuda.is_available()
 DEVICE, DTYPE = ("cuda:0", torch.bfloat16) if ON_GPU else ("cpu", torch.float32)

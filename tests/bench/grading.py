@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pprmctl.tasks.solutions import read_records
 from tests.bench.records import measure
-from tests.helpers import DATA, PPRMCTL, read_jsonl, write_jsonl
+from tests.support.helpers import DATA, PPRMCTL, read_jsonl, write_jsonl
 
 PLAIN = """
 import json, sys

@@ -8,9 +8,9 @@ import tempfile
 from pathlib import Path
 
 from tests.bench.records import measure
-from tests.helpers import PPRMCTL, write_jsonl
-from tests.lab.policy import make_tokenizer
-from tests.servers import RoomyHandler, serving
+from tests.support.helpers import PPRMCTL, write_jsonl
+from tests.support.policy import make_tokenizer
+from tests.support.servers import RoomyHandler, serving
 
 STEP = "1+2=3;3+4=7;7+1=8"
 

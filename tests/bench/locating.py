@@ -9,9 +9,9 @@ from collections import Counter
 
 import numpy as np
 
-from tests.curves import Replay, math_aps_curves, scan_curves, verdicts
-from tests.helpers import DATA
-from tests.simulated import POLICIES, grow_trees, pairs_of
+from tests.support.curves import Replay, math_aps_curves, scan_curves, verdicts
+from tests.support.helpers import DATA
+from tests.support.simulated import POLICIES, grow_trees, pairs_of
 
 K, SEEDS = 16, 10
 THRESHOLDS = (0, 1 / 16)

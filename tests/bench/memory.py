@@ -32,7 +32,7 @@ from pprmctl.training.reward import trainable
 from pprmctl.training.reward.memory import RewardJob
 from pprmctl.training.reward.settings import OptimiserSettings
 from pprmctl.training.world import World
-from tests.shapes import config_folder, config_of
+from tests.support.shapes import config_folder, config_of
 
 CPU = torch.device("cpu")
 

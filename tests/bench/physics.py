@@ -3,7 +3,7 @@
 from hashlib import sha256
 
 import pprmctl
-from tests.helpers import DATA
+from tests.support.helpers import DATA
 
 FILE = DATA / "train/mr-ben-physics.jsonl.gz"
 

@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.helpers import DATA, PPRMCTL
+from tests.support.helpers import DATA, PPRMCTL
 
 PER_PROBLEM = 16
 # `eval coverage` needs 38 problems at its least alpha.

@@ -8,9 +8,9 @@ import time
 from itertools import cycle, islice
 from pathlib import Path
 
-from tests.browsing import chromium, opened
-from tests.helpers import DATA, PPRMCTL, run
-from tests.report_data import scored_processbench
+from tests.support.browsing import chromium, opened
+from tests.support.helpers import DATA, PPRMCTL, run
+from tests.support.report_data import scored_processbench
 
 
 def seconds_until_usable(browser, folder, solutions, size):

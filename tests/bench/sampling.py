@@ -14,7 +14,7 @@ from pprmctl.models.prompts import Prompter
 from pprmctl.models.settings import ModelSettings
 from pprmctl.tasks.solutions import read_records
 from tests.bench.common import DEVICE, DTYPE, timed
-from tests.helpers import SMOL
+from tests.support.helpers import SMOL
 
 DEMO = Path(pprmctl.stages.__file__).with_name("demo_files")
 PROBLEMS, N, MAX_TOKENS, TEMPERATURE = 8, 8, 64, 0.7

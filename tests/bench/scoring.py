@@ -22,7 +22,7 @@ from tests.bench.common import (
     text,
     timed,
 )
-from tests.helpers import DATA
+from tests.support.helpers import DATA
 
 SCALE = 8 if ON_GPU else 1
 PLAIN_BATCH, CANDIDATES, REPEATS = 8, 8, 3

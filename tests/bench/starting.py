@@ -6,7 +6,7 @@ import sys
 from itertools import pairwise
 
 from pprmctl.stages.commands import NAMES
-from tests.helpers import PPRMCTL
+from tests.support.helpers import PPRMCTL
 
 
 def _seconds(*command):

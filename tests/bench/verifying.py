@@ -19,7 +19,7 @@ from pprmctl.checks.reading.context import Context
 from pprmctl.checks.reading.history import History
 from pprmctl.checks.step_checks import SOLUTION_RULES, STATEMENT_RULES, STEP_RULES, check_steps, readable_steps
 from pprmctl.tasks.solutions import read_records
-from tests.helpers import DATA, read_jsonl
+from tests.support.helpers import DATA, read_jsonl
 
 FILES = ("processbench/gsm8k.json", "processbench/math.json", "labelled/mr-gsm8k.json", "train/mr-ben-math.jsonl.gz")
 PHYSICS = "train/mr-ben-physics.jsonl.gz"

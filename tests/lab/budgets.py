@@ -14,9 +14,9 @@ from pathlib import Path
 from statistics import fmean
 
 from pprmctl.isolation.pool import usable_cores
-from tests.helpers import CPU, PPRMCTL, read_jsonl, write_jsonl
-from tests.lab import task
 from tests.lab.experiment import RUNS, SAMPLING, THRESHOLD, cell, make, measure, pprmctl, prepare
+from tests.support import task
+from tests.support.helpers import CPU, PPRMCTL, read_jsonl, write_jsonl
 
 SEARCHES = {
     "beam": ("--beams", 4, "--candidates", 4),

@@ -12,8 +12,8 @@ from pathlib import Path
 from statistics import fmean
 
 from pprmctl.isolation.pool import usable_cores
-from tests.helpers import CPU, PPRMCTL, read_jsonl, write_jsonl
-from tests.lab import task
+from tests.support import task
+from tests.support.helpers import CPU, PPRMCTL, read_jsonl, write_jsonl
 
 SAMPLING = (*CPU, "--backend", "transformers", "--max-tokens", 48, "--batch-size", 1024)
 THRESHOLD = ("--threshold", 0.25)
@@ -41,8 +41,8 @@ def make(target, *arguments):
 
 def prepare(folder, seed):
     """The policy, its tree and pairs, and held-out solutions with their true first errors."""
-    from tests.lab.policy import train_policy
     from tests.lab.probe import probe_layers
+    from tests.support.policy import train_policy
 
     folder.mkdir(parents=True, exist_ok=True)
     if not (folder / "policy" / "tokenizer.json").exists():

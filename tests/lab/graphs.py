@@ -21,7 +21,7 @@ from pprmctl.filtering.graph.fitting import GoldGraph, fit_weights
 from pprmctl.filtering.graph.parents import chain
 from pprmctl.models.settings import ModelSettings
 from pprmctl.stages.filter.build_graph import named_embedder
-from tests.helpers import data_file
+from tests.support.helpers import data_file
 
 LABELS = Path(__file__).with_name("graph_labels.json")
 PARC = ("graphs/gsm8k.jsonl", "graphs/math.jsonl")

@@ -5,7 +5,7 @@ import random
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tests.lab import task
+from tests.support import task
 
 
 def probe_layers(folder, fitted=2400, tested=600):

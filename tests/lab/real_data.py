@@ -13,8 +13,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold, cross_val_predict
 
 from pprmctl.training.reward.validation import best_threshold
-from tests.helpers import DATA, read_jsonl, write_jsonl
 from tests.lab.experiment import make, pprmctl
+from tests.support.helpers import DATA, read_jsonl, write_jsonl
 
 # Each subset of ProcessBench, and the step between the solutions that are used. Math is three times as long as gsm8k.
 SUBSETS = {"gsm8k": 1, "math": 4}

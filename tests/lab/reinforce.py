@@ -18,8 +18,8 @@ from safetensors.numpy import load_file, save_file
 from scipy.stats import ttest_rel
 
 from pprmctl.hashing import derive_seed
-from tests.helpers import CPU, read_jsonl, run
-from tests.lab import padding, task
+from tests.support import padding, task
+from tests.support.helpers import CPU, read_jsonl, run
 
 UPDATES, TRAINING_PROBLEMS, TEST_PROBLEMS = 30, 240, 400
 SMALL = (*CPU, "--backend", "transformers", "--max-tokens", 48)

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from tokenizers import Regex, normalizers
 
-from tests.families import FAMILIES
-from tests.helpers import write_jsonl
-from tests.lab import task
-from tests.lab.policy import make_tokenizer, train_policy, train_tiny_model
-from tests.stand_ins import data_url, save_pair_rm, write_harness_task, write_isabelle
+from tests.support import task
+from tests.support.families import FAMILIES
+from tests.support.helpers import write_jsonl
+from tests.support.policy import make_tokenizer, train_policy, train_tiny_model
+from tests.support.stand_ins import data_url, save_pair_rm, write_harness_task, write_isabelle
 
 _BENCHMARKS = ("gsm8k", "amc23", "math500", "olympiadbench", "aime24", "mmlu-stem", "sat", "minerva", "svamp")
 _EACH = 6

@@ -1,4 +1,4 @@
-"""Every use of TRL's private hooks. They change between releases; tests/test_policy_hooks.py fails when they do.
+"""Every use of TRL's private hooks. When a release changes them, tests/training/policy/test_trl_hooks.py fails.
 
 TRL gives a whole solution one advantage. Here each update's solutions and per-token advantages come from `collect`,
 and TRL does the rest: the reference model, the loss, vLLM's weights, sharding and checkpoints.

@@ -1,0 +1,176 @@
+import io
+import json
+import socket
+
+import pytest
+
+import pprmctl
+from pprmctl.files.catalogue import NAMES, named_set
+from pprmctl.files.overlap import ProblemSet
+from pprmctl.tasks.code.suites import reference_job
+from tests.support import hub
+from tests.support.helpers import as_lines, data_file, read_jsonl, run, write_jsonl
+from tests.support.servers import serving
+from tests.support.stand_ins import data_url, png
+
+PRM800K = {
+    "question": {"problem": "P prm800k", "ground_truth_answer": "2"},
+    "label": {
+        "steps": [
+            {
+                "completions": [{"text": "bad", "rating": -1}, {"text": "good", "rating": 1}],
+                "chosen_completion": None,
+                "human_completion": None,
+            }
+        ]
+    },
+}
+PHYX = {"id": 0, "question": "How far?", "options": ["A: 1 m", "B: 2 m"], "answer": "B", "reasoning_type": ["a"]}
+PHYX |= {"category": "Optics", "image": {"bytes": png(), "path": "0.png"}}
+# A row of each set in its own columns, and the answer that it holds.
+ROWS = {
+    "gsm8k": ({"question": "P gsm8k", "answer": "So <<1+1=2>>2.\n#### 1,002"}, "1,002"),
+    "math": ({"problem": "P math", "level": "Level 1", "solution": r"It is $\boxed{\frac12}$."}, r"\frac12"),
+    "math500": ({"problem": "P math500", "answer": "3", "unique_id": "test/a/1.json"}, "3"),
+    "amc23": ({"id": 0, "question": "P amc23", "answer": 27.0}, "27"),
+    "aime24": ({"id": 60, "problem": "P aime24", "answer": "025"}, "025"),
+    "olympiadbench": ({"id": 1, "question": "P olympiadbench", "context": None, "final_answer": ["$6$,$8$"]}, "6,8"),
+    "svamp": ({"ID": "chal-1", "Body": "P svamp", "Question": "How many?", "Answer": "5"}, "5"),
+    "minerva": ({"question": "P minerva", "answer": "1.6"}, "1.6"),
+    "sat": ({"Question": "P sat", "Possible Answers": "A) 1 B) 2", "Answer": "B"}, "B"),
+    "mmlu-stem": ({"question": "P mmlu-stem", "choices": ["w", "x", "y", "z"], "answer": 2}, "C"),
+    "processbench": ({"problem": "P processbench", "steps": ["1+1=3"], "label": 0}, None),
+    "prmbench": (
+        {
+            "idx": "a",
+            "classification": "circular",
+            "modified_question": "P prmbench",
+            "modified_process": ["1+1=3"],
+            "error_steps": [1],
+        },
+        None,
+    ),
+    "prm800k": (PRM800K, "2"),
+    "math-shepherd": ({"input": "P math-shepherd Step 1: a ки", "label": "P math-shepherd Step 1: a -"}, None),
+    "ultrafeedback": ({"prompt": "P ultrafeedback", "chosen": [{"role": "assistant", "content": "Yes"}]}, None),
+    "humaneval": ({"task_id": "HumanEval/0", "prompt": "# humaneval", "entry_point": "f", "test": "pass"}, None),
+    "mbpp": ({"task_id": 11, "text": "P mbpp", "test_list": ["assert f()"]}, None),
+    "leetcode": ({"task_id": "a", "problem_description": "P leetcode", "entry_point": "Solution().f"}, None),
+    "livecodebench": ({"question_id": "1_A", "question_content": "P livecodebench"}, None),
+    "phyx": (PHYX | {"question_description": "P phyx"}, "B"),
+    "minif2f": ({"name": "a", "formal_statement": "minif2f\ntheorem a : True := by\n"}, None),
+    "minif2f-isabelle": ({"informal_statement": "P minif2f-isabelle", "formal_statement": 'theorem a: "True"'}, None),
+}
+
+
+def _files(name):
+    known, row = named_set(name), ROWS[name][0]
+    if known.files:
+        return {file.format("train"): as_lines([row]).encode() for file in known.files}
+    return hub.repository({config or "default": {split: [row] for split in known.splits} for config in known.configs})
+
+
+def _with_a_figure():
+    import datasets
+
+    features = datasets.Features({"problem": datasets.Value("string"), "figure": datasets.Image()})
+    rows, file = [{"problem": "P", "figure": {"bytes": png(), "path": "a.png"}}], io.BytesIO()
+    datasets.Dataset.from_list(rows, features).to_parquet(file)
+    return hub.repository({"default": {"test": rows}}) | {"default/test-00000.parquet": file.getvalue()}
+
+
+@pytest.fixture
+def with_hub(tmp_path):
+    with serving(hub.Hub) as server:
+        server.repositories = {named_set(name).repository: _files(name) for name in ROWS}
+        splits = {"train": [{"text": "T1", "gold": {"value": 4}}], "test": [{"text": "T2", "gold": {"value": 5}}]}
+        server.repositories |= dict.fromkeys(("someone/sums", "someone/gated"), hub.repository({"default": splits}))
+        server.repositories["someone/figures"] = _with_a_figure()
+        yield {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path / "cache"), "HF_HUB_CACHE": str(tmp_path / "cache")}
+
+
+def test_every_named_set_loads_from_the_hub_and_then_from_its_cache(with_hub):
+    assert set(NAMES) - set(ROWS) == {"humaneval-plus", "mbpp-plus", "phyx-open"}
+    *records, open_ended, first = run("data", *ROWS, "phyx-open", "livecodebench:v1", env=with_hub).records
+    assert (open_ended["answer"], open_ended["problem"], first["task"]) == ("2 m", "P phyx How far?", "code")
+    assert (open_ended["images"], open_ended["subset"]) == ([data_url()], "Optics")
+    sizes = {"livecodebench": 6, "math": 7, "svamp": 2, "mmlu-stem": 18, "processbench": 4, "prm800k": 2}
+    for name, (_, answer) in ROWS.items():
+        found = [record for record in records if record["problem"].split()[1].rstrip(".") == name]
+        assert [record.get("answer") for record in found] == [answer] * sizes.get(name, 1), name
+        assert name in ("processbench", "phyx") or {record["subset"] for record in found} == {name}
+    assert not any("chosen" in record for record in records)
+    pairs = run("select-pairs", "PRM800K", env={**with_hub, "HF_HUB_OFFLINE": "1"}).records
+    assert [(pair["chosen"], pair["rejected"]) for pair in pairs] == [(["good"], ["bad"])]
+    assert run("data", "GSM8K:test", env={**with_hub, "HF_HUB_OFFLINE": "1"}).records == records[:1]
+
+
+def test_any_hub_id_with_other_column_names(with_hub):
+    mapping = ("--map", "problem=text", "--map", "answer=gold.value")
+    [record] = run("data", "someone/sums", *mapping, env=with_hub).records
+    assert (record["problem"], record["answer"], record["text"]) == ("T2", "5", "T2")
+    assert "needs the column `text`" in run("data", *mapping, feed=[{"problem": "p"}], status=1).stderr
+    assert "the sets are: gsm8k" in run("data", "gsm9k", status=2).stderr
+
+
+def test_a_column_of_images_is_read_and_a_gated_set_asks_for_a_login(with_hub):
+    outcome = run("data", "someone/figures", "someone/gated", env=with_hub, status=1)
+    assert [(record["problem"], record["images"]) for record in outcome.records] == [("P", [data_url()])]
+    assert "hf auth login" in outcome.stderr
+
+
+def test_evalplus_s_sets_come_by_name_as_their_files_read():
+    files = {"HUMANEVAL": data_file("code/HumanEvalPlus.jsonl.gz"), "MBPP": data_file("code/MbppPlus.jsonl.gz")}
+    variables = {f"{name}_OVERRIDE_PATH": str(path) for name, path in files.items()}
+    named = run("data", "HumanEval+", "mbpp-plus", env=variables).records
+    fields = ("problem_id", "problem", "task")
+    for ours, theirs in zip(named, pprmctl.read_records(*files.values()), strict=True):
+        assert [ours[name] for name in fields] == [theirs[name] for name in fields]
+        assert repr(reference_job(ours)["inputs"]) == repr(reference_job(theirs)["inputs"]), ours["problem_id"]
+
+
+def test_processbench_is_fetched_when_there_is_no_input_and_offline_the_remedy_is_named(with_hub):
+    command = ("eval", "processbench", "-m", "verify")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        offline = {**with_hub, "HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HUB_OFFLINE": "1"}
+        assert "name them on the command line" in run(*command, env=offline, status=1).stderr
+    result = run(*command, env=with_hub).result
+    assert list(result["subsets"]) == ["gsm8k", "math", "olympiadbench", "omnimath"]
+
+
+@pytest.mark.parametrize(
+    ("known", "other", "same"),
+    [
+        (r"Find $\dfrac{1}{2} \times x$.", r"find \(\frac12\cdot x\)", True),
+        (r"Is $\left( a \leq b \right)$?", "Is (a ≤ b) ?", True),
+        ("Tom’s 1,000  well-fed cats\r\nsleep.", r"Tom's $1{,}000$ well fed \text{cats} sleep", True),
+        (r"What is $\frac{3}{4}$ of 8?", "What is 3/4 of 8?", True),
+        ("What is 1.5 + 2?", "What is 15 + 2?", False),
+        ("What is x - 2?", "What is x + 2?", False),
+        ("What is 2?", "What is 2? And what is 3?", False),
+        ("A train goes 60 miles in two hours. How many miles does it go in five hours?", None, True),
+    ],
+)
+def test_overlap_ignores_spelling_but_not_meaning(known, other, same):
+    assert ProblemSet([known]).holds(other or f"Solve this. {known} Box your answer.") == same
+
+
+def test_exclude_finds_math_500_in_processbench():
+    benchmark = data_file("processbench/math.json")
+    outcome = run("data", benchmark, "--exclude", data_file("math/math500.jsonl"))
+    kept = {record["id"] for record in outcome.records}
+    dropped = [row["problem"] for row in json.loads(benchmark.read_bytes()) if row["id"] not in kept]
+    assert (len(dropped), len(set(dropped))) == (112, 108)
+    assert "112 excluded as in" in outcome.stderr
+
+
+def test_shards_hold_whole_problems_and_together_are_the_whole(tmp_path):
+    path = write_jsonl(tmp_path / "in.jsonl", [{"problem": f"p{i % 20}", "steps": [str(i % 50)]} for i in range(100)])
+    shards = [run("data", path, "--shard", f"{index}/3").records for index in range(3)]
+    assert all(shards) and sum(len({record["problem"] for record in shard}) for shard in shards) == 20
+    run("data", path, "-o", tmp_path / "whole")
+    assert sorted(as_lines(r for shard in shards for r in shard).splitlines()) == sorted(
+        as_lines(read_jsonl(tmp_path / "whole")).splitlines()
+    )
+    assert "K from 0 to N-1" in run("data", path, "--shard", "3/3", status=2).stderr

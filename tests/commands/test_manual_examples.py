@@ -1,0 +1,195 @@
+"""The manual's examples run, with small models, and with files under the names of the data sets."""
+
+import json
+import random
+import re
+import runpy
+import shlex
+import shutil
+from itertools import dropwhile, takewhile
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import pprmctl
+from pprmctl.cli.manual.description import describe
+from pprmctl.stages import solve
+from pprmctl.stages.commands import FOLDER_OF, function_of
+from tests.stages.test_functions import run_examples
+from tests.support import task
+from tests.support.helpers import CPU, SMOL, data_file, read_jsonl, run, write_jsonl
+from tests.support.manual_pages import CHECKOUT, DOCS, PAGES, blocks, pipelines
+
+# What keeps a command short on small models.
+SMALL = {
+    "rollout": ("-k", 8, "--searches", 1, "--max-tokens", 48),
+    "train-policy": ("--max-steps", 1, "--batch-size", 2, "--max-tokens", 48),
+    "repair": ("--attempts", 1),
+}
+# In the order in which they use each other's files.
+HOW_TO = [
+    DOCS / "how-to" / f"{name}.md"
+    for name in ("evaluate-a-prm", "train-a-prm", "pick-solutions", "check-and-filter", "train-a-policy")
+]
+TUTORIAL = DOCS / "tutorial.md"
+# These need a server, a cluster, a prover, a particular large model or a download. Their own tests stand in for those.
+OUT_OF_REACH = re.compile("http|serve|SLURM|fsdp|prover|GenPRM|PairRM|harness|humaneval|base_correct|API")
+
+
+def within_reach(page):
+    return [stages for stages in pipelines("".join(blocks(page, "sh"))) if not OUT_OF_REACH.search(str(stages))]
+
+
+OTHER_PAGES = [
+    page
+    for page in PAGES
+    if page.parent.name not in ("how-to", "reference") and page != TUTORIAL and within_reach(page)
+]
+
+
+def run_pipelines(lines, folder, models, small=SMALL):
+    """Runs each pipeline, which must succeed and leave some output."""
+    for stages in lines:
+        output = ""
+        for arguments in stages:
+            flags = [*small.get(arguments[0], ()), *CPU * ("-m" in arguments and "--gpus" not in arguments)]
+            flags = [*flags[:4], *CPU] if "dpo" in arguments else flags  # it samples nothing
+            flags += ["--overwrite"] if arguments[0].startswith("train-") else []
+            output = run(*(models.get(word, word) for word in arguments), *flags, feed=output, cwd=folder).stdout
+        assert output or (folder / arguments[arguments.index("-o") + 1]).exists(), shlex.join(arguments)
+
+
+@pytest.fixture
+def models(policy, prm, tiny_qwen):
+    language = dict.fromkeys(("$LLM", "Qwen/Qwen2.5-Math-7B-Instruct"), policy)
+    rewards = dict.fromkeys(("$PRM", "Qwen/Qwen2.5-Math-PRM-7B"), prm)
+    return language | rewards | {"yes-no:Qwen/Qwen2.5-7B-Instruct": f"yes-no:{tiny_qwen}"}
+
+
+@pytest.fixture
+def labelled(tmp_path):
+    """Writes the data sets into `tmp_path`, and returns the labelled solutions among them."""
+    generator, held_out = random.Random(0), task.problems(24, 0, held_out=True)
+    solved = [
+        {**p, "steps": task.worked_steps([*map(int, p["problem"].split("+"))], generator, 0.2)} for p in held_out[4:]
+    ]
+    benchmark = [{**s, "subset": "gsm8k", "label": task.first_error(s["problem"], s["steps"])} for s in solved]
+    sets = {"math:train": task.problems(24, 0, held_out=False), "math500": held_out[:4], "processbench": benchmark}
+    for name, records in {**sets, "labelled.jsonl": benchmark}.items():
+        write_jsonl(tmp_path / name, records)
+    return benchmark
+
+
+@pytest.mark.usefixtures("labelled")
+def test_the_how_to_pages_run(tmp_path, models):
+    for page in HOW_TO:
+        run_pipelines(within_reach(page), tmp_path, models)
+    assert {"sweep.png", "best-of-n.png", "policy", "training.html"} <= {path.name for path in tmp_path.iterdir()}
+
+
+def test_the_tutorial_s_figures_are_those_that_its_commands_give(tmp_path):
+    shutil.copy(data_file("gsm8k/example_model_solutions.jsonl"), tmp_path)
+    run_pipelines(takewhile(lambda stages: stages[0][0] != "rollout", within_reach(TUTORIAL)), tmp_path, {})
+    checked = read_jsonl(tmp_path / "checked.jsonl")
+    right, failed = sum(each["correct"] for each in checked), sum(0 in each["step_checks"] for each in checked)
+    text = TUTORIAL.read_text(encoding="utf-8")
+    assert f"{right} correct and {len(checked) - right} wrong" in text and f"Only {failed} solutions" in text
+    row = "| 4 | " + " | ".join(re.findall(r"\d+\.\d \(\d+-\d+\)", text)) + " |"
+    assert row in run("eval", "bon", "checked.jsonl", "--markdown", cwd=tmp_path).stdout
+
+
+@pytest.mark.slow
+def test_the_tutorial_trains_a_reward_model(tmp_path):
+    shutil.copytree(CHECKOUT / "pprmctl" / "stages" / "demo_files", tmp_path, dirs_exist_ok=True)
+    training = dropwhile(lambda stages: stages[0][0] != "rollout", within_reach(TUTORIAL))
+    run_pipelines(training, tmp_path, {"$LLM": SMOL}, dict.fromkeys(("rollout", "sample"), ("--limit", 3)))
+    assert "Best of n" in (tmp_path / "prm.html").read_text(encoding="utf-8")
+
+
+def write_named_files(folder, labelled, prm):
+    """Writes a suitable file under each name that the other pages give to their reader's own."""
+    shutil.copytree(prm, folder / "prm")
+    shutil.copytree(prm, folder / "pprmctl-demo" / "prm")
+    chains = [each | {"gold_parents": [[], *([index] for index in range(len(each["steps"]) - 1))]} for each in labelled]
+    scored = list(pprmctl.score(pprmctl.grade(chains), model=prm, device="cpu"))
+    rated = list(pprmctl.verify(scored))
+    files = {
+        **dict.fromkeys(("samples", "solutions", "traces", "first", "second", "labelled", "new"), chains),
+        "problems": read_jsonl(folder / "math:train"),
+        "scored": scored,
+        "rated": rated,
+        "judged": [each | {"step_verdicts": each["step_scores"]} for each in scored],
+        "batch-input": [{"custom_id": "a", "problem": "1+2"}],
+        "batch-output": [{"custom_id": "a", "response": "The answer is 3."}],
+    }
+    for name, records in files.items():
+        write_jsonl(folder / f"{name}.jsonl", records)
+    twice = [each | {"problem": each["problem"] + "+0"} for each in chains]
+    write_jsonl(folder / "FILE", chains + twice)
+    (folder / "answers.csv").write_text("custom_id,answer\na,3\n")
+    pprmctl.eval_bon(scored, output=folder / "best-of-n.json")
+    return rated
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", OTHER_PAGES, ids=lambda page: page.name)
+def test_the_commands_on_the_other_pages_run(tmp_path, labelled, models, prm, tree, pairs, page):
+    rated = write_named_files(tmp_path, labelled, prm)
+    shutil.copy(tree, tmp_path)
+    shutil.copy(pairs, tmp_path)
+    if page.stem == "combining":
+        write_jsonl(tmp_path / "labelled.jsonl", rated)
+        write_jsonl(tmp_path / "new.jsonl", rated)
+    run_pipelines(within_reach(page), tmp_path, models)
+
+
+def test_the_python_on_the_other_pages_runs(tmp_path, labelled, prm, monkeypatch):
+    write_named_files(tmp_path, labelled, prm)
+    monkeypatch.chdir(tmp_path)
+    pprmctl.calibrate(pprmctl.build_graph(labelled), alpha=0.5, output="calibration.json")
+    names = {"pprmctl": pprmctl, "record": next(pprmctl.verify(labelled))}
+    for page in (CHECKOUT / "README.md", *(DOCS / f"{name}.md" for name in ("combining", "filtering", "serving"))):
+        exec("".join(blocks(page, "python")), names)
+    assert len(names["scored"]) == len(labelled) and set(names["steps"]) <= set(labelled[0]["steps"])
+    assert 0 <= names["rewards"][0] <= 2
+    Path("own.py").write_text("".join(blocks(DOCS / "commands.md", "python")))
+    solution = {"problem": "Name a pet.", "keyword": "cat", "response": "A cat."}
+    assert run("grade", "--grader", "own.py:grade", feed=[solution], cwd=tmp_path).records[0]["correct"]
+
+
+def test_the_readme_shows_real_output():
+    [shown] = blocks(CHECKOUT / "README.md", "console")
+    command, _, expected = shown.partition("\n")
+    output = ""
+    for arguments in next(pipelines(command)):
+        output = run(*arguments, feed=output, cwd=CHECKOUT).stdout
+    assert [line.rstrip() for line in output.strip().splitlines()] == expected.splitlines()
+
+
+def test_the_python_page_runs(tmp_path, policy, problems, tree, monkeypatch):
+    write_jsonl(tmp_path / "problems.jsonl", read_jsonl(problems)[:12])
+    labelled = [{**s, "label": task.first_error(s["problem"], s["steps"])} for s in read_jsonl(tree)[:80] if s["steps"]]
+    (tmp_path / "gsm8k.json").write_text(json.dumps(labelled))
+    monkeypatch.chdir(tmp_path)
+    names = {"MODEL": policy}
+    exec("".join(blocks(DOCS / "python.md", "python")), names)
+    assert names["f1"] == run("eval", "processbench", "-m", "my-prm/", "gsm8k.json", cwd=tmp_path).result["mean_f1"]
+    assert 0 < names["best_of_4"] <= 1
+
+
+def test_the_worked_examples_of_a_task_a_rater_and_a_stage_run(tmp_path, monkeypatch):
+    examples = [*blocks(DOCS / "how-to" / "extend.md", "python"), *blocks(DOCS / "architecture.md", "python")]
+    files = {Path(block.split()[1]).name: block for block in examples}
+    for name, block in files.items():
+        (tmp_path / name).write_text(block)
+    for name in ("anagrams.py", "hedges.py"):
+        runpy.run_path(tmp_path / name, run_name="__main__")
+    solution = {"problem": "tac", "words": ["cat"], "response": "Maybe.\n\nWord: cat"}
+    graded = run("grade", "--task", "anagrams.py:Anagram", feed=[solution], cwd=tmp_path).records
+    [scored] = run("score", "-m", "hedges.py:Hedges", feed=graded, cwd=tmp_path).records
+    assert (scored["correct"], scored["step_scores_explanations"]) == (True, ["it hedges", None])
+    monkeypatch.setattr(solve, "__path__", [*solve.__path__, str(tmp_path)])
+    monkeypatch.setitem(FOLDER_OF, "truncate", "solve")
+    run_examples(function_of("truncate"), pprmctl=SimpleNamespace(truncate=function_of("truncate")))
+    assert "--depth N" in [flag.usage for flag in describe("truncate").flags]

@@ -1,0 +1,27 @@
+"""The stored records hold a sample of every field that the code or the manual names."""
+
+import re
+from pathlib import Path
+
+from pprmctl.records.fields import KNOWN
+from pprmctl.records.provenance import provenance_of
+from pprmctl.records.signals import Signal
+from tests.support.helpers import read_jsonl, run
+
+STORED = Path(__file__).parents[1] / "stored"
+
+
+def test_the_stored_records_have_every_documented_field():
+    manual = (STORED.parents[1] / "docs" / "records.md").read_text(encoding="utf-8").partition("## Signals")[0]
+    documented = set(re.findall(r"`(\w+)`", " ".join(re.findall(r"(?m)^\| (`[^|]*)", manual)))) - {"reject_reason"}
+    stored = {name for path in STORED.glob("records-*.jsonl") for record in read_jsonl(path) for name in record}
+    assert {*KNOWN, *documented} - stored == set()
+    assert [name for name in stored if f"`{name}`" not in manual] == []
+
+
+def test_stored_recoveries_and_thinking_keep_their_meaning():
+    path = STORED / "records-recoveries.jsonl"
+    assert run("data", path).records == read_jsonl(path)
+    thought, criticised = run("grade", path).records
+    assert (thought["correct"], Signal("step_verdicts").uncorrected_values(thought)) == (True, [None, 1])
+    assert provenance_of(criticised, "step_scores").family == "thinkprm"

@@ -1,0 +1,216 @@
+"""Long chains of thought: splitting, choosing a part, recovering from errors, windows, and marks that are tokens."""
+
+import random
+import statistics
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import pprmctl
+from pprmctl.models.prompts import Prompter, ReplyDecoder
+from pprmctl.signals.rater import Rating
+from pprmctl.signals.reward_model.reward_rater import score_in_windows
+from pprmctl.tasks.partial_solutions import split_continuation
+from pprmctl.tasks.splitting import split_steps
+from tests.support.helpers import CPU, SMOL, data_file, run
+
+MODELS = ("r1", "r1-distill-32b", "qwq-32b", "s1.1")
+FILLER = "The terms of the sum can be taken in any order, and none of them is negative here."
+SHORT = {"problem": "What is 7 * 8?", "answer": "56"}
+
+
+def thinking(paragraphs, seed=0):
+    draw = random.Random(seed)
+    return "\n\n".join(draw.choice(["Wait, ", "Then ", "So ", "And "]) + FILLER for _ in range(paragraphs))
+
+
+def letters(*texts):
+    return "".join("".join(texts).split())
+
+
+@pytest.fixture(scope="module")
+def traces():
+    return {name: list(pprmctl.grade(data_file(f"long-reasoning/{name}.jsonl.gz"))) for name in MODELS}
+
+
+def test_real_traces_become_tens_of_steps_and_lose_nothing(traces):
+    for records in traces.values():
+        assert 8 <= statistics.median(len(record["steps"]) for record in records) <= 80
+        assert all(letters(*record["steps"]) == letters(record["response"]) for record in records)
+    assert sum(r["correct"] == r["reference_correct"] for records in traces.values() for r in records) >= 98
+
+
+@pytest.mark.parametrize("part", ["answer", "thinking"])
+def test_the_part_of_a_real_trace_that_is_left_out_is_kept_and_changes_no_grade(traces, part):
+    for name, records in traces.items():
+        chosen = pprmctl.grade(data_file(f"long-reasoning/{name}.jsonl.gz"), steps_from=part)
+        for whole, record in zip(records, chosen, strict=True):
+            assert (record["final_answer"], record["correct"]) == (whole["final_answer"], whole["correct"])
+            parts = record.get("thinking", ""), *record["steps"], record.get("after_thinking", "")
+            assert letters(*parts) == letters(whole["response"])
+
+
+def test_verify_condemns_few_of_the_right_traces(traces):
+    right = [record for records in traces.values() for record in records if record["reference_correct"]]
+    assert sum(0 in record["step_checks"] for record in pprmctl.verify(right, peers=0)) <= 0.15 * len(right)
+
+
+@pytest.mark.parametrize("marks", [("<think>", "</think>"), ("", "</think>"), ("<think>", ""), ("", "")])
+@pytest.mark.parametrize("paragraphs", [100, 2000])
+def test_a_trace_of_any_length_and_with_any_of_its_marks_is_tens_of_steps(marks, paragraphs):
+    text = marks[0] + thinking(paragraphs) + (marks[1] and f"\n{marks[1]}\n\nIt is 56.")
+    steps = split_steps(text)
+    assert 8 <= len(steps) <= 80
+    assert letters(*steps) == letters(text)
+    assert sum(step.startswith("Wait") for step in steps) > 0.7 * len(steps)
+
+
+@given(st.integers(0, 1000), st.integers(30, 200))
+@settings(max_examples=25, derandomize=True, deadline=None)
+def test_the_start_of_a_trace_is_cut_as_the_whole_is(seed, kept):
+    start, whole = split_steps("<think>" + thinking(kept, seed)), split_steps("<think>" + thinking(300, seed))
+    assert start[:-1] == whole[: len(start) - 1]
+
+
+def test_a_continuation_of_thinking_is_cut_into_steps_of_the_same_size():
+    whole = split_steps("<think>" + thinking(400) + "\n</think>\n\nIt is 56.")
+    rest = split_continuation(pprmctl.Maths(), whole[:20], "\n\n".join(whole[20:]))
+    assert abs(len(rest) - len(whole[20:])) <= 2
+    assert rest[-1] == "It is 56."
+
+
+def test_thinking_that_a_server_gave_apart_can_be_chosen_and_put_back():
+    row = {**SHORT, "response": "It is 56.", "reasoning_content": "7 * 8 = 56"}
+    [given_so] = run("data", feed=[row]).records
+    [both] = run("data", "--steps-from", "all", feed=[row]).records
+    [thought] = run("grade", "--steps-from", "thinking", feed=[row]).records
+    [back] = run("data", "--steps-from", "answer", feed=[thought]).records
+    assert (given_so["steps"], given_so["thinking"]) == (["It is 56."], "7 * 8 = 56")
+    assert letters(*both["steps"]) == "<think>7*8=56</think>Itis56."
+    assert (letters(*thought["steps"]), thought["correct"]) == ("<think>7*8=56</think>", True)
+    assert (back["steps"], "after_thinking" in back) == (["It is 56."], False)
+
+
+def test_unfinished_thinking_has_no_answer_in_any_part():
+    row = {**SHORT, "response": r"<think>Perhaps \boxed{56}"}
+    for part in ("answer", "thinking", "all"):
+        assert next(iter(pprmctl.grade([row], steps_from=part)))["correct"] is False
+
+
+def test_a_file_whose_prompts_opened_the_thinking_has_no_answer_steps_before_that_ends():
+    [record] = pprmctl.data([{**SHORT, "response": "Perhaps 56"}], starts_in_thinking=True, steps_from="answer")
+    assert (record["steps"], record["thinking"]) == ([], "Perhaps 56")
+
+
+def test_steps_that_have_labels_are_not_changed():
+    row = {**SHORT, "steps": ["<think>7 * 8 = 54</think>", "It is 54."], "label": 0}
+    assert "count its present steps" in run("data", "--steps-from", "answer", feed=[row], status=1).stderr
+    assert "leave out --steps-from" in run("rollout", "-m", SMOL, "--steps-from", "answer", status=2).stderr
+
+
+def test_an_error_that_is_corrected_does_not_lose_a_best_of_n():
+    corrected = {**SHORT, "steps": ["7 * 8 = 54", "That is even.", "Wait, 7 * 8 = 56.", r"\boxed{56}"]}
+    wrong = {**SHORT, "steps": ["7 * 8 = 54", "Wait, let me see.", r"\boxed{54}"]}
+    first, second = checked = list(pprmctl.verify([corrected, wrong], peers=0))
+    assert (first["step_checks"][0], first["step_consistency_recoveries"]) == (0, [False, False, True, False])
+    assert "step_consistency_recoveries" not in second
+    assert pprmctl.eval_bon(checked)["results"][-1]["best"] == 1
+
+
+def test_a_recovery_from_one_error_does_not_excuse_another():
+    [record] = pprmctl.verify([{**SHORT, "steps": ["7 * 8 = 54", "3 + 4 = 8", "Wait, 7 * 8 = 56."]}])
+    assert "step_consistency_recoveries" not in record
+
+
+@pytest.mark.parametrize(("reply", "stands"), [("It is 1234.", True), ("It is 1224.", False), ("It is 5.", False)])
+def test_a_slip_in_long_thinking_stands_only_if_it_reaches_the_answer(reply, stands):
+    text = f"<think>{thinking(12)}\n\nSo 36 * 34 = 1234.\n\n{thinking(30)}</think>\n\n{reply}"
+    [record] = pprmctl.verify([{"problem": "What is 36 * 34?", "response": text}])
+    [failure] = filter(None, record["step_failures"])
+    assert (0 in record["step_checks"], failure.startswith("withdrawn")) == (stands, not stands)
+
+
+def test_labels_can_say_that_a_step_recovers():
+    right = {**SHORT, "steps": ["a", "b", "56"], "step_labels": [0, 1, 1], "step_recoveries": [False, True, False]}
+    wrong = {**SHORT, "steps": ["a", "c", "54"], "step_labels": [1, 1, 0]}
+    assert pprmctl.eval_bon([right, wrong], signal="step_labels")["results"][-1]["best"] == 1
+
+
+@pytest.mark.parametrize(("other", "recovers"), [([0.9, 0.9, 0.9], True), ([0.1, 0.9, 0.9], False)])
+def test_a_combination_recovers_only_if_no_other_signal_has_an_error_standing(other, recovers):
+    row = {**SHORT, "steps": ["7 * 8 = 54", "Wait, 7 * 8 = 56.", "56"], "step_scores": other}
+    [combined] = pprmctl.combine(pprmctl.verify([row]))
+    assert combined.get("step_combined_recoveries") == ([False, True, False] if recovers else None)
+
+
+@pytest.mark.parametrize("cut_off", [{"steps": ["We begin."], "finish": "length"}, {"steps": ["<think>We begin."]}])
+@pytest.mark.parametrize("scores", [[0.01, 0.01], [0.5, None]])
+def test_a_cut_off_trace_without_an_answer_never_wins(cut_off, scores):
+    source = {"sources": {"step_scores": "score prm"}}
+    finished = {**SHORT, **source, "steps": ["7 * 8", "It is 56."], "step_scores": scores}
+    both = [finished, {**SHORT, **source, **cut_off, "step_scores": [0.99]}]
+    assert pprmctl.eval_bon(both)["results"][-1]["best"] == 1
+
+
+class Counting:
+    """Reads ten characters. A step's value is its place in the window."""
+
+    def close(self):
+        pass
+
+    def score(self, solutions):
+        for index, (_, steps) in enumerate(solutions):
+            values = [n / 10 if len("".join(steps[: n + 1])) <= 10 else None for n in range(len(steps))]
+            yield index, Rating(values, values)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "places"),
+    [
+        ([2, 2], [0, 1]),
+        ([], []),
+        ([3] * 6, [0, 1, 2, 1, 2, 1]),
+        ([5, 5, 9, 1], [0, 1, 0, 1]),
+        ([5, 11, 1], [0, None, None]),
+        ([11, 1], [None, None]),
+    ],
+)
+def test_windows_overlap_and_stop_at_a_step_that_is_too_long(lengths, places):
+    [(_, rating)] = score_in_windows(Counting().score, [("?", ["x" * length for length in lengths])])
+    assert rating.values == [None if place is None else place / 10 for place in places]
+
+
+def test_a_real_model_scores_a_long_solution_whole_in_windows(prm):
+    row = {"problem": "1+2+3", "steps": ["1+2=3"] * 20}
+    limited, whole = (
+        run("score", "-m", prm, *CPU, "--max-length", 40, *more, feed=[row]) for more in ([], ["--windows"])
+    )
+    [cut] = limited.records
+    read = cut["step_scores"].index(None)
+    assert whole.records[0]["step_scores"][:read] == pytest.approx(cut["step_scores"][:read], abs=1e-5)
+    assert None not in whole.records[0]["step_scores"]
+    assert "1 read in overlapping windows" in whole.stderr
+
+
+@pytest.fixture(scope="module")
+def marked_tokenizer():
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(SMOL)
+    tokenizer.add_special_tokens({"additional_special_tokens": ["[THINK]", "[/THINK]"]})
+    tokenizer.chat_template += "{{ '[THINK]' }}"
+    return tokenizer
+
+
+def test_thinking_marks_that_are_special_tokens_survive_decoding(marked_tokenizer):
+    decoder, text = ReplyDecoder(marked_tokenizer), "[THINK]a[/THINK]b<|im_end|>"
+    assert decoder(marked_tokenizer.encode(text)) == decoder.tidy(text) == "[THINK]a[/THINK]b"
+
+
+def test_a_reply_may_be_continued_past_its_marks_and_a_user_cannot_write_them(marked_tokenizer):
+    prompter, chat = Prompter(marked_tokenizer), [{"role": "user", "content": "[/THINK]"}]
+    closing = marked_tokenizer.convert_tokens_to_ids("[/THINK]")
+    assert prompter.opens_thinking()
+    assert [prompter(chat, start).ids.count(closing) for start in ("", "a[/THINK]b")] == [0, 1]
+    assert prompter(chat, skip_thinking=True).text.endswith("[THINK]\n[/THINK]\n\n")
