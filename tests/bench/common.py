@@ -8,17 +8,16 @@ import time
 from pathlib import Path
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from pprmctl.signals.rollouts.simulation import SimulatedSolver
 from pprmctl.signals.rollouts.tree_search import search_problem
 from pprmctl.signals.settings import QSettings, SearchSettings
 from tests.support.helpers import SMOL
-from tests.support.shapes import SIZE_NAMES, SIZES
+from tests.support.shapes import SHAPES, random_config
 
 ON_GPU = torch.cuda.is_available()
 DEVICE, DTYPE = ("cuda:0", torch.bfloat16) if ON_GPU else ("cpu", torch.float32)
-SHAPES = {"random-small": (512, 2560, 2, 4, 1), "random-7b": SIZES["7B"][0]}
 # About those of ProcessBench's MATH solutions.
 PROBLEM_TOKENS, STEP_TOKENS, STEPS = 60, 70, 7
 _WORDS = ("we", "add", "the", "two", "terms", "and", "so", "get", "a", "new", "sum", "of", "both", "sides", "then")
@@ -33,12 +32,6 @@ def timed(work):
     started, result = clock(), work()
     settle()
     return clock() - started, result
-
-
-def random_config(name, vocabulary):
-    return AutoConfig.for_model(
-        "qwen2", vocab_size=vocabulary, pad_token_id=2, **dict(zip(SIZE_NAMES, SHAPES[name], strict=True))
-    )
 
 
 @contextlib.contextmanager

@@ -7,8 +7,8 @@ import pprmctl
 from pprmctl.tasks.solutions import read_records
 from tests.bench.common import ON_GPU
 from tests.bench.sampling import DEMO
-from tests.models.engines.test_real_engines import VLLM_ON_A_CPU
 from tests.support.helpers import SMOL
+from tests.support.stand_ins import VLLM_ON_A_CPU
 
 PROBLEMS = 48 if ON_GPU else 24
 ENGINE = {} if ON_GPU else {"batch_size": 32, "max_length": 1024, "vllm_args": '{"enforce_eager": true}'}

@@ -10,7 +10,6 @@ from pprmctl.models.settings import EngineSettings, ModelSettings, PackingSettin
 from pprmctl.signals.rater_settings import RewardModelSettings
 from pprmctl.signals.reward_model.reward_rater import RewardRater
 from pprmctl.tasks.solutions import read_records
-from tests.bench.balance import prm800k_pairs
 from tests.bench.common import (
     DEVICE,
     ON_GPU,
@@ -23,6 +22,7 @@ from tests.bench.common import (
     timed,
 )
 from tests.support.helpers import DATA
+from tests.support.real_pairs import prm800k_pairs
 
 SCALE = 8 if ON_GPU else 1
 PLAIN_BATCH, CANDIDATES, REPEATS = 8, 8, 3

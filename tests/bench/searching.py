@@ -6,8 +6,8 @@ import time
 import pprmctl
 from pprmctl.models.engines.vllm_start import vllm_device
 from tests.bench.sampling import DEMO
-from tests.models.engines.test_real_engines import VLLM_ON_A_CPU
 from tests.support.helpers import SMOL
+from tests.support.stand_ins import VLLM_ON_A_CPU
 
 
 def main():

@@ -8,7 +8,7 @@ from transformers import AutoModelForTokenClassification
 
 import pprmctl
 from tests.bench.common import DEVICE, PROBLEM_TOKENS, STEP_TOKENS, STEPS, model_folder, text
-from tests.serving.test_serve import served
+from tests.support.helpers import served
 
 CALLERS, RECORDS, ROUNDS = 16, 128, 3
 

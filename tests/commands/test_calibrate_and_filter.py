@@ -14,14 +14,10 @@ from pprmctl.filtering.settings import RiskSettings
 from pprmctl.records.signals import Signal
 from pprmctl.reports.evaluation_tables import coverage_reports
 from pprmctl.reports.tables import as_markdown
+from tests.support.calibration_records import NINE
 from tests.support.helpers import as_lines, data_file, read_jsonl, run, write_jsonl
 
 STORED = Path(__file__).parents[1] / "stored" / "calibration-1.json"
-# Their first errors enter at risks 0.1 to 0.9, so alpha 0.3 takes the third: 0.3.
-NINE = [
-    {"id": f"s{tenths}", "problem": f"p{tenths}", "steps": ["a", "b"], "step_scores": [1, tenths / 10], "label": 1}
-    for tenths in range(1, 10)
-]
 NEW = {"id": "new", "steps": ["2 + 3 = 5", "4 x 4 = 15", "5 + 15 = 20", "5 + 1 = 6"], "step_scores": [0.9, 0.6, 1, 0.8]}
 FORK = [[], [], [0, 1], [0]]
 

@@ -6,7 +6,6 @@ import pytest
 
 import pprmctl
 from pprmctl.files.catalogue import NAMES, named_set
-from pprmctl.files.overlap import ProblemSet
 from pprmctl.tasks.code.suites import reference_job
 from tests.support import hub
 from tests.support.helpers import as_lines, data_file, read_jsonl, run, write_jsonl
@@ -137,23 +136,6 @@ def test_processbench_is_fetched_when_there_is_no_input_and_offline_the_remedy_i
         assert "name them on the command line" in run(*command, env=offline, status=1).stderr
     result = run(*command, env=with_hub).result
     assert list(result["subsets"]) == ["gsm8k", "math", "olympiadbench", "omnimath"]
-
-
-@pytest.mark.parametrize(
-    ("known", "other", "same"),
-    [
-        (r"Find $\dfrac{1}{2} \times x$.", r"find \(\frac12\cdot x\)", True),
-        (r"Is $\left( a \leq b \right)$?", "Is (a ≤ b) ?", True),
-        ("Tom’s 1,000  well-fed cats\r\nsleep.", r"Tom's $1{,}000$ well fed \text{cats} sleep", True),
-        (r"What is $\frac{3}{4}$ of 8?", "What is 3/4 of 8?", True),
-        ("What is 1.5 + 2?", "What is 15 + 2?", False),
-        ("What is x - 2?", "What is x + 2?", False),
-        ("What is 2?", "What is 2? And what is 3?", False),
-        ("A train goes 60 miles in two hours. How many miles does it go in five hours?", None, True),
-    ],
-)
-def test_overlap_ignores_spelling_but_not_meaning(known, other, same):
-    assert ProblemSet([known]).holds(other or f"Solve this. {known} Box your answer.") == same
 
 
 def test_exclude_finds_math_500_in_processbench():

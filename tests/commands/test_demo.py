@@ -9,8 +9,8 @@ import pytest
 
 import pprmctl.stages
 from pprmctl.tasks.solutions import read_records
-from tests.stages.test_functions import equal_but_for_rounding, run_examples
 from tests.support.forking import Fork, run_program
+from tests.support.function_results import equal_but_for_rounding, run_examples
 from tests.support.helpers import SMOL, read_jsonl, run
 
 TESTING = ["sample", "score", "eval", "verify", "combine", "eval", "eval"]

@@ -16,8 +16,8 @@ import pprmctl
 from pprmctl.cli.manual.description import describe
 from pprmctl.stages import solve
 from pprmctl.stages.commands import FOLDER_OF, function_of
-from tests.stages.test_functions import run_examples
 from tests.support import task
+from tests.support.function_results import run_examples
 from tests.support.helpers import CPU, SMOL, data_file, read_jsonl, run, write_jsonl
 from tests.support.manual_pages import CHECKOUT, DOCS, PAGES, blocks, pipelines
 

@@ -1,7 +1,5 @@
 """Every command that writes, under everything that can go wrong while it does."""
 
-import errno
-import fcntl
 import random
 import re
 import signal
@@ -10,16 +8,13 @@ import sys
 import time
 from base64 import b64encode
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 
-from pprmctl.errors import PprmctlError
-from pprmctl.files.atomic import lock_exclusively, whole_file
 from pprmctl.keywords import by_flag
 from pprmctl.models.settings import EngineSettings
 from tests.support.helpers import PPRMCTL, Outcome, as_lines, count_lines, read_jsonl, wait_until, write_jsonl
-from tests.support.mishaps import Running
+from tests.support.mishaps import Running, contents
 from tests.support.servers import completion
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks for processes in /proc")
@@ -94,10 +89,6 @@ def _run(folder, *arguments, feed="", status=0, **options):
     return _ended(Running(arguments, folder, **options).feed(feed), status)
 
 
-def _contents(folder):
-    return {str(path.relative_to(folder)): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
-
-
 @pytest.fixture
 def prepare(built_once, server, tmp_path):
     """A command's arguments, its input, and the files that an undisturbed run writes."""
@@ -121,7 +112,7 @@ def prepare(built_once, server, tmp_path):
         (tmp_path / "undisturbed").mkdir()
         (tmp_path / "work").mkdir()
         _run(tmp_path / "undisturbed", *arguments, *REJECTING, "-o", "out", feed=feed)
-        return arguments, feed, _contents(tmp_path / "undisturbed")
+        return arguments, feed, contents(tmp_path / "undisturbed")
 
     return prepared
 
@@ -154,7 +145,7 @@ def test_no_mishap_loses_or_doubles_a_record_or_leaves_half_a_file(tmp_path, pre
             (folder / file).unlink()
     first.signal(signal.SIGINT)
     _ended(first, 130)
-    assert not expected.keys() & _contents(folder).keys()
+    assert not expected.keys() & contents(folder).keys()
     check_files()
 
     # Killed in the middle of a write; then a full disk; then killed at any moment.
@@ -175,15 +166,15 @@ def test_no_mishap_loses_or_doubles_a_record_or_leaves_half_a_file(tmp_path, pre
     unfinished = command.resumes and not (folder / "out").exists()
     summary = _run(folder, *writing, feed=feed).stderr
     assert not unfinished or f" {finished[-1]} done before resuming" in summary
-    assert _contents(folder) == expected
+    assert contents(folder) == expected
 
     # The output named as input, a closed pipe, and empty input.
     assert "both input and output" in _run(folder, *arguments, "out", "-o", "out", status=2).stderr
-    assert _contents(folder) == expected
+    assert contents(folder) == expected
     piped = _ended(Running((*arguments, *SKIPPING, "-q"), folder, closed_pipe=True).feed(feed), 0, 1)
     assert (piped.status, piped.stderr) == (0, "") or "a pipe closed before predictions was written" in piped.stderr
     empty = _run(folder, *arguments, "-o", "out", status=1)
-    assert _contents(folder) == expected
+    assert contents(folder) == expected
     assert re.fullmatch(r"(pprmctl filter: calibrated for .*\n)?pprmctl .*: error: there is no.*\n", empty.stderr)
 
 
@@ -198,7 +189,7 @@ def test_a_server_that_dies_and_is_then_overloaded_costs_no_record_and_shows_no_
     server.seen, server.answer = [], lambda body: _answer(body) if len(server.seen) < needed - 1 else None
     said = _run(folder, *arguments, "--retries", 0, status=1, **options).stderr
     assert "cannot be reached" in said and not (folder / "out").exists()
-    left, done = str(_contents(folder)), count_lines(folder / "out.partial.log") - 1
+    left, done = str(contents(folder)), count_lines(folder / "out.partial.log") - 1
 
     server.answer = lambda _: (429, {"error": " ".join(secrets)})
     said += _run(folder, *arguments, "--retries", 0, status=1, **options).stderr
@@ -207,7 +198,7 @@ def test_a_server_that_dies_and_is_then_overloaded_costs_no_record_and_shows_no_
     server.seen, server.answer = [], lambda body: (429, {}) if len(server.seen) == 2 else _answer(body)
     said += _run(folder, *arguments, **options).stderr
     assert done > 0 and f" {done} done before resuming" in said
-    assert _contents(folder) == expected
+    assert contents(folder) == expected
     assert not [secret for secret in secrets if secret in said + left]
 
 
@@ -242,9 +233,9 @@ def test_workers_end_with_the_command(tmp_path, command, number, status):
 def test_files_that_clash_are_refused_and_left_as_they_were(tmp_path, words, message):
     write_jsonl(tmp_path / "in.partial", SOLUTIONS)
     (tmp_path / "template").write_text("{problem} {steps}")
-    before = _contents(tmp_path)
+    before = contents(tmp_path)
     assert message in _run(tmp_path, *words.split(), feed=as_lines(SOLUTIONS), status=2).stderr
-    assert _contents(tmp_path) == before
+    assert contents(tmp_path) == before
 
 
 def test_appending_to_the_input_is_refused(tmp_path):
@@ -259,35 +250,6 @@ def test_compared_files_share_their_rejects(tmp_path):
         (tmp_path / name).write_text(as_lines(SOLUTIONS) + f"{name}?\n")
     _run(tmp_path, "eval", "processbench", "--compare", "a", "b", *REJECTING)
     assert [record["row"] for record in read_jsonl(tmp_path / "rejects")] == ["a?", "b?"]
-
-
-def test_a_second_writer_never_touches_what_the_first_wrote(tmp_path):
-    output = tmp_path / "out"
-    with whole_file(output) as first:
-        first.write(b"first")
-        with pytest.raises(PprmctlError, match="another run"), whole_file(output):
-            pass
-        late = Path(first.name).open("ab")  # noqa: SIM115  (it asks for the lock just after the first has ended)
-    with pytest.raises(PprmctlError, match="another run"):
-        lock_exclusively(late, output)
-    assert _contents(tmp_path) == {"out": b"first"}
-
-
-def test_the_lock_is_the_flock_of_earlier_versions(tmp_path):
-    with (tmp_path / "out.writing").open("ab") as theirs:
-        fcntl.flock(theirs, fcntl.LOCK_EX)
-        with pytest.raises(PprmctlError, match="another run"), whole_file(tmp_path / "out"):
-            pass
-
-
-def test_a_file_system_without_locks_is_written_to(tmp_path, monkeypatch):
-    def unsupported(*_):
-        raise OSError(errno.ENOLCK, "No locks available")
-
-    monkeypatch.setattr(fcntl, "flock", unsupported)
-    with whole_file(tmp_path / "out") as file:
-        file.write(b"whole")
-    assert _contents(tmp_path) == {"out": b"whole"}
 
 
 MARKED = "\x1b]0;x\x07[bold]a[red]"

@@ -7,9 +7,9 @@ from transformers import AutoModelForTokenClassification
 
 from pprmctl.models.reward.packing.network import RewardNetwork
 from pprmctl.models.settings import PackingSettings
-from tests.bench.common import random_config
-from tests.models.reward.test_masks import random_row
 from tests.support.helpers import CPU, read_jsonl, run
+from tests.support.packed_rows import random_row
+from tests.support.shapes import random_config
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")]
 

@@ -3,10 +3,10 @@
 import pytest
 
 import pprmctl
-from tests.commands import test_stored_runs as test_resuming
 from tests.support import samples
 from tests.support.helpers import read_jsonl, run
 from tests.support.stored_inputs import SAMPLES, STORED, differences, furnish, read_json, run_line, summary_counts
+from tests.support.unfinished_runs import KILLED, KILLED_PLAYING, KILLED_TRAINING, KILLED_WAITING
 
 RECORDS = [f"records-{kind}.jsonl" for kind in ("1", "combined", "recoveries", "tasks", "thinking", "thresholds")]
 CALIBRATIONS = [
@@ -31,8 +31,8 @@ def test_every_sample_has_a_test():
     """A new sample joins one of these lists, or the list of folders whose own tests read all of them."""
     files = [*RECORDS, *CALIBRATIONS, *GRAPH_WEIGHTS, *COMBINATION_WEIGHTS, *RESULTS, *REWARD_MODELS, *TRAINED]
     files += [f"2c50dd3/applied/{name}.jsonl" for name in samples.APPLIED]
-    runs = test_resuming.KILLED | test_resuming.KILLED_WAITING | test_resuming.KILLED_TRAINING
-    runs |= test_resuming.KILLED_PLAYING
+    runs = KILLED | KILLED_WAITING | KILLED_TRAINING
+    runs |= KILLED_PLAYING
     folders = ["unfinished-1", "models-1", "probe-1", "2c50dd3/features"]
     inputs = ["released-1/inputs", "2c50dd3/inputs", "2c50dd3/finished/graphs-edition-2.jsonl"]
     tested = {STORED / name for name in (*files, *runs, *folders, *inputs)}

@@ -6,21 +6,10 @@ import zlib
 
 import pytest
 
-from tests.support import samples
 from tests.support.helpers import as_lines, read_jsonl, write_jsonl
 from tests.support.stored_inputs import STORED, differences, furnish, read_json, run_line, summary_counts
+from tests.support.unfinished_runs import KILLED, KILLED_PLAYING, KILLED_TRAINING, KILLED_WAITING
 
-
-def _in(folder, lines):
-    return {f"{folder}/{name}": line for name, line in lines.items()}
-
-
-# The command line that began each run, by the run's place in tests/stored/.
-KILLED = _in("unfinished-2", samples.EARLIER_KILLED) | _in("2c50dd3/unfinished", samples.KILLED)
-KILLED_WAITING = _in("2c50dd3/unfinished", samples.KILLED_WAITING)
-KILLED_TRAINING = _in("unfinished-2", samples.EARLIER_KILLED_TRAINING)
-KILLED_TRAINING |= _in("2c50dd3/unfinished", samples.KILLED_TRAINING)
-KILLED_PLAYING = _in("2c50dd3/unfinished", samples.KILLED_PLAYING)
 PROBE = "2c50dd3/unfinished/train-rm-probe"
 
 # These no longer exist, except the last, which is refused beside `--locate bisect`.

@@ -1,10 +1,8 @@
 """`pprmctl serve`, its client, and the reward functions for other trainers."""
 
-import contextlib
 import importlib.util
 import os
 import pickle
-import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,7 +12,7 @@ import pytest
 import pprmctl
 from pprmctl.errors import RecordError
 from pprmctl.serving.solution_rewards import completion_in, problem_in
-from tests.support.helpers import CPU, read_jsonl, run, start, wait_until
+from tests.support.helpers import CPU, read_jsonl, run, served, wait_until
 
 GATED = """
 import pathlib, time
@@ -36,17 +34,6 @@ class Gated(pprmctl.Rater):
 """
 ONE = {"problem": "1+2+3", "steps": ["1+2=3", "3+3=6"]}
 PROMPT = "<|im_start|>system\nThink.<|im_end|>\n<|im_start|>user\n1+2+3<|im_end|>\n<|im_start|>assistant\n"
-
-
-@contextlib.contextmanager
-def served(*flags, **options):
-    with start("serve", "--port", 0, *flags, **options) as process:
-        try:
-            lines = (line.decode() for line in process.stderr)
-            process.url = next(found[0] for line in lines if (found := re.search(r"http://127\.0\.0\.1:\d+", line)))
-            yield process
-        finally:
-            process.kill()
 
 
 def post(server, records, **options):

@@ -1,16 +1,13 @@
-"""Raters, generators and provenance: any of them works wherever one is taken."""
+"""Raters and generators: any of them works wherever one is taken."""
 
 import asyncio
 import json
 import shutil
-from concurrent.futures import Future
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import pprmctl
-from pprmctl import Provenance, Rating
+from pprmctl import Rating
 from pprmctl.isolation.settings import SandboxSettings
 from pprmctl.keywords import from_keywords, settings_in_use
 from pprmctl.records.signals import Signal
@@ -21,6 +18,7 @@ from pprmctl.signals.rater_settings import RaterSettings
 from pprmctl.training.policy.self_play.winners import best_and_worst
 from tests.support import task
 from tests.support.helpers import CPU, read_jsonl, run
+from tests.support.stand_ins import Scripted
 
 ORACLE = """
 import pprmctl
@@ -66,19 +64,6 @@ def test_a_rater_without_raw_rewards_trains_a_policy_by_its_values(tmp_path, pol
             (s["step_scores"][0], s["step_advantages"][0]) for s in read_jsonl(tmp_path / "out" / "samples.jsonl")
         ]
         assert all(lead >= 0 if score else lead <= 0 for score, lead in firsts) and any(lead for _, lead in firsts)
-
-
-class Scripted(pprmctl.Generator):
-    """Replies with the same text to everything, and keeps the requests."""
-
-    def __init__(self, text, can_continue=True):
-        self.text, self.can_continue, self.requests = text, can_continue, []
-
-    def submit(self, request):
-        self.requests.append(request)
-        future = Future()
-        future.set_result([pprmctl.Completion(self.text, 5, "stop")] * request.n)
-        return future
 
 
 def test_checks_and_a_judge_guide_a_search_as_a_reward_model_does():
@@ -215,46 +200,6 @@ def test_a_calibration_and_an_unfinished_run_hold_for_any_spelling_of_the_model_
         list(pprmctl.filter(other, calibration=calibration))
     scored("prm/", "-o", "out", feed=[*solutions[:2], {}], status=1)
     assert "2 done before resuming" in scored("./prm", "-o", "out").stderr
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "alike"),
-    [
-        ("judge j/ review votes=1", "judge ./j review votes=1", True),
-        ("build-graph e/, weights 12ab", "build-graph e, weights 12ab", True),
-        ("score a@0123456789ab pprmctl vllm", "score b@0123456789ab pprmctl vllm", True),
-        ("score a@0123456789ab pprmctl vllm", "score a@ba9876543210 pprmctl vllm", False),
-        ("score a@main qwen vllm", "score b@main qwen vllm", False),
-        ("score a qwen vllm bfloat16", "score a qwen vllm float32", False),
-        ("judge j review votes=1", "judge j review votes=2", False),
-        ("verify", "verify peers=2", False),
-        ("verify", "verify .", False),
-    ],
-)
-def test_which_provenances_match(first, second, alike):
-    assert Provenance.parse(first).matches(Provenance.parse(second)) == alike
-
-
-@given(
-    st.sampled_from(["prm", "my models/prm v2/", "a@b/c", "Qwen/Qwen2.5"]),
-    st.sampled_from([None, "v1.0", "0123456789ab"]),
-)
-def test_a_provenance_reads_back_as_it_was_written(model, revision):
-    for written in (
-        Provenance("score", model, revision, "math-shepherd", "transformers float32"),
-        Provenance("score", model, revision, "qwen", "server"),
-        Provenance("rollout", model, revision, details="k=16"),
-        Provenance("judge", model, revision, details="index votes=2"),
-        Provenance("verify", model, revision),
-        Provenance("verify", details="peers=3"),
-        Provenance("build-graph", model, details="weights 12ab"),
-    ):
-        assert Provenance.parse(str(written)) == written
-
-
-@given(st.text())
-def test_any_text_is_a_provenance(text):
-    assert Provenance.parse(text).matches(Provenance.parse(text))
 
 
 def test_a_signal_named_like_rewards_keeps_its_threshold():

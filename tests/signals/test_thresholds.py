@@ -4,8 +4,8 @@ import pytest
 
 import pprmctl
 from pprmctl.training.reward.examples import ExampleMaker
-from tests.signals.test_raters import Scripted
 from tests.support.helpers import run
+from tests.support.stand_ins import Scripted
 
 RATERS = """
 import pprmctl

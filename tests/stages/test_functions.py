@@ -2,7 +2,6 @@
 
 import ast
 import asyncio
-import doctest
 import inspect
 import itertools
 import json
@@ -28,13 +27,13 @@ from pprmctl.settings import all_options
 from pprmctl.signals.reward_model.reward_rater import RewardRater
 from pprmctl.stages.commands import NAMES, function_name, stage_of
 from tests.support.command_lines import CASES as RELEASED_CASES
+from tests.support.function_results import equal_but_for_rounding, run_examples
 from tests.support.helpers import CPU, read_jsonl, run, wait_until
 from tests.support.scripted_model import scripted_url
 from tests.support.stand_ins import write_harness_task
 from tests.support.stored_inputs import (
     RELEASED,
     arguments_of,
-    differences,
     files_under,
     furnish,
     run_line,
@@ -50,18 +49,6 @@ CASES |= {
     "report": "report rated.jsonl -o report.html",
 }
 SOLUTIONS = [{"id": f"s{index}", "problem": "p", "answer": "3", "steps": [f"It is {index}."]} for index in range(6)]
-
-
-def run_examples(function, **names):
-    test = doctest.DocTestParser().get_doctest(function.__doc__, {"pprmctl": pprmctl, **names}, "", None, 0)
-    report = []
-    outcome = doctest.DocTestRunner().run(test, out=report.append)
-    assert outcome.attempted and not outcome.failed, "".join(report)
-
-
-def equal_but_for_rounding(first, second):
-    """A reward model batches whatever has arrived, so timing decides the last digits of its scores."""
-    return differences(first, second) == differences(second, first) == []
 
 
 def _call_for(line, url):

@@ -198,3 +198,10 @@ FAMILIES = {
     "trl": ("from-trl", make_trl, plain_trl),
     "outcome": ("whole-answer", make_outcome, plain_outcome),
 }
+
+PROBLEM = "Ann has 3 pens and buys 4 more. How many has she?"
+SOLUTIONS = [
+    {"problem": PROBLEM, "steps": ["She starts with 3", "Then 3 + 4 = 7\nand 7 - 0 = 7", "So she has 7"]},
+    {"problem": PROBLEM, "steps": ["She starts with 3", "Then 3 + 4 = 8"]},
+    {"problem": "What is 2 + 2?", "steps": ["It is 4"]},
+]

@@ -1,7 +1,9 @@
 """What the tests share: running the real command, and small models."""
 
+import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -134,3 +136,14 @@ def sandbox_or_skip(method="auto"):
         return Sandbox(SandboxSettings(method, code_timeout=1, code_memory=0.5))
     except PprmctlError as error:
         pytest.skip(str(error))
+
+
+@contextlib.contextmanager
+def served(*flags, **options):
+    with start("serve", "--port", 0, *flags, **options) as process:
+        try:
+            lines = (line.decode() for line in process.stderr)
+            process.url = next(found[0] for line in lines if (found := re.search(r"http://127\.0\.0\.1:\d+", line)))
+            yield process
+        finally:
+            process.kill()

@@ -74,3 +74,7 @@ class Running:
         with self._stdout, self._stderr, open(self._stderr.fileno(), "rb", closefd=False) as errors:
             self._stdout.seek(0)
             return self.process.exitcode, self._stdout.read().decode(), errors.read().decode()
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.is_file() and path.read_bytes() for path in folder.rglob("*")}

@@ -20,3 +20,12 @@ def config_of(size, **overrides):
 def config_folder(parent, size, **overrides):
     config_of(size, **overrides).save_pretrained(parent / size)
     return str(parent / size)
+
+
+SHAPES = {"random-small": (512, 2560, 2, 4, 1), "random-7b": SIZES["7B"][0]}
+
+
+def random_config(name, vocabulary):
+    return AutoConfig.for_model(
+        "qwen2", vocab_size=vocabulary, pad_token_id=2, **dict(zip(SIZE_NAMES, SHAPES[name], strict=True))
+    )

@@ -4,7 +4,9 @@ import base64
 import io
 import json
 import string
+from concurrent.futures import Future
 
+import pprmctl
 from tests.support.helpers import write_jsonl
 
 SMOL_VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -122,3 +124,25 @@ def save_tiny_vision_model(folder):
     AutoModelForImageTextToText.from_config(config, dtype=torch.float32).save_pretrained(folder)
     processor.save_pretrained(folder)
     return folder
+
+
+class Scripted(pprmctl.Generator):
+    """Replies with the same text to everything, and keeps the requests."""
+
+    def __init__(self, text, can_continue=True):
+        self.text, self.can_continue, self.requests = text, can_continue, []
+
+    def submit(self, request):
+        self.requests.append(request)
+        future = Future()
+        future.set_result([pprmctl.Completion(self.text, 5, "stop")] * request.n)
+        return future
+
+
+VLLM_ON_A_CPU = {
+    "VLLM_CPU_KVCACHE_SPACE": "2",
+    "VLLM_CPU_OMP_THREADS_BIND": "0-1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_NO_USAGE_STATS": "1",
+}

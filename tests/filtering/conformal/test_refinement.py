@@ -8,7 +8,7 @@ import pytest
 
 import pprmctl
 from pprmctl.filtering.conformal.refinement import shipped_weights
-from tests.commands.test_calibrate_and_filter import NINE
+from tests.support.calibration_records import NINE
 from tests.support.helpers import data_file, run
 
 STORED = Path(__file__).parents[2] / "stored" / "calibration-2.json"

@@ -24,8 +24,8 @@ from pprmctl.records.fields import problem_key
 from pprmctl.reports.evaluation_tables import graph_reports
 from pprmctl.reports.tables import as_markdown
 from pprmctl.tasks.solutions import read_records
-from tests.lab.graphs import RECALL, joined, labelled_solutions
 from tests.support.helpers import CPU, as_lines, data_file, run, start
+from tests.support.labelled_graphs import RECALL, joined, labelled_solutions
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 STORED = Path(__file__).parents[2] / "stored" / "graph-weights-1.json"

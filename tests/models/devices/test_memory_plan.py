@@ -20,10 +20,10 @@ from pprmctl.training.policy import policy_training
 from pprmctl.training.policy.memory import PolicyJob
 from pprmctl.training.reward import gradient_training as loop
 from pprmctl.training.reward.memory import RewardJob
-from tests.bench.memory import policy_peaks, reward_peaks
 from tests.support import fit_table
 from tests.support.gpus import GIB, simulate_gpus
 from tests.support.helpers import run, write_jsonl
+from tests.support.memory_peaks import policy_peaks, reward_peaks
 from tests.support.shapes import config_folder, config_of
 
 PAIR = {"problem": "1+1", "chosen": ["2"], "rejected": ["3"]}

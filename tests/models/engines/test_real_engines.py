@@ -17,10 +17,10 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from pprmctl.stages.try_out import tiny_models
-from tests.models.reward.test_families import SOLUTIONS
 from tests.support import families
+from tests.support.families import SOLUTIONS
 from tests.support.helpers import SMOL, count_lines, read_jsonl, run, start, tiny_config, wait_until, write_jsonl
-from tests.support.stand_ins import SMOL_VLM, data_url
+from tests.support.stand_ins import SMOL_VLM, VLLM_ON_A_CPU, data_url
 
 PROBLEMS = [
     {"id": "sum", "problem": "What is 2 + 2?", "answer": "4"},
@@ -37,13 +37,6 @@ class Vowels(pprmctl.Rater):
         shares = [sum(letter in "aeiou" for letter in "".join(s["steps"])) / 20 for s in solutions]
         return [pprmctl.Rating([min(share, 1)] * len(s["steps"])) for share, s in zip(shares, solutions)]
 """
-VLLM_ON_A_CPU = {
-    "VLLM_CPU_KVCACHE_SPACE": "2",
-    "VLLM_CPU_OMP_THREADS_BIND": "0-1",
-    "VLLM_HOST_IP": "127.0.0.1",
-    "GLOO_SOCKET_IFNAME": "lo",
-    "VLLM_NO_USAGE_STATS": "1",
-}
 
 
 @contextlib.contextmanager

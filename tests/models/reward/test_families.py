@@ -18,15 +18,9 @@ from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSetting
 from pprmctl.signals.rater_settings import RewardModelSettings
 from pprmctl.signals.reward_model.reward_rater import RewardRater
 from pprmctl.tasks.solutions import read_records
-from tests.support.families import FAMILIES
+from tests.support.families import FAMILIES, PROBLEM, SOLUTIONS
 from tests.support.helpers import CPU, SMOL, data_file, run
 
-PROBLEM = "Ann has 3 pens and buys 4 more. How many has she?"
-SOLUTIONS = [
-    {"problem": PROBLEM, "steps": ["She starts with 3", "Then 3 + 4 = 7\nand 7 - 0 = 7", "So she has 7"]},
-    {"problem": PROBLEM, "steps": ["She starts with 3", "Then 3 + 4 = 8"]},
-    {"problem": "What is 2 + 2?", "steps": ["It is 4"]},
-]
 SCORABLE = [(solution["problem"], solution["steps"]) for solution in SOLUTIONS]
 
 

@@ -1,6 +1,5 @@
 """The block mask for FlexAttention says what the dense mask does, and skips most of a large tree."""
 
-import random
 from types import SimpleNamespace
 
 import pytest
@@ -10,25 +9,12 @@ from transformers import AutoModel
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
 from pprmctl.models.reward.packing.backbone import Backbone
-from pprmctl.models.reward.packing.encoding import TokenTree, build_prefix_tree
+from pprmctl.models.reward.packing.encoding import TokenTree
 from pprmctl.models.reward.packing.masks import BLOCK, block_mask, dense_mask, subtree_ends
 from pprmctl.models.reward.packing.packs import flatten_tree
 from pprmctl.models.settings import PackingSettings
 from tests.support.helpers import tiny_config
-
-
-def random_row(seed, tokens):
-    """A tree of about that many tokens, with paths of seven steps that branch anywhere."""
-    generator = random.Random(seed)
-
-    def segment():
-        return [generator.randrange(3, 50) for _ in range(generator.randint(30, 110))]
-
-    solutions = [[segment() for _ in range(8)]]
-    while sum(map(len, (tree := build_prefix_tree(solutions, tokens)[0]).tokens)) < tokens - 7 * 110:
-        prefix = generator.choice(solutions)[: generator.randint(1, 7)]
-        solutions.append([*prefix, *(segment() for _ in range(8 - len(prefix)))])
-    return flatten_tree(tree, range(len(tree.tokens)))
+from tests.support.packed_rows import random_row
 
 
 def _blocks(counts, indices):

@@ -12,9 +12,9 @@ from pprmctl.models.reward.packing.network import RewardNetwork, rewards_by_pack
 from pprmctl.models.reward.packing.packs import flatten_tree, forward_passes, pack_tree
 from pprmctl.models.settings import PackingSettings
 from tests.support.helpers import SMOL, tiny_config
+from tests.support.packed_rows import ENCODER
 from tests.support.policy import make_tokenizer
 
-ENCODER = StepEncoder(make_tokenizer(), InputFormat("", ":", "\n\n"), 1000)
 SOLUTIONS = [["1+2=3", "3+4=7", "7"], ["1+2=3", "3+4=88888"], ["1+2=4"], ["1+2=3", "3+4=7", "9", "99"], ["5", "6"]]
 
 

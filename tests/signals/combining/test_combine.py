@@ -14,8 +14,8 @@ from pprmctl import Provenance, Rating
 from pprmctl.records.signals import Signal
 from pprmctl.signals.combining.combination import Part, with_combination
 from pprmctl.signals.combining.weights import TEXT_FEATURES, read_combination_weights, text_features
-from tests.signals.test_raters import Scripted
 from tests.support.helpers import CPU, data_file, read_jsonl, run
+from tests.support.stand_ins import Scripted
 from tests.support.stored_inputs import furnish
 
 STORED = Path(__file__).parents[2] / "stored" / "combination-weights-1.json"

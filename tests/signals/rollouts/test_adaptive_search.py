@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pprmctl.signals.rollouts.probing import ProbePlan
-from tests.signals.rollouts.test_tree_search import PROBLEM, Completer, first_slip, search
+from tests.support.completer import PROBLEM, Completer, first_slip, search
 from tests.support.curves import Curve, Replay, accuracy, scan_curves, verdicts
 from tests.support.helpers import data_file, read_jsonl, run, write_jsonl
 from tests.support.simulated import POLICIES, grow_trees

@@ -25,8 +25,7 @@ from pprmctl.training.policy.online.online_training import group_advantages
 from pprmctl.training.policy.self_play.pairing import Pairing
 from tests.support import padding, task
 from tests.support.helpers import data_file, read_jsonl
-from tests.training.policy.test_formulas import GROUPS, ONLINE
-from tests.training.policy.test_updates import PAIRS, train
+from tests.support.policy_runs import GROUPS, ONLINE, PAIRS, train
 
 GAMEABLE = f"{padding.__file__}:LikesPadding"
 

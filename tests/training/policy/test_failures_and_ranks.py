@@ -7,8 +7,6 @@ import os
 import resource
 import shutil
 import signal
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -16,7 +14,7 @@ import torch
 
 from pprmctl.training.launch import rank_environments
 from tests.support.helpers import count_lines, read_jsonl, wait_until
-from tests.training.policy.test_updates import PAIRS, PLAIN_DESCENT, QUICK, train, weights
+from tests.support.policy_runs import PAIRS, PLAIN_DESCENT, QUICK, check_same_weights, train, under_torchrun
 
 
 @contextlib.contextmanager
@@ -137,19 +135,6 @@ def test_only_a_policy_of_ours_is_replaced_and_no_key_is_saved(tmp_path, policy,
     assert not any(b"a-secret-key" in content for content in _files(tmp_path).values())
     train(folder, folder, *flags, "--overwrite", "--restart", feed=PAIRS)
     assert _files(folder)["model.safetensors"] != first["model.safetensors"]
-
-
-def check_same_weights(folder, other):
-    theirs = weights(other)
-    assert all(torch.allclose(value, theirs[name], atol=1e-4) for name, value in weights(folder).items())
-
-
-def under_torchrun(*arguments, feed=b""):
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"]
-    command = [*torchrun, "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", *map(str, arguments)]
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    done = subprocess.run(command, input=feed, capture_output=True, env=environment, timeout=900)
-    assert (done.returncode, done.stdout) == (0, b""), done.stderr.decode()
 
 
 def test_two_processes_under_torchrun_match_one(tmp_path, policy, prm, problems):

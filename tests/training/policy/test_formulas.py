@@ -18,9 +18,7 @@ from pprmctl.training.policy.run import Passes, Schedule
 from pprmctl.training.policy.run_log import reward_hacking_warnings
 from pprmctl.training.policy.self_play.winners import best_and_worst, strength
 from pprmctl.training.policy.settings import UpdateSettings
-
-ONLINE = ("grpo-p", "grpo", "rloo", "remax")
-GROUPS = st.lists(st.lists(st.floats(-30, 30), min_size=1, max_size=5), min_size=2, max_size=8)
+from tests.support.policy_runs import GROUPS, ONLINE
 
 
 def _flat(rows):

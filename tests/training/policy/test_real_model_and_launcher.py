@@ -11,8 +11,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoModelForTokenClassification
 
 from tests.support.helpers import CPU, SMOL, count_lines, read_jsonl, run, start, tiny_config, wait_until, write_jsonl
-from tests.training.policy.test_failures_and_ranks import check_same_weights, under_torchrun
-from tests.training.policy.test_updates import PLAIN_DESCENT, QUICK, train, weights
+from tests.support.policy_runs import PLAIN_DESCENT, QUICK, check_same_weights, train, under_torchrun, weights
 
 pytestmark = pytest.mark.slow
 

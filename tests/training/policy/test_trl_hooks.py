@@ -15,7 +15,7 @@ from trl.models.utils import prepare_fsdp
 from pprmctl.training.policy.decoding import SampledTokens
 from pprmctl.training.policy.online.trl_hooks import Experience, StepTrainer, merged_for_sampling, shard_reference
 from pprmctl.training.world import World
-from tests.bench.memory import counted
+from tests.support.memory_peaks import counted
 from tests.support.shapes import config_of
 
 

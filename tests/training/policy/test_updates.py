@@ -6,25 +6,11 @@ from statistics import fmean
 
 import pytest
 import torch
-from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.support import task
 from tests.support.helpers import CPU, read_jsonl, run, write_jsonl
-
-_ON_PAIRS = (*CPU, "--batch-size", 3, "--max-steps", 2)
-QUICK = (*_ON_PAIRS, "--backend", "transformers", "--max-tokens", 40)
-# One update then moves each weight by exactly minus its gradient.
-PLAIN_DESCENT = ("--trainer-args", '{"optim": "sgd"}', "--learning-rate", 1, "--max-grad-norm", 1e9, "--max-steps", 1)
-
-
-def train(policy, folder, *flags, **options):
-    quick = _ON_PAIRS if {"sppo", "dpo", "ipo"} & set(flags) else QUICK
-    return run("train-policy", "-m", policy, *quick, *flags, "-o", folder, **options)
-
-
-def weights(folder):
-    return load_file(folder / "model.safetensors")
+from tests.support.policy_runs import PAIRS, PLAIN_DESCENT, train, weights
 
 
 class Plain:
@@ -80,19 +66,6 @@ def test_an_update_follows_each_steps_own_advantage(tmp_path, policy, prm):
     assert line["steps"] == fmean(len(sample["steps"]) for sample in samples)
     assert line["tokens"] == fmean(sample["tokens"] for sample in samples)
     assert line["reward"] == pytest.approx(fmean(fmean(sample["step_rewards"]) for sample in samples))
-
-
-PAIRS = [
-    {"problem": "1+2", "chosen": ["1+2=3", r"\boxed{3}"], "rejected": ["1+2=4", r"\boxed{4}"]},
-    {
-        "problem": "1+2+3",
-        "chosen": ["1+2=3"],
-        "rejected": ["1+2=5", "5+3=8"],
-        "chosen_value": 0.9,
-        "rejected_value": 0.3,
-    },
-    {"problem": "7+7", "chosen": ["7+7=4", r"\boxed{4}"], "rejected": ["7+7=1"]},
-]
 
 
 @pytest.mark.parametrize("algo", ["sppo", "dpo", "ipo"])

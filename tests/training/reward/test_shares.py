@@ -15,10 +15,10 @@ from pprmctl.training.reward.distributed import divide
 from pprmctl.training.reward.examples import TrainingExample
 from pprmctl.training.reward.settings import OptimiserSettings
 from pprmctl.training.world import World
-from tests.bench import balance
-from tests.bench import memory as memory_bench
-from tests.models.reward.test_packing import ENCODER
 from tests.support.helpers import data_file
+from tests.support.memory_peaks import counted, random_weights
+from tests.support.packed_rows import ENCODER
+from tests.support.real_pairs import math_aps_pairs, prm800k_pairs, speed_up
 from tests.support.shapes import config_folder
 
 TREES = st.lists(st.lists(st.sampled_from(["1", "22", "333"]), min_size=1, max_size=4), min_size=1, max_size=8)
@@ -39,13 +39,13 @@ def test_every_example_goes_to_exactly_one_rank(problems, ranks, packed):
 @pytest.mark.parametrize(
     ("file", "pairs"),
     [
-        ("train/prm800k-siblings.jsonl.gz", balance.prm800k_pairs),
-        ("value-curves/math-aps-tree.jsonl.gz", balance.math_aps_pairs),
+        ("train/prm800k-siblings.jsonl.gz", prm800k_pairs),
+        ("value-curves/math-aps-tree.jsonl.gz", math_aps_pairs),
     ],
 )
 def test_eight_ranks_share_the_tokens_of_real_trees(smol_tokenizer, file, pairs):
     data_file(file)
-    assert balance.speed_up(pairs(), smol_tokenizer) >= 6.5
+    assert speed_up(pairs(), smol_tokenizer) >= 6.5
 
 
 def test_a_sharded_rank_holds_an_eighth_of_the_model_and_the_host_no_float32_copy(tmp_path, monkeypatch):
@@ -53,12 +53,12 @@ def test_a_sharded_rank_holds_an_eighth_of_the_model_and_the_host_no_float32_cop
 
     def load(kind, settings, placement, dtype, config):
         loads.append((placement, dtype))
-        return memory_bench.random_weights(kind, settings, placement, dtype, config)
+        return random_weights(kind, settings, placement, dtype, config)
 
     monkeypatch.setattr(trainable, "load_weights", load)
     monkeypatch.setattr(backbone, "_close", lambda *_: True)
     model = ModelSettings(config_folder(tmp_path, "1.5B", num_hidden_layers=2))
-    with memory_bench.counted(8) as memory:
+    with counted(8) as memory:
         world = World(torch.device("cpu"), 0, 8)
         trained = trainable.TrainableModel(model, OptimiserSettings(fsdp=True), PackingSettings(pack=False), world)
         gc.collect()

@@ -1,174 +1,25 @@
+"""`train-rm` from its command to a saved model."""
+
 import itertools
 import json
-import math
 import os
 import re
 import shutil
 import signal
-from collections import Counter
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from pprmctl import UsageError
-from pprmctl.files.reading import Reader
 from pprmctl.keywords import from_keywords
-from pprmctl.models.reward.packing.encoding import InputFormat, StepEncoder
-from pprmctl.pipeline.grouping import by_problem
-from pprmctl.records.counts import counting
 from pprmctl.stages.train.train_rm import TrainRmStage
-from pprmctl.tasks.chosen import chosen_task
-from pprmctl.tasks.settings import TaskSettings
-from pprmctl.training.reward.dataset import Dataset
-from pprmctl.training.reward.examples import ExampleMaker
-from pprmctl.training.reward.gradient_training import rate_factor
-from pprmctl.training.reward.losses import bradley_terry, cross_entropy
-from pprmctl.training.reward.settings import OptimiserSettings
-from pprmctl.training.reward.validation import (
-    area_under_curve,
-    best_threshold,
-    fit_calibration,
-    paths_through,
-    solution_windows,
-)
 from tests.support.forking import Fork, run_program
-from tests.support.helpers import CPU, plain_scores, read_jsonl, run, write_jsonl
-from tests.support.policy import make_tokenizer
+from tests.support.helpers import CPU, plain_scores, read_jsonl, run
 
-ENCODER = StepEncoder(make_tokenizer(), InputFormat("", ":", "\n\n"), 20)
 QUICK = (*CPU, "--max-steps", 30, "--learning-rate", 1e-3, "--batch-size", 32)
-
-
-def test_losses_by_hand():
-    # ln(1 + e^-3) = 0.048587, and 0.01 x (2 - 1)^2 on top.
-    assert bradley_terry(torch.tensor(2.0), torch.tensor(-1.0), 0.01).item() == pytest.approx(0.058587, abs=1e-6)
-    assert bradley_terry(torch.tensor(-500.0), torch.tensor(500.0), 0).item() == 1000
-    # sigmoid(ln 3) = 0.75: -ln 0.75, -ln 0.25, and 0.2 of the one with 0.8 of the other.
-    losses = cross_entropy(torch.full((3,), math.log(3)), torch.tensor([1, 0, 0.2]))
-    assert losses.tolist() == pytest.approx([0.287682, 1.386294, 1.166572], abs=1e-6)
-
-
-def test_the_schedule_by_hand():
-    assert [rate_factor(step, 6, 0.3) for step in range(6)] == pytest.approx(
-        [0.5, 1, 1, 0.853553, 0.5, 0.146447], abs=1e-6
-    )
-    assert rate_factor(0, 1, 0.05) == 1
-
-
-def test_calibration_recovers_a_known_curve_and_never_reverses_the_ranking():
-    generator = np.random.default_rng(0)
-    rewards = generator.normal(5, 2, 50_000)
-    good = generator.random(len(rewards)) < 1 / (1 + np.exp(-(0.7 * rewards - 3)))
-    fitted = fit_calibration(rewards, good)
-    assert (fitted.scale, fitted.shift) == pytest.approx((0.7, -3), rel=0.04)
-    assert fit_calibration(-rewards, good).scale > 0
-    # Two separable points meet Platt's targets of 1/3 and 2/3.
-    assert fit_calibration(np.array([-1.0, 1.0]), np.array([False, True])).probability(1) == pytest.approx(2 / 3)
-    assert fit_calibration(np.zeros(2), np.array([False, True])).probability(0) == pytest.approx(0.5)
-    assert fit_calibration(rewards, np.ones(len(rewards), bool)) is None
-
-
-def test_auc_by_hand():
-    assert area_under_curve(np.array([3.0, 1, 1, 2]), np.array([True, True, False, False])) == (1 + 1 + 0.5 + 0) / 4
-    assert np.isnan(area_under_curve(np.array([np.nan, 1]), np.array([True, False])))
-
-
-SOLUTIONS = [
-    {"id": 0, "problem": "9", "steps": ["1", "2", "3"], "step_values": [0.25, None, 1], "correct": True},
-    {"id": 1, "problem": "9", "steps": ["1", "4", "5"], "step_values": [0.25, 0, 0], "correct": False},
-    {"id": 2, "problem": "9", "steps": ["1", "6" * 30], "step_values": [0.25, 0], "correct": None},
-]
-
-
-@pytest.mark.parametrize(
-    ("loss", "expected"),
-    [
-        ("hard", {("1",): 1, ("123",): 1, ("14",): 0, ("145",): 0}),
-        ("soft", {("1",): 0.25, ("123",): 1, ("14",): 0, ("145",): 0}),
-        ("outcome", {("123",): 1, ("145",): 0}),
-        ("bt", {("123", "145"): 1}),
-    ],
-)
-def test_each_state_counts_once(loss, expected):
-    maker = ExampleMaker(loss, None, None)
-    maker.check(SOLUTIONS[0])
-    with counting() as tally:
-        made = maker.make(SOLUTIONS * 2, ENCODER)
-
-    def text(node):
-        return "".join(str(made.tree.tokens[step][0] - 3) for step in made.tree.paths[node][1:])
-
-    assert [(tuple(map(text, example.nodes)), example.target) for example in made.examples] == list(expected.items())
-    assert tally["examples dropped as too long"] == (loss in ("hard", "soft"))
-    truth = {"123": True, "145": False} if loss == "outcome" else {"1": True, "12": True, "123": True, "14": False}
-    assert {text(node): good for node, good in made.truth.items()} == truth
-
-
-def test_calibration_sees_only_located_errors_each_with_its_sound_prefix():
-    rated = {"14": [0.5, 0], "15": [0.5, 0], "123": [None, None, 1], "678": [None, None, 0]}
-    solutions = [{"id": 0, "problem": "9", "steps": list(steps), "step_values": v} for steps, v in rated.items()]
-    maker = ExampleMaker("hard", None, None)
-    maker.check(solutions[0])
-    made = maker.make(solutions, ENCODER)
-    # States 1, 12, 123, 14 and 15: three solutions pass through the first, and where 678 went wrong is unknown.
-    assert (list(made.truth.values()), paths_through(made)) == ([True, True, True, False, False], [3, 1, 1, 1, 1])
-
-
-def test_the_split_is_by_problem_text_and_an_epoch_holds_each_example_once(tmp_path):
-    pairs = [
-        {"problem_id": f"{copy}{number}", "problem": str(number), "chosen": [str(side)], "rejected": ["0"]}
-        for copy in "ab"
-        for number in range(20)
-        for side in (1, 2, 3)
-    ]
-    with Reader([write_jsonl(tmp_path / "pairs", pairs)], chosen_task(TaskSettings())) as reader:
-        dataset = Dataset(by_problem(reader), ExampleMaker("bt", None, None), ENCODER, 0.25, 0)
-    epoch = list(dataset.batches(8, 4, 0, 12))
-    assert [sum(len(examples) for _, examples in batch) for batch in epoch] == [8] * 11 + [2]
-    trained = Counter(
-        (tuple(tree.tokens[0]), example) for batch in epoch for tree, examples in batch for example in examples
-    )
-    held_out = {tuple(problem.tree.tokens[0]) for problem in dataset.validation()}
-    assert (len(trained), set(trained.values()), len(held_out)) == (45, {2}, 5)
-    assert not held_out & {problem for problem, _ in trained}
-
-
-def test_a_default_batch_spans_many_problems_unless_told_to_keep_each_together(tmp_path):
-    pairs = [
-        {"problem": str(number), "chosen": [str(side)], "rejected": ["0"]}
-        for number in range(40)
-        for side in range(1, 65)
-    ]
-    with Reader([write_jsonl(tmp_path / "pairs", pairs)], chosen_task(TaskSettings())) as reader:
-        dataset = Dataset(by_problem(reader), ExampleMaker("bt", None, None), ENCODER, 0, 0)
-
-    def problems_in_batches(wanted):
-        return [len({tuple(tree.tokens[0]) for tree, _ in batch}) for batch in dataset.batches(128, wanted, 0, 20)]
-
-    assert min(problems_in_batches(OptimiserSettings().batch_problems)) >= 10
-    assert set(problems_in_batches(1)) == {2}
-
-
-def test_each_path_to_a_first_error_or_to_a_sound_end_bounds_the_threshold():
-    rated = {"14": [0.5, 0], "123": [None, None, 1], "5": [0], "678": [None, None, 0]}
-    solutions = [{"id": 0, "problem": "9", "steps": list(steps), "step_values": v} for steps, v in rated.items()]
-    maker = ExampleMaker("hard", None, None)
-    maker.check(solutions[0])
-    made = maker.make(solutions, ENCODER)
-    rewards = dict(zip(made.truth, [3.0, 2.0, 5.0, -1.0, 0.5], strict=True))  # states 1, 12, 123, 14 and 5
-    assert sorted(solution_windows(made, rewards)) == [(-math.inf, 2.0), (-1.0, 3.0), (0.5, math.inf)]
-
-
-def test_the_threshold_has_the_best_f1_and_is_not_drawn_to_a_lucky_spike():
-    errors, sound = [(-6.0, 9.0), (-5.0, 9.0), (-4.0, -9.0)], [(-math.inf, -1.0), (-math.inf, 0.0)]
-    threshold, f1 = best_threshold(errors + sound)
-    assert -4 < threshold < -2 and f1 == pytest.approx(0.8)
-    assert -4 < best_threshold([*errors, (-1.002, -1.001), *sound])[0] < -2
-    assert best_threshold(errors) is best_threshold(sound) is best_threshold([(1.0, 2.0), (-math.inf, 0.0)]) is None
 
 
 def test_a_trained_model_s_threshold_is_used_unless_one_is_given_or_tuned(tmp_path, tiny_qwen):
