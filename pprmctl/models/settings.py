@@ -180,7 +180,9 @@ class EngineSettings(Settings):
         affects_result=False,
     )
     tokenizer: str | None = option(
-        "The hub id or folder with the chat template, if a server knows the model by another name.", default=None
+        "The hub id or folder with the chat template, if a server knows the model by another name.",
+        default=None,
+        metavar="MODEL",
     )
     batch_size: int | None = option(
         "Sequences at once, for each GPU or server. Default: in sampling, 512 on vLLM, 128 on a server and 64 on "

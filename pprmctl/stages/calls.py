@@ -76,7 +76,7 @@ def _as_the_run_began(stage: AnyStage, given: dict[str, Any], stored: dict[str, 
 
 def _can_be_adopted(option: Option, stored: object) -> bool:
     """Models, files and code are opened only if the caller names them, and never because a stored file does."""
-    return not (option.metavar in ("MODEL", "FILE", "FOLDER", "NAME|FILE") or object_file(stored))
+    return not (option.metavar in ("MODEL", "FILE", "FOLDER", "PROGRAM", "NAME|FILE") or object_file(stored))
 
 
 def run_stage(

@@ -52,14 +52,16 @@ def test_restart_takes_nothing_from_the_discarded_run(tmp_path):
     assert list(restarted) == list(pprmctl.select_pairs(RATED))
 
 
-def test_a_stored_header_never_makes_a_run_load_code(tmp_path):
-    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()\ndef grade(record): return True\n")
-    header = left_unfinished(pprmctl.data, tmp_path / "out")
+@pytest.mark.parametrize(("flag", "value"), [("--task", "own.py:Own"), ("--grader", "own.py:own"), ("--prover", "own")])
+def test_a_stored_header_never_makes_a_run_open_code(tmp_path, monkeypatch, flag, value):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "own.py").write_text("open('ran', 'w').close()\n")
+    header = left_unfinished(pprmctl.grade, tmp_path / "out")
     log = tmp_path / "out.partial.log"
-    header["settings"]["--task"] = f"{tmp_path}/own.py:grade"
+    header["settings"][flag] = value
     write_jsonl(log, [header, *read_jsonl(log)[1:]])
-    with pytest.raises(pprmctl.PprmctlError, match="from another run"):
-        pprmctl.data(RATED, output=tmp_path / "out")
+    with pytest.raises(pprmctl.PprmctlError, match=f"from another run: `{flag[2:]}=` was '{value}'"):
+        pprmctl.grade(RATED, output=tmp_path / "out")
     assert not (tmp_path / "ran").exists()
 
 

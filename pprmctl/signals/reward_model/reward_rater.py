@@ -129,7 +129,6 @@ class RewardRater(Rater):
         return self.ratings(solutions)
 
     def rate_as_completed(self, solutions: Sequence[Record]) -> Iterator[tuple[int, Rating]]:
-
         if self._scorer is None:
             raise closed_error(self.name)
         solutions = list(map(as_solution, solutions))
