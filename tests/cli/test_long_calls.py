@@ -5,7 +5,7 @@ import signal
 import sys
 
 from pprmctl.reports import progress_meter
-from tests.support.helpers import CPU, start, wait_until
+from tests.support.helpers import start, wait_until
 from tests.support.scored_records import SCORED
 
 SLOW_RATER = """
@@ -21,7 +21,7 @@ class Slow(pprmctl.Rater):
 def test_sigterm_ends_a_command_that_is_inside_one_long_call(tmp_path):
     (tmp_path / "slow.py").write_text(SLOW_RATER)
     (tmp_path / "in.jsonl").write_text(json.dumps(SCORED[0]))
-    with start("score", "-m", "slow.py:Slow", *CPU, "in.jsonl", cwd=tmp_path) as process:
+    with start("score", "-m", "slow.py:Slow", "in.jsonl", cwd=tmp_path) as process:
         try:
             wait_until((tmp_path / "started").exists)
             process.send_signal(signal.SIGTERM)

@@ -8,7 +8,9 @@ from tests.support.helpers import read_jsonl, run
 from tests.support.stored_inputs import SAMPLES, STORED, differences, furnish, read_json, run_line, summary_counts
 from tests.support.unfinished_runs import KILLED, KILLED_PLAYING, KILLED_TRAINING, KILLED_WAITING
 
-RECORDS = [f"records-{kind}.jsonl" for kind in ("1", "combined", "recoveries", "tasks", "thinking", "thresholds")]
+RECORDS = [
+    f"records-{kind}.jsonl" for kind in ("1", "combined", "recoveries", "resumed", "tasks", "thinking", "thresholds")
+]
 CALIBRATIONS = [
     "calibration-1.json",
     "calibration-2.json",
