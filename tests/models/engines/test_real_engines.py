@@ -29,6 +29,12 @@ PROBLEMS = [
 FLOAT32 = ("--dtype", "float32")
 SAMPLING = ("-m", SMOL, "--system", "", "--max-tokens", 24)
 TOO_LONG = {"id": "long", "problem": "What is " + "1 + " * 3000 + "1?"}
+# On some CPUs vLLM repacks its weights for faster kernels, and can then take no new ones. A GPU's are left as they are.
+PLAIN_WEIGHTS = """
+from vllm.model_executor.layers import utils
+
+utils.ops._supports_onednn, utils.check_cpu_sgl_kernel = False, lambda *_: False
+"""
 LIKES_VOWELS = """
 import pprmctl
 
@@ -246,7 +252,7 @@ def test_vllm_s_processes_end_when_ours_is_killed(tmp_path, vllm_environment, wi
 def test_online_training_samples_from_vllm_by_the_seed_and_with_the_new_weights(
     tmp_path, vllm_environment, wide_policy, flags
 ):
-    (tmp_path / "rater.py").write_text(LIKES_VOWELS)
+    (tmp_path / "rater.py").write_text(LIKES_VOWELS + PLAIN_WEIGHTS)
     command = ("train-policy", "-m", wide_policy, "--backend", "vllm", "--reward-model", f"{tmp_path}/rater.py:Vowels")
     command += (
         "--system",
