@@ -63,7 +63,8 @@ def prepare(folder, seed):
 
 def measure(folder, seed, name, run=None):
     source, *flags = run or RUNS[name]
-    training = ("-m", folder / "policy", *CPU, *THRESHOLD, "--max-steps", 1000, "--batch-tokens", 8192, "--seed", seed)
+    training = ("-m", folder / "policy", *CPU, "--max-steps", 1000, "--batch-tokens", 8192, "--seed", seed)
+    training += () if "outcome" in flags else THRESHOLD  # that loss reads no step's value
     model = make(folder / name, "train-rm", *training, *flags, folder / f"{source}.jsonl")
     scored = make(folder / f"{name}.jsonl", "score", "-m", model, *CPU, folder / "labelled.jsonl")
     default, fixed, tuned = (
