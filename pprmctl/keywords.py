@@ -115,8 +115,9 @@ def settings_in_use(group: Any) -> list[tuple[Option, Any]]:
 
 def refuse_unused(group: Any, given: Mapping[str, Any]) -> None:
     """Refuses a setting that was given and cannot affect the run. A switch that is left off does not count."""
-    in_use = {option.name for option, _ in settings_in_use(group)}
-    for use in _uses(group, {}):
+    uses = list(_uses(group, {}))
+    in_use = {use.option.name for use in uses if not use.lacks}
+    for use in uses:
         name = use.option.name
         if name in given and name not in in_use and not (given[name] is False and use.option.default is False):
             spelt = f"{name}={given[name]}" if isinstance(given[name], bool) else f"{name}="

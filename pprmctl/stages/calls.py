@@ -56,8 +56,8 @@ def _as_the_run_began(stage: AnyStage, given: dict[str, Any], stored: dict[str, 
     newer = (each for each in declarations(type(stage)) if each.name in given and each.default is not MISSING)
     stored = {each.long_flag: as_stored(each.default) for each in newer} | stored
     # One setting can bring others into use, as `lora` does its rank, so this may take several rounds.
-    while changed := changed_settings(stored, stage.stored_settings()):
-        difference = describe_changes(stored, stage.stored_settings())
+    while changed := changed_settings(stored, current := stage.stored_settings()):
+        difference = describe_changes(stored, current)
         left_out = (options[flag] for flag in changed if flag in options and options[flag].name not in given | adopted)
         found = [option for option in left_out if _can_be_adopted(option, stored[option.long_flag])]
         # A default of None may follow from other settings, and so agree once those have been adopted.
