@@ -35,6 +35,7 @@ class Count(StrEnum):
     IDENTICAL = "with the text of an earlier solution"
     SHARED_IDS = "with the id of another record"
     DAMAGED = "damaged on disk and done again"
+    LEFT_AT_BUDGET = "left undone at the budget"
     OTHER_SOURCE = "rated by another source than the first"
     # Sampling and grading.
     TOKENS = "tokens"

@@ -87,6 +87,7 @@ class _Known(TypedDict, total=False):
     label: Annotated[Annotated[int, Field(ge=-1)] | None, BeforeValidator(_no_truth_value)]
     alternatives: list[_Alternative] | None
     root_value: _Share | None
+    root_rollouts: _Count | None
     step_labels: list[Annotated[int, Field(ge=0, le=1)] | None] | None
     step_recoveries: list[bool | None] | None
     step_values: list[_Share | None] | None
@@ -99,6 +100,7 @@ class _Known(TypedDict, total=False):
     step_support: list[_Share | None] | None
     step_consistency: list[_Share | None] | None
     step_proved: list[_Share | None] | None
+    step_soundness: list[_Share | None] | None
     step_combined: list[_Share | None] | None
     step_failures: list[StrictStr | None] | None
     parents: list[list[_Count]] | None
@@ -121,7 +123,7 @@ _NOT_OF_THE_PROBLEM = (frozenset(_Known.__annotations__) - {"problem", "answer"}
     *("response", "grade", "finish", "judge_replies", "repairs", "original", "step_code"),
     *("generator", "final_answer_correct", "is_correct", "completion", "labels", "scores", "prm800k_label"),
     *("thinking", "after_thinking", "reasoning_content", "finish_reason", "stop_reason", "process", "uncertainty"),
-    *("grade_reason", "base_correct"),
+    *("grade_reason", "base_correct", "first_error", "first_error_probability", "step_values_label"),
 }
 
 _REMEDIES = {

@@ -9,7 +9,7 @@ from typing import Any
 from pprmctl.records.fields import Record
 from pprmctl.settings import same_model
 
-COMBINE = "combine"
+COMBINE, LABEL = "combine", "label"
 # A model's name may hold spaces, so each kind's text is read from the words that end it.
 _MODEL = r"(?P<model>.*?)(?:@(?P<revision>[\w.-]{1,12}))?"
 _PATTERNS = {
@@ -23,7 +23,11 @@ _DIGEST = re.compile("[0-9a-f]{12}")
 _RELATED_FIELDS = {
     "step_labels": {"recoveries": "step_recoveries"},
     "step_scores": {"rewards": "step_rewards"},
-    "step_values": {"rollouts": "step_rollouts", "successes": "step_successes", "root": "root_value"},
+    "step_values": {
+        **{what: f"step_{what}" for what in ("rollouts", "successes")},
+        **{"root": "root_value", "root_rollouts": "root_rollouts"},
+    },
+    "step_soundness": {"label": "first_error", "probability": "first_error_probability"},
     "step_verdicts": {"label": "judged_label", "replies": "judge_replies"},
     "step_consistency": {what: f"step_{what}" for what in ("checks", "failures", "support", "code")},
 }
@@ -36,7 +40,7 @@ class Provenance:
     """What made a signal: the kind (the command, such as `score` or `judge`), the model, its revision and its family.
 
     `details` holds whatever else changes the values, such as `k=16`. A combination has the provenance of its signals
-    in `parts`. `str()` gives the text that records store.
+    in `parts`, and a label that of its evidence. `str()` gives the text that records store.
     """
 
     kind: str
@@ -58,7 +62,7 @@ class Provenance:
     def parse(text: str) -> "Provenance":
         """Reads a text from `sources`. One that pprmctl did not write has its first word as its kind."""
         kind, _, rest = text.partition(" ")
-        if kind == COMBINE and ": " in rest:
+        if kind in (COMBINE, LABEL) and ": " in rest:
             rule, _, listed = rest.partition(": ")
             return Provenance(kind, details=rule, parts=tuple(map(Provenance.parse, listed.split(" + "))))
         match = _PATTERNS.get(kind, _USUAL_PATTERN).fullmatch(rest)
@@ -68,8 +72,13 @@ class Provenance:
 
     @property
     def has_reward_model(self) -> bool:
-        """Whether a reward model made the signal, or a part of it."""
-        return self.kind == "score" or any(part.has_reward_model for part in self.parts)
+        """Whether a reward model made the signal, or a part of a combination."""
+        return self.kind == "score" or (self.kind == COMBINE and any(part.has_reward_model for part in self.parts))
+
+    @property
+    def saw_people(self) -> bool:
+        """Whether people's labels went into the signal, so that comparing it with them would prove nothing."""
+        return self in (PEOPLE, Provenance("field", "step_labels")) or any(part.saw_people for part in self.parts)
 
     def without_peers(self) -> "Provenance":
         """Returns the provenance of `verify`'s checks alone, which do not depend on the number of peers."""
@@ -77,7 +86,7 @@ class Provenance:
 
     def matches(self, other: "Provenance") -> bool:
         """Says whether two signals were made alike, however the model's path was spelt or wherever its weights lay."""
-        if self == other:
+        if self == other or self.kind == other.kind == LABEL:  # labels are probabilities, whatever their evidence
             return True
         own, theirs = (Provenance.parse(str(each)) for each in (self, other))
         if own.parts or theirs.parts:
@@ -85,6 +94,10 @@ class Provenance:
             return alike and all(map(Provenance.matches, own.parts, theirs.parts))
         same_weights = _DIGEST.fullmatch(own.revision or "") or same_model(own.model, theirs.model)
         return bool(same_weights) and replace(own, model="") == replace(theirs, model="")
+
+
+# The two kinds of a label's evidence that are no signal.
+PEOPLE, GRADE = Provenance("people"), Provenance("grade")
 
 
 def provenance_of(record: Record, field: str) -> Provenance | None:

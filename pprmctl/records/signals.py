@@ -10,6 +10,7 @@ from pprmctl.errors import RecordError, UsageError
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, padded, require
 from pprmctl.records.provenance import (
+    GRADE,
     Provenance,
     has_outlived_a_part,
     holds_raw_rewards,
@@ -24,6 +25,8 @@ LABELS, REWARDS, COMBINED = "step_labels", "step_rewards", "step_combined"
 SIGNALS = ("step_values", "step_verdicts", "step_scores", "step_consistency", COMBINED)
 # The prover's signal comes with every grade of a proof, so it counts only where there is no other.
 PROVED = "step_proved"
+# What `label` writes. It sums up the other signals, so a command that wants labels prefers it to them.
+SOUNDNESS = "step_soundness"
 Aggregate = Literal["min", "prod", "last", "mean"]
 AGGREGATES: dict[Aggregate, Callable[[Sequence[float]], float]] = {
     "min": min,
@@ -92,7 +95,33 @@ class Signal:
         return next((index for index, value in enumerate(values) if value is not None and not self.is_good(value)), -1)
 
     def values(self, record: Record) -> Values:
-        """Returns the record's values, one a step. Raises `RecordError` if they are missing or out of range."""
+        """Returns the values by which the record's steps are good or bad. Raises `RecordError` if it has none.
+
+        `label` and the adaptive search name a first error by more than a threshold. Unless the user gives one, the
+        values follow that verdict: they are good before the error, 0 at it, and null after it.
+        """
+        values = self.soft_values(record)
+        if (error := self._verdict(record, len(values))) is None:
+            return values
+        source = provenance_of(record, self.field)
+        if error >= 0 and len(values) > 1 and source and source.parts == (GRADE,):
+            return [None] * len(values)  # a wrong answer alone does not say where the error is
+        sound: Values = [1] * len(values)
+        if self.monte_carlo:
+            root = record.get(related_field(self.field, "root"))
+            sound = [next(each for each in (value, root, 1) if each and self.is_good(each)) for value in values]
+        return sound if error < 0 else [*sound[:error], 0, *[None] * (len(values) - error - 1)]
+
+    def _verdict(self, record: Record, steps: int) -> int | None:
+        if self.origin in ("given", "tuned") or not (self.monte_carlo or self.field == SOUNDNESS):
+            return None
+        found = record.get(name := related_field(self.field, "label"))
+        if found is not None and (type(found) is not int or not -1 <= found < steps):
+            raise RecordError(f"field `{name}` is {found!r:.60} with {steps} steps; steps count from 0, and -1 is none")
+        return found
+
+    def soft_values(self, record: Record) -> Values:
+        """Returns the values as they are stored, one a step. Raises `RecordError` if they are missing or out of range."""
         found = step_labels(record) if self.field == LABELS else record.get(self.field)
         if found is None:
             raise RecordError(f"field `{self.field}` is missing; add it, or name another signal with `signal=`")
@@ -120,7 +149,12 @@ class Signal:
 
 
 def find_signal(record: Record, field: str | None, threshold: float | None, *fallbacks: str) -> Signal | None:
-    """Returns the signal that `field` names; else the record's combined or only one, or its first of `fallbacks`."""
+    """Returns the signal that `field` names; else the record's combined or only one, or its first of `fallbacks`.
+
+    A caller that would fall back on people's labels wants labels, and so gets those of `label` before any other signal.
+    """
+    if field is None and LABELS in fallbacks and record.get(SOUNDNESS) is not None:
+        field = SOUNDNESS
     if field is None and record.get(COMBINED) is not None:
         if has_outlived_a_part(record, COMBINED):
             raise UsageError(
@@ -129,7 +163,7 @@ def find_signal(record: Record, field: str | None, threshold: float | None, *fal
             )
         field = COMBINED
     if field is None:
-        present = [name for name in SIGNALS if record.get(name) is not None]
+        present = [name for name in (*SIGNALS, SOUNDNESS) if record.get(name) is not None]
         if len(present) > 1:
             raise UsageError(
                 f"the records have several signals ({', '.join(present)}); choose one with `signal=`, "

@@ -76,13 +76,16 @@ class _Node:
 
 
 class StepTree:
-    """The prefixes of one problem's solutions. Its time and memory grow with the number of steps."""
+    """The prefixes of one problem's solutions. Its time and memory grow with the number of steps.
 
-    def __init__(self, solutions: Iterable[Record], signal: Signal) -> None:
+    With `soft`, a state has the signal's value as it is stored, in place of the one that makes it good or bad.
+    """
+
+    def __init__(self, solutions: Iterable[Record], signal: Signal, *, soft: bool = False) -> None:
         self._root = _Node((), 0)
         for record in solutions:
             path, length, nodes = tuple(record["steps"]), rollout_length(record), [self._root]
-            for value in signal.values(record):
+            for value in signal.soft_values(record) if soft else signal.values(record):
                 nodes.append(nodes[-1].child(path))
                 nodes[-1].opinions += [] if value is None else [(value, length)]
             nodes[-1].ends_a_solution = True
@@ -109,12 +112,11 @@ class StepTree:
                 yield State(node.path, node.depth, _mean(list(values)), min(lengths), *place, node.ends_a_solution)
 
 
-def rated_states(solutions: Iterable[Record], signal: Signal) -> dict[Steps, State]:
+def rated_states(solutions: Iterable[Record], signal: Signal, *, soft: bool = False) -> dict[Steps, State]:
     """Returns each state of one problem's solutions to which the signal gives a value, by its steps."""
     solutions = list(solutions)
-    depths = (
-        depth for record in solutions for depth, value in enumerate(signal.values(record), 1) if value is not None
-    )
+    values = map(signal.soft_values if soft else signal.values, solutions)
+    depths = (depth for own in values for depth, value in enumerate(own, 1) if value is not None)
     if solutions:
         limits.check_depths(solutions[0].get("problem_id"), sum(depths))
-    return {state.steps: state for state in StepTree(solutions, signal).states()}
+    return {state.steps: state for state in StepTree(solutions, signal, soft=soft).states()}
