@@ -299,8 +299,24 @@ class PackingSettings(Settings):
             yield from needing("`pack=True`", "pack_tokens", "attention")
 
 
+@dataclass(frozen=True, kw_only=True)
+class BudgetSettings(Settings):
+    """The most that a run may generate. A stage that holds this group, at any depth, is kept within it."""
+
+    title = "Budget"
+
+    budget: int | None = option(
+        "The most tokens that the whole run may generate; with --shard, this shard's run. A spent budget is a success: "
+        "the output holds the problems that were finished, and a larger budget extends a file of records.",
+        default=None,
+        at_least=1,
+        metavar="TOKENS",
+        affects_result=False,
+    )
+
+
 @dataclass(frozen=True)
-class SamplingSettings(Settings):
+class SamplingSettings(BudgetSettings):
     """How solutions are sampled."""
 
     title = "Sampling"
