@@ -29,6 +29,7 @@ from pprmctl.stages.filter.calibrate import calibrate
 from pprmctl.stages.filter.filter import filter
 from pprmctl.stages.rate.combine import combine
 from pprmctl.stages.rate.judge import judge
+from pprmctl.stages.rate.label import label
 from pprmctl.stages.rate.rollout import rollout
 from pprmctl.stages.rate.score import score
 from pprmctl.stages.rate.serve import serve
@@ -103,6 +104,7 @@ __all__ = [
     "filter",
     "grade",
     "judge",
+    "label",
     "provenance_of",
     "read_calibration",
     "read_records",

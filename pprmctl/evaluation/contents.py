@@ -10,8 +10,8 @@ import numpy as np
 from pprmctl.files.scratch import Occurrences
 from pprmctl.hashing import digest
 from pprmctl.records.fields import Record, is_independent, is_pair, is_solution, problem_key
-from pprmctl.records.provenance import provenance_of, sourced_fields
-from pprmctl.records.signals import LABELS, PROVED, SIGNALS, Signal, first_error, step_labels
+from pprmctl.records.provenance import provenance_of
+from pprmctl.records.signals import LABELS, Signal, first_error, signals_of, step_labels
 
 # Past this many distinct texts, a tally counts the further ones together.
 _MOST_NAMES, _OTHERS = 200, "(others)"
@@ -58,13 +58,13 @@ class _SignalTally:
         self._sum, self._sources, self._thresholds, self._depths = 0.0, _Names(), _Names(), _Sizes()
 
     def add(self, record: Record, signal: Signal) -> None:
-        values = signal.values(record)
+        values = signal.soft_values(record)
         known = [value for value in values if value is not None]
         self._counts.update(solutions=1, values=len(known), nulls=len(values) - len(known), rated=bool(known))
         self._sum += sum(known)
         self._sources.add(str(provenance_of(record, signal.field) or "not stated"))
         self._thresholds.add(f"{signal.threshold:g}")
-        if (depth := signal.first_bad(values)) >= 0:
+        if (depth := signal.first_bad(signal.values(record))) >= 0:
             self._counts["flagged"] += 1
             self._depths.add(depth)
 
@@ -79,16 +79,6 @@ class _SignalTally:
             "thresholds": self._thresholds.by_frequency(),
             "sources": self._sources.by_frequency(),
         }
-
-
-def signals_of(record: Record) -> list[Signal]:
-    """Returns every signal that a solution has, under its usual name or under one that `sources` gives."""
-    found = []
-    for field in dict.fromkeys((*SIGNALS, "step_checks", PROVED, *sourced_fields(record))):
-        values = record.get(field)
-        if type(values) is list and all(v is None or (type(v) in (int, float) and 0 <= v <= 1) for v in values):
-            found.append(Signal.of(record, field))
-    return [signal for signal in found if not signal.unbounded and not signal.field.endswith(("_support", "kept"))]
 
 
 class Statistics:
@@ -187,7 +177,7 @@ class Reliability:
         """Measures a signal on every step that has both a value and a label."""
         sums = np.zeros((_BINS, 3))
         for record in records:
-            values = signal.values(record)
+            values = signal.soft_values(record)
             labels = step_labels({**record, "steps": record.get("steps") or values}) or ()
             for value, label in zip(values, labels, strict=False):
                 if value is not None and label is not None:

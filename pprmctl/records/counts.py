@@ -74,6 +74,15 @@ class Count(StrEnum):
     PROBLEMS_OVER_BUDGET = "problems stopped by the token budget"
     PROBLEMS_WITHOUT_PAIR = "problems without a pair"
     CROWDED_PAIRS = "pairs left out at crowded steps"
+    LABELLED_SOUND = "labelled sound"
+    LABELLED_FAULTY = "labelled with an error"
+    UNLOCATED = "wrong with nothing to show where"
+    NO_EVIDENCE = "without evidence for a label"
+    NOT_GRADED = "with a gold answer but no grade"
+    UNSURE_LABELS = "left out as unsure"
+    CORRECTED = "corrections applied"
+    OVERRULED = "labels changed by a correction"
+    UNUSED_CORRECTIONS = "corrections without a solution"
     MORE_CERTAIN = "left out as more certain"
     CUT_SHORT = "cut short at the length limit"
     SHORTENED_FOR_COMPARING = "texts shortened for the comparer"
@@ -145,6 +154,9 @@ _DOUBTS = {
     Count.OTHER_SOURCE: "their values are pooled as if on one scale; take each source's records on their own",
     Count.BISECTED_THINKING: "bisection assumes that no step recovers from an error, and thinking often does; "
     "`locate='every'` assumes nothing",
+    Count.UNLOCATED: "other commands take no step of theirs as good or bad; add `score`, `judge` or `rollout`",
+    Count.NOT_GRADED: "the grade makes labels much better; pass the solutions through `pprmctl grade` first",
+    Count.UNUSED_CORRECTIONS: "no solution of this input has their `id`",
     Count.WRONG_BUT_UNFLAGGED: "they are left as they were; a reward model may find the step",
 }
 

@@ -150,6 +150,11 @@ def _kinds_of(keys: tuple[str, ...]) -> tuple[list[str], list[str], list[str]]:
     return of_steps, [key for key in keys if key in _PER_STEP], [key for key in keys if key not in _SHALLOW]
 
 
+def _check_labels_agree(label: int | None, labels: list[int | None]) -> None:
+    if label is not None and (0 in labels[: label if label >= 0 else None] or labels[label : label + 1] == [1]):
+        raise RecordError(f"field `label` is {label}, which contradicts `step_labels`; correct or remove one of them")
+
+
 def validate(record: Record) -> None:
     """Checks the known fields, and brings them to their types in place."""
     of_steps, per_step, open_ended = _kinds_of(tuple(record))
@@ -169,6 +174,7 @@ def validate(record: Record) -> None:
             record[name] = padded(given, record, name)
             if record[name] is not given and not (name == "step_labels" and 0 in given):  # labels end at an error
                 count(Count.SHORT_LISTS)
+    _check_labels_agree(record.get("label"), record.get("step_labels") or [])
     if (steps := record.get("steps")) is not None:
         if (label := record.get("label")) is not None and label >= len(steps):
             raise RecordError(f"field `label` is {label} with {len(steps)} steps; steps count from 0, and -1 is none")

@@ -25,7 +25,8 @@ _RELATED_FIELDS = {
     "step_scores": {"rewards": "step_rewards"},
     "step_values": {
         **{what: f"step_{what}" for what in ("rollouts", "successes")},
-        **{"root": "root_value", "root_rollouts": "root_rollouts"},
+        "root": "root_value",
+        "root_rollouts": "root_rollouts",
     },
     "step_soundness": {"label": "first_error", "probability": "first_error_probability"},
     "step_verdicts": {"label": "judged_label", "replies": "judge_replies"},

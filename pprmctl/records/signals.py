@@ -17,6 +17,7 @@ from pprmctl.records.provenance import (
     made_by,
     provenance_of,
     related_field,
+    sourced_fields,
 )
 
 Values = list[float | None]
@@ -121,7 +122,7 @@ class Signal:
         return found
 
     def soft_values(self, record: Record) -> Values:
-        """Returns the values as they are stored, one a step. Raises `RecordError` if they are missing or out of range."""
+        """Returns the stored values, one a step. Raises `RecordError` if they are missing or out of range."""
         found = step_labels(record) if self.field == LABELS else record.get(self.field)
         if found is None:
             raise RecordError(f"field `{self.field}` is missing; add it, or name another signal with `signal=`")
@@ -173,6 +174,16 @@ def find_signal(record: Record, field: str | None, threshold: float | None, *fal
         available = (name for name in fallbacks if (step_labels(record) if name == LABELS else record.get(name)))
         field = present[0] if present else next(available, None)
     return None if field is None else Signal.of(record, field, threshold)
+
+
+def signals_of(record: Record) -> list[Signal]:
+    """Returns every signal that a solution has, under its usual name or under one that `sources` gives."""
+    found = []
+    for field in dict.fromkeys((*SIGNALS, SOUNDNESS, "step_checks", PROVED, *sourced_fields(record))):
+        values = record.get(field)
+        if type(values) is list and all(v is None or (type(v) in (int, float) and 0 <= v <= 1) for v in values):
+            found.append(Signal.of(record, field))
+    return [signal for signal in found if not signal.unbounded and not signal.field.endswith(("_support", "kept"))]
 
 
 class SignalChoice:

@@ -7,13 +7,12 @@ from typing import Any
 
 import orjson
 
-from pprmctl.evaluation.contents import signals_of
 from pprmctl.filtering.graph.parents import checked_parents
 from pprmctl.hashing import digest
 from pprmctl.records.fields import Record, is_pair, problem_key
 from pprmctl.records.images import image_references, inline_image
 from pprmctl.records.provenance import holds_checks, related_field
-from pprmctl.records.signals import Signal, first_error, has_opinion
+from pprmctl.records.signals import Signal, first_error, has_opinion, signals_of
 
 MOST_RECORDS, MOST_BYTES = 5000, 32 << 20
 _SCALARS = ("answer", "final_answer", "correct", "grade", "grade_reason", "finish", "subset")

@@ -12,13 +12,13 @@ from pathlib import Path
 
 from pprmctl.errors import PprmctlError
 from pprmctl.evaluation.best_of_n import BestOfN
-from pprmctl.evaluation.contents import Reliability, Statistics, signals_of
+from pprmctl.evaluation.contents import Reliability, Statistics
 from pprmctl.evaluation.processbench import evaluate_first_errors
 from pprmctl.evaluation.resampling import Evaluation, side_by_side
 from pprmctl.files.formats import read_values
 from pprmctl.records.counts import counting
 from pprmctl.records.fields import Record, is_independent
-from pprmctl.records.signals import Signal, first_error
+from pprmctl.records.signals import Signal, first_error, signals_of
 from pprmctl.reports import plots
 from pprmctl.reports.contents_tables import contents_reports
 from pprmctl.reports.saved_results import command_behind, refusing_damage, reports_of

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from pprmctl.errors import PprmctlError, UsageError
-from pprmctl.evaluation.contents import signals_of
 from pprmctl.files.formats import read_values
 from pprmctl.files.reading import STDIN, Source, source_name
 from pprmctl.filtering.graph.parents import checked_parents
@@ -15,6 +14,7 @@ from pprmctl.pipeline.grouping import ProblemIndex
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
+from pprmctl.records.signals import signals_of
 from pprmctl.reports.page.listing import MOST_BYTES, MOST_RECORDS, RecordListing
 from pprmctl.reports.saved_results import command_behind
 from pprmctl.settings import option

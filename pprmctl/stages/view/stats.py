@@ -3,12 +3,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from pprmctl.errors import UsageError
-from pprmctl.evaluation.contents import Statistics, signals_of
+from pprmctl.evaluation.contents import Statistics
 from pprmctl.files.reading import Source
 from pprmctl.files.scratch import Occurrences
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, group_of, in_natural_order
+from pprmctl.records.signals import signals_of
 from pprmctl.reports.contents_tables import contents_reports
 from pprmctl.stages.calls import Input, run_stage
 from pprmctl.stages.options import by_option

@@ -11,6 +11,8 @@ _MARK = re.compile(
 )
 _PADDING = re.compile(r"^(?:[\s*:]|\\[ ,;])+|(?:[\s*,;]|\\q?quad|\\\\|\\[ ,;])+$")
 _LONGEST_CHOICE = 200
+_USUAL_OPTIONS = 4
+_YES_OR_NO = re.compile(r"(?:\\text\{)?(?:yes|no|true|false)\.?\}?", re.IGNORECASE)
 
 
 @lru_cache(256)
@@ -45,3 +47,11 @@ def in_the_same_terms(gold: str, answer: str, problem: str) -> tuple[str, str]:
     if letter and not gold_letter:
         return gold, listed_options(problem).get(letter, answer)
     return gold, answer
+
+
+def guess_rate(problem: str | None, gold: str | None) -> float:
+    """Returns the chance that a guess is right: one in the number of options, or 0 for an open question."""
+    gold, options = (gold or "").strip(), listed_options(problem or "")
+    if _letter_of(gold) or gold in options.values():
+        return 1 / (len(options) or _USUAL_OPTIONS)
+    return 0.5 if _YES_OR_NO.fullmatch(gold) else 0.0
