@@ -151,6 +151,11 @@ class Reader:
                     copy.writelines(map(pickle.dumps, _object_values(source, source_name(source))))
                 copy.seek(0)
 
+    @property
+    def may_be_endless(self) -> bool:
+        """Whether a source is a Python iterator, which makes its records only as they are asked for."""
+        return any(isinstance(each, Iterator) for index, each in enumerate(self._sources) if index not in self._spooled)
+
     def _length(self, source: Source) -> int | None:
         if not isinstance(source, str):
             return len(source) if isinstance(source, Sized) else None

@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import Self
 
 from pprmctl.errors import RecordError
+from pprmctl.pipeline.budget import spending
 from pprmctl.pipeline.journal import recall, remember
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Finish
@@ -97,13 +98,24 @@ class Generator(ABC):
     def submit(self, request: Request) -> Future[list[Completion]]:
         """Starts on a request, and returns at once. Raises `PromptTooLongError` if the prompt does not fit."""
 
+    def longest_reply(self, request: Request) -> int:
+        """Returns the most tokens that one reply to the request can take. A budget sets that many aside."""
+        return request.max_tokens
+
     async def complete(self, request: Request) -> list[Completion]:
-        """Awaits a request's completions, and counts their tokens. A resumed run may have them already."""
+        """Awaits a request's completions, within the run's budget. A resumed run may have them already."""
         if kept := recall(asked := request.journal_key()):
             count(Count.RECALLED, len(kept))
             return [Completion(**dict(zip(_JOURNAL_FIELDS, entry, strict=False))) for entry in kept]
-        completions = await asyncio.wrap_future(self.submit(request))
-        count(Count.TOKENS, sum(completion.tokens for completion in completions))
+        async with spending(request.n * (longest := self.longest_reply(request))) as claim:
+            started = self.submit(request)
+            try:
+                completions = await asyncio.wrap_future(started)
+            except RecordError as error:  # a server that refuses one sample may have written all the others
+                claim.used = 0 if isinstance(error, PromptTooLongError) else claim.tokens - longest
+                raise
+            claim.used = sum(completion.tokens for completion in completions)
+        count(Count.TOKENS, claim.used)
         if prompt_tokens := sum(completion.prompt_tokens for completion in completions):
             count(Count.INPUT_TOKENS, prompt_tokens)
         if all(each.finish != "interrupted" for each in completions):

@@ -184,9 +184,17 @@ class ModelGenerator(Generator):
     def _image_prompter(self) -> ImagePrompter:
         return ImagePrompter(load_processor(self.settings))
 
+    def longest_reply(self, request: Request) -> int:
+        engine = self._open_engine()
+        return (self._chat_route() if self._serves_images(request) else engine).longest_reply(request.max_tokens)
+
+    def _serves_images(self, request: Request) -> bool:
+        """Only a server's chat route takes images."""
+        return bool(self._engine_settings.base_url and images_in(request.messages))
+
     def submit(self, request: Request) -> Future[list[Completion]]:
         engine, has_images = self._open_engine(), bool(images_in(request.messages))
-        if self._prompter is None or (has_images and self._engine_settings.base_url):  # only that route takes images
+        if self._prompter is None or self._serves_images(request):
             if request.reply_start and not self._chat_route().can_continue():
                 raise UsageError(f"{self.name} is served as a chat, and cannot continue a reply")
             return self._chat_route().submit(Prompt("", []), request)

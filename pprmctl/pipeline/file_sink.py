@@ -3,6 +3,8 @@
 Records go to FILE.partial as they finish. FILE.partial.log opens with the run's header, and then has a line for each
 finished unit: its position, a digest of its input, and the size and checksum of its output. The checksums decide what
 survived a crash, so nothing has to be synced along the way.
+
+A run whose budget is spent stays unfinished in the same way, and FILE is a copy of its records so far.
 """
 
 import contextlib
@@ -22,8 +24,10 @@ from pprmctl.files.atomic import lock_exclusively
 from pprmctl.files.json_text import encode
 from pprmctl.files.scratch import scratch_database
 from pprmctl.hashing import digest
+from pprmctl.pipeline.budget import Budget
 from pprmctl.pipeline.headers import changes_since, refusal, run_header
 from pprmctl.pipeline.journal import Journal
+from pprmctl.pipeline.ledger import Ledger
 from pprmctl.pipeline.migrations import migrated
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Row
@@ -97,6 +101,7 @@ class Unit:
     position: int
     rows: list[Row]
     journal: Journal | None = None
+    budget: Budget | None = None
 
     @property
     def records(self) -> list[Record]:
@@ -131,8 +136,10 @@ class FileSink:
         self._log_size = 0 if restart else self._recover()
         self._resumed_up_to = self._last
         self.journal = Journal(path.with_name(path.name + ".partial.samples"), self._header)
+        self.ledger = Ledger(path.with_name(path.name + ".partial.tokens"), self._header)
         if restart:
             self.journal.discard()
+            self.ledger.discard()
         self._store_notes()
         if self._last < 0:
             self._log.truncate(0)
@@ -140,6 +147,11 @@ class FileSink:
             self._log.flush()
             self._log_size = self._log.tell()
         self._trimmed = False
+
+    @property
+    def has_work(self) -> bool:
+        """Whether any unit has been finished, or has samples."""
+        return self._last >= 0 or self.journal.has_samples
 
     @property
     def _holds_untouched_damage(self) -> bool:
@@ -225,41 +237,47 @@ class FileSink:
         self._note(unit.position, input_digest, self._size, len(output))
         self.journal.forget(unit.position)
 
-    def _output_in_order(self) -> Iterator[bytes]:
+    def _output_in_order(self, before: int | None) -> Iterator[bytes]:
         self._store_notes()
-        for start, size in self._done.execute("SELECT start, size FROM done ORDER BY position"):
+        wanted = "SELECT start, size FROM done WHERE position < ? ORDER BY position"
+        for start, size in self._done.execute(wanted, [self._last + 1 if before is None else before]):
             self._partial.seek(start)
             yield self._partial.read(size)
 
-    def outputs(self) -> Iterator[list[Record]]:
-        """Yields the records of each finished unit."""
-        return (list(map(json.loads, output.splitlines())) for output in self._output_in_order())
+    def outputs(self, before: int | None = None) -> Iterator[list[Record]]:
+        """Yields the records of each finished unit, or of those `before` a position."""
+        return (list(map(json.loads, output.splitlines())) for output in self._output_in_order(before))
 
-    def would_empty_a_file(self) -> bool:
+    def would_empty_a_file(self, before: int | None = None) -> bool:
         """Says whether the run has no output, and a file that holds something has its name."""
-        return not self._size and self._path.is_file() and self._path.stat().st_size > 0
+        return not any(self._output_in_order(before)) and self._path.is_file() and self._path.stat().st_size > 0
 
-    def _copy_in_order(self, target: Path) -> None:
+    def _copy_in_order(self, target: Path, before: int | None) -> None:
         with target.open("wb") as file:
             compressed = self._path.suffix == ".gz"
             with gzip.GzipFile("", "wb", 6, file, mtime=0) if compressed else contextlib.nullcontext(file) as stream:
-                stream.writelines(self._output_in_order())
+                stream.writelines(self._output_in_order(before))
             file.flush()
             os.fsync(file.fileno())
 
+    def publish(self, before: int | None) -> None:
+        """Copies the units `before` a position, or all, to the final name. The run can still be resumed."""
+        ordered = self._partial_path.with_name(self._partial_path.name + ".ordered")
+        try:
+            self._copy_in_order(ordered, before)
+            ordered.replace(self._path)
+        finally:
+            ordered.unlink(missing_ok=True)
+
     def complete(self) -> None:
-        """Puts the output in the order of the input, under its final name."""
+        """Puts the output in the order of the input, under its final name, and ends the run."""
         self._trim()
+        self.ledger.discard()  # first, or a kill could leave a run that has paid for everything and holds nothing
         if self._in_order and self._path.suffix != ".gz":
             os.fsync(self._partial.fileno())
             self._partial_path.replace(self._path)
         else:
-            ordered = self._partial_path.with_name(self._partial_path.name + ".ordered")
-            try:
-                self._copy_in_order(ordered)
-                ordered.replace(self._path)
-            finally:
-                ordered.unlink(missing_ok=True)
+            self.publish(None)
         self.journal.discard()
         self._remove_working_files()
 
@@ -270,7 +288,9 @@ class FileSink:
     def close(self) -> None:
         """Releases the files, and removes them if they hold nothing worth resuming."""
         self.journal.close()
-        if self._last < 0 and not (self._holds_untouched_damage or self.journal.has_samples):
+        self.ledger.close()
+        if not (self.has_work or self._holds_untouched_damage):
+            self.ledger.discard()
             self._remove_working_files()
         for file in (self._partial, self._log):
             with contextlib.suppress(OSError):  # a full disk has been reported already

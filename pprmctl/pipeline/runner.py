@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Sequence, Sized
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -13,18 +14,17 @@ from pprmctl.files.json_text import encode
 from pprmctl.files.layouts import TextRules
 from pprmctl.files.reading import STDIN, Check, Reader, Source, fail_at
 from pprmctl.files.settings import InputSettings
+from pprmctl.pipeline.budget import Budget
 from pprmctl.pipeline.concurrency import peek
+from pprmctl.pipeline.cut import Cut
 from pprmctl.pipeline.file_sink import FileSink, Unit
 from pprmctl.pipeline.outputs import Outputs
-from pprmctl.pipeline.work import Finished
+from pprmctl.pipeline.work import Finished, Results
 from pprmctl.records import limits
 from pprmctl.records.counts import Count, count, counting, doubts, summary
 from pprmctl.records.fields import Record, Row
 
 _log = logging.getLogger(__name__)
-
-# Each unit as it finishes, with its records; None if it was rejected.
-Results = Generator[tuple[Unit, list[Record] | None]]
 
 
 class Progress:
@@ -111,21 +111,30 @@ class Run(contextlib.ExitStack):
         unit_name: str,
         total: int | None = None,
         sink: FileSink | None = None,
+        cut: Cut | None = None,
     ) -> Results:
         """Works through the groups of rows that `sink` does not hold yet, and yields each unit as it finishes.
 
-        `work` loads the models, and is not called if there is nothing left to do.
+        `work` loads the models, and is not called if there is nothing left to do. `cut` holds the run's budget.
         """
-        numbered = (Unit(*each, sink.journal if sink else None) for each in enumerate(groups))
+        journal, budget = (sink.journal, Budget(ledger=sink.ledger)) if sink else (None, None)
+        budget = cut.budget if cut else budget
+        numbered: Iterable[Unit] = (Unit(*each, journal, budget) for each in enumerate(groups))
+        numbered = cut.counting(numbered) if cut else numbered
         first, units = peek(sink.unfinished(numbered) if sink else numbered)
         self.progress.start(len(groups) if isinstance(groups, Sized) else total, unit_name, sink.resumed if sink else 0)
-        if first is None:
-            return
-        with contextlib.closing(work(units)) as finished:
+        if first is not None:
+            keep = partial(self._kept, sink=sink)
+            yield from cut.results(units, work, keep) if cut else keep(work(units))
+
+    def _kept(self, finished: Finished, sink: FileSink | None) -> Results:
+        with contextlib.closing(finished):
             for unit, outcome in finished:
                 if isinstance(outcome, RecordError):  # the sink does not note it, so a resumed run tries it again
                     for row in unit.rows:
                         self.reject(row, outcome)
+                    if sink:
+                        sink.ledger.note("rejected", unit.position, str(outcome) or "refused")
                 elif sink:
                     sink.write(unit, outcome)
                 self.progress.advance()
@@ -135,10 +144,16 @@ class Run(contextlib.ExitStack):
         """Lists the files of results that the run has claimed and not written."""
         return [path for path in self.outputs.unwritten() if path != self._reading.rejects]
 
-    def complete(self, sink: FileSink) -> None:
-        """Gives the output its final name; the rejects get theirs first, so that whoever finds one finds both."""
+    def complete(self, sink: FileSink, before: int | None = None) -> None:
+        """Gives the output its final name; the rejects get theirs first, so that whoever finds one finds both.
+
+        If a budget has cut the output `before` a position, the run stays unfinished, for a larger one to go on with.
+        """
         self._rejects_file.close()
-        sink.complete()
+        if before is None:
+            sink.complete()
+        else:
+            sink.publish(before)
 
 
 def in_order(results: Results) -> Generator[list[Record]]:

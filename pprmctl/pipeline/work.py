@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Generator, Iterable
 
 from pprmctl.errors import RecordError
+from pprmctl.pipeline.budget import Budget, OutOfTokensError, spending
 from pprmctl.pipeline.concurrency import as_completed, in_batches
 from pprmctl.pipeline.file_sink import Unit
 from pprmctl.pipeline.journal import journalling
@@ -11,6 +12,8 @@ from pprmctl.records.fields import Record
 
 # Each unit as it finishes, with its records or with the reason why it cannot be used.
 Finished = Generator[tuple[Unit, list[Record] | RecordError]]
+# Each unit as it finishes, with its records; None if it was rejected.
+Results = Generator[tuple[Unit, list[Record] | None]]
 # Takes a batch of records, and yields the index and the result of each, in any order.
 ProcessBatch = Callable[[list[Record]], Iterable[tuple[int, Record]]]
 
@@ -53,14 +56,27 @@ def _finished_batch(batch: list[Unit], process: ProcessBatch) -> Finished:
 
 
 def concurrently(
-    units: Iterable[Unit], process: Callable[[list[Record]], Awaitable[list[Record]]], width: int
+    units: Iterable[Unit],
+    process: Callable[[list[Record]], Awaitable[list[Record]]],
+    width: int,
+    *,
+    asks_once: bool = False,
 ) -> Finished:
-    """Awaits `process` on `width` units at once, which keeps a generator's batch full."""
+    """Awaits `process` on `width` units at once, which keeps a generator's batch full.
 
-    async def journalled(unit: Unit) -> list[Record]:
-        with journalling(unit.journal, unit.position):
-            return await process(unit.records)
+    What they generate is charged to the run's budget, and a unit that it leaves undone is not yielded. `asks_once`
+    says that `process` begins with its only request, so that the budget need keep nothing back for further ones.
+    """
 
-    with contextlib.closing(as_completed(units, journalled, width)) as finished:
+    async def processed(unit: Unit) -> list[Record]:
+        with (unit.budget or Budget()).account(unit.position, asks_once=asks_once):
+            if not asks_once:
+                async with spending(0):  # a unit that could not ask for anything does not begin
+                    pass
+            with journalling(unit.journal, unit.position):
+                return await process(unit.records)
+
+    with contextlib.closing(as_completed(units, processed, width)) as finished:
         for unit, outcome in finished:
-            yield unit, error if isinstance(error := outcome.exception(), RecordError) else outcome.result()
+            if not isinstance(error := outcome.exception(), OutOfTokensError):
+                yield unit, error if isinstance(error, RecordError) else outcome.result()

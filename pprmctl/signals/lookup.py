@@ -77,6 +77,7 @@ def named_rater(
     if not (others := settings.others.combine_with):
         return one_rater(settings)
     from pprmctl.signals.combining.combined_rater import CombinedByName
+    from pprmctl.signals.judges.sharing import CombinedWithVerifier
 
     check_weight_count(weights := settings.others.read(), 1 + len(others))
     engine = settings.engine
@@ -88,7 +89,7 @@ def named_rater(
     for other in others:
         model = replace(settings.model, model=other, revision=None)
         raters.append(one_rater(RewardModelSettings(model, layout, settings.packing, local)))
-    return CombinedByName(raters, weights)
+    return (CombinedWithVerifier if settings.generates else CombinedByName)(raters, weights)
 
 
 def rater_beside(policy: Loadable[Generator], model: ModelSettings, guide: GuideSettings) -> Rater:

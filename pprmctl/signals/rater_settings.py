@@ -170,6 +170,12 @@ class RaterSettings(RewardModelSettings):
 
     others: OtherRaterSettings = field(default_factory=OtherRaterSettings)
 
+    @property
+    def generates(self) -> bool:
+        """Whether any of the raters is a generative verifier."""
+        raters = [(self.model.given, self.layout), *((other, FormatSettings()) for other in self.others.combine_with)]
+        return any(verifier_named(*each) for each in raters)
+
     def unused(self) -> Unused:
         return self._unused_beside(self.others.combine_with)
 

@@ -13,7 +13,7 @@ from pprmctl.models.solver import ModelSolver
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Finish, Record, Steps, problem_fields
 from pprmctl.records.signals import is_cut_short, solution_score
-from pprmctl.signals.batching import SharedRater
+from pprmctl.signals.judges.sharing import shared_by_units
 from pprmctl.signals.rater import Rater, Rating
 from pprmctl.solving.settings import BeamSettings
 from pprmctl.tasks.partial_solutions import as_step, needs_more
@@ -32,7 +32,8 @@ class GuidedSearch:
     """Solves problems step by step, keeping the steps that a rater scores highest."""
 
     def __init__(self, solver: ModelSolver, rater: Rater, settings: BeamSettings) -> None:
-        self._solver, self._task, self._shared, self._settings = solver, solver.task, SharedRater(rater), settings
+        self._solver, self._task, self._settings = solver, solver.task, settings
+        self._shared = shared_by_units(rater)
 
     def _rank(self, beam: _Beam) -> tuple[float, float]:
         """The newest reward breaks ties, as between candidates whose minimum lies in their shared prefix."""

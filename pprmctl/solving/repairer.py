@@ -5,7 +5,7 @@ from pprmctl.models.solver import ModelSolver
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Steps, problem_fields
 from pprmctl.records.signals import Signal, first_unread
-from pprmctl.signals.batching import SharedRater
+from pprmctl.signals.judges.sharing import shared_by_units
 from pprmctl.signals.rater import Rater
 
 
@@ -21,7 +21,7 @@ class Repairer:
     """Repairs solutions. The rater judges each attempt, and the original too unless it has a signal or was filtered."""
 
     def __init__(self, solver: ModelSolver, rater: Rater, threshold: float, attempts: int) -> None:
-        self._solver, self._shared, self._attempts = solver, SharedRater(rater), attempts
+        self._solver, self._shared, self._attempts = solver, shared_by_units(rater), attempts
         self._rated = Signal(rater.signal, threshold)
 
     async def _first_failure(self, record: Record, steps: Steps) -> int:

@@ -42,18 +42,37 @@ class EstimateSettings(Settings):
             yield from needing("`dry_run=True`", "reply_tokens")
 
     def tokens_of(
-        self, requests: Iterable[Request], model: ModelSettings, engine: EngineSettings, *, chat: bool = False
+        self,
+        units: Iterable[tuple[int, Iterable[Request]]],
+        model: ModelSettings,
+        engine: EngineSettings,
+        budget: int | None,
+        *,
+        chat: bool = False,
     ) -> Record:
-        """Returns the tokens that the requests will take. With `chat`, a server's chat route is preferred."""
+        """Returns the tokens that the whole input will take, and the records that a budget would buy.
+
+        Each unit comes as the number of records that it writes, and its requests. With `chat`, a server's chat route
+        is preferred.
+        """
         prompt_tokens, counted_by = prompt_counter(model, engine, chat=chat)
         replies, read, usual, most, images = 0, 0.0, 0, 0, 0
-        for request in requests:
-            replies, read = replies + request.n, read + request.n * prompt_tokens(request)
-            usual += request.n * min(self.reply_tokens or max(request.max_tokens // 2, 1), request.max_tokens)
-            most += request.n * request.max_tokens
-            images += request.n * len(images_in(request.messages))
+        # A request starts only if it fits at full length, so a run needs more than it uses.
+        records, bought, needed = 0, 0, 0
+        for written, requests in units:
+            for request in requests:
+                replies, read = replies + request.n, read + request.n * prompt_tokens(request)
+                needed = max(needed, usual + request.n * request.max_tokens)
+                usual += request.n * min(self.reply_tokens or max(request.max_tokens // 2, 1), request.max_tokens)
+                most += request.n * request.max_tokens
+                images += request.n * len(images_in(request.messages))
+            records += written
+            bought += written if needed <= (budget or 0) else 0
         if images:
             _log.warning("the requests also hold %s images, whose tokens are not counted", f"{images:,}")
         _log.info("about %s input tokens and %s output tokens", f"{round(read):,}", f"{usual:,}")
         totals = {"requests": replies, "input_tokens": round(read), "output_tokens": usual, "most_output_tokens": most}
+        if budget is not None:
+            _log.info("the budget would buy about %s of the %s records", f"{bought:,}", f"{records:,}")
+            totals |= {"records": records, "records_within_budget": bought}
         return totals | {"counted_by": counted_by}

@@ -1,6 +1,7 @@
 """The classes that commands derive from. A stage is a dataclass of settings, with one method that does the work."""
 
 import contextlib
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -16,12 +17,15 @@ from pprmctl.files.settings import InputSettings
 from pprmctl.isolation.settings import SandboxSettings
 from pprmctl.keywords import build, by_flag, settings_in_use
 from pprmctl.models.loadable import Loadable
+from pprmctl.models.settings import BudgetSettings
+from pprmctl.pipeline.budget import Budget
+from pprmctl.pipeline.cut import Cut
 from pprmctl.pipeline.file_sink import FileSink, Unit
 from pprmctl.pipeline.grouping import by_problem, first_of_each_problem
 from pprmctl.pipeline.lazy_records import Records
 from pprmctl.pipeline.outputs import OutputSettings, names_a_file
-from pprmctl.pipeline.runner import Results, Run, in_order
-from pprmctl.pipeline.work import Finished
+from pprmctl.pipeline.runner import Run, in_order
+from pprmctl.pipeline.work import Finished, Results
 from pprmctl.records.counts import Count, count, summary
 from pprmctl.records.fields import Record, Row, require
 from pprmctl.settings import Settings, Unused, fill_in, group_in, values_of
@@ -29,6 +33,7 @@ from pprmctl.signals.rater import Rater
 from pprmctl.tasks.chosen import ChosenTask, chosen_task, unused_by_task
 from pprmctl.tasks.settings import GraderSettings, TaskSettings
 
+_log = logging.getLogger(__name__)
 # What a stage's Python function returns.
 Returned = TypeVar("Returned")
 
@@ -45,6 +50,11 @@ class Stage(Settings, ABC, Generic[Returned]):
     @abstractmethod
     def execute(self, run: Run, sources: Sequence[Source]) -> Any:
         """Does the work. It prints to the run's standard output if there is one, and returns what Python gets."""
+
+    @property
+    def token_budget(self) -> int | None:
+        """The most tokens that the run may generate, if any of the stage's groups of settings holds a budget."""
+        return group.budget if (group := group_in(self, BudgetSettings)) else None
 
     def resumable_output(self) -> Path | None:
         """Returns the file or folder whose unfinished run this one goes on with, if there is such a run."""
@@ -169,15 +179,17 @@ class RecordStage(ReadingStage[Records]):
 
     def _write_file(self, path: Path, weights: Record, run: Run, reader: Reader) -> None:
         with contextlib.closing(FileSink(path, self.stored_settings() | weights, restart=self.output.restart)) as sink:
-            for _ in finished_units(self, run, reader, sink):
+            cut = _cut_of(self, reader, sink)
+            for _ in finished_units(self, run, reader, sink, cut):
                 pass
-            self._require_a_result(run, any(map(self._holds_a_result, sink.outputs())))
-            if sink.would_empty_a_file() and not self.output.allow_empty:
+            end = cut.position if cut else None
+            self._require_a_result(run, any(map(self._holds_a_result, sink.outputs(end))))
+            if sink.would_empty_a_file(end) and not self.output.allow_empty:
                 raise PprmctlError(
                     f"there is nothing to write, so {path} is left as it was; did the command before this one fail? "
                     "`allow_empty=True` empties it"
                 )
-            run.complete(sink)
+            run.complete(sink, end)
 
     def _holds_a_result(self, records: list[Record] | None) -> bool:
         return records is not None and (not records or any(map(self.has_result, records)))
@@ -188,16 +200,29 @@ class RecordStage(ReadingStage[Records]):
             raise PprmctlError(f"no record got a result ({summary()}); `allow_empty=True` accepts that")
 
 
-def finished_units(stage: RecordStage, run: Run, reader: Reader, sink: FileSink | None = None) -> Results:
-    """Works through a stage's input, and yields and counts each unit as it finishes."""
+def _cut_of(stage: RecordStage, reader: Reader, sink: FileSink | None) -> Cut | None:
+    if stage.token_budget is None:
+        return None
+    if sink and sink.has_work and not sink.ledger.has_history:
+        _log.warning("the unfinished run kept no count of its tokens, so `budget=` counts from here on")
+    return Cut(Budget(stage.token_budget, sink.ledger if sink else None), reads_on=not reader.may_be_endless)
+
+
+def finished_units(
+    stage: RecordStage, run: Run, reader: Reader, sink: FileSink | None = None, cut: Cut | None = None
+) -> Results:
+    """Works through a stage's input, within any budget, and yields and counts each unit as it finishes."""
     count(Count.WRITTEN, 0)
-    total = None if stage.unit == "solutions" else reader.estimate_count()
-    with contextlib.closing(run.process(stage.units(reader), stage.run, _unit_name(stage), total, sink)) as results:
+    total, name = None if stage.unit == "solutions" else reader.estimate_count(), _unit_name(stage)
+    cut = cut or _cut_of(stage, reader, sink)
+    with contextlib.closing(run.process(stage.units(reader), stage.run, name, total, sink, cut)) as results:
         for unit, records in results:
             if records is not None:
                 count(Count.READ, len(unit.rows))
                 count(Count.WRITTEN, len(records))
             yield unit, records
+    if cut:
+        cut.report(name)
 
 
 def _unit_name(stage: RecordStage) -> str:
@@ -210,16 +235,18 @@ def run_inner_stage(
     units: Sequence[list[Row]],
     *groups: Settings,
     sink: FileSink | None = None,
+    cut: Cut | None = None,
     **keywords: Any,
 ) -> tuple[list[list[Record]], str | None]:
     """Runs a stage inside another one's run, with the settings in `groups` and further keywords.
 
-    Returns the records of each unit that `sink` does not hold, and the revision of the stage's model.
+    Returns the records of each unit that `sink` does not hold, up to any `cut`, and the revision of the stage's model.
     """
     given = values_of(*groups) | keywords
     stage = build(kind, {name: value for name, value in given.items() if value is not None})
     revision = next((model.revision for model in stage.prepare(run)), None)
-    results = sorted(run.process(units, stage.run, _unit_name(stage), sink=sink), key=lambda each: each[0].position)
+    finished = run.process(units, stage.run, _unit_name(stage), sink=sink, cut=cut)
+    results = sorted(finished, key=lambda each: each[0].position)
     return [records or [] for _, records in results], revision
 
 

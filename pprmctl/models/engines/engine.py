@@ -23,6 +23,10 @@ class Engine(ABC):
         """Says whether it honours a request's `reply_start`. Finding that out may take a request to a server."""
         return True
 
+    def longest_reply(self, max_tokens: int) -> int:
+        """Returns the most tokens that a sample can take, if its request has this limit."""
+        return min(max_tokens, self.context)
+
     def submit(self, prompt: Prompt, request: Request) -> Future[list[Completion]]:
         """Starts on a request, and returns at once. A sample that reaches the context's end finishes with `length`."""
         room = self.context - len(prompt.ids)

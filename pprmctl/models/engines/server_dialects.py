@@ -18,6 +18,8 @@ CONTINUATIONS: dict[str, tuple[Body, Body]] = {
     "partial": ({}, {"partial": True}),  # Qwen's and Moonshot's APIs
     "prefill": ({}, {}),  # llama.cpp, Ollama, OpenRouter
 }
+# The fields by which servers take a reply's limit of tokens.
+LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_new_tokens", "n_predict")
 THINKING_FIELDS = ("reasoning_content", "reasoning")
 
 _UNSUPPORTED = re.compile(

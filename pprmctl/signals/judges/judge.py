@@ -88,6 +88,7 @@ class Judge(ConcurrentRater):
             raise UsageError("a Judge takes a loaded model, as in Judge(pprmctl.LanguageModel(name))")
         self._settings = from_keywords(JudgeSettings, settings)
         self._generator, self._samples_each = model, self._settings.votes
+        self._asks_once = self._settings.style != "yes-no"
         self._template = load_template(self._settings.style, self._settings.template)
         self._yes_no = YesNo(Borrowed(model, model.name), FormatSettings()).__enter__()
 

@@ -70,6 +70,8 @@ class ConcurrentRater(Rater):
 
     _generator: Generator
     _samples_each: int
+    # Whether a solution takes one request, as `concurrently` means it.
+    _asks_once = False
 
     @property
     def _in_flight(self) -> int:
@@ -86,7 +88,8 @@ class ConcurrentRater(Rater):
         async def annotated(solutions: list[Record]) -> list[Record]:
             return [self.annotate(solution, await self.rate_one(solution), field) for solution in solutions]
 
-        return concurrently(units, annotated, self._in_flight)  # between batches the model would stand idle
+        # Between batches the model would stand idle.
+        return concurrently(units, annotated, self._in_flight, asks_once=self._asks_once)
 
 
 class Verifier(ConcurrentRater):

@@ -15,9 +15,10 @@ from pprmctl.records.provenance import Provenance
 from pprmctl.settings import Unused, name_of, needing, option
 from pprmctl.stages.calls import Input, Model, StrPath, run_stage
 from pprmctl.stages.evaluate.comparing import ComparisonSettings, breakdown, named_runs, publish_runs, with_subset
+from pprmctl.stages.evaluate.sampled_runs import SampledRuns, refuse_budget_in_comparison
 from pprmctl.stages.options import by_option, grouped_option, truth_option
 from pprmctl.stages.results import Result
-from pprmctl.stages.stage import ReadingStage, run_inner_stage
+from pprmctl.stages.stage import ReadingStage
 from pprmctl.tasks.grading import RunGrader, check_gradable, require_problem
 from pprmctl.tasks.settings import GraderSettings
 
@@ -90,28 +91,31 @@ class EvalAccuracyStage(ReadingStage[Result]):
         with RunGrader(self.task, self.grading) as grader:
             return evaluate_accuracy(problems, self.truth, grader, predict=self.shown.predicts)
 
-    def _of_policy(self, run: Run, model: Any, problems: list[list[Row]]) -> Evaluation:
+    def _of_policies(self, run: Run, problems: list[Row]) -> list[tuple[str, Evaluation]]:
         from pprmctl.stages.solve.sample import SampleStage
 
-        name, groups = name_of(model), (self.loading, self.sampling, self.engine, self.grading)
-        solutions, revision = run_inner_stage(
-            SampleStage, run, problems, *groups, task=self.task, model=model, n=self.n
-        )
-        source = Provenance("sample", name, revision, details=f"temperature={self.sampling.temperature:g}")
-        evaluation = self._accuracy_of(solutions)
-        evaluation.result |= {"model": name, "revision": revision, "sources": [str(source)]}
-        return evaluation
+        sample = SampledRuns(problems, self.token_budget, len(self.model))
+        groups, found = (self.loading, self.sampling, self.engine, self.grading), []
+        solved = (sample.run(SampleStage, run, *groups, task=self.task, model=each, n=self.n) for each in self.model)
+        for name, (solutions, revision) in zip(map(name_of, self.model), sample.settled(solved), strict=True):
+            source = Provenance("sample", name, revision, details=f"temperature={self.sampling.temperature:g}")
+            evaluation = self._accuracy_of(solutions[index] for index in sample.indices)
+            evaluation.result |= {"model": name, "revision": revision, "sources": [str(source)]}
+            found.append((name, evaluation))
+        sample.report(found, "problems")
+        return found
 
     def _evaluations(self, run: Run, sources: Sequence[Source]) -> list[tuple[str, Evaluation]]:
         reader = self.reader(run, sources, with_subset(self.check, self.by))
         if not self.model:
             groups = by_problem(reader, grouped=self.grouped)
             return [("", self._accuracy_of([row.record for row in rows] for rows in groups))]
-        if not (problems := [[row] for row in first_of_each_problem(reader)]):
+        if not (problems := list(first_of_each_problem(reader))):
             raise PprmctlError("there is no problem to solve")
-        return [(name_of(model), self._of_policy(run, model, problems)) for model in self.model]
+        return self._of_policies(run, problems)
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Result:
+        refuse_budget_in_comparison(self, self.shown)
         run.outputs.claim(self.shown.output, self.shown.predictions)
         runs = named_runs(sources, self.shown, partial(self._evaluations, run))
         return publish_runs(run, self, self.shown, runs, breakdown(self.by))

@@ -13,6 +13,7 @@ from pprmctl.settings import option
 from pprmctl.stages.calls import Input, Model, StrPath, run_stage
 from pprmctl.stages.evaluate.comparing import ComparisonSettings, breakdown, named_runs, publish_runs
 from pprmctl.stages.evaluate.rated_runs import MeasuredSettings, StepMetric, rated_runs
+from pprmctl.stages.evaluate.sampled_runs import refuse_budget_in_comparison
 from pprmctl.stages.options import by_option
 from pprmctl.stages.results import Result
 from pprmctl.stages.stage import ReadingStage
@@ -75,6 +76,7 @@ class EvalPrmbenchStage(ReadingStage[Result]):
         return evaluate_steps(records, signal, predict=self.shown.predicts)
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Result:
+        refuse_budget_in_comparison(self, self.shown)
         run.outputs.claim(self.shown.output, self.shown.predictions)
         metric = StepMetric("PRMBench", check_step_labels, self._measure, self.threshold)
         runs = named_runs(sources, self.shown, partial(rated_runs, self, run, self.measured, metric, self.by))

@@ -8,17 +8,23 @@ from pathlib import Path
 from typing import Any
 
 from pprmctl.errors import UsageError
-from pprmctl.evaluation.processbench import check_labelled, evaluate_first_errors, is_tuned_in_published_tables
+from pprmctl.evaluation.processbench import (
+    check_labelled,
+    evaluate_first_errors,
+    is_tuned_in_published_tables,
+    subset_of,
+)
 from pprmctl.evaluation.resampling import Evaluation
 from pprmctl.files.reading import Source
 from pprmctl.pipeline.runner import Run
-from pprmctl.records.fields import Record
+from pprmctl.records.fields import Record, is_independent
 from pprmctl.records.provenance import provenance_of
-from pprmctl.records.signals import Signal
+from pprmctl.records.signals import Signal, first_error
 from pprmctl.settings import Unused, needing, option
 from pprmctl.stages.calls import Input, Model, StrPath, run_stage
 from pprmctl.stages.evaluate.comparing import ComparisonSettings, breakdown, named_runs, publish_runs
 from pprmctl.stages.evaluate.rated_runs import MeasuredSettings, StepMetric, rated_runs
+from pprmctl.stages.evaluate.sampled_runs import refuse_budget_in_comparison
 from pprmctl.stages.options import by_option, plot_option
 from pprmctl.stages.results import Result, claim_outputs
 from pprmctl.stages.stage import ReadingStage
@@ -64,6 +70,12 @@ def eval_processbench(
     )
 
 
+def _stratum(record: Record) -> tuple[str, bool | None]:
+    """A subset has an F1 only if it has solutions both with and without an error."""
+    label = first_error(record) if is_independent(record) else None
+    return subset_of(record), None if label is None else label < 0
+
+
 @dataclass(kw_only=True)
 class EvalProcessbenchStage(ReadingStage[Result]):
     """Measures each rater and signal by ProcessBench's metric."""
@@ -107,9 +119,10 @@ class EvalProcessbenchStage(ReadingStage[Result]):
         return evaluate_first_errors(records, signal, tune_on, vote=vote, predict=self.shown.predicts)
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Result:
+        refuse_budget_in_comparison(self, self.shown)
         claim_outputs(run, self.plot, self.shown.output, self.shown.predictions)
         tunes = self.threshold == "tune"
-        metric = StepMetric("ProcessBench", check_labelled, self._measure, self._given_threshold, tunes)
+        metric = StepMetric("ProcessBench", check_labelled, self._measure, self._given_threshold, tunes, _stratum)
         runs = named_runs(sources, self.shown, partial(rated_runs, self, run, self.measured, metric, self.by))
         if self.plot:
             from pprmctl.reports.plots import plot_threshold_sweep

@@ -12,7 +12,7 @@ from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.evaluation.resampling import Evaluation
 from pprmctl.files.image_loading import ImageUse
 from pprmctl.files.reading import Check, Source
-from pprmctl.models.settings import EngineSettings, FormatSettings, LoadingSettings, PackingSettings
+from pprmctl.models.settings import BudgetSettings, EngineSettings, FormatSettings, LoadingSettings, PackingSettings
 from pprmctl.pipeline.concurrency import peek
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record, Row, require
@@ -21,13 +21,14 @@ from pprmctl.records.signals import COMBINED, REWARDS, Signal, SignalChoice
 from pprmctl.settings import Settings, Unused, name_of, needing, option, values_of
 from pprmctl.signals.combining.combination import Part, check_weight_count, with_combination
 from pprmctl.signals.combining.weights import CombinationWeights
-from pprmctl.signals.rater_settings import ExtraRunSettings, RaterSettings, names_the_checks
+from pprmctl.signals.rater_settings import ExtraRunSettings, RaterSettings, names_the_checks, verifier_named
 from pprmctl.signals.settings import JudgeSettings
 from pprmctl.stages.calls import Model
 from pprmctl.stages.evaluate.comparing import with_subset
+from pprmctl.stages.evaluate.sampled_runs import SampledRuns, Stratum, by_subset
 from pprmctl.stages.options import signals_option
 from pprmctl.stages.results import Result
-from pprmctl.stages.stage import ReadingStage, run_inner_stage
+from pprmctl.stages.stage import ReadingStage
 
 _log = logging.getLogger(__name__)
 _NO_SOLUTION = "there is no solution to evaluate"
@@ -42,6 +43,7 @@ class MeasuredSettings(Settings):
     judging: JudgeSettings
     packing: PackingSettings
     engine: EngineSettings
+    spending: BudgetSettings
     combining: ExtraRunSettings
     model: tuple[Any, ...] = option(
         "A reward model to run, ours or public; or verify, for the checks. May repeat.",
@@ -60,7 +62,14 @@ class MeasuredSettings(Settings):
             return "shown"
         return "unseen" if self.model or self.judge else None
 
+    @property
+    def generating(self) -> int:
+        """The number of its models that generate."""
+        return len(self.judge) + sum(bool(verifier_named(each, self.layout)) for each in self.model)
+
     def unused(self) -> Unused:
+        if not self.generating:
+            yield from needing("`judge=`, or a thinkprm, genprm or yes-no model", BudgetSettings)
         if not (self.model or self.judge):
             yield from needing("`model=` or `judge=`", LoadingSettings, EngineSettings)
         if not self.judge:
@@ -91,6 +100,8 @@ class StepMetric:
     # The threshold that the user gave as a number, and whether a tuned one replaces the records' own.
     threshold: float | None = None
     tunes: bool = False
+    # The kinds of record of which a sample must have some, for each figure to mean what its name says.
+    stratum: Stratum = by_subset
 
     def evaluate(self, records: Iterable[Record], field: str) -> Evaluation:
         """Measures the signal in a field. Without a given threshold, the first record says which applies."""
@@ -144,12 +155,21 @@ def rated_runs(
         raise PprmctlError(_NO_SOLUTION)
     if models or len(choices) > 1:  # bad input shows, and a stage upstream ends, before any model loads
         rows = list(rows)
-    found = [_of_model(stage, run, measured, metric, list(rows), model, field) for model, field in models]
+    given = list(rows) if models else []
+    sample = SampledRuns(given, measured.spending.budget, measured.generating, metric.stratum)
+    rated = sample.settled(_rated_by(stage, run, measured, sample, *each) for each in models)
+    found = [
+        _of_model(measured, metric, [records[index] for index in sample.indices], revision, model, field)
+        for (model, field), (records, revision) in zip(models, rated, strict=True)
+    ]
+    rows = [given[index] for index in sample.indices] if models else rows
     for field in (choice.signal.field for choice in choices):
         evaluation = metric.evaluate((row.record for row in rows), field)
         found.append(_Rated(field, evaluation, field, [[row.record] for row in rows] if combines else []))
     named = [(each.name, each.evaluation) for each in found]
-    return [*named, ("combined", _of_combination(found, metric, weights))] if combines else named
+    named += [("combined", _of_combination(found, metric, weights))] if combines else []
+    sample.report(named, "solutions")
+    return named
 
 
 def _rows(
@@ -167,22 +187,26 @@ def _rows(
         yield from stage.reader(run, [fetched.lower()], check)
 
 
-def _of_model(
-    stage: ReadingStage[Result],
-    run: Run,
-    measured: MeasuredSettings,
-    metric: StepMetric,
-    rows: list[Row],
-    model: Model,
-    field: str,
-) -> _Rated:
+def _rated_by(
+    stage: ReadingStage[Result], run: Run, measured: MeasuredSettings, sample: SampledRuns, model: Model, field: str
+) -> tuple[dict[int, list[Record]], str | None]:
     from pprmctl.stages.rate.judge import JudgeStage
     from pprmctl.stages.rate.score import ScoreStage
 
     kind, written = (JudgeStage, field) if field == "step_verdicts" else (ScoreStage, "step_scores")
     groups = measured.loading, measured.layout, measured.packing, measured.engine, measured.judging
-    units = [[row] for row in rows]
-    rated, revision = run_inner_stage(kind, run, units, *groups, task=stage.task, model=model, field=written)
+    generates = kind is JudgeStage or bool(verifier_named(model, measured.layout))
+    return sample.run(kind, run, *groups, generates=generates, task=stage.task, model=model, field=written)
+
+
+def _of_model(
+    measured: MeasuredSettings,
+    metric: StepMetric,
+    rated: list[list[Record]],
+    revision: str | None,
+    model: Model,
+    field: str,
+) -> _Rated:
     if names_the_checks(model):
         field = related_field("step_scores", "checks")
     evaluation = metric.evaluate(chain.from_iterable(rated), field)

@@ -7,7 +7,7 @@ from pprmctl.keywords import settings_in_use
 from pprmctl.models.generator import Request
 from pprmctl.models.language_model import language_model
 from pprmctl.models.loadable import Loadable
-from pprmctl.models.settings import EngineSettings, ModelSettings
+from pprmctl.models.settings import BudgetSettings, EngineSettings, ModelSettings
 from pprmctl.pipeline.file_sink import Unit
 from pprmctl.pipeline.lazy_records import Records
 from pprmctl.pipeline.runner import Run
@@ -60,6 +60,7 @@ class JudgeStage(RecordStage):
     model: ModelSettings
     judging: JudgeSettings
     engine: EngineSettings
+    spending: BudgetSettings
     estimate: EstimateSettings
     field: str = field_option("step_verdicts")
 
@@ -94,5 +95,6 @@ class JudgeStage(RecordStage):
     def execute(self, run: Run, sources: Sequence[Source]) -> Any:
         if not self.estimate.dry_run:
             return super().execute(run, sources)
-        requests = (request for [solution] in dry_units(self, run, sources) for request in self._requests(solution))
-        return run.outputs.write_object(None, self.estimate.tokens_of(requests, self.model, self.engine, chat=True))
+        units = ((1, self._requests(solution)) for [solution] in dry_units(self, run, sources))
+        estimate = self.estimate.tokens_of(units, self.model, self.engine, self.token_budget, chat=True)
+        return run.outputs.write_object(None, estimate)

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from pprmctl.models.loadable import Loadable
+from pprmctl.models.settings import BudgetSettings
 from pprmctl.pipeline.file_sink import Unit
 from pprmctl.pipeline.lazy_records import Records
 from pprmctl.pipeline.runner import Run
 from pprmctl.pipeline.work import Finished
 from pprmctl.records.fields import Record, check_signal_name
 from pprmctl.records.signals import COMBINED, has_opinion
-from pprmctl.settings import option
+from pprmctl.settings import Unused, needing, option
 from pprmctl.signals.lookup import named_rater
 from pprmctl.signals.rater_settings import RaterSettings, names_the_checks
 from pprmctl.stages.calls import Input, Model, StrPath, run_stage
@@ -57,12 +58,18 @@ class ScoreStage(RecordStage):
     needs = ("problem", "steps")
 
     rating: RaterSettings
+    spending: BudgetSettings
     field: str | None = option(
         "The name of the signal to write. Default: step_scores, or step_combined for a combination.",
         "--as",
         default=None,
         metavar="FIELD",
     )
+
+    def unused(self) -> Unused:
+        yield from super().unused()
+        if not self.rating.generates:
+            yield from needing("a thinkprm, genprm or yes-no model", BudgetSettings)
 
     def prepare(self, run: Run) -> list[Loadable[Any]]:
         check_signal_name(self.field or "step_scores", "step_scores")

@@ -9,7 +9,7 @@ from pprmctl.isolation.settings import SandboxSettings
 from pprmctl.models.generator import Request
 from pprmctl.models.language_model import language_model
 from pprmctl.models.loadable import Loadable
-from pprmctl.models.settings import EngineSettings, ModelSettings
+from pprmctl.models.settings import BudgetSettings, EngineSettings, ModelSettings
 from pprmctl.pipeline.file_sink import Unit
 from pprmctl.pipeline.grouping import by_problem
 from pprmctl.pipeline.lazy_records import Records
@@ -69,6 +69,7 @@ class VerifyStage(RecordStage):
     model: ModelSettings | None
     translation: TranslationSettings
     engine: EngineSettings
+    spending: BudgetSettings
     isolation: SandboxSettings
     estimate: EstimateSettings
     field: str = field_option(CONSISTENCY)
@@ -78,6 +79,7 @@ class VerifyStage(RecordStage):
         yield from super().unused()
         if self.model is None:
             yield from needing("`model=`", TranslationSettings, EngineSettings, SandboxSettings, EstimateSettings)
+            yield from needing("`model=`", BudgetSettings)
         else:
             yield from needing("the checks alone, which run without `model=`", "workers")
             yield from self.engine.unused_in_sampling()
@@ -113,5 +115,6 @@ class VerifyStage(RecordStage):
     def execute(self, run: Run, sources: Sequence[Source]) -> Any:
         if not (self.estimate.dry_run and self.model):
             return super().execute(run, sources)
-        requests = (request for unit in dry_units(self, run, sources) for request in self._requests(unit))
-        return run.outputs.write_object(None, self.estimate.tokens_of(requests, self.model, self.engine, chat=True))
+        units = ((len(solutions), self._requests(solutions)) for solutions in dry_units(self, run, sources))
+        estimate = self.estimate.tokens_of(units, self.model, self.engine, self.token_budget, chat=True)
+        return run.outputs.write_object(None, estimate)

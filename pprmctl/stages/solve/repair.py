@@ -126,5 +126,6 @@ class RepairStage(RecordStage):
             return super().execute(run, sources)
         request = partial(solution_request, self.task, self.sampling, read_examples(self.sampling, self.task))
         starts = ((solution, self._expected_start(solution)) for [solution] in dry_units(self, run, sources))
-        requests = (request(solution, start) for solution, start in starts if start is not None)
-        return run.outputs.write_object(None, self.estimate.tokens_of(requests, self.model, self.engine))
+        units = ((1, [] if start is None else [request(solution, start)]) for solution, start in starts)
+        estimate = self.estimate.tokens_of(units, self.model, self.engine, self.token_budget)
+        return run.outputs.write_object(None, estimate)

@@ -104,11 +104,12 @@ class SampleStage(RecordStage):
             async def solutions_of(problem: list[Record]) -> list[Record]:
                 return list(map(self.task.with_chosen_steps, await solve(problem[0], self.n)))
 
-            yield from concurrently(units, solutions_of, solver.problems_in_flight(self.n))
+            yield from concurrently(units, solutions_of, solver.problems_in_flight(self.n), asks_once=not tools)
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Any:
         if not self.estimate.dry_run:
             return super().execute(run, sources)
         first_request = partial(solution_request, self.task, self.sampling, read_examples(self.sampling, self.task))
-        requests = (replace(first_request(problem), n=self.n) for [problem] in dry_units(self, run, sources))
-        return run.outputs.write_object(None, self.estimate.tokens_of(requests, self.model, self.engine))
+        units = ((self.n, [replace(first_request(problem), n=self.n)]) for [problem] in dry_units(self, run, sources))
+        estimate = self.estimate.tokens_of(units, self.model, self.engine, self.token_budget)
+        return run.outputs.write_object(None, estimate)
