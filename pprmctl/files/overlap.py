@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 
+from pprmctl.hashing import digest
+
 _SYMBOLS = str.maketrans(
     {
         **dict.fromkeys("−–—", "-"),
@@ -40,6 +42,11 @@ def fingerprint(problem: str) -> str:
     text = unicodedata.normalize("NFKC", problem).translate(_SYMBOLS).casefold()
     text = _FRACTION.sub(lambda match: f"{match[1]}/{match[2]}" if match[1] else "frac", _LAYOUT.sub(" ", text))
     return _NOT_CONTENT.sub("", _COMMAND.sub(lambda match: _SAME_AS.get(match[1], match[1]), text))
+
+
+def problem_digest(problem: str) -> str:
+    """Returns the hash by which a model's folder remembers a problem. Changing `fingerprint` makes it forget them."""
+    return digest(fingerprint(problem))
 
 
 class ProblemSet:

@@ -19,6 +19,7 @@ from pprmctl.training.world import World
 
 # A folder for what a run needs only until it is complete.
 WORK = "work"
+_CHECKPOINT = "checkpoint.pt"
 
 
 def check_output(settings: RunSettings, marker: str = manifest.FILE_NAME) -> None:
@@ -47,7 +48,7 @@ class RunFolder:
     def __init__(self, settings: RunSettings, world: World, marker: str = manifest.FILE_NAME) -> None:
         self._settings, self._world, self._marker = settings, world, marker
         self.target, self.path = settings.folder.resolve(), settings.unfinished_folder
-        self._checkpoint, self._description = self.path / "checkpoint.pt", self.path / "run.json"
+        self._checkpoint, self._description = self.path / _CHECKPOINT, self.path / "run.json"
 
     def __enter__(self) -> Self:
         if self._world.is_first:
@@ -90,20 +91,21 @@ class RunFolder:
             return nullcontext(lambda step, metrics: None)
         return open_metrics(self.path, self._settings.report_to, start, settings)
 
-    def load_checkpoint(self) -> dict[str, Any] | None:
-        """Returns what `save_checkpoint` has left, if anything. Every process calls it."""
-        if not self._world.from_first(self._checkpoint.exists):
+    def load_checkpoint(self, name: str = _CHECKPOINT) -> dict[str, Any] | None:
+        """Returns what `save_checkpoint` has left under this name, if anything. Every process calls it."""
+        if not self._world.from_first((self.path / name).exists):
             return None
         try:
-            checkpoint: dict[str, Any] = torch.load(self._checkpoint, "cpu", weights_only=True, mmap=True)
+            checkpoint: dict[str, Any] = torch.load(self.path / name, "cpu", weights_only=True, mmap=True)
         except (ValueError, KeyError, RuntimeError) as error:
             raise refusal(self.path, f"it is damaged ({first_line(error)})") from error
         return checkpoint
 
-    def save_checkpoint(self, state: dict[str, Any]) -> None:
-        """Replaces the checkpoint, once the new one is whole on disk."""
-        unfinished = self._checkpoint.with_suffix(".tmp")
+    def save_checkpoint(self, state: dict[str, Any], name: str = _CHECKPOINT) -> None:
+        """Replaces the checkpoint of this name, once the new one is whole on disk."""
+        unfinished = (self.path / name).with_suffix(".tmp")
         try:
+            unfinished.parent.mkdir(exist_ok=True)
             with unfinished.open("wb") as file:
                 torch.save(state, file)
                 os.fsync(file.fileno())
@@ -112,7 +114,7 @@ class RunFolder:
             raise PprmctlError(
                 f"cannot write a checkpoint in {self.path} ({first_line(error)}); is the disk full?"
             ) from error
-        unfinished.replace(self._checkpoint)
+        unfinished.replace(self.path / name)
 
     def complete(self) -> None:
         """Gives the folder its final name, and removes what only resuming needed."""

@@ -12,6 +12,7 @@ from pprmctl.models.prompts import SLOT, SpecialTokenEscaper
 from pprmctl.models.reward.checkpoint import Checkpoint
 from pprmctl.models.reward.packing.encoding import Segments
 from pprmctl.models.reward.packing.network import RewardNetwork
+from pprmctl.models.reward.seen import SeenProblems
 from pprmctl.models.settings import FormatSettings, PackingSettings
 from pprmctl.records.signals import sigmoid
 
@@ -30,6 +31,8 @@ class Family(ABC):
     markers: ClassVar[tuple[str, ...]] = ()
     # The score from which a step counts as good, if the checkpoint stores one.
     threshold: float | None = None
+    # The problems that it was trained or chosen on, as far as the checkpoint says.
+    seen = SeenProblems()
 
     def __init__(self, checkpoint: Checkpoint, settings: FormatSettings) -> None:
         self.checkpoint, self.settings, self.tokenizer = checkpoint, settings, checkpoint.tokenizer

@@ -14,6 +14,7 @@ from pprmctl.models.reward.packing.encoding import Segments, StepEncoder
 from pprmctl.models.reward.packing.network import RewardNetwork
 from pprmctl.models.reward.probe import head
 from pprmctl.models.reward.probe.probe_network import ProbeEncoder, ProbeNetwork
+from pprmctl.models.reward.seen import read_seen_problems
 from pprmctl.models.settings import FormatSettings, PackingSettings
 
 
@@ -29,6 +30,7 @@ class Own(Family):
         self._calibration, self.revision, self.threshold = manifest.calibration, manifest.revision, manifest.threshold
         self._probe, encoder = manifest.probe, ProbeEncoder if manifest.probe else StepEncoder
         self._encoder = encoder(self.tokenizer, manifest.input_format, checkpoint.max_length)
+        self.seen = read_seen_problems(checkpoint.settings)
 
     @staticmethod
     def recognises(checkpoint: Checkpoint) -> bool:

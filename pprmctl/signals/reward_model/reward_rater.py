@@ -7,6 +7,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
@@ -141,7 +142,9 @@ class RewardRater(Rater):
                 rated = next(finished, None)
             if rated is None:
                 return
-            yield rated
+            index, rating = rated
+            is_seen = self._family.seen.holds(solutions[index]["problem"])
+            yield index, replace(rating, details={**rating.details, "fitted": True}) if is_seen else rating
 
     def annotate(self, solution: Record, rating: Rating, field: str | None = None) -> Record:
         count(Count.CUT_SHORT, is_cut_short(rating.values))

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from pprmctl.files.reading import Source
+from pprmctl.keywords import as_stored
 from pprmctl.models.settings import ModelSettings, PackingSettings
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record
@@ -24,18 +25,20 @@ def train_rm(
     lora: bool | None = None,
     probe: bool | None = None,
     loss: str | None = None,
+    held_out: Input | None = None,
     epochs: int | None = None,
     learning_rate: float | None = None,
     **settings: Any,
 ) -> Path:
-    """Train a process reward model on preference pairs, or on solutions with labelled steps.
+    """Train a process reward model on solutions with labelled steps, on preference pairs, or on a mix of them.
 
-    The model stores the threshold that finds first errors best on its held-out problems, and other commands use it.
+    Each record is read by its own signal and threshold. The model stores the threshold that finds first errors best
+    on problems that it was not trained on, and other commands use it.
 
     It uses every free GPU, with a process for each, and also runs under torchrun or accelerate launch. A memory plan
     chooses the settings that fit them, and refuses a job that cannot.
 
-    Example: pprmctl train-rm -m Qwen/Qwen2.5-Math-7B-Instruct --lora pairs.jsonl -o prm/
+    Example: pprmctl train-rm -m Qwen/Qwen2.5-Math-7B-Instruct --lora labelled.jsonl -o prm/
 
     `settings` takes the other flags of `pprmctl train-rm --help` as keywords. With `dry_run=True`, the result is the
     dictionary that the command prints.
@@ -53,6 +56,7 @@ def train_rm(
         lora=lora,
         probe=probe,
         loss=loss,
+        held_out=held_out,
         epochs=epochs,
         learning_rate=learning_rate,
         **settings,
@@ -78,14 +82,14 @@ class TrainRmStage(ReadingStage[Path]):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.model = check_initial_model(self.model)
-        self._loss = self.objective.loss or ("hard" if self.probing.probe else "bt")
-        self.objective = replace(self.objective, loss=self._loss)
+        if self.probing.probe:
+            self.objective = replace(self.objective, loss=self.objective.loss or "hard")
 
     def unused(self) -> Unused:
-        if self._loss == "outcome":
+        if self.objective.loss == "outcome":
             yield from needing("a loss on steps, which `loss='outcome'` is not", SignalSettings)
-        if not self.objective.validation:
-            yield from needing("`validation=` above 0", "eval_every")
+        if not self.objective.validation and self.objective.held_out is None:
+            yield from needing("`validation=` above 0, or `held_out=`", "eval_every")
         if self.probing.probe:
             of_updates = [each.name for each in options_of(OptimiserSettings) if each.name != "seed"]
             yield from needing(
@@ -96,20 +100,27 @@ class TrainRmStage(ReadingStage[Path]):
         return None if self.output.restart or self.planning.dry_run else self.output.output
 
     def stored_settings(self) -> dict[str, Any]:
-        return super().stored_settings() | ({} if self.probing.probe else {"--learning-rate": self.optimiser.peak_rate})
+        if self.probing.probe:
+            return super().stored_settings()
+        # The evaluations are the checkpoints that the held-out solutions choose among.
+        choices = {} if self.objective.held_out is None else {"--eval-every": self.output.eval_every}
+        return super().stored_settings() | {"--learning-rate": self.optimiser.peak_rate} | choices
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Path | Record | None:
+        from pprmctl.models.reward.seen import read_seen_problems
         from pprmctl.training.launch import launch
         from pprmctl.training.memory import dry_run, longest_example, refuse_early
         from pprmctl.training.reward.examples import ExampleMaker
         from pprmctl.training.reward.gradient_training import GradientTraining
+        from pprmctl.training.reward.held_out import read_held_out
         from pprmctl.training.reward.probe_training import ProbeTraining
         from pprmctl.training.run_folder import check_output
+        from pprmctl.training.world import is_first_rank
 
         model, probe = self.model, self.probing.probe
         pairing = PairSettings(seed=self.optimiser.seed, spread=self.objective.spread)
-        maker = ExampleMaker(self._loss, self.signal.signal, self.signal.threshold, pairing, up_to_first_error=probe)
-        shared = (model, self.objective, self.optimiser, self.packing, self.output, maker, self.stored_settings())
+        maker = ExampleMaker(self.objective.loss, self.signal.signal, self.signal.threshold, pairing, probe)
+        shared = (model, self.objective, self.optimiser, self.packing, self.output, maker, None, self.stored_settings())
         training = ProbeTraining(*shared, self.probing.probe_layer) if probe else GradientTraining(*shared)
         if self.planning.dry_run:
             rows = self.reader(run, sources, maker.check) if sources else ()
@@ -118,5 +129,10 @@ class TrainRmStage(ReadingStage[Path]):
         check_output(self.output)
         training.check()
         refuse_early(training.memory_job, model)
+        if self.objective.held_out is not None and is_first_rank():
+            held_out = read_held_out(self.objective.held_out, self.task, read_seen_problems(model))
+            # Only its name goes to the other processes, since records from Python may not pickle.
+            named = replace(self.objective, held_out=as_stored(self.objective.held_out))
+            training = replace(training, held_out=held_out, objective=named)
         launch(training.run, lambda: self.reader(run, sources, maker.check), model.device, run.progress)
         return self.output.folder

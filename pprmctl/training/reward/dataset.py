@@ -4,35 +4,69 @@ import itertools
 import math
 import pickle
 import random
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from pprmctl.errors import PprmctlError
+from pprmctl.errors import PprmctlError, UsageError
+from pprmctl.files.overlap import problem_digest
 from pprmctl.files.scratch import scratch_database
 from pprmctl.hashing import SetDigest, derive_seed, digest
 from pprmctl.models.reward.packing.encoding import StepEncoder, TokenTree
 from pprmctl.records.counts import Count, count, summary
-from pprmctl.records.fields import Row, problem_key
-from pprmctl.training.reward.examples import ExampleMaker, ProblemExamples, TrainingExample
+from pprmctl.records.fields import Record, Row, problem_key
+from pprmctl.records.provenance import provenance_of
+from pprmctl.training.reward.examples import PAIRS, ExampleMaker, ProblemExamples, TrainingExample
 
 _MOST_VALIDATION_PROBLEMS = 1000
-_SCHEMA = "CREATE TABLE problems (key TEXT PRIMARY KEY, examples BLOB);"
+_SCHEMA = "CREATE TABLE problems (key TEXT, reading TEXT, examples BLOB, PRIMARY KEY (key, reading));"
 
 Batch = list[tuple[TokenTree, list[TrainingExample]]]
 
 
 @dataclass(frozen=True, order=True)
 class _StoredProblem:
-    # By the problem's text, so that one problem under two ids stays on one side of the split.
+    """One problem's examples from one kind of label."""
+
+    # By the problem's text, so that one problem under two ids, or with two kinds, stays on one side of the split.
     rank: str
     key: str
+    # The name of the group of records that were read alike.
+    reading: str
+    kind: str
     size: int
+    digest: str
+
+
+def _ranks_by_kind(entries: Iterable[_StoredProblem]) -> list[list[str]]:
+    """The ranks of each kind's problems in order, the rarest kind first."""
+    ranks = defaultdict(set)
+    for entry in entries:
+        ranks[entry.kind].add(entry.rank)
+    return sorted((sorted(ranks[kind]) for kind in sorted(ranks)), key=len)
+
+
+def _validation_ranks(entries: list[_StoredProblem], share: float) -> set[str]:
+    """A share of each kind's problems. The last of each kind is always left to train on."""
+    kinds, chosen = _ranks_by_kind(entries), set[str]()
+    needed = {ranks[-1] for ranks in kinds}
+    for ranks in kinds:
+        wanted = min(math.ceil(share * len(ranks)), _MOST_VALIDATION_PROBLEMS)
+        chosen.update(islice((rank for rank in ranks if rank not in needed), wanted))
+    return chosen
+
+
+def _problems(entries: Iterable[_StoredProblem], kind: str | None) -> int:
+    return len({entry.key for entry in entries if kind in (None, entry.kind)})
 
 
 class Dataset:
-    """The examples of all problems, split into training and validation. The input's order changes nothing."""
+    """The examples of all problems, split into training and validation. The input's order changes nothing.
+
+    A problem with several kinds of label is a part for each kind.
+    """
 
     def __init__(
         self,
@@ -42,69 +76,97 @@ class Dataset:
         validation: float,
         seed: int,
     ) -> None:
-        self._seed = seed
+        self._seed, self.loss = seed, maker.loss
         self._store = scratch_database(_SCHEMA)
         # The tokens of the longest state that an example needs.
         self.longest = 0
-        entries, content = [], SetDigest()
+        # For each kind of label, the number of its records from each source. A source that is not named is "".
+        self.sources: dict[str, Counter[str]] = defaultdict(Counter)
+        entries: list[_StoredProblem] = []
+        content = SetDigest()
         for rows in problems:
-            records = [row.record for row in rows]
-            count(Count.READ, len(records))
-            made = maker.make(records, encoder)
-            if not made.examples:
-                count(Count.PROBLEMS_WITHOUT_EXAMPLE)
-                continue
-            entry = _StoredProblem(digest(seed, records[0]["problem"]), problem_key(records[0]), len(made.examples))
-            self._store.execute("INSERT INTO problems VALUES (?, ?)", [entry.key, pickle.dumps(made)])
-            content.add(made.tree, made.examples, sorted(made.truth.items()))
-            entries.append(entry)
-            self.longest = max(self.longest, *(made.tree.size(made.tree.paths[node]) for node in made.rated_nodes))
-        if not entries:
-            raise PprmctlError(
-                f"no usable example, so no model was written ({summary() or 'the input is empty'}). "
-                "A search needs problems that the model sometimes solves and sometimes does not. "
-                "Labels with one solution for each problem give no pairs, and need `loss='hard'` or `probe=True`"
-            )
+            count(Count.READ, len(rows))
+            before = len(entries)
+            for reading, records in maker.read_alike([row.record for row in rows]).items():
+                made = maker.make(records, encoder)
+                self.sources[made.kind].update(str(provenance_of(record, made.kind) or "") for record in records)
+                if made.examples:
+                    entries.append(self._add(records[0], reading, made))
+                    content.add(made.tree, made.examples, sorted(made.truth.items()))
+            count(Count.PROBLEMS_WITHOUT_EXAMPLE, len(entries) == before)
+        self._refuse_misread_kinds(entries, maker)
         self.digest = str(content)
-        ranks = sorted({entry.rank for entry in entries})
-        held_out = set(ranks[: min(math.ceil(validation * len(ranks)), len(ranks) - 1, _MOST_VALIDATION_PROBLEMS)])
+        held_out = _validation_ranks(entries, validation)
         self._training = sorted(entry for entry in entries if entry.rank not in held_out)
         self._validation = sorted(entry for entry in entries if entry.rank in held_out)
-        self.training_problems, self.validation_problems = len(self._training), len(self._validation)
+        self.training_parts, self.validation_parts = len(self._training), len(self._validation)
         self.training_examples = sum(entry.size for entry in self._training)
+
+    def _add(self, record: Record, reading: str, made: ProblemExamples) -> _StoredProblem:
+        key, text = problem_key(record), record["problem"]
+        self._store.execute("INSERT INTO problems VALUES (?, ?, ?)", [key, reading, pickle.dumps(made)])
+        self.longest = max(self.longest, *(made.tree.size(made.tree.paths[node]) for node in made.rated_nodes))
+        return _StoredProblem(
+            digest(self._seed, text), key, reading, made.kind, len(made.examples), problem_digest(text)
+        )
+
+    def _refuse_misread_kinds(self, entries: list[_StoredProblem], maker: ExampleMaker) -> None:
+        advice = "A search needs problems that the model sometimes solves and sometimes does not"
+        if maker.loss == "bt" and self.sources.keys() - {PAIRS}:
+            advice = "`loss='bt'` needs a good and a bad solution of one problem; `loss='hard'` takes any solution"
+        if not entries:
+            raise PprmctlError(
+                f"no usable example, so no model was written ({summary() or 'the input is empty'}). {advice}"
+            )
+        if lost := sorted(self.sources.keys() - {entry.kind for entry in entries}):
+            raise PprmctlError(
+                f"the {self.sources[lost[0]].total():,} records with `{lost[0]}` give no usable example, so no model "
+                f"was written ({summary()}). {advice}; or leave those records out"
+            )
+        if maker.threshold is not None and len(signals := sorted(self.sources.keys() - {PAIRS})) > 1:
+            raise UsageError(
+                f"one `threshold=` cannot suit all of {', '.join(signals)}; leave it out, so that each has its own"
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         """For sending it to the other processes of a run."""
-        return {**vars(self), "_store": self._store.execute("SELECT key, examples FROM problems").fetchall()}
+        return {**vars(self), "_store": self._store.execute("SELECT * FROM problems").fetchall()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _store=scratch_database(_SCHEMA))
-        self._store.executemany("INSERT INTO problems VALUES (?, ?)", state["_store"])
+        self._store.executemany("INSERT INTO problems VALUES (?, ?, ?)", state["_store"])
 
     def _load(self, entry: _StoredProblem) -> ProblemExamples:
-        stored = self._store.execute("SELECT examples FROM problems WHERE key = ?", [entry.key]).fetchone()[0]
-        made: ProblemExamples = pickle.loads(stored)
+        query = "SELECT examples FROM problems WHERE key = ? AND reading = ?"
+        made: ProblemExamples = pickle.loads(self._store.execute(query, [entry.key, entry.reading]).fetchone()[0])
         return made
 
-    def sizes(self) -> dict[str, int]:
-        """Returns the numbers of examples and problems, as a model's folder records them."""
+    def sizes(self, kind: str | None = None) -> dict[str, int]:
+        """Returns the numbers of examples and problems, of one kind or of all, as a model's folder records them."""
         return {
-            "training_examples": self.training_examples,
-            "training_problems": self.training_problems,
-            "validation_problems": self.validation_problems,
+            "training_examples": sum(entry.size for entry in self._training if kind in (None, entry.kind)),
+            "training_problems": _problems(self._training, kind),
+            "validation_problems": _problems(self._validation, kind),
         }
 
+    def problem_digests(self) -> tuple[set[str], set[str]]:
+        """Returns the digests of the problems for training, and of those for validation."""
+        return {entry.digest for entry in self._training}, {entry.digest for entry in self._validation}
+
     def training(self, start: int = 0, stop: int | None = None) -> Iterator[ProblemExamples]:
-        """Yields the training problems from `start` to `stop - 1`, in an order that the seed decides."""
+        """Yields the training parts from `start` to `stop - 1`, in an order that the seed decides."""
         return map(self._load, self._training[start:stop])
 
     def problem_numbers(self) -> Iterator[int]:
-        """Numbers the training problems from 0 by their text, so that one problem under two ids has one number."""
-        groups = itertools.groupby(self._training, lambda entry: entry.rank)
-        return (number for number, (_, entries) in enumerate(groups) for _ in entries)
+        """Numbers the training parts from 0 by their problem's text, so that one problem under two ids has one number.
+
+        Each kind's numbers are together, so a fold of every n-th problem holds some of each kind.
+        """
+        numbers = dict(zip(dict.fromkeys(itertools.chain(*_ranks_by_kind(self._training))), itertools.count()))
+        return (numbers[entry.rank] for entry in self._training)
 
     def validation(self) -> Iterator[ProblemExamples]:
-        """Yields the held-out problems."""
+        """Yields the parts that are held out for validation."""
         return map(self._load, self._validation)
 
     def _portions(self, epoch: int, portion_size: int | None) -> list[tuple[_StoredProblem, range]]:

@@ -1,17 +1,21 @@
 """Turns one problem's pairs or solutions into training examples on its token tree."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from pprmctl.errors import RecordError
 from pprmctl.models.reward.packing.encoding import StepEncoder, TokenTree
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Steps, is_pair, require
-from pprmctl.records.signals import LABELS, Signal, SignalChoice
-from pprmctl.records.tree import merge_states, rated_states
+from pprmctl.records.signals import LABELS, SOUNDNESS, Signal, SignalChoice, find_signal
+from pprmctl.records.tree import Opinion, merge_states, rated_states
 from pprmctl.signals.pairs import select_pairs
 from pprmctl.signals.settings import PairSettings, QSettings
 from pprmctl.training.reward.settings import Loss
+
+# The kind of a label is the field of its signal, or one of these.
+PAIRS, GRADES = "pairs", "correct"
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class ProblemExamples:
     examples: list[TrainingExample]
     # Whether each node is good, for validation and calibration.
     truth: dict[int, bool]
+    kind: str = ""
 
     @property
     def rated_nodes(self) -> list[int]:
@@ -54,82 +59,110 @@ def _first_error_truth(good: dict[Steps, bool]) -> dict[Steps, bool]:
     return dict.fromkeys(sound, True) | dict.fromkeys(errors, False)
 
 
-class ExampleMaker:
-    """Makes the examples that a loss needs, from pairs or from solutions with a signal.
+def _pair_ratings(pairs: list[Record]) -> _Ratings:
+    """A state in pairs is good if it is chosen at least as often as it is rejected."""
+    sides = [(tuple(pair[side]), side, pair) for pair in pairs for side in ("chosen", "rejected")]
+    values = merge_states((steps, pair.get(f"{side}_value"), pair) for steps, side, pair in sides)
+    wins = merge_states((steps, side == "chosen", pair) for steps, side, pair in sides)
+    return _Ratings(
+        {steps: state.value for steps, state in values.items()},
+        {steps: state.value >= 0.5 for steps, state in wins.items()},
+    )
 
-    With `up_to_first_error`, `hard` and `soft` learn whether a step goes wrong, given that none before it did.
+
+def _chances_given_a_sound_start(solution: Record, signal: Signal) -> Iterator[Opinion]:
+    """From the chance that a solution is sound up to each step, the chance that the step is if those before it are."""
+    steps, before = tuple(solution["steps"]), 1.0
+    for end, (verdict, value) in enumerate(zip(signal.values(solution), signal.soft_values(solution), strict=True), 1):
+        if verdict is not None and value is not None and before:
+            yield steps[:end], min(value / before, 1.0), solution
+        before = before if value is None else value
+
+
+@dataclass(frozen=True)
+class ExampleMaker:
+    """Makes the examples that a loss needs, from pairs or from solutions, each read by its own signal and threshold.
+
+    With `up_to_first_error`, `hard` and `soft` learn whether a step goes wrong, given that none before it did. While
+    `loss` is None, because the input is to decide it, the maker can only check records.
     """
 
-    def __init__(
-        self,
-        loss: Loss,
-        signal: str | None,
-        threshold: float | None,
-        pairing: PairSettings | None = None,
-        *,
-        up_to_first_error: bool = False,
-    ) -> None:
-        self._loss, self._pairing, self._up_to_first_error = loss, pairing or PairSettings(), up_to_first_error
-        self._choice = SignalChoice(signal, threshold, LABELS)
+    loss: Loss | None
+    signal: str | None
+    threshold: float | None
+    pairing: PairSettings | None = None
+    up_to_first_error: bool = False
 
     def check(self, record: Record) -> None:
         """Raises `RecordError` for a record that this loss cannot use."""
         if not is_pair(record):
             require(record, "problem", "steps")
-            if self._loss != "outcome":
-                self._choice.check(record)
+            if self.loss != "outcome":
+                (choice := SignalChoice(self.signal, self.threshold, LABELS)).check(record)
+                if self.loss == "soft" and choice.signal.unbounded:
+                    raise RecordError(f"`loss='soft'` needs values from 0 to 1, and `{self.signal}` holds raw rewards")
             elif "correct" not in record:
                 raise RecordError("`loss='outcome'` needs the field `correct`; add it with `pprmctl grade`")
-        elif self._loss == "outcome":
+        elif self.loss == "outcome":
             raise RecordError("`loss='outcome'` trains on graded solutions, not on pairs; leave out select-pairs")
         else:
             require(record, "problem", "chosen", "rejected")
-            if self._loss == "soft":
+            if self.loss == "soft":
                 require(record, "chosen_value", "rejected_value")
 
+    def _signal_of(self, solution: Record) -> Signal:
+        if self.loss == "outcome":
+            return Signal(GRADES)
+        signal = find_signal(solution, self.signal, self.threshold, LABELS)
+        assert signal is not None, "the record has not passed `check`"
+        return signal
+
+    def kind_of(self, record: Record) -> str:
+        """Returns the kind of a record's label."""
+        return PAIRS if is_pair(record) else self._signal_of(record).field
+
+    def read_alike(self, records: list[Record]) -> dict[str, list[Record]]:
+        """Groups records by their kind and threshold. Each group has a name, which sorts the same in any run."""
+        groups = defaultdict(list)
+        for record in records:
+            signal = None if is_pair(record) else self._signal_of(record)
+            groups[f"{signal.field} {signal.threshold} {signal.monte_carlo}" if signal else PAIRS].append(record)
+        return groups
+
     def _solution_ratings(self, solutions: list[Record]) -> _Ratings:
-        if not solutions:
-            return _Ratings({}, {})
-        if self._loss == "outcome":
-            signal = Signal("correct")
+        signal = self._signal_of(solutions[0])
+        if self.loss == "outcome":
             states = merge_states((tuple(record["steps"]), record["correct"], record) for record in solutions)
         else:
-            signal = self._choice.signal
             states = rated_states(solutions, signal)
-        values = {steps: state.value for steps, state in states.items()}
-        return _Ratings(values, {steps: signal.is_good(value) for steps, value in values.items()})
-
-    def _ratings(self, solutions: list[Record], pairs: list[Record]) -> _Ratings:
-        """A state in pairs is good if it is chosen at least as often as it is rejected."""
-        sides = [(tuple(pair[side]), side, pair) for pair in pairs for side in ("chosen", "rejected")]
-        values = merge_states((steps, pair.get(f"{side}_value"), pair) for steps, side, pair in sides)
-        wins = merge_states((steps, side == "chosen", pair) for steps, side, pair in sides)
-        rated = self._solution_ratings(solutions)
-        return _Ratings(
-            {steps: state.value for steps, state in values.items()} | rated.values,
-            {steps: state.value >= 0.5 for steps, state in wins.items()} | rated.good,
-        )
+        good = {steps: signal.is_good(state.value) for steps, state in states.items()}
+        if self.loss == "soft" and self.up_to_first_error and signal.field == SOUNDNESS:
+            states = merge_states(each for record in solutions for each in _chances_given_a_sound_start(record, signal))
+        elif self.loss == "soft":
+            states = rated_states(solutions, signal, soft=True)
+        return _Ratings({steps: state.value for steps, state in states.items()}, good)
 
     def _wanted(self, records: list[Record]) -> tuple[list[tuple[tuple[Steps, ...], float]], dict[Steps, bool]]:
         """Each example's states and target, and the truth."""
-        pairs = [record for record in records if is_pair(record)]
-        solutions = [record for record in records if not is_pair(record)]
-        ratings = self._ratings(solutions, pairs)
+        pairs = records if is_pair(records[0]) else []
+        ratings = _pair_ratings(pairs) if pairs else self._solution_ratings(records)
         truth = _first_error_truth(ratings.good)
-        if self._loss == "outcome" or any(len(pair["chosen"]) != len(pair["rejected"]) for pair in pairs):
+        if self.loss == "outcome" or any(len(pair["chosen"]) != len(pair["rejected"]) for pair in pairs):
             truth = ratings.good  # whole solutions: nothing is known of their steps
-        if self._loss != "bt":
-            targets: Mapping[Steps, float] = ratings.values if self._loss == "soft" else ratings.good
-            if self._up_to_first_error:
-                targets = truth if self._loss == "hard" else {s: value for s, value in targets.items() if s in truth}
+        if self.loss != "bt":
+            targets: Mapping[Steps, float] = ratings.values if self.loss == "soft" else ratings.good
+            if self.up_to_first_error:
+                targets = truth if self.loss == "hard" else {s: value for s, value in targets.items() if s in truth}
             return [((steps,), float(target)) for steps, target in sorted(targets.items())], truth
-        if solutions:
-            pairs += select_pairs(solutions, self._choice.signal, self._pairing, QSettings())
+        pairs = pairs or select_pairs(records, self._signal_of(records[0]), self.pairing or PairSettings(), QSettings())
         distinct = {(tuple(pair["chosen"]), tuple(pair["rejected"])) for pair in pairs}
         return [(sides, 1.0) for sides in sorted(distinct)], truth
 
     def make(self, records: list[Record], encoder: StepEncoder) -> ProblemExamples:
-        """Makes one problem's examples, in which each state counts once. The records' order changes nothing."""
+        """Makes the examples of one problem's records that are `read_alike`.
+
+        Each state counts once, and the records' order changes nothing.
+        """
         wanted, truth = self._wanted(records)
         states = sorted({*truth, *(steps for sides, _ in wanted for steps in sides)})
         tree, routes = encoder.encode(records[0]["problem"], states)
@@ -142,6 +175,5 @@ class ExampleMaker:
                 examples.append(TrainingExample(tuple(node_of[steps] for steps in sides), target))
             else:
                 count(Count.LONG_EXAMPLES)
-        return ProblemExamples(
-            tree, examples, {node_of[steps]: truth[steps] for steps in sorted(truth) if steps in node_of}
-        )
+        known = {node_of[steps]: truth[steps] for steps in sorted(truth) if steps in node_of}
+        return ProblemExamples(tree, examples, known, self.kind_of(records[0]))

@@ -15,6 +15,7 @@ from pprmctl.models.loading import load_config
 from pprmctl.models.reward.packing.encoding import StepEncoder
 from pprmctl.pipeline.runner import Progress
 from pprmctl.training.metrics import Log
+from pprmctl.training.reward.best_weights import BestWeights
 from pprmctl.training.reward.dataset import Batch, Dataset
 from pprmctl.training.reward.distributed import (
     average_gradients,
@@ -24,9 +25,11 @@ from pprmctl.training.reward.distributed import (
     own_packs,
     whole,
 )
+from pprmctl.training.reward.held_out import HeldOutTrees
 from pprmctl.training.reward.losses import example_losses
 from pprmctl.training.reward.memory import RewardJob
-from pprmctl.training.reward.reward_training import RewardTraining, TrainingResult
+from pprmctl.training.reward.result import TrainingResult
+from pprmctl.training.reward.reward_training import RewardTraining
 from pprmctl.training.reward.settings import ObjectiveSettings, OptimiserSettings
 from pprmctl.training.reward.trainable import TrainableModel, check_trainable
 from pprmctl.training.reward.validation import validate
@@ -80,7 +83,9 @@ class TrainingLoop:
         objective: ObjectiveSettings,
         settings: OptimiserSettings,
         world: World,
+        best: BestWeights | None = None,
     ) -> None:
+        self._best = best
         self._trainable, self._dataset, self._objective, self._settings = trainable, dataset, objective, settings
         self._world, kinds = world, defaultdict(list)
         for name, value in trainable.parameters.items():  # the head is apart, since FSDP leaves it whole
@@ -150,7 +155,8 @@ class TrainingLoop:
             metrics = self._update(batch)
             if run.is_time_to_evaluate(self.step, self.total) and self.step < self.total:
                 validation = validate(self._trainable, self._dataset, self._objective, world)
-                metrics |= validation.metrics if validation else {}
+                metrics |= validation.logged if validation else {}
+                metrics |= self._best.consider(self.step).logged if self._best else {}
             log(self.step, metrics)
             progress.advance(note=f"loss {metrics['loss']:.3f}")
             # An adapter's checkpoint is small, and spares the last updates if writing the model should fail.
@@ -179,21 +185,34 @@ class GradientTraining(RewardTraining):
         return super()._planned(longest, world)
 
     def _train(
-        self, dataset: Dataset, tokenizer: Any, folder: RunFolder, world: World, progress: Progress
+        self,
+        dataset: Dataset,
+        held_out: HeldOutTrees | None,
+        tokenizer: Any,
+        folder: RunFolder,
+        world: World,
+        progress: Progress,
     ) -> TrainingResult | None:
         checkpoint = folder.load_checkpoint()
         torch.manual_seed(self.optimiser.seed)
         trainable = TrainableModel(self.model, self.optimiser, self.packing, world)
-        loop = TrainingLoop(trainable, dataset, self.objective, self.optimiser, world)
+        best = BestWeights(trainable, held_out, folder, world) if held_out else None
+        loop = TrainingLoop(trainable, dataset, self.objective, self.optimiser, world, best)
         if checkpoint:
             loop.restore(checkpoint)
             del checkpoint
         with folder.open_metrics(loop.step, self.stored) as log:
             loop.run(self.output, folder.save_checkpoint, log, progress)
-            validation, weights = validate(trainable, dataset, self.objective, world), trainable.final_weights()
+            validation = validate(trainable, dataset, self.objective, world)
+            chosen = best.consider(loop.total, is_last=True) if best else None
+            last = (validation.logged if validation else {}) | (chosen.logged if chosen else {})
+            if best and best.step < loop.total:
+                chosen, validation = best.restore(), validate(trainable, dataset, self.objective, world)
+            weights = trainable.final_weights()
             if not world.is_first:
                 return None
             trainable.export(weights, folder.path)
-            if validation:
-                log(loop.total, validation.metrics)
-        return TrainingResult(dataset.sizes() | {"updates": loop.total}, validation)
+            if last:
+                log(loop.total, last)
+        sizes = dataset.sizes() | {"updates": loop.total}
+        return TrainingResult(sizes, validation, chosen, kept_update=best.step if best else None)

@@ -24,10 +24,12 @@ from pprmctl.models.reward.probe.probe_network import ProbeEncoder, ProbeNetwork
 from pprmctl.pipeline.runner import Progress
 from pprmctl.training.reward.dataset import Dataset
 from pprmctl.training.reward.examples import ProblemExamples
+from pprmctl.training.reward.held_out import HeldOutTrees
 from pprmctl.training.reward.memory import RewardJob
 from pprmctl.training.reward.probe_fitting import FittedProbe, ProbeExamples, fit_probe
-from pprmctl.training.reward.reward_training import RewardTraining, TrainingResult
-from pprmctl.training.reward.validation import measure, pack_rated_nodes
+from pprmctl.training.reward.result import TrainingResult
+from pprmctl.training.reward.reward_training import RewardTraining
+from pprmctl.training.reward.validation import measure, pack_rated_nodes, rewards_of
 from pprmctl.training.run_folder import WORK, RunFolder
 from pprmctl.training.world import World
 
@@ -67,7 +69,7 @@ def _examples(dataset: Dataset) -> ProbeExamples:
     return ProbeExamples(torch.tensor(rows), torch.tensor(targets, dtype=torch.float64), torch.tensor(numbers))
 
 
-def _held_out(dataset: Dataset, fitted: FittedProbe) -> Iterator[tuple[ProblemExamples, dict[int, float]]]:
+def _cross_validated(dataset: Dataset, fitted: FittedProbe) -> Iterator[tuple[ProblemExamples, dict[int, float]]]:
     for number, problem, row_of in _numbered(dataset):
         if number in fitted.held_out:
             yield problem, dict(zip(row_of, fitted.held_out[number][list(row_of.values())].tolist(), strict=True))
@@ -104,13 +106,13 @@ class ProbeTraining(RewardTraining):
         self, network: ProbeNetwork, dataset: Dataset, folder: Path, world: World, progress: Progress
     ) -> list[Path]:
         """Writes those files of features that are not in `folder` yet, and returns all of them."""
-        indices = range(math.ceil(dataset.training_problems / _PROBLEMS_PER_FILE))
+        indices = range(math.ceil(dataset.training_parts / _PROBLEMS_PER_FILE))
         files = [folder / f"features-{index}.safetensors" for index in indices]
         missing = world.from_first(lambda: [index for index in indices if not files[index].exists()])
-        done = min((len(files) - len(missing)) * _PROBLEMS_PER_FILE, dataset.training_problems)
+        done = min((len(files) - len(missing)) * _PROBLEMS_PER_FILE, dataset.training_parts)
         if done:
             _log.info("resuming with the features of %d problems", done)
-        progress.start(dataset.training_problems, "problems", done)
+        progress.start(dataset.training_parts, "problems", done)
         for index in missing[world.rank :: world.size]:
             problems = list(dataset.training(index * _PROBLEMS_PER_FILE, (index + 1) * _PROBLEMS_PER_FILE))
             features = _features_of(network, problems)
@@ -118,14 +120,20 @@ class ProbeTraining(RewardTraining):
                 raise PprmctlError(f"{self.model.model} gives numbers that are not finite; try `dtype='float32'`")
             with whole_file(files[index]) as file:
                 file.write(save(vars(features)))
-            finished = min(len(problems) * world.size, dataset.training_problems - done)
+            finished = min(len(problems) * world.size, dataset.training_parts - done)
             progress.advance(finished)
             done += finished
         world.wait_for_all()
         return files
 
     def _train(
-        self, dataset: Dataset, tokenizer: Any, folder: RunFolder, world: World, progress: Progress
+        self,
+        dataset: Dataset,
+        held_out: HeldOutTrees | None,
+        tokenizer: Any,
+        folder: RunFolder,
+        world: World,
+        progress: Progress,
     ) -> TrainingResult | None:
         layer, dtype = self._layer(), choose_dtype(self.model.dtype, world.device)
         frozen, missing = load_weights(AutoModelForCausalLM, self.model, [world.device], dtype)
@@ -140,10 +148,13 @@ class ProbeTraining(RewardTraining):
             self.objective,
             world.device if world.device.type == "cuda" else torch.device("cpu"),  # MPS has no float64
         )
-        validation = measure(_held_out(dataset, fitted), self.objective) if fitted.held_out else None
-        with folder.open_metrics(0, self.stored) as log:
-            log(1, {"loss": fitted.loss, "penalty": fitted.penalty, **(validation.metrics if validation else {})})
+        validation = measure(_cross_validated(dataset, fitted), self.objective) if fitted.held_out else None
         save_file(fitted.head.state_dict(), folder.path / head.FILE_NAME)
+        network.load_head(folder.path / head.FILE_NAME)
+        chosen = held_out.measure(rewards_of(network, held_out.trees)) if held_out else None
+        with folder.open_metrics(0, self.stored) as log:
+            figures = (validation.logged if validation else {}) | (chosen.logged if chosen else {})
+            log(1, {"loss": fitted.loss, "penalty": fitted.penalty, **figures})
         frozen.save_pretrained(folder.path)
         sizes = dataset.sizes() | {"validation_problems": len(fitted.held_out)}
-        return TrainingResult(sizes, validation, ProbeLayout(layer))
+        return TrainingResult(sizes, validation, chosen, probe=ProbeLayout(layer))

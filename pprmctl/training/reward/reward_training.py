@@ -1,38 +1,39 @@
 """`train-rm` from start to finish: read, train, calibrate, save. Only the training differs for a probe."""
 
 import hashlib
-import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from pprmctl import __version__
+from pprmctl.errors import UsageError
 from pprmctl.hashing import digest
 from pprmctl.keywords import by_flag
 from pprmctl.models.devices.claims import memory_advice
 from pprmctl.models.loading import context_length, load_config, load_tokenizer, revision_of
 from pprmctl.models.prompts import prompt_format
-from pprmctl.models.reward.manifest import Manifest, ProbeLayout, ScoreCalibration, read_manifest
+from pprmctl.models.reward.manifest import Manifest, read_manifest
 from pprmctl.models.reward.packing.encoding import InputFormat, StepEncoder
+from pprmctl.models.reward.seen import read_seen_problems
 from pprmctl.models.settings import ModelSettings, PackingSettings, typed_separator
 from pprmctl.pipeline.grouping import by_problem
 from pprmctl.pipeline.runner import Progress
 from pprmctl.records.counts import Count, count
-from pprmctl.records.fields import Row
+from pprmctl.records.fields import Row, is_pair
 from pprmctl.settings import with_values
 from pprmctl.training.memory import settle_memory
 from pprmctl.training.reward.dataset import Dataset
 from pprmctl.training.reward.examples import ExampleMaker
+from pprmctl.training.reward.held_out import HeldOut, HeldOutTrees
 from pprmctl.training.reward.memory import RewardJob
+from pprmctl.training.reward.result import TrainingResult
 from pprmctl.training.reward.settings import ObjectiveSettings, OptimiserSettings
-from pprmctl.training.reward.validation import Validation, fit_calibration
 from pprmctl.training.run_folder import RunFolder
 from pprmctl.training.settings import RunSettings
 from pprmctl.training.world import World
 
-_log = logging.getLogger(__name__)
 # The keys of a run's sizes in the manifest, and how the summary names them.
 _STORED_SIZES = {
     "training_examples": Count.TRAINING_EXAMPLES,
@@ -40,15 +41,6 @@ _STORED_SIZES = {
     "validation_problems": Count.VALIDATION_PROBLEMS,
     "updates": Count.UPDATES,
 }
-
-
-@dataclass(frozen=True)
-class TrainingResult:
-    """What a model's manifest says of its training."""
-
-    sizes: dict[str, int]
-    validation: Validation | None
-    probe: ProbeLayout | None = None
 
 
 @dataclass(frozen=True)
@@ -65,6 +57,8 @@ class RewardTraining(ABC):
     packing: PackingSettings
     output: RunSettings
     maker: ExampleMaker
+    # Under a launcher, only the first process has them.
+    held_out: HeldOut | None
     # The flags, as the run stores them.
     stored: dict[str, Any]
 
@@ -78,7 +72,13 @@ class RewardTraining(ABC):
 
     @abstractmethod
     def _train(
-        self, dataset: Dataset, tokenizer: Any, folder: RunFolder, world: World, progress: Progress
+        self,
+        dataset: Dataset,
+        held_out: HeldOutTrees | None,
+        tokenizer: Any,
+        folder: RunFolder,
+        world: World,
+        progress: Progress,
     ) -> TrainingResult | None:
         """Trains, and writes the weights in `folder`. Only the first process gets a result."""
 
@@ -97,16 +97,44 @@ class RewardTraining(ABC):
         prompt = prompt_format(tokenizer, self.objective.system or "")
         return InputFormat(prompt.before, prompt.after, typed_separator(self.objective.separator))
 
-    def _write_manifest(self, folder: Path, layout: InputFormat, result: TrainingResult) -> None:
+    def _read(self, rows: Iterable[Row], encoder: StepEncoder) -> tuple[Dataset, HeldOutTrees | None]:
+        """Unless a loss was named, input that is all pairs gets `bt`, and any other gets `hard`."""
+        has_solutions = False
+
+        def noted() -> Iterator[Row]:
+            nonlocal has_solutions
+            for row in self.held_out.removed_from(rows) if self.held_out else rows:
+                has_solutions = has_solutions or not is_pair(row.record)
+                yield row
+
+        problems = by_problem(noted())  # this reads them all
+        maker = replace(self.maker, loss=self.maker.loss or ("hard" if has_solutions else "bt"))
+        if maker.loss != "bt" and self.objective.center != ObjectiveSettings.center:
+            raise UsageError("`center=` has no effect without `loss='bt'`, and solutions get `loss='hard'` by default")
+        dataset = Dataset(problems, maker, encoder, self._share_held_out(), self.optimiser.seed)
+        return dataset, HeldOutTrees(self.held_out, encoder) if self.held_out else None
+
+    def _for_input(self, dataset: Dataset) -> Self:
+        """This run with the loss that the input has decided, and with the digests of that input among its flags."""
+        objective, undecided = replace(self.objective, loss=dataset.loss), by_flag(self.objective)
+        stored = {flag: value for flag, value in self.stored.items() if flag not in undecided} | by_flag(objective)
+        digests = {"data": dataset.digest} | ({"held-out data": self.held_out.digest} if self.held_out else {})
+        return replace(self, objective=objective, stored=stored | digests)
+
+    def _describe(self, folder: Path, layout: InputFormat, dataset: Dataset, result: TrainingResult) -> None:
+        """Writes what a model's folder holds besides its weights and its tokenizer."""
         run = {
             "pprmctl": __version__,
             "base_revision": revision_of(load_config(self.model), self.model),
             "settings": self.stored | by_flag(self.packing, only_result=False),
-            **result.sizes,
-            **(result.validation.metrics if result.validation else {}),
+            **({"held_out_solutions": len(self.held_out.solutions)} if self.held_out else {}),
+            **result.figures(dataset),
         }
-        calibration, threshold = _calibration_and_threshold(result.validation, result.sizes["validation_problems"])
+        threshold = result.threshold(calibration := result.calibration())
         Manifest(layout, calibration, _weights_digest(folder), run, threshold, result.probe).write(folder)
+        trained_on, chosen_on = dataset.problem_digests()
+        chosen_on |= self.held_out.problem_digests() if self.held_out else set()
+        read_seen_problems(self.model).with_more(trained_on, chosen_on).write(folder)
 
     def run(self, rows: Iterable[Row], world: World, progress: Progress) -> None:
         """Trains on rows that have passed `maker.check`, and writes the model."""
@@ -114,38 +142,16 @@ class RewardTraining(ABC):
         layout = self._input_format(tokenizer)
         encoder = self.encoder_class(tokenizer, layout, context_length(config, self.model))
         with RunFolder(self.output, world) as folder, memory_advice(self.to_save_memory):
-            dataset = world.from_first(
-                lambda: Dataset(by_problem(rows), self.maker, encoder, self._share_held_out(), self.optimiser.seed)
-            )
-            planned = replace(self._planned(dataset.longest, world), stored=self.stored | {"data": dataset.digest})
+            dataset, held_out = world.from_first(lambda: self._read(rows, encoder))
+            planned = self._planned(max(dataset.longest, held_out.longest if held_out else 0), world)
+            planned = planned._for_input(dataset)
             folder.begin(planned.stored)
-            if result := planned._train(dataset, tokenizer, folder, world, progress):
+            if result := planned._train(dataset, held_out, tokenizer, folder, world, progress):
                 for key, number in result.sizes.items():
                     count(_STORED_SIZES[key], number)
                 tokenizer.save_pretrained(folder.path)
-                planned._write_manifest(folder.path, layout, result)
+                planned._describe(folder.path, layout, dataset, result)
                 folder.complete()
-
-
-def _calibration_and_threshold(validation: Validation | None, problems: int) -> tuple[ScoreCalibration, float | None]:
-    fitted = fit_calibration(validation.rewards, validation.good) if validation else None
-    if validation is None or fitted is None:
-        _log.warning("no held-out problem has both good and bad steps, so the scores are not validated or calibrated")
-        return ScoreCalibration(), None
-    metric = "pair_accuracy" if "validation_pair_accuracy" in validation.metrics else "auc"
-    summary = f"{metric.replace('_', ' ')} {validation.metrics[f'validation_{metric}']:.3f} on {problems:,} problems"
-    if validation.at_chance:
-        _log.warning("validation cannot be told from chance (%s); add data or updates, or change the rate", summary)
-    else:
-        _log.info("validation: %s", summary)
-    if validation.threshold is None:
-        _log.warning("no threshold finds an error and passes a sound solution among the held-out ones, so it stays 0.5")
-        return fitted, None
-    threshold = fitted.probability(validation.threshold)
-    _log.info(
-        "storing the threshold %.3f, where the held-out F1 is %.3f", threshold, validation.metrics["validation_f1"]
-    )
-    return fitted, threshold
 
 
 def _weights_digest(folder: Path) -> str:

@@ -1,7 +1,7 @@
 """Settings for training a reward model."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from pprmctl.errors import UsageError
 from pprmctl.settings import Settings, Unused, needing, option
@@ -19,7 +19,7 @@ class ObjectiveSettings(Settings):
 
     loss: Loss | None = option(
         "bt: Bradley-Terry on pairs. hard, soft: cross-entropy against good or bad, or against the value. "
-        "outcome: the last step against `correct`. Default: bt, or hard with --probe.",
+        "outcome: the last step against `correct`. Default: hard; but bt if the input is all pairs, without --probe.",
         default=None,
     )
     center: float = option("For bt, the weight of (chosen + rejected reward) squared.", default=0.01, at_least=0)
@@ -29,18 +29,26 @@ class ObjectiveSettings(Settings):
         default=True,
     )
     validation: float = option(
-        "The share of problems, up to 1,000, held out for validation, calibration and the threshold. "
-        "With --probe, each such share is held out in turn, and the final head learns from all.",
+        "The share of problems, up to 1,000 for each kind of label, held out for validation, calibration and the "
+        "threshold. With --probe, each such share is held out in turn, and the final head learns from all.",
         default=0.1,
         at_least=0,
         below=1,
+    )
+    held_out: Any = option(
+        "Solutions with a `label`, whose F1 chooses the checkpoint and the threshold. No problem of theirs is "
+        "trained on.",
+        default=None,
+        metavar="NAME|FILE",
     )
     system: str | None = system_option(" before each problem")
     separator: str = option("What ends a step. Default: a blank line.", default="\n\n", metavar="TEXT")
 
     def unused(self) -> Unused:
         if not self.pairwise:
-            yield from needing("`loss='bt'`", "center", "spread")
+            yield from needing("`loss='bt'`", "center")
+        if self.loss != "bt":
+            yield from needing("`loss='bt'`", "spread")
 
     @property
     def pairwise(self) -> bool:

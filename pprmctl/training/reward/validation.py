@@ -1,9 +1,9 @@
 """Measures a reward model on the held-out problems, and fits its calibration and its threshold to them."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 import numpy as np
@@ -28,6 +28,8 @@ _PROBLEMS_AT_ONCE = 64
 _CANDIDATE_THRESHOLDS = 401
 # The thresholds that judge one solution rightly lie above the first number and up to the second.
 Window = tuple[float, float]
+# A problem, and the rewards of its rated nodes.
+Rated = tuple[ProblemExamples, dict[int, float]]
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,15 @@ class Validation:
     at_chance: bool
     # The reward from which a step counts as good, if the held-out problems can tell.
     threshold: float | None
+    problems: int
+    # The same for each kind of label alone.
+    kinds: dict[str, "Validation"] = field(default_factory=dict)
+
+    @property
+    def logged(self) -> dict[str, float]:
+        """The metrics, and if there are several kinds of label each one's as KIND/METRIC."""
+        kinds = self.kinds if len(self.kinds) > 1 else {}
+        return self.metrics | {f"{kind}/{name}": value for kind in kinds for name, value in kinds[kind].metrics.items()}
 
 
 def pack_rated_nodes(network: RewardNetwork, problems: Sequence[ProblemExamples]) -> list[Pack[tuple[int, int]]]:
@@ -52,15 +63,14 @@ def pack_rated_nodes(network: RewardNetwork, problems: Sequence[ProblemExamples]
     return packs
 
 
-def _own_rewards(
-    trainable: TrainableModel, problems: Sequence[ProblemExamples], world: World
+def rewards_of(
+    network: RewardNetwork, problems: Sequence[ProblemExamples], sharded_over: World | None = None
 ) -> list[dict[int, float]]:
-    """The rewards of each problem's rated nodes."""
-    network, found = trainable.network, [dict[int, float]() for _ in problems]
-    packs = pack_rated_nodes(network, problems)
-    idle = idle_passes(len(network.passes(packs)), world) if trainable.sharded else []
-    with trainable.autocast(), torch.no_grad():
-        for pack, reward_of in rewards_by_pack(network, packs, retries=not trainable.sharded):
+    """Returns the rewards of each problem's rated nodes."""
+    found, packs = [dict[int, float]() for _ in problems], pack_rated_nodes(network, problems)
+    idle = idle_passes(len(network.passes(packs)), sharded_over) if sharded_over else []
+    with torch.no_grad():
+        for pack, reward_of in rewards_by_pack(network, packs, retries=not sharded_over):
             for index, node in pack.items:
                 found[index][node] = reward_of[node]
         for together in idle:
@@ -68,9 +78,15 @@ def _own_rewards(
     return found
 
 
-def _with_rewards(
-    trainable: TrainableModel, problems: Iterator[ProblemExamples], world: World
-) -> Iterator[tuple[ProblemExamples, dict[int, float]]]:
+def _own_rewards(
+    trainable: TrainableModel, problems: Sequence[ProblemExamples], world: World
+) -> list[dict[int, float]]:
+    with trainable.autocast():
+        return rewards_of(trainable.network, problems, world if trainable.sharded else None)
+
+
+def with_rewards(trainable: TrainableModel, problems: Iterator[ProblemExamples], world: World) -> Iterator[Rated]:
+    """Yields each problem with its rewards. Every process calls it, and reads its share."""
     while chunk := list(islice(problems, _PROBLEMS_AT_ONCE * world.size)):
         yield from zip(chunk, world.gather(_own_rewards(trainable, world.share(chunk), world)), strict=True)
 
@@ -98,13 +114,22 @@ def validate(
     trainable: TrainableModel, dataset: Dataset, objective: ObjectiveSettings, world: World
 ) -> Validation | None:
     """Measures the model on the held-out problems, if there are any. Every process calls it, and reads its share."""
-    if not dataset.validation_problems:
+    if not dataset.validation_parts:
         return None
-    return measure(_with_rewards(trainable, dataset.validation(), world), objective)
+    return measure(with_rewards(trainable, dataset.validation(), world), objective)
 
 
-def measure(rated: Iterable[tuple[ProblemExamples, dict[int, float]]], objective: ObjectiveSettings) -> Validation:
+def measure(rated: Iterable[Rated], objective: ObjectiveSettings) -> Validation:
     """Measures the loss, how well the nodes' rewards rank good states above bad ones, and the best threshold."""
+    rated, by_kind = list(rated), defaultdict(list)
+    for each in rated:
+        by_kind[each[0].kind].append(each)
+    pooled = _measure_pooled(rated, objective)
+    kinds = {kind: _measure_pooled(own, objective) if len(by_kind) > 1 else pooled for kind, own in by_kind.items()}
+    return replace(pooled, kinds=dict(sorted(kinds.items())))
+
+
+def _measure_pooled(rated: list[Rated], objective: ObjectiveSettings) -> Validation:
     examples, example_rewards, state_rewards = [], [], []
     windows: list[Window] = []
     truth: list[bool] = []
@@ -132,7 +157,7 @@ def measure(rated: Iterable[tuple[ProblemExamples, dict[int, float]]], objective
     threshold = None
     if best := best_threshold(windows):
         threshold, metrics["validation_f1"] = best
-    return Validation(metrics, rewards.repeat(passes), good.repeat(passes), at_chance, threshold)
+    return Validation(metrics, rewards.repeat(passes), good.repeat(passes), at_chance, threshold, len(rated))
 
 
 def _fit_soft_targets(
@@ -177,29 +202,33 @@ def solution_windows(problem: ProblemExamples, reward_of: Mapping[int, float]) -
         yield -math.inf if problem.truth[path[-1]] else reward_of[path[-1]], min(sound, default=math.inf)
 
 
-def _f1(hits: NDArray[np.float64], erroneous: NDArray[np.bool_]) -> float:
-    return float(harmonic_mean(hits[erroneous].mean(), hits[~erroneous].mean()))
+def has_an_f1(windows: Iterable[Window]) -> bool:
+    """Says whether there are solutions both with and without an error."""
+    return len({low > -math.inf for low, _ in windows}) == 2
 
 
-def best_threshold(windows: list[Window]) -> tuple[float, float] | None:
-    """Returns the threshold with the best F1, and that F1. It is None if that F1 is 0 or undefined.
+def best_threshold(*subsets: list[Window]) -> tuple[float, float] | None:
+    """Returns the threshold with the best F1, as the mean over subsets, and that F1; None if it is 0 or undefined.
 
     The F1 of a few hundred solutions is jagged, and its highest point is partly luck. So the curve is first smoothed
     with a Gaussian kernel, whose width shrinks as solutions are added.
     """
-    low, high = np.array(windows, dtype=np.float64).reshape(-1, 2).T
-    erroneous = low > -np.inf
-    if erroneous.all() or not erroneous.any() or np.isnan(windows).any():
-        return None
+    subsets = tuple(filter(has_an_f1, subsets))
+    low, high = np.array([window for subset in subsets for window in subset], dtype=np.float64).reshape(-1, 2).T
     ends = np.concatenate([low[np.isfinite(low)], high[np.isfinite(high)]])
-    width = 0.5 * ends.std() * len(windows) ** -0.2 or 1.0
+    if len(ends) == 0 or np.isnan([low, high]).any():
+        return None
+    width = 0.5 * ends.std() * len(low) ** -0.2 or 1.0
+    owners, erroneous = np.repeat(range(len(subsets)), list(map(len, subsets))), low > -np.inf
+    strata = [((owners == owner) & erroneous, (owners == owner) & ~erroneous) for owner in range(len(subsets))]
+
+    def f1(hits: NDArray[np.float64]) -> float:
+        return float(np.mean([harmonic_mean(hits[errors].mean(), hits[sound].mean()) for errors, sound in strata]))
 
     def smoothed(threshold: float) -> float:
-        return _f1(np.maximum(ndtr((threshold - low) / width) - ndtr((threshold - high) / width), 0), erroneous)
-
-    def exact(threshold: float) -> float:
-        return _f1(((low < threshold) & (threshold <= high)).astype(np.float64), erroneous)
+        return f1(np.maximum(ndtr((threshold - low) / width) - ndtr((threshold - high) / width), 0))
 
     candidates = np.quantile(ends, np.linspace(0, 1, _CANDIDATE_THRESHOLDS))
     threshold = float(max((candidates[1:] + candidates[:-1]) / 2, key=smoothed))
-    return (threshold, f1) if (f1 := exact(threshold)) else None
+    exact = f1(((low < threshold) & (threshold <= high)).astype(np.float64))
+    return (threshold, exact) if exact else None

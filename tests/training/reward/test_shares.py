@@ -71,5 +71,5 @@ def test_each_rank_validates_only_its_share(monkeypatch):
     monkeypatch.setattr(validation, "_own_rewards", lambda _, problems, __: read.append(problems) or problems)
     monkeypatch.setattr(World, "gather", lambda *_: range(16))
     for rank in range(8):
-        list(validation._with_rewards(None, iter(range(16)), World(torch.device("cpu"), rank, 8)))
+        list(validation.with_rewards(None, iter(range(16)), World(torch.device("cpu"), rank, 8)))
     assert read == [[start, start + 1] for start in range(0, 16, 2)]

@@ -166,7 +166,7 @@ def _stage(**keywords):
 
 
 def test_a_run_stores_the_flags_that_it_uses_with_their_resolved_values():
-    adapted, probe = _stage(lora=True).stored_settings(), _stage(probe=True, seed=3).stored_settings()
+    adapted, probe = _stage(lora=True, loss="bt").stored_settings(), _stage(probe=True, seed=3).stored_settings()
     assert adapted.items() >= {"--loss": "bt", "--learning-rate": 1e-4, "--lora-rank": 16}.items()
     assert probe.items() >= {"--loss": "hard", "--seed": 3}.items()
     assert "--probe-layer" not in adapted and not {"--learning-rate", "--center"} & probe.keys()
@@ -176,7 +176,7 @@ def test_a_run_stores_the_flags_that_it_uses_with_their_resolved_values():
     ("keywords", "idle"),
     [
         ({"loss": "soft"}, {"center": 0.1}),
-        ({"loss": "hard"}, {"spread": False}),
+        ({}, {"spread": False}),
         ({"loss": "outcome"}, {"signal": "step_values"}),
         ({"validation": 0}, {"eval_every": 5}),
         ({"probe": True}, {"save_every": 5}),
