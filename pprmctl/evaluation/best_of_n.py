@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError
+from pprmctl.evaluation.leaks import SeenProblems
 from pprmctl.evaluation.resampling import Evaluation, ItemOutcome, mean_intervals
 from pprmctl.evaluation.selection import answer_groups, best_of, pass_at_k, sizes_up_to, subsets_of, tournament, vote
 from pprmctl.hashing import SetDigest, derive_seed, digest
@@ -27,9 +28,8 @@ from pprmctl.records.fields import (
     sampled_tokens,
 )
 from pprmctl.records.provenance import Provenance, provenance_of
-from pprmctl.records.signals import AGGREGATES, Aggregate, Signal, is_truncated, sigmoid, solution_score, was_fitted_on
+from pprmctl.records.signals import AGGREGATES, SOUNDNESS, Aggregate, Signal, is_truncated, sigmoid, solution_score
 from pprmctl.settings import name_of
-from pprmctl.signals.combining.weights import report_fitted
 from pprmctl.signals.comparer import Comparer
 from pprmctl.tasks.grading import RunGrader
 from pprmctl.tasks.response_parts import whole_solution
@@ -89,7 +89,7 @@ class BestOfN:
         self._methods = [name for name in METHODS if {"best": self._ranks, "weighted": signal}.get(name, True)]
         self._signal, self._aggregate, self._truth, self._grader = signal, aggregate, truth, grader
         self._data, self._predict, self._concordance = SetDigest(), predict, np.zeros(2)
-        self._truncated = self._fitted_on = 0
+        self._truncated, self._seen = 0, SeenProblems(signal)
         self._problems: list[dict[int, list[float]]] = []
         self._tokens: list[float | None] = []
         self._outcomes: dict[str, tuple[Hashable, ItemOutcome]] = {}
@@ -99,12 +99,16 @@ class BestOfN:
     def _score_and_weight(self, record: Record) -> tuple[float, float]:
         if self._signal is None:
             return 0.0, 1.0
-        self._sources.add(provenance_of(record, self._signal.field))
+        self._sources.add(source := provenance_of(record, self._signal.field))
+        if self._signal.field == SOUNDNESS or (source and source.is_label):
+            raise PprmctlError(
+                f"`{self._signal.field}` comes from `pprmctl label`, which sees the grade and so cannot rank; "
+                "name a rater's signal with `signal=`"
+            )
         given = self._signal.uncorrected_values(record)
         values = [value for value in given if value is not None]
         truncated = is_truncated(record, self._signal)
         self._truncated += truncated
-        self._fitted_on += was_fitted_on(record, self._signal.field)
         if not values:
             count(Count.UNSCORED)
         if not values or truncated:
@@ -118,6 +122,8 @@ class BestOfN:
     def _candidate(self, record: Record) -> _Candidate | None:
         if not is_independent(record):
             count(Count.NOT_INDEPENDENT)
+            return None
+        if self._seen.leaves_out(record):
             return None
         answer, correct = self._grader.answer_and_truth(record, self._truth)
         if correct is None:
@@ -205,8 +211,7 @@ class BestOfN:
     def evaluation(self) -> Evaluation:
         """Returns the figures over all the problems that were added."""
         if not self._problems:
-            raise PprmctlError("there is no graded, independent solution to evaluate")
-        report_fitted(self._fitted_on)
+            raise self._seen.nothing_left("there is no graded, independent solution to evaluate")
         agreeing, compared = self._concordance
         result = {
             "results": [self._result(n, self._problems) for n in sizes_up_to(max(map(max, self._problems)))],
@@ -216,7 +221,7 @@ class BestOfN:
             "aggregate": self._aggregate,
             "truth": self._truth,
             "truncated": self._truncated,
-            "fitted_on": self._fitted_on,
+            "fitted_on": self._seen.solutions,
             "length_correlation": float(agreeing / compared) if compared and self._ranks else None,
             "sources": sorted(map(str, filter(None, self._sources))),
             "data_hash": str(self._data),

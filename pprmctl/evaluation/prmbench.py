@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError, RecordError
+from pprmctl.evaluation.leaks import SeenProblems
 from pprmctl.evaluation.resampling import Evaluation, central_interval, resampled_sums
 from pprmctl.hashing import SetDigest, digest
 from pprmctl.records.counts import Count, count, summary
 from pprmctl.records.fields import Record
 from pprmctl.records.provenance import provenance_of
-from pprmctl.records.signals import Signal, Values, has_opinion, is_truncated, step_labels, was_fitted_on
-from pprmctl.signals.combining.weights import report_fitted
+from pprmctl.records.signals import Signal, Values, has_opinion, is_truncated, refuse_if_told_the_labels, step_labels
 
 _Array = NDArray[np.float64]
 # The benchmark's categories, spelt as in its data.
@@ -88,12 +88,16 @@ def evaluate_steps(records: Iterable[Record], signal: Signal, *, predict: bool =
     sizes: dict[str, int] = defaultdict(int)
     solutions_of: dict[str, SetDigest] = defaultdict(SetDigest)
     data, sources, predictions = SetDigest(), set(), []
-    counts = {"truncated": 0, "unreadable": 0, "fitted_on": 0}
+    counts = {"truncated": 0, "unreadable": 0}
+    seen = SeenProblems(signal)
     for record in records:
         signal.check_threshold(record)
         labels, values, source = step_labels(record) or [], signal.values(record), provenance_of(record, signal.field)
         if not any(label is not None for label in labels):
             count(Count.INCOMPLETE_LABELS)
+            continue
+        refuse_if_told_the_labels(record, signal.field)
+        if seen.leaves_out(record):
             continue
         data.add(record.get("problem"), record.get("steps") or record.get("id"), labels)
         sources.add(source)
@@ -112,11 +116,9 @@ def evaluate_steps(records: Iterable[Record], signal: Signal, *, predict: bool =
             known = {"id": None, **record, **signal.threshold_fields(), "subset": category, "step_labels": labels}
             predictions.append({**known, "prediction": list(map(int, passed)), "values": values})
         counts["truncated"] += is_truncated(record, signal)
-        counts["fitted_on"] += was_fitted_on(record, signal.field)
         count(Count.EVALUATED)
     if not pooled:
-        raise PprmctlError(f"there is no labelled solution with a verdict to evaluate ({summary()})")
-    report_fitted(counts["fitted_on"])
+        raise seen.nothing_left(f"there is no labelled solution with a verdict to evaluate ({summary()})")
     names = [*(name for name in _OFFICIAL_ORDER if name in sizes), *sorted(sizes.keys() - set(_OFFICIAL_ORDER))]
     by_category = {name: {"n": sizes[name], **_figures(categories[name])} for name in names}
     result = {
@@ -128,6 +130,7 @@ def evaluate_steps(records: Iterable[Record], signal: Signal, *, predict: bool =
         "signal": signal.field,
         "sources": sorted(map(str, filter(None, sources))),
         **counts,
+        "fitted_on": seen.solutions,
         "data_hash": str(data),
     }
     evaluation = Evaluation(result, {}, _pooled_score, predictions)

@@ -15,14 +15,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError, RecordError
+from pprmctl.evaluation.leaks import SeenProblems
 from pprmctl.evaluation.resampling import RESAMPLES, Evaluation, central_interval, unseen_rates
 from pprmctl.hashing import SetDigest, derive_seed, digest
 from pprmctl.pipeline.concurrency import peek
 from pprmctl.records.counts import Count, count, summary
 from pprmctl.records.fields import Record, is_independent
 from pprmctl.records.provenance import Provenance, provenance_of, related_field
-from pprmctl.records.signals import Signal, Values, first_error, is_truncated, was_fitted_on
-from pprmctl.signals.combining.weights import report_fitted
+from pprmctl.records.signals import Signal, Values, first_error, is_truncated, refuse_if_told_the_labels
 from pprmctl.tasks.solutions import as_solution
 
 _SUBSET_IN_ID = re.compile(r"([A-Za-z]\w*)-\d+(?:[-/]|$)")
@@ -176,7 +176,7 @@ def _values(record: Record, signal: Signal, label_field: str, vote: bool) -> Val
         return None
     if label_field in record and vote:
         return [*[1.0] * record[label_field], 0.0] if record[label_field] >= 0 else [1.0]
-    return signal.values(record)
+    return signal.soft_values(record)
 
 
 def evaluate_first_errors(
@@ -189,12 +189,16 @@ def evaluate_first_errors(
     """
     subsets: dict[str, _Subset] = defaultdict(_Subset)
     data, sources, items, kept = SetDigest(), set(), [], []
-    counts = {"truncated": 0, "unreadable": 0, "fitted_on": 0}
+    counts = {"truncated": 0, "unreadable": 0}
+    seen = SeenProblems(signal)
     label_field, judged = related_field(signal.field, "label"), False
     for record in records:
         label = first_error(record)
         if not is_independent(record) or label is None:
             count(Count.INCOMPLETE_LABELS if is_independent(record) else Count.NOT_INDEPENDENT)
+            continue
+        refuse_if_told_the_labels(record, signal.field)
+        if seen.leaves_out(record):
             continue
         if tune_on is None:
             signal.check_threshold(record)
@@ -208,13 +212,11 @@ def evaluate_first_errors(
         judged |= label_field in record
         counts["unreadable"] += values is None
         counts["truncated"] += is_truncated(record, signal)
-        counts["fitted_on"] += was_fitted_on(record, signal.field)
         count(Count.EVALUATED)
     if not subsets:
-        raise PprmctlError("there is no labelled, independent solution to evaluate")
+        raise seen.nothing_left("there is no labelled, independent solution to evaluate")
     if counts["unreadable"] == len(items):
         raise PprmctlError(f"the judge gave no verdict on any solution ({summary()})")
-    report_fitted(counts["fitted_on"])
     if tune_on is not None:
         signal = replace(signal, threshold=_tuned_threshold(subsets, tune_on, signal), origin="tuned")
     names = [*(name for name in _OFFICIAL_ORDER if name in subsets), *sorted(subsets.keys() - set(_OFFICIAL_ORDER))]
@@ -231,6 +233,7 @@ def evaluate_first_errors(
         "signal": signal.field,
         "sources": sorted(map(str, filter(None, sources))),
         **counts,
+        "fitted_on": seen.solutions,
         "data_hash": str(data),
     }
     evaluation = Evaluation(result, {}, _mean_f1, curves=_sweep({name: subsets[name] for name in names}, signal))

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-HEADER_VERSION = 3
+HEADER_VERSION = 4
 
 
 class Unrecorded:
@@ -61,16 +61,14 @@ MIGRATIONS = (
     # A task that was left to the records was stored as maths. Version 1 had no other task.
     Migration(2, {"--task": "maths"}, assigned={"--task": Unrecorded(None, "maths")}),
     Migration(1, assigned={"--task": "maths"}),
-    # The posterior search is gone.
+    # The posterior search is gone, and so is the adaptive one that took the first zero for the error.
+    Migration(2, {"--locate": "posterior"}, assigned={"--locate": "adaptive"}),
     Migration(
-        2,
-        {"--locate": "posterior"},
-        assigned={"--locate": "adaptive", "--confidence": Unrecorded(), "--probe-size": Unrecorded()},
+        3,
+        {"--locate": "adaptive"},
+        assigned={"--confidence": Unrecorded(), "--probe-size": Unrecorded()},
         replacement="--locate adaptive",
     ),
-    # Null stood for these defaults.
-    Migration(2, {"--confidence": None}, assigned={"--confidence": 0.92}),
-    Migration(2, {"--probe-size": None}, assigned={"--probe-size": 1}),
     Migration(2, {"--learning-rate": None, "--lora": False, "--new-layers": 0}, assigned={"--learning-rate": 1e-5}),
     Migration(2, {"--learning-rate": None}, assigned={"--learning-rate": 1e-4}),
     # The usual name of a score's field was stored even if a combination went to step_combined.

@@ -63,9 +63,7 @@ class Count(StrEnum):
     UNREPAIRED = "cut to their sound steps"
     # Signals.
     SEARCHES = "searches"
-    UNSURE_SEARCHES = "searches that ended unsure"
     BISECTED_THINKING = "solutions with thinking"
-    RARE_SUCCESSES = "steps passed on one success in many"
     LONG_STATES = "states too long to continue"
     PROBLEMS_UNGRADED = "problems ungraded"
     PROBLEMS_ALWAYS_SOLVED = "problems always solved"
@@ -118,6 +116,7 @@ class Count(StrEnum):
     UNGRADED = "left out as ungraded"
     INCOMPLETE_LABELS = "left out for incomplete labels"
     FITTED_ON = "of problems that the weights were fitted on"
+    SEEN = "left out as seen in training"
     NOT_LISTED = "in the figures but not listed"
     UNSCORED = "without a score"
     CUT_AT_UNLABELLED_STEP = "cut before a step without a label"
@@ -152,7 +151,7 @@ _DOUBTS = {
     Count.DUPLICATES: "each counts again, so intervals come out too narrow; was a file given twice?",
     Count.SHARED_IDS: "ids break ties in filtering and match runs in a comparison; give each record its own, or none",
     Count.OTHER_SOURCE: "their values are pooled as if on one scale; take each source's records on their own",
-    Count.BISECTED_THINKING: "bisection assumes that no step recovers from an error, and thinking often does; "
+    Count.BISECTED_THINKING: "the search assumes that no step recovers from an error, and thinking often does; "
     "`locate='every'` assumes nothing",
     Count.UNLOCATED: "other commands take no step of theirs as good or bad; add `score`, `judge` or `rollout`",
     Count.NOT_GRADED: "the grade makes labels much better; pass the solutions through `pprmctl grade` first",

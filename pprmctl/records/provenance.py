@@ -81,6 +81,11 @@ class Provenance:
         """Whether people's labels went into the signal, so that comparing it with them would prove nothing."""
         return self in (PEOPLE, Provenance("field", "step_labels")) or any(part.saw_people for part in self.parts)
 
+    @property
+    def is_label(self) -> bool:
+        """Whether `label` made the signal, or a part of it."""
+        return self.kind == LABEL or any(part.is_label for part in self.parts)
+
     def without_peers(self) -> "Provenance":
         """Returns the provenance of `verify`'s checks alone, which do not depend on the number of peers."""
         return Provenance.parse(re.sub(r"[ ,]peers=\d+", "", str(self)))

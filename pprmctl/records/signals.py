@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
-from pprmctl.errors import RecordError, UsageError
+from pprmctl.errors import PprmctlError, RecordError, UsageError
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, padded, require
 from pprmctl.records.provenance import (
@@ -112,6 +112,13 @@ class Signal:
             root = record.get(related_field(self.field, "root"))
             sound = [next(each for each in (value, root, 1) if each and self.is_good(each)) for value in values]
         return sound if error < 0 else [*sound[:error], 0, *[None] * (len(values) - error - 1)]
+
+    def marks(self, record: Record) -> list[bool | None]:
+        """Says of each step whether to show it as good. A value about the whole prefix stays bad after the error."""
+        values = self.values(record)
+        error = self.first_bad(values) if self._verdict(record, len(values)) is not None else -1
+        marks = [None if value is None else self.is_good(value) for value in values]
+        return marks if error < 0 else [*marks[:error], *[False] * (len(marks) - error)]
 
     def _verdict(self, record: Record, steps: int) -> int | None:
         if self.origin in ("given", "tuned") or not (self.monte_carlo or self.field == SOUNDNESS):
@@ -278,8 +285,17 @@ def is_truncated(record: Record, signal: Signal) -> bool:
 
 
 def was_fitted_on(record: Record, field: str) -> bool:
-    """Says whether the weights behind a combined signal were fitted on the record's own problem."""
+    """Says whether the model or the weights behind a signal were trained or chosen on the record's own problem."""
     return record.get(related_field(field, "fitted")) is True
+
+
+def refuse_if_told_the_labels(record: Record, field: str) -> None:
+    """Refuses to measure a signal against people's labels if those went into it."""
+    if (source := provenance_of(record, field)) is not None and source.saw_people:
+        raise PprmctlError(
+            f"`{field}` of {record.get('id')!s:.60} was made from people's labels, so it cannot be measured against "
+            "them; make it again with `signal=` naming the other evidence"
+        )
 
 
 def first_unread(values: Values) -> int:

@@ -18,10 +18,8 @@ def _counted(result: Result, **labels: str) -> str | None:
     return "; ".join(f"{result[key]:,} {label}" for key, label in labels.items() if result[key]) or None
 
 
-def _fitted_note(result: Result) -> str | None:
-    return _counted(
-        result, fitted_on="solutions are of problems that the weights were fitted on, so this is too hopeful"
-    )
+def _fitted_note(result: Result, fate: str = "are left out") -> str | None:
+    return _counted(result, fitted_on=f"solutions of problems that were trained on {fate}")
 
 
 def _provenance(result: Result) -> str:
@@ -67,7 +65,7 @@ def _threshold_note(result: Result) -> str:
 
 
 def _processbench_notes(result: Result) -> list[str | None]:
-    rule = "by the commonest vote" if result["by_vote"] else _threshold_note(result)
+    rule = "by the step that it names" if result["by_vote"] else _threshold_note(result)
     counts = _counted(result, truncated="with no score for their last step", unreadable="unreadable, counted as missed")
     return [f"{result['signal']} {rule}", counts, _fitted_note(result), _provenance(result)]
 
@@ -228,7 +226,7 @@ def coverage_reports(result: Result) -> list[Report]:
         "coverage: solutions that keep no unsound step; the guarantee is for all of them, not for wrong ones alone",
         "retention: steps known to be sound that are kept" + (f"; gain: over {names[0]}" if compared else ""),
         "if you choose a setting by this table, calibrate on other problems" if compared else None,
-        _fitted_note(result),
+        _fitted_note(result, "make this too hopeful"),
         f"{result['signal']}{refined} against {result['truth']}"
         + ("" if compared else f", method {first['method']}, beta {first['beta']:g}")
         + f"; graph: {graphs}",

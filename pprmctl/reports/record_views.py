@@ -18,14 +18,16 @@ from pprmctl.reports.graph_drawings import Drawing, ShownStep, lane_rows
 from pprmctl.reports.terminal import printable
 
 _VERDICTS = {True: ("correct", "green"), False: ("wrong", "red"), None: ("ungraded", "yellow")}
+_MARKS = {True: ("✓", "green"), False: ("✗", "red"), None: ("?", "")}
 _NARROWEST_TEXT = 12
 
 
-def _rating(value: float | None, signal: Signal | None) -> tuple[str, str]:
+def _rating(value: float | None, is_good: bool | None) -> tuple[str, str]:
     """A mark as well as a colour, for pipes and for readers who cannot tell red from green."""
-    if value is None or signal is None:
-        return "", ""
-    return (f"✓ {value:.2f}", "green") if signal.is_good(value) else (f"✗ {value:.2f}", "red")
+    mark, colour = _MARKS[is_good]
+    if value is None:
+        return "" if is_good is None else mark, colour
+    return f"{mark} {value:.2f}", colour
 
 
 def _failures(record: Record, signal: Signal | None) -> dict[int, str]:
@@ -35,7 +37,8 @@ def _failures(record: Record, signal: Signal | None) -> dict[int, str]:
 
 def shown_steps(record: Record, signal: Signal | None, graph: str = "parents") -> list[ShownStep]:
     """Prepares a solution's steps for display. Kept ones read as in `filtered`, where numbers may be masked."""
-    values, parents = signal.values(record) if signal else [], checked_parents(record, graph)
+    values = list(map(_rating, signal.soft_values(record), signal.marks(record))) if signal else []
+    parents = checked_parents(record, graph)
     texts = dict(enumerate(record.get("steps") or ()))
     count = max(len(texts), len(values), len(parents or ()))
     if parents is not None and len(parents) < count:
@@ -49,7 +52,7 @@ def shown_steps(record: Record, signal: Signal | None, graph: str = "parents") -
         ShownStep(
             step,
             texts.get(step, ""),
-            *_rating(values[step] if step < len(values) else None, signal),
+            *(values[step] if step < len(values) else ("", "")),
             failure=failures.get(step),
             kept=None if kept is None else step in kept,
         )
@@ -128,6 +131,10 @@ def _footer(record: Record, steps: Sequence[ShownStep]) -> Text:
         parts.append(Text(f"gold {printable(record['answer'])}"))
     if (label := first_error(record)) is not None:
         parts.append(Text("labelled sound" if label < 0 else f"labelled wrong at step {label}"))
+    error, probability = record.get("first_error"), record.get("first_error_probability")
+    if isinstance(error, int) and isinstance(probability, int | float):
+        verdict = "no error" if error < 0 else f"first error at step {error}"
+        parts.append(Text(f"{verdict}, with probability {probability:.2f}"))
     return Text("; ").join(parts)
 
 
@@ -164,7 +171,12 @@ def drawing_of(record: Record, signal: Signal | None, graph: str = "parents") ->
 
 def render_tree(solutions: list[Record], signal: Signal | None) -> RenderableType:
     """Draws one problem's solutions as a tree. Steps without a fork stay at one level, so that deep trees fit."""
-    states = rated_states(solutions, signal) if signal else {}
+    shown, judged = (rated_states(solutions, signal, soft=soft) if signal else {} for soft in (True, False))
+
+    def rating(steps: Steps) -> tuple[str, str]:
+        is_good = signal.is_good(judged[steps].value) if signal and steps in judged else None
+        return _rating(shown[steps].value if steps in shown else None, is_good)
+
     failures = {
         tuple(record["steps"][: step + 1]): reason
         for record in solutions
@@ -182,10 +194,6 @@ def render_tree(solutions: list[Record], signal: Signal | None) -> RenderableTyp
             run = [child]
             while len(children.get(run[-1], ())) == 1:
                 run += children[run[-1]]
-            values = (states[steps].value if steps in states else None for steps in run)
-            rows = [
-                ShownStep(len(steps) - 1, steps[-1], *_rating(value, signal), failure=failures.get(steps))
-                for steps, value in zip(run, values, strict=True)
-            ]
+            rows = [ShownStep(len(steps) - 1, steps[-1], *rating(steps), failure=failures.get(steps)) for steps in run]
             forks.append((run[-1], parent.add(_grid(rows))))
     return Group(root, Text())

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
-from pprmctl.settings import Settings, Unused, needing, option
+from pprmctl.settings import Settings, Unused, fill_in, needing, option
 
 JudgeStyle = Literal["review", "index", "every", "yes-no"]
 PEERS = 5
@@ -23,26 +23,37 @@ class QSettings(Settings):
 
 @dataclass(frozen=True)
 class SearchSettings(Settings):
-    """How the tree search spends its rollouts."""
+    """How a search spends its rollouts."""
 
     title = "Search"
 
-    k: int = option("Rollouts that estimate one state.", "-k", "--rollouts", default=16, at_least=1)
-    searches: int = option("The most wrong rollouts to search in one problem.", default=50, at_least=0)
     locate: Literal["adaptive", "bisect", "every"] = option(
-        "How to find a wrong solution's first error. adaptive: probe the step most in doubt, at most 3 x -k times. "
-        "bisect and every: -k rollouts at each halving, or at every step.",
+        "How to find a solution's first error. adaptive: probe the step most in doubt, until more rollouts would "
+        "hardly change the label. bisect and every: -k rollouts at each halving, or at every step, as in the papers.",
         default="adaptive",
     )
+    k: int | None = option(
+        "Solutions to sample for each problem. It also bounds an adaptive search, and is the rollouts of each state "
+        "in the others. Default: 8 for adaptive, else 16.",
+        "-k",
+        "--rollouts",
+        default=None,
+        at_least=1,
+    )
+    searches: int | None = option(
+        "The most sampled solutions to search in one problem. Default: 4 for adaptive, else 50.",
+        default=None,
+        at_least=0,
+    )
     confidence: float = option(
-        "How sure the adaptive search must be before it stops; more so where probes are cheap.",
-        default=0.92,
+        "The adaptive search stops when the label's probability is this share of what endless rollouts would give.",
+        default=0.85,
         at_least=0.5,
         below=1,
     )
     probe_size: int = option(
-        "The fewest rollouts that the adaptive search takes at a time. More take fewer rounds and more tokens.",
-        default=1,
+        "The rollouts that the adaptive search takes at a time. More take fewer rounds and more tokens.",
+        default=2,
         at_least=1,
     )
     spread: bool = option(
@@ -50,7 +61,12 @@ class SearchSettings(Settings):
         "--spread/--no-spread",
         default=True,
     )
-    threshold: float = option("A state is good above this share of correct rollouts.", default=0.0, at_least=0, below=1)
+    threshold: float = option(
+        "The share of correct rollouts that is put down to luck. For bisect and every, a state is good above it.",
+        default=0.0,
+        at_least=0,
+        below=1,
+    )
     exploration: float = option("Weight of the bonus for states that were seldom picked.", default=0.125, at_least=0)
     max_tokens_per_problem: int | None = option(
         "Never sample more than this for one problem. It must leave room for --max-tokens.", default=None, at_least=1
@@ -62,16 +78,38 @@ class SearchSettings(Settings):
     )
     keep_rollouts: bool = option("Also write the rollouts that only served an estimate.", default=False)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        fill_in(self, "k", 8 if self.is_adaptive else 16)
+        fill_in(self, "searches", 4 if self.is_adaptive else 50)
+
     def unused(self) -> Unused:
-        if self.locate != "adaptive":
+        if self.is_adaptive:
+            yield from needing("`locate='bisect'` or `locate='every'`", "spread", "exploration")
+        else:
             yield from needing("`locate='adaptive'`", "confidence", "probe_size")
         if not self.searches:
             yield from needing("`searches=` above 0", "spread", "exploration")
 
     @property
+    def is_adaptive(self) -> bool:
+        """Whether the search is ours, and not the tree search of the papers."""
+        return self.locate == "adaptive"
+
+    @property
+    def rollouts(self) -> int:
+        """`k`, with its default filled in."""
+        return cast(int, self.k)
+
+    @property
+    def most_searches(self) -> int:
+        """`searches`, with its default filled in."""
+        return cast(int, self.searches)
+
+    @property
     def usual_request(self) -> int:
         """About how many rollouts one problem has in flight."""
-        return min(self.k, 2 * self.probe_size) if self.locate == "adaptive" else self.k
+        return self.probe_size if self.is_adaptive else self.rollouts
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ def _centred(value: float, signal: Signal) -> float:
 
 def doubt_about(solution: Record, signals: Sequence[Signal]) -> Doubt:
     """Measures the doubt that some signals leave. The spread is that among them, or the largest that one reports."""
-    columns = [[None if v is None else _centred(v, signal) for v in signal.values(solution)] for signal in signals]
+    columns = [[None if v is None else _centred(v, signal) for v in signal.soft_values(solution)] for signal in signals]
     names = [related_field(signal.field, "uncertainty") for signal in signals]
     reported: list[Values] = [Signal(name, unbounded=True).values(solution) for name in names if solution.get(name)]
     confidence, spread = 1.0, 0.0

@@ -14,7 +14,7 @@ from pprmctl.evaluation.processbench import best_threshold
 from pprmctl.hashing import digest
 from pprmctl.logistic import fit_logistic
 from pprmctl.records.fields import Record
-from pprmctl.records.signals import Values, first_error
+from pprmctl.records.signals import Values, first_error, refuse_if_told_the_labels
 from pprmctl.signals.combining.combination import Part, opinions_by_step
 from pprmctl.signals.combining.weights import (
     TEXT_FEATURES,
@@ -41,6 +41,8 @@ class LabelledSolution:
         """Reads a solution. Returns None if its labels do not tell where its first error is."""
         if (label := first_error(record)) is None:
             return None
+        for part in parts:
+            refuse_if_told_the_labels(record, part.signal.field)
         rows = opinions_by_step(parts, [part.signal.values(record) for part in parts])
         rows = rows if label < 0 else rows[: label + 1]
         features = text_features(record.get("problem") or "", record["steps"]) if text else ({} for _ in rows)

@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from pprmctl.signals.rollouts.problem_search import search_problem
 from pprmctl.signals.rollouts.simulation import SimulatedSolver
-from pprmctl.signals.rollouts.tree_search import search_problem
 from pprmctl.signals.settings import QSettings, SearchSettings
 from tests.support.helpers import SMOL
 from tests.support.shapes import SHAPES, random_config
@@ -57,8 +57,8 @@ def text(seed, tokens):
 
 
 def search_tree(seed, **settings):
-    """What `rollout` writes for one problem at its defaults, on a simulated policy."""
-    solver = SimulatedSolver([STEP_TOKENS] * STEPS, random.Random(seed).uniform(0.3, 0.7), 0.03, seed, 1024)
+    """What `rollout --locate bisect` writes for one problem, on a simulated policy."""
+    solver = SimulatedSolver(STEPS, STEP_TOKENS * STEPS, random.Random(seed).uniform(0.3, 0.7), seed, 1024, set())
     problem = {"id": seed, "problem": text(seed, PROBLEM_TOKENS), "answer": "1"}
-    records = asyncio.run(search_problem([problem], solver, SearchSettings(**settings), QSettings()))
+    records = asyncio.run(search_problem([problem], solver, SearchSettings(locate="bisect", **settings), QSettings()))
     return [{**r, "steps": [text(f"{d} {step}", STEP_TOKENS) for d, step in enumerate(r["steps"])]} for r in records]

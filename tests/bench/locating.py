@@ -1,86 +1,134 @@
-"""Finding the first error on real value curves, and how the pairs of simulated policies spread over depth.
+"""How often `label` and `rollout` name the step that experts do, and how the pairs of simulated policies spread.
 
-The default search goes through the real command, against a stand-in server. The others run in this process, on the
-same draws. The default's constants were chosen on the even rows of SCAN's curves.
+All goes through the real commands, which never see an expert's label. Rollouts come from a stand-in server.
 """
 
-import asyncio
+import gzip
+import json
 from collections import Counter
 
 import numpy as np
 
-from tests.support.curves import Replay, math_aps_curves, scan_curves, verdicts
-from tests.support.helpers import DATA
+from tests.support.curves import (
+    Replay,
+    human_curves,
+    is_set_aside,
+    is_solvable,
+    planted_curves,
+    replayable,
+    verdicts,
+    with_all_evidence,
+)
+from tests.support.helpers import DATA, run
 from tests.support.simulated import POLICIES, grow_trees, pairs_of
 
-K, SEEDS = 16, 10
-THRESHOLDS = (0, 1 / 16)
-# How each condition changes a curve, and the thresholds to try on it.
-CONDITIONS = {
-    "as they are": ({}, THRESHOLDS[:1]),
-    "rates halved": ({"scale": 0.5}, THRESHOLDS[:1]),
-    "3% rescued": ({"rescue": 0.03}, THRESHOLDS),
+SEEDS, PLANTED = 10, 300
+EVIDENCE = {
+    "the grade alone": ["correct"],
+    "the checks": ["step_checks"],
+    "the rollouts": ["step_values"],
+    "the PRM": ["step_scores"],
+    "all": [],
 }
-METHODS = ("every", "bisect", "two at a time", "adaptive")
 
 
-async def _two_at_a_time(replay, solution, threshold):
-    """Bisects on two rollouts a probe, spends up to K on the candidate, and moves on once that reads as good."""
-    steps, outcomes = tuple(solution["steps"]), {}
-
-    async def probe(depth):
-        seen = outcomes.setdefault(depth, [])
-        seen += [rollout.grade.correct for rollout in await replay.solve(solution, steps[:depth], 2, len(seen))]
-        return sum(seen)
-
-    good = 0
-    while True:
-        bad = min((depth for depth in outcomes if depth > good), default=len(steps))
-        while bad - good > 1:
-            middle = (good + bad) // 2
-            good, bad = (middle, bad) if await probe(middle) else (good, middle)
-        while bad < len(steps) and len(outcomes[bad]) < K and sum(outcomes[bad]) <= threshold * K:
-            await probe(bad)
-        if bad == len(steps) or sum(outcomes[bad]) <= threshold * K:
-            return bad - 1
-        good = bad
+def _with_interval(hits):
+    """The mean, with a 95% interval from resampling the solutions."""
+    hits = np.array(hits, dtype=float)
+    draws = hits[np.random.default_rng(0).integers(len(hits), size=(2000, len(hits)))].mean(axis=1)
+    return "{:.3f} ({:.2f}-{:.2f})".format(hits.mean(), *np.quantile(draws, (0.025, 0.975)))
 
 
-def measure(curves, method, threshold):
-    """For each curve, summed over the seeds: right verdicts, probe tokens, and the tokens of every step."""
-    replay = Replay(curves * SEEDS)
-    if method == "adaptive":
-        found = verdicts(replay.by_command("--threshold", threshold), threshold)
-    elif method == "two at a time":
-        found = [asyncio.run(_two_at_a_time(replay, solution, threshold)) for solution in replay.solutions()]
-    else:
-        found = verdicts(replay.in_process(locate=method, threshold=threshold), threshold)
-    rows = [(found[n] == c.label, replay.spent[n], c.every_step_tokens(K)) for n, c in enumerate(replay.curves)]
-    return np.array(rows).reshape(SEEDS, len(curves), 3).sum(axis=0)
+def _halves(rows):
+    aside = np.array([is_set_aside(row["id"]) for row in rows])
+    return {"set aside": aside, "design": ~aside, "both": aside | ~aside}
 
 
-def describe(totals):
-    """Accuracy and the saving over every step, with 95% intervals from resampling the curves."""
-    draws = np.random.default_rng(0).integers(len(totals), size=(2000, len(totals)))
-    right, spent, every = np.vstack([totals.sum(axis=0), totals[draws].sum(axis=1)]).T
-    figures = right / (SEEDS * len(totals)), every / spent
-    accuracy, saving = ((each[0], *np.quantile(each[1:], (0.025, 0.975))) for each in figures)
-    return "{:.3f} ({:.2f}-{:.2f}), ".format(*accuracy) + "{:.1f}x ({:.1f}-{:.1f})".format(*saving)
+def _one_line_rule(row):
+    scores = np.array(row["step_scores"])
+    chances = np.cumprod([1, *scores[:-1]]) * (1 - scores) + 1e-12
+    return chances.argmax(), chances.max() / chances.sum()
 
 
-def _locating(folder):
-    scan = scan_curves(folder / "scan.jsonl")
-    math_aps = math_aps_curves(*sorted(folder.glob("math-aps*.jsonl.gz")))
-    print(f"Right step, and fewer probe tokens than every step; k = {K}, {SEEDS} seeds, 95% intervals.\n")
-    print(f"| rates | threshold | method | SCAN's {len(scan)} | their odd rows | MATH-APS's {len(math_aps)} |")
-    print("|---" * 6 + "|")
-    for condition, (change, thresholds) in CONDITIONS.items():
-        curves = [curve.changed(**change) for curve in scan + math_aps]
-        for threshold in thresholds:
-            for method in METHODS:
-                totals = measure(curves, method, threshold)
-                cells = map(describe, (totals[: len(scan)], totals[1 : len(scan) : 2], totals[len(scan) :]))
-                print(f"| {condition} | {threshold} | {method} | {' | '.join(cells)} |", flush=True)
+def _first_under_a_half(row):
+    return next((step for step, score in enumerate(row["step_scores"]) if score < 0.5), -1), np.nan
+
+
+def _first_zero(row):
+    return [*row["successes"][1:], 0].index(0), np.nan
+
+
+def _labelling(rows):
+    rules = {"first zero": _first_zero, "first score under 0.5": _first_under_a_half, "one-line rule": _one_line_rule}
+    found = {name: list(map(rule, rows)) for name, rule in rules.items()}
+    for name, fields in EVIDENCE.items():
+        flags = [part for field in fields for part in ("--signal", field)]
+        records = run("label", *flags, feed=list(map(with_all_evidence, rows))).records
+        found[f"label: {name}"] = [(each["first_error"], each["first_error_probability"]) for each in records]
+    labels, solvable = np.array([row["label"] for row in rows]), np.array(list(map(is_solvable, rows)))
+    for half, chosen in _halves(rows).items():
+        print(f"\n| {half}: {chosen.sum()} | all | solvable: {solvable[chosen].sum()} | surer half | probability |")
+        print("|---|--:|--:|--:|--:|")
+        for name, results in found.items():
+            errors, chances = np.array(results)[chosen].T
+            hits = errors == labels[chosen]
+            surer = hits[np.argsort(-chances, kind="stable")[: len(hits) // 2]]
+            cells = [_with_interval(hits), _with_interval(hits[solvable[chosen]])]
+            cells += ["", ""] if np.isnan(chances).all() else [_with_interval(surer), f"{chances.mean():.3f}"]
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def _right_answers():
+    """The published scores stop at the true error, which flatters the errors found and not the sound solutions."""
+    lines = gzip.decompress((DATA / "raters" / "processbench-1000.jsonl.gz").read_bytes()).splitlines()
+    scores = {row["id"]: row["qwen-prm-7b"] for row in map(json.loads, lines)}
+    files = (DATA / "processbench" / f"{subset}.json" for subset in ("gsm8k", "math"))
+    rows = [row for path in files for row in json.loads(path.read_bytes()) if row["id"] in scores]
+    rows = [row for row in rows if row["final_answer_correct"]]
+    solutions = [{"problem": r["problem"], "steps": r["steps"], "step_scores": scores[r["id"]]} for r in rows]
+    checked = run("verify", "--peers", 0, feed=solutions).records
+    print("\n| Right answers, with the PRM and the checks | sound, and labelled so | faulty, and located |")
+    print("|---|--:|--:|")
+    for name, grade in {"with the grade": {"correct": True}, "without": {}}.items():
+        found = run("label", feed=[each | grade for each in checked]).records
+        tally = Counter(
+            (r["label"] < 0, r["label"] == each["first_error"]) for r, each in zip(rows, found, strict=True)
+        )
+        cells = (f"{tally[sound, True]} of {tally[sound, True] + tally[sound, False]}" for sound in (True, False))
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def _searched(curves, *flags):
+    """Whether each search ends on the right step, and its tokens. The paper's search is read by its own rule."""
+    replay = Replay(curves)
+    records = replay.by_command(*flags)
+    errors = verdicts(records) if flags else [each["first_error"] for each in run("label", feed=records).records]
+    return np.array([(errors[n] == curve.label, replay.spent[n]) for n, curve in enumerate(curves)])
+
+
+def _searching(rows):
+    halves = _halves(rows)
+    print(f"\n| {SEEDS} seeds | {' | '.join(f'{name}: {chosen.sum()}' for name, chosen in halves.items())} |")
+    print("|---|--:|--:|--:|")
+    searches = {"bisect": ((), ("--locate", "bisect")), "default": ((), ()), "with the PRM": (("step_scores",), ())}
+    for name, (fields, flags) in searches.items():
+        results = _searched([replayable(row, *fields) for row in rows] * SEEDS, *flags)
+        hits, tokens = results.reshape(SEEDS, len(rows), 2).mean(axis=0).T
+        cells = (f"{_with_interval(hits[chosen])}, {tokens[chosen].mean():,.0f} tokens" for chosen in halves.values())
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def _planted():
+    print(f"\n| {PLANTED} planted errors | default | bisect |\n|---|--:|--:|")
+    conditions = {
+        "3% rescued": planted_curves(PLANTED, 0.03),
+        "10% rescued": planted_curves(PLANTED, 0.1),
+        "four options": planted_curves(PLANTED, 0.25, lowest_rate=0.5, answer="B"),
+    }
+    for name, curves in conditions.items():
+        results = (_searched(curves, *flags) for flags in ((), ("--locate", "bisect")))
+        cells = (f"{_with_interval(each[:, 0])}, {each[:, 1].mean():,.0f} tokens" for each in results)
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 def _fullest(pairs, problems):
@@ -98,10 +146,14 @@ def _spreading(problems=40):
 
 
 def main():
-    if (folder := DATA / "value-curves").exists():
-        _locating(folder)
+    if (path := DATA / "human-curves" / "curves.jsonl.gz").exists():
+        rows = human_curves(path)
+        _labelling(rows)
+        _right_answers()
+        _searching(list(filter(is_solvable, rows)))
     else:
-        print("locating: skipped, since value-curves/ is not under PPRMCTL_TEST_DATA")
+        print("locating: the experts' labels are skipped, since human-curves/ is not under PPRMCTL_TEST_DATA")
+    _planted()
     _spreading()
 
 

@@ -22,6 +22,7 @@ CASES = {
     "judge": f"judge {CRITIC} --template template.txt --limit 3 sums.jsonl",
     "score": f"score {PRM} --as mine --no-pack --limit 4 < rated.jsonl",
     "verify": "verify --limit 8 stories.jsonl",
+    "label": "label --signal step_scores --min-probability 0.5 --limit 12 rated.jsonl",
     "select-pairs": "select-pairs --signal step_values --sample --max-pairs 1 --seed 3 rated.jsonl",
     "train-rm": f"train-rm {TRAINED} pairs.jsonl",
     "train-policy": f"train-policy {TRAINED} --algo dpo pairs.jsonl",

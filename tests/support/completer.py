@@ -7,7 +7,7 @@ from pprmctl.hashing import derive_seed
 from pprmctl.models.generator import PromptTooLongError
 from pprmctl.models.solver import Solution
 from pprmctl.records.counts import counting
-from pprmctl.signals.rollouts.tree_search import search_problem
+from pprmctl.signals.rollouts.problem_search import search_problem
 from pprmctl.signals.settings import QSettings, SearchSettings
 from pprmctl.tasks.grades import Grade
 

@@ -6,82 +6,94 @@ A rollout's outcome follows from its seed, so a replay in this process and one t
 import asyncio
 import contextlib
 import gzip
+import hashlib
 import json
 import random
 import tempfile
 import threading
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from statistics import fmean
 
 from pprmctl.hashing import derive_seed
 from pprmctl.models.solver import Solution
 from pprmctl.records.signals import Signal
-from pprmctl.signals.rollouts.tree_search import search_problem
+from pprmctl.signals.rollouts.problem_search import search_problem
 from pprmctl.signals.settings import QSettings, SearchSettings
 from pprmctl.tasks.grades import Grade
-from tests.support.helpers import read_jsonl, run
+from tests.support.helpers import run
 from tests.support.servers import RoomyHandler, serving
 
 
 @dataclass(frozen=True)
 class Curve:
-    """`rates` has the chance of success after 0, 1, ... steps, and `sizes` the length of each step."""
+    """`rates` has the chance of success after 0, 1, ... steps, and `sizes` the length of each step.
+
+    A rollout costs its entry of `tokens`, or else a token for each character that is left. `fields` go into the record.
+    """
 
     rates: tuple[float, ...]
     sizes: tuple[int, ...]
     label: int
-
-    def changed(self, scale=1.0, rescue=0.0):
-        """The curve with its sound states' rates scaled, and with its wrong states rescued this often."""
-        rates = (rate * scale if depth <= self.label else rescue for depth, rate in enumerate(self.rates))
-        return replace(self, rates=tuple(rates))
-
-    def every_step_tokens(self, k):
-        return k * sum(depth * size for depth, size in enumerate(self.sizes))
+    tokens: tuple[int, ...] = ()
+    fields: dict = field(default_factory=dict)
 
 
-def scan_curves(path):
-    return [
-        Curve((row["root_value"], *row["step_values"][:-1]), tuple(row["step_characters"]), row["label"])
-        for row in read_jsonl(path)
-    ]
-
-
-def _tree_paths(node, before=()):
-    path = (*before, (node["mc_value"], len(node["text"])))
-    return [path, *(longer for child in node["children"] for longer in _tree_paths(child, path))]
-
-
-def _prefix_paths(rated):
-    values = {each["solution_prefix"]: each["mc_value"] for each in rated}
-    for text in values:
-        chain = sorted(prefix for prefix in values if text.startswith(prefix))
-        yield tuple((values[now], len(now) - len(last)) for last, now in zip(["", *chain], chain, strict=False))
-
-
-def math_aps_curves(*paths):
-    """Each path from a problem to its first state of value 0, with two more steps of its mean length after it."""
-    rated = [
-        json.loads(line)["reasoning_steps"]
-        for path in paths
-        for line in gzip.decompress(path.read_bytes()).splitlines()
-    ]
-    curves = []
-    for path in sorted({p for each in rated for p in (_tree_paths if isinstance(each, dict) else _prefix_paths)(each)}):
-        rates, (_, *sizes) = zip(*path, strict=True)
-        if sizes and all(rates[:-1]) and not rates[-1]:
-            curves.append(Curve((*rates, 0), (*sizes, *[sum(sizes) // len(sizes)] * 2), len(sizes) - 1))
+def planted_curves(number, after, lowest_rate=0.4, answer="1"):
+    """Solutions of 4 to 10 steps with the error anywhere. Success has one rate before it, and `after` from there."""
+    generator, curves = random.Random(0), []
+    for _ in range(number):
+        steps, rate = generator.randint(4, 10), generator.uniform(lowest_rate, 0.9)
+        error = generator.randrange(steps)
+        rates = tuple(rate if depth <= error else after for depth in range(steps))
+        curves.append(Curve(rates, (60,) * steps, error, fields={"answer": answer}))
     return curves
 
 
+def human_curves(path):
+    return [json.loads(line) for line in gzip.decompress(path.read_bytes()).splitlines()]
+
+
+def is_set_aside(name):
+    """Whether a solution of ProcessBench is in the half that took no part in the design of `label` and `rollout`."""
+    return hashlib.sha256(name.encode()).digest()[0] % 2 == 1
+
+
+def is_solvable(row):
+    return row["successes"][0] / row["rollouts"] > 1 / 8
+
+
+def replayable(row, *fields):
+    """One of the human curves, whose record will have only the named fields of the row."""
+    rates = tuple(successes / row["rollouts"] for successes in row["successes"])
+    given = {name: row[name] for name in fields}
+    return Curve(rates, tuple(row["step_characters"]), row["label"], tuple(row["mean_tokens"]), given)
+
+
+def with_all_evidence(row):
+    """One of the human curves as a record, with placeholder steps and without the expert's label."""
+    (root, *successes), rollouts = row["successes"], row["rollouts"]
+    return {
+        "id": row["id"],
+        "steps": ["+" * size for size in row["step_characters"]],
+        "correct": False,
+        "step_scores": row["step_scores"],
+        "step_checks": row["step_checks"],
+        "step_values": [*(each / rollouts for each in successes), 0],
+        "step_successes": [*successes, 0],
+        "step_rollouts": [*(rollouts for _ in successes), 0],
+        "root_value": root / rollouts,
+        "root_rollouts": rollouts,
+    }
+
+
 class Replay:
-    """A `Solver` whose problem N is curve N. A character is a token, and `spent` has each curve's probe tokens."""
+    """A `Solver` whose problem N is curve N. `spent` has each curve's tokens, those from the bare problem included."""
 
     name, revision, max_tokens = "replay", None, 10**5
 
     def __init__(self, curves):
-        self.curves, self.spent, self.rounds = curves, Counter(), Counter()
+        self.curves, self.spent = curves, Counter()
 
     def solutions(self):
         return [
@@ -90,21 +102,21 @@ class Replay:
                 "problem_id": number,
                 "problem": str(number),
                 "answer": "1",
-                "steps": [*("+" * n for n in sizes), "=" * last],
+                "steps": [*("+" * size for size in curve.sizes[:-1]), "=" * curve.sizes[-1]],
+                **curve.fields,
             }
-            for number, (*sizes, last) in enumerate(curve.sizes for curve in self.curves)
+            for number, curve in enumerate(self.curves)
         ]
 
     def draw(self, number, depth, seed):
         """Whether one rollout succeeds, and its tokens."""
         curve = self.curves[number]
-        tokens = sum(curve.sizes[depth:])
-        self.spent[number] += tokens if depth else 0
+        tokens = curve.tokens[depth] if curve.tokens else sum(curve.sizes[depth:])
+        self.spent[number] += tokens
         return random.Random(seed).random() < curve.rates[depth], tokens
 
     async def solve(self, problem, prefix, n, first=0):
         number = int(problem["problem"])
-        self.rounds[number] += bool(prefix)
         seed = derive_seed(0, str(number), prefix) + first
         return [
             Solution((*prefix, str(right)), len(prefix), tokens, "stop", Grade("", "match" if right else "mismatch"))
@@ -139,8 +151,9 @@ class Replay:
             problem, mark, written = "".join(texts[token] for token in body["prompt"]).rpartition(":")
             with lock:
                 right, tokens = self.draw(int(problem), written.count("\n\n"), body["seed"]) if mark else (False, 1)
-            choice = {"text": f"So.\n\n\\boxed{{{int(right)}}}", "finish_reason": "stop"}
-            return 200, {"choices": [choice], "usage": {"completion_tokens": tokens}}
+            gold = self.curves[int(problem)].fields.get("answer", "1") if mark else "1"
+            text = f"So.\n\n\\boxed{{{gold if right else '0' if gold.isdigit() else 'D'}}}"
+            return 200, {"choices": [{"text": text, "finish_reason": "stop"}], "usage": {"completion_tokens": tokens}}
 
         lock = threading.Lock()
         with tempfile.TemporaryDirectory() as folder, serving(RoomyHandler) as server:
@@ -153,12 +166,11 @@ class Replay:
         with self.served() as (_, model):
             return run("rollout", *model, *flags, feed=self.solutions()).records
 
-
-def verdicts(records, threshold=0.0):
-    """The first error of each solution, as a reader of its values finds it."""
-    return [Signal("step_values", threshold, monte_carlo=True).first_bad(record["step_values"]) for record in records]
+    def accuracy(self, errors):
+        return fmean(error == curve.label for error, curve in zip(errors, self.curves, strict=True))
 
 
-def accuracy(replay, threshold=0.0, **options):
-    found = verdicts(replay.in_process(threshold=threshold, **options), threshold)
-    return fmean(verdict == curve.label for verdict, curve in zip(found, replay.curves, strict=True))
+def verdicts(records):
+    """The first error of each solution, as the commands that read `step_values` find it."""
+    signals = [Signal.of(record, "step_values") for record in records]
+    return [signal.first_bad(signal.values(record)) for signal, record in zip(signals, records, strict=True)]

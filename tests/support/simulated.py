@@ -8,7 +8,7 @@ from pprmctl.hashing import derive_seed
 from pprmctl.models.solver import Solution
 from pprmctl.records.signals import Signal
 from pprmctl.signals.pairs import select_pairs
-from pprmctl.signals.rollouts.tree_search import search_problem
+from pprmctl.signals.rollouts.problem_search import search_problem
 from pprmctl.signals.settings import PairSettings, QSettings, SearchSettings
 from pprmctl.tasks.grades import Grade
 

@@ -22,7 +22,7 @@ from pprmctl.filtering.settings import RiskSettings
 from pprmctl.hashing import SetDigest, digest
 from pprmctl.records.fields import Record, is_independent, problem_key
 from pprmctl.records.provenance import Provenance, holds_checks, provenance_of, related_field
-from pprmctl.records.signals import LABELS, Signal, Values, was_fitted_on
+from pprmctl.records.signals import LABELS, Signal, Values, refuse_if_told_the_labels, was_fitted_on
 from pprmctl.signals.combining.weights import CombinationWeights, report_fitted
 
 _log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class ScoredSteps:
         """Reads a solution's signal, refined by any `weights`, and its graph. Raises `RecordError` if it cannot."""
         if signal.unbounded:
             raise RecordError(f"`{signal.field}` is unbounded, and a risk needs a signal from 0 to 1; use step_scores")
-        values = signal.values(record) if weights is None else refined_values(record, signal, weights)
+        values = signal.soft_values(record) if weights is None else refined_values(record, signal, weights)
         parents = checked_parents(record)
         if parents is not None:
             if len(values) > len(parents):
@@ -107,6 +107,7 @@ def known_sound(record: Record, truth: str | None, count: int) -> list[bool]:
 
 def check_example(record: Record, signal: Signal, truth: str | None) -> None:
     """Raises `RecordError` unless the solution has the signal and the labels that calibration needs."""
+    refuse_if_told_the_labels(record, signal.field)
     known_sound(record, truth, len(ScoredSteps.of(record, signal).values))
 
 

@@ -31,8 +31,8 @@ def _opinion(record: Record, signal: Signal) -> Record:
         _texts(record.get(related_field(signal.field, kind))) for kind in ("failures", "explanations", "critiques")
     ]
     return {
-        "values": [None if value is None else round(value, 4) for value in values],
-        "bad": [index for index, value in enumerate(values) if value is not None and not signal.is_good(value)],
+        "values": [None if value is None else round(value, 4) for value in signal.soft_values(record)],
+        "bad": [index for index, is_good in enumerate(signal.marks(record)) if is_good is False],
         "first": vote
         if type(vote) is int and (vote >= 0 or has_opinion(values) or signal.field == "step_checks")
         else None,

@@ -18,7 +18,7 @@ from pprmctl.evaluation.resampling import Evaluation, side_by_side
 from pprmctl.files.formats import read_values
 from pprmctl.records.counts import counting
 from pprmctl.records.fields import Record, is_independent
-from pprmctl.records.signals import Signal, first_error, signals_of
+from pprmctl.records.signals import SOUNDNESS, Signal, first_error, signals_of
 from pprmctl.reports import plots
 from pprmctl.reports.contents_tables import contents_reports
 from pprmctl.reports.saved_results import command_behind, refusing_damage, reports_of
@@ -160,9 +160,9 @@ def _add_first_errors(section: Section, problems: Problems, signals: list[Signal
 
 
 def _add_best_of_n(section: Section, problems: Problems, signals: list[Signal], file: str, grader: RunGrader) -> None:
-    """Rollouts' values end in the grade itself, so they cannot be used to pick a solution."""
+    """Rollouts and labels have seen the grade, so they cannot be used to pick a solution."""
     runs: dict[str, Evaluation] = {}
-    rankers: list[Signal | None] = [each for each in signals if not each.monte_carlo]
+    rankers: list[Signal | None] = [each for each in signals if not (each.monte_carlo or each.field == SOUNDNESS)]
     for signal in rankers or [None]:
         ranking = BestOfN(signal, "min", "correct", grader)
         for records in problems():

@@ -38,6 +38,8 @@ from pprmctl.tasks.maths.choices import guess_rate
 _MODEL_HAZARDS, _JUDGE_HAZARDS = (0.003, 0.97), (0.05, 0.75)
 # For Monte Carlo values that do not say how many rollouts they rest on.
 _USUAL_ROLLOUTS = 8
+# A threshold on Monte Carlo values says how often a wrong step succeeds by luck, and is believed up to this much.
+_HIGHEST_GUESS_RATE = 0.5
 _PEOPLE_FIELDS = ("label", LABELS)
 
 
@@ -106,9 +108,10 @@ class Evidence:
     sources: list[Provenance] = field(default_factory=list)
 
     @classmethod
-    def of(cls, record: Record, fields: Sequence[str]) -> "Evidence":
+    def of(cls, record: Record, fields: Sequence[str], least_guess_rate: float = 0.0) -> "Evidence":
         """Reads the record's grade, and the named signals or people's labels."""
-        evidence = cls(list(map(len, record["steps"])), guess_rate(record.get("problem"), record.get("answer")))
+        lucky = max(guess_rate(record.get("problem"), record.get("answer")), min(least_guess_rate, _HIGHEST_GUESS_RATE))
+        evidence = cls(list(map(len, record["steps"])), lucky)
         # A solution that was cut off has no answer, which is no sign of an error.
         if record.get("correct") or (record.get("correct") is False and record.get("finish") in (None, "stop")):
             evidence.correct, evidence.sources = record["correct"], [GRADE]
@@ -132,8 +135,9 @@ class Evidence:
         if signal.unbounded:
             raise RecordError(f"`{signal.field}` is unbounded; name a signal from 0 to 1, such as step_scores")
         if signal.monte_carlo:
+            self.guess_rate = max(self.guess_rate, min(signal.threshold, _HIGHEST_GUESS_RATE))
             self.rollouts.append(counts := _rollout_counts(record, signal))
-            return bool((counts.successes + counts.failures)[1:].any())
+            return counts.has_inner_states
         if holds_checks(record, signal.field):
             failed = {step for step, value in enumerate(signal.uncorrected_values(record)) if value == 0}
             self.failed_checks |= failed
@@ -154,9 +158,7 @@ class Evidence:
         """Returns the chance of each position: one for each step, and a last one for no error."""
         chances = usual = self.usual_chances()
         if self.rater_hazards:
-            hazards = positions.hazards_by_raters(
-                positions.hazards_by_length(self.lengths), np.array(self.rater_hazards)
-            )
+            hazards = positions.pooled_hazards(np.array(self.rater_hazards))
             # A product over all steps would find an error in every long solution, unless the rater were calibrated.
             chances = self._graded(hazards, hazards.max())
         for step in self.failed_checks:

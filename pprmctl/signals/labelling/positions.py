@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit, logit
 
 Array = NDArray[np.float64]
 
@@ -27,32 +28,28 @@ _CHECK_FAILS = np.array([0.002, 0.12, 0.06])
 _NEXT_TO_NOTHING = 1e-30
 
 
-def _log_odds(chances: Array | float) -> Array:
-    return np.log(chances) - np.log1p(-chances)
-
-
 def normalised(weights: Array) -> Array:
     """Scales weights so that they add up to 1, with none quite 0."""
-    return (kept := np.maximum(weights / weights.max(), _NEXT_TO_NOTHING)) / kept.sum()
+    kept: Array = np.maximum(weights / weights.max(), _NEXT_TO_NOTHING)
+    return kept / float(kept.sum())
 
 
 def hazards_by_length(lengths: Sequence[int]) -> Array:
     """Returns each step's hazard when nothing is known but the characters in each step."""
     exposure = np.array(lengths, dtype=np.float64) + 1
     exposure[0] *= _FIRST_STEP_WEIGHT
-    return -np.expm1(math.log(_SURVIVAL) * exposure / exposure.sum())
+    return -np.expm1(math.log(_SURVIVAL) * exposure / float(exposure.sum()))
 
 
-def hazards_by_raters(by_length: Array, opinions: Array) -> Array:
+def pooled_hazards(opinions: Array) -> Array:
     """Pools the hazards that raters give, a row for each rater, with NaN where one has no opinion.
 
-    Raters make much the same mistakes, so m of them count as the square root of m. They have seen the steps' lengths
-    too, so the lengths count half.
+    Their log-odds add up. Raters make much the same mistakes, so m of them count as the square root of m.
     """
-    evidence = np.nansum(_log_odds(opinions) - _log_odds(_USUAL_HAZARD), axis=0)
+    evidence = np.nansum(logit(opinions) - logit(_USUAL_HAZARD), axis=0)
     raters = np.maximum(np.isfinite(opinions).sum(axis=0), 1)
-    lengths = _log_odds(by_length) - _log_odds(by_length).mean()
-    return np.exp(-np.logaddexp(0, -(_log_odds(_USUAL_HAZARD) + evidence / np.sqrt(raters) + lengths / 2)))
+    hazards: Array = expit(logit(_USUAL_HAZARD) + evidence / np.sqrt(raters))
+    return hazards
 
 
 def position_chances(hazards: Array, faulty: float) -> Array:
@@ -71,7 +68,7 @@ def grade_likelihood(steps: int, correct: bool | None, guess_rate: float) -> Arr
 
 def failed_check_likelihood(steps: int, failed: int) -> Array:
     """Returns the chance, under each position, that a check fails on this step."""
-    return _CHECK_FAILS[1 + np.sign(failed - np.arange(steps + 1))]
+    return _CHECK_FAILS.take(1 + np.sign(failed - np.arange(steps + 1)))
 
 
 def positions_left_by(labels: Sequence[float | None]) -> NDArray[np.bool_]:

@@ -1,11 +1,14 @@
 """Monte Carlo values of one problem's states. No rollout is paid for twice, and all stay within a budget of tokens."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pprmctl.models.generator import PromptTooLongError
 from pprmctl.models.solver import Solution, Solver
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Steps
+from pprmctl.records.provenance import Provenance, related_field, with_field
+from pprmctl.records.signals import Signal
 
 
 class BudgetSpentError(Exception):
@@ -28,6 +31,24 @@ class Estimate:
         return cls(rollouts, len(verdicts), sum(verdicts), sum(verdicts) / len(verdicts) if verdicts else None)
 
 
+def with_estimates(
+    solution: Record, root: Estimate, inner: Sequence[Estimate], signal: Signal, source: Provenance
+) -> Record:
+    """Returns a copy of the solution with its states' values and counts. The last step's value is the grade."""
+    outcome = Estimate([], 0, 0, None if solution["correct"] is None else float(solution["correct"]))
+    estimates = [*inner, outcome] if solution["steps"] else []
+    related = {
+        "rollouts": [each.graded for each in estimates],
+        "successes": [each.successes for each in estimates],
+        "root": root.value,
+        "root_rollouts": root.graded,
+    }
+    added = {related_field(signal.field, what): given for what, given in related.items()}
+    found = with_field({**solution, **added}, signal.field, [each.value for each in estimates], source)
+    found.pop(related_field(signal.field, "label"), None)  # an earlier search's
+    return found | ({related_field(signal.field, "threshold"): signal.threshold} if signal.threshold else {})
+
+
 class Estimator:
     """Samples rollouts from a problem's states, and keeps them.
 
@@ -46,6 +67,10 @@ class Estimator:
     def so_far(self, state: Steps) -> Estimate:
         """Returns the estimate from the rollouts that a state already has."""
         return Estimate.of(list(self._sampled.get(state, ())))
+
+    def all_rollouts(self) -> Iterator[Solution]:
+        """Yields everything that was sampled, from the bare problem first."""
+        return (rollout for state in sorted(self._sampled) for rollout in self._sampled[state])
 
     async def sample(self, state: Steps, n: int) -> list[Solution]:
         """Samples `n` more rollouts from a state; none if the state is too long to continue.

@@ -4,14 +4,18 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
 from statistics import fmean
 
 from pprmctl.hashing import derive_seed
 from pprmctl.models.solver import Solution
 from pprmctl.pipeline.concurrency import map_concurrently
+from pprmctl.records.counts import counting
 from pprmctl.records.fields import Record, Steps, is_solution
+from pprmctl.records.signals import Signal
 from pprmctl.records.tree import rollout_length
-from pprmctl.signals.rollouts.tree_search import search_problem
+from pprmctl.signals.labelling.evidence import Evidence, independent_signals
+from pprmctl.signals.rollouts.problem_search import search_problem
 from pprmctl.signals.settings import QSettings, SearchSettings
 from pprmctl.tasks.grades import Grade
 
@@ -22,35 +26,31 @@ _USUAL_RESCUE = 0.03
 
 @dataclass
 class SimulatedSolver:
-    """A `Solver` without a model, whose solutions have steps of `step_tokens`.
+    """A `Solver` without a model, whose solutions have `steps` steps and `tokens` tokens.
 
-    From a sound prefix they end right at `rate`, and from any other, at `rescue`.
+    From a sound prefix they end right at `rate`, and seldom from one that holds any of the `wrong_steps`.
     """
 
-    step_tokens: Sequence[int]
+    steps: int
+    tokens: float
     rate: float
-    rescue: float
     seed: int
     max_tokens: int
+    wrong_steps: set[str]
     name: str = "simulated"
     revision: str | None = None
     spent: int = 0
 
-    def written(self, prefix: Steps, error: int | None, right: bool, name: object) -> Steps:
-        """Makes a solution that goes on from `prefix`, with a first new error at step `error`."""
-        new = [f"{'error' if depth == error else 'step'} {name}" for depth in range(len(prefix), len(self.step_tokens))]
-        return (*prefix, *new[:-1], f"{new[-1] if new else 'step'} {'right' if right else 'wrong'}")
-
     def _rollout(self, prefix: Steps, index: int) -> Solution:
         generator = random.Random(derive_seed(self.seed, prefix, index))
-        sound = not any(step.startswith("error") for step in prefix)
-        right = generator.random() < (self.rate if sound else self.rescue)
-        depths = len(prefix), max(len(self.step_tokens), len(prefix) + 1)
-        error = generator.randrange(*depths) if sound and not right else None
-        steps = self.written(prefix, error, right, f"{generator.random():.6f}")
-        tokens = sum(self.step_tokens[len(prefix) :])
+        sound = self.wrong_steps.isdisjoint(prefix)
+        right = generator.random() < (self.rate if sound else _USUAL_RESCUE)
+        new = [f"{generator.random():.12f}" for _ in range(max(self.steps - len(prefix), 1))]
+        if sound and not right:
+            self.wrong_steps.add(generator.choice(new))
+        tokens = round(self.tokens * len(new) / self.steps)
         self.spent += tokens
-        return Solution(steps, len(prefix), tokens, "stop", Grade("", "match" if right else "mismatch"))
+        return Solution((*prefix, *new), len(prefix), tokens, "stop", Grade("", "match" if right else "mismatch"))
 
     async def solve(self, problem: Record, prefix: Steps, n: int, first: int = 0) -> list[Solution]:
         """Makes up `n` continuations of the prefix."""
@@ -61,33 +61,54 @@ class SimulatedSolver:
         return True
 
     async def grade(self, solution: Record) -> Grade:
-        """Reads the verdict from a simulated solution's last step."""
-        return Grade("", "match" if solution["steps"][-1].endswith("right") else "mismatch")
+        """Takes a given solution to be wrong, unless it is known to be right."""
+        return Grade("", "match" if solution.get("correct") else "mismatch")
 
 
-def simulated_tokens(
+@dataclass(frozen=True)
+class Forecast:
+    """What a search of one problem takes and gives, on average."""
+
+    tokens: float
+    # The solutions whose first error, or lack of one, is known; and those of them that have an error.
+    labels: float
+    errors: float
+
+
+def _drawn_errors(solutions: list[Record], seed: int) -> set[str]:
+    """A wrong step for each wrong solution, drawn by what its raters say."""
+    generator, errors = random.Random(seed), set()
+    for solution in (each for each in solutions if not each.get("correct")):
+        chances = Evidence.of({**solution, "correct": False}, independent_signals(solution)).chances()
+        errors.update(generator.choices(solution["steps"], cum_weights=list(accumulate(chances[:-1]))))
+    return errors
+
+
+def _first_error(solution: Record, signal: Signal) -> int | None:
+    """A wrong solution that nobody searched has a bad last step, with no good one before it."""
+    values = signal.values(solution)
+    error = signal.first_bad(values)
+    return None if error > 0 and values[error - 1] is None else error
+
+
+def forecast(
     problems: Sequence[list[Record]], solution_tokens: int, max_tokens: int, settings: SearchSettings, q: QSettings
-) -> float:
-    """Estimates the mean tokens of these problems' searches, if their success rates are spread from 0.15 to 0.85.
+) -> Forecast:
+    """Simulates these problems' searches, with their success rates spread from 0.15 to 0.85.
 
-    Given solutions bring their own lengths; one that is not known to be right is taken to be wrong.
+    Given solutions bring their own lengths, and their raters' scores.
     """
-    costs = []
+    found, signal = [], Signal("step_values", settings.threshold, monte_carlo=True)
     for index, records in enumerate(problems):
         given = [record for record in records if is_solution(record) and record["steps"]]
         steps, tokens = _USUAL_STEPS, float(solution_tokens)
         if given:
-            steps = round(fmean(len(record["steps"]) for record in given))
-            tokens = fmean(map(rollout_length, given))
+            steps, tokens = round(fmean(len(record["steps"]) for record in given)), fmean(map(rollout_length, given))
         rate = _RATES[0] + (_RATES[1] - _RATES[0]) * (index + 0.5) / len(problems)
-        lengths = [int(tokens * (depth + 1) / steps) - int(tokens * depth / steps) for depth in range(steps)]
-        solver = SimulatedSolver(lengths, rate, _USUAL_RESCUE, index, max_tokens)
-        problem: Record = {"id": index, "problem": "", "answer": "1"}
-        solutions = []
-        for number, record in enumerate(given):
-            right = bool(record.get("correct"))
-            error = None if right else derive_seed(index, number) % steps
-            solutions.append({**problem, "steps": list(solver.written((), error, right, number))})
-        map_concurrently([solutions or [problem]], partial(search_problem, solver=solver, settings=settings, q=q), 1)
-        costs.append(solver.spent)
-    return fmean(costs) if costs else 0.0
+        solver = SimulatedSolver(steps, tokens, rate, index, max_tokens, _drawn_errors(given, index))
+        with counting():  # nothing that is counted here has happened
+            search = partial(search_problem, solver=solver, settings=settings, q=q)
+            [solutions] = map_concurrently([given or records], search, 1)
+        errors = [error for each in solutions if (error := _first_error(each, signal)) is not None]
+        found.append((solver.spent, len(errors), sum(error >= 0 for error in errors)))
+    return Forecast(*map(fmean, zip(*found, strict=True))) if found else Forecast(0, 0, 0)

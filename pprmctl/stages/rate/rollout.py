@@ -1,3 +1,4 @@
+import contextlib
 import logging
 import math
 import random
@@ -17,10 +18,13 @@ from pprmctl.pipeline.runner import Run
 from pprmctl.pipeline.work import Finished, concurrently
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Row, check_signal_name
-from pprmctl.records.signals import has_opinion
+from pprmctl.records.signals import Signal, has_opinion
 from pprmctl.settings import Unused, dry_run_option, needing, option
-from pprmctl.signals.rollouts.simulation import simulated_tokens
-from pprmctl.signals.rollouts.tree_search import search_problem, search_units
+from pprmctl.signals.batching import SharedRater
+from pprmctl.signals.lookup import rater_beside
+from pprmctl.signals.rater_settings import GuideSettings
+from pprmctl.signals.rollouts.problem_search import search_problem, search_units
+from pprmctl.signals.rollouts.simulation import forecast
 from pprmctl.signals.settings import QSettings, SearchSettings
 from pprmctl.stages.calls import Input, Model, StrPath, run_stage
 from pprmctl.stages.dry_runs import dry_units
@@ -38,6 +42,8 @@ def rollout(
     records: Input,
     *,
     model: Model,
+    reward_model: Model | None = None,
+    budget: int | None = None,
     k: int | None = None,
     searches: int | None = None,
     locate: str | None = None,
@@ -48,9 +54,10 @@ def rollout(
 ) -> Records:
     """Label steps by how often solutions that are continued from them end right; adds step_values.
 
-    Given problems, it writes their root samples and every searched path. Given solutions, it labels those.
+    Given problems, it samples solutions and searches some of the wrong ones. Given solutions, it labels those. If they
+    have a rater's scores, or --reward-model gives them some, rollouts go only where doubt remains.
 
-    Bisection assumes that no step recovers from an error. For a model that corrects itself, use --locate every.
+    The search assumes that no step recovers from an error. For a model that corrects itself, use --locate every.
 
     Example: pprmctl rollout -m Qwen/Qwen2.5-Math-7B-Instruct problems.jsonl -o tree.jsonl
 
@@ -58,13 +65,15 @@ def rollout(
     dictionary that the command prints.
 
     >>> tree = list(pprmctl.rollout([{"problem": "1+2+3", "answer": "6"}], model=MODEL, k=4, max_tokens=32))
-    >>> sum(solution["branch"] == 0 for solution in tree), "step_values" in tree[0]
-    (4, True)
+    >>> [(solution["branch"], "step_values" in solution) for solution in tree[:4]]
+    [(0, True), (0, True), (0, True), (0, True)]
     """
     return run_stage(
         RolloutStage,
         records,
         model=model,
+        reward_model=reward_model,
+        budget=budget,
         k=k,
         searches=searches,
         locate=locate,
@@ -85,13 +94,14 @@ class RolloutStage(RecordStage):
 
     model: ModelSettings
     search: SearchSettings
+    guide: GuideSettings | None
     sampling: SamplingSettings
     q: QSettings
     engine: EngineSettings
     grading: GraderSettings
     field: str = field_option("step_values")
     grouped: bool = grouped_option()
-    dry_run: bool = dry_run_option("an estimate of the tokens")
+    dry_run: bool = dry_run_option("an estimate of the tokens and of the labels that they buy")
     solution_tokens: int | None = option(
         "For --dry-run: a solution's usual length. Default: half of --max-tokens.",
         default=None,
@@ -107,7 +117,11 @@ class RolloutStage(RecordStage):
 
     def unused(self) -> Unused:
         yield from super().unused()
-        yield from self.engine.unused_in_sampling()
+        yield from self.engine.unused_in_sampling(shares_loading=self.guide is not None)
+        if self.search.is_adaptive:
+            yield from needing("`locate='bisect'` or `locate='every'`", QSettings)
+        else:
+            yield from needing("`locate='adaptive'`", GuideSettings)
         if not self.search.searches:
             yield from needing("`searches=` above 0", QSettings)
         if not self.dry_run:
@@ -122,16 +136,21 @@ class RolloutStage(RecordStage):
     def prepare(self, run: Run) -> list[Loadable[Any]]:
         refuse_steps_from(self)
         self._policy = language_model(self.model, self.engine, must_continue=True)
-        return [self._policy]
+        self._rater = rater_beside(self._policy, self.model, self.guide) if self.guide else None
+        return [self._policy, *([self._rater] if self._rater else [])]
 
     def has_result(self, record: Record) -> bool:
-        return has_opinion(record[self.field])
+        return has_opinion(Signal.of(record, self.field).values(record))
 
     def run(self, units: Iterable[Unit]) -> Finished:
-        with open_solver(self._policy, self.task, self.sampling, self.grading) as solver:
+        with (
+            self._rater or contextlib.nullcontext() as rater,
+            open_solver(self._policy, self.task, self.sampling, self.grading) as solver,
+        ):
+            shared = SharedRater(rater) if rater else None
 
             async def searched(given: list[Record]) -> list[Record]:
-                tree = await search_problem(given, solver=solver, settings=self.search, q=self.q, field=self.field)
+                tree = await search_problem(given, solver, self.search, self.q, self.field, shared)
                 if self.search.locate != "every":
                     count(Count.BISECTED_THINKING, sum(thinking_steps(path["steps"]) > 0 for path in tree))
                 return tree
@@ -146,12 +165,23 @@ class RolloutStage(RecordStage):
                 sampled[place : place + 1] = [records]
         most = self.sampling.max_tokens
         usual, searches = self.solution_tokens or max(most // 2, 1), (self.search, replace(self.search, searches=0))
-        whole, roots = (simulated_tokens(sampled, usual, most, settings, self.q) for settings in searches)
+        whole, roots = (forecast(sampled, usual, most, settings, self.q) for settings in searches)
+        budget = self.sampling.budget
+        bought = min(seen, int(budget // whole.tokens)) if budget and whole.tokens else seen
+        tokens, labels, errors = (round(bought * each) for each in (whole.tokens, whole.labels, whole.errors))
         _log.info(
-            "about %s tokens, if the model solves every problem only some of the time", f"{round(seen * whole):,}"
+            "about %s tokens for %s labelled solutions of %s problems, if the model solves each only some of the time",
+            *(f"{each:,}" for each in (tokens, labels, bought)),
         )
-        estimate = {"problems": seen, "tokens": round(seen * whole), "tokens_per_problem": round(whole)}
-        return {**estimate, "tokens_without_searches": round(seen * roots), "solution_tokens": usual}
+        return {
+            "problems": bought,
+            "tokens": tokens,
+            "labels": labels,
+            "errors_located": errors,
+            "tokens_per_problem": round(whole.tokens),
+            "tokens_without_searches": round(bought * roots.tokens),
+            "solution_tokens": usual,
+        }
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Any:
         if not self.dry_run:
