@@ -102,7 +102,7 @@ class Signal:
         values follow that verdict: they are good before the error, 0 at it, and null after it.
         """
         values = self.soft_values(record)
-        if (error := self._verdict(record, len(values))) is None:
+        if (error := self.verdict(record)) is None:
             return values
         source = provenance_of(record, self.field)
         if error >= 0 and len(values) > 1 and source and source.parts == (GRADE,):
@@ -116,14 +116,15 @@ class Signal:
     def marks(self, record: Record) -> list[bool | None]:
         """Says of each step whether to show it as good. A value about the whole prefix stays bad after the error."""
         values = self.values(record)
-        error = self.first_bad(values) if self._verdict(record, len(values)) is not None else -1
+        error = self.first_bad(values) if self.verdict(record) is not None else -1
         marks = [None if value is None else self.is_good(value) for value in values]
         return marks if error < 0 else [*marks[:error], *[False] * (len(marks) - error)]
 
-    def _verdict(self, record: Record, steps: int) -> int | None:
+    def verdict(self, record: Record) -> int | None:
+        """Returns the first error that `label` or the adaptive search named, unless the user gave a threshold."""
         if self.origin in ("given", "tuned") or not (self.monte_carlo or self.field == SOUNDNESS):
             return None
-        found = record.get(name := related_field(self.field, "label"))
+        found, steps = record.get(name := related_field(self.field, "label")), len(record.get(self.field) or ())
         if found is not None and (type(found) is not int or not -1 <= found < steps):
             raise RecordError(f"field `{name}` is {found!r:.60} with {steps} steps; steps count from 0, and -1 is none")
         return found

@@ -106,9 +106,9 @@ def _sides_by_depth(solutions: list[Record], signal: Signal) -> Iterable[_Sides]
 
 def _outcome(record: Record, signal: Signal) -> float | None:
     """A whole solution's value: where it ended for Monte Carlo values, and its worst step for other signals."""
-    values = signal.values(record)
     if signal.monte_carlo:
-        return values[-1] if values else None
+        return signal.soft_values(record)[-1] if record["steps"] else None
+    values = signal.values(record)
     worst = min((value for value in values if value is not None), default=None)
     return None if worst is None or (signal.is_good(worst) and values[-1] is None) else worst
 
@@ -149,8 +149,9 @@ def _spread(
         heap = best[_LAST if ends and pair[1].ends_a_solution else pair[1].depth]
         (heapq.heappush if len(heap) < max_pairs else heapq.heappushpop)(heap, (priority(pair), -index, pair))
     sizes, quota = [len(heap) for heap in best.values()], max_pairs
-    # Other signals' pairs lie where the errors really are, and unsearched solutions have only their last steps.
-    if signal.monte_carlo and any(value is not None for record in solutions for value in signal.values(record)[:-1]):
+    # Other pairs lie where the errors really are, and unsearched solutions have only their last steps.
+    by_values = (signal.values(record) for record in solutions if signal.verdict(record) is None)
+    if signal.monte_carlo and any(value is not None for values in by_values for value in values[:-1]):
         quota = _quota(sizes, max(_SHARE, _EVEN_SHARES / median(len(steps) for steps in ends if steps)), max_pairs)
     if not quota and len(best) > 1 and not any(siblings for (siblings, _), _, _ in best.get(_LAST, ())):
         best.pop(_LAST, None)  # with so few positions, the last is kept only for an error that is really there
@@ -168,7 +169,9 @@ def select_pairs(solutions: list[Record], signal: Signal, settings: PairSettings
     seed = derive_seed(settings.seed, str(problem_id(solutions[0])))
     generator = random.Random(seed)
     find = _sides_by_depth if settings.level == "step" else _whole_solutions
-    sides = find(solutions, signal)
+    # Beside solutions whose errors were located, one that was not searched would only crowd the last step.
+    located = [record for record in solutions if settings.level == "step" and signal.verdict(record) is not None]
+    sides = find(located or solutions, signal)
     if settings.agree:
         sides = _agreed(sides, find(solutions, Signal.of(solutions[0], settings.agree, settings.agree_threshold)))
     weights = (

@@ -1,6 +1,7 @@
 """How often `label` and `rollout` name the step that experts do, and how the pairs of simulated policies spread.
 
-All goes through the real commands, which never see an expert's label. Rollouts come from a stand-in server.
+The commands never see an expert's label, and their rollouts come from a stand-in server. The paper's bisection runs in
+this process, on the same draws.
 """
 
 import gzip
@@ -91,18 +92,19 @@ def _right_answers():
     print("|---|--:|--:|")
     for name, grade in {"with the grade": {"correct": True}, "without": {}}.items():
         found = run("label", feed=[each | grade for each in checked]).records
-        tally = Counter(
-            (r["label"] < 0, r["label"] == each["first_error"]) for r, each in zip(rows, found, strict=True)
-        )
+        labels = (row["label"] for row in rows)
+        tally = Counter((label < 0, label == each["first_error"]) for label, each in zip(labels, found, strict=True))
         cells = (f"{tally[sound, True]} of {tally[sound, True] + tally[sound, False]}" for sound in (True, False))
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
-def _searched(curves, *flags):
-    """Whether each search ends on the right step, and its tokens. The paper's search is read by its own rule."""
+def _searched(curves, *, bisect=False):
+    """Whether each search ends on the right step, and its tokens."""
     replay = Replay(curves)
-    records = replay.by_command(*flags)
-    errors = verdicts(records) if flags else [each["first_error"] for each in run("label", feed=records).records]
+    if bisect:
+        errors = verdicts(replay.in_process(locate="bisect"))
+    else:
+        errors = [each["first_error"] for each in run("label", feed=replay.by_command()).records]
     return np.array([(errors[n] == curve.label, replay.spent[n]) for n, curve in enumerate(curves)])
 
 
@@ -110,9 +112,8 @@ def _searching(rows):
     halves = _halves(rows)
     print(f"\n| {SEEDS} seeds | {' | '.join(f'{name}: {chosen.sum()}' for name, chosen in halves.items())} |")
     print("|---|--:|--:|--:|")
-    searches = {"bisect": ((), ("--locate", "bisect")), "default": ((), ()), "with the PRM": (("step_scores",), ())}
-    for name, (fields, flags) in searches.items():
-        results = _searched([replayable(row, *fields) for row in rows] * SEEDS, *flags)
+    for name, fields in {"bisect": (), "default": (), "with the PRM": ("step_scores",)}.items():
+        results = _searched([replayable(row, *fields) for row in rows] * SEEDS, bisect=name == "bisect")
         hits, tokens = results.reshape(SEEDS, len(rows), 2).mean(axis=0).T
         cells = (f"{_with_interval(hits[chosen])}, {tokens[chosen].mean():,.0f} tokens" for chosen in halves.values())
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
@@ -126,7 +127,7 @@ def _planted():
         "four options": planted_curves(PLANTED, 0.25, lowest_rate=0.5, answer="B"),
     }
     for name, curves in conditions.items():
-        results = (_searched(curves, *flags) for flags in ((), ("--locate", "bisect")))
+        results = (_searched(curves, bisect=bisect) for bisect in (False, True))
         cells = (f"{_with_interval(each[:, 0])}, {each[:, 1].mean():,.0f} tokens" for each in results)
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 

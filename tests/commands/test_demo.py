@@ -13,7 +13,7 @@ from tests.support.forking import Fork, run_program
 from tests.support.function_results import equal_but_for_rounding, run_examples
 from tests.support.helpers import SMOL, read_jsonl, run
 
-TESTING = ["sample", "score", "eval", "verify", "combine", "eval", "eval"]
+TESTING = ["sample", "score", "eval", "verify", "combine", "eval"]
 FILTERING = ["build-graph", "calibrate", "build-graph", "filter", "show"]
 FILES = Path(pprmctl.stages.__file__).with_name("demo_files")
 _SUM = re.compile(r"(\d+) ([-+*]) (\d+) = (\d+)")
@@ -62,10 +62,10 @@ def test_the_demo_runs_with_a_real_model_and_leaves_earlier_files_alone(tmp_path
         shown, messages = (output.decode() for output in process.communicate(timeout=900))
     assert process.returncode == 0 and "Traceback" not in messages, messages
     commands = re.findall(r"^\$ pprmctl (\S+)", shown, re.MULTILINE)
-    assert commands == ["rollout", "select-pairs", "train-rm", *TESTING, *FILTERING, "show", "report"]
+    assert commands == ["rollout", "verify", "label", "train-rm", *TESTING, *FILTERING, "show", "report"]
     assert all(
         text in shown
-        for text in ("✗ 0.00", "7 x 8 is 56, not 54", "Best of n", "First wrong step", "proves no accuracy")
+        for text in ("✗ 0.00", "7 x 8 is 56, not 54", "Best of n", "first error at step", "proves no accuracy")
     )
     assert (tmp_path / "pprmctl-demo-2" / "prm" / "pprmctl.json").exists()
     assert not list((tmp_path / "pprmctl-demo").iterdir())
@@ -77,5 +77,5 @@ def test_the_demo_s_function_gives_its_command_s_results(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_examples(pprmctl.demo, MODEL=SMOL)
     assert "proves no accuracy" in (tmp_path / "pprmctl-demo-2" / "transcript.txt").read_text()
-    for name in ("best-of-n.json", "processbench.json", "filtered.jsonl"):
+    for name in ("best-of-n.json", "labelled.jsonl", "filtered.jsonl"):
         assert equal_but_for_rounding(*(read_jsonl(tmp_path / f"pprmctl-demo{end}" / name) for end in ("", "-2")))

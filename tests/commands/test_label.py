@@ -48,16 +48,14 @@ def test_it_keeps_the_sure_labels_and_counts_the_others():
 
 def test_signal_limits_the_evidence_to_the_grade_and_what_is_named():
     told = {**WRONG, "label": 3, "step_checks": [None, None, 0, None]}
-    errors = [
-        next(pprmctl.label([told], signal=name))["first_error"] for name in ("step_scores", "step_checks", "label")
-    ]
-    assert errors == [1, 2, 3]
+    for name, error in {"step_scores": 1, "step_checks": 2, "label": 3}.items():
+        assert next(pprmctl.label([told], signal=name))["first_error"] == error
     with pytest.raises(PprmctlError, match="`step_verdicts` is missing"):
         list(pprmctl.label([told], signal="step_verdicts"))
 
 
 def test_a_solution_with_nothing_to_go_by_gets_no_label():
-    bare = {**PROBLEM, "steps": ["a", "b"], "answer": "10"}
+    bare = {**PROBLEM, "steps": ["a", "a longer step"], "answer": "10"}
     outcome = run("label", feed=[bare, {**bare, "correct": False}, {**bare, "steps": [], "correct": False}])
     assert [each["first_error"] for each in outcome.records] == [None, 1, None]
     assert "pprmctl grade" in outcome.stderr and "1 wrong with nothing to show where" in outcome.stderr

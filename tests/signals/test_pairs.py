@@ -133,10 +133,19 @@ def test_nothing_is_left_out_of_verdicts_or_of_solutions_that_were_not_searched(
 
 
 @pytest.mark.parametrize("policy", ["even slips", "early slips", "late slips", "three wordings"])
-def test_no_step_holds_over_a_quarter_of_the_default_pairs(policy):
-    pairs = pairs_of(grow_trees(POLICIES[policy], 6))
+def test_no_step_holds_over_a_quarter_of_a_tree_s_pairs(policy):
+    pairs = pairs_of(grow_trees(POLICIES[policy], 6, locate="bisect", searches=20))
     assert len(pairs) > 6 * 16
     assert max(Counter(len(pair["rejected"]) for pair in pairs).values()) <= len(pairs) / 4
+
+
+def test_the_default_search_s_pairs_are_at_the_errors_that_it_located():
+    [tree] = grow_trees(POLICIES["even slips"], 1, k=16, searches=3)
+    errors = {tuple(r["steps"][: r["step_values_label"] + 1]) for r in tree if r.get("step_values_label", -1) >= 0}
+    assert {tuple(pair["rejected"]) for pair in pairs_of([tree])} == errors and len(errors) == 3
+    assert len({tuple(pair["rejected"]) for pair in pairs_of([tree], level="trajectory", max_pairs=999)}) == sum(
+        not record["correct"] for record in tree
+    )
 
 
 def test_the_command_spreads_a_crowded_tree_unless_told_not_to():

@@ -16,7 +16,6 @@ from pprmctl.errors import PprmctlError
 from pprmctl.files.json_text import encode
 from pprmctl.files.reading import Source
 from pprmctl.pipeline.runner import Run
-from pprmctl.reports.evaluation_tables import processbench_reports
 from pprmctl.reports.tables import Cell, Report, for_terminal, rate
 from pprmctl.reports.terminal import console_on, printable
 from pprmctl.settings import option
@@ -31,13 +30,11 @@ _SAMPLING = {
     "easy": "--examples examples.jsonl --system '' --temperature 1 --max-tokens 48",
     "hard": "--max-tokens 1536",
 }
-# The easy solutions are far shorter than their prompt, so many small probes would cost more than they save.
-_SEARCH = {"easy": "-k 8 --searches 2 --locate bisect", "hard": "-k 16 --searches 4"}
 _TRAINING = {"easy": "--probe --system ''", "hard": "--probe"}
 _TASKS = {"easy": "The task is easy: two steps of arithmetic on small numbers", "hard": "The task is narrow"}
 _CAVEAT = (
     "{}, and the test problems are of the same kinds as the training ones. "
-    "So the run shows that a reward model learns from rollouts, and proves no accuracy on harder problems."
+    "So the run shows that a reward model learns from these labels, and proves no accuracy on harder problems."
 )
 
 
@@ -144,9 +141,10 @@ class _Demo:
             raise PprmctlError(f"that command ended with status {status}; the files so far are in {self._folder}/")
 
     def _pick_located_error(self) -> None:
-        """The wrong solution that started best."""
-        wrong = [record for record in read_records(self._folder / "tree.jsonl") if record["correct"] is False]
-        best = max(wrong, key=lambda r: (r["finish"] == "stop", max(filter(None, r["step_values"]), default=0)))
+        """The wrong solution with the surest label, and if possible with a sound step before its error."""
+        wrong = [record for record in read_records(self._folder / "labelled.jsonl") if record["correct"] is False]
+        stopped = [record for record in wrong if record["finish"] == "stop" and record["steps"]]
+        best = max(stopped or wrong, key=lambda r: (bool(r["first_error"]), r["first_error_probability"] or 0))
         (self._folder / "one.jsonl").write_bytes(encode([best]))
 
     def _result(self, name: str) -> dict[str, Any]:
@@ -162,21 +160,19 @@ class _Demo:
             shutil.copyfile(_FILES / name, self._folder / name)
         self._say(f"Working in {self._folder}/. The first run downloads the model.")
 
-        self._say("\nFind wrong steps by tree search, pair them with sound ones, and train a reward model.", "bold")
-        self._command(f"rollout -m {model} {_SAMPLING[level]} {_SEARCH[level]}{limit} train.jsonl -o tree.jsonl")
-        self._command("select-pairs tree.jsonl --max-pairs 8 -o pairs.jsonl")
-        self._command(f"train-rm -m {model} {_TRAINING[level]} pairs.jsonl -o prm/")
+        self._say("\nFind wrong steps by rollouts and by checking the arithmetic, and train a reward model.", "bold")
+        self._command(f"rollout -m {model} {_SAMPLING[level]}{limit} train.jsonl -o tree.jsonl")
+        self._command("verify tree.jsonl -o evidence.jsonl")
+        self._command("label evidence.jsonl -o labelled.jsonl")
+        self._command(f"train-rm -m {model} {_TRAINING[level]} labelled.jsonl -o prm/")
 
-        self._say("\nTest it on new problems: pick the best of 8 solutions, and find planted errors.", "bold")
+        self._say("\nTest it on new problems: pick the best of 8 solutions.", "bold")
         self._command(f"sample -m {model} {_SAMPLING[level]} -n 8{limit} test.jsonl -o samples.jsonl")
         self._command("score -m prm/ samples.jsonl -o scored.jsonl")
         self._command("eval bon scored.jsonl -o best-of-n.json")
         self._command("verify scored.jsonl -o verified.jsonl")
         self._command("combine verified.jsonl -o combined.jsonl")
         self._command("eval bon combined.jsonl -o best-of-n-with-checks.json")
-        self._command(
-            "eval processbench -m prm/ planted-errors.jsonl --predictions predictions.jsonl -o processbench.json"
-        )
 
         self._say("\nCheck steps by execution, and keep those that are sound with 80% confidence.", "bold")
         self._command("build-graph planted-errors.jsonl -o checked.jsonl")
@@ -185,14 +181,13 @@ class _Demo:
         self._command("filter graphs.jsonl --calibration calibration.json -o filtered.jsonl")
         self._command("show filtered.jsonl", shown=True)
 
-        self._say("A wrong solution from tree.jsonl, with the share of rollouts from each step that end right.", "bold")
+        self._say("A wrong solution from labelled.jsonl, with the chance that it is sound up to each step.", "bold")
         self._pick_located_error()
         self._command("show one.jsonl", shown=True)
         selection = _selection_report(self._result("best-of-n.json"), self._result("best-of-n-with-checks.json"))
-        for report in (*processbench_reports(self._result("processbench.json")), selection):
-            self._console.print(for_terminal(report), "")
+        self._console.print(for_terminal(selection), "")
         self._say(_CAVEAT.format(_TASKS[level]), "bold")
         self._say("\nPut the results on one page.", "bold")
-        files = "combined.jsonl predictions.jsonl prm/ filtered.jsonl tree.jsonl"
+        files = "combined.jsonl prm/ filtered.jsonl labelled.jsonl"
         self._command(f"report {files} --title 'pprmctl demo' -o report.html")
         self._say(f"Open {self._folder}/report.html in a browser.")

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 from collections import Counter
 
 import numpy as np
@@ -111,9 +112,8 @@ def test_on_any_curve_the_values_are_shares_and_agree_with_the_verdict(rates, th
     [record] = replay.in_process(threshold=threshold, k=k, probe_size=probe_size)
     assert_values_are_observed_shares(record)
     [error] = verdicts([record])
-    assert all(
-        value is None or (value > threshold) == (step < error) for step, value in enumerate(record["step_values"])
-    )
+    known = [(step, value) for step, value in enumerate(record["step_values"]) if value is not None]
+    assert all((value > threshold) == (step < error) for step, value in known)
     assert threshold or replay.spent.total() <= (4 * k + probe_size) * 9 * len(rates)
 
 
@@ -143,11 +143,8 @@ def test_an_error_gets_a_sibling_for_nothing():
     wrong, sibling = search(completer, [_given(5)], locate="adaptive", siblings=True)
     assert (verdicts([wrong, sibling]), sibling["steps"][:5]) == ([5, -1], wrong["steps"][:5])
     [pair] = pprmctl.select_pairs([wrong, sibling])
-    assert (pair["chosen"], pair["rejected"], completer.spent) == (
-        sibling["steps"][:6],
-        wrong["steps"][:6],
-        alone.spent,
-    )
+    assert (pair["chosen"], pair["rejected"]) == (sibling["steps"][:6], wrong["steps"][:6])
+    assert completer.spent == alone.spent
 
 
 @pytest.mark.parametrize("error", [2, 12])
@@ -178,7 +175,7 @@ def test_searches_spread_over_depth_unless_told_not_to():
 
 
 def test_the_command_gives_the_same_labels_and_resumes_with_them(tmp_path):
-    curves = [FALLING, *planted_curves(1, 0.25, 0.8, "B")] * 3
+    curves = [FALLING] * 5 + [Curve((1, 1, 0), (40,) * 3, 1, fields={"answer": "B"})]
     replay, output = Replay(curves), tmp_path / "labelled.jsonl"
     solutions = write_jsonl(tmp_path / "solutions.jsonl", replay.solutions())
     with replay.served() as (server, model):
@@ -208,10 +205,10 @@ def test_a_dry_run_loads_no_model_and_comes_near_the_real_cost_and_labels(policy
     assert not list(tmp_path.iterdir()) and "searches" not in outcome.stderr
     halved = run(*dry, "--budget", estimate["tokens"] // 2 + 1).result
     assert halved["problems"] == 6 and halved["labels"] == pytest.approx(estimate["labels"] / 2, abs=1)
-    run("rollout", "-m", policy, *CPU, "--batch-size", 256, "--keep-rollouts", *flags)
-    records = read_jsonl(tmp_path / "o")
-    assert 0.4 < estimate["tokens"] / sum(record["tokens"] for record in records) < 2.5
-    assert 0.4 < estimate["errors_located"] / sum(record.get("step_values_label", -1) >= 0 for record in records) < 2.5
+    summary = run("rollout", "-m", policy, *CPU, "--batch-size", 256, *flags).stderr
+    assert 0.4 < estimate["tokens"] / int(re.search(r"([\d,]+) tokens", summary)[1].replace(",", "")) < 2.5
+    errors = sum(each.get("step_values_label", -1) >= 0 for each in read_jsonl(tmp_path / "o"))
+    assert 0.4 < estimate["errors_located"] / errors < 2.5
 
 
 @pytest.mark.parametrize(
