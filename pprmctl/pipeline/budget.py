@@ -21,8 +21,8 @@ from dataclasses import dataclass, field
 
 from pprmctl.pipeline.ledger import History, Ledger
 
-# Until units have finished, each is taken to need this many requests at full length, as a tree search does.
-_REQUESTS_EXPECTED = 32
+# Until units have finished, each is taken to need this many requests at full length, as a tree search may.
+_REQUESTS_EXPECTED = 64
 # The turn of a request that may serve several units, and so cannot wait for any of them.
 _AT_ONCE = -1
 
@@ -74,12 +74,12 @@ class _Forecast:
         self.largest_unit = max(self.largest_unit, tokens)
 
     def of(self, units: int) -> float:
-        """Returns the tokens to keep for this many units, of which one may be as costly as any so far."""
+        """Returns the tokens to keep for this many units, of which one may cost twice as much as any so far."""
         if not (units and self.largest_request):
             return math.inf if units else 0
         guess = max(_REQUESTS_EXPECTED * self.largest_request, 2 * self.largest_unit)
         usual = (guess + self._units * self._sum_of_squares / max(self._sum, 1)) / (1 + self._units)
-        return self.largest_unit + units * usual
+        return 2 * max(self.largest_unit, usual) + units * usual
 
 
 class Budget:

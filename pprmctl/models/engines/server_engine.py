@@ -83,10 +83,10 @@ class ServerEngine(Engine):
 
     def longest_reply(self, max_tokens: int) -> int:
         """A reasoning model is allowed some thought, and the user's own fields may raise the limit or remove it."""
-        ours = max(max_tokens, _LEAST_REASONING_TOKENS) if "max_tokens" in self._refused else max_tokens
+        least = _LEAST_REASONING_TOKENS if "max_tokens" in self._refused else 0
         given = (self._extra[name] for name in dialects.LIMIT_FIELDS if name in self._extra)
         limits = [limit if isinstance(limit, int) and limit > 0 else self.context for limit in given]
-        return super().longest_reply(max([ours, *limits]))
+        return max(super().longest_reply(max_tokens), least, *limits)
 
     def _setting_to_drop(self, refusal: RefusedError, body: Body) -> str | None:
         """The user's own fields are never dropped."""
