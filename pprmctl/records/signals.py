@@ -98,8 +98,8 @@ class Signal:
     def values(self, record: Record) -> Values:
         """Returns the values by which the record's steps are good or bad. Raises `RecordError` if it has none.
 
-        `label` and the adaptive search name a first error by more than a threshold. Unless the user gives one, the
-        values follow that verdict: they are good before the error, 0 at it, and null after it.
+        `label` and the adaptive search name a first error from more than these values. Unless the user gives another
+        threshold, the values follow that verdict: they are good before the error, 0 at it, and null after it.
         """
         values = self.soft_values(record)
         if (error := self.verdict(record)) is None:
@@ -121,8 +121,12 @@ class Signal:
         return marks if error < 0 else [*marks[:error], *[False] * (len(marks) - error)]
 
     def verdict(self, record: Record) -> int | None:
-        """Returns the first error that `label` or the adaptive search named, unless the user gave a threshold."""
-        if self.origin in ("given", "tuned") or not (self.monte_carlo or self.field == SOUNDNESS):
+        """Returns the first error that `label` or the adaptive search named, if this threshold is their own."""
+        if self.monte_carlo:
+            applies = self.threshold == (stored_threshold(record, self.field) or 0)
+        else:
+            applies = self.field == SOUNDNESS and self.origin == "default"
+        if not applies:
             return None
         found, steps = record.get(name := related_field(self.field, "label")), len(record.get(self.field) or ())
         if found is not None and (type(found) is not int or not -1 <= found < steps):
