@@ -15,7 +15,7 @@ def working_files(output: Path) -> list[Path]:
     """Lists the temporary files that may hold `output` until it is complete."""
     return [
         Path(f"{output.resolve()}.{end}")
-        for end in ("writing", "partial", "partial.log", "partial.ordered", "partial.samples")
+        for end in ("writing", "partial", "partial.log", "partial.ordered", "partial.samples", "partial.tokens")
     ]
 
 

@@ -6,6 +6,7 @@ this process, on the same draws.
 
 import gzip
 import json
+import time
 from collections import Counter
 
 import numpy as np
@@ -132,6 +133,25 @@ def _planted():
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
+def _queue(slots=16):
+    """A server that takes 2 ms a token. The last searches cannot fill it, so the second figure leaves them out."""
+    replay, spans = Replay(planted_curves(10 * slots, 0.03)), []
+    with replay.served() as (server, model):
+
+        def slowly(body, answer=server.answer):
+            began, reply = time.monotonic(), answer(body)
+            time.sleep(reply[1]["usage"]["completion_tokens"] / 500)
+            spans.append((began, time.monotonic()))
+            return reply
+
+        server.answer = slowly
+        run("rollout", *model, "--batch-size", slots, feed=replay.solutions())
+    starts, ends = np.array(spans).T
+    for name, end in {"the whole run": ends.max(), "until 90% of the rollouts": np.quantile(starts, 0.9)}.items():
+        busy = (np.minimum(ends, end) - np.minimum(starts, end)).sum() / (slots * (end - starts.min()))
+        print(f"\nThe server's {slots} slots are {busy:.0%} busy, {name}.", flush=True)
+
+
 def _fullest(pairs, problems):
     [(depth, most)] = Counter(len(pair["rejected"]) for pair in pairs).most_common(1)
     return f"{most / len(pairs):.0%} at {depth}, of {len(pairs) / problems:.0f}"
@@ -155,6 +175,7 @@ def main():
     else:
         print("locating: the experts' labels are skipped, since human-curves/ is not under PPRMCTL_TEST_DATA")
     _planted()
+    _queue()
     _spreading()
 
 

@@ -299,7 +299,8 @@ def test_the_command_line_prints_keywords_as_flags_and_leaves_other_text():
 
 def test_a_flag_s_own_spelling_is_a_keyword_too():
     assert list(pprmctl.verify(SOLUTIONS, as_="mine")) == list(pprmctl.verify(SOLUTIONS, field="mine"))
-    estimates = [pprmctl.rollout(SOLUTIONS, model="m", dry_run=True, **k) for k in ({"k": 2}, {"rollouts": 2}, {})]
+    problems = [{"problem": "1+2", "answer": "3"}]
+    estimates = [pprmctl.rollout(problems, model="m", dry_run=True, **k) for k in ({"k": 2}, {"rollouts": 2}, {})]
     assert estimates[0] == estimates[1] != estimates[2]
 
 

@@ -32,7 +32,7 @@ from pprmctl.records.signals import (
 from pprmctl.signals.labelling import positions
 from pprmctl.signals.labelling.positions import Array, Label, normalised
 from pprmctl.signals.labelling.success_rates import RateModel, RolloutCounts
-from pprmctl.tasks.maths.choices import guess_rate
+from pprmctl.tasks.guessing import guess_rate
 
 # The hazard of a step that a rater scores 1, and of one that it scores 0. A judge is surer than it should be.
 _MODEL_HAZARDS, _JUDGE_HAZARDS = (0.003, 0.97), (0.05, 0.75)

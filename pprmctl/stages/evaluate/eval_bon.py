@@ -14,7 +14,7 @@ from pprmctl.pipeline.concurrency import peek
 from pprmctl.pipeline.grouping import by_problem
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record, require
-from pprmctl.records.signals import COMBINED, REWARDS, Aggregate, Signal, SignalChoice
+from pprmctl.records.signals import COMBINED, REWARDS, SOUNDNESS, Aggregate, Signal, SignalChoice
 from pprmctl.settings import Unused, name_of, needing, option
 from pprmctl.signals.combining.combination import Part, check_weight_count, with_combination
 from pprmctl.signals.comparer import Comparer
@@ -103,7 +103,8 @@ class EvalBonStage(ReadingStage[Result]):
             comparing = named_comparer(self.comparer, self.loading)
         fields = self.signal or ([""] if self.comparer is None else [])  # "" is whichever signal the records have
         choices = {
-            field: SignalChoice(field or None, None, REWARDS, optional=True, uses_threshold=False) for field in fields
+            field: SignalChoice(field or None, None, REWARDS, optional=True, exclude=SOUNDNESS, uses_threshold=False)
+            for field in fields
         }
 
         def check(record: Record) -> None:

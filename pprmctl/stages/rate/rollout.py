@@ -20,7 +20,7 @@ from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Row, check_signal_name
 from pprmctl.records.signals import Signal, has_opinion
 from pprmctl.settings import Unused, dry_run_option, needing, option
-from pprmctl.signals.batching import SharedRater
+from pprmctl.signals.judges.sharing import shared_by_units
 from pprmctl.signals.lookup import rater_beside
 from pprmctl.signals.rater_settings import GuideSettings
 from pprmctl.signals.rollouts.problem_search import search_problem, search_units
@@ -147,7 +147,7 @@ class RolloutStage(RecordStage):
             self._rater or contextlib.nullcontext() as rater,
             open_solver(self._policy, self.task, self.sampling, self.grading) as solver,
         ):
-            shared = SharedRater(rater) if rater else None
+            shared = shared_by_units(rater) if rater else None
 
             async def searched(given: list[Record]) -> list[Record]:
                 tree = await search_problem(given, solver, self.search, self.q, self.field, shared)

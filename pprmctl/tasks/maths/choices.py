@@ -11,8 +11,6 @@ _MARK = re.compile(
 )
 _PADDING = re.compile(r"^(?:[\s*:]|\\[ ,;])+|(?:[\s*,;]|\\q?quad|\\\\|\\[ ,;])+$")
 _LONGEST_CHOICE = 200
-_USUAL_OPTIONS = 4
-_YES_OR_NO = re.compile(r"(?:\\text\{)?(?:yes|no|true|false)\.?\}?", re.IGNORECASE)
 
 
 @lru_cache(256)
@@ -32,7 +30,8 @@ def listed_options(problem: str) -> dict[str, str]:
 
 
 @lru_cache(4096)
-def _letter_of(answer: str) -> str | None:
+def letter_of(answer: str) -> str | None:
+    """Returns the capital letter by which an answer names an option, if it does."""
     choice = read_choice(normalise(answer)) if len(answer) <= _LONGEST_CHOICE and not answer[:1].isdigit() else None
     return choice[0] if choice else None
 
@@ -41,17 +40,9 @@ def in_the_same_terms(gold: str, answer: str, problem: str) -> tuple[str, str]:
     """Returns the gold answer and the answer. If only one names an option by its letter, it gets the option's value."""
     if gold[:1].isdigit() and answer[:1].isdigit():
         return gold, answer
-    gold_letter, letter = _letter_of(gold), _letter_of(answer)
+    gold_letter, letter = letter_of(gold), letter_of(answer)
     if gold_letter and not letter and not re.fullmatch("[a-j]", answer):
         return listed_options(problem).get(gold_letter, gold), answer
     if letter and not gold_letter:
         return gold, listed_options(problem).get(letter, answer)
     return gold, answer
-
-
-def guess_rate(problem: str | None, gold: str | None) -> float:
-    """Returns the chance that a guess is right: one in the number of options, or 0 for an open question."""
-    gold, options = (gold or "").strip(), listed_options(problem or "")
-    if _letter_of(gold) or gold in options.values():
-        return 1 / (len(options) or _USUAL_OPTIONS)
-    return 0.5 if _YES_OR_NO.fullmatch(gold) else 0.0

@@ -12,7 +12,7 @@ from scipy.stats import betabinom
 import pprmctl
 from pprmctl.signals.labelling.evidence import labelled
 from pprmctl.signals.labelling.success_rates import RateModel, RolloutCounts
-from pprmctl.tasks.maths.choices import guess_rate
+from pprmctl.tasks.guessing import guess_rate
 from tests.support.curves import human_curves, is_solvable, with_all_evidence
 from tests.support.helpers import data_file
 
