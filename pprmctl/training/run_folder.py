@@ -133,5 +133,6 @@ def keep_adapter(adapted: Any, folder: Path) -> None:
     """Saves a PEFT model's adapter in a subfolder. At the top it would make transformers ignore the merged weights."""
     config = adapted.active_peft_config
     config.target_modules = sorted(config.target_modules)  # a set's order would differ from run to run
+    config.exclude_modules = config.exclude_modules and sorted(config.exclude_modules)
     adapted.save_pretrained(folder / "adapter", save_embedding_layers=False)
     (folder / "adapter" / "README.md").unlink(missing_ok=True)  # an empty form

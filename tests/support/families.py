@@ -1,8 +1,9 @@
 """A tiny random checkpoint of each public family, with the real architecture and weight names, and beside it the slow,
 plain computation that the family's authors describe. Nothing here uses pprmctl."""
 
+import contextlib
 import json
-from functools import cache
+from functools import cache, partial
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -20,11 +21,17 @@ SYSTEM = "Please reason step by step, and put your final answer within \\boxed{}
 PSA_MARKER = " \n\n\n\n\n"
 
 
-def _tokenizer(*, special=(), plain=(), adds_start=False):
-    tokenizer = AutoTokenizer.from_pretrained(SMOL, add_bos_token=adds_start)
+def _tokenizer(source, *, special=(), plain=(), adds_start=False):
+    tokenizer = AutoTokenizer.from_pretrained(source, add_bos_token=adds_start)
     tokenizer.add_tokens(list(special), special_tokens=True)
     tokenizer.add_tokens(list(plain))
     return tokenizer
+
+
+def save_small_tokenizer(folder):
+    """A `source` for the makers, with the real chat template. It loads and saves far faster than a real vocabulary."""
+    texts = ["a + b - c\n\n\n", SYSTEM, PROBLEM, *(step for each in SOLUTIONS for step in each["steps"])]
+    AutoTokenizer.from_pretrained(SMOL).train_new_from_iterator(texts, 400).save_pretrained(folder)
 
 
 def _save(folder, model_class, architecture, tokenizer, seed=0, **overrides):
@@ -65,9 +72,9 @@ def _at_markers(model, tokenizer, text, marker):
     return model(ids[None]).logits[0][:, signs].softmax(-1)[:, 0][ids == tokenizer.encode(marker)[-1]].tolist()
 
 
-def make_qwen(folder):
+def make_qwen(folder, source=SMOL):
     shapes = {"score.0.weight": (32, 32), "score.0.bias": (32,), "score.2.weight": (2, 32), "score.2.bias": (2,)}
-    weights = _with_head(folder, _tokenizer(special=["<extra_0>"]), "Qwen2ForProcessRewardModel", shapes)
+    weights = _with_head(folder, _tokenizer(source, special=["<extra_0>"]), "Qwen2ForProcessRewardModel", shapes)
     save_file(weights, folder / "model.safetensors")
 
 
@@ -80,9 +87,9 @@ def plain_qwen(folder, problem, steps):
     return (inner @ weights["score.2.weight"].T + weights["score.2.bias"]).softmax(-1)[:, 1].tolist()
 
 
-def make_skywork(folder):
+def make_skywork(folder, source=SMOL):
     shapes = {"v_head.summary.weight": (1, 32), "v_head.summary.bias": (1,)}
-    torch.save(_with_head(folder, _tokenizer(), "Qwen2ForRewardModel", shapes), folder / "pytorch_model.bin")
+    torch.save(_with_head(folder, _tokenizer(source), "Qwen2ForRewardModel", shapes), folder / "pytorch_model.bin")
     (folder / "model.safetensors").unlink()
 
 
@@ -97,8 +104,8 @@ def plain_skywork(folder, problem, steps):
     return rewards.sigmoid().tolist()
 
 
-def make_shepherd(folder, architecture="mistral"):
-    _save(folder, AutoModelForCausalLM, architecture, _tokenizer(plain=[" ки"], adds_start=True))
+def make_shepherd(folder, source=SMOL, architecture="mistral"):
+    _save(folder, AutoModelForCausalLM, architecture, _tokenizer(source, plain=[" ки"], adds_start=True))
 
 
 def plain_shepherd(folder, problem, steps, between="\n"):
@@ -106,8 +113,8 @@ def plain_shepherd(folder, problem, steps, between="\n"):
     return _at_markers(AutoModelForCausalLM.from_pretrained(folder), _tokenizer_of(folder), text, " ки")
 
 
-def make_llama(folder):
-    _save(folder, AutoModelForCausalLM, "llama", _tokenizer())
+def make_llama(folder, source=SMOL):
+    _save(folder, AutoModelForCausalLM, "llama", _tokenizer(source))
 
 
 def plain_rlhflow(folder, problem, steps):
@@ -121,11 +128,11 @@ def plain_rlhflow(folder, problem, steps):
     return scores
 
 
-def make_psa(folder):
+def make_psa(folder, source=SMOL):
     from peft import LoraConfig, get_peft_model
 
     base = folder.with_name("psa-base")
-    _save(base, AutoModelForCausalLM, "qwen2", _tokenizer(plain=[PSA_MARKER]))
+    _save(base, AutoModelForCausalLM, "qwen2", _tokenizer(source, plain=[PSA_MARKER]))
     lora = LoraConfig(r=8, lora_alpha=32, target_modules=["q_proj", "v_proj"], init_lora_weights=False)
     get_peft_model(AutoModelForCausalLM.from_pretrained(base), lora).save_pretrained(folder)
 
@@ -139,9 +146,9 @@ def plain_psa(folder, problem, steps):
     return _at_markers(model, _tokenizer_of(base), text, PSA_MARKER)
 
 
-def make_eurus(folder):
+def make_eurus(folder, source=SMOL):
     for seed, place in enumerate((folder, folder.with_name("reference"))):
-        _save(place, AutoModelForCausalLM, "qwen2", _tokenizer(), seed)
+        _save(place, AutoModelForCausalLM, "qwen2", _tokenizer(source), seed)
 
 
 def plain_eurus(folder, problem, steps):
@@ -160,8 +167,8 @@ def plain_eurus(folder, problem, steps):
     return scores
 
 
-def make_trl(folder):
-    _save(folder, AutoModelForTokenClassification, "qwen2", _tokenizer(), num_labels=2)
+def make_trl(folder, source=SMOL):
+    _save(folder, AutoModelForTokenClassification, "qwen2", _tokenizer(source), num_labels=2)
 
 
 def plain_trl(folder, problem, steps):
@@ -174,9 +181,9 @@ def plain_trl(folder, problem, steps):
     return logits[0, ends].softmax(-1)[:, 1].tolist()
 
 
-def make_outcome(folder):
+def make_outcome(folder, source=SMOL):
     # Padding with the end token is what makes a reader that looks for the pad id take the wrong position.
-    tokenizer = _tokenizer()
+    tokenizer = _tokenizer(source)
     _save(folder, AutoModelForSequenceClassification, "llama", tokenizer, num_labels=1, pad_token_id=2, eos_token_id=2)
 
 
@@ -191,7 +198,7 @@ FAMILIES = {
     "qwen": ("Qwen2.5-Math-PRM-7B", make_qwen, plain_qwen),
     "skywork": ("Skywork-o1-Open-PRM-Qwen-2.5-7B", make_skywork, plain_skywork),
     "math-shepherd": ("math-shepherd-mistral-7b-prm", make_shepherd, plain_shepherd),
-    "er-prm": ("Llama3.1-Math-PRM", lambda f: make_shepherd(f, "llama"), lambda *a: plain_shepherd(*a, between="")),
+    "er-prm": ("Llama3.1-Math-PRM", partial(make_shepherd, architecture="llama"), partial(plain_shepherd, between="")),
     "rlhflow": ("Llama3.1-8B-PRM-Deepseek-Data", make_llama, plain_rlhflow),
     "math-psa": ("Math-psa", make_psa, plain_psa),
     "eurus": ("EurusPRM-Stage2", make_eurus, plain_eurus),
@@ -205,3 +212,12 @@ SOLUTIONS = [
     {"problem": PROBLEM, "steps": ["She starts with 3", "Then 3 + 4 = 8"]},
     {"problem": "What is 2 + 2?", "steps": ["It is 4"]},
 ]
+
+
+def card_scores(folder, solutions):
+    """Runs the Python lines of a model's card, as a user would in its folder, and scores the solutions with them."""
+    code, names = (folder / "README.md").read_text().partition("```python\n")[2].partition("```")[0], {}
+    assert "import pprmctl" not in code
+    with contextlib.chdir(folder):
+        exec(code, names)
+    return [names["step_scores"](solution["problem"], solution["steps"]) for solution in solutions]

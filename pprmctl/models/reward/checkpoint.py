@@ -1,9 +1,11 @@
 """A reward model's files: what they say about its kind, and its weights with any adapter merged in."""
 
 import json
+import re
 import warnings
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,12 @@ from pprmctl.models.rounding import merge_adapters
 from pprmctl.models.settings import ModelSettings
 
 _ADAPTER_TASKS = {"TOKEN_CLS": "ForTokenClassification", "SEQ_CLS": "ForSequenceClassification"}
+# A folder whose name says nothing of its model: a trainer's checkpoint, or a revision in the hub's cache.
+_NAMELESS_FOLDER = re.compile(r"/(?:checkpoint-\d+|snapshots/[^/]+)$")
+_HEAD_WEIGHT = re.compile(r"(?:model\.)?((?!lm_head)\w*(?:_head|score|reward|value|classif|regress|critic)\w*)\.")
+_HEAD_ARCHITECTURE = re.compile(r"Reward|Classif|Value|Score|Critic|Prm|PRM")
+# Where LLaMA-Factory keeps a reward model's head.
+_HEAD_FILES = ("value_head.safetensors", "value_head.bin")
 
 
 class Checkpoint:
@@ -54,7 +62,7 @@ class Checkpoint:
         has_own = self.adapter is None or find_file(self.settings, "tokenizer_config.json")
         return load_tokenizer(self.settings if has_own else self._base)
 
-    def has_architecture(self, ending: str) -> bool:
+    def has_architecture(self, ending: str | tuple[str, ...]) -> bool:
         """Returns whether the model's architecture, or its adapter's task type, matches this class-name suffix."""
         if self.adapter is not None:
             return _ADAPTER_TASKS.get(self.adapter.get("task_type") or "") == ending
@@ -63,7 +71,8 @@ class Checkpoint:
     def is_named(self, *words: str) -> bool:
         """Returns whether the hub id or folder name has all these words: the only clue to a plain LM's family."""
         path = Path(self.settings.model)
-        parts = {*path.parts[-3:], *path.resolve().parts[-3:]} if path.is_dir() else {self.settings.model}
+        folders = (Path(_NAMELESS_FOLDER.sub("", each.as_posix())).name for each in (path, path.resolve()))
+        parts = set(folders) if path.is_dir() else {self.settings.model}
         return any(all(word in part.lower().replace("_", "-") for word in words) for part in parts)
 
     @cached_property
@@ -79,7 +88,14 @@ class Checkpoint:
                     return set(file.keys())
         return set()
 
-    def load(self, model_class: Any, placement: Placement, dtype: torch.dtype, **overrides: Any) -> Any:
+    def sign_of_a_head(self) -> str | None:
+        """Names an architecture, a module or a file which shows that this is more than a plain language model."""
+        architectures = filter(_HEAD_ARCHITECTURE.search, self.config.architectures or ())
+        modules = (found[1] for name in sorted(self.weight_names) if (found := _HEAD_WEIGHT.match(name)))
+        files = (name for name in _HEAD_FILES if find_file(self.settings, name))
+        return next(chain(architectures, modules, files), None)
+
+    def load(self, model_class: Any, placement: Placement, dtype: torch.dtype | str, **overrides: Any) -> Any:
         """Loads the weights into `model_class` and merges any adapter; raises if a weight is missing."""
         model, missing = load_weights(model_class, self._base, placement, dtype, **overrides)
         if self.adapter is not None:

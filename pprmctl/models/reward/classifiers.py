@@ -15,18 +15,23 @@ from pprmctl.models.loading import Placement
 from pprmctl.models.prompts import SLOT, around_slots
 from pprmctl.models.reward.checkpoint import Checkpoint
 from pprmctl.models.reward.family import Family, Solutions
+from pprmctl.models.reward.heads import TrainedHead
 from pprmctl.models.reward.packing.encoding import InputFormat, Segments, StepEncoder, encode_separately, encode_whole
-from pprmctl.models.reward.packing.network import RewardNetwork, log_odds
+from pprmctl.models.reward.packing.network import RewardNetwork
 from pprmctl.models.settings import FormatSettings, PackingSettings, typed_separator
 from pprmctl.records.fields import SEPARATOR
 
 _QWEN_MARKER = "<extra_0>"
 # The model was trained under this exact sentence.
 _QWEN_SYSTEM = r"Please reason step by step, and put your final answer within \boxed{}."
+_SKYWORK_HEAD = {r"^v_head\.summary\.": "score."}
 
 
-class _TwoLayerClassifier(Qwen2ForTokenClassification):
-    """The stock class has a single layer under the same name, and would score with a random one."""
+class Qwen2ForProcessRewardModel(Qwen2ForTokenClassification):
+    """Qwen's PRM, under the name by which a checkpoint that it saves is known to vLLM.
+
+    The stock class has a single layer where this has two, and would score with a random one.
+    """
 
     def __init__(self, config: Any) -> None:
         super().__init__(config)
@@ -57,9 +62,10 @@ class Qwen(Family):
         return encode_whole(self.tokenizer, texts)
 
     def load(self, placement: Placement, dtype: torch.dtype, packing: PackingSettings) -> RewardNetwork:
-        model = self.checkpoint.load(_TwoLayerClassifier, placement, dtype)
-        head = model.score.float()
-        return RewardNetwork(model, packing, lambda hidden: log_odds(head(hidden.to(head[0].weight.device))))
+        return RewardNetwork(self.checkpoint.load(Qwen2ForProcessRewardModel, placement, dtype), packing)
+
+    def trained_head(self) -> TrainedHead:
+        return TrainedHead(2, Qwen2ForProcessRewardModel)
 
     def pooling_arguments(self) -> dict[str, Any]:
         return {}
@@ -86,11 +92,13 @@ class Skywork(Family):
         return [[prompt, *(ids[step] for step in steps)] for steps in solutions]
 
     def load(self, placement: Placement, dtype: torch.dtype, packing: PackingSettings) -> RewardNetwork:
-        renamed = {r"^v_head\.summary\.": "score."}
         model = self.checkpoint.load(
-            AutoModelForTokenClassification, placement, dtype, num_labels=1, key_mapping=renamed
+            AutoModelForTokenClassification, placement, dtype, num_labels=1, key_mapping=_SKYWORK_HEAD
         )
         return RewardNetwork(model, packing)
+
+    def trained_head(self) -> TrainedHead:
+        return TrainedHead(1, renamed=_SKYWORK_HEAD)
 
 
 class Trl(Family):

@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any, ClassVar
 
 import torch
@@ -10,7 +11,8 @@ import torch
 from pprmctl.models.loading import Placement
 from pprmctl.models.prompts import SLOT, SpecialTokenEscaper
 from pprmctl.models.reward.checkpoint import Checkpoint
-from pprmctl.models.reward.packing.encoding import Segments
+from pprmctl.models.reward.heads import TrainedHead
+from pprmctl.models.reward.packing.encoding import Segments, TokenTree, build_prefix_tree
 from pprmctl.models.reward.packing.network import RewardNetwork
 from pprmctl.models.reward.seen import SeenProblems
 from pprmctl.models.settings import FormatSettings, PackingSettings
@@ -53,6 +55,22 @@ class Family(ABC):
     @abstractmethod
     def load(self, placement: Placement, dtype: torch.dtype, packing: PackingSettings) -> RewardNetwork:
         """Loads the weights and returns the network that computes this family's rewards."""
+
+    def encode(self, problem: str, solutions: Solutions) -> tuple[TokenTree, list[list[int]]]:
+        """Tokenises the solutions into one prefix tree; returns it and each solution's nodes.
+
+        A prompt's last token may take in the start of the first step, and then counts as a part of that step.
+        """
+        written = [steps for steps in solutions if steps]
+        encoded = self.segments(problem, written) if written else []
+        columns = zip(*(prompt for prompt, *_ in encoded), strict=False)
+        root = [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
+        rooted = ([root, prompt[len(root) :] + first, *later] for prompt, first, *later in encoded)
+        return build_prefix_tree([next(rooted) if steps else [root] for steps in solutions], self.checkpoint.max_length)
+
+    def trained_head(self) -> TrainedHead:
+        """Returns how training loads the model with the head that it has. By default it is a token classifier."""
+        return TrainedHead(self.checkpoint.config.num_labels)
 
     def probability(self, reward: float) -> float:
         """Converts a raw reward to the probability that the step is correct."""

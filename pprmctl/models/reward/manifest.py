@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt, TypeAdapter
 
@@ -15,7 +15,7 @@ from pprmctl.models.settings import ModelSettings
 from pprmctl.records.signals import sigmoid
 
 FILE_NAME = "pprmctl.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,18 @@ class ProbeLayout:
 
 
 @dataclass(frozen=True)
+class FamilyFormat:
+    """The input format of the public family that a model was trained from, with the separator if it takes one."""
+
+    family: Literal["qwen", "skywork", "trl", "math-shepherd", "er-prm", "rlhflow", "math-psa"]
+    separator: str | None = None
+
+
+@dataclass(frozen=True)
 class Manifest:
     """The content of `pprmctl.json`."""
 
-    input_format: InputFormat
+    input_format: InputFormat | FamilyFormat
     calibration: ScoreCalibration
     # A digest of the saved weights, which stands in for a hub revision.
     revision: str
@@ -51,8 +59,9 @@ class Manifest:
     probe: ProbeLayout | None = None
 
     def write(self, folder: Path) -> None:
-        """Writes the manifest into a model's folder."""
-        content = {"format_version": FORMAT_VERSION, **asdict(self)}
+        """Writes the manifest into a model's folder, in the oldest version that can hold it."""
+        version = FORMAT_VERSION if isinstance(self.input_format, FamilyFormat) else 1
+        content = {"format_version": version, **asdict(self)}
         (folder / FILE_NAME).write_text(json.dumps(content, indent=2, default=str) + "\n", encoding="utf-8")
 
 

@@ -1,5 +1,6 @@
-"""What `train-rm` writes: a token classifier with one label, or a language model and a probe; and a manifest."""
+"""What `train-rm` writes: a token classifier, or a language model with a head or a probe; and a manifest."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,15 +8,31 @@ from transformers import AutoModelForCausalLM, AutoModelForTokenClassification
 
 from pprmctl.errors import PprmctlError
 from pprmctl.models.loading import Placement, find_file
+from pprmctl.models.reward import heads
 from pprmctl.models.reward.checkpoint import Checkpoint
+from pprmctl.models.reward.classifiers import Qwen, Qwen2ForProcessRewardModel, Skywork, Trl
 from pprmctl.models.reward.family import Family, Solutions
-from pprmctl.models.reward.manifest import FILE_NAME, read_manifest
-from pprmctl.models.reward.packing.encoding import Segments, StepEncoder
+from pprmctl.models.reward.heads import DecoderWithHead, TrainedHead, read_head
+from pprmctl.models.reward.manifest import FILE_NAME, FamilyFormat, read_manifest
+from pprmctl.models.reward.packing.encoding import InputFormat, Segments, StepEncoder, TreeEncoder
 from pprmctl.models.reward.packing.network import RewardNetwork
 from pprmctl.models.reward.probe import head
 from pprmctl.models.reward.probe.probe_network import ProbeEncoder, ProbeNetwork
 from pprmctl.models.reward.seen import read_seen_problems
+from pprmctl.models.reward.signs import ErPrm, MathPsa, MathShepherd, RlhFlow
 from pprmctl.models.settings import FormatSettings, PackingSettings
+
+# The public families that can be trained further, and whose input format a model of ours may therefore have.
+TRAINABLE_FAMILIES: dict[str, type[Family]] = {
+    family.name: family for family in (Qwen, Skywork, Trl, MathShepherd, ErPrm, RlhFlow, MathPsa)
+}
+
+
+def encoder_of(checkpoint: Checkpoint, layout: InputFormat | FamilyFormat, *, probe: bool) -> TreeEncoder:
+    """Returns the encoder of a model with this input format, in training and in scoring alike."""
+    if isinstance(layout, FamilyFormat):
+        return TRAINABLE_FAMILIES[layout.family](checkpoint, FormatSettings(separator=layout.separator))
+    return (ProbeEncoder if probe else StepEncoder)(checkpoint.tokenizer, layout, checkpoint.max_length)
 
 
 class Own(Family):
@@ -28,8 +45,12 @@ class Own(Family):
         if (manifest := read_manifest(checkpoint.settings)) is None:
             raise PprmctlError(f"{checkpoint.settings.model} has no {FILE_NAME}, so `train-rm` did not write it")
         self._calibration, self.revision, self.threshold = manifest.calibration, manifest.revision, manifest.threshold
-        self._probe, encoder = manifest.probe, ProbeEncoder if manifest.probe else StepEncoder
-        self._encoder = encoder(self.tokenizer, manifest.input_format, checkpoint.max_length)
+        self._probe, self.input_format = manifest.probe, manifest.input_format
+        self._encoder = encoder_of(checkpoint, manifest.input_format, probe=manifest.probe is not None)
+        self._head_file = find_file(checkpoint.settings, heads.FILE_NAME)
+        self._class = Qwen2ForProcessRewardModel if Qwen.recognises(checkpoint) else AutoModelForTokenClassification
+        if not (self._probe or self._head_file) and checkpoint.has_architecture(("ForCausalLM", "Generation")):
+            raise PprmctlError(f"{checkpoint.settings.model} has no {heads.FILE_NAME}; restore it, or train again")
         self.seen = read_seen_problems(checkpoint.settings)
 
     @staticmethod
@@ -40,8 +61,13 @@ class Own(Family):
         return self._encoder.segments(problem, solutions)
 
     def load(self, placement: Placement, dtype: torch.dtype, packing: PackingSettings) -> RewardNetwork:
+        if self._head_file:
+            weights = read_head(self._head_file)
+            model = DecoderWithHead(self.checkpoint.load(AutoModelForCausalLM, placement, dtype), len(weights["bias"]))
+            model.score.load_state_dict(weights)
+            return RewardNetwork(model, packing)
         if self._probe is None:
-            return RewardNetwork(self.checkpoint.load(AutoModelForTokenClassification, placement, dtype), packing)
+            return RewardNetwork(self.checkpoint.load(self._class, placement, dtype), packing)
         if (head_file := find_file(self.checkpoint.settings, head.FILE_NAME)) is None:
             raise PprmctlError(f"{self.checkpoint.settings.model} has no {head.FILE_NAME}; restore it, or train again")
         frozen = self.checkpoint.load(AutoModelForCausalLM, placement, dtype)
@@ -49,8 +75,18 @@ class Own(Family):
         network.load_head(head_file)
         return network
 
+    def trained_head(self) -> TrainedHead:
+        if self._probe:
+            raise PprmctlError(
+                f"{self.checkpoint.settings.model} is a probe, whose head is fitted in one go and cannot be trained "
+                "further; train on the language model that it was made from"
+            )
+        if self._head_file:
+            return TrainedHead(len(read_head(self._head_file)["bias"]), read=partial(read_head, self._head_file))
+        return TrainedHead(self.checkpoint.config.num_labels, self._class)
+
     def probability(self, reward: float) -> float:
         return self._calibration.probability(reward)
 
     def pooling_arguments(self) -> dict[str, Any] | None:
-        return None if self._probe else {}
+        return None if self._probe or self._head_file else {}

@@ -28,8 +28,15 @@ def configs_of(model: ModelSettings, settings: FormatSettings) -> list[Any]:
     return [checkpoint.config]
 
 
+def family_of(checkpoint: Checkpoint) -> type[Family] | None:
+    """Returns the first family that recognises the checkpoint, if any does."""
+    return next((family for family in FAMILIES if family.recognises(checkpoint)), None)
+
+
 def recognised(checkpoint: Checkpoint, settings: FormatSettings) -> type[Family]:
     """Returns the family that the settings name, or else the first that recognises the checkpoint."""
+    if settings.format not in ("auto", Own.name) and Own.recognises(checkpoint):
+        raise PprmctlError(f"`train-rm` wrote {checkpoint.settings.model}, which knows its format; leave out `format=`")
     for family in FAMILIES:
         if _is_meant(family, checkpoint, settings):
             return family

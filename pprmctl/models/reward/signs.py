@@ -10,6 +10,7 @@ from pprmctl.models.loading import Placement
 from pprmctl.models.prompts import SLOT, around_slots
 from pprmctl.models.reward.checkpoint import Checkpoint
 from pprmctl.models.reward.family import Family, Solutions, numbered
+from pprmctl.models.reward.heads import TrainedHead
 from pprmctl.models.reward.packing.encoding import Segments, encode_whole
 from pprmctl.models.reward.packing.network import RewardNetwork, linear_head
 from pprmctl.models.settings import PackingSettings
@@ -27,6 +28,17 @@ class SignFamily(Family):
     def load(self, placement: Placement, dtype: torch.dtype, packing: PackingSettings) -> RewardNetwork:
         model = self.checkpoint.load(AutoModelForCausalLM, placement, dtype)
         return RewardNetwork(model, packing, linear_head(model.get_output_embeddings(), self._sign_ids()))
+
+    def trained_head(self) -> TrainedHead:
+        """Only the two signs' rows of the output layer decide a reward, so they become a classifier's head."""
+
+        def read() -> dict[str, torch.Tensor]:
+            model = self.checkpoint.load(AutoModelForCausalLM, [torch.device("cpu")], "auto")
+            output, rows = model.get_output_embeddings(), self._sign_ids()
+            bias = torch.zeros(len(rows)) if output.bias is None else output.bias.data[rows]
+            return {"weight": output.weight.data[rows], "bias": bias}
+
+        return TrainedHead(2, read=read)
 
     def pooling_arguments(self) -> dict[str, Any] | None:
         tokens = self.tokenizer.convert_ids_to_tokens(self._sign_ids())

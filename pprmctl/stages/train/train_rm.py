@@ -32,8 +32,9 @@ def train_rm(
 ) -> Path:
     """Train a process reward model on solutions with labelled steps, on preference pairs, or on a mix of them.
 
-    Each record is read by its own signal and threshold. The model stores the threshold that finds first errors best
-    on problems that it was not trained on, and other commands use it.
+    A reward model, ours or a public one, is trained further with its own head and format; a language model gets a new
+    head. Each record is read by its own signal and threshold. The model stores the threshold that finds first
+    errors best on problems that it was not trained on, and other commands use it.
 
     It uses every free GPU, with a process for each, and also runs under torchrun or accelerate launch. A memory plan
     chooses the settings that fit them, and refuses a job that cannot.
@@ -80,6 +81,7 @@ class TrainRmStage(ReadingStage[Path]):
     output: RunSettings
 
     def __post_init__(self) -> None:
+        self._system_given = self.objective.system is not None  # before the task's is filled in
         super().__post_init__()
         self.model = check_initial_model(self.model)
         if self.probing.probe:
@@ -93,7 +95,7 @@ class TrainRmStage(ReadingStage[Path]):
         if self.probing.probe:
             of_updates = [each.name for each in options_of(OptimiserSettings) if each.name != "seed"]
             yield from needing(
-                "updates to the model, which `probe=True` freezes", *of_updates, "save_every", "eval_every"
+                "updates to the model, which `probe=True` freezes", *of_updates, "save_every", "eval_every", "format"
             )
 
     def resumable_output(self) -> Path | None:
@@ -120,15 +122,16 @@ class TrainRmStage(ReadingStage[Path]):
         model, probe = self.model, self.probing.probe
         pairing = PairSettings(seed=self.optimiser.seed, spread=self.objective.spread)
         maker = ExampleMaker(self.objective.loss, self.signal.signal, self.signal.threshold, pairing, probe)
-        shared = (model, self.objective, self.optimiser, self.packing, self.output, maker, None, self.stored_settings())
+        settings = (model, self.objective, self.optimiser, self.packing, self.output)
+        shared = (*settings, maker, None, self.stored_settings(), self._system_given)
         training = ProbeTraining(*shared, self.probing.probe_layer) if probe else GradientTraining(*shared)
         if self.planning.dry_run:
             rows = self.reader(run, sources, maker.check) if sources else ()
             longest = longest_example(rows, ("steps", "chosen", "rejected"))
             return dry_run(run, training.memory_job, longest, self.planning.gpus, model)
         check_output(self.output)
-        training.check()
         refuse_early(training.memory_job, model)
+        training.check()
         if self.objective.held_out is not None and is_first_rank():
             held_out = read_held_out(self.objective.held_out, self.task, read_seen_problems(model))
             # Only its name goes to the other processes, since records from Python may not pickle.

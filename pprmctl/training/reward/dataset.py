@@ -14,10 +14,11 @@ from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.files.overlap import problem_digest
 from pprmctl.files.scratch import scratch_database
 from pprmctl.hashing import SetDigest, derive_seed, digest
-from pprmctl.models.reward.packing.encoding import StepEncoder, TokenTree
+from pprmctl.models.reward.packing.encoding import TokenTree, TreeEncoder
 from pprmctl.records.counts import Count, count, summary
 from pprmctl.records.fields import Record, Row, problem_key
 from pprmctl.records.provenance import provenance_of
+from pprmctl.settings import without_logins
 from pprmctl.training.reward.examples import PAIRS, ExampleMaker, ProblemExamples, TrainingExample
 
 _MOST_VALIDATION_PROBLEMS = 1000
@@ -72,7 +73,7 @@ class Dataset:
         self,
         problems: Iterable[list[Row]],
         maker: ExampleMaker,
-        encoder: StepEncoder,
+        encoder: TreeEncoder,
         validation: float,
         seed: int,
     ) -> None:
@@ -89,7 +90,8 @@ class Dataset:
             before = len(entries)
             for reading, records in maker.read_alike([row.record for row in rows]).items():
                 made = maker.make(records, encoder)
-                self.sources[made.kind].update(str(provenance_of(record, made.kind) or "") for record in records)
+                sources = (str(provenance_of(record, made.kind) or "") for record in records)
+                self.sources[made.kind].update(map(without_logins, sources))
                 if made.examples:
                     entries.append(self._add(records[0], reading, made))
                     content.add(made.tree, made.examples, sorted(made.truth.items()))

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from pprmctl.errors import RecordError
-from pprmctl.models.reward.packing.encoding import StepEncoder, TokenTree
+from pprmctl.models.reward.packing.encoding import TokenTree, TreeEncoder
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Steps, is_pair, require
 from pprmctl.records.signals import LABELS, SOUNDNESS, Signal, SignalChoice, find_signal
@@ -158,7 +158,7 @@ class ExampleMaker:
         distinct = {(tuple(pair["chosen"]), tuple(pair["rejected"])) for pair in pairs}
         return [(sides, 1.0) for sides in sorted(distinct)], truth
 
-    def make(self, records: list[Record], encoder: StepEncoder) -> ProblemExamples:
+    def make(self, records: list[Record], encoder: TreeEncoder) -> ProblemExamples:
         """Makes the examples of one problem's records that are `read_alike`.
 
         Each state counts once, and the records' order changes nothing.

@@ -11,8 +11,6 @@ from typing import Any, Self
 
 import torch
 
-from pprmctl.models.loading import load_config
-from pprmctl.models.reward.packing.encoding import StepEncoder
 from pprmctl.pipeline.runner import Progress
 from pprmctl.training.metrics import Log
 from pprmctl.training.reward.best_weights import BestWeights
@@ -26,12 +24,13 @@ from pprmctl.training.reward.distributed import (
     whole,
 )
 from pprmctl.training.reward.held_out import HeldOutTrees
+from pprmctl.training.reward.initial_model import InitialModel
 from pprmctl.training.reward.losses import example_losses
 from pprmctl.training.reward.memory import RewardJob
 from pprmctl.training.reward.result import TrainingResult
 from pprmctl.training.reward.reward_training import RewardTraining
 from pprmctl.training.reward.settings import ObjectiveSettings, OptimiserSettings
-from pprmctl.training.reward.trainable import TrainableModel, check_trainable
+from pprmctl.training.reward.trainable import TrainableModel, check_new_layers
 from pprmctl.training.reward.validation import validate
 from pprmctl.training.run_folder import RunFolder
 from pprmctl.training.settings import RunSettings, diverged
@@ -170,11 +169,19 @@ class TrainingLoop:
 class GradientTraining(RewardTraining):
     """A run of `train-rm` that updates the model."""
 
-    encoder_class = StepEncoder
+    is_probe = False
     to_save_memory = "lower `batch_tokens=` or `max_length=`, or add `gradient_checkpointing=True` or `lora=True`"
 
     def check(self) -> None:
-        check_trainable(load_config(self.model), self.model)
+        initial = self._initial_model()
+        if self.optimiser.new_layers:
+            check_new_layers(initial)
+        if initial.family:
+            _log.info(
+                "going on from %s, with the head and the format of the %s family", self.model.model, initial.family
+            )
+        else:
+            _log.info("%s is taken for a language model, and gets a new head", self.model.model)
 
     def memory_job(self, longest: int | None) -> RewardJob:
         return RewardJob.of(self.model, self.optimiser, self.packing, longest, 2 if self.objective.pairwise else 1)
@@ -188,14 +195,14 @@ class GradientTraining(RewardTraining):
         self,
         dataset: Dataset,
         held_out: HeldOutTrees | None,
-        tokenizer: Any,
+        initial: InitialModel,
         folder: RunFolder,
         world: World,
         progress: Progress,
     ) -> TrainingResult | None:
         checkpoint = folder.load_checkpoint()
         torch.manual_seed(self.optimiser.seed)
-        trainable = TrainableModel(self.model, self.optimiser, self.packing, world)
+        trainable = TrainableModel(initial, self.optimiser, self.packing, world)
         best = BestWeights(trainable, held_out, folder, world) if held_out else None
         loop = TrainingLoop(trainable, dataset, self.objective, self.optimiser, world, best)
         if checkpoint:

@@ -10,7 +10,7 @@ from pprmctl.evaluation.processbench import check_labelled, subset_of
 from pprmctl.files.overlap import ProblemSet, problem_digest
 from pprmctl.files.reading import Reader, Source, source_name
 from pprmctl.hashing import digest
-from pprmctl.models.reward.packing.encoding import StepEncoder
+from pprmctl.models.reward.packing.encoding import TreeEncoder
 from pprmctl.models.reward.seen import SeenProblems
 from pprmctl.records.counts import Count, count, counting
 from pprmctl.records.fields import Record, Row, Steps, is_independent, require
@@ -101,7 +101,7 @@ class HeldOutResult:
 class HeldOutTrees:
     """The held-out solutions as token trees. `trees` are to be rated, and `measure` takes their rewards."""
 
-    def __init__(self, held_out: HeldOut, encoder: StepEncoder) -> None:
+    def __init__(self, held_out: HeldOut, encoder: TreeEncoder) -> None:
         by_problem = defaultdict(list)
         for solution in held_out.solutions:
             by_problem[solution.problem].append(solution)

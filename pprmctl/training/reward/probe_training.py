@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors.torch import load_file, save, save_file
@@ -20,11 +19,12 @@ from pprmctl.models.reward.manifest import ProbeLayout
 from pprmctl.models.reward.packing.network import node_places
 from pprmctl.models.reward.probe import head
 from pprmctl.models.reward.probe.head import StepFeatures
-from pprmctl.models.reward.probe.probe_network import ProbeEncoder, ProbeNetwork
+from pprmctl.models.reward.probe.probe_network import ProbeNetwork
 from pprmctl.pipeline.runner import Progress
 from pprmctl.training.reward.dataset import Dataset
 from pprmctl.training.reward.examples import ProblemExamples
 from pprmctl.training.reward.held_out import HeldOutTrees
+from pprmctl.training.reward.initial_model import InitialModel
 from pprmctl.training.reward.memory import RewardJob
 from pprmctl.training.reward.probe_fitting import FittedProbe, ProbeExamples, fit_probe
 from pprmctl.training.reward.result import TrainingResult
@@ -79,13 +79,18 @@ def _cross_validated(dataset: Dataset, fitted: FittedProbe) -> Iterator[tuple[Pr
 class ProbeTraining(RewardTraining):
     """A run of `train-rm --probe`. Every process reads its share of the problems; the first fits the head."""
 
-    encoder_class = ProbeEncoder
+    is_probe = True
     to_save_memory = "lower `batch_tokens=` or `max_length=`"
 
     # The layer that the user has named, if any.
     probe_layer: int | None
 
     def check(self) -> None:
+        if family := self._initial_model().family:
+            raise UsageError(
+                f"{self.model.model} is a reward model of the {family} family, and `probe=True` would drop its head; "
+                "leave that out to train it further"
+            )
         self._layer()
 
     def memory_job(self, longest: int | None) -> RewardJob:
@@ -130,7 +135,7 @@ class ProbeTraining(RewardTraining):
         self,
         dataset: Dataset,
         held_out: HeldOutTrees | None,
-        tokenizer: Any,
+        initial: InitialModel,
         folder: RunFolder,
         world: World,
         progress: Progress,
@@ -138,7 +143,7 @@ class ProbeTraining(RewardTraining):
         layer, dtype = self._layer(), choose_dtype(self.model.dtype, world.device)
         frozen, missing = load_weights(AutoModelForCausalLM, self.model, [world.device], dtype)
         refuse_missing(self.model.model, missing)
-        network = ProbeNetwork(frozen, tokenizer, layer, self.packing)
+        network = ProbeNetwork(frozen, initial.checkpoint.tokenizer, layer, self.packing)
         files = self._store_features(network, dataset, folder.path / WORK, world, progress)
         if not world.is_first:
             return None

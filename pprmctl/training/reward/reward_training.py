@@ -12,21 +12,22 @@ from pprmctl.errors import UsageError
 from pprmctl.hashing import digest
 from pprmctl.keywords import by_flag
 from pprmctl.models.devices.claims import memory_advice
-from pprmctl.models.loading import context_length, load_config, load_tokenizer, revision_of
-from pprmctl.models.prompts import prompt_format
-from pprmctl.models.reward.manifest import Manifest, read_manifest
-from pprmctl.models.reward.packing.encoding import InputFormat, StepEncoder
+from pprmctl.models.reward.manifest import Manifest
+from pprmctl.models.reward.own import encoder_of
+from pprmctl.models.reward.packing.encoding import TreeEncoder
 from pprmctl.models.reward.seen import read_seen_problems
-from pprmctl.models.settings import ModelSettings, PackingSettings, typed_separator
+from pprmctl.models.settings import ModelSettings, PackingSettings
 from pprmctl.pipeline.grouping import by_problem
 from pprmctl.pipeline.runner import Progress
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Row, is_pair
 from pprmctl.settings import with_values
 from pprmctl.training.memory import settle_memory
+from pprmctl.training.reward.card import write_card
 from pprmctl.training.reward.dataset import Dataset
 from pprmctl.training.reward.examples import ExampleMaker
 from pprmctl.training.reward.held_out import HeldOut, HeldOutTrees
+from pprmctl.training.reward.initial_model import InitialModel, initial_model
 from pprmctl.training.reward.memory import RewardJob
 from pprmctl.training.reward.result import TrainingResult
 from pprmctl.training.reward.settings import ObjectiveSettings, OptimiserSettings
@@ -47,7 +48,7 @@ _STORED_SIZES = {
 class RewardTraining(ABC):
     """One run of `train-rm`. Every process calls `run`; the first reads the input and writes the model."""
 
-    encoder_class: ClassVar[type[StepEncoder]]
+    is_probe: ClassVar[bool]
     # What to advise when memory runs out.
     to_save_memory: ClassVar[str]
 
@@ -61,6 +62,8 @@ class RewardTraining(ABC):
     held_out: HeldOut | None
     # The flags, as the run stores them.
     stored: dict[str, Any]
+    # Whether the system prompt is the user's, and not the task's.
+    system_given: bool
 
     @abstractmethod
     def check(self) -> None:
@@ -75,7 +78,7 @@ class RewardTraining(ABC):
         self,
         dataset: Dataset,
         held_out: HeldOutTrees | None,
-        tokenizer: Any,
+        initial: InitialModel,
         folder: RunFolder,
         world: World,
         progress: Progress,
@@ -90,14 +93,10 @@ class RewardTraining(ABC):
         chosen = settle_memory(lambda: self.memory_job(longest), self.model, world)
         return replace(self, optimiser=with_values(self.optimiser, chosen), packing=with_values(self.packing, chosen))
 
-    def _input_format(self, tokenizer: Any) -> InputFormat:
-        """The text around a problem and after each step. A reward model that is trained further keeps its own."""
-        if earlier := read_manifest(self.model):
-            return earlier.input_format
-        prompt = prompt_format(tokenizer, self.objective.system or "")
-        return InputFormat(prompt.before, prompt.after, typed_separator(self.objective.separator))
+    def _initial_model(self) -> InitialModel:
+        return initial_model(self.model, self.objective, system_given=self.system_given)
 
-    def _read(self, rows: Iterable[Row], encoder: StepEncoder) -> tuple[Dataset, HeldOutTrees | None]:
+    def _read(self, rows: Iterable[Row], encoder: TreeEncoder) -> tuple[Dataset, HeldOutTrees | None]:
         """Unless a loss was named, input that is all pairs gets `bt`, and any other gets `hard`."""
         has_solutions = False
 
@@ -121,36 +120,38 @@ class RewardTraining(ABC):
         digests = {"data": dataset.digest} | ({"held-out data": self.held_out.digest} if self.held_out else {})
         return replace(self, objective=objective, stored=stored | digests)
 
-    def _describe(self, folder: Path, layout: InputFormat, dataset: Dataset, result: TrainingResult) -> None:
+    def _describe(self, folder: Path, initial: InitialModel, dataset: Dataset, result: TrainingResult) -> None:
         """Writes what a model's folder holds besides its weights and its tokenizer."""
         run = {
             "pprmctl": __version__,
-            "base_revision": revision_of(load_config(self.model), self.model),
+            "base_revision": initial.checkpoint.revision,
+            "base_family": initial.family,
             "settings": self.stored | by_flag(self.packing, only_result=False),
             **({"held_out_solutions": len(self.held_out.solutions)} if self.held_out else {}),
             **result.figures(dataset),
         }
         threshold = result.threshold(calibration := result.calibration())
-        Manifest(layout, calibration, _weights_digest(folder), run, threshold, result.probe).write(folder)
+        manifest = Manifest(initial.input_format, calibration, _weights_digest(folder), run, threshold, result.probe)
+        manifest.write(folder)
+        write_card(folder, manifest)
         trained_on, chosen_on = dataset.problem_digests()
         chosen_on |= self.held_out.problem_digests() if self.held_out else set()
         read_seen_problems(self.model).with_more(trained_on, chosen_on).write(folder)
 
     def run(self, rows: Iterable[Row], world: World, progress: Progress) -> None:
         """Trains on rows that have passed `maker.check`, and writes the model."""
-        config, tokenizer = load_config(self.model), load_tokenizer(self.model)
-        layout = self._input_format(tokenizer)
-        encoder = self.encoder_class(tokenizer, layout, context_length(config, self.model))
+        initial = self._initial_model()
+        encoder = encoder_of(initial.checkpoint, initial.input_format, probe=self.is_probe)
         with RunFolder(self.output, world) as folder, memory_advice(self.to_save_memory):
             dataset, held_out = world.from_first(lambda: self._read(rows, encoder))
             planned = self._planned(max(dataset.longest, held_out.longest if held_out else 0), world)
             planned = planned._for_input(dataset)
             folder.begin(planned.stored)
-            if result := planned._train(dataset, held_out, tokenizer, folder, world, progress):
+            if result := planned._train(dataset, held_out, initial, folder, world, progress):
                 for key, number in result.sizes.items():
                     count(_STORED_SIZES[key], number)
-                tokenizer.save_pretrained(folder.path)
-                planned._describe(folder.path, layout, dataset, result)
+                initial.checkpoint.tokenizer.save_pretrained(folder.path)
+                planned._describe(folder.path, initial, dataset, result)
                 folder.complete()
 
 

@@ -18,8 +18,8 @@ class ObjectiveSettings(Settings):
     title = "Objective"
 
     loss: Loss | None = option(
-        "bt: Bradley-Terry on pairs. hard, soft: cross-entropy against good or bad, or against the value. "
-        "outcome: the last step against `correct`. Default: hard; but bt if the input is all pairs, without --probe.",
+        "By default hard, or bt for pairs alone. hard, soft: cross-entropy against good or bad, or against the value. "
+        "bt: Bradley-Terry on pairs; --probe uses it only if it is named. outcome: the last step against `correct`.",
         default=None,
     )
     center: float = option("For bt, the weight of (chosen + rejected reward) squared.", default=0.01, at_least=0)
@@ -42,7 +42,14 @@ class ObjectiveSettings(Settings):
         metavar="NAME|FILE",
     )
     system: str | None = system_option(" before each problem")
-    separator: str = option("What ends a step. Default: a blank line.", default="\n\n", metavar="TEXT")
+    separator: str | None = option(
+        "What ends a step. Default: a blank line; for a model from TRL, a line break. Other reward models keep theirs.",
+        default=None,
+        metavar="TEXT",
+    )
+    format: Literal["auto", "math-shepherd", "er-prm", "rlhflow", "math-psa"] = option(
+        "The family of a public PRM that is a plain language model, if its name does not tell.", default="auto"
+    )
 
     def unused(self) -> Unused:
         if not self.pairwise:

@@ -5,43 +5,46 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForTokenClassification
-from transformers.models.auto.modeling_auto import MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING
+from safetensors.torch import save_file
+from transformers import AutoModelForCausalLM, AutoModelForTokenClassification
 
-from pprmctl.errors import PprmctlError
+from pprmctl.errors import UsageError
 from pprmctl.models.devices.claims import training_dtype
-from pprmctl.models.loading import load_config, load_weights, refuse_missing, revision_of
+from pprmctl.models.loading import find_file, load_config, load_weights, refuse_missing, revision_of
+from pprmctl.models.reward import heads
+from pprmctl.models.reward.heads import DecoderWithHead, has_classifier_class
 from pprmctl.models.reward.packing.network import RewardNetwork, head_of
 from pprmctl.models.rounding import merge_adapters
 from pprmctl.models.settings import ModelSettings, PackingSettings
 from pprmctl.training.reward.distributed import laid_out_like, shard, whole
+from pprmctl.training.reward.initial_model import InitialModel
 from pprmctl.training.reward.settings import OptimiserSettings
 from pprmctl.training.run_folder import keep_adapter
 from pprmctl.training.settings import diverged
 from pprmctl.training.world import World
 
 _CPU = torch.device("cpu")
+# Linear layers that cannot take an adapter: a router of experts returns more than its output, and Mamba's kernels read
+# the weights of its last layer directly.
+_NOT_ADAPTED = (".router", ".mixer.out_proj", ".mamba.out_proj")
 
 
-def check_trainable(config: Any, settings: ModelSettings) -> None:
-    """Refuses an architecture that transformers has no token classifier for."""
-    if type(config) not in MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING and not settings.trust_remote_code:
-        raise PprmctlError(
-            f"transformers has no token classifier for {config.model_type}; use Qwen, Llama or their kin"
-        )
+def check_new_layers(initial: InitialModel) -> None:
+    """Refuses new layers for a model whose head would not survive them, or whose weights depend on its depth."""
+    name, text = initial.checkpoint.settings.model, initial.checkpoint.config.get_text_config()
+    if initial.family not in (None, "pprmctl"):
+        raise UsageError(f"`new_layers=` would come between {name} and the head that it has; leave it out")
+    if any(getattr(text, setting, None) for setting in ("hidden_size_per_layer_input", "num_kv_shared_layers")):
+        raise UsageError(f"the layers of {name} share weights, so it cannot take `new_layers=`; use `lora=True`")
 
 
-def _reward_config(settings: ModelSettings, new_layers: int) -> tuple[Any, int]:
-    """The configuration with one label and the new layers, and the number of old layers."""
-    config = load_config(settings)
-    config.id2label, config.label2id = {0: "reward"}, {"reward": 0}
-    text = config.get_text_config()
-    depth = text.num_hidden_layers
-    if new_layers:
-        if kinds := getattr(text, "layer_types", None):
-            text.layer_types = [*kinds, *kinds[-1:] * new_layers]
-        text.num_hidden_layers = depth + new_layers
-    return config, depth
+def _deepen(text_config: Any, new_layers: int) -> None:
+    """Adds layers that are like the last one."""
+    depth = text_config.num_hidden_layers
+    for name, each_layer in list(vars(text_config).items()):
+        if "layer" in name and isinstance(each_layer, list) and len(each_layer) == depth:
+            setattr(text_config, name, [*each_layer, *each_layer[-1:] * new_layers])
+    text_config.num_hidden_layers = depth + new_layers
 
 
 def _layer_of(weight_name: str) -> int:
@@ -55,23 +58,34 @@ def _is_adapter(weight_name: str) -> bool:
 class TrainableModel:
     """A language model with a reward head, ready to train. Every process of `world` makes it at the same time.
 
+    Given only a model's settings, it takes that for a language model.
+
     Trained weights are always float32: at a rate of 1e-5, most updates would vanish in bfloat16's rounding.
     """
 
     def __init__(
-        self, settings: ModelSettings, optimiser: OptimiserSettings, packing: PackingSettings, world: World
+        self,
+        initial: InitialModel | ModelSettings,
+        optimiser: OptimiserSettings,
+        packing: PackingSettings,
+        world: World,
     ) -> None:
+        settings, self._head = (
+            (initial.checkpoint.settings, initial.head) if isinstance(initial, InitialModel) else (initial, None)
+        )
         self._optimiser, self._world = optimiser, world
         self.dtype, self.sharded = training_dtype(settings.dtype, world.device), bool(optimiser.fsdp) and world.size > 1
         has_new_head = self._load(settings)
         head_name, head = head_of(self.model)
         self.head_weights = {f"{head_name}.{name}" for name, _ in head.named_parameters()}
         if has_new_head:
-            torch.nn.init.normal_(head.weight)
+            torch.nn.init.normal_(head.get_parameter("weight"))
+        elif self._head and self._head.read:
+            head.load_state_dict(self._head.read())
         if optimiser.lora:
             from peft import get_peft_model
 
-            get_peft_model(self.model.base_model, optimiser.lora_config())
+            get_peft_model(self.model.base_model, self._adapters(self.model.base_model))
         if self.sharded:
             shard(self.model.base_model, world, self.dtype)
             head.to(world.device)
@@ -80,37 +94,60 @@ class TrainableModel:
             if has_new_head:
                 # Rewards begin at about unit size in any model. A larger head starts with strong, arbitrary opinions;
                 # one near zero keeps turning, and gives the layers below no steady direction to learn towards.
-                head.weight.data *= 1 / self.network.backbone.hidden_norm()
+                head.get_parameter("weight").data *= 1 / self.network.backbone.hidden_norm()
         if optimiser.gradient_checkpointing:
-            self.model.gradient_checkpointing_enable({"use_reentrant": False})
-            self.model.disable_input_require_grads()  # or frozen layers would be run backwards too
+            self.model.base_model.gradient_checkpointing_enable({"use_reentrant": False})
+            self.model.base_model.disable_input_require_grads()  # or frozen layers would be run backwards too
         # With dropout, a shared prefix would get other noise than its separate copies, and packing would matter.
         for module in self.model.modules():
             if isinstance(module, torch.nn.Dropout):
                 module.p = 0.0
         self.model.train()
 
+    def _from_source(self, device: torch.device, dtype: torch.dtype | str) -> tuple[Any, Any, set[str]]:
+        """Loads the model with a head. Returns it, the model of transformers that holds it, and the missing weights."""
+        source, config, head = self._source, load_config(self._source), self._head
+        if self._optimiser.new_layers:
+            _deepen(config.get_text_config(), self._optimiser.new_layers)
+        if not source.trust_remote_code:  # that code is neither run nor copied
+            vars(config).pop("auto_map", None)
+        labels = head.labels if head else 1
+        # A head that was kept beside a language model stays there, even if transformers has since got a classifier.
+        if not has_classifier_class(config, source) or find_file(source, heads.FILE_NAME):
+            language_model, missing = load_weights(AutoModelForCausalLM, source, [device], dtype, config=config)
+            return DecoderWithHead(language_model, labels), language_model, missing | {"score.weight"}
+        names = ["reward"] if labels == 1 else ["bad", "good"]
+        config.id2label, config.label2id = dict(enumerate(names)), {name: index for index, name in enumerate(names)}
+        model_class = head.model_class if head else AutoModelForTokenClassification
+        renamed = {"key_mapping": dict(head.renamed)} if head and head.renamed else {}
+        model, missing = load_weights(model_class, source, [device], dtype, config=config, **renamed)
+        return model, model, missing
+
     def _load(self, settings: ModelSettings) -> bool:
         """Loads the model, and says whether its head is new.
 
         One that is to be sharded stays on the CPU as its file has it, so that the processes share those pages.
         """
-        optimiser = self._optimiser
+        optimiser, config = self._optimiser, load_config(settings)
         stored: torch.dtype | str = "auto" if self.sharded else torch.float32
         stored = self.dtype if optimiser.lora or optimiser.new_layers else stored
-        config, depth = _reward_config(settings, optimiser.new_layers)
         self._source = replace(settings, revision=revision_of(config, settings))  # a branch may move during the run
-        device = _CPU if self.sharded else self._world.device
-        self.model, missing = load_weights(AutoModelForTokenClassification, settings, [device], stored, config=config)
-        head_name, names = head_of(self.model)[0], dict(self.model.named_parameters())
-        new = {name for name in names if name.startswith(f"{head_name}.") or _layer_of(name) >= depth}
-        refuse_missing(settings.model, missing - new)
-        for name, parameter in names.items():
-            if name in new:
+        self.model, _, missing = self._from_source(_CPU if self.sharded else self._world.device, stored)
+        depth, head_prefix = config.get_text_config().num_hidden_layers, f"{head_of(self.model)[0]}."
+
+        def is_new_layer(name: str) -> bool:
+            return bool(optimiser.new_layers) and _layer_of(name) >= depth
+
+        has_new_head = self._head is None and f"{head_prefix}weight" in missing
+        if self._head is None or self._head.read:
+            missing = {name for name in missing if not name.startswith(head_prefix)}
+        refuse_missing(settings.model, {name for name in missing if not is_new_layer(name)})
+        for name, parameter in self.model.named_parameters():
+            if name.startswith(head_prefix) or is_new_layer(name):
                 parameter.data = parameter.data.float()
             elif optimiser.new_layers:
                 parameter.requires_grad = False
-        return f"{head_name}.weight" in missing
+        return has_new_head
 
     @property
     def parameters(self) -> dict[str, torch.Tensor]:
@@ -141,17 +178,35 @@ class TrainableModel:
         """Writes a plain checkpoint with `final_weights`. It is put together on the CPU, in the type that is saved."""
         if not all(value.isfinite().all() for value in weights.values()):
             raise diverged("the weights are")
-        config, _ = _reward_config(self._source, self._optimiser.new_layers)
-        model, _ = load_weights(AutoModelForTokenClassification, self._source, [_CPU], self.dtype, config=config)
+        model, saved, _ = self._from_source(_CPU, self.dtype)
         model.load_state_dict(weights, strict=False, assign=True)
         if self._optimiser.lora:
-            from peft import get_peft_model
+            self._merge_adapters(model, weights, folder)
+        if model is not saved:
+            saved.tie_weights()  # assigning new embeddings has parted them from the output layer
+            save_file(model.score.state_dict(), folder / heads.FILE_NAME)
+        # A head that was renamed as it was loaded keeps the name by which the saved class finds it.
+        saved.save_pretrained(folder, save_original_format=not (self._head and self._head.renamed))
 
-            adapters = self._optimiser.lora_config("TOKEN_CLS")
-            adapters.exclude_modules = [head_of(model)[0]]  # it is trained whole, and saved with the adapters
-            adapted: Any = get_peft_model(model, adapters)
-            for name in filter(_is_adapter, weights):
-                model.get_parameter(name).data = weights[name]
-            keep_adapter(adapted, folder)
-            model = merge_adapters(adapted, self.dtype)
-        model.save_pretrained(folder)
+    def _merge_adapters(self, model: Any, weights: dict[str, torch.Tensor], folder: Path) -> None:
+        """Also saves them: a classifier's with its head, and otherwise those of the decoder alone."""
+        from peft import get_peft_model
+
+        if isinstance(model, DecoderWithHead):
+            adapted = get_peft_model(model.base_model, self._adapters(model.base_model))
+        else:
+            adapted = get_peft_model(model, self._adapters(model, "TOKEN_CLS"))
+        for name in filter(_is_adapter, weights):
+            model.get_parameter(name).data = weights[name]
+        keep_adapter(adapted, folder)
+        merge_adapters(adapted, self.dtype)
+
+    def _adapters(self, model: Any, task_type: str | None = None) -> Any:
+        """PEFT's configuration. With a `task_type`, the model has a head, which is trained whole."""
+        adapters = self._optimiser.lora_config(task_type)
+        left_out = [name for name, _ in model.named_modules() if name.endswith(_NOT_ADAPTED)]
+        if task_type:
+            head_name, head = head_of(model)
+            left_out += [name for name, _ in head.named_modules(prefix=head_name)]
+        adapters.exclude_modules = left_out or None
+        return adapters

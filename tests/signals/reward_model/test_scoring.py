@@ -20,6 +20,7 @@ def test_score_adds_what_plain_transformers_computes(prm, tree):
         assert after.pop("step_scores") == pytest.approx(scores, abs=1e-5)
         assert after["sources"].pop("step_scores") == after["sources"].pop("step_rewards")
         assert 0 < after.pop("step_scores_threshold", 0.5) < 1
+        after.pop("step_scores_fitted", None)
         assert after == before
 
 
@@ -60,12 +61,15 @@ def test_long_and_empty_solutions_are_counted_and_as_keeps_two_models_apart(prm)
     assert (outcome.records[0]["step_scores"], len(outcome.records[0]["second_rewards"])) == ([1] * 4, 4)
 
 
-def test_eval_with_a_model_equals_score_then_eval(prm, tree):
-    roots = [{**r, "label": task.first_error(r["problem"], r["steps"])} for r in read_jsonl(tree) if not r["branch"]]
+def test_eval_with_a_model_equals_score_then_eval(prm):
+    roots, draws = [], random.Random(0)
+    for problem in task.problems(40, 0, held_out=True):
+        steps = task.worked_steps(list(map(int, problem["problem"].split("+"))), draws, 0.2)
+        roots.append({**problem, "steps": steps, "label": task.first_error(problem["problem"], steps)})
     direct = run("eval", "processbench", "-m", prm, *CPU, feed=roots).result
     scored = run("score", "-m", prm, *CPU, feed=roots).records
     piped = run("eval", "processbench", "--signal", "step_scores", feed=scored).result
-    assert direct["subsets"] == piped["subsets"] and direct["subsets"]["all"]["n"] == 480
+    assert direct["subsets"] == piped["subsets"] and direct["subsets"]["all"]["n"] == 40
     assert (direct["model"], direct["revision"]) == (
         str(prm),
         json.loads((prm / "pprmctl.json").read_text())["revision"],

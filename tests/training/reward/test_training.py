@@ -27,7 +27,7 @@ def test_a_trained_model_s_threshold_is_used_unless_one_is_given_or_tuned(tmp_pa
     run("train-rm", "-m", tiny_qwen, *options, "-o", tmp_path / "m", feed=_marked(50))
     labelled = [
         {"id": f"gsm8k-{index}", "problem": row["problem"], "steps": row["steps"], "label": -1 if row["correct"] else 1}
-        for index, row in enumerate(_marked(5))
+        for index, row in enumerate(_marked(55)[-10:])
     ]
     scored = run("score", "-m", tmp_path / "m", *CPU, feed=labelled).records
     stored, given, official = (
@@ -151,7 +151,7 @@ def test_validation_at_chance_is_a_warning(tmp_path, policy):
 
 def test_only_a_model_of_ours_is_replaced_and_only_on_request(tmp_path, pairs, prm):
     folder = shutil.copytree(prm, tmp_path / "m")
-    command = ("train-rm", "-m", folder, *CPU, "--max-steps", 1, "--system", "other", pairs, "-o")
+    command = ("train-rm", "-m", folder, *CPU, "--max-steps", 1, pairs, "-o")
     assert "add --overwrite" in run(*command, folder, status=1).stderr
     assert "no reward model of ours" in run(*command, tmp_path, "--overwrite", status=1).stderr
     run(*command, folder, "--overwrite")

@@ -53,6 +53,8 @@ class Backbone:
 
     def __init__(self, model: Any, settings: PackingSettings) -> None:
         self.model, self._plain_kernel = model, model.config._attn_implementation
+        if model.base_model is model:  # Llama 4's language model gives a wrong name for its decoder
+            model.base_model_prefix = "model"
         # How a tree's mask is applied: dense, flex or blockwise.
         self.attention = "dense"
         self._cache: PrefixCache | None = None

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, Protocol
 
 from pprmctl.errors import PprmctlError
 from pprmctl.models.prompts import SpecialTokenEscaper
@@ -77,6 +77,16 @@ def encode_whole(tokenizer: Any, solutions: Sequence[Sequence[str]], *, add_star
         cuts = [bisect_left(starts, end) for end in accumulate(map(len, pieces))]
         results.append([ids[start:end] for start, end in pairwise([0, *cuts])])
     return results
+
+
+class TreeEncoder(Protocol):
+    """Puts solutions in one model's input format."""
+
+    def segments(self, problem: str, solutions: Sequence[Sequence[str]]) -> list[Segments]:
+        """Returns, for each solution, the token ids of the prompt and then of each step."""
+
+    def encode(self, problem: str, solutions: Sequence[Sequence[str]]) -> tuple[TokenTree, list[list[int]]]:
+        """Tokenises the solutions into a prefix tree; returns it and each solution's nodes."""
 
 
 class StepEncoder:

@@ -25,9 +25,9 @@ _MOST_PADDING_ON_A_CPU = 16
 Head = Callable[[torch.Tensor], torch.Tensor]
 
 
-def head_of(model: Any) -> tuple[str, nn.Linear]:
-    """Returns the name and module of the model's linear head; raises `PprmctlError` unless it has exactly one."""
-    heads = [(name, child) for name, child in model.named_children() if isinstance(child, nn.Linear)]
+def head_of(model: Any) -> tuple[str, nn.Module]:
+    """Returns the name and module of the model's head; raises `PprmctlError` unless it has exactly one."""
+    heads = [(name, child) for name, child in model.named_children() if isinstance(child, nn.Linear | nn.Sequential)]
     if len(heads) != 1:
         raise PprmctlError(f"{type(model).__name__} has no plain linear head; use a decoder such as Qwen or Llama")
     return heads[0]
@@ -49,6 +49,13 @@ def linear_head(layer: nn.Linear, rows: list[int] | None = None) -> Head:
     return head
 
 
+def _own_head(model: Any) -> Head:
+    _, head = head_of(model)
+    if isinstance(head, nn.Linear):
+        return linear_head(head)
+    return lambda hidden: log_odds(head.float()(hidden.to(next(head.parameters()).device)))
+
+
 def node_places(packs: Sequence[Pack[Any]]) -> list[dict[int, int]]:
     """Returns, for each pack, a map from its nodes to their places among the nodes of all the packs' rows."""
     places = itertools.count()
@@ -56,7 +63,7 @@ def node_places(packs: Sequence[Pack[Any]]) -> list[dict[int, int]]:
 
 
 class RewardNetwork(nn.Module):
-    """A backbone and a head that give one reward per tree node. `head` defaults to the model's own linear one."""
+    """A backbone and a head that give one reward per tree node. `head` defaults to the model's own."""
 
     def __init__(self, model: Any, settings: PackingSettings, head: Head | None = None) -> None:
         super().__init__()
@@ -97,7 +104,7 @@ class RewardNetwork(nn.Module):
         row_index, token_index = torch.tensor(reads).T  # on the CPU, since the states may end on any GPU
         hidden = self.backbone.hidden_states(rows)[row_index, token_index]
         with torch.autocast(hidden.device.type, enabled=False):
-            return (self._head or linear_head(head_of(self.model)[1]))(hidden.float())
+            return (self._head or _own_head(self.model))(hidden.float())
 
     def forward(self, packs: Sequence[Pack[Any]]) -> tuple[torch.Tensor, list[dict[int, int]]]:
         """Returns the rewards of all nodes as one vector, and for each pack a map from node to index in it."""
