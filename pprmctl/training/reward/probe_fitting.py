@@ -2,8 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -17,8 +17,9 @@ from pprmctl.training.reward.losses import target_losses
 from pprmctl.training.reward.settings import ObjectiveSettings
 
 # The L2 penalties to try on the whole step's features, strongest first. The symbols' few weights always have 1.
-_PENALTIES = (3000.0, 300.0, 30.0, 3.0)
-_STEPS_PER_COMPONENT, _FEWEST_COMPONENTS, _MOST_COMPONENTS = 128, 16, 512
+_PENALTIES = (10000.0, 1000.0, 100.0, 10.0)
+# The pooled state tells more than the last one, so it gets more components, and with them more weight.
+_LAST_COMPONENTS, _POOLED_COMPONENTS = 128, 384
 # Folds are added until this many problems have been held out, so a large set needs only one.
 _ENOUGH_PROBLEMS = 1000
 _STOPPING = {"maxiter": 300, "ftol": 1e-6, "maxcor": 30}
@@ -44,20 +45,67 @@ class FittedProbe:
     held_out: dict[int, torch.Tensor]
 
 
-def whitening(parts: Callable[[], Iterator[StepFeatures]]) -> tuple[torch.Tensor, torch.Tensor]:
-    """Returns the mean of the steps' features, and the matrix that standardises the summaries among them and keeps
-    the hidden states' first principal components, at unit variance. More steps support more components."""
-    steps, total, products = 0, torch.tensor(0.0), torch.tensor(0.0)
-    for rows in (part.steps.double() for part in parts()):
-        steps, total, products = steps + len(rows), total + rows.sum(0), products + rows.T @ rows
-    mean = total / steps
-    covariance = products / steps - mean.outer(mean)
-    variances, directions = torch.linalg.eigh(covariance[STEP_SUMMARIES:, STEP_SUMMARIES:])
-    kept = min(max(steps // _STEPS_PER_COMPONENT, _FEWEST_COMPONENTS), _MOST_COMPONENTS)
-    axes = torch.block_diag(torch.eye(STEP_SUMMARIES, dtype=torch.float64), directions[:, -kept:])
-    variances = torch.cat([covariance.diagonal()[:STEP_SUMMARIES], variances[-kept:]])
+def _principal_axes(covariance: torch.Tensor, most: int) -> torch.Tensor:
+    """The first principal axes, all scaled by the one number that gives their components a mean variance of 1.
+
+    They are not whitened, so one penalty holds back the faint directions most, which are also the least trustworthy.
+    """
+    variances, directions = torch.linalg.eigh(covariance)
+    axes: torch.Tensor = directions[:, -most:] * _unit_scale(variances[-most:].mean())
+    return axes
+
+
+def _unit_scale(variances: torch.Tensor) -> torch.Tensor:
     # A direction without variance holds only rounding, which scaling would blow up.
-    return mean, axes * torch.where(variances > 1e-9, variances.rsqrt(), 0)
+    return torch.where(variances > 1e-9, variances.rsqrt(), 0)
+
+
+class _Moments:
+    """The mean and the covariance of rows that come in parts."""
+
+    def __init__(self, parts: Iterable[torch.Tensor]) -> None:
+        count, total, products = 0, torch.tensor(0.0), torch.tensor(0.0)
+        for rows in (part.double() for part in parts):
+            count, total, products = count + len(rows), total + rows.sum(0), products + rows.T @ rows
+        self.mean = total / count
+        self.covariance = products / count - self.mean.outer(self.mean)
+
+
+class _Reduction:
+    """The linear map from a step's stored features to the few columns that a head is fitted on.
+
+    It standardises the summaries, and keeps the first principal components of the last state and of the pooled one.
+    """
+
+    def __init__(self, parts: Callable[[], Iterator[StepFeatures]]) -> None:
+        steps = _Moments(part.steps for part in parts())
+        summaries = _unit_scale(steps.covariance.diagonal()[:STEP_SUMMARIES]).diag()
+        last = _principal_axes(steps.covariance[STEP_SUMMARIES:, STEP_SUMMARIES:], _LAST_COMPONENTS)
+        self._step_width, self._mean, self._axes = len(steps.mean), steps.mean, torch.block_diag(summaries, last)
+        if all(part.pooled is not None for part in parts()):
+            pooled = _Moments(part.pooled for part in parts() if part.pooled is not None)
+            self._mean = torch.cat([self._mean, pooled.mean])
+            self._axes = torch.block_diag(self._axes, _principal_axes(pooled.covariance, _POOLED_COMPONENTS))
+        self._pooled_width = len(self._mean) - self._step_width
+
+    def __call__(self, part: StepFeatures) -> StepFeatures:
+        rows = torch.cat([part.steps, part.pooled], 1) if self._pooled_width and part.pooled is not None else part.steps
+        return StepFeatures((rows - self._mean) @ self._axes, part.symbols, part.owners)
+
+    @torch.no_grad()
+    def folded_into(self, head: ProbeHead) -> ProbeHead:
+        """Returns the head that gives stored features the rewards that this one gives reduced features."""
+        weights, raw = self._axes @ head.step_weights, ProbeHead(SYMBOL_WIDTH, self._step_width, self._pooled_width)
+        shift = self._mean @ weights
+        tensors = {
+            "symbol_weights": head.symbol_weights,
+            "symbol_bias": head.symbol_bias - shift,
+            "step_weights": weights[: self._step_width],
+            "step_bias": head.step_bias - shift,
+            "pooled_weights": weights[self._step_width :],
+        }
+        raw.load_state_dict({name: tensors[name] for name in raw.state_dict()})
+        return raw
 
 
 class _Fitter:
@@ -93,14 +141,15 @@ def _folds(problems: int, share: float) -> list[torch.Tensor]:
 
 
 def _strongest_within_an_error(losses: list[torch.Tensor]) -> int:
-    """The one-standard-error rule, on each held-out problem's loss.
+    """The one-standard-error rule, on each held-out problem's loss beside the best penalty's.
 
     Hidden states also tell how the training solutions are worded, which cross-validation rewards and new solutions
-    punish. So they get more weight only when the gain is beyond doubt.
+    punish. So they get more weight only when the gain shows. The comparison is paired, since problems' losses differ
+    far more than penalties' do.
     """
     best = min(losses, key=lambda each: float(each.mean()))
-    limit = best.mean() + best.std(correction=0) / math.sqrt(len(best))
-    return next((index for index, each in enumerate(losses) if each.mean() <= limit), 0)
+    gaps = enumerate(each - best for each in losses)
+    return next((index for index, gap in gaps if gap.mean() <= gap.std(correction=0) / math.sqrt(len(gap))), 0)
 
 
 def fit_probe(
@@ -110,12 +159,12 @@ def fit_probe(
     device: torch.device,
 ) -> FittedProbe:
     """Fits a head. `parts` reads the steps' features in order; only their principal components stay in memory."""
-    mean, projection = whitening(parts)
-    whole = StepFeatures.joined([replace(part, steps=(part.steps - mean) @ projection) for part in parts()])
+    reduction = _Reduction(parts)
+    whole = StepFeatures.joined(list(map(reduction, parts())))
     features = StepFeatures(whole.steps.to(device), whole.symbols.double().to(device), whole.owners.to(device))
     examples = ProbeExamples(*(tensor.to(device) for tensor in (examples.rows, examples.targets, examples.problems)))
     fitter, problems = _Fitter(features, examples, objective), int(examples.problems.max()) + 1
-    untrained = ProbeHead(SYMBOL_WIDTH, projection.shape[1]).double().to(device)
+    untrained = ProbeHead(SYMBOL_WIDTH, whole.steps.shape[1]).double().to(device)
     folds = [fold.to(device) for fold in _folds(problems, objective.validation)]
     rewards: list[list[torch.Tensor]] = [[] for _ in _PENALTIES]
     for fold in folds:
@@ -134,13 +183,4 @@ def fit_probe(
     loss = float(fitter.losses(head(features).detach()).mean())
     by_fold = zip(folds, (each.cpu() for each in rewards[chosen]), strict=True)
     held_out = {problem: fold_rewards for fold, fold_rewards in by_fold for problem in fold.tolist()}
-    return FittedProbe(_on_raw_features(head.cpu(), mean, projection), _PENALTIES[chosen], loss, held_out)
-
-
-@torch.no_grad()
-def _on_raw_features(head: ProbeHead, mean: torch.Tensor, projection: torch.Tensor) -> ProbeHead:
-    """Folds the whitening into the head's weights."""
-    weights, raw = projection @ head.step_weights, ProbeHead(SYMBOL_WIDTH, len(mean))
-    biases = {"symbol_bias": head.symbol_bias - mean @ weights, "step_bias": head.step_bias - mean @ weights}
-    raw.load_state_dict({"symbol_weights": head.symbol_weights, "step_weights": weights, **biases})
-    return raw
+    return FittedProbe(reduction.folded_into(head.cpu()), _PENALTIES[chosen], loss, held_out)

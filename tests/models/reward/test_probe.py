@@ -11,9 +11,11 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
 import pprmctl
-from pprmctl.models.reward.probe.features import ROLES, numbers_in, symbols_in
+from pprmctl.models.reward.probe.features import ROLES, STEP_SUMMARIES, SYMBOL_WIDTH, numbers_in, symbols_in
 from pprmctl.models.reward.probe.head import ProbeHead, StepFeatures
 from pprmctl.training.reward import probe_training
+from pprmctl.training.reward.probe_fitting import ProbeExamples, fit_probe
+from pprmctl.training.reward.settings import ObjectiveSettings
 from tests.support import task
 from tests.support.helpers import CPU, read_jsonl, run, save_tiny_model, write_jsonl
 
@@ -109,7 +111,21 @@ def test_hidden_states_get_weight_when_only_they_tell(tmp_path, tiny_qwen):
     ]
     folder = pprmctl.train_rm(rows, probe=True, model=tiny_qwen, device="cpu", validation=0.5, output=tmp_path / "m")
     assert _manifest(folder)["run"]["validation_auc"] > 0.9
-    assert read_jsonl(folder / "metrics.jsonl")[0]["penalty"] < 3000
+    assert read_jsonl(folder / "metrics.jsonl")[0]["penalty"] < 10000
+
+
+@pytest.mark.parametrize("older", [False, True])
+def test_a_head_learns_from_pooled_states_unless_an_older_file_lacks_them(older):
+    torch.manual_seed(0)
+    good, no_symbols = torch.arange(80) % 2, (torch.zeros(0, SYMBOL_WIDTH), torch.zeros(0, dtype=torch.long))
+    whole = StepFeatures(torch.randn(80, STEP_SUMMARIES + 2), *no_symbols, torch.randn(80, 2) / 10 + good[:, None] + 5)
+    first, second = whole.picked(range(40)), whole.picked(range(40, 80))
+    parts = [StepFeatures(first.steps, *no_symbols) if older else first, second]
+    examples = ProbeExamples(torch.arange(80)[:, None], good.double(), torch.arange(80) // 2)
+    fitted = fit_probe(lambda: iter(parts), examples, ObjectiveSettings("hard", validation=0.5), torch.device("cpu"))
+    assert ("pooled_weights" in fitted.head.state_dict(), fitted.loss < 0.3) == (not older, not older)
+    loss = torch.nn.functional.binary_cross_entropy_with_logits(fitted.head(whole), good.float())
+    assert loss.item() == pytest.approx(fitted.loss, abs=1e-4)
 
 
 def _plain_reward(folder, problem, steps, symbols):
@@ -133,9 +149,11 @@ def _plain_reward(folder, problem, steps, symbols):
             values = [1, (-among[int(text)].log()).log1p(), torch.special.entr(among).sum()]
         weights = sum(head["symbol_weights"].view(-1, 3)[ROLES.index(role)] for role in roles)
         odds += (weights @ torch.tensor(values) + head["symbol_bias"]).exp()
-    state = output.hidden_states[manifest["probe"]["layer"]][0, -1]
+    states = output.hidden_states[manifest["probe"]["layer"]][0, len(before) :]
+    states = states / states.norm(dim=1, keepdim=True)
     summaries = torch.stack([surprisal.mean(), surprisal.max().log1p(), entropy.mean()])
-    return -float(odds.log() + torch.cat([summaries, state / state.norm()]) @ head["step_weights"])
+    whole_step = torch.cat([summaries, states[-1]]) @ head["step_weights"] + states.mean(0) @ head["pooled_weights"]
+    return -float(odds.log() + whole_step)
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gpt2"])

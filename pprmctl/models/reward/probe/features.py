@@ -1,9 +1,10 @@
-"""Reads a frozen model's opinion of each step: its hidden state, and its surprise at each number and operator."""
+"""Reads a frozen model's opinion of each step: its hidden states, and its surprise at each number and operator."""
 
 import re
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -30,13 +31,15 @@ _BEFORE_OPERATOR = re.compile(r"[^\d=.:;\n]{0,30}?(?:\s[-x]\s|[+*/×÷]|\\times|
 _LOOK_BACK = 12
 # For each role: whether the symbol has it, and if so the model's surprisal and entropy there.
 SYMBOL_WIDTH = 3 * len(ROLES)
-# A step's row opens with its tokens' mean surprisal, highest surprisal and mean entropy. Its hidden state follows.
+# A step's row opens with its tokens' mean surprisal, highest surprisal and mean entropy. Its last state follows.
 STEP_SUMMARIES = 3
 
 # With the marks that vocabularies use for a leading space.
 _DIGIT_TOKEN = re.compile(r"[Ġ▁ ]?[0-9]+")
 _SURPRISAL, _ENTROPY, _DIGIT_SURPRISAL, _DIGIT_ENTROPY = range(4)
 _Array = NDArray[np.float32]
+# On a CPU, this many logits stay in the cache, which makes their statistics several times as fast.
+_CPU_LOGITS_AT_ONCE = 2**19
 
 
 @dataclass(frozen=True)
@@ -125,15 +128,19 @@ class FeatureReader:
         once, twice = (self._tokenizer.decode([token] * n, clean_up_tokenization_spaces=False) for n in (1, 2))
         return str(twice[len(once) :])
 
-    def _token_statistics(self, row: PackedRow, last_states: torch.Tensor) -> _Array:
+    def _statistics(self, logits: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
         """A row for each token: its surprisal and the entropy before it, over all tokens and then over digits alone."""
+        every = logits.log_softmax(-1)
+        digits = every[:, self._digits.to(every.device)]
+        surprisal = -every.gather(1, tokens[:, None])[:, 0]
+        columns = surprisal, _entropy(every), surprisal + digits.logsumexp(-1), _entropy(digits.log_softmax(-1))
+        return torch.stack(columns, 1).cpu()
+
+    def _token_statistics(self, row: PackedRow, last_states: torch.Tensor) -> _Array:
         found = [torch.zeros(row.ends[0] + 1, 4)]  # the prompt is not rated
         for logits, tokens in self._backbone.predictions(row, last_states):
-            every = logits.log_softmax(-1)
-            digits = every[:, self._digits.to(every.device)]
-            surprisal = -every.gather(1, tokens[:, None])[:, 0]
-            columns = surprisal, _entropy(every), surprisal + digits.logsumexp(-1), _entropy(digits.log_softmax(-1))
-            found.append(torch.stack(columns, 1).cpu())
+            size = max(_CPU_LOGITS_AT_ONCE // logits.shape[1] if logits.is_cpu else len(logits), 1)
+            found += map(self._statistics, logits.split(size), tokens.split(size))
         return torch.cat(found).numpy()
 
     def _nodes(self, row: PackedRow, statistics: _Array) -> Iterator[tuple[list[float], list[list[float]]]]:
@@ -154,11 +161,15 @@ class FeatureReader:
     def _of_row(self, row: PackedRow, hidden: torch.Tensor) -> StepFeatures:
         last_states, layer_states = hidden.chunk(2, -1)
         summaries, symbols = zip(*self._nodes(row, self._token_statistics(row, last_states)), strict=True)
-        states = nn.functional.normalize(layer_states[list(row.ends.values())].float(), dim=-1).cpu()
+        ends = list(row.ends.values())
+        # At unit length, since a few tokens' states are so large that they would drown the others in a mean.
+        states = nn.functional.normalize(layer_states[: len(row.ids)].float(), dim=-1)
+        pooled = [states[before + 1 : last + 1].mean(0) for before, last in pairwise([-1, *ends])]
         return StepFeatures(
-            torch.cat([torch.tensor(summaries, dtype=torch.float32), states], 1),
+            torch.cat([torch.tensor(summaries, dtype=torch.float32), states[ends].cpu()], 1),
             torch.tensor([each for own in symbols for each in own]).reshape(-1, SYMBOL_WIDTH),
             torch.repeat_interleave(torch.tensor(list(map(len, symbols)))),
+            torch.stack(pooled).cpu(),
         )
 
     @torch.no_grad()

@@ -27,12 +27,16 @@ class ProbeNetwork(RewardNetwork):
     def __init__(self, model: Any, tokenizer: Any, layer: int, packing: PackingSettings) -> None:
         super().__init__(model, packing)
         self.features = FeatureReader(self.backbone, tokenizer, layer)
-        self.head = ProbeHead(SYMBOL_WIDTH, STEP_SUMMARIES + model.config.get_text_config().hidden_size)
+        width = model.config.get_text_config().hidden_size
+        self.head = ProbeHead(SYMBOL_WIDTH, STEP_SUMMARIES + width, width)
 
     def load_head(self, path: Path) -> None:
-        """Reads the head's weights."""
+        """Reads the head's weights. An older probe has none for the pooled states."""
         try:
-            self.head.load_state_dict(load_file(path))
+            weights = load_file(path)
+            if "pooled_weights" not in weights:
+                self.head.pooled_weights = None
+            self.head.load_state_dict(weights)
         except (SafetensorError, RuntimeError) as error:
             raise PprmctlError(f"{path} is damaged ({first_line(error)}); restore it, or train again") from error
 
