@@ -30,7 +30,7 @@ def train_rm(
     learning_rate: float | None = None,
     **settings: Any,
 ) -> Path:
-    """Train a process reward model on solutions with labelled steps, on preference pairs, or on a mix of them.
+    """Train a process reward model on labelled steps, preference pairs, or both.
 
     A reward model, ours or a public one, is trained further with its own head and format; a language model gets a new
     head. Each record is read by its own signal and threshold. The model stores the threshold that finds first
@@ -39,7 +39,7 @@ def train_rm(
     It uses every free GPU, with a process for each, and also runs under torchrun or accelerate launch. A memory plan
     chooses the settings that fit them, and refuses a job that cannot.
 
-    Example: pprmctl train-rm -m Qwen/Qwen2.5-Math-7B-Instruct --lora labelled.jsonl -o prm/
+    Example: pprmctl train-rm -m Qwen/Qwen2.5-Math-7B-Instruct --lora labels.jsonl -o prm/
 
     `settings` takes the other flags of `pprmctl train-rm --help` as keywords. With `dry_run=True`, the result is the
     dictionary that the command prints.

@@ -93,3 +93,9 @@ def test_a_kind_is_never_lost_or_misread_silently(tmp_path, policy, keywords, me
     with pytest.raises(pprmctl.PprmctlError, match=message):
         pprmctl.train_rm(records, model=policy, output=tmp_path / "m", **SMALL, **keywords)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_kind_that_locates_no_error_is_validated_by_its_loss_alone(tmp_path, policy):
+    unsearched = [{"problem": f"{number}+2", "steps": ["1", "3"], "step_values": [None, 0]} for number in range(4)]
+    run = _run(pprmctl.train_rm(unsearched + KINDS["step_labels"], model=policy, output=tmp_path / "m", **SMALL))
+    assert "validation_loss" in run["kinds"]["step_values"] and "validation_auc" not in run["kinds"]["step_values"]
