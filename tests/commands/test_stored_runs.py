@@ -1,6 +1,7 @@
 """Runs that earlier releases left unfinished go on from where they were killed."""
 
 import json
+import re
 import shutil
 import zlib
 
@@ -25,7 +26,8 @@ DELETED_FLAGS = (
 METHOD_IS_GONE = (
     "unfinished-2/rollout-problems",
     "unfinished-2/build-graph",
-    "2c50dd3/unfinished/rollout-posterior",
+    *(f"2c50dd3/unfinished/rollout{kind}" for kind in ("", "-solutions", "-flags", "-posterior")),
+    "2c50dd3/unfinished/journal-rollout",
     "2c50dd3/unfinished/build-graph-edition-1",
 )
 
@@ -37,6 +39,8 @@ def _as_left(name, folder):
 def _resume(line, folder):
     for flag in DELETED_FLAGS:
         line = line.replace(f" {flag}", "")
+    if line.startswith("rollout") and "--locate" not in line:  # the adaptive search refuses it
+        line = line.replace(" --no-spread", "")
     return run_line(line, folder)
 
 
@@ -59,7 +63,7 @@ def _resume_records(name, line, folder):
     assert counts.get("done before resuming", 0) == len(finished) and counts["written"] > 0
     assert [unit for unit in finished.values() if unit not in output.read_bytes()] == []
     assert list(folder.glob("out.jsonl.*")) == []
-    if "posterior" in (STORED / name / "out.jsonl.partial.log").read_text():
+    if name in METHOD_IS_GONE and line.startswith("rollout"):
         earlier = len(b"".join(finished.values()).splitlines())
         marks = [record.get("resumed_with") for record in read_jsonl(output)]
         assert (marks.count(None), set(marks)) == (earlier, {None, "--locate adaptive"})
@@ -68,7 +72,9 @@ def _resume_records(name, line, folder):
     elif line.startswith(("score -m prm", "search")):  # they hold a reward model's numbers, which may round otherwise
         assert differences(read_jsonl(unbroken), read_jsonl(output)) == []
     else:
-        assert output.read_text(encoding="utf-8") == unbroken.read_text(encoding="utf-8")
+        # This field is newer than the stored runs.
+        resumed = re.sub(r'"\w*root_rollouts":\d+,', "", output.read_text(encoding="utf-8"))
+        assert resumed == unbroken.read_text(encoding="utf-8")
     return counts
 
 
@@ -82,7 +88,15 @@ def test_the_samples_of_unfinished_units_are_not_drawn_again(tmp_path, name):
     journals = _as_left(name, tmp_path).glob("out.jsonl.partial.samples/*")
     replies = [json.loads(line.split(" ", 2)[2]) for path in journals for line in path.read_text().splitlines()[1:]]
     counts = _resume_records(name, KILLED_WAITING[name], tmp_path)
-    assert counts["samples kept from before resuming"] == sum(map(len, replies)) > 0
+    kept = counts["samples kept from before resuming"]
+    assert kept > 0 and (name in METHOD_IS_GONE or kept == sum(map(len, replies)))
+
+
+def test_a_stored_run_remembers_what_its_budget_has_paid_for(tmp_path):
+    name = "unfinished-4/sample-budget"
+    outcome = run_line(f"{KILLED[name]} --budget 300 -o out.jsonl", _as_left(name, tmp_path))
+    assert "tokens" not in summary_counts(outcome.stderr)
+    assert (tmp_path / "out.jsonl").read_bytes() == (STORED / name / "out.jsonl").read_bytes() != b""
 
 
 def _mark(metrics):

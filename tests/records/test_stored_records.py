@@ -25,3 +25,12 @@ def test_stored_recoveries_and_thinking_keep_their_meaning():
     thought, criticised = run("grade", path).records
     assert (thought["correct"], Signal("step_verdicts").uncorrected_values(thought)) == (True, [None, 1])
     assert provenance_of(criticised, "step_scores").family == "thinkprm"
+
+
+def test_stored_labels_keep_their_meaning():
+    path = STORED / "records-labelled.jsonl"
+    assert run("data", path).records == read_jsonl(path)
+    for record in read_jsonl(path):
+        signals = [Signal.of(record, field) for field in ("step_values", "step_soundness")]
+        errors = [signal.first_bad(signal.values(record)) for signal in signals]
+        assert errors == [record["step_values_label"], record["first_error"]] == [record["label"]] * 2
