@@ -1,4 +1,4 @@
-"""Combines the values of several signals. A step's result depends on no later step."""
+"""Combines the values of several signals."""
 
 import math
 from collections.abc import Sequence
@@ -8,11 +8,15 @@ from itertools import zip_longest
 from pprmctl.errors import RecordError, UsageError
 from pprmctl.records.fields import Record, require
 from pprmctl.records.provenance import COMBINE, Provenance, holds_checks, provenance_of, related_field, with_field
-from pprmctl.records.signals import COMBINED, LABELS, SIGNALS, Signal, Values, first_unread
+from pprmctl.records.signals import COMBINED, LABELS, SIGNALS, Signal, Values, first_unread, was_fitted_on
 from pprmctl.signals.combining.weights import CombinationWeights
 
 # A Monte Carlo value is good above its threshold, which is to say from this much more.
 _JUST_ABOVE = 1e-9
+# A bad value from here up is only a doubt: its own signal holds the step more likely right than wrong.
+_EVEN = 0.5
+# A passed check rules out a slip in the arithmetic but no other error, so it multiplies a step's odds by just this.
+_ODDS_OF_A_PASS = 2
 
 
 def rescaled(value: float, threshold: float, target: float) -> float:
@@ -32,6 +36,7 @@ class Part:
     source: Provenance | None
     # Checks and labels are 0 or 1, which every threshold tells apart.
     is_binary: bool = False
+    is_checks: bool = False
 
     @classmethod
     def of(cls, record: Record, field: str, threshold: float | None = None) -> "Part":
@@ -46,12 +51,29 @@ class Part:
     @classmethod
     def of_checks(cls, field: str, source: Provenance | None) -> "Part":
         """Describes the checks of `verify`."""
-        return cls(Signal(field), source and source.without_peers(), is_binary=True)
+        return cls(Signal(field), source and source.without_peers(), is_binary=True, is_checks=True)
 
     @property
     def good_from(self) -> float:
         """The least good value. In a combination 0 is always bad, and 1 always good."""
         return min(max(self.signal.threshold + (_JUST_ABOVE if self.signal.monte_carlo else 0), _JUST_ABOVE), 1.0)
+
+
+def _without_overruled_doubts(values: Values, good_from: float, checks: Values) -> Values:
+    """Raises to `good_from` each doubt that the checks overrule.
+
+    They almost never fail a sound step, so their first failure is a better guess at the error than a doubt before it.
+    """
+    failure = next((step for step, check in enumerate(checks) if check == 0), 0)
+    passed = {step for step, check in enumerate(checks) if check == 1}
+
+    def is_overruled(step: int, value: float) -> bool:
+        after_a_pass = _ODDS_OF_A_PASS * value / (_ODDS_OF_A_PASS * value + 1 - value)
+        return _EVEN <= value < good_from and (step < failure or (step in passed and after_a_pass >= good_from))
+
+    return [
+        good_from if value is not None and is_overruled(step, value) else value for step, value in enumerate(values)
+    ]
 
 
 def usual_parts(record: Record) -> list[str]:
@@ -82,15 +104,20 @@ class Combination:
 
     The lowest opinion has the threshold of the first signal, passing over checks and Monte Carlo values if there is
     another kind. The others are rescaled to that threshold, so a step is bad exactly when some signal finds it bad.
+    Only the checks can overrule another signal, and only where that signal's bad value is at least a half.
     """
 
     def __init__(self, parts: Sequence[Part], weights: CombinationWeights | None = None) -> None:
         self.parts, self.weights = parts, weights
         self._good_from = [part.good_from for part in parts]
+        self._checks = [index for index, part in enumerate(parts) if part.is_checks]
         if weights is None:
             self.threshold = min(parts, key=lambda part: (part.is_binary, part.signal.monte_carlo)).good_from
             graded = [part.good_from for part in parts if not part.is_binary]
-            rule = "lowest" + (f" at {', '.join(f'{each:.6g}' for each in graded)}" if len(set(graded)) > 1 else "")
+            overrules = bool(self._checks) and any(each > _EVEN for each in graded)
+            rule = "lowest after the checks" if overrules else "lowest"
+            if overrules or len(set(graded)) > 1:
+                rule += f" at {', '.join(f'{each:.6g}' for each in graded)}"
         else:
             self._check_sources(weights)
             self.threshold, rule = weights.threshold, weights.name
@@ -110,9 +137,18 @@ class Combination:
         given = zip(row, self._good_from, strict=True)
         return min((rescaled(value, own, self.threshold) for value, own in given if value is not None), default=None)
 
+    def _after_the_checks(self, opinions: Sequence[Values]) -> Sequence[Values]:
+        """Fitted weights give the checks a say of their own, so they take the opinions as they are."""
+        if self.weights or not self._checks:
+            return opinions
+        by_step = zip_longest(*(opinions[index] for index in self._checks))
+        checks = [min((check for check in row if check is not None), default=None) for row in by_step]
+        given = zip(opinions, self._good_from, strict=True)
+        return [_without_overruled_doubts(values, good_from, checks) for values, good_from in given]
+
     def values(self, solution: Record, opinions: Sequence[Values]) -> Values:
         """Combines the parts' values. Steps that a reward model did not reach get None, so it stays cut short."""
-        rows = opinions_by_step(self.parts, opinions)
+        rows = opinions_by_step(self.parts, self._after_the_checks(opinions))
         if self.weights and self.weights.text:
             require(solution, "steps")
         found = self.weights.values(solution, rows) if self.weights else list(map(self._lowest, rows))
@@ -122,7 +158,7 @@ class Combination:
         self, opinions: Sequence[Values], marked: Sequence[Sequence[bool | None] | None]
     ) -> list[bool] | None:
         """Returns the steps at which one part recovers and no other has an error left; None if there is none."""
-        given = list(zip(self.parts, opinions, (marks or () for marks in marked), strict=True))
+        given = list(zip(self.parts, self._after_the_checks(opinions), (marks or () for marks in marked), strict=True))
 
         def is_clear(step: int) -> bool:
             return all(
@@ -143,7 +179,7 @@ class Combination:
             record[related_field(field, "recoveries")] = recoveries
         if self.threshold != 0.5:
             record[related_field(field, "threshold")] = self.threshold
-        if self.weights and self.weights.saw(solution):
+        if any(was_fitted_on(solution, name) for name in part_fields) or (self.weights and self.weights.saw(solution)):
             record[related_field(field, "fitted")] = True
         return record
 
@@ -160,4 +196,7 @@ def with_combination(
     combination, opinions = Combination(parts, weights), [part.signal.values(holder) for part, holder in held]
     names = [part.signal.field for part in parts]
     recoveries = combination.recoveries(opinions, [part.signal.recoveries(holder) for part, holder in held])
-    return combination.annotate(solution, combination.values(solution, opinions), field, names, recoveries)
+    record = combination.annotate(solution, combination.values(solution, opinions), field, names, recoveries)
+    if any(was_fitted_on(holder, part.signal.field) for part, holder in held):
+        record[related_field(field, "fitted")] = True
+    return record

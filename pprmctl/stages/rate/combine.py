@@ -39,7 +39,8 @@ def combine(
     """Combine several signals into one; adds step_combined, which later commands then use by default.
 
     A step gets the lowest opinion of it, and null is no opinion. Signals with different thresholds are first rescaled
-    to one. Where a reward model was cut short, so is the combination.
+    to one. The checks can overrule a doubt, which is a bad value of at least 0.5. Where a reward model was cut short,
+    so is the combination.
 
     --fit learns weights from labelled solutions, and --weights applies them. To measure such weights on the solutions
     that they are fitted on, use --folds.
@@ -164,6 +165,8 @@ class CombineStage(RecordStage):
         assert weights is not None and source is not None
         values = [value and rescaled(value, weights.threshold, 0.5) for value in combined[self.field]]
         record = with_field(record, self.field, values, replace(source, details=f"weights in {self.folds} folds"))
+        if any(was_fitted_on(record, field) for field in self._fields):
+            record[related_field(self.field, "fitted")] = True
         return record | {related_field(self.field, "parts"): self._fields}
 
     def _combined(self, solution: list[Record]) -> list[Record]:

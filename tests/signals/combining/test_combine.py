@@ -62,6 +62,29 @@ def test_a_step_is_bad_exactly_when_some_signal_finds_it_bad(opinions):
     assert Signal.of(result, "step_combined").first_bad(result["step_combined"]) == max(verdicts)
 
 
+@pytest.mark.parametrize(
+    ("scores", "checks", "expected"),
+    [
+        ([0.6, 0.9, 0.9, 0.6], [None, None, 0, None], [0.8, 0.9, 0, 0.6]),  # only a doubt before the failure yields
+        ([0.4, 0.9], [1, 0], [0.4, 0]),  # a step that is more likely wrong than right stays bad
+        ([0.7, 0.7, 0.6, 0.9], [1, None, 1, 1], [0.8, 0.7, 0.6, 0.9]),  # a pass doubles the odds
+        ([0.6, None, None], [None, None, 0], [0.8, None, None]),  # the model was cut short, but the checks were not
+    ],
+)
+def test_the_checks_overrule_a_doubt(scores, checks, expected):
+    record = {"step_scores": scores, "step_scores_threshold": 0.8, "step_checks": checks}
+    found = combined(record | {"sources": {"step_scores": MODEL, "step_checks": "verify"}})
+    assert found["step_combined"] == expected
+    assert found["sources"]["step_combined"] == f"combine lowest after the checks at 0.8: {MODEL} + verify"
+
+
+def test_the_checks_overrule_nothing_at_a_threshold_of_a_half_or_under_weights():
+    record = {"problem": "p", "steps": ["a", "b"], "step_scores": [0.6, 0.45], "step_checks": [1, 1]}
+    assert combined(record)["step_combined"] == [0.6, 0.45]
+    failed = record | {"step_scores_threshold": 0.8, "step_checks": [1, 0]}
+    assert combined(failed, weights=STORED)["step_combined"][0] == combined(record, weights=STORED)["step_combined"][0]
+
+
 def test_a_reward_model_that_was_cut_short_stays_cut_short_and_ranks_last():
     shared = {"problem": "p", "steps": ["a", "b"], "step_checks": [1, 1], "sources": {"step_scores": MODEL}}
     long = shared | {"step_scores": [0.9], "correct": False}
@@ -136,7 +159,7 @@ STEP = st.tuples(st.text("ab 12.:", max_size=12), st.none() | SHARES, st.none() 
 
 @settings(max_examples=60)
 @given(st.lists(STEP, min_size=1, max_size=4), st.lists(STEP, max_size=4), st.booleans())
-def test_no_rule_sees_beyond_the_steps_so_far(weights, prefix, rest, fitted):
+def test_no_rule_sees_beyond_the_steps_so_far_without_the_checks(weights, prefix, rest, fitted):
     def values(steps):
         record = dict(zip(("steps", "sharp", "noise"), map(list, zip(*steps, strict=True)), strict=True))
         parts = [Part.of(record, "sharp", 0.8), Part.of(record, "noise")]
@@ -155,18 +178,25 @@ def test_a_fit_learns_nothing_from_what_follows_the_first_error_or_from_the_orde
     assert pprmctl.combine(map(changed, labelled(40)[::-1]), fit=True, text_features=True, **FITTED) == weights
 
 
-def test_every_evaluation_says_when_it_runs_on_the_fitting_problems(weights):
+def test_every_evaluation_leaves_out_the_fitting_problems(weights):
     records = [each | {"id": f"new{i}", "correct": True} for i, each in enumerate(labelled(6) + labelled(40, seed=1))]
     found = pprmctl.combine(records, weights=weights)
     rows = list(found)
     assert found.counts["of problems that the weights were fitted on"] == 6
     for command in ("processbench", "bon"):
         outcome = run("eval", command, "--markdown", "--quiet", feed=rows)
-        assert "fitted on the problems of 6 of these solutions" in outcome.stderr
-        assert "6 solutions are of problems that the weights were fitted on" in outcome.stdout
+        assert "6 solutions of problems that" in outcome.stdout and "are left out" in outcome.stdout
     runs = pprmctl.eval_processbench(records, combine=True, weights=weights, **FITTED)["runs"]
     assert [each["fitted_on"] for each in runs] == [0, 0, 6]
     assert "step_combined_fitted" not in combined(rows[0], **FITTED)
+
+
+def test_a_combination_has_seen_the_problems_that_a_part_has():
+    records = labelled(8)
+    records[0]["noise_fitted"] = True
+    for rule in ({}, {"folds": 2}):
+        marks = [each.get("step_combined_fitted") for each in pprmctl.combine(records, **FITTED, **rule)]
+        assert marks == [True, *[None] * 7]
 
 
 def test_folds_combine_each_problem_without_its_own_labels():
