@@ -1,119 +1,146 @@
-"""`make real-data`: trains reward models on public step labels, and evaluates them on ProcessBench.
+"""`make real-data`: labels real solutions, trains probes on them, and evaluates those on ProcessBench.
 
+Every stage is a command, called through its Python function so that all runs can share the frozen model's features.
 No problem of ProcessBench is trained on. Files stay in lab-output/real-data/, and a second run picks up from them.
 """
 
 import argparse
-import json
-import math
+import logging
+from collections import defaultdict
 from pathlib import Path
 
-import numpy as np
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GroupKFold, cross_val_predict
-
-from pprmctl.training.reward.validation import best_threshold
-from tests.lab.experiment import make, pprmctl
+import pprmctl
+from tests.lab.baseline import baseline_scores, up_to_first_error
+from tests.lab.feature_cache import FeatureCache
 from tests.support.helpers import DATA, read_jsonl, write_jsonl
 
-# Each subset of ProcessBench, and the step between the solutions that are used. Math is three times as long as gsm8k.
-SUBSETS = {"gsm8k": 1, "math": 4}
-TRAINING_SETS = {
-    "mr-gsm8k": ["labelled/mr-gsm8k.json"],
-    "three-sets": ["labelled/mr-gsm8k.json", "train/stepverify.jsonl.gz", "train/mr-ben-math.jsonl.gz"],
+BENCHMARK = [DATA / "processbench" / f"{subset}.json" for subset in ("gsm8k", "math")]
+# Each file of samples, the step between the problems that are taken, and the most wrong solutions to take from one.
+# Few problems of gsm8k have a wrong solution, and those of math500 take twice as long to read.
+SAMPLES = [("gsm8k", 1, 8), ("math500", 2, 4)]
+MOST_CHARACTERS = 2000
+# Files of people's labels, each with the step between the problems that are taken.
+PEOPLE = {"prm800k": ("train/prm800k-solutions.jsonl.gz", 2), "mr-gsm8k": ("labelled/mr-gsm8k.json", 1)}
+# Each probe's settings, and the people's labels that it learns from beside the samples. The first three differ in one
+# thing each, and learn from the samples alone so that nothing dilutes the difference.
+PROBES = {
+    "label": ({"loss": "hard"}, []),
+    "threshold": ({"loss": "hard", "signal": "step_scores"}, []),
+    "bt": ({"loss": "bt"}, []),
+    "recipe": ({}, ["prm800k"]),
+    "recipe_and_mr_gsm8k": ({}, ["prm800k", "mr-gsm8k"]),
 }
-LORA = ("--lora", "--loss", "hard", "--batch-size", 64, "--learning-rate", 3e-4)
-# Each row's size of SmolLM2, training set and flags. The first needs no model.
-ROWS = {
-    "baseline": None,
-    "probe-135m": ("135M", "mr-gsm8k", "--probe"),
-    "probe-1.7b": ("1.7B", "mr-gsm8k", "--probe"),
-    "probe-135m-three-sets": ("135M", "three-sets", "--probe"),
-    "lora-135m-three-sets": ("135M", "three-sets", *LORA),
-}
+# Each difference in F1 to test: the first signal's minus the second's.
+COMPARISONS = [
+    ("label", "threshold"),
+    ("label", "bt"),
+    ("recipe", "label"),
+    ("recipe", "baseline"),
+    *((f"{name}_with_checks", "step_checks") for name in (*PROBES, "baseline")),
+    ("recipe_with_checks", "recipe"),
+]
 
 
-def training_set(folder, name):
-    excluded = [flag for subset in SUBSETS for flag in ("--exclude", DATA / "processbench" / f"{subset}.json")]
-    return make(folder / f"{name}.jsonl", "data", *(DATA / path for path in TRAINING_SETS[name]), *excluded)
+def make(target, command, *records, **settings):
+    """Runs a command unless its output is there."""
+    if not target.exists():
+        command(*records, output=target, **settings)
+    return target
 
 
-def up_to_first_error(solution):
-    """Later steps change no prediction of a model that reads from left to right, and would take a third of the time."""
-    return {**solution, "steps": solution["steps"][: solution["label"] + 1 or None]}
+def problems_of(source, step, **settings):
+    """Lists the solutions of every `step`-th problem of a file, of those that are not in ProcessBench."""
+    problems = defaultdict(list)
+    for solution in pprmctl.data(DATA / source, exclude=BENCHMARK, **settings):
+        problems[solution["problem"]].append(solution)
+    return list(problems.values())[::step]
 
 
-def evaluation_set(folder, subset):
-    whole = read_jsonl(make(folder / f"{subset}-whole.jsonl", "data", DATA / "processbench" / f"{subset}.json"))
-    return write_jsonl(folder / f"{subset}.jsonl", list(map(up_to_first_error, whole[:: SUBSETS[subset]])))
+def chosen_samples(name, step, most_wrong):
+    """Yields a few solutions of each problem. Only length and grade choose them, so no way of labelling is favoured."""
+    for group in problems_of(f"samples-32/{name}.jsonl.gz", step, map=["correct=reference_correct"]):
+        short = [each for each in group if sum(map(len, each["steps"])) <= MOST_CHARACTERS]
+        wrong = [each for each in short if not each["correct"]][:most_wrong]
+        yield from wrong
+        yield from [each for each in short if each["correct"]][: 2 if wrong else 1]
 
 
-def _positions_and_digits(solution):
-    steps = (step.partition(": ")[2] if step.startswith("Step ") else step for step in solution["steps"])
-    return [[math.log1p(index), math.log1p(sum(map(str.isdigit, step)))] for index, step in enumerate(steps)]
+def labelled_samples(folder):
+    """The solutions that every probe learns from, with the teacher's scores and the labels that `label` adds."""
+    samples = write_jsonl(folder / "samples.jsonl", [each for file in SAMPLES for each in chosen_samples(*file)])
+    return make(folder / "labelled.jsonl", pprmctl.label, samples)
 
 
-def baseline_scores(training, solutions):
-    """A logistic regression on each step's position and digit count, with a threshold chosen as `train-rm` does."""
-    training = list(map(up_to_first_error, training))
-    rows = [row for solution in training for row in _positions_and_digits(solution)]
-    sound = [index != each["label"] for each in training for index in range(len(each["steps"]))]
-    problems = [each["problem"] for each in training for _ in each["steps"]]
-    folds = {"groups": problems, "cv": GroupKFold(10), "method": "decision_function"}
-    ends = np.cumsum([len(each["steps"]) for each in training])
-    held_out = np.split(cross_val_predict(LogisticRegression(), rows, sound, **folds), ends[:-1])
-    windows = [
-        (-math.inf, min(own)) if each["label"] < 0 else (own[-1], min(own[:-1], default=math.inf))
-        for each, own in zip(training, held_out, strict=True)
-    ]
-    threshold, model = 1 / (1 + math.exp(-best_threshold(windows)[0])), LogisticRegression().fit(rows, sound)
-    scores = (model.predict_proba(_positions_and_digits(solution))[:, 1].tolist() for solution in solutions)
-    return [
-        {**solution, "step_scores": own, "step_scores_threshold": threshold}
-        for solution, own in zip(solutions, scores, strict=True)
-    ]
+def labelled_by_people(folder, name):
+    return write_jsonl(folder / f"{name}.jsonl", [each for group in problems_of(*PEOPLE[name]) for each in group])
 
 
-def scored(folder, name, subset, dtype):
-    target, solutions = folder / f"{name}-{subset}.jsonl", evaluation_set(folder, subset)
-    if ROWS[name] is None:
-        return write_jsonl(target, baseline_scores(read_jsonl(training_set(folder, "mr-gsm8k")), read_jsonl(solutions)))
-    size, data, *flags = ROWS[name]
-    base = ("-m", f"HuggingFaceTB/SmolLM2-{size}-Instruct", "--dtype", dtype)
-    model = make(folder / name, "train-rm", *base, *flags, training_set(folder, data))
-    return make(target, "score", "-m", model, "--dtype", dtype, solutions)
+def add_scores(solutions, name, scored):
+    """Gives each solution the scores of its beginning, and 1 for the steps after its first error.
+
+    Those steps decide no hit, since a rater that passes the error has missed it. The checks still read all of them.
+    """
+    for solution, own in zip(solutions, scored, strict=True):
+        solution[name] = own["step_scores"] + [1.0] * (len(solution["steps"]) - len(own["steps"]))
+        solution[f"{name}_threshold"] = own["step_scores_threshold"]
 
 
-def with_checks(folder, path, subset):
-    """The checks see the whole solution, since a later step can outvote an earlier one."""
-    checked = make(folder / f"{subset}-checked.jsonl", "verify", "--peers", 0, folder / f"{subset}-whole.jsonl")
-    checks = {record["id"]: record["step_checks"] for record in read_jsonl(checked)}
-    return [{**each, "step_checks": checks[each["id"]][: len(each["steps"])]} for each in read_jsonl(path)]
+def rated_benchmark(folder, model, dtype):
+    """ProcessBench's solutions with the checks, each probe's scores, the baseline's, and each of those combined."""
+    labelled = labelled_samples(folder)
+    solutions = read_jsonl(make(folder / "checked.jsonl", pprmctl.verify, BENCHMARK, peers=0))
+    beginnings = list(map(up_to_first_error, solutions))
+    with FeatureCache(folder / "features.sqlite", f"{model} {dtype}").in_use():
+        for name, (settings, people) in PROBES.items():
+            files = [labelled, *(labelled_by_people(folder, each) for each in people)]
+            probe = make(folder / name, pprmctl.train_rm, files, probe=True, model=model, dtype=dtype, **settings)
+            scored = make(folder / f"{name}-scores.jsonl", pprmctl.score, beginnings, model=probe, dtype=dtype)
+            add_scores(solutions, name, read_jsonl(scored))
+    training = [each | {"label": each["first_error"]} for each in read_jsonl(labelled)]
+    add_scores(solutions, "baseline", baseline_scores(training, beginnings))
+    for name in (*PROBES, "baseline"):
+        solutions = list(pprmctl.combine(solutions, signal=[name, "step_checks"], field=f"{name}_with_checks"))
+    return read_jsonl(write_jsonl(folder / "rated.jsonl", solutions))
 
 
-def cells(folder, name, subsets, dtype):
-    rated = [each for subset in subsets for each in with_checks(folder, scored(folder, name, subset, dtype), subset)]
-    both = ("--signal", "step_scores", "--signal", "step_checks", "--combine")
-    source = write_jsonl(folder / f"{name}-with-checks.jsonl", rated)
-    for threshold in ((), ("--threshold", "tune")):
-        runs = json.loads(pprmctl("eval", "processbench", "-q", *both, *threshold, source))["runs"]
-        for result in (runs[0], runs[-1])[: 1 if threshold else 2]:
-            for found in (result["subsets"][subset] for subset in subsets):
-                yield "{:.3f} ({:.2f}-{:.2f})".format(found["f1"], *found["f1_interval"])
+def print_table(heading, columns, rows):
+    print(f"| {heading} | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
+    for name, cells in rows.items():
+        print(f"| {name} | {' | '.join(cells)} |")
+    print(flush=True)
+
+
+def f1(solutions, signal):
+    result = pprmctl.eval_processbench(solutions, signal=signal)
+    return "{:.3f} ({:.2f}-{:.2f})".format(result["mean_f1"], *result["mean_f1_interval"])
+
+
+def gain(solutions, signal, other):
+    [test] = pprmctl.eval_processbench(solutions, signal=[other, signal])["comparisons"]
+    return "{:+.3f} ({:+.3f} to {:+.3f})".format(test["difference"], *test["difference_interval"])
+
+
+def report(solutions):
+    """Prints every F1 at the stored threshold, and the paired differences, with their 95% intervals."""
+    subsets = {file.stem: [each for each in solutions if each["id"].startswith(file.stem)] for file in BENCHMARK}
+    subsets["mean"] = solutions
+    signals = ["step_checks", *(name + suffix for name in (*PROBES, "baseline") for suffix in ("", "_with_checks"))]
+    print_table("F1", subsets, {signal: [f1(each, signal) for each in subsets.values()] for signal in signals})
+    gains = {" - ".join(pair): [gain(each, *pair) for each in subsets.values()] for pair in COMPARISONS}
+    print_table("Difference", subsets, gains)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", nargs="+", choices=list(ROWS), default=list(ROWS))
-    parser.add_argument("--subsets", nargs="+", choices=list(SUBSETS), default=list(SUBSETS))
-    parser.add_argument("--dtype", default="auto", help="bfloat16 halves the time on a CPU that has it")
+    parser.add_argument("--size", choices=["135M", "360M", "1.7B"], default="360M", help="the size of SmolLM2")
+    parser.add_argument("--dtype", default="bfloat16", help="float32 is faster on a CPU that lacks bfloat16")
     parser.add_argument("--output", type=Path, default=Path("lab-output/real-data"))
     options = parser.parse_args()
-    options.output.mkdir(parents=True, exist_ok=True)
-    columns = [f"{subset}, {how}" for how in ("stored", "with checks", "tuned") for subset in options.subsets]
-    print(f"| F1 | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
-    for name in options.rows:
-        print(f"| {name} | {' | '.join(cells(options.output, name, options.subsets, options.dtype))} |", flush=True)
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.getLogger("pprmctl").setLevel(logging.INFO)
+    folder = options.output / f"{options.size}-{options.dtype}"
+    folder.mkdir(parents=True, exist_ok=True)
+    report(rated_benchmark(folder, f"HuggingFaceTB/SmolLM2-{options.size}-Instruct", options.dtype))
 
 
 if __name__ == "__main__":
