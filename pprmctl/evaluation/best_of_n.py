@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError
-from pprmctl.evaluation.leaks import SeenProblems
+from pprmctl.evaluation.leaks import SeenSolutions
 from pprmctl.evaluation.resampling import Evaluation, ItemOutcome, mean_intervals
 from pprmctl.evaluation.selection import answer_groups, best_of, pass_at_k, sizes_up_to, subsets_of, tournament, vote
 from pprmctl.hashing import SetDigest, derive_seed, digest
@@ -89,7 +89,7 @@ class BestOfN:
         self._methods = [name for name in METHODS if {"best": self._ranks, "weighted": signal}.get(name, True)]
         self._signal, self._aggregate, self._truth, self._grader = signal, aggregate, truth, grader
         self._data, self._predict, self._concordance = SetDigest(), predict, np.zeros(2)
-        self._truncated, self._seen = 0, SeenProblems(signal)
+        self._truncated, self._seen = 0, SeenSolutions(signal)
         self._problems: list[dict[int, list[float]]] = []
         self._tokens: list[float | None] = []
         self._outcomes: dict[str, tuple[Hashable, ItemOutcome]] = {}

@@ -6,7 +6,7 @@ from pprmctl.records.fields import Record
 from pprmctl.records.signals import Signal, was_fitted_on
 
 
-class SeenProblems:
+class SeenSolutions:
     """Leaves out the solutions of problems that a signal's model or weights were trained or chosen on."""
 
     def __init__(self, signal: Signal | None) -> None:

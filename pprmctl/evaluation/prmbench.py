@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError, RecordError
-from pprmctl.evaluation.leaks import SeenProblems
+from pprmctl.evaluation.leaks import SeenSolutions
 from pprmctl.evaluation.resampling import Evaluation, central_interval, resampled_sums
 from pprmctl.hashing import SetDigest, digest
 from pprmctl.records.counts import Count, count, summary
@@ -89,7 +89,7 @@ def evaluate_steps(records: Iterable[Record], signal: Signal, *, predict: bool =
     solutions_of: dict[str, SetDigest] = defaultdict(SetDigest)
     data, sources, predictions = SetDigest(), set(), []
     counts = {"truncated": 0, "unreadable": 0}
-    seen = SeenProblems(signal)
+    seen = SeenSolutions(signal)
     for record in records:
         signal.check_threshold(record)
         labels, values, source = step_labels(record) or [], signal.values(record), provenance_of(record, signal.field)

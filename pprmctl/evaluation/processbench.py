@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError, RecordError
-from pprmctl.evaluation.leaks import SeenProblems
+from pprmctl.evaluation.leaks import SeenSolutions
 from pprmctl.evaluation.resampling import RESAMPLES, Evaluation, central_interval, unseen_rates
 from pprmctl.hashing import SetDigest, derive_seed, digest
 from pprmctl.pipeline.concurrency import peek
@@ -190,7 +190,7 @@ def evaluate_first_errors(
     subsets: dict[str, _Subset] = defaultdict(_Subset)
     data, sources, items, kept = SetDigest(), set(), [], []
     counts = {"truncated": 0, "unreadable": 0}
-    seen = SeenProblems(signal)
+    seen = SeenSolutions(signal)
     label_field, judged = related_field(signal.field, "label"), False
     for record in records:
         label = first_error(record)

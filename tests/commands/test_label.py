@@ -124,3 +124,8 @@ def test_evaluations_leave_out_the_problems_that_a_model_has_seen():
         assert (whole["fitted_on"], whole["data_hash"]) == (2, alone["data_hash"])
         with pytest.raises(PprmctlError, match="2 are of problems that the model or the weights were trained"):
             measure(seen)
+    others = [{**each, "step_rewards": each["step_scores"], "step_checks": [None] * 4} for each in new + seen]
+    for signal in ("step_rewards", "step_combined"):
+        assert pprmctl.eval_bon(pprmctl.combine(others), signal=signal)["fitted_on"] == 2
+    runs = pprmctl.eval_processbench(others, signal=["step_checks", "step_scores"], combine=True)["runs"]
+    assert [each["fitted_on"] for each in runs] == [0, 2, 2]

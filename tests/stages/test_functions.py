@@ -136,7 +136,7 @@ def test_each_docstring_s_example_holds(tmp_path, monkeypatch, policy, prm, name
 
 def test_the_main_job_is_three_calls_and_equals_the_pipe(tmp_path, policy, problems, tree):
     few = {"limit": 12, "k": 4, "searches": 2, "max_tokens": 48, "device": "cpu"}
-    labelled = [{**record, "label": -1 if record["correct"] else 0} for record in read_jsonl(tree)[:40]]
+    labelled = [{**record, "label": -1 if record["correct"] else 0} for record in read_jsonl(tree)[-40:]]
     pairs = pprmctl.select_pairs(pprmctl.rollout(problems, model=policy, **few))
     folder = pprmctl.train_rm(pairs, model=policy, device="cpu", output=tmp_path / "function")
     result = pprmctl.eval_processbench(labelled, model=folder, device="cpu")
@@ -317,7 +317,7 @@ def test_a_loaded_model_serves_many_calls_and_is_loaded_once(policy, prm, proble
 
     def results(model, rater, **loading):
         samples = list(pprmctl.sample(problems, model=model, n=2, **small, **loading))
-        labelled = [{**sample, "label": -1} for sample in samples]
+        labelled = [{**sample, "problem": "One that it has not seen.", "label": -1} for sample in samples]
         return [
             list(pprmctl.score(samples, model=rater, **loading)),
             list(pprmctl.rollout(problems, model=model, k=2, searches=1, **small, **loading)),

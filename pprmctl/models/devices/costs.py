@@ -22,6 +22,13 @@ def decoder_layers(model: Any) -> list[torch.nn.Module]:
     return [module for module in model.modules() if type(module).__name__ in kinds]
 
 
+def _attention_widths(config: Any, hidden: int) -> tuple[int, int]:
+    """Of a layer's queries, and of its keys."""
+    heads = getattr(config, "num_attention_heads", 1)
+    head_size = getattr(config, "head_dim", None) or hidden // heads
+    return heads * head_size, (getattr(config, "num_key_value_heads", None) or heads) * head_size
+
+
 @dataclass(frozen=True)
 class ModelShape:
     """A decoder's sizes. Weights are counts of numbers, not bytes."""
@@ -52,8 +59,9 @@ class ModelShape:
             model = kind.from_config(copy.deepcopy(config), trust_remote_code=trust_remote_code).base_model
         text = config.get_text_config()
         vocabulary, hidden = model.get_input_embeddings().weight.shape
-        heads = getattr(text, "num_attention_heads", 1)
-        head_size = getattr(text, "head_dim", None) or hidden // heads
+        # Gemma 4's layers differ, and the widest sets the peak.
+        each_layer = text.per_layer_config if text.is_heterogeneous else [text]
+        queries, keys = map(max, zip(*(_attention_widths(each, hidden) for each in each_layer), strict=True))
         intermediate = getattr(text, "moe_intermediate_size", None) or getattr(text, "intermediate_size", None)
         layers = decoder_layers(model) or [model]
         matrices = [value for layer in layers for value in layer.parameters() if value.ndim > 1]
@@ -63,8 +71,8 @@ class ModelShape:
             layers=text.num_hidden_layers,
             hidden=hidden,
             intermediate=(intermediate or 4 * hidden) * (getattr(text, "num_experts_per_tok", None) or 1),
-            queries=heads * head_size,
-            keys=(getattr(text, "num_key_value_heads", None) or heads) * head_size,
+            queries=queries,
+            keys=keys,
             vocabulary=vocabulary,
             layer_weights=sum(value.numel() for value in layers[-1].parameters()),
             backbone_weights=model.num_parameters(),
