@@ -291,10 +291,8 @@ def is_truncated(record: Record, signal: Signal) -> bool:
 
 def was_fitted_on(record: Record, field: str) -> bool:
     """Says whether the model or the weights behind a signal were trained or chosen on the record's own problem."""
-    parts = record.get(related_field(field, "parts"))
     owners = (name for name in ("step_scores", *sourced_fields(record)) if related_field(name, "rewards") == field)
-    behind = field, *owners, *(parts if isinstance(parts, list) else ())
-    return any(record.get(related_field(str(name), "fitted")) is True for name in behind)
+    return any(record.get(related_field(name, "fitted")) is True for name in (field, *owners))
 
 
 def refuse_if_told_the_labels(record: Record, field: str) -> None:

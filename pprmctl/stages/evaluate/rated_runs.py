@@ -17,7 +17,7 @@ from pprmctl.pipeline.concurrency import peek
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record, Row, require
 from pprmctl.records.provenance import made_by, related_field
-from pprmctl.records.signals import COMBINED, REWARDS, Signal, SignalChoice, was_fitted_on
+from pprmctl.records.signals import COMBINED, REWARDS, Signal, SignalChoice
 from pprmctl.settings import Settings, Unused, name_of, needing, option, values_of
 from pprmctl.signals.combining.combination import Part, check_weight_count, with_combination
 from pprmctl.signals.combining.weights import CombinationWeights
@@ -222,9 +222,7 @@ def _of_combination(runs: list[_Rated], metric: StepMetric, weights: Combination
     def combined(holders: Sequence[Record]) -> Record:
         held = zip(holders, runs, strict=True)
         parts = [Part.of(record, each.field, each.evaluation.result["threshold"]) for record, each in held]
-        found = with_combination(holders[0], parts, weights, holders=holders)
-        is_seen = any(map(was_fitted_on, holders, (each.field for each in runs)))
-        return found | {related_field(COMBINED, "fitted"): True} if is_seen else found
+        return with_combination(holders[0], parts, weights, holders=holders)
 
     rows = zip(*(each.records for each in runs), strict=True)
     records = (combined([record for [record] in row]) for row in rows if all(row))
