@@ -7,7 +7,7 @@ from statistics import mean
 
 from pprmctl.records import limits
 from pprmctl.records.fields import Record, Steps
-from pprmctl.records.signals import LABELS, Signal
+from pprmctl.records.signals import LABELS, SOUNDNESS, Signal
 
 # A prefix, a value for it if there is one, and the record that says so.
 Opinion = tuple[Steps, float | None, Record]
@@ -89,7 +89,7 @@ class StepTree:
                 nodes.append(nodes[-1].child(path))
                 nodes[-1].opinions += [] if value is None else [(value, length)]
             nodes[-1].ends_a_solution = True
-            for other in record.get("alternatives") or () if signal.field == LABELS else ():
+            for other in record.get("alternatives") or () if signal.field in (LABELS, SOUNDNESS) else ():
                 if other.get("label") is not None:
                     node = nodes[other["depth"]].child((*path[: other["depth"]], other["text"]))
                     node.opinions.append((other["label"], length))

@@ -64,7 +64,7 @@ def test_a_solution_with_nothing_to_go_by_gets_no_label():
 
 
 def test_corrections_from_a_spreadsheet_replace_labels_and_are_counted(tmp_path):
-    (tmp_path / "reviewed.csv").write_text("\ufeffid,label,note\r\nwrong,2.0,slip\r\nright,,\r\n7,-1,\r\ngone,0,\r\n")
+    (tmp_path / "reviewed.csv").write_text("\ufeffID,Label,note\r\nwrong,2.0,slip\r\nright,,\r\n7,-1,\r\ngone,0,\r\n")
     solutions = [RIGHT, {**WRONG, "step_labels": [0]}, {**RIGHT, "id": 7}]
     outcome = run("label", "--corrections", tmp_path / "reviewed.csv", feed=solutions)
     found = [(each.get("label"), each["first_error"], each["first_error_probability"] == 1) for each in outcome.records]

@@ -53,13 +53,14 @@ class Combined(Rater):
         return " + ".join(rater.name for rater in self._raters)
 
     def rate(self, solutions: Sequence[Record]) -> list[Rating]:
-        solutions, combined = list(map(as_solution, solutions)), []
-        for solution, *ratings in zip(solutions, *(rater.ratings(solutions) for rater in self._raters), strict=True):
-            opinions = list(map(_opinion, self._raters, ratings))
-            values = self._combination.values(solution, opinions)
-            recoveries = self._combination.recoveries(opinions, [rating.recoveries for rating in ratings])
-            combined.append(Rating(values, details={"ratings": ratings}, recoveries=recoveries))
-        return combined
+        solutions = list(map(as_solution, solutions))
+        by_solution = zip(solutions, *(rater.ratings(solutions) for rater in self._raters), strict=True)
+        return [self._combined(solution, ratings) for solution, *ratings in by_solution]
+
+    def _combined(self, solution: Record, ratings: list[Rating]) -> Rating:
+        opinions = list(map(_opinion, self._raters, ratings))
+        recoveries = self._combination.recoveries(opinions, [rating.recoveries for rating in ratings])
+        return Rating(self._combination.values(solution, opinions), details={"ratings": ratings}, recoveries=recoveries)
 
     def _fields(self, field: str) -> list[str]:
         """The raters' usual fields, with a number on any repeat. Under another name, all are numbered after it."""

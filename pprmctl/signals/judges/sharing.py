@@ -10,7 +10,7 @@ from typing import Self
 
 from pprmctl.records.fields import Record
 from pprmctl.signals.batching import SharedRater
-from pprmctl.signals.combining.combined_rater import CombinedByName, _opinion
+from pprmctl.signals.combining.combined_rater import CombinedByName
 from pprmctl.signals.judges.verifier import ConcurrentRater
 from pprmctl.signals.rater import Rater, Rating
 from pprmctl.tasks.solutions import as_solution
@@ -46,7 +46,4 @@ class CombinedWithVerifier(CombinedByName, ConcurrentRater):
     async def rate_one(self, solution: Record) -> Rating:
         solution = as_solution(solution)
         rated = await asyncio.gather(*(shared.rate_independently([solution]) for shared in self._shared))
-        ratings = [rating for [rating] in rated]
-        opinions = list(map(_opinion, self._raters, ratings))
-        recoveries = self._combination.recoveries(opinions, [rating.recoveries for rating in ratings])
-        return Rating(self._combination.values(solution, opinions), details={"ratings": ratings}, recoveries=recoveries)
+        return self._combined(solution, [rating for [rating] in rated])

@@ -7,11 +7,13 @@ from pprmctl.errors import PprmctlError, RecordError
 from pprmctl.files.formats import read_values
 from pprmctl.files.json_text import Unreadable
 from pprmctl.files.literals import as_text
+from pprmctl.files.names import plain_spelling
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, validate
 from pprmctl.records.signals import LABELS
 
 _LABEL_FIELDS = ("label", LABELS)
+_NAMES = {plain_spelling(name): name for name in ("id", *_LABEL_FIELDS, "problem", "steps")}
 
 
 def _is_blank(value: Any) -> bool:
@@ -38,13 +40,14 @@ class Corrections:
     def _add(self, line: int, row: Any) -> None:
         if not isinstance(row, dict):
             raise RecordError(row.reason if isinstance(row, Unreadable) else "expected an object with named fields")
-        given = {name: row[name] for name in (*_LABEL_FIELDS, "problem", "steps") if not _is_blank(row.get(name))}
+        named = ((_NAMES.get(plain_spelling(key)), value) for key, value in row.items())
+        given = {field: value for field, value in named if field and not _is_blank(value)}
         if given.keys().isdisjoint(_LABEL_FIELDS):
             return
-        if _is_blank(row.get("id")):
+        if (name := given.pop("id", None)) is None:
             raise RecordError("field `id` is missing; it says which solution the label is for")
         validate(given)
-        first_line, first = self._rows.setdefault(as_text(row["id"]), (line, given))
+        first_line, first = self._rows.setdefault(as_text(name), (line, given))
         if first != given:
             raise RecordError(f"line {first_line} has the same `id` and another label; keep one of the two")
 

@@ -137,6 +137,10 @@ class Evidence:
         if signal.monte_carlo:
             self.guess_rate = max(self.guess_rate, min(signal.threshold, _HIGHEST_GUESS_RATE))
             self.rollouts.append(counts := _rollout_counts(record, signal))
+            outcome = (signal.soft_values(record) or [None])[-1]
+            if record.get("correct") is None and self.correct is None and outcome is not None:  # as in imported values
+                self.correct = signal.is_good(outcome)
+                self.sources.append(GRADE)
             return counts.has_inner_states
         if holds_checks(record, signal.field):
             failed = {step for step, value in enumerate(signal.uncorrected_values(record)) if value == 0}

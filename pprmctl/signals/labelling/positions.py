@@ -23,7 +23,7 @@ _USUAL_HAZARD = 0.1
 # How often a faulty solution ends right all the same, where the answer cannot be guessed.
 _RIGHT_DESPITE_AN_ERROR = 0.15
 # How often a check fails on a step before the first error, at it, and after it.
-_CHECK_FAILS = np.array([0.002, 0.12, 0.06])
+_CHECK_FAILS = np.array([0.002, 0.2, 0.02])
 # In place of 0, so that people's labels can overrule anything.
 _NEXT_TO_NOTHING = 1e-30
 

@@ -57,8 +57,14 @@ def test_without_a_rater_an_error_is_likelier_in_a_long_step_and_early():
 
 def test_a_failed_check_by_hand():
     before, after = (chances(label(correct=False, step_checks=[None, check, 1])) for check in (None, 0))
-    weights = np.array(before) * [0.06, 0.12, 0.002, 0.002]
+    weights = np.array(before) * [0.02, 0.2, 0.002, 0.002]
     assert after == pytest.approx(weights / weights.sum(), abs=1e-5)
+
+
+@pytest.mark.parametrize("failed", range(8))
+def test_a_failed_check_alone_names_its_own_step(failed):
+    checks = [0 if step == failed else None for step in range(8)]
+    assert labelled({"steps": ["step"] * 8, "step_checks": checks, "correct": False})["first_error"] == failed
 
 
 def test_the_rollouts_likelihood_by_enumeration():
@@ -89,6 +95,10 @@ def test_one_lucky_rollout_does_not_clear_a_step():
     counts = {"step_rollouts": [16, 16, 0], "step_successes": [1, 0, 0], "root_value": 0.75, "root_rollouts": 16}
     assert label(correct=False, step_values=[1 / 16, 0, 0], **counts)["first_error"] == 0
     assert label(correct=False, step_values=[0.75, 0.125, 0], root_value=0.75)["first_error"] == 1  # with no counts
+
+
+def test_imported_values_end_in_the_grade():
+    assert [label(step_values=[0.5, 0.5, last])["first_error"] for last in (0, 1)] == [2, -1]
 
 
 def test_raters_that_agree_are_surer_than_one_and_raters_that_differ_less_so():
