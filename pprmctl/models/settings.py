@@ -145,7 +145,8 @@ class RewardSettings(Settings):
     title = "Reward model"
 
     reward_model: Any = option(
-        "Ours or any public family, as a hub id or a folder; or your own pprmctl.Rater as FILE.py:OBJECT.",
+        "A PRM, as a hub id or a folder. It may be ours or of any public family, or your own pprmctl.Rater as "
+        "FILE.py:OBJECT.",
         metavar="MODEL",
     )
     reward_revision: str | None = option("Its hub branch, tag or commit.", default=None)
@@ -306,8 +307,8 @@ class BudgetSettings(Settings):
     title = "Budget"
 
     budget: int | None = option(
-        "The most tokens that the whole run may generate; with --shard, this shard's run. A spent budget is a success: "
-        "the output holds the problems that were finished, and a larger budget extends a file of records.",
+        "The most tokens that the whole run may generate. With --shard, each shard has its own. A spent budget is a "
+        "success: the output holds the problems that were finished, and a larger budget extends a file of records.",
         default=None,
         at_least=1,
         metavar="TOKENS",

@@ -132,8 +132,8 @@ def report(solutions):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", choices=["135M", "360M", "1.7B"], default="360M", help="the size of SmolLM2")
-    parser.add_argument("--dtype", default="bfloat16", help="float32 is faster on a CPU that lacks bfloat16")
+    parser.add_argument("--size", choices=["135M", "360M", "1.7B"], default="135M", help="the size of SmolLM2")
+    parser.add_argument("--dtype", default="float32", help="bfloat16 is several times as fast on a CPU that has it")
     parser.add_argument("--output", type=Path, default=Path("lab-output/real-data"))
     options = parser.parse_args()
     logging.basicConfig(format="%(asctime)s %(message)s")

@@ -52,7 +52,7 @@ def rollout(
     output: StrPath | None = None,
     **settings: Any,
 ) -> Records:
-    """Label steps by how often solutions that are continued from them end right; adds step_values.
+    """Label steps by how often continuations from them end right; adds step_values.
 
     Given problems, it samples solutions and searches some of the wrong ones. Given solutions, it labels those. If they
     have a rater's scores, or --reward-model gives them some, rollouts go only where doubt remains.
