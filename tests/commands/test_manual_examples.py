@@ -34,7 +34,7 @@ HOW_TO = [
 ]
 TUTORIAL = DOCS / "tutorial.md"
 # These need a server, a cluster, a prover, a particular large model or a download. Their own tests stand in for those.
-OUT_OF_REACH = re.compile("http|serve|SLURM|fsdp|prover|GenPRM|PairRM|harness|humaneval|base_correct|API")
+OUT_OF_REACH = re.compile("http|serve|SLURM|fsdp|prover|GenPRM|PairRM|harness|humaneval|base_correct|API|JUDGE")
 
 
 def within_reach(page):
@@ -167,9 +167,9 @@ def test_the_readme_shows_real_output():
     assert [line.rstrip() for line in output.strip().splitlines()] == expected.splitlines()
 
 
-def test_the_python_page_runs(tmp_path, policy, problems, tree, monkeypatch):
+def test_the_python_page_runs(tmp_path, policy, problems, labelled, monkeypatch):
     write_jsonl(tmp_path / "problems.jsonl", read_jsonl(problems)[:12])
-    labelled = [{**s, "label": task.first_error(s["problem"], s["steps"])} for s in read_jsonl(tree)[:80] if s["steps"]]
+    write_jsonl(tmp_path / "test.jsonl", task.problems(12, 0, held_out=True))
     (tmp_path / "gsm8k.json").write_text(json.dumps(labelled))
     monkeypatch.chdir(tmp_path)
     names = {"MODEL": policy}

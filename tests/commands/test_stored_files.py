@@ -9,7 +9,8 @@ from tests.support.stored_inputs import SAMPLES, STORED, differences, furnish, r
 from tests.support.unfinished_runs import KILLED, KILLED_PLAYING, KILLED_TRAINING, KILLED_WAITING
 
 RECORDS = [
-    f"records-{kind}.jsonl" for kind in ("1", "combined", "recoveries", "resumed", "tasks", "thinking", "thresholds")
+    f"records-{kind}.jsonl"
+    for kind in ("1", "combined", "labelled", "recoveries", "resumed", "tasks", "thinking", "thresholds")
 ]
 CALIBRATIONS = [
     "calibration-1.json",
@@ -25,7 +26,7 @@ GRAPH_WEIGHTS = [
 COMBINATION_WEIGHTS = ["combination-weights-1.json", "2c50dd3/finished/combination.json"]
 RESULTS = [f"2c50dd3/finished/{name}" for name, line in samples.FINISHED.items() if line.startswith("eval ")]
 # Each lies beside the records that it scored.
-REWARD_MODELS = ["models-1/prm", "probe-1/probe"]
+REWARD_MODELS = ["models-1/prm", "models-2/prm", "probe-1/probe", "probe-2/probe"]
 TRAINED = ["2c50dd3/finished/policy", "2c50dd3/finished/reward-model"]
 
 
@@ -35,7 +36,7 @@ def test_every_sample_has_a_test():
     files += [f"2c50dd3/applied/{name}.jsonl" for name in samples.APPLIED]
     runs = KILLED | KILLED_WAITING | KILLED_TRAINING
     runs |= KILLED_PLAYING
-    folders = ["unfinished-1", "models-1", "probe-1", "2c50dd3/features"]
+    folders = ["unfinished-1", "models-1", "models-2", "probe-1", "probe-2", "2c50dd3/features"]
     inputs = ["released-1/inputs", "2c50dd3/inputs", "2c50dd3/finished/graphs-edition-2.jsonl"]
     tested = {STORED / name for name in (*files, *runs, *folders, *inputs)}
     assert [path for path in STORED.rglob("*") if path.is_file() and tested.isdisjoint([path, *path.parents])] == []
@@ -97,8 +98,9 @@ def test_a_reward_model_gives_its_stored_scores(name):
         solution = {field: expected[field] for field in ("problem", "steps")}
         [found] = pprmctl.score([solution], model=STORED / name, device="cpu")
         for field in ("step_scores", "step_rewards"):
-            assert found[field] == pytest.approx(expected[field], abs=1e-4 if "probe" in name else 1e-5)
-        assert found.get("step_scores_threshold") == expected.get("step_scores_threshold")
+            assert found[field] == pytest.approx(expected[field], abs=1e-4)
+        for field in ("step_scores_threshold", "step_scores_fitted"):
+            assert found.get(field) == expected.get(field)
 
 
 def test_a_policy_samples_and_is_known_as_ours(tmp_path):

@@ -2,7 +2,6 @@ import json
 import math
 import random
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
@@ -226,12 +225,3 @@ def test_a_probe_without_its_head_or_on_vllm_is_refused(tmp_path, probe):
     assert "vLLM cannot run" in run("score", "-m", folder, *CPU, "--backend", "vllm", feed=feed, status=1).stderr
     (folder / "probe.safetensors").write_bytes(b"cut")
     assert "probe.safetensors is damaged" in run("score", "-m", folder, *CPU, feed=feed, status=1).stderr
-
-
-def test_a_stored_probe_gives_its_stored_scores():
-    stored = Path(__file__).parents[2] / "stored" / "probe-1"
-    for expected in read_jsonl(stored / "scored.jsonl"):
-        [found] = pprmctl.score([expected], model=stored / "probe", device="cpu")
-        for field in ("step_scores", "step_rewards"):
-            assert found[field] == pytest.approx(expected[field], abs=1e-4)
-        assert found["step_scores_threshold"] == expected["step_scores_threshold"]
