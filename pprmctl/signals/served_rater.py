@@ -15,7 +15,7 @@ from pprmctl.tasks.solutions import as_solution
 KEY_VARIABLE = "PPRMCTL_API_KEY"
 _IN_FLIGHT, _RECORDS_EACH = 8, 64
 _BAD_INPUT = (400, 413, 422)
-_DETAILS = ("checks", "failures", "support", "code", "critiques")
+_DETAILS = ("checks", "failures", "support", "code", "critiques", "fitted")
 
 
 class ServedRater(Rater):

@@ -75,6 +75,7 @@ def test_our_own_commands_take_the_url_and_keep_within_the_limits(real, scored, 
     for record, expected in zip(records, scored, strict=True):
         assert record["step_rewards"] == pytest.approx(expected["step_rewards"], abs=1e-3)
         assert (record.keys(), record["sources"]) == (expected.keys(), expected["sources"])
+    assert any(record.get("step_scores_fitted") for record in records)
     done = run("score", "-m", real.url, "--on-error", "skip", feed=[{**ONE, "problem": "1" * 200_000}, ONE])
     assert (len(done.records), "1 skipped as bad" in done.stderr) == (1, True)
 

@@ -69,7 +69,8 @@ def test_a_task_in_the_user_s_own_file_goes_through_the_pipeline(tmp_path, polic
     assert len(pairs) > 10 and all("terms" in pair for pair in pairs)
     run("train-rm", *own, "-m", policy, *CPU, "-o", tmp_path / "prm", feed=pairs)
 
-    ungraded = [{name: sample[name] for name in ("problem", "terms", "steps")} for sample in samples]
+    # Under new names, since an evaluation leaves out the problems that the model was trained on.
+    ungraded = [{"problem": f"99{s['problem']}", "terms": s["terms"], "steps": s["steps"]} for s in samples]
     scored = run("score", *own, "-m", tmp_path / "prm", *CPU, feed=ungraded).records
     rows = run("eval", "bon", *own, feed=scored).result["results"]
     assert rows[0]["best"] == pytest.approx(sum(sample["correct"] for sample in samples) / len(samples))

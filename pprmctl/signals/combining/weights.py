@@ -142,7 +142,7 @@ def report_fitted(solutions: int) -> None:
     count(Count.FITTED_ON, solutions)
     if solutions:
         _log.warning(
-            "the signal's weights were fitted on the problems of %s of these solutions, so the result is too hopeful; "
-            "use other problems",
+            "the signal's model or weights were fitted on the problems of %s of these solutions, so the result is too "
+            "hopeful; use other problems",
             f"{solutions:,}",
         )

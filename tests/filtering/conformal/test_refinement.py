@@ -92,7 +92,8 @@ def test_checks_do_not_hide_that_a_part_stops_at_the_true_error():
 def test_calibrating_on_the_problems_that_were_fitted_on_is_reported():
     rows = list(pprmctl.combine(NINE, weights=pprmctl.combine(NINE[:4], fit=True)))
     assert "fitted on the problems of 4 of these" in run("calibrate", "--quiet", feed=rows).stderr
-    assert "4 solutions are of problems that" in run("eval", "coverage", "--alpha", 0.5, "--markdown", feed=rows).stdout
+    table = run("eval", "coverage", "--alpha", 0.5, "--markdown", feed=rows).stdout
+    assert "4 solutions of problems that were trained on make this too hopeful" in table
 
 
 def test_the_shipped_weights_know_their_own_solutions_and_not_others_of_the_same_problems():
