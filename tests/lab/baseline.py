@@ -11,7 +11,8 @@ from pprmctl.training.reward.validation import best_threshold
 
 def up_to_first_error(solution):
     """Later steps change no prediction of a model that reads from left to right, and would take a third of the time."""
-    return {**solution, "steps": solution["steps"][: solution["label"] + 1 or None]}
+    kept = {field: solution[field] for field in ("id", "problem", "label")}
+    return kept | {"steps": solution["steps"][: solution["label"] + 1 or None]}
 
 
 def _positions_and_digits(solution):

@@ -24,7 +24,7 @@ PEOPLE = {"prm800k": ("train/prm800k-solutions.jsonl.gz", 2), "mr-gsm8k": ("labe
 # Each probe's settings, and the people's labels that it learns from beside the samples. The first three differ in one
 # thing each, and learn from the samples alone so that nothing dilutes the difference.
 PROBES = {
-    "label": ({"loss": "hard"}, []),
+    "hindsight": ({"loss": "hard"}, []),
     "threshold": ({"loss": "hard", "signal": "step_scores"}, []),
     "bt": ({"loss": "bt"}, []),
     "recipe": ({}, ["prm800k"]),
@@ -32,9 +32,9 @@ PROBES = {
 }
 # Each difference in F1 to test: the first signal's minus the second's.
 COMPARISONS = [
-    ("label", "threshold"),
-    ("label", "bt"),
-    ("recipe", "label"),
+    ("hindsight", "threshold"),
+    ("hindsight", "bt"),
+    ("recipe", "hindsight"),
     ("recipe", "baseline"),
     *((f"{name}_with_checks", "step_checks") for name in (*PROBES, "baseline")),
     ("recipe_with_checks", "recipe"),
