@@ -141,6 +141,8 @@ def test_the_commands_on_the_other_pages_run(tmp_path, labelled, models, prm, tr
     if page.stem == "combining":
         write_jsonl(tmp_path / "labelled.jsonl", rated)
         write_jsonl(tmp_path / "new.jsonl", rated)
+    if page.stem == "probes":  # it evaluates what it trains, so that must be on other problems
+        write_jsonl(tmp_path / "labelled.jsonl", [each | {"problem": each["problem"] + "+0"} for each in labelled])
     run_pipelines(within_reach(page), tmp_path, models)
 
 
