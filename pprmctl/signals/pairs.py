@@ -20,7 +20,7 @@ from pprmctl.hashing import derive_seed, digest
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, problem_fields, problem_id
 from pprmctl.records.signals import Signal
-from pprmctl.records.tree import State, StepTree, merge_states
+from pprmctl.records.tree import Opinion, State, StepTree, merge_states
 from pprmctl.signals.settings import PairSettings, QSettings
 
 # 0.3 - 0.1 must count as a gap of 0.2.
@@ -164,6 +164,24 @@ def _spread(
     return [pair for _, pair in heapq.nsmallest(max_pairs, turns, lambda turn: turn[0])]
 
 
+def _pair_of_endings(located: list[Record], signal: Signal, min_gap: float, seed: int) -> _Pair | None:
+    """A sound solution and a faulty one with as many steps, both whole."""
+    ends: list[Opinion] = [
+        (tuple(record["steps"]), signal.values(record)[-1] if signal.verdict(record) == -1 else 0, record)
+        for record in located
+        if record["steps"]
+    ]
+    by_depth: dict[int, _Sides] = defaultdict(lambda: ([], []))
+    for state in merge_states(ends).values():
+        by_depth[state.depth][not signal.is_good(state.value)].append(state)
+    reached = (_within_reach(good, bad, min_gap) for good, bad in by_depth.values())
+    if not (options := [(good, bad) for good, bad in reached if good and bad]):
+        return None
+    generator = random.Random(seed)
+    good, bad = generator.choice(options)
+    return max(good, key=lambda state: state.value), min(bad, key=lambda state: (state.value, generator.random()))
+
+
 def select_pairs(solutions: list[Record], signal: Signal, settings: PairSettings, q: QSettings) -> list[Record]:
     """Makes preference pairs from one problem's solutions. They are the same whatever the solutions' order."""
     seed = derive_seed(settings.seed, str(problem_id(solutions[0])))
@@ -193,6 +211,10 @@ def select_pairs(solutions: list[Record], signal: Signal, settings: PairSettings
     wide_enough = (pair for pair in candidates if pair[0].value - pair[1].value >= settings.min_gap - _ROUNDING)
     if settings.spread and settings.level == "step":
         taken = _spread(wide_enough, priority, solutions, signal, settings.max_pairs, seed)
+        # Errors are seldom at the last step, and a model that is shown no sound ending flags those at random.
+        lacks_ending = not any(chosen.ends_a_solution for chosen, _ in taken) and not settings.agree
+        if taken and lacks_ending and (endings := _pair_of_endings(located, signal, settings.min_gap, seed)):
+            taken = [*taken, endings][: settings.max_pairs]
     else:
         taken = heapq.nlargest(settings.max_pairs, wide_enough, priority)
     shared = problem_fields(*solutions)

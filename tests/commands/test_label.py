@@ -26,7 +26,8 @@ def test_it_adds_its_fields_and_never_writes_a_label(labelled):
 
 
 def test_other_commands_take_good_and_bad_steps_from_the_first_error(labelled, tmp_path):
-    [pair] = pprmctl.select_pairs(labelled)
+    pair, endings = pprmctl.select_pairs(labelled)
+    assert [endings["chosen"], endings["rejected"]] == [each["steps"] for each in labelled]
     assert (pair["chosen"], pair["rejected"]) == (["a", "b"], ["a", "x"]) and "first_error" not in pair
     assert [row["labels"] for row in pprmctl.export(labelled, to="trl-stepwise")] == [[True] * 4, [True, False]]
     assert pprmctl.stats(labelled)["signals"]["step_soundness"]["first_flagged_steps"] == {"1": 1}

@@ -142,10 +142,25 @@ def test_no_step_holds_over_a_quarter_of_a_tree_s_pairs(policy):
 def test_the_default_search_s_pairs_are_at_the_errors_that_it_located():
     [tree] = grow_trees(POLICIES["even slips"], 1, k=16, searches=3)
     errors = {tuple(r["steps"][: r["step_values_label"] + 1]) for r in tree if r.get("step_values_label", -1) >= 0}
-    assert {tuple(pair["rejected"]) for pair in pairs_of([tree])} == errors and len(errors) == 3
+    rejected = {tuple(pair["rejected"]) for pair in pairs_of([tree])}
+    assert rejected >= errors and len(errors) == 3
+    assert len(rejected - errors) <= 1 and rejected - errors <= {tuple(r["steps"]) for r in tree if not r["correct"]}
     assert len({tuple(pair["rejected"]) for pair in pairs_of([tree], level="trajectory", max_pairs=999)}) == sum(
         not record["correct"] for record in tree
     )
+
+
+def test_located_errors_get_one_pair_of_endings_unless_a_pair_has_a_sound_one():
+    def located(*labelled):
+        return [
+            solution(steps, [0.5] * len(steps), field="step_soundness") | {"first_error": at} for steps, at in labelled
+        ]
+
+    soundness, early = Signal("step_soundness"), located(("abc", -1), ("axy", 1), ("azzz", 1))
+    assert sorted(sides(early, soundness)) == [("ab", "ax"), ("ab", "az"), ("abc", "axy")]
+    assert sorted(sides(early, soundness, max_pairs=2)) == [("ab", "ax"), ("ab", "az")]
+    assert sorted(sides(early, soundness, spread=False)) == [("ab", "ax"), ("ab", "az")]
+    assert sorted(sides(located(("abc", -1), ("axy", 1), ("abz", 2)), soundness)) == [("ab", "ax"), ("abc", "abz")]
 
 
 def test_the_command_spreads_a_crowded_tree_unless_told_not_to():
