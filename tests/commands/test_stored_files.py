@@ -98,7 +98,7 @@ def test_a_reward_model_gives_its_stored_scores(name):
         solution = {field: expected[field] for field in ("problem", "steps")}
         [found] = pprmctl.score([solution], model=STORED / name, device="cpu")
         for field in ("step_scores", "step_rewards"):
-            assert found[field] == pytest.approx(expected[field], abs=1e-4)
+            assert found[field] == pytest.approx(expected[field], abs=1e-5 if name == "models-1/prm" else 1e-4)
         for field in ("step_scores_threshold", "step_scores_fitted"):
             assert found.get(field) == expected.get(field)
 
