@@ -136,10 +136,10 @@ class ExampleMaker:
         else:
             states = rated_states(solutions, signal)
         good = {steps: signal.is_good(state.value) for steps, state in states.items()}
-        if self.loss == "soft" and self.up_to_first_error and signal.field == SOUNDNESS:
-            states = merge_states(each for record in solutions for each in _chances_given_a_sound_start(record, signal))
-        elif self.loss == "soft":
-            states = rated_states(solutions, signal, soft=True)
+        if self.loss == "soft" and signal.field == SOUNDNESS:
+            # The stored chances fall along every solution, so a model would learn a step's position from them.
+            chances = (each for record in solutions for each in _chances_given_a_sound_start(record, signal))
+            states |= merge_states(chances)
         return _Ratings({steps: state.value for steps, state in states.items()}, good)
 
     def _wanted(self, records: list[Record]) -> tuple[list[tuple[tuple[Steps, ...], float]], dict[Steps, bool]]:

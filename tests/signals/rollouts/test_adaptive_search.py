@@ -142,8 +142,8 @@ def test_an_error_gets_a_sibling_for_nothing():
     search(alone, [_given(5)], locate="adaptive")
     wrong, sibling = search(completer, [_given(5)], locate="adaptive", siblings=True)
     assert (verdicts([wrong, sibling]), sibling["steps"][:5]) == ([5, -1], wrong["steps"][:5])
-    [pair] = pprmctl.select_pairs([wrong, sibling])
-    assert (pair["chosen"], pair["rejected"]) == (sibling["steps"][:6], wrong["steps"][:6])
+    pairs = [(pair["chosen"], pair["rejected"]) for pair in pprmctl.select_pairs([wrong, sibling])]
+    assert pairs == [(sibling["steps"][:6], wrong["steps"][:6]), (sibling["steps"], wrong["steps"])]
     assert completer.spent == alone.spent
 
 

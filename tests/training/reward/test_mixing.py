@@ -70,10 +70,16 @@ def test_each_record_is_read_by_its_own_signal_and_threshold():
     assert _targets(records, "hard") == [[1, 1, 0]] * 4
 
 
-def test_soft_targets_are_the_stored_chances_and_for_a_probe_those_given_a_sound_start():
+@pytest.mark.parametrize("probe", [False, True])
+def test_soft_targets_from_label_are_the_chances_given_a_sound_start(probe):
     records = [{"problem": "1", "steps": ["1", "2", "3"], "step_soundness": [0.8, 0.2, 0.1], "first_error": 1}]
-    assert _targets(records, "soft") == [[0.8, 0.2, 0.1]]
-    assert _targets(records, "soft", up_to_first_error=True) == [[0.8, 0.25]]
+    assert _targets(records, "soft", up_to_first_error=probe) == [[0.8, 0.25]]
+
+
+def test_soft_targets_follow_the_error_that_the_search_named():
+    measured = {"problem": "1", "steps": ["1", "2", "3", "4"], "step_values": [None, 0.5, 0, 0], "root_value": 0.75}
+    assert _targets([measured], "soft") == [[0.5, 0, 0]]
+    assert _targets([{**measured, "step_values_label": 2}], "soft") == [[0.75, 0.5, 0]]
 
 
 def test_pairs_alone_keep_the_bradley_terry_loss(prm):
