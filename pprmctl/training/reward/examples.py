@@ -137,7 +137,7 @@ class ExampleMaker:
             states = rated_states(solutions, signal)
         good = {steps: signal.is_good(state.value) for steps, state in states.items()}
         if self.loss == "soft" and signal.field == SOUNDNESS:
-            # The stored chances fall along every solution, so a model would learn a step's position from them.
+            # The stored chances fall along even a sound solution, so no one threshold would suit all its steps.
             chances = (each for record in solutions for each in _chances_given_a_sound_start(record, signal))
             states |= merge_states(chances)
         return _Ratings({steps: state.value for steps, state in states.items()}, good)
