@@ -212,9 +212,10 @@ def select_pairs(solutions: list[Record], signal: Signal, settings: PairSettings
     if settings.spread and settings.level == "step":
         taken = _spread(wide_enough, priority, solutions, signal, settings.max_pairs, seed)
         # Errors are seldom at the last step, and a model that is shown no sound ending flags those at random.
-        lacks_ending = not any(chosen.ends_a_solution for chosen, _ in taken) and not settings.agree
-        if taken and lacks_ending and (endings := _pair_of_endings(located, signal, settings.min_gap, seed)):
-            taken = [*taken, endings][: settings.max_pairs]
+        may_add = 0 < len(taken) < settings.max_pairs and not settings.agree
+        lacks_ending = not any(chosen.ends_a_solution for chosen, _ in taken)
+        if may_add and lacks_ending and (endings := _pair_of_endings(located, signal, settings.min_gap, seed)):
+            taken.append(endings)
     else:
         taken = heapq.nlargest(settings.max_pairs, wide_enough, priority)
     shared = problem_fields(*solutions)
