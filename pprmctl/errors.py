@@ -6,11 +6,16 @@ A message names a setting by its Python keyword, as `limit=` or `on_error='skip'
 from importlib import import_module
 from types import ModuleType
 
+from pprmctl.masking import masked
+
 
 class PprmctlError(Exception):
     """The base of every error that the user can mend, such as bad input or a missing model."""
 
     exit_status = 1
+
+    def __str__(self) -> str:
+        return masked(super().__str__())
 
 
 class UsageError(PprmctlError):

@@ -10,17 +10,8 @@ from types import NoneType
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from pprmctl.errors import UsageError
-from pprmctl.settings import (
-    Option,
-    Settings,
-    all_options,
-    declarations,
-    groups_of,
-    is_group,
-    name_of,
-    options_of,
-    without_logins,
-)
+from pprmctl.masking import masked_json
+from pprmctl.settings import Option, Settings, all_options, declarations, groups_of, is_group, name_of, options_of
 
 Declared = TypeVar("Declared")
 
@@ -125,12 +116,12 @@ def refuse_unused(group: Any, given: Mapping[str, Any]) -> None:
 
 
 def as_stored(value: Any) -> Any:
-    """Returns a setting's value as JSON holds it."""
+    """Returns a setting's value as JSON holds it, without any secret."""
     if isinstance(value, Path):  # a file that is a setting counts by its content too
         return f"{value} (checksum {zlib.crc32(value.read_bytes()):08x})" if value.is_file() else str(value)
     if isinstance(value, tuple):
         return list(map(as_stored, value))
-    return value if value is None or isinstance(value, int | float | dict) else without_logins(name_of(value))
+    return value if value is None or isinstance(value, int | float | dict) else masked_json(name_of(value))
 
 
 def by_flag(*groups: Settings, only_result: bool = True) -> dict[str, Any]:

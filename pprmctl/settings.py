@@ -13,12 +13,12 @@ from pydantic import Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
 from pprmctl.errors import UsageError
+from pprmctl.masking import masked_urls, note_secrets_in
 
 Group = TypeVar("Group", bound="Settings")
 # Settings that cannot affect a run, by name or by group, each with what it would take for them to matter.
 Unused = Iterator[tuple["str | type[Settings]", str]]
 
-_URL_LOGIN = re.compile(r"(?<=://)[^\s/]+@")
 _PLAINER_WORDS = {
     "Input should": "must",
     "greater than or equal to": "at least",
@@ -94,6 +94,10 @@ class Settings:
     def __post_init__(self) -> None:
         declared: Any = type(self)
         given = {o.name: _as_flag_would_give(o, getattr(self, o.name)) for o in options_of(declared)}
+        for value in given.values():
+            for text in value if isinstance(value, tuple) else [value]:
+                if isinstance(text, str):
+                    note_secrets_in(text)
         try:
             vars(self).update(_validator(declared).validate_python(given))
         except ValidationError as error:
@@ -209,21 +213,19 @@ def json_object(text: str | None, keyword: str, example: str) -> dict[str, Any]:
 
 
 def name_of(model: Any) -> str:
-    """Returns the name of a model or a task, which may be given as a name, a path or a loaded object."""
+    """Returns the name of a model or a task, which may be given as a name, a path or a loaded object.
+
+    The name is fit to be written anywhere, since a URL's secrets are masked in it.
+    """
     if isinstance(model, str | os.PathLike):
-        return os.fspath(model)
+        return masked_urls(os.fspath(model))
     loaded_from = getattr(getattr(model, "tokenizer", model), "name_or_path", None)
-    return str(getattr(model, "name", None) or loaded_from or type(model).__name__)
+    return masked_urls(str(getattr(model, "name", None) or loaded_from or type(model).__name__))
 
 
 def same_model(first: str, second: str) -> bool:
     """Says whether two names mean one model, as `prm`, `prm/` and `./prm` do."""
     return first == second or (bool(first and second) and os.path.realpath(first) == os.path.realpath(second))
-
-
-def without_logins(text: str) -> str:
-    """Hides the user and password of any URL in the text."""
-    return _URL_LOGIN.sub("***@", text)
 
 
 def dry_run_option(printed: str) -> Any:

@@ -19,6 +19,15 @@ def _finish(text: str, status: int = 0) -> NoReturn:
     sys.exit(status)
 
 
+def _mark_output(command: str, arguments: list[str]) -> None:
+    """A mistyped command line breaks a pipe as any other failure does."""
+    from pprmctl.files.broken_streams import mark_as_broken
+
+    if not any(argument.startswith(("-o", "--output")) for argument in arguments):
+        with contextlib.suppress(OSError), open(1, "wb", closefd=False) as stdout:
+            mark_as_broken(stdout, command)
+
+
 def _without_a_command(arguments: list[str]) -> NoReturn:
     group = "eval" if arguments[:1] == ["eval"] else ""
     word = next(iter(arguments[bool(group) :]), None)
@@ -28,6 +37,7 @@ def _without_a_command(arguments: list[str]) -> NoReturn:
         _finish(program_help(group), 2 if word is None else 0)
     typed = f"{group} {word}".strip()
     hint = "".join(f"did you mean `{name}`? " for name in get_close_matches(typed, NAMES, 1))
+    _mark_output("pprmctl", arguments)
     _finish(f"pprmctl: error: no command {typed!a}; {hint}`pprmctl --help` lists them", 2)
 
 
@@ -41,5 +51,12 @@ def main() -> None:
     if asked := _HELP.intersection(own[: own.index("--")] if "--" in own else own):
         _finish(command_help(name) if "--help" in asked else short_help(name))
     from pprmctl.cli.flags import command_app
+    from pprmctl.stages.stage import RecordStage
 
-    command_app(stage_of(name))(own, prog_name=f"pprmctl {name}")
+    stage, stdout = stage_of(name), sys.stdout
+    try:
+        command_app(stage)(own, prog_name=f"pprmctl {name}")
+    finally:
+        # A run takes standard output over, so if it is still ours, the parser has refused the flags.
+        if sys.stdout is stdout and issubclass(stage, RecordStage):
+            _mark_output(name, own)

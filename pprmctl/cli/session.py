@@ -12,31 +12,30 @@ import signal
 import sys
 import threading
 import time
-from base64 import b64encode
+import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import IO, Any, NoReturn
-from urllib.parse import unquote, unquote_to_bytes
 
 from tqdm import tqdm
 
 from pprmctl.errors import PprmctlError, first_line
+from pprmctl.files.broken_streams import mark_as_broken
+from pprmctl.masking import masked
+from pprmctl.pipeline.outputs import names_a_file
 from pprmctl.pipeline.runner import Progress, Run
 from pprmctl.reports.progress_meter import ProgressMeter
 from pprmctl.reports.terminal import printable
-from pprmctl.settings import Option, Settings, option, options_of, without_logins
+from pprmctl.settings import Option, Settings, option, options_of
 from pprmctl.stages.calls import stage_from_keywords
-from pprmctl.stages.stage import Stage
+from pprmctl.stages.stage import RecordStage, Stage
 
 # Finished work is on disk already, so unwinding gets only this long. A forward pass on a CPU may take minutes.
 _GRACE_SECONDS = 5.0
 _ENDING = (signal.SIGTERM, signal.SIGINT)
 _INTERRUPTED = 130
 _KEYWORD = re.compile(r"`(\w+)=([^`]*)`")
-_KEY_VARIABLES = ("OPENAI_API_KEY", "PPRMCTL_API_KEY", "HF_TOKEN", "WANDB_API_KEY")
-# Local servers are given keys such as "x" or "EMPTY", and hiding those would garble a message.
-_SHORTEST_KEY = 6
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -98,23 +97,13 @@ def with_flags(message: str) -> str:
     return _KEYWORD.sub(as_flag, message)
 
 
-def _without_keys(text: str) -> str:
-    """A server or a library may quote a key back in its error."""
-    keys = [os.environ.get(name, "").strip() for name in _KEY_VARIABLES]
-    for login, password in re.findall(r"://([^\s:/]*:(\S+))@", " ".join(sys.argv)):
-        keys += [b64encode(unquote_to_bytes(login)).decode(), password, unquote(password)]
-    for key in keys:
-        text = text.replace(key, "***") if len(key) >= _SHORTEST_KEY else text
-    return without_logins(text)
-
-
 class _Messages(logging.Handler):
     def __init__(self, command: str) -> None:
         super().__init__()
         self._command = command
 
     def emit(self, record: logging.LogRecord) -> None:
-        text = printable(_without_keys(with_flags(record.getMessage())))
+        text = printable(masked(with_flags(record.getMessage())))
         level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         with contextlib.suppress(OSError):
             tqdm.write(f"pprmctl {self._command}: {level}{text}", sys.stderr)
@@ -159,10 +148,12 @@ def run_command(stage: type[Stage[Any]], keywords: dict[str, Any], files: list[s
     calm_libraries(settings, in_a_pipe=any(Path(f"/dev/fd/{fd}").is_fifo() for fd in (0, stdout.fileno())))
     end_on_signals()
     run = Run(Progress() if settings.quiet else ProgressMeter(stage.name), stdout, with_flags)
+    has_ended = False
     try:
         with run:
             stage_from_keywords(stage, keywords).execute(run, files)
             stdout.flush()
+        has_ended = True
     except BrokenPipeError:
         if unwritten := run.unwritten():
             log.error("a pipe closed before %s was written", " and ".join(map(str, unwritten)))
@@ -172,12 +163,13 @@ def run_command(stage: type[Stage[Any]], keywords: dict[str, Any], files: list[s
         sys.exit(_INTERRUPTED)
     except Exception as error:
         if settings.debug:
-            raise
+            print(masked(traceback.format_exc()), end="", file=sys.stderr)
         log.error("%s", _explain(error))
         sys.exit(error.exit_status if isinstance(error, PprmctlError) else 1)
     finally:
-        with contextlib.suppress(OSError):
-            stdout.close()
+        with contextlib.suppress(OSError), stdout:
+            if not has_ended and issubclass(stage, RecordStage) and not names_a_file(keywords.get("output")):
+                mark_as_broken(stdout, stage.name)
 
 
 def _explain(error: Exception) -> str:

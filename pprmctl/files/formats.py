@@ -13,6 +13,7 @@ from itertools import chain, tee
 from typing import IO, Any, cast
 
 from pprmctl.errors import PprmctlError, first_line
+from pprmctl.files.broken_streams import refusing_broken
 from pprmctl.files.image_loading import with_image_columns
 from pprmctl.files.json_text import CHUNK, json_lines, json_values, through_json
 from pprmctl.files.spreadsheets import csv_rows, find_headings
@@ -100,6 +101,7 @@ def read_values(binary: io.BufferedReader, name: str) -> Iterator[tuple[int, Any
             if head.startswith(mark):
                 raise PprmctlError(f"{name}: the file is {kind}")
         encoding = "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-        yield from _text_values(io.TextIOWrapper(binary, encoding, errors="surrogateescape"), name)
+        text = io.TextIOWrapper(binary, encoding, errors="surrogateescape")
+        yield from refusing_broken(_text_values(text, name), name)
     except (EOFError, gzip.BadGzipFile, zlib.error, UnicodeError) as error:
         raise PprmctlError(f"{name}: cannot be read ({first_line(error)}); is the file cut short?") from None

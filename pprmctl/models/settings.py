@@ -175,9 +175,16 @@ class EngineSettings(Settings):
         affects_result=False,
     )
     base_url: tuple[str, ...] = option(
-        "An OpenAI-compatible server, as http://HOST:PORT/v1. May repeat. The key is read from OPENAI_API_KEY.",
+        "An OpenAI-compatible server, as http://HOST:PORT/v1. May repeat.",
         default=(),
         metavar="URL",
+        affects_result=False,
+    )
+    key_variable: str | None = option(
+        "The environment variable that holds the server's key. Default: OPENAI_API_KEY, but only over https or to this "
+        "machine.",
+        default=None,
+        metavar="NAME",
         affects_result=False,
     )
     tokenizer: str | None = option(
@@ -198,7 +205,7 @@ class EngineSettings(Settings):
     vllm_args: str | None = option(
         "More arguments for vLLM's engine, as a JSON object.", default=None, metavar="JSON", affects_result=False
     )
-    timeout: float = option("Seconds to wait for a server's reply.", default=1800.0, above=0, affects_result=False)
+    timeout: float = option("Seconds to wait for a server's reply.", default=3600.0, above=0, affects_result=False)
     retries: int = option(
         "Further tries of a failed request, after waits that double up to a minute.",
         default=8,
@@ -235,10 +242,13 @@ class EngineSettings(Settings):
             raise UsageError(f"`base_url=` means a server, but `backend=` is {self.backend}; leave one out")
         if not all(url.startswith(("http://", "https://")) for url in self.base_url):
             raise UsageError("`base_url=` must start with http:// or https://")
+        if self.key_variable and self.key_variable not in os.environ:
+            # The value is not repeated, since it may be the key itself.
+            raise UsageError("`key_variable=` must be the name of an environment variable that is set")
 
     def unused(self) -> Unused:
         if not self.base_url:
-            yield from needing("`base_url=`", "route", "continuation", "extra_body")
+            yield from needing("`base_url=`", "route", "continuation", "extra_body", "key_variable")
         if self.base_url or self.backend == "transformers":
             yield from needing("`backend='vllm'`", "vllm_args")
 

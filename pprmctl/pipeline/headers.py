@@ -12,6 +12,7 @@ from typing import Any
 
 from pprmctl.errors import PprmctlError
 from pprmctl.files.versioned import check_version
+from pprmctl.masking import masked_json, masked_urls
 from pprmctl.pipeline.migrations import HEADER_VERSION, migrated
 from pprmctl.settings import same_model
 
@@ -77,13 +78,20 @@ def unfinished_settings(partial: Path) -> dict[str, Any] | None:
         return None
 
 
+def _masked(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_masked, value))
+    return masked_json(masked_urls(value)) if isinstance(value, str) else value
+
+
 def changed_settings(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     """Names the settings that both runs have, with different values. Any spelling of a model's folder is the same."""
 
     def differs(name: str) -> bool:
-        if name.endswith("model") and isinstance(before[name], str) and isinstance(now[name], str):
-            return not same_model(before[name], now[name])
-        return bool(before[name] != now[name])
+        then = _masked(before[name])  # an earlier release may have stored a key
+        if name.endswith("model") and isinstance(then, str) and isinstance(now[name], str):
+            return not same_model(then, now[name])
+        return bool(then != now[name])
 
     return [name for name in now if name in before and differs(name)]
 
@@ -92,7 +100,7 @@ def describe_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
     """Describes how two runs' settings differ. The text is empty if they do not."""
     spelt = {name: f"`{name.lstrip('-').replace('-', '_')}=`" if name[0] == "-" else name for name in now}
     changed = changed_settings(before, now)
-    return "; ".join(f"{spelt[name]} was {before[name]!r} and is now {now[name]!r}" for name in changed)
+    return "; ".join(f"{spelt[name]} was {_masked(before[name])!r} and is now {now[name]!r}" for name in changed)
 
 
 def changes_since(path: Path, stored: Any, header: dict[str, Any]) -> str:

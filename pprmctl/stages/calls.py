@@ -17,6 +17,7 @@ from pprmctl.errors import UsageError
 from pprmctl.files.formats import read_values
 from pprmctl.files.reading import Source
 from pprmctl.keywords import as_stored, build, given_settings, refuse_unused
+from pprmctl.masking import MASK
 from pprmctl.pipeline.headers import changed_settings, describe_changes, refusal, unfinished_settings
 from pprmctl.pipeline.lazy_records import Records
 from pprmctl.pipeline.runner import Progress, Run
@@ -75,8 +76,12 @@ def _as_the_run_began(stage: AnyStage, given: dict[str, Any], stored: dict[str, 
 
 
 def _can_be_adopted(option: Option, stored: object) -> bool:
-    """Models, files and code are opened only if the caller names them, and never because a stored file does."""
-    return not (option.metavar in ("MODEL", "FILE", "FOLDER", "PROGRAM", "NAME|FILE") or object_file(stored))
+    """Models, files and code are opened only if the caller names them, and never because a stored file does.
+
+    Nor can a setting be taken over if a secret was masked in it.
+    """
+    is_opened = option.metavar in ("MODEL", "FILE", "FOLDER", "PROGRAM", "NAME|FILE") or object_file(stored)
+    return not (is_opened or MASK in str(stored))
 
 
 def run_stage(

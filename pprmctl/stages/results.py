@@ -11,13 +11,13 @@ import orjson
 from pprmctl.errors import UsageError
 from pprmctl.evaluation.resampling import Evaluation
 from pprmctl.files.json_text import encode
-from pprmctl.keywords import settings_in_use
+from pprmctl.keywords import as_stored, settings_in_use
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record, problem_key
 from pprmctl.reports.saved_results import reports_of
 from pprmctl.reports.tables import Report, as_markdown, for_terminal
 from pprmctl.reports.terminal import console_on
-from pprmctl.settings import Settings, name_of, option, without_logins
+from pprmctl.settings import Settings, option
 from pprmctl.stages.stage import Stage
 
 Result = dict[str, Any]
@@ -74,7 +74,7 @@ def _command_line(stage: Stage[Any]) -> str:
             continue
         on, _, off = declared.flags[-1].partition("/")
         for each in value if declared.repeats else [value]:
-            named = str(each) if isinstance(each, int | float) else without_logins(name_of(each))
+            named = str(each if isinstance(each, Path) else as_stored(each))
             words += [on if each else off] if isinstance(each, bool) else [on, named]
     return shlex.join(words)
 

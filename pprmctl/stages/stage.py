@@ -10,6 +10,7 @@ from typing import IO, Any, ClassVar, Generic, Literal, TypeVar
 
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.files.atomic import is_stream
+from pprmctl.files.broken_streams import mark_as_broken
 from pprmctl.files.image_loading import ImageUse
 from pprmctl.files.json_text import encode
 from pprmctl.files.reading import Check, Reader, Source
@@ -154,7 +155,9 @@ class RecordStage(ReadingStage[Records]):
                 return in_order(finished_units(self, run, reader))
             self._write_stream(run.outputs.stdout, run, reader)
         elif is_stream(path):
-            self._write_stream(run.enter_context(path.open("ab")), run, reader)
+            stream = run.enter_context(path.open("ab"))
+            run.push(lambda failure, *_: mark_as_broken(stream, self.name) if failure else None)
+            self._write_stream(stream, run, reader)
         else:
             rater = next((model for model in models if isinstance(model, Rater)), None)
             weights = {"weights": rater.revision} if rater else {}

@@ -8,6 +8,7 @@ at most, so the loop in `call` would stay.
 
 import asyncio
 import contextlib
+import ipaddress
 import logging
 import os
 import random
@@ -20,7 +21,8 @@ from typing import Any, TypeVar
 
 import httpx
 
-from pprmctl.errors import PprmctlError, RecordError
+from pprmctl.errors import PprmctlError, RecordError, UsageError
+from pprmctl.masking import keep_secret, masked
 from pprmctl.models.settings import UNLIMITED_CONTEXT, EngineSettings
 
 Result = TypeVar("Result")
@@ -31,6 +33,7 @@ _UNAVAILABLE = frozenset({408, 409, 425, 429, 502, 503, 504, *range(520, 531)})
 _PASSING = _UNAVAILABLE | {500, 507}
 _FIRST_WAIT, _LONGEST_WAIT, _CONNECT_SECONDS = 0.5, 60.0, 10.0
 _REST_SECONDS = 30.0
+_USUAL_KEY_VARIABLE = "OPENAI_API_KEY"
 # Characters of a refusal that are searched for its cause, and that are shown.
 _READ_OF_A_REASON, _SHOWN_OF_A_REASON = 2000, 300
 
@@ -73,12 +76,37 @@ def _status_and_content(response: httpx.Response) -> tuple[int, Any]:
     return int(code) if code.isdigit() and 400 <= int(code) < 600 else 500, None
 
 
+def _shown(text: str) -> str:
+    """It is masked before it is cut, since half of a key would no longer be known."""
+    return " ".join(masked(text).split())[:_SHOWN_OF_A_REASON]
+
+
+def _is_this_machine(host: str) -> bool:
+    with contextlib.suppress(ValueError):
+        return (address := ipaddress.ip_address(host)).is_loopback or address.is_unspecified
+    return host == "localhost"
+
+
+def _key_in(variable: str) -> str:
+    keep_secret(key := os.environ.get(variable, "").strip())
+    if not (key.isascii() and key.isprintable()):
+        raise UsageError(f"{variable} holds a line break or another character that no key has; set it again")
+    return key
+
+
 class _Server:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, key_variable: str | None) -> None:
         try:
             url = httpx.URL(address)
-        except httpx.InvalidURL as error:
-            raise PprmctlError(f"`base_url=` is no URL ({error})") from None
+        except httpx.InvalidURL:  # its message may quote a part of a password
+            raise PprmctlError(f"{address} is no URL; a login's special characters need percent-encoding") from None
+        # Many users have OpenAI's key in their environment, and would not think of it going to a colleague's server.
+        if key_variable or url.scheme == "https" or _is_this_machine(url.host):
+            key = _key_in(key_variable or _USUAL_KEY_VARIABLE)
+            self.key_advice = f"; set {key_variable or _USUAL_KEY_VARIABLE}"
+        else:
+            key, self.key_advice = "", "; over plain http, a key is sent only if `key_variable=` names its variable"
+        self.headers = {"Authorization": f"Bearer {key}"} if key else {}
         self._url = url.copy_with(path="/v1") if url.path == "/" else url
         self.name = str(self._url.copy_with(userinfo=b"", query=None))
         self.busy, self.resting_until = 0, 0.0
@@ -94,11 +122,10 @@ class _Server:
 class Connection:
     """An HTTP client for one or more model servers, with up to `width` requests in flight for each."""
 
-    def __init__(self, settings: EngineSettings, width: int, key_variable: str = "OPENAI_API_KEY") -> None:
-        self._servers = [_Server(address) for address in settings.base_url]
+    def __init__(self, settings: EngineSettings, width: int, key_variable: str | None = None) -> None:
+        self._servers = [_Server(address, key_variable or settings.key_variable) for address in settings.base_url]
         self.name, self.width = ", ".join(server.name for server in self._servers), width * len(self._servers)
         self._settings, self._fair_share = settings, width
-        self._key, self._key_advice = os.environ.get(key_variable, "").strip(), f"; set {key_variable}"
         self._tls = httpx.create_ssl_context()
         self._slots = asyncio.Semaphore(self.width)
         self._loop = asyncio.new_event_loop()
@@ -108,9 +135,6 @@ class Connection:
     def run(self, coroutine: Coroutine[Any, Any, Result]) -> Future[Result]:
         """Schedules a coroutine on the connection's event loop, which has a thread of its own."""
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
-
-    def _without_key(self, text: str) -> str:
-        return " ".join((text.replace(self._key, "***") if self._key else text).split())[:_SHOWN_OF_A_REASON]
 
     def _working(self) -> list[_Server]:
         return [server for server in self._servers if server.resting_until <= time.monotonic()]
@@ -125,19 +149,19 @@ class Connection:
     async def _send(self, server: _Server, path: str, body: dict[str, Any] | None) -> httpx.Response:
         # httpx would time each read on its own, and a reply that trickles would never end.
         timeout = httpx.Timeout(None, connect=min(self._settings.timeout, _CONNECT_SECONDS))
-        headers = {"Authorization": f"Bearer {self._key}"} if self._key else None
         client = server.idle.pop() if server.idle else httpx.AsyncClient(timeout=timeout, verify=self._tls)
         server.busy += 1
         try:
             async with asyncio.timeout(self._settings.timeout):
-                return await client.request("POST" if body else "GET", server.url_of(path), json=body, headers=headers)
+                method, url = "POST" if body else "GET", server.url_of(path)
+                return await client.request(method, url, json=body, headers=server.headers)
         finally:
             server.busy -= 1
             server.idle.append(client)
 
     def _refusal(self, server: _Server, status: int, response: httpx.Response) -> RefusedError:
-        hint = {401: self._key_advice, 403: self._key_advice, 404: "; check `model=` and `base_url=`"}
-        reason = self._without_key(response.text) + hint.get(status, "")
+        hint = {401: server.key_advice, 403: server.key_advice, 404: "; check `model=` and `base_url=`"}
+        reason = _shown(response.text) + hint.get(status, "")
         return RefusedError(
             f"the server at {server.name} answered {status}: {reason}", status, response.text[:_READ_OF_A_REASON]
         )
@@ -172,14 +196,14 @@ class Connection:
                         return read(content)
                     if status not in _PASSING:
                         raise self._refusal(server, status, response)
-                    trouble, reason = f"keeps answering {status}: {self._without_key(response.text)}", response.text
+                    trouble, reason = f"keeps answering {status}: {_shown(response.text)}", response.text
                     wait = max(wait, min(_asked_wait(response.headers), 10 * _LONGEST_WAIT))
                 except PassingFaultError as fault:
                     trouble, status = f"keeps sending {fault}", 200
                 except TimeoutError:
                     trouble = f"gave no reply in {self._settings.timeout:g} s; raise `timeout=` or lower `batch_size=`"
                 except httpx.RequestError as error:
-                    cause = self._without_key(str(error)) or type(error).__name__
+                    cause = _shown(str(error)) or type(error).__name__
                     trouble = f"cannot be reached ({cause}); check that it is running, and `base_url=`"
                 if first_contact and attempt >= 2 and status in (None, 200):
                     break
@@ -195,9 +219,9 @@ class Connection:
     async def blame(self, refusal: RefusedError, path: str, harmless: dict[str, Any]) -> PprmctlError:
         """Returns a `RecordError` if the server still serves a harmless request, and otherwise the refusal itself."""
         with contextlib.suppress(httpx.RequestError, TimeoutError, PassingFaultError):
-            status, content = _status_and_content(await self._send(self._choose(None), path, harmless))
+            status, content = _status_and_content(await self._send(server := self._choose(None), path, harmless))
             if status < 300 and isinstance(content, dict) and (content.get("choices") or content.get("data")):
-                return RecordError(f"{str(refusal).removesuffix(self._key_advice)}; it serves other requests")
+                return RecordError(f"{str(refusal).removesuffix(server.key_advice)}; it serves other requests")
         return refusal
 
     def served_context(self, model: str) -> int:

@@ -14,11 +14,11 @@ from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.files.overlap import problem_digest
 from pprmctl.files.scratch import scratch_database
 from pprmctl.hashing import SetDigest, derive_seed, digest
+from pprmctl.masking import masked_urls
 from pprmctl.models.reward.packing.encoding import TokenTree, TreeEncoder
 from pprmctl.records.counts import Count, count, summary
 from pprmctl.records.fields import Record, Row, problem_key
 from pprmctl.records.provenance import provenance_of
-from pprmctl.settings import without_logins
 from pprmctl.training.reward.examples import PAIRS, ExampleMaker, ProblemExamples, TrainingExample
 
 _MOST_VALIDATION_PROBLEMS = 1000
@@ -91,7 +91,7 @@ class Dataset:
             for reading, records in maker.read_alike([row.record for row in rows]).items():
                 made = maker.make(records, encoder)
                 sources = (str(provenance_of(record, made.kind) or "") for record in records)
-                self.sources[made.kind].update(map(without_logins, sources))
+                self.sources[made.kind].update(map(masked_urls, sources))
                 if made.examples:
                     entries.append(self._add(records[0], reading, made))
                     content.add(made.tree, made.examples, sorted(made.truth.items()))
