@@ -19,13 +19,14 @@ def _finish(text: str, status: int = 0) -> NoReturn:
     sys.exit(status)
 
 
-def _mark_output(command: str, arguments: list[str]) -> None:
+def _fail_as_mistyped(command: str, arguments: list[str]) -> NoReturn:
     """A mistyped command line breaks a pipe as any other failure does."""
-    from pprmctl.files.broken_streams import mark_as_broken
+    from pprmctl.files.broken_streams import marking_failure
 
-    if not any(argument.startswith(("-o", "--output")) for argument in arguments):
-        with contextlib.suppress(OSError), open(1, "wb", closefd=False) as stdout:
-            mark_as_broken(stdout, command)
+    if any(argument.startswith(("-o", "--output")) for argument in arguments):
+        sys.exit(2)
+    with open(1, "wb", closefd=False) as stdout, marking_failure(stdout, command):
+        sys.exit(2)
 
 
 def _without_a_command(arguments: list[str]) -> NoReturn:
@@ -37,8 +38,8 @@ def _without_a_command(arguments: list[str]) -> NoReturn:
         _finish(program_help(group), 2 if word is None else 0)
     typed = f"{group} {word}".strip()
     hint = "".join(f"did you mean `{name}`? " for name in get_close_matches(typed, NAMES, 1))
-    _mark_output("pprmctl", arguments)
-    _finish(f"pprmctl: error: no command {typed!a}; {hint}`pprmctl --help` lists them", 2)
+    print(f"pprmctl: error: no command {typed!a}; {hint}`pprmctl --help` lists them", file=sys.stderr)
+    _fail_as_mistyped("pprmctl", arguments)
 
 
 def main() -> None:
@@ -56,7 +57,8 @@ def main() -> None:
     stage, stdout = stage_of(name), sys.stdout
     try:
         command_app(stage)(own, prog_name=f"pprmctl {name}")
-    finally:
+    except SystemExit:
         # A run takes standard output over, so if it is still ours, the parser has refused the flags.
         if sys.stdout is stdout and issubclass(stage, RecordStage):
-            _mark_output(name, own)
+            _fail_as_mistyped(name, own)
+        raise

@@ -21,9 +21,10 @@ from typing import IO, Any, NoReturn
 from tqdm import tqdm
 
 from pprmctl.errors import PprmctlError, first_line
-from pprmctl.files.broken_streams import mark_as_broken
+from pprmctl.files.broken_streams import marking_failure
 from pprmctl.masking import masked
 from pprmctl.pipeline.outputs import names_a_file
+from pprmctl.pipeline.run_file import without_run_files
 from pprmctl.pipeline.runner import Progress, Run
 from pprmctl.reports.progress_meter import ProgressMeter
 from pprmctl.reports.terminal import printable
@@ -148,12 +149,11 @@ def run_command(stage: type[Stage[Any]], keywords: dict[str, Any], files: list[s
     calm_libraries(settings, in_a_pipe=any(Path(f"/dev/fd/{fd}").is_fifo() for fd in (0, stdout.fileno())))
     end_on_signals()
     run = Run(Progress() if settings.quiet else ProgressMeter(stage.name), stdout, with_flags)
-    has_ended = False
+    streams_records = issubclass(stage, RecordStage) and not names_a_file(keywords.get("output"))
     try:
-        with run:
-            stage_from_keywords(stage, keywords).execute(run, files)
+        with marking_failure(stdout, stage.name) if streams_records else contextlib.nullcontext(), run:
+            stage_from_keywords(stage, keywords).execute(run, without_run_files(files))
             stdout.flush()
-        has_ended = True
     except BrokenPipeError:
         if unwritten := run.unwritten():
             log.error("a pipe closed before %s was written", " and ".join(map(str, unwritten)))
@@ -167,9 +167,8 @@ def run_command(stage: type[Stage[Any]], keywords: dict[str, Any], files: list[s
         log.error("%s", _explain(error))
         sys.exit(error.exit_status if isinstance(error, PprmctlError) else 1)
     finally:
-        with contextlib.suppress(OSError), stdout:
-            if not has_ended and issubclass(stage, RecordStage) and not names_a_file(keywords.get("output")):
-                mark_as_broken(stdout, stage.name)
+        with contextlib.suppress(OSError):
+            stdout.close()
 
 
 def _explain(error: Exception) -> str:

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -12,11 +12,9 @@ from pprmctl.errors import PprmctlError, UsageError
 
 
 def working_files(output: Path) -> list[Path]:
-    """Lists the temporary files that may hold `output` until it is complete."""
-    return [
-        Path(f"{output.resolve()}.{end}")
-        for end in ("writing", "partial", "partial.log", "partial.ordered", "partial.samples", "partial.tokens")
-    ]
+    """Lists the temporary files that may hold `output` until it is complete, and the one that describes it."""
+    unfinished = ("writing", "partial", "partial.log", "partial.ordered", "partial.samples", "partial.tokens")
+    return [Path(f"{output.resolve()}.{end}") for end in (*unfinished, "run.json")]
 
 
 def is_stream(path: Path) -> bool:
@@ -44,8 +42,11 @@ def lock_exclusively(file: IO[bytes], output: Path) -> None:
 
 
 @contextlib.contextmanager
-def whole_file(path: Path) -> Iterator[IO[bytes]]:
-    """Opens a temporary file for writing, which replaces `path` if the block ends without an error."""
+def whole_file(path: Path, before_replacing: Callable[[Path, Path], None] | None = None) -> Iterator[IO[bytes]]:
+    """Opens a temporary file for writing, which replaces `path` if the block ends without an error.
+
+    Just before that, `before_replacing` is called with `path` and the temporary file.
+    """
     if path.is_dir():
         raise UsageError(f"{path} is a folder; give a file's name")
     if is_stream(path):
@@ -63,6 +64,8 @@ def whole_file(path: Path) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+            if before_replacing:
+                before_replacing(path, unfinished)
             unfinished.replace(path)
         except BaseException:
             unfinished.unlink(missing_ok=True)

@@ -4,6 +4,7 @@ The mark is one last line of JSON, which other programs can still parse. It name
 may quote the input.
 """
 
+import contextlib
 import json
 import os
 import stat
@@ -15,13 +16,20 @@ from pprmctl.errors import PprmctlError
 _FIELD = "pprmctl_failed"
 
 
-def mark_as_broken(stream: IO[bytes], command: str) -> None:
-    """Ends a failed command's output with the mark, unless that is a terminal, or a file that it has not added to."""
-    status = os.fstat(stream.fileno())
-    is_earlier_file = stat.S_ISREG(status.st_mode) and status.st_size and not stream.tell()
-    if not (stream.isatty() or is_earlier_file):
-        stream.write(json.dumps({_FIELD: command}).encode() + b"\n")
-        stream.flush()
+@contextlib.contextmanager
+def marking_failure(stream: IO[bytes], command: str) -> Iterator[None]:
+    """Ends the stream with the mark if the block fails. A terminal gets none, nor a file that the block left alone."""
+    before = os.fstat(stream.fileno())
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(OSError):
+            stream.flush()
+            is_as_it_was = stat.S_ISREG(before.st_mode) and 0 < before.st_size == os.fstat(stream.fileno()).st_size
+            if not (stream.isatty() or is_as_it_was):
+                stream.write(json.dumps({_FIELD: command}).encode() + b"\n")
+                stream.flush()
+        raise
 
 
 def refusing_broken(values: Iterator[tuple[int, Any]], name: str) -> Iterator[tuple[int, Any]]:

@@ -4,12 +4,12 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import Self
 
 from pprmctl.errors import RecordError
-from pprmctl.pipeline.budget import spending
+from pprmctl.pipeline.budget import is_only_a_bound, spending
 from pprmctl.pipeline.journal import recall, remember
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Finish
@@ -107,20 +107,38 @@ class Generator(ABC):
         if kept := recall(asked := request.journal_key()):
             count(Count.RECALLED, len(kept))
             return [Completion(**dict(zip(_JOURNAL_FIELDS, entry, strict=False))) for entry in kept]
-        async with spending(request.n * (longest := self.longest_reply(request))) as claim:
-            started = self.submit(request)
-            try:
-                completions = await asyncio.wrap_future(started)
-            except RecordError as error:  # a server that refuses one sample may have written all the others
-                claim.used = 0 if isinstance(error, PromptTooLongError) else claim.tokens - longest
-                raise
-            claim.used = sum(completion.tokens for completion in completions)
-        count(Count.TOKENS, claim.used)
-        if prompt_tokens := sum(completion.prompt_tokens for completion in completions):
-            count(Count.INPUT_TOKENS, prompt_tokens)
+        completions = await self._paid_for(request, takes_allowance=is_only_a_bound(request.max_tokens))
         if all(each.finish != "interrupted" for each in completions):
             remember(asked, list(map(_journal_entry, completions)))
         return completions
+
+    async def _paid_for(self, request: Request, *, takes_allowance: bool) -> list[Completion]:
+        longest = self.longest_reply(request)
+        # A limit in the user's own fields of a request overrides any allowance.
+        takes_allowance = takes_allowance and self.longest_reply(replace(request, max_tokens=1)) < longest
+        async with spending(request.n, longest, takes_allowance=takes_allowance) as claim:
+            is_shortened = claim.each < longest
+            started = self.submit(replace(request, max_tokens=claim.each) if is_shortened else request)
+            try:
+                completions = await asyncio.wrap_future(started)
+            except RecordError as error:  # a server that refuses one sample may have written all the others
+                claim.used = 0 if isinstance(error, PromptTooLongError) else claim.tokens - claim.each
+                raise
+            claim.used = sum(completion.tokens for completion in completions)
+            claim.lengths = [completion.tokens for completion in completions if completion.finish == "stop"]
+        count(Count.TOKENS, claim.used)
+        if prompt_tokens := sum(completion.prompt_tokens for completion in completions):
+            count(Count.INPUT_TOKENS, prompt_tokens)
+        if not is_shortened:
+            return completions
+
+        async def whole(index: int, reply: Completion) -> Completion:
+            if reply.finish != "length":
+                return reply
+            [again] = await self._paid_for(replace(request, n=1, seed=request.seed + index), takes_allowance=False)
+            return again
+
+        return await asyncio.gather(*(whole(*each) for each in enumerate(completions)))
 
     def close(self) -> None:  # noqa: B027
         """Gives back the model's memory and connections."""

@@ -23,7 +23,9 @@ from pprmctl.models.image_prompts import (
 from pprmctl.models.loadable import Borrowed, Loadable, closed_error
 from pprmctl.models.prompts import Prompt, Prompter, estimated_tokens
 from pprmctl.models.settings import EngineSettings, LanguageModelSettings, ModelSettings
+from pprmctl.pipeline.budget import is_only_a_bound
 from pprmctl.settings import with_values
+from pprmctl.tasks.thinking import thinking_in
 
 if TYPE_CHECKING:
     from pprmctl.models.devices.inference import ModelDevices
@@ -31,6 +33,10 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 _NO_SUCH_ROUTE = (400, 404, 405, 501)
 _TOKENS_AROUND_A_TURN = 5
+# Right answers of reasoning models come near this, and the usual context of 32,768 tokens is above it.
+_ROOM_TO_THINK = 30_000
+# A reply that is cut off sooner has met the end of a long prompt's context, and no limit on replies.
+_SHORTEST_LIMIT = 500
 
 
 def _prefers_chat_route(engine: EngineSettings, *, chat: bool) -> bool:
@@ -87,6 +93,7 @@ class ModelGenerator(Generator):
         # None for a server, and for a model of transformers that is in memory already.
         self.devices: ModelDevices | None = None
         self._sees_images = self._uses_vllm = False
+        self._own_context = 0
         if not _prefers_chat_route(engine, chat=chat):
             self._check_model(lender)
         self.takes_gpus = bool(self.devices and self.devices.takes_gpus)
@@ -94,7 +101,7 @@ class ModelGenerator(Generator):
     def _check_model(self, lender: "ModelDevices | None") -> None:
         from pprmctl.models.devices.inference import ModelDevices
         from pprmctl.models.engines.vllm_start import uses_vllm, would_use_vllm_on_gpu
-        from pprmctl.models.loading import load_config, revision_of
+        from pprmctl.models.loading import context_length, load_config, revision_of
 
         settings, engine = self.settings, self._engine_settings
         if settings.loaded is not None and (engine.base_url or not hasattr(settings.loaded, "generate")):
@@ -105,7 +112,7 @@ class ModelGenerator(Generator):
         self._tokenizer = _tokenizer_unless_hosted(settings, engine)
         self._sees_images = sees_images(config if settings.loaded is None else settings.loaded.config)
         if config is not None:
-            self.revision = revision_of(config, settings)
+            self.revision, self._own_context = revision_of(config, settings), context_length(config, settings)
             given = {"tensor_parallel": engine.tensor_parallel, "batch_size": engine.batch_size}
             vllm = would_use_vllm_on_gpu(engine)
             self.devices = ModelDevices([config], settings, given, samples=True, vllm=vllm, lender=lender)
@@ -187,6 +194,26 @@ class ModelGenerator(Generator):
     def longest_reply(self, request: Request) -> int:
         engine = self._open_engine()
         return (self._chat_route() if self._serves_images(request) else engine).longest_reply(request.max_tokens)
+
+    async def _paid_for(self, request: Request, *, takes_allowance: bool) -> list[Completion]:
+        replies = await super()._paid_for(request, takes_allowance=takes_allowance)
+        if is_only_a_bound(request.max_tokens) and self.settings.max_length is None:
+            for reply in replies:
+                self._refuse_if_cramped(request, reply)
+        return replies
+
+    def _refuse_if_cramped(self, request: Request, reply: Completion) -> None:
+        """A server, or vLLM in little memory, may give a reasoning model far less room than its right answers need."""
+        is_served, context = bool(self._engine_settings.base_url), self._open_engine().context
+        room = reply.prompt_tokens + reply.tokens if is_served else context
+        is_cramped = room < _ROOM_TO_THINK and (is_served or context < self._own_context)
+        thinks = reply.thinking or self.starts_in_thinking or thinking_in(request.reply_start + reply.text)
+        if reply.finish == "length" and is_cramped and reply.tokens >= _SHORTEST_LIMIT and thinks:
+            raise PprmctlError(
+                f"{self.name} thinks at length, and {'its server' if is_served else 'a lack of memory'} ended a "
+                f"reply after {reply.tokens:,} tokens, which would make right solutions wrong. Give it a context of "
+                "32,768 tokens or more, or set a limit yourself with `max_tokens=`"
+            )
 
     def _serves_images(self, request: Request) -> bool:
         """Only a server's chat route takes images."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pprmctl.errors import UsageError
+from pprmctl.pipeline.budget import REPLY_TOKENS
 from pprmctl.settings import Settings, Unused, json_object, name_of, needing, option
 from pprmctl.tasks.settings import system_option
 
@@ -334,7 +335,11 @@ class SamplingSettings(BudgetSettings):
 
     temperature: float = option("0 is greedy.", default=1.0, at_least=0)
     top_p: float = option("Sample from the likeliest tokens that make up this share.", default=1.0, above=0, at_most=1)
-    max_tokens: int = option("The most tokens to sample for one solution.", default=1024, at_least=1)
+    max_tokens: int = option(
+        "The most tokens to sample for one solution. One that is cut off before its answer is wrong.",
+        default=REPLY_TOKENS,
+        at_least=1,
+    )
     stop: tuple[str, ...] = option("End a solution before this text. May repeat.", default=(), metavar="TEXT")
     system: str | None = system_option()
     examples: Path | None = option("Solutions to show before each problem, as records.", default=None, metavar="FILE")
@@ -353,7 +358,6 @@ class SamplingSettings(BudgetSettings):
 
 @dataclass(frozen=True)
 class GreedySettings(SamplingSettings):
-    """Sampling with the defaults of published accuracy tables."""
+    """Sampling that is greedy by default, as in published accuracy tables."""
 
     temperature: float = option("0 is greedy.", default=0.0, at_least=0)
-    max_tokens: int = option("The most tokens to sample for one solution.", default=2048, at_least=1)

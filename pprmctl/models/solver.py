@@ -11,8 +11,10 @@ from pprmctl.hashing import derive_seed
 from pprmctl.models.generator import Completion, Generator, Request
 from pprmctl.models.loadable import Loadable
 from pprmctl.models.settings import SamplingSettings
+from pprmctl.records import limits
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Steps, problem_fields, problem_id, require
+from pprmctl.settings import name_of
 from pprmctl.tasks.chosen import ChosenTask, conversation
 from pprmctl.tasks.grades import Grade
 from pprmctl.tasks.grading import RunGrader, lacks_gold
@@ -21,6 +23,8 @@ from pprmctl.tasks.settings import GraderSettings
 
 # For a model that cannot continue its own reply.
 _ASK_TO_CONTINUE = "\n\nA solution begins as follows.\n\n{}\n\nWrite the rest of it, from the next step on."
+# A model that loops until it is cut off may write many thousands of steps. The rest become one, which costs one rating.
+_MOST_STEPS_OF_A_LOOP = 256
 
 
 @dataclass(frozen=True)
@@ -35,10 +39,13 @@ class Solution:
     starts_in_thinking: bool = False
     # The thinking that a server gave apart from the text.
     thinking: str = ""
+    # The model that wrote it, with its revision if that is known.
+    generator: str | None = None
 
     def as_record(self, problem: Record, name: object) -> Record:
         """Returns the solution as a record that inherits its problem's fields."""
         own = {"steps": list(self.steps), "branch": self.branch, "tokens": self.tokens, "finish": self.finish}
+        own |= {"generator": self.generator} if self.generator else {}
         own |= {"starts_in_thinking": True} if self.starts_in_thinking else {}
         own |= {"thinking": self.thinking} if self.thinking else {}
         return {"id": f"{problem_id(problem)}/{name}", **problem_fields(problem), **own, **self.grade.as_fields()}
@@ -51,8 +58,13 @@ class Solver(Protocol):
     name: str
     revision: str | None
 
-    async def solve(self, problem: Record, prefix: Steps, n: int, first: int = 0) -> list[Solution]:
-        """Continues `prefix` with samples number `first` to `first + n - 1`, which are the same on every call."""
+    async def solve(
+        self, problem: Record, prefix: Steps, n: int, first: int = 0, room: int | None = None
+    ) -> list[Solution]:
+        """Continues `prefix` with samples number `first` to `first + n - 1`, which are the same on every call.
+
+        `room` is a lower limit of tokens than `max_tokens`.
+        """
 
     async def grade(self, solution: Record) -> Grade:
         """Grades a solution that was given."""
@@ -116,7 +128,8 @@ class ModelSolver:
     ) -> None:
         self._generator, self._grader, self._settings, self._examples = generator, grader, settings, examples
         self.task, self.max_tokens = grader.task, settings.max_tokens
-        self.name, self.revision = generator.name, generator.revision
+        self.name, self.revision = name_of(generator), generator.revision
+        self._author = self.name + (f"@{self.revision[:12]}" if self.revision else "")
         # What every solution of this model says of itself, so that grading it again gives the same verdict.
         self.reply_fields = {"starts_in_thinking": True} if generator.starts_in_thinking else {}
 
@@ -134,11 +147,22 @@ class ModelSolver:
 
     async def graded(self, problem: Record, steps: Steps, branch: int, tokens: int, finish: str) -> Solution:
         """Grades and counts a solution that was sampled."""
+        if len(steps) > (most := max(_MOST_STEPS_OF_A_LOOP if finish == "length" else limits.STEPS, branch + 1)):
+            steps = (*steps[: most - 1], self.task.for_record(problem).separator.join(steps[most - 1 :]))
         grade = await self.grade({**problem, "steps": list(steps), "finish": finish, **self.reply_fields})
         count(Count.SAMPLED)
         count(Count.CUT_OFF, finish == "length")
         count(Count.INTERRUPTED, finish == "interrupted")
-        return Solution(steps, branch, tokens, finish, grade.counted(), self._generator.starts_in_thinking)
+        if finish == "length" and grade.correct is False:
+            grade = replace(grade, details={**grade.details, "grade_reason": self._why_cut_off(tokens)})
+        return Solution(
+            steps, branch, tokens, finish, grade.counted(), self._generator.starts_in_thinking, generator=self._author
+        )
+
+    def _why_cut_off(self, tokens: int) -> str:
+        if tokens >= self.max_tokens:
+            return f"cut off at the limit of {self.max_tokens:,} tokens"
+        return f"cut off after {tokens:,} tokens, where the context or another limit ended it"
 
     async def complete(
         self,
@@ -161,7 +185,9 @@ class ModelSolver:
         replies = await self._generator.complete(_as_a_question(request, given))
         return [replace(reply, text=reply.text.lstrip().removeprefix(given)) for reply in replies]
 
-    async def solve(self, problem: Record, prefix: Steps, n: int, first: int = 0) -> list[Solution]:
+    async def solve(
+        self, problem: Record, prefix: Steps, n: int, first: int = 0, room: int | None = None
+    ) -> list[Solution]:
         """Continues `prefix` with samples number `first` to `first + n - 1`, and grades them."""
 
         async def solution(reply: Completion) -> Solution:
@@ -169,7 +195,8 @@ class ModelSolver:
             graded = await self.graded(problem, steps, len(prefix), reply.tokens, reply.finish)
             return replace(graded, thinking=reply.thinking)
 
-        return await asyncio.gather(*map(solution, await self.complete(problem, prefix, n, self.max_tokens, first)))
+        replies = await self.complete(problem, prefix, n, room or self.max_tokens, first)
+        return await asyncio.gather(*map(solution, replies))
 
 
 @contextlib.contextmanager

@@ -4,6 +4,9 @@ A request starts only if its replies would fit at full length, and what they lea
 holds with any number in flight, and no reply is shortened. A request must also leave what the unfinished units before
 its own are likely to need. Far from the end that holds nothing back. Near it, fewer and fewer units are at work, and
 the run finishes those that it has begun.
+
+The default limit of a reply is far above what most need, and setting all of it aside would leave few in flight. Such a
+request may get an allowance instead. A reply that reaches its allowance must be asked for again, at full length.
 """
 
 import asyncio
@@ -14,7 +17,7 @@ import itertools
 import math
 import threading
 from collections import deque
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -25,6 +28,22 @@ from pprmctl.pipeline.ledger import History, Ledger
 _REQUESTS_EXPECTED = 64
 # The turn of a request that may serve several units, and so cannot wait for any of them.
 _AT_ONCE = -1
+# The most tokens in a reply unless the user sets a limit. It is there for models that never stop: the longest of 89
+# right answers by four reasoning models on MATH has 27,340.
+REPLY_TOKENS = 65_536
+_LEAST_ALLOWANCE = 1024
+# An allowance is twice the longest reply so far, once there have been this many.
+_REPLIES_TO_JUDGE_BY = 16
+
+
+def is_only_a_bound(max_tokens: int) -> bool:
+    """Says whether a limit is the default one, or what is left of it, and so says nothing of the replies' length."""
+    return max_tokens > REPLY_TOKENS // 2
+
+
+def least_room(max_tokens: int) -> int:
+    """Returns the tokens that a budget must have left for a reply with this limit to begin."""
+    return _LEAST_ALLOWANCE if is_only_a_bound(max_tokens) else max_tokens
 
 
 class OutOfTokensError(Exception):
@@ -40,7 +59,7 @@ class _Account:
     asks_once: bool
     loop: asyncio.AbstractEventLoop
     spent: int
-    pending: int = 0
+    pending: dict[tuple[int, int], int] = field(default_factory=dict)
     is_open: bool = True
 
 
@@ -49,12 +68,22 @@ class Claim:
     """A request's share of the budget. Whoever holds it sets `used` to the tokens that were generated."""
 
     turn: tuple[int, int]
-    tokens: int = field(compare=False)
+    replies: int = field(compare=False)
+    # The tokens that each reply may take. If the claim `takes_allowance`, the budget may lower it before it starts.
+    each: int = field(compare=False)
+    takes_allowance: bool = field(default=False, compare=False)
     used: int = field(default=0, compare=False)
+    # The lengths of the replies that ended by themselves, which the holder also sets.
+    lengths: Sequence[int] = field(default=(), compare=False)
     is_held: bool = field(default=False, compare=False)
     is_over: bool = field(default=False, compare=False)
     # True once the request may start, and False if it never may.
     answer: Future[bool] = field(default_factory=Future, compare=False)
+
+    @property
+    def tokens(self) -> int:
+        """The most that the request may generate."""
+        return self.replies * self.each
 
 
 class _Forecast:
@@ -66,6 +95,26 @@ class _Forecast:
     def __init__(self) -> None:
         self._units = self._sum = self._sum_of_squares = 0
         self.largest_request = self.largest_unit = 0
+        self._replies = self._longest_reply = 0
+
+    @property
+    def allowance(self) -> float:
+        """The tokens that a reply is very unlikely to exceed."""
+        return self._likely_limit if self._replies >= _REPLIES_TO_JUDGE_BY else math.inf
+
+    @property
+    def _likely_limit(self) -> int:
+        return max(2 * self._longest_reply, _LEAST_ALLOWANCE)
+
+    def likely_tokens(self, claim: Claim) -> int:
+        """Returns the size of a request for the forecast, which a mere bound would make far too large."""
+        return claim.replies * (
+            min(claim.each, self._likely_limit) if is_only_a_bound(claim.each) or claim.takes_allowance else claim.each
+        )
+
+    def add_replies(self, lengths: Sequence[int]) -> None:
+        self._replies += len(lengths)
+        self._longest_reply = max([self._longest_reply, *lengths])
 
     def add(self, tokens: int) -> None:
         self._units += tokens > 0
@@ -129,6 +178,13 @@ class Budget:
                     self._forecast.add(self._not_forecast.popleft().spent)
                 self._grant(asks_once)
 
+    def _each_reply(self, claim: Claim, *, is_alone: bool) -> int:
+        """A request that has nothing to wait for may try with whatever is left."""
+        if not claim.takes_allowance or self.limit == math.inf:
+            return claim.each
+        share = max((self.limit - self.spent) // claim.replies, _LEAST_ALLOWANCE) if is_alone else math.inf
+        return int(min(claim.each, self._forecast.allowance, share))
+
     def _grant(self, asks_once: bool) -> None:
         """Answers the waiting claims in their turn, up to the first that has to wait on."""
         while self._waiting:
@@ -136,24 +192,26 @@ class Budget:
             if not (claim.is_over or self.is_spent):
                 before = bisect.bisect_left(self._unfinished, claim.turn[0])
                 kept = 0 if asks_once else self._forecast.of(before)
-                if self.spent + self._held + claim.tokens + kept <= self.limit:
-                    claim.is_held, self._held = True, self._held + claim.tokens
+                each = self._each_reply(claim, is_alone=not (before or self._held))
+                if self.spent + self._held + claim.replies * each + kept <= self.limit:
+                    claim.is_held, claim.each = True, each
+                    self._held += claim.tokens
                 elif before or self._held:
                     return
                 else:
-                    self.needed = self.spent + claim.tokens
+                    self.needed = self.spent + claim.replies * each
             heapq.heappop(self._waiting).answer.set_result(claim.is_held)
 
-    def claim(self, account: _Account, tokens: int) -> Claim:
-        """Queues a request that may generate `tokens`."""
+    def claim(self, account: _Account, replies: int, each: int, *, takes_allowance: bool) -> Claim:
+        """Queues a request for so many replies of up to `each` tokens."""
         # A rater that works on several units' solutions in one call does so on an event loop of its own.
         turn = account.position if asyncio.get_running_loop() is account.loop else _AT_ONCE
         with self._lock:
-            claim, forecast = Claim((turn, next(self._arrivals)), tokens), self._forecast
+            claim, forecast = Claim((turn, next(self._arrivals)), replies, each, takes_allowance), self._forecast
             claim.answer.set_running_or_notify_cancel()  # so that a task which is cancelled leaves it to `settle`
-            account.pending += tokens
-            forecast.largest_request = max(forecast.largest_request, tokens)
-            forecast.largest_unit = max(forecast.largest_unit, account.spent + account.pending)
+            account.pending[claim.turn] = forecast.likely_tokens(claim)
+            forecast.largest_request = max(forecast.largest_request, account.pending[claim.turn])
+            forecast.largest_unit = max(forecast.largest_unit, account.spent + sum(account.pending.values()))
             heapq.heappush(self._waiting, claim)
             self._grant(account.asks_once)
         return claim
@@ -164,7 +222,9 @@ class Budget:
             claim.is_over = True
             self._held -= claim.tokens if claim.is_held else 0
             self.spent += claim.used
-            account.spent, account.pending = account.spent + claim.used, account.pending - claim.tokens
+            account.spent += claim.used
+            del account.pending[claim.turn]
+            self._forecast.add_replies(claim.lengths)
             self._grant(account.asks_once)
         if claim.used:
             self.note("tokens", account.position, claim.used)
@@ -174,12 +234,15 @@ _current: ContextVar[_Account | None] = ContextVar("account", default=None)
 
 
 @contextlib.asynccontextmanager
-async def spending(tokens: int) -> AsyncIterator[Claim]:
-    """Waits until the current unit may generate `tokens`, and holds them. Raises `OutOfTokensError` if it never may."""
+async def spending(replies: int, each: int, *, takes_allowance: bool = False) -> AsyncIterator[Claim]:
+    """Waits until the current unit may generate so many replies of `each` tokens, and holds their tokens.
+
+    Raises `OutOfTokensError` if it never may. With `takes_allowance`, the claim may be for shorter replies.
+    """
     if (account := _current.get()) is None:
-        yield Claim((0, 0), tokens)
+        yield Claim((0, 0), replies, each)
         return
-    claim = account.budget.claim(account, tokens)
+    claim = account.budget.claim(account, replies, each, takes_allowance=takes_allowance)
     try:
         if not (claim.answer.result() if claim.answer.done() else await asyncio.wrap_future(claim.answer)):
             raise OutOfTokensError

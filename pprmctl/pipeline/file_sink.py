@@ -29,6 +29,7 @@ from pprmctl.pipeline.headers import changes_since, refusal, run_header
 from pprmctl.pipeline.journal import Journal
 from pprmctl.pipeline.ledger import Ledger
 from pprmctl.pipeline.migrations import migrated
+from pprmctl.pipeline.run_file import make_way
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Row
 
@@ -132,7 +133,9 @@ class FileSink:
         self._log = self._log_path.open("a+b")
         lock_exclusively(self._log, path)
         self._partial = self._partial_path.open("a+b")
-        self._header, self._replacement = run_header(settings), None
+        # The run as it is described today. `_header` may become that of an earlier start.
+        self.header = run_header(settings)
+        self._header, self._replacement = self.header, None
         self._log_size = 0 if restart else self._recover()
         self._resumed_up_to = self._last
         self.journal = Journal(path.with_name(path.name + ".partial.samples"), self._header)
@@ -260,24 +263,29 @@ class FileSink:
             file.flush()
             os.fsync(file.fileno())
 
-    def publish(self, before: int | None) -> None:
+    def _rename(self, whole: Path, description: Record | None) -> None:
+        make_way(self._path, whole, description)
+        whole.touch()  # a resumed run may have added nothing, and Make must see that the file is new
+        whole.replace(self._path)
+
+    def publish(self, before: int | None, description: Record | None = None) -> None:
         """Copies the units `before` a position, or all, to the final name. The run can still be resumed."""
         ordered = self._partial_path.with_name(self._partial_path.name + ".ordered")
         try:
             self._copy_in_order(ordered, before)
-            ordered.replace(self._path)
+            self._rename(ordered, description)
         finally:
             ordered.unlink(missing_ok=True)
 
-    def complete(self) -> None:
+    def complete(self, description: Record | None = None) -> None:
         """Puts the output in the order of the input, under its final name, and ends the run."""
         self._trim()
         self.ledger.discard()  # first, or a kill could leave a run that has paid for everything and holds nothing
         if self._in_order and self._path.suffix != ".gz":
             os.fsync(self._partial.fileno())
-            self._partial_path.replace(self._path)
+            self._rename(self._partial_path, description)
         else:
-            self.publish(None)
+            self.publish(None, description)
         self.journal.discard()
         self._remove_working_files()
 

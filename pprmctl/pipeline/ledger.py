@@ -26,6 +26,8 @@ class History:
     # From the last time that a budget was spent: the least that would go on, and how many units the output covered.
     needed: int = 0
     covered: int = 0
+    # The model that a server's replies named, for each name that was asked for.
+    answered_as: dict[str, str] = field(default_factory=dict)
 
     def add(self, entry: Any) -> None:
         """Takes in one line of a ledger."""
@@ -36,6 +38,8 @@ class History:
                 self.rejected[position] = reason
             case ["stopped", int(needed), int(covered)]:
                 self.needed, self.covered = needed, covered
+            case ["answered", str(model), str(answered_as)]:
+                self.answered_as[model] = answered_as
 
 
 class Ledger:

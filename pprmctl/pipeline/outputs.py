@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -11,10 +12,12 @@ from pprmctl.errors import UsageError
 from pprmctl.files.atomic import is_stream, whole_file, working_files
 from pprmctl.files.json_text import encode
 from pprmctl.files.reading import Reader
+from pprmctl.pipeline.run_file import make_way
 from pprmctl.records.fields import Record
 from pprmctl.settings import Settings, Unused, needing, option
 
 _STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1")
+_OTHER_FORMATS = (".csv", ".tsv", ".parquet", ".arrow", ".xlsx", ".xls", ".pkl", ".zip", ".zst", ".xz", ".bz2")
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,9 @@ class OutputSettings(Settings):
         metavar="FILE",
         affects_result=False,
     )
-    restart: bool = option("Discard an unfinished run instead of resuming it.", default=False, affects_result=False)
+    restart: bool = option(
+        "Begin again, though this run is finished or could resume.", default=False, affects_result=False
+    )
     allow_empty: bool = option(
         "Succeed even if no record gets a result, and let empty output replace a finished file.",
         default=False,
@@ -48,6 +53,13 @@ def names_a_file(path: Path | None) -> bool:
     return path is not None and str(path) not in _STANDARD_OUTPUT
 
 
+def _refuse_other_format(path: Path) -> None:
+    """An unfinished run under such a name may still be finished."""
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in _OTHER_FORMATS and not Path(f"{path}.partial").exists():
+        raise UsageError(f"{path} would hold JSON, which is not what {suffix} says; end its name in .jsonl or .json")
+
+
 def _inode(path: Path) -> int | None:
     """It changes when an output is written, since that replaces the file."""
     return path.stat().st_ino if path.exists() else None
@@ -60,9 +72,11 @@ class Outputs:
         self.stdout = stdout
         self._inodes: dict[Path, int | None] = {}
 
-    def claim(self, *paths: Path | None) -> None:
-        """Notes the files that the run will write, so that a clash shows before any work is done."""
+    def claim(self, *paths: Path | None, as_parquet: bool = False) -> None:
+        """Notes the files that the run will write, so that a clash or a misleading name shows before any work."""
         for path in filter(None, paths):
+            if not (as_parquet and path.suffix == ".parquet"):
+                _refuse_other_format(path)
             if path.is_dir():
                 raise UsageError(f"{path} is a folder; give a file's name")
             if names_a_file(path) and not is_stream(path):
@@ -94,10 +108,13 @@ class Outputs:
         return content
 
     @contextlib.contextmanager
-    def open_whole(self, path: Path | None) -> Iterator[IO[bytes]]:
-        """Opens an output that is written in one go: a file that appears once complete, or standard output."""
+    def open_whole(self, path: Path | None, description: Record | None = None) -> Iterator[IO[bytes]]:
+        """Opens an output that is written in one go: a file that appears once complete, or standard output.
+
+        A `description` goes into FILE.run.json.
+        """
         if path and names_a_file(path):
-            with whole_file(path) as file:
+            with whole_file(path, partial(make_way, description=description)) as file:
                 yield file
         elif self.stdout:
             yield self.stdout

@@ -19,6 +19,7 @@ from pprmctl.pipeline.concurrency import peek
 from pprmctl.pipeline.cut import Cut
 from pprmctl.pipeline.file_sink import FileSink, Unit
 from pprmctl.pipeline.outputs import Outputs
+from pprmctl.pipeline.server_notes import ServerNotes, taking_notes
 from pprmctl.pipeline.work import Finished, Results
 from pprmctl.records import limits
 from pprmctl.records.counts import Count, count, counting, doubts, summary
@@ -62,13 +63,14 @@ class Run(contextlib.ExitStack):
         # Rewrites the keywords in a text as this caller would type them.
         self.spell = spell
         self.progress, self.outputs = progress or Progress(), Outputs(stdout)
-        self.rejected = 0
+        self.rejected, self.server_notes = 0, ServerNotes()
         self._reading, self._rejects_lock = InputSettings(), threading.Lock()
         self._rejects: IO[bytes] | None = None
         self._rejects_file = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
         self.counts, self._started = self.enter_context(counting()), time.monotonic()
+        self.enter_context(taking_notes(self.server_notes))
         self.push(self._log_summary)
         self.callback(self.progress.close)
         self.push(self._rejects_file)
@@ -78,7 +80,7 @@ class Run(contextlib.ExitStack):
         if self.counts and not failure:
             for doubt in doubts():
                 _log.warning("%s", doubt)
-            _log.info("%s in %.1f s", summary() or "nothing to do", time.monotonic() - self._started)
+            _log.info("%s in %.1f s", summary() or "done", time.monotonic() - self._started)
 
     def reader(self, sources: Sequence[Source], rules: TextRules, check: Check, settings: InputSettings) -> Reader:
         """Opens the sources, once it is sure that the run will not write over them."""
@@ -119,6 +121,8 @@ class Run(contextlib.ExitStack):
         """
         journal, budget = (sink.journal, Budget(ledger=sink.ledger)) if sink else (None, None)
         budget = cut.budget if cut else budget
+        if sink:
+            self.server_notes.keep_in(sink.ledger)
         numbered: Iterable[Unit] = (Unit(*each, journal, budget) for each in enumerate(groups))
         numbered = cut.counting(numbered) if cut else numbered
         first, units = peek(sink.unfinished(numbered) if sink else numbered)
@@ -144,16 +148,22 @@ class Run(contextlib.ExitStack):
         """Lists the files of results that the run has claimed and not written."""
         return [path for path in self.outputs.unwritten() if path != self._reading.rejects]
 
-    def complete(self, sink: FileSink, before: int | None = None) -> None:
+    def keep_earlier_rejects(self) -> None:
+        """Leaves an existing file of rejects as it is, in a run that turns out to have nothing to do."""
+        if self._reading.rejects and self._reading.rejects.is_file():
+            self._rejects_file.__exit__(GeneratorExit, GeneratorExit(), None)
+
+    def complete(self, sink: FileSink, before: int | None = None, description: Record | None = None) -> None:
         """Gives the output its final name; the rejects get theirs first, so that whoever finds one finds both.
 
         If a budget has cut the output `before` a position, the run stays unfinished, for a larger one to go on with.
+        A `description` goes into FILE.run.json.
         """
         self._rejects_file.close()
         if before is None:
-            sink.complete()
+            sink.complete(description)
         else:
-            sink.publish(before)
+            sink.publish(before, description)
 
 
 def in_order(results: Results) -> Generator[list[Record]]:

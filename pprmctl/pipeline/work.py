@@ -71,7 +71,7 @@ def concurrently(
     async def processed(unit: Unit) -> list[Record]:
         with (unit.budget or Budget()).account(unit.position, asks_once=asks_once):
             if not asks_once:
-                async with spending(0):  # a unit that could not ask for anything does not begin
+                async with spending(0, 0):  # a unit that could not ask for anything does not begin
                     pass
             with journalling(unit.journal, unit.position):
                 return await process(unit.records)

@@ -14,6 +14,7 @@ from pprmctl.evaluation.contents import Reliability
 from pprmctl.evaluation.resampling import Evaluation
 from pprmctl.files.atomic import whole_file
 from pprmctl.reports.evaluation_tables import SELECTORS, setting_names
+from pprmctl.reports.local_paths import LocalPaths
 from pprmctl.reports.tables import Result
 from pprmctl.reports.terminal import printable
 
@@ -47,7 +48,8 @@ def _panels(path: Path, count: int = 1) -> Iterator[list[Any]]:
 
 
 def _label(name: str) -> str:
-    return printable(name).lstrip("_")[-48:]  # matplotlib hides a label that starts with an underscore
+    # matplotlib hides a label that starts with an underscore.
+    return printable(LocalPaths().shortened(name)).lstrip("_")[-48:]
 
 
 def plot_threshold_sweep(runs: dict[str, Evaluation], path: Path) -> None:
@@ -164,7 +166,7 @@ def plot_graphs(result: Result, path: Path) -> None:
     with _panels(path) as [axes]:
         for name, rates in (("graph", result), ("Eq. 21 alone", result["paper_signals"]), ("chain", result["chain"])):
             if rates and rates["recall"] is not None and rates["precision"] is not None:
-                [point] = axes.plot(rates["recall"], rates["precision"], "o", label=name)
+                [point] = axes.plot(rates["recall"], rates["precision"], "o", label=_label(name))
                 axes.plot(rates["recall_interval"], [rates["precision"]] * 2, color=point.get_color())
                 axes.plot([rates["recall"]] * 2, rates["precision_interval"], color=point.get_color())
                 axes.legend(loc="upper left", bbox_to_anchor=(1, 1))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, cast
 
+from pprmctl.pipeline.budget import REPLY_TOKENS
 from pprmctl.settings import Settings, Unused, fill_in, needing, option
 
 JudgeStyle = Literal["review", "index", "every", "yes-no"]
@@ -69,7 +70,9 @@ class SearchSettings(Settings):
     )
     exploration: float = option("Weight of the bonus for states that were seldom picked.", default=0.125, at_least=0)
     max_tokens_per_problem: int | None = option(
-        "Never sample more than this for one problem. It must leave room for --max-tokens.", default=None, at_least=1
+        "Never sample more than this for one problem. It must leave room for any --max-tokens that you give.",
+        default=None,
+        at_least=1,
     )
     siblings: bool | None = option(
         "Give each error a sound partner from a correct rollout. Default: yes for problems, no for given solutions.",
@@ -158,7 +161,7 @@ class JudgeSettings(Settings):
     votes: int = option("Reviews of each solution.", default=1, at_least=1)
     temperature: float | None = option("Default: 0 for one vote, else 1.", default=None, at_least=0)
     top_p: float = option("Sample from the likeliest tokens that make up this share.", default=0.9, above=0, at_most=1)
-    max_tokens: int = option("The most tokens in a reply; reasoning models need more.", default=8192, at_least=1)
+    max_tokens: int = option("The most tokens in a reply.", default=REPLY_TOKENS, at_least=1)
     keep_replies: bool = option("Also write the replies, in judge_replies.", default=False)
     seed: int = option("Each solution's seed comes from this and its text.", default=0)
 
@@ -194,5 +197,5 @@ class TranslationSettings(Settings):
 
     title = "Model"
 
-    max_tokens: int = option("The most tokens in the code for one step.", default=1024, at_least=1)
+    max_tokens: int = option("The most tokens in a reply with one step's code.", default=REPLY_TOKENS, at_least=1)
     seed: int = option("Fixes the second translation, which must confirm a failure.", default=0)

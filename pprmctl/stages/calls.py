@@ -20,6 +20,7 @@ from pprmctl.keywords import as_stored, build, given_settings, refuse_unused
 from pprmctl.masking import MASK
 from pprmctl.pipeline.headers import changed_settings, describe_changes, refusal, unfinished_settings
 from pprmctl.pipeline.lazy_records import Records
+from pprmctl.pipeline.run_file import without_run_files
 from pprmctl.pipeline.runner import Progress, Run
 from pprmctl.records.fields import Record
 from pprmctl.reports.progress_meter import ProgressMeter
@@ -103,7 +104,7 @@ def _sources(given: Any) -> Sequence[Source]:
         return [[given]]
     several = isinstance(given, list | tuple) and given
     if several and all(isinstance(each, Iterable | os.PathLike) and not isinstance(each, Mapping) for each in given):
-        return list(given)
+        return without_run_files(given)
     return [given]
 
 

@@ -9,6 +9,7 @@ from pprmctl.models.generator import Request
 from pprmctl.models.image_prompts import images_in
 from pprmctl.models.language_model import prompt_counter
 from pprmctl.models.settings import EngineSettings, ModelSettings
+from pprmctl.pipeline.budget import least_room
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record
 from pprmctl.settings import Settings, Unused, dry_run_option, needing, option
@@ -31,7 +32,7 @@ class EstimateSettings(Settings):
 
     dry_run: bool = dry_run_option("an estimate of the input and output tokens")
     reply_tokens: int | None = option(
-        "For --dry-run: a reply's usual length, thinking included. Default: half of --max-tokens.",
+        "For --dry-run: a reply's usual length, thinking included. Default: 512, or half of a given --max-tokens.",
         default=None,
         at_least=1,
         affects_result=False,
@@ -62,8 +63,9 @@ class EstimateSettings(Settings):
         for written, requests in units:
             for request in requests:
                 replies, read = replies + request.n, read + request.n * prompt_tokens(request)
-                needed = max(needed, usual + request.n * request.max_tokens)
-                usual += request.n * min(self.reply_tokens or max(request.max_tokens // 2, 1), request.max_tokens)
+                room = least_room(request.max_tokens)
+                reply = min(self.reply_tokens or max(room // 2, 1), request.max_tokens)
+                needed, usual = max(needed, usual + request.n * max(room, reply)), usual + request.n * reply
                 most += request.n * request.max_tokens
                 images += request.n * len(images_in(request.messages))
             records += written

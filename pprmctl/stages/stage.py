@@ -2,7 +2,9 @@
 
 import contextlib
 import logging
+import os
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import IO, Any, ClassVar, Generic, Literal, TypeVar
 
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.files.atomic import is_stream
-from pprmctl.files.broken_streams import mark_as_broken
+from pprmctl.files.broken_streams import marking_failure
 from pprmctl.files.image_loading import ImageUse
 from pprmctl.files.json_text import encode
 from pprmctl.files.reading import Check, Reader, Source
@@ -25,12 +27,22 @@ from pprmctl.pipeline.file_sink import FileSink, Unit
 from pprmctl.pipeline.grouping import by_problem, first_of_each_problem
 from pprmctl.pipeline.lazy_records import Records
 from pprmctl.pipeline.outputs import OutputSettings, names_a_file
+from pprmctl.pipeline.run_file import finished_run, leave_as_finished
 from pprmctl.pipeline.runner import Run, in_order
 from pprmctl.pipeline.work import Finished, Results
 from pprmctl.records.counts import Count, count, summary
 from pprmctl.records.fields import Record, Row, require
 from pprmctl.settings import Settings, Unused, fill_in, group_in, values_of
 from pprmctl.signals.rater import Rater
+from pprmctl.stages.run_identity import (
+    InputDigest,
+    description,
+    is_told_by_its_settings,
+    model_names,
+    names_a_model,
+    read_ahead,
+    served_weights,
+)
 from pprmctl.tasks.chosen import ChosenTask, chosen_task, unused_by_task
 from pprmctl.tasks.settings import GraderSettings, TaskSettings
 
@@ -147,7 +159,7 @@ class RecordStage(ReadingStage[Records]):
             if option.affects_result and isinstance(value, Path):
                 run.outputs.protect_file(value)
         reader = self.reader(run, sources, pools=self.unit == "solutions")
-        models = self.prepare(run)
+        models, served = self.prepare(run), served_weights(self)
         if any(model.takes_gpus for model in models):
             reader.spool()  # the stage upstream may need the same GPUs to finish
         if path is None or not names_a_file(path):
@@ -155,13 +167,12 @@ class RecordStage(ReadingStage[Records]):
                 return in_order(finished_units(self, run, reader))
             self._write_stream(run.outputs.stdout, run, reader)
         elif is_stream(path):
-            stream = run.enter_context(path.open("ab"))
-            run.push(lambda failure, *_: mark_as_broken(stream, self.name) if failure else None)
-            self._write_stream(stream, run, reader)
+            with path.open("ab") as stream, marking_failure(stream, self.name):
+                self._write_stream(stream, run, reader)
         else:
             rater = next((model for model in models if isinstance(model, Rater)), None)
-            weights = {"weights": rater.revision} if rater else {}
-            self._write_file(path.resolve() if path.is_symlink() else path, weights, run, reader)
+            settings = self.stored_settings() | ({"weights": rater.revision} if rater else {}) | served
+            self._write_file(path.resolve() if path.is_symlink() else path, settings, run, reader, sources)
             return path
         return None
 
@@ -180,11 +191,23 @@ class RecordStage(ReadingStage[Records]):
             stream.flush()
         self._require_a_result(run, any_result)
 
-    def _write_file(self, path: Path, weights: Record, run: Run, reader: Reader) -> None:
-        with contextlib.closing(FileSink(path, self.stored_settings() | weights, restart=self.output.restart)) as sink:
+    def _write_file(self, path: Path, settings: Record, run: Run, reader: Reader, sources: Sequence[Source]) -> None:
+        with contextlib.closing(FileSink(path, settings, restart=self.output.restart)) as sink:
+            runs_a_model, seen = bool(model_names(self)), InputDigest()
+            groups = seen.of(self.units(reader)) if runs_a_model else iter(self.units(reader))
+            is_comparable = runs_a_model and is_told_by_its_settings(self)
+            if (
+                is_comparable
+                and not (self.output.restart or sink.has_work)
+                and (old := finished_run(path, sink.header))
+            ):
+                groups = run.enter_context(read_ahead(groups, old["units"] + 1))
+                if str(seen) == old["input_digest"]:
+                    run.keep_earlier_rejects()
+                    count(Count.RESUMED, seen.units)
+                    return leave_as_finished(path)
             cut = _cut_of(self, reader, sink)
-            for _ in finished_units(self, run, reader, sink, cut):
-                pass
+            deque(finished_units(self, run, reader, sink, cut, groups), maxlen=0)
             end = cut.position if cut else None
             self._require_a_result(run, any(map(self._holds_a_result, sink.outputs(end))))
             if sink.would_empty_a_file(end) and not self.output.allow_empty:
@@ -192,7 +215,13 @@ class RecordStage(ReadingStage[Records]):
                     f"there is nothing to write, so {path} is left as it was; did the command before this one fail? "
                     "`allow_empty=True` empties it"
                 )
-            run.complete(sink, end)
+            # What a model wrote earlier in a pipe may be stored nowhere else.
+            is_piped = not all(isinstance(each, str | os.PathLike) and Path(each).is_file() for each in sources or "-")
+            if not (runs_a_model or (is_piped and any(map(names_a_model, next(filter(None, sink.outputs(end)), []))))):
+                return run.complete(sink, end)
+            about = {"finished": end is None, "units": seen.units, "input_digest": str(seen) if is_comparable else None}
+            tokens = sink.ledger.history().tokens.total()
+            return run.complete(sink, end, description(self, run, sources, sink.header, tokens, **about))
 
     def _holds_a_result(self, records: list[Record] | None) -> bool:
         return records is not None and (not records or any(map(self.has_result, records)))
@@ -212,13 +241,21 @@ def _cut_of(stage: RecordStage, reader: Reader, sink: FileSink | None) -> Cut | 
 
 
 def finished_units(
-    stage: RecordStage, run: Run, reader: Reader, sink: FileSink | None = None, cut: Cut | None = None
+    stage: RecordStage,
+    run: Run,
+    reader: Reader,
+    sink: FileSink | None = None,
+    cut: Cut | None = None,
+    groups: Iterable[list[Row]] | None = None,
 ) -> Results:
-    """Works through a stage's input, within any budget, and yields and counts each unit as it finishes."""
+    """Works through a stage's input, within any budget, and yields and counts each unit as it finishes.
+
+    `groups` are the units of `reader`, if the caller has begun to read them.
+    """
     count(Count.WRITTEN, 0)
     total, name = None if stage.unit == "solutions" else reader.estimate_count(), _unit_name(stage)
     cut = cut or _cut_of(stage, reader, sink)
-    with contextlib.closing(run.process(stage.units(reader), stage.run, name, total, sink, cut)) as results:
+    with contextlib.closing(run.process(groups or stage.units(reader), stage.run, name, total, sink, cut)) as results:
         for unit, records in results:
             if records is not None:
                 count(Count.READ, len(unit.rows))

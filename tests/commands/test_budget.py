@@ -95,7 +95,7 @@ def test_a_larger_budget_extends_the_file_and_pays_for_nothing_twice(tmp_path, s
     served(*command, "-o", output, "--budget", budgets[-1])
     assert not served.server.seen and read_jsonl(output) == records
     assert spent + served(*command, "-o", output).tokens == whole.tokens and read_jsonl(output) == whole.records
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.jsonl", "out.jsonl"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.jsonl", "out.jsonl", "out.jsonl.run.json"]
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def test_a_resumed_search_asks_only_for_what_it_lacks(tmp_path, killed):
     outcome, asked = _finish(*command)
     assert read_jsonl(command[-1]) == expected and len(asked) == total - FIRST_REPLIES
     assert f"{FIRST_REPLIES} samples kept from before resuming" in outcome.stderr
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.jsonl", "out.jsonl"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.jsonl", "out.jsonl", "out.jsonl.run.json"]
 
 
 def test_damaged_samples_are_drawn_again(killed):

@@ -16,6 +16,7 @@ import threading
 import time
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
+from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
@@ -224,13 +225,17 @@ class Connection:
                 return RecordError(f"{str(refusal).removesuffix(server.key_advice)}; it serves other requests")
         return refusal
 
+    def listed(self, model: str) -> dict[str, Any]:
+        """Returns what the server's list of models says of one. A server of one model may answer to any name."""
+        with contextlib.suppress(RefusedError, KeyError, TypeError):  # the route is optional
+            served = self.run(self.call("models", first_contact=True)).result()["data"]
+            return dict(next((each for each in served if each["id"] == model), served[0] if len(served) == 1 else {}))
+        return {}
+
     def served_context(self, model: str) -> int:
         """Asks the server for the model's context length; `UNLIMITED_CONTEXT` if it does not say."""
-        with contextlib.suppress(RefusedError, KeyError, TypeError):  # the route is optional
-            for served in self.run(self.call("models", first_contact=True)).result()["data"]:
-                if served["id"] == model:
-                    return int(served["max_model_len"])
-        return UNLIMITED_CONTEXT
+        listed = self.listed(model)
+        return int((listed.get("id") == model and listed.get("max_model_len")) or UNLIMITED_CONTEXT)
 
     async def _shut_down(self) -> None:
         others = asyncio.all_tasks() - {asyncio.current_task()}
@@ -263,3 +268,19 @@ class Connection:
         except BaseException:
             self.close()
             raise
+
+
+def weights_behind(model: str, settings: EngineSettings) -> str | None:
+    """Returns what the servers serve under a name, if any answers and says. Refuses servers that differ in that."""
+    found: dict[str, str] = {}
+    for url in settings.base_url:
+        briefly = replace(settings, base_url=(url,), retries=0, timeout=min(settings.timeout, _CONNECT_SECONDS))
+        with contextlib.closing(Connection(briefly, 1)) as connection, contextlib.suppress(PprmctlError):
+            listed = connection.listed(model)
+            # vLLM's `root` is the folder or hub id that it loaded, whatever name it serves that under.
+            if weights := listed.get("root") or listed.get("id"):
+                found[masked(str(weights))] = connection.name
+    if len(found) > 1:
+        each = " and ".join(f"{weights!r:.100} at {server}" for weights, server in found.items())
+        raise PprmctlError(f"the servers have different models as {model}: {each}; load all of them from one path")
+    return next(iter(found), None)

@@ -31,6 +31,11 @@ _TOO_LONG = re.compile(
     r"|max_model_len|(?:prompt|input) is too long|max(?:_completion|_new)?_tokens\W+(?:is too large|must be <=)",
     re.IGNORECASE,
 )
+_NAMES_THE_LIMIT = re.compile(r"max\w*tokens|(?:output|completion) tokens", re.IGNORECASE)
+_ABOUT_THE_PROMPT = re.compile(r"context|prompt|input|model.len", re.IGNORECASE)
+_NUMBER = re.compile(r"(?<![\w.-])(?:\d{1,3}(?:,\d{3})+|\d{1,8})(?![\w-])")
+# Smaller numbers in a refusal are statuses and codes.
+_LEAST_OUTPUT = 1000
 _CONTEXT = re.compile(r"(?:context (?:length|size|window)(?: is| of| is only)? \(?|\bn_ctx\W{1,4})(\d{1,8})")
 _PROMPT_TOKENS = re.compile(
     r"(?:request has |n_prompt_tokens\W{1,4})(\d+)|(\d+) (?:tokens from the input|in (?:the messages|your prompt))"
@@ -46,6 +51,14 @@ def refused_setting(refusal: str, body: Body) -> str | None:
 def says_too_long(refusal: str) -> bool:
     """Says whether a refusal is for a prompt and a limit of tokens that exceed the context together."""
     return bool(_TOO_LONG.search(refusal))
+
+
+def most_output_in(refusal: str, limit: int) -> int | None:
+    """Returns the most tokens that the server lets any reply have, if a refusal of `limit` states that alone."""
+    if not _NAMES_THE_LIMIT.search(refusal) or _ABOUT_THE_PROMPT.search(refusal):
+        return None
+    numbers = (int(number.replace(",", "")) for number in _NUMBER.findall(refusal))
+    return max((number for number in numbers if _LEAST_OUTPUT <= number < limit), default=None)
 
 
 def context_in(refusal: str) -> int | None:

@@ -19,7 +19,8 @@ from pprmctl.models.engines.engine import Engine
 from pprmctl.models.engines.server_dialects import Body
 from pprmctl.models.generator import Completion, PromptTooLongError, Request
 from pprmctl.models.prompts import Prompt, ReplyDecoder, automatic_prefix, estimated_tokens
-from pprmctl.models.settings import EngineSettings, ModelSettings
+from pprmctl.models.settings import UNLIMITED_CONTEXT, EngineSettings, ModelSettings
+from pprmctl.pipeline.server_notes import note_reply
 from pprmctl.records.fields import PASSING_FAULTS, finish_of
 
 _log = logging.getLogger(__name__)
@@ -41,6 +42,8 @@ class ServerEngine(Engine):
 
     def __init__(self, settings: ModelSettings, engine: EngineSettings, trial: Prompt) -> None:
         self._extra, self._most_logprobs = engine.extra_fields(), math.inf
+        # A hosted model may allow replies far shorter than its context, which only a refusal tells.
+        self._most_output = UNLIMITED_CONTEXT
         self._model, self._connection = settings.model, Connection(engine, engine.batch_size or 128)
         self.capacity, self._dialect = self._connection.width, 0
         self._trial = trial, Request([{"role": "user", "content": trial.text}], 1, 1, 0.5, 1.0, 0)
@@ -115,9 +118,11 @@ class ServerEngine(Engine):
                 else:
                     raise
 
+    def _unsent(self, request: Request) -> set[str]:
+        return self._refused & {"temperature", "seed", *(["top_p"] if request.top_p < 1 else [])}
+
     def _report_refused(self, request: Request) -> None:
-        in_use = {"temperature", "seed", *(["top_p"] if request.top_p < 1 else [])}
-        if new := sorted((self._refused & in_use) - self._reported):
+        if new := sorted(self._unsent(request) - self._reported):
             self._reported.update(new)
             names = " or ".join(f"`{name}=`" for name in new)
             _log.warning("the server at %s does not take %s, and samples as it likes", self._connection.name, names)
@@ -155,23 +160,31 @@ class ServerEngine(Engine):
         text, mark = request.split_at_stop(found.text)
         return replace(found, text=text, finish="stop", stop_text=mark) if mark else found
 
+    def _noted_completion(self, request: Request, reply: Any) -> Completion:
+        found = self._completion(request, reply)
+        note_reply(self._model, reply.get("model"), self._unsent(request))
+        return found
+
     def _smaller_limit(self, prompt: Prompt, limit: int, refusal: str) -> int:
         """The limit of tokens to try after a refusal for length; 0 if the prompt itself is too long."""
         context, tokens = dialects.context_in(refusal), dialects.prompt_tokens_in(refusal) or len(prompt.ids)
         self.context = min(self.context, context or self.context)
         # SGLang wants one token of the context to stay free.
         room = self.context - tokens - 1 if tokens else limit
-        return max(room, 0) if room < limit else limit // 2
+        return max(room, 0) if room < limit else limit * 3 // 4
 
     async def _complete(self, prompt: Prompt, request: Request) -> Completion:
         while True:
-            body, read = self._body(prompt, request), partial(self._completion, request)
+            request = replace(request, max_tokens=min(request.max_tokens, self._most_output))
+            body, read = self._body(prompt, request), partial(self._noted_completion, request)
             asked_for = min(request.top_logprobs, self._most_logprobs)
             try:
                 found: Completion = await self._connection.call(self.route, body, affinity=request.affinity, read=read)
                 return found
             except RefusedError as error:
-                if dialects.says_too_long(error.reason):
+                if error.status in _BAD_REQUEST and (most := dialects.most_output_in(error.reason, request.max_tokens)):
+                    self._most_output = most
+                elif dialects.says_too_long(error.reason):
                     if not (limit := self._smaller_limit(prompt, request.max_tokens, error.reason)):
                         raise PromptTooLongError(len(prompt.ids)) from error
                     request = replace(request, max_tokens=limit)

@@ -12,6 +12,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from math_core import LatexError, LatexToMathML
 
 from pprmctl import __version__
+from pprmctl.reports.local_paths import LocalPaths
 from pprmctl.reports.page.listing import RecordListing
 from pprmctl.reports.page.sections import Section
 from pprmctl.reports.tables import Figure
@@ -68,7 +69,14 @@ def render_page(title: str, sections: Sequence[Section], listing: RecordListing)
     """Returns the page. Its policy lets the browser run our script and nothing else, and fetch nothing."""
     script = (_FOLDER / "page.js").read_text(encoding="utf-8")
     source = _allowed(script) if listing.shown else "'none'"
-    environment = Environment(loader=FileSystemLoader(_FOLDER), autoescape=True, undefined=StrictUndefined)
+    paths = LocalPaths()
+    environment = Environment(
+        loader=FileSystemLoader(_FOLDER),
+        autoescape=True,
+        undefined=StrictUndefined,
+        # The script, the style and the records are marked as safe, which gives them another type.
+        finalize=lambda value: paths.shortened(value) if type(value) is str else value,
+    )
     environment.tests["figure"] = lambda cell: isinstance(cell, Figure)
     page = environment.get_template("page.html").render(
         title=title,
@@ -78,7 +86,7 @@ def render_page(title: str, sections: Sequence[Section], listing: RecordListing)
         policy=f"default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src {source}",
         style=(_FOLDER / "page.css").read_text(encoding="utf-8"),
         script=script,
-        data=_as_data(listing.problems()),
+        data=_as_data([{**each, "source": paths.shortened(each["source"])} for each in listing.problems()]),
         formulas=_as_data({"spans": _SPANS, "mathml": typeset(listing.prose())}),
     )
     return page.encode(errors="replace")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pprmctl.models.generator import PromptTooLongError
 from pprmctl.models.solver import Solution, Solver
+from pprmctl.pipeline.budget import least_room
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Steps
 from pprmctl.records.provenance import Provenance, related_field, with_field
@@ -76,15 +77,17 @@ class Estimator:
         """Samples `n` more rollouts from a state; none if the state is too long to continue.
 
         Only as many start as would fit the budget at full length: shortening them instead would turn right ones into
-        wrong ones.
+        wrong ones. Under the default limit they share what is left, and all are dropped if that cuts one off.
         """
         rollouts = self._sampled.setdefault(state, [])
-        start = len(rollouts)
+        start, room = len(rollouts), (most := self._solver.max_tokens)
         while missing := start + n - len(rollouts):
-            if self._budget is not None and not (missing := min(missing, self._budget // self._solver.max_tokens)):
-                raise BudgetSpentError
+            if self._budget is not None:
+                if not (missing := min(missing, self._budget // least_room(most))):
+                    raise BudgetSpentError
+                room = min(most, self._budget // missing)
             try:
-                more = await self._solver.solve(self._problem, state, missing, len(rollouts))
+                more = await self._solver.solve(self._problem, state, missing, len(rollouts), room)
             except PromptTooLongError:
                 if not state:
                     raise
@@ -92,6 +95,9 @@ class Estimator:
                 break
             if self._budget is not None:
                 self._budget -= sum(rollout.tokens for rollout in more)
+            if room < most and any(each.finish == "length" and each.tokens >= room for each in more):
+                self._budget = 0
+                raise BudgetSpentError
             rollouts += more
         return rollouts[start:]
 

@@ -52,7 +52,9 @@ class SimulatedSolver:
         self.spent += tokens
         return Solution((*prefix, *new), len(prefix), tokens, "stop", Grade("", "match" if right else "mismatch"))
 
-    async def solve(self, problem: Record, prefix: Steps, n: int, first: int = 0) -> list[Solution]:
+    async def solve(
+        self, problem: Record, prefix: Steps, n: int, first: int = 0, room: int | None = None
+    ) -> list[Solution]:
         """Makes up `n` continuations of the prefix."""
         return [self._rollout(prefix, first + index) for index in range(n)]
 

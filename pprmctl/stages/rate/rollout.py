@@ -12,6 +12,7 @@ from pprmctl.models.language_model import language_model
 from pprmctl.models.loadable import Loadable
 from pprmctl.models.settings import EngineSettings, ModelSettings, SamplingSettings
 from pprmctl.models.solver import open_solver
+from pprmctl.pipeline.budget import least_room
 from pprmctl.pipeline.file_sink import Unit
 from pprmctl.pipeline.lazy_records import Records
 from pprmctl.pipeline.runner import Run
@@ -103,7 +104,7 @@ class RolloutStage(RecordStage):
     grouped: bool = grouped_option()
     dry_run: bool = dry_run_option("an estimate of the tokens and of the labels that they buy")
     solution_tokens: int | None = option(
-        "For --dry-run: a solution's usual length. Default: half of --max-tokens.",
+        "For --dry-run: a solution's usual length. Default: 512, or half of a given --max-tokens.",
         default=None,
         at_least=1,
         affects_result=False,
@@ -112,8 +113,8 @@ class RolloutStage(RecordStage):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_signal_name(self.field, "step_values")
-        if (self.search.max_tokens_per_problem or math.inf) < (most := self.sampling.max_tokens):
-            raise UsageError(f"`max_tokens_per_problem=` leaves no room for one solution of `max_tokens={most}`")
+        if (self.search.max_tokens_per_problem or math.inf) < (most := least_room(self.sampling.max_tokens)):
+            raise UsageError(f"`max_tokens_per_problem=` leaves no room for one solution of {most:,} tokens; raise it")
 
     def unused(self) -> Unused:
         yield from super().unused()
@@ -164,7 +165,10 @@ class RolloutStage(RecordStage):
             if (place := seen - 1 if seen <= _SIMULATED_PROBLEMS else generator.randrange(seen)) < _SIMULATED_PROBLEMS:
                 sampled[place : place + 1] = [records]
         most = self.sampling.max_tokens
-        usual, searches = self.solution_tokens or max(most // 2, 1), (self.search, replace(self.search, searches=0))
+        usual, searches = (
+            self.solution_tokens or max(least_room(most) // 2, 1),
+            (self.search, replace(self.search, searches=0)),
+        )
         whole, roots = (forecast(sampled, usual, most, settings, self.q) for settings in searches)
         budget = self.sampling.budget
         bought = min(seen, int(budget // whole.tokens)) if budget and whole.tokens else seen

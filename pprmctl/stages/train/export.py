@@ -108,7 +108,7 @@ class ExportStage(RecordStage):
             return super().execute(run, sources)
         if stdout and stdout.isatty() and not names_a_file(path):
             raise UsageError("this output is binary; write it to a file with `output=`")
-        run.outputs.claim(path)
+        run.outputs.claim(path, as_parquet=True)
         reader = self.reader(run, sources, pools=False)
         with run.outputs.open_whole(path) as stream:
             first, rows = peek(row for _, made in finished_units(self, run, reader) for row in made or ())

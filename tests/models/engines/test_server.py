@@ -72,7 +72,7 @@ def test_overload_and_dropped_connections_are_retried(server, connect):
         (lambda _: (500, {"error": "boom"}), PprmctlError, "keeps answering 500.*boom", 4 + 1),
         (lambda _: time.sleep(3), PprmctlError, "no reply in 1 s; raise `timeout=`", 4),
         (lambda _: (400, {"error": {"message": "maximum context length is 5"}}), PromptTooLongError, "too long", 1),
-        (lambda _: (400, {"error": {"type": "exceed_context_size_error"}}), PromptTooLongError, "too long", 7),
+        (lambda _: (400, {"error": {"type": "exceed_context_size_error"}}), PromptTooLongError, "too long", 11),
         (lambda _: (200, {"choices": []}), PprmctlError, "keeps sending no completion", 4 + 1),
         (lambda _: (401, {"error": "bad key sk-secret"}), PprmctlError, r"bad key \*\*\*.*OPENAI_API_KEY", 1 + 1),
     ],
