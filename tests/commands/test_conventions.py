@@ -69,7 +69,7 @@ def test_summary_quiet_limit_and_empty_input():
 def test_an_error_is_one_message_and_the_records_before_it_are_written(tmp_path):
     path = write_jsonl(tmp_path / "in.jsonl", [*SOLUTIONS[:2], {"problem": "\x1b[31m", "x\x1b[2J": 1}])
     failed = run("grade", path, status=1)
-    assert len(failed.records) == 2
+    assert failed.records[2:] == [{"pprmctl_failed": "grade"}]
     assert failed.stderr.count("\n") == 1
     assert f"{path}:3: field `steps` is missing" in failed.stderr and "`response`" in failed.stderr
     assert "\x1b" not in failed.stderr

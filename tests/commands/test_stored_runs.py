@@ -55,6 +55,10 @@ def _problems(path):
     return list(dict.fromkeys(record["problem_id"] for record in read_jsonl(path)))
 
 
+def _without_newer_fields(path):
+    return re.sub(r'"\w*root_rollouts":\d+,|"generator":"\w+",', "", path.read_text(encoding="utf-8"))
+
+
 def _resume_records(name, line, folder):
     """Resumes a run that writes records, checks its output, and returns its summary's counts."""
     finished = _finished_units(folder / "out.jsonl.partial")
@@ -62,7 +66,7 @@ def _resume_records(name, line, folder):
     output, unbroken = folder / "out.jsonl", folder / "complete.jsonl"
     assert counts.get("done before resuming", 0) == len(finished) and counts["written"] > 0
     assert [unit for unit in finished.values() if unit not in output.read_bytes()] == []
-    assert list(folder.glob("out.jsonl.*")) == []
+    assert list(folder.glob("out.jsonl.p*")) == []
     if name in METHOD_IS_GONE and line.startswith("rollout"):
         earlier = len(b"".join(finished.values()).splitlines())
         marks = [record.get("resumed_with") for record in read_jsonl(output)]
@@ -70,11 +74,9 @@ def _resume_records(name, line, folder):
     if name in METHOD_IS_GONE:
         assert _problems(output) == _problems(unbroken)
     elif line.startswith(("score -m prm", "search")):  # they hold a reward model's numbers, which may round otherwise
-        assert differences(read_jsonl(unbroken), read_jsonl(output)) == []
+        assert differences(read_jsonl(unbroken), list(map(json.loads, _without_newer_fields(output).splitlines()))) == []
     else:
-        # This field is newer than the stored runs.
-        resumed = re.sub(r'"\w*root_rollouts":\d+,', "", output.read_text(encoding="utf-8"))
-        assert resumed == unbroken.read_text(encoding="utf-8")
+        assert _without_newer_fields(output) == unbroken.read_text(encoding="utf-8")
     return counts
 
 

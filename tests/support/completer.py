@@ -43,7 +43,7 @@ class Completer:
     def _grade(self, steps):
         return Grade("1", "match" if first_slip(steps) < 0 else "mismatch")
 
-    async def solve(self, problem, prefix, n, first=0):
+    async def solve(self, problem, prefix, n, first=0, room=None):
         if len(prefix) > self.longest_prefix:
             raise PromptTooLongError(1)
         self.calls.append((prefix, first))

@@ -115,7 +115,7 @@ class Replay:
         self.spent[number] += tokens
         return random.Random(seed).random() < curve.rates[depth], tokens
 
-    async def solve(self, problem, prefix, n, first=0):
+    async def solve(self, problem, prefix, n, first=0, room=None):
         number = int(problem["problem"])
         seed = derive_seed(0, str(number), prefix) + first
         return [

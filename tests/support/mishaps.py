@@ -77,4 +77,6 @@ class Running:
 
 
 def contents(folder):
-    return {str(path.relative_to(folder)): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+    """A run's description is left out, since its counts tell of any mishap."""
+    paths = (path for path in folder.rglob("*") if not path.name.endswith(".run.json"))
+    return {str(path.relative_to(folder)): path.is_file() and path.read_bytes() for path in paths}

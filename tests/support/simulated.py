@@ -36,7 +36,7 @@ class Policy:
         tokens = sum(generator.randint(35, 105) for _ in new)
         return Solution(steps, len(prefix), tokens, "stop", Grade("1", "match" if right else "mismatch"))
 
-    async def solve(self, problem, prefix, n, first=0):
+    async def solve(self, problem, prefix, n, first=0, room=None):
         return [self._solution(problem, prefix, first + index) for index in range(n)]
 
     def can_grade(self, problem):
