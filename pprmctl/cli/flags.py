@@ -1,6 +1,8 @@
 """Makes a command's parser from its stage."""
 
+import contextlib
 import inspect
+from collections.abc import Callable
 from dataclasses import MISSING
 from pathlib import Path
 from types import UnionType
@@ -8,7 +10,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import typer
 
-from pprmctl.cli.session import ConsoleSettings, run_command
+from pprmctl.cli.session import ConsoleSettings
 from pprmctl.settings import Option, all_options
 from pprmctl.stages.stage import Stage
 
@@ -30,18 +32,26 @@ def _parameter(declared: Option) -> inspect.Parameter:
     return inspect.Parameter(declared.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
 
 
-def command_app(stage: type[Stage[Any]]) -> typer.Typer:
-    """Returns the parser of one command. Calling it runs the stage."""
+def command_app(stage: type[Stage[Any]], receive: Callable[[dict[str, Any]], object] = dict) -> typer.Typer:
+    """Returns the parser of one command. Calling it passes the flags and `files`, as keywords, to `receive`."""
     parameters = list(map(_parameter, [*all_options(stage), *all_options(ConsoleSettings)]))
     if stage.argument:
         files = Annotated[list[str] | None, typer.Argument(metavar=stage.argument[0])]
         parameters.append(inspect.Parameter("files", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=files))
 
-    def run(quiet: bool, debug: bool, files: list[str] | None = None, **keywords: Any) -> None:
-        run_command(stage, keywords, files or [], ConsoleSettings(bool(quiet), bool(debug)))
+    def run(**keywords: Any) -> None:
+        receive(keywords)
 
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.command()(run)
     return app
+
+
+def parsed(stage: type[Stage[Any]], arguments: list[str]) -> dict[str, Any] | None:
+    """Returns a command's flags and `files` as keywords; or None if they are wrong, after printing why."""
+    found: dict[str, Any] = {}
+    with contextlib.suppress(SystemExit):  # typer exits in either case
+        command_app(stage, found.update)(arguments, prog_name=f"pprmctl {stage.name}")
+    return found or None

@@ -51,14 +51,15 @@ def main() -> None:
     own = arguments[len(name.split()) :]
     if asked := _HELP.intersection(own[: own.index("--")] if "--" in own else own):
         _finish(command_help(name) if "--help" in asked else short_help(name))
-    from pprmctl.cli.flags import command_app
+    from pprmctl.cli.flags import parsed
+    from pprmctl.cli.session import ConsoleSettings, run_command
     from pprmctl.stages.stage import RecordStage
 
-    stage, stdout = stage_of(name), sys.stdout
-    try:
-        command_app(stage)(own, prog_name=f"pprmctl {name}")
-    except SystemExit:
-        # A run takes standard output over, so if it is still ours, the parser has refused the flags.
-        if sys.stdout is stdout and issubclass(stage, RecordStage):
+    stage = stage_of(name)
+    if (keywords := parsed(stage, own)) is None:
+        if issubclass(stage, RecordStage):
             _fail_as_mistyped(name, own)
-        raise
+        sys.exit(2)
+    console = ConsoleSettings(bool(keywords.pop("quiet")), bool(keywords.pop("debug")))
+    files = keywords.pop("files", None) or []
+    run_command(stage, keywords, files, console)

@@ -65,14 +65,18 @@ def has_saved_training(folder: Path) -> bool:
     return any(any(folder.glob(pattern)) for pattern in _SAVED_TRAINING)
 
 
-def unfinished_settings(partial: Path) -> dict[str, Any] | None:
-    """Returns the settings of the run in FILE.partial or FOLDER.partial, if it has work to go on from."""
+def unfinished_settings(partial: Path, *, samples_count: bool = False) -> dict[str, Any] | None:
+    """Returns the settings of the run in FILE.partial or FOLDER.partial, if it has work to go on from.
+
+    With `samples_count`, the samples of a unit that is not finished are such work too.
+    """
     try:
         if has_saved_training(partial):
             header, has_work = json.loads((partial / "run.json").read_bytes()), True
         else:
             with Path(f"{partial}.log").open("rb") as log:
                 header, has_work = json.loads(log.readline()), log.readline().endswith(b"\n")
+            has_work = has_work or (samples_count and any(Path(f"{partial}.samples").glob("*")))
         return migrated(header)["settings"] if has_work and header["version"] <= HEADER_VERSION else None
     except (OSError, ValueError, KeyError, TypeError, AttributeError):  # no such run, or `changes_since` will report it
         return None

@@ -13,7 +13,7 @@ from dataclasses import MISSING
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
 
-from pprmctl.errors import UsageError
+from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.files.formats import read_values
 from pprmctl.files.reading import Source
 from pprmctl.keywords import as_stored, build, given_settings, refuse_unused
@@ -46,6 +46,9 @@ def stage_from_keywords(kind: type[AnyStage], keywords: Mapping[str, Any]) -> An
         partial = Path(f"{output.resolve()}.partial")
         if (stored := unfinished_settings(partial)) is not None:
             stage = _as_the_run_began(stage, given, stored, partial)
+        elif (stored := unfinished_settings(partial, samples_count=True)) is not None:
+            with contextlib.suppress(PprmctlError):  # samples alone are a cache, which another run may ignore
+                stage = _as_the_run_began(stage, given, stored, partial)
     refuse_unused(stage, given)
     return stage
 

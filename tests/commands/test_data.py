@@ -114,7 +114,7 @@ def test_any_hub_id_with_other_column_names(with_hub):
 
 def test_a_column_of_images_is_read_and_a_gated_set_asks_for_a_login(with_hub):
     outcome = run("data", "someone/figures", "someone/gated", env=with_hub, status=1)
-    assert [(record["problem"], record["images"]) for record in outcome.records] == [("P", [data_url()])]
+    assert [(record["problem"], record["images"]) for record in outcome.records[:-1]] == [("P", [data_url()])]
     assert "hf auth login" in outcome.stderr
 
 

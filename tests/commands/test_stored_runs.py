@@ -74,7 +74,9 @@ def _resume_records(name, line, folder):
     if name in METHOD_IS_GONE:
         assert _problems(output) == _problems(unbroken)
     elif line.startswith(("score -m prm", "search")):  # they hold a reward model's numbers, which may round otherwise
-        assert differences(read_jsonl(unbroken), list(map(json.loads, _without_newer_fields(output).splitlines()))) == []
+        assert (
+            differences(read_jsonl(unbroken), list(map(json.loads, _without_newer_fields(output).splitlines()))) == []
+        )
     else:
         assert _without_newer_fields(output) == unbroken.read_text(encoding="utf-8")
     return counts

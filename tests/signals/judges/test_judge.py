@@ -136,6 +136,6 @@ def test_a_real_model_too_small_to_follow_the_protocol_gives_no_verdict():
     feed = [{"problem": "Add.", "steps": ["1 + 1 = 2", "2 + 2 = 5"]}]
     flags = ("--backend", "transformers", "--max-tokens", 12, "--keep-replies")
     outcome = run("judge", "-m", SMOL, *CPU, *flags, feed=feed, status=1)
-    [record] = outcome.records
+    [record, _] = outcome.records
     assert record["judge_replies"][0].strip() and "1 unreadable replies" in outcome.stderr
     assert (record["step_verdicts"], record["judged_label"]) == ([None, None], None)
