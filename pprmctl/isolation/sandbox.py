@@ -8,17 +8,16 @@ import asyncio
 import contextlib
 import json
 import os
-import select
 import shutil
 import signal
 import site
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -26,6 +25,7 @@ from pprmctl.errors import PprmctlError
 from pprmctl.isolation import guest
 from pprmctl.isolation.pool import usable_cores
 from pprmctl.isolation.settings import SandboxSettings
+from pprmctl.isolation.watch import ATTEMPTS, KILLED, OUT_OF_TIME, TimeLimitError, Watch, past_cpu_limit
 
 # Takes the new root, the size of /tmp, the folders to mount, --, and the program. Dropping capabilities stops it from
 # undoing the mounts, and a shell stays as process 1, which would ignore the signal for spent time.
@@ -42,12 +42,7 @@ exec setpriv --no-new-privs --bounding-set=-all --inh-caps=-all /bin/sh -c '"$@"
 Status = Literal["ok", "assertion", "error", "timeout", "memory", "flood"]
 
 _STATUSES: dict[int, Status] = {0: "ok", guest.FAILED_ASSERTION: "assertion", guest.OUT_OF_MEMORY: "memory"}
-# The exit statuses of a process that has used up its CPU time, outside a jail and inside one.
-OUT_OF_TIME = frozenset(code for n in (signal.SIGXCPU, signal.SIGPROF, signal.SIGKILL) for code in (-n, 128 + n))
-_STATUSES |= dict.fromkeys(OUT_OF_TIME, "timeout")
 _MOST_OUTPUT = 2**16
-# The limit is on CPU time, so that a busy machine fails no code. This multiple on the clock catches code that sleeps.
-WALL_CLOCK_FACTOR = 6
 _ENVIRONMENT = {"PYTHONHASHSEED": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONUTF8": "1"}
 # An interpreter that runs no start-up file, and imports nothing from the folder that it is in.
 BARE_PYTHON = (str(Path(sys.executable).resolve()), "-SPsB")
@@ -104,10 +99,17 @@ JAILS: dict[str, Callable[[Path, Room], list[str] | None]] = {"bubblewrap": _bub
 
 @dataclass(frozen=True)
 class Execution:
-    """How a piece of code ended. `output` is what it printed, then its last expression's value or its error."""
+    """How a piece of code ended. `output` is what it printed, then its last expression's value or its error.
+
+    After a time-out or a flood it is only the error.
+    """
 
     status: Status
     output: str
+
+
+class FloodError(Exception):
+    """A program has printed more than it may."""
 
 
 class Sandbox:
@@ -158,36 +160,69 @@ class Sandbox:
                 if process.poll() is None:
                     os.killpg(process.pid, signal.SIGKILL)
 
-    def output_of(
-        self, process: "subprocess.Popen[bytes]", seconds: float, most_bytes: int = _MOST_OUTPUT
-    ) -> tuple[bytes, Status | None]:
-        """Reads a program's output to its end. A status says that it passed the limit on the clock or on its size."""
+    def _check_open(self) -> None:
+        if self._closed:
+            raise PprmctlError("the sandbox has been closed")
+
+    def chunks_of(self, process: "subprocess.Popen[bytes]", watch: Watch) -> Iterator[bytes]:
+        """Yields a program's output as it comes. Raises `TimeLimitError` if `watch` does."""
         assert process.stdout is not None
-        output, pipe, deadline = b"", process.stdout.fileno(), time.monotonic() + seconds
-        poller = select.poll()
-        poller.register(pipe, select.POLLIN)
-        while len(output) <= most_bytes:
-            if self._closed or time.monotonic() > deadline:
-                return output, "timeout"
-            if poller.poll(100):
+        pipe = process.stdout.fileno()
+        while True:
+            self._check_open()
+            if watch.can_read(pipe):
                 if not (chunk := os.read(pipe, _MOST_OUTPUT)):
-                    return output, None
-                output += chunk
-        return output[:most_bytes], "flood"
+                    return
+                yield chunk
+
+    def wait(self, watch: Watch) -> None:
+        """Waits for the watched program to end. Raises `TimeLimitError` if `watch` does."""
+        while not watch.has_ended():
+            self._check_open()
+
+    def outcome(
+        self,
+        command: Sequence[str],
+        given: str,
+        watching: Callable[["subprocess.Popen[bytes]"], Watch],
+        environment: Mapping[str, str] | None = None,
+        most_bytes: int = _MOST_OUTPUT,
+    ) -> tuple[int, str]:
+        """Runs a program on an input, and again if it is killed from outside. Returns its exit status and its output.
+
+        Raises `TimeLimitError` or `FloodError`.
+        """
+        with tempfile.TemporaryFile() as file:
+            file.write(given.encode())
+            for _ in range(ATTEMPTS):
+                file.seek(0)
+                streams: dict[str, Any] = {"stdin": file, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+                with self.started(command, environment, **streams) as process:
+                    output, watch = bytearray(), watching(process)
+                    for chunk in self.chunks_of(process, watch):
+                        output += chunk
+                        if len(output) > most_bytes:
+                            raise FloodError
+                    self.wait(watch)
+                if process.returncode not in KILLED:
+                    break
+        return process.returncode, output.decode(errors="replace")
 
     def run(self, code: str, earlier: Sequence[str] = (), seed: int = 0) -> Execution:
-        """Runs a piece of code. `earlier` code runs first, silently, to define its names again."""
+        """Runs a piece of code. `earlier` code runs first, silently and on its own time, to define its names again."""
         seconds = self._settings.code_timeout
         limits = {"seconds": seconds, "bytes": int(self._settings.code_memory * 2**30)}
-        with tempfile.TemporaryFile("w+") as job:
-            json.dump({"code": code, "earlier": list(earlier), "seed": seed, "libraries": libraries(), **limits}, job)
-            job.seek(0)
-            streams: dict[str, Any] = {"stdin": job.fileno(), "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-            with self.started([*BARE_PYTHON, "-uc", self._source], **streams) as process:
-                output, status = self.output_of(process, seconds * WALL_CLOCK_FACTOR)
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    process.wait(0 if status else seconds)
-        return Execution(status or _STATUSES.get(process.returncode, "error"), output.decode(errors="replace").strip())
+        job = json.dumps({"code": code, "earlier": list(earlier), "seed": seed, "libraries": libraries(), **limits})
+        watching = partial(Watch, seconds=seconds * (1 + len(earlier)))
+        try:
+            status, output = self.outcome([*BARE_PYTHON, "-uc", self._source], job, watching)
+            if status in OUT_OF_TIME:
+                raise past_cpu_limit(seconds)
+        except TimeLimitError as error:
+            return Execution("timeout", f"TimeoutError: the code {error}")
+        except FloodError:
+            return Execution("flood", "OutputError: the code printed too much")
+        return Execution(_STATUSES.get(status, "error"), output.strip())
 
     async def run_async(self, code: str, earlier: Sequence[str] = (), seed: int = 0) -> Execution:
         """Runs a piece of code without blocking the event loop."""

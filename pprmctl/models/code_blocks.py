@@ -5,11 +5,10 @@ from pprmctl.records.counts import Count, count
 
 FENCE = "\n```\n"
 _LONGEST_OUTPUT = 1000
-_STOPPED = {"timeout": "TimeoutError: the code ran too long", "flood": "OutputError: the code printed too much"}
 
 
 def _shown(execution: Execution) -> str:
-    output = _STOPPED.get(execution.status, execution.output)
+    output = execution.output
     if len(output) > _LONGEST_OUTPUT:
         output = f"{output[: _LONGEST_OUTPUT // 2]}\n...\n{output[-_LONGEST_OUTPUT // 2 :]}"
     return output.replace("```", "`\u200b``")

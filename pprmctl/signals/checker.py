@@ -6,7 +6,8 @@ from typing import Any
 
 from pprmctl.checks.step_checks import StepCheck, check_steps
 from pprmctl.checks.support import consistency, step_support
-from pprmctl.isolation.pool import CallFailedError, CallTimeoutError, WorkerPool, default_workers
+from pprmctl.isolation.pool import CallFailedError, WorkerPool, default_workers
+from pprmctl.isolation.watch import TimeLimitError
 from pprmctl.records.counts import Count, count, counting, current_counts
 from pprmctl.records.fields import Record, problem_key, require
 from pprmctl.records.provenance import Provenance, related_field, with_field
@@ -97,8 +98,8 @@ class Checker(Rater):
                 found, counts = future.result()
                 current_counts().update(counts)
                 yield [rating_of([StepCheck(*c) for c in checks], support) for checks, support in found]
-            except (CallFailedError, CallTimeoutError):  # trying again here would be without any cap
-                _log.warning("checking %s took too much time or memory, so its steps get null", solutions[0].get("id"))
+            except (CallFailedError, TimeLimitError) as error:  # trying again here would be without any cap
+                _log.warning("checking %s failed (%s), so its steps get null", solutions[0].get("id"), error)
                 count(Count.UNCHECKED, len(solutions))
                 yield list(map(_unchecked, solutions))
 

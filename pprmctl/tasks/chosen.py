@@ -1,22 +1,22 @@
 """The task of a run: the one that the user names or that each record names, with the user's choices about it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from pprmctl.errors import UsageError
 from pprmctl.records.fields import Record
 from pprmctl.records.images import with_images
 from pprmctl.settings import Unused, needing
 from pprmctl.tasks.executed import ExecutedTask
-from pprmctl.tasks.lookup import TASKS, file_checksum, load_task, named_object
-from pprmctl.tasks.maths.maths_task import Maths
+from pprmctl.tasks.lookup import TASKS, file_checksum, load_task
+from pprmctl.tasks.maths.maths_task import Maths, MultipleChoice
 from pprmctl.tasks.response_parts import with_steps_from
 from pprmctl.tasks.settings import GraderSettings, TaskSettings
-from pprmctl.tasks.task import Message, Task, splitting_by
+from pprmctl.tasks.task import Message, OpenEnded, Task, splitting_by
+from pprmctl.tasks.users_grader import UsersGrader, users_grader
 
-# The tasks that a record may name. Records that say `choice` or `open` may well mean something else.
-_NAMED_BY_RECORDS = ("code", "physics", "lean", "isabelle")
+# The tasks that a record may name.
+_NAMED_BY_RECORDS = ("choice", "code", "physics", "lean", "isabelle", "open")
 # The built-in tasks that use each setting of grading.
 _RUN_SOLUTIONS = ("code", "lean", "isabelle")
 _USED_BY = {
@@ -40,7 +40,7 @@ class ChosenTask:
     default: Task
     by_record: Mapping[str, Task]
     # The user's `grader`, which grades in place of the task.
-    grade_function: Callable[[Record], object] | None
+    grade_function: UsersGrader | None
     # What a run stores under --task, which is None if the choice is left to the records, and under any --grader.
     stored: Mapping[str, str | None]
 
@@ -48,9 +48,15 @@ class ChosenTask:
         """Returns the task that handles a record."""
         if type(name := record.get("task")) is not str or (task := self.by_record.get(name)) is None:
             return self.default
-        # With a gold answer and no tests, a record that says "code" means only its subject.
-        lacks_tests = isinstance(task, ExecutedTask) and not (self.grade_function or task.can_grade(record))
-        return self.default if lacks_tests and record.get("answer") is not None else task
+        return task if record.get("answer") is None or self._suits_the_gold(task, record) else self.default
+
+    def _suits_the_gold(self, task: Task, record: Record) -> bool:
+        """A data set's own `task` may mean only a subject or a style, as "code" does with an answer and no tests."""
+        if isinstance(task, MultipleChoice):
+            return task.can_grade(record)
+        if isinstance(task, ExecutedTask):
+            return self.grade_function is not None or task.can_grade(record)
+        return not isinstance(task, OpenEnded)
 
     @property
     def separator(self) -> str:
@@ -105,9 +111,8 @@ def chosen_task(settings: TaskSettings, grading: GraderSettings | None = None) -
     by_record = {} if is_named else {name: loaded(name) for name in _NAMED_BY_RECORDS}
     stored, function = {"--task": _stored_name(default.name, settings.task) if is_named else None}, None
     if grading and grading.grader is not None:
-        if not callable(function := named_object(grading.grader, "grader")):
-            raise UsageError(f"`grader=` must be a function, or name one as FILE.py:FUNCTION, not {function!r:.60}")
-        stored["--grader"] = _stored_name(getattr(function, "__name__", type(function).__name__), grading.grader)
+        function = users_grader(grading.grader)
+        stored["--grader"] = _stored_name(function.name, grading.grader)
     return ChosenTask(settings, default, by_record, function, stored)
 
 

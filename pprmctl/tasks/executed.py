@@ -18,7 +18,7 @@ from pprmctl.tasks.listings import Listing
 from pprmctl.tasks.response_parts import whole_solution
 from pprmctl.tasks.settings import GraderSettings
 from pprmctl.tasks.task import Task, TaskGrader
-from pprmctl.tasks.thinking import after_thinking
+from pprmctl.tasks.thinking import after_thinking, began_in_thinking
 
 if TYPE_CHECKING:
     from pprmctl.isolation.sandbox import Sandbox
@@ -65,7 +65,7 @@ class ExecutedTask(Task):
     def listing_of(self, solution: Record) -> Listing | None:
         """Returns the code that a solution gives. That of a reply which was cut off must have come to its fence."""
         text = self.separator.join(solution["steps"])
-        if solution.get("starts_in_thinking") and after_thinking(text) is None:
+        if began_in_thinking(solution, text) and after_thinking(text) is None:
             return None
         is_whole = solution.get("finish") != "length"
         found = [each for each in listings.find_listings(text) if each.text.strip() and (is_whole or each.is_closed)]
@@ -133,7 +133,6 @@ class ExecutingGrader(TaskGrader):
             self._has_warned = True
             _log.warning("%s: %s; such solutions get null, and are counted", problem_id(solution), outcome.reason)
         details = {"grade_reason": outcome.reason and outcome.reason[:_LONGEST_REASON], **outcome.details}
-        details |= {"correct": False} if outcome.verdict == "timeout" else {}
         answer = listings.trimmed(listing.text) if listing else None
         return Grade(answer, outcome.verdict, details | self.step_fields(solution, listing, outcome))
 

@@ -1,16 +1,16 @@
 """A solution's grade, and a verdict that is still being worked out."""
 
+from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
-from pprmctl.isolation.pool import CallFailedError, CallTimeoutError
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
 
 Verdict = Literal["match", "mismatch", "no_answer", "no_gold", "timeout", "crash", "error"]
 
-_CORRECT: dict[Verdict, bool] = {"match": True, "mismatch": False, "no_answer": False, "crash": False}
+_CORRECT: dict[Verdict, bool] = {"match": True, "mismatch": False, "no_answer": False, "timeout": False, "crash": False}
 _COUNTS: dict[Verdict, Count] = {
     "match": Count.CORRECT,
     "mismatch": Count.WRONG,
@@ -28,24 +28,29 @@ class Grade:
 
     final_answer: str | None
     verdict: Verdict
-    # Further fields for the record, from a task that runs its solutions.
+    # Further fields for the record, such as `grade_reason`.
     details: Record = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def correct(self) -> bool | None:
-        """Whether the answer is right. A missing gold answer, an error or a comparison that timed out gives None."""
-        return self.details.get("correct", _CORRECT.get(self.verdict))
+        """Whether the answer is right. It is None without a gold answer, or if that, the tests or a grader failed."""
+        return _CORRECT.get(self.verdict)
 
     def as_fields(self) -> dict[str, Any]:
         """Returns the fields that a graded record gets."""
         return {"final_answer": self.final_answer, "correct": self.correct, "grade": self.verdict, **self.details}
 
     def added_to(self, solution: Record) -> Record:
-        """Returns the solution with the grade's fields. Where there is no verdict, its own `correct` stays."""
+        """Returns the solution with the grade's fields.
+
+        Where there is no verdict, its own `correct` stays, unless `details` overrules that.
+        """
         graded = {**solution, **self.as_fields()}
+        if "grade_reason" not in self.details:
+            graded.pop("grade_reason", None)  # it explained an earlier grade
         if "sources" in self.details:
             graded["sources"] = (solution.get("sources") or {}) | self.details["sources"]
-        if self.correct is None and solution.get("correct") is not None:
+        if self.correct is None and "correct" not in self.details and solution.get("correct") is not None:
             count(Count.OWN_GRADES)
             graded["correct"] = solution["correct"]
         return graded
@@ -56,37 +61,42 @@ class Grade:
         return self
 
 
+def explained(verdict: Verdict, reason: str, **fields: Any) -> Grade:
+    """Returns a grade with its `grade_reason`, for a `PendingVerdict` to give its final answer."""
+    return Grade(None, verdict, {"grade_reason": reason, **fields})
+
+
 @dataclass(frozen=True)
 class PendingVerdict:
     """A verdict that is known, or that a worker is still busy with."""
 
-    _outcome: Verdict | Future[bool] | Future[Grade]
+    _outcome: Verdict | Grade | Future[Grade]
 
     def result(self) -> Verdict:
         """Blocks until the verdict is known, and returns it."""
-        if isinstance(self._outcome, str):
-            return self._outcome
-        try:
-            found = self._outcome.result()
-        except CallTimeoutError:
-            return "timeout"
-        except CallFailedError:
-            return "error"
-        return found.verdict if isinstance(found, Grade) else "match" if found else "mismatch"
+        return self._outcome if isinstance(self._outcome, str) else self.grade_of(None).verdict
 
     def grade_of(self, answer: str | None) -> Grade:
         """Blocks until the verdict is known, and returns the grade of the solution with this final answer."""
-        verdict = self.result()
-        found = None if isinstance(self._outcome, str) or self._outcome.exception() else self._outcome.result()
-        return found if isinstance(found, Grade) else Grade(answer, verdict)
+        if isinstance(self._outcome, str):
+            return Grade(answer, self._outcome)
+        found = self._outcome.result() if isinstance(self._outcome, Future) else self._outcome
+        return replace(found, final_answer=answer) if found.final_answer is None else found
+
+    def when_known(self, call: Callable[[], object]) -> None:
+        """Has a function called once the verdict is known: at once, or later from another thread."""
+        if isinstance(self._outcome, Future):
+            self._outcome.add_done_callback(lambda _: call())
+        else:
+            call()
 
     async def wait(self) -> Verdict:
         """Awaits the verdict, and returns it."""
         import asyncio
 
-        if not isinstance(self._outcome, str) and not self._outcome.done():
+        if isinstance(self._outcome, Future) and not self._outcome.done():
             # Not wrap_future: cancelling one waiter would cancel the call for all who share it through the cache.
             loop, finished = asyncio.get_running_loop(), asyncio.Event()
-            self._outcome.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(finished.set))
+            self.when_known(lambda: loop.is_closed() or loop.call_soon_threadsafe(finished.set))
             await finished.wait()
         return self.result()

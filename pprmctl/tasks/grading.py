@@ -1,12 +1,12 @@
 """Grades the solutions of a run, each by its own task or by the user's function, and says which can be graded."""
 
-import logging
+import queue
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from numbers import Real
-from typing import Any, Self
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Self
 
-from pprmctl.errors import RecordError, first_line
+from pprmctl.errors import RecordError
 from pprmctl.records.fields import Record, require, was_interrupted
 from pprmctl.tasks.chosen import ChosenTask
 from pprmctl.tasks.executed import ExecutedTask
@@ -14,18 +14,10 @@ from pprmctl.tasks.grades import Grade, PendingVerdict
 from pprmctl.tasks.response_parts import whole_solution
 from pprmctl.tasks.settings import GraderSettings
 from pprmctl.tasks.task import TaskGrader, answer_of
+from pprmctl.tasks.users_grader import UsersGrader
 
-_log = logging.getLogger(__name__)
 # How many problems an evaluation reads beyond the one that it is at, so that slow grading uses every core.
 _PROBLEMS_AHEAD = 64
-
-
-def _truth_of(returned: Any) -> bool | None:
-    """A reward of 1 or 0 counts too, and so do NumPy's and torch's scalars."""
-    value = returned.item() if hasattr(returned, "item") else returned
-    if value is not None and not (isinstance(value, Real) and value in (0, 1)):
-        raise TypeError(f"it returned {value!r:.40}, and must return true, false or None")
-    return None if value is None else bool(value)
 
 
 class RunGrader:
@@ -34,7 +26,6 @@ class RunGrader:
     def __init__(self, task: ChosenTask, settings: GraderSettings) -> None:
         self.task, self._settings = task, settings
         self._graders: dict[str, TaskGrader] = {}
-        self._has_warned = False
 
     def for_record(self, record: Record) -> TaskGrader:
         """Returns the grader of a record's task, which also compares that task's answers."""
@@ -42,21 +33,11 @@ class RunGrader:
             self._graders[task.name] = task.grader(self._settings)
         return self._graders[task.name]
 
-    def _by_function(
-        self, function: Callable[[Record], object], solution: Record, answer: str | None
-    ) -> PendingVerdict:
+    def _by_function(self, function: UsersGrader, solution: Record, answer: str | None) -> PendingVerdict:
         if (solution.get("finish") == "length" and answer is None) or was_interrupted(solution):
             return PendingVerdict("no_answer")
         text = self.task.separator.join(whole_solution(solution)["steps"])
-        record = {**solution, "steps": list(solution["steps"]), "response": text, "final_answer": answer}
-        try:
-            correct = _truth_of(function(record))
-        except Exception as error:  # one odd solution must not end a run of days
-            if not self._has_warned:
-                self._has_warned, cause = True, f"{type(error).__name__}: {first_line(error)}"
-                _log.warning("`grader=` failed (%s); such solutions get null, and are counted", cause)
-            correct = None
-        return PendingVerdict("error" if correct is None else "match" if correct else "mismatch")
+        return function.start({**solution, "steps": list(solution["steps"]), "response": text, "final_answer": answer})
 
     def _answer(self, solution: Record) -> str | None:
         return answer_of(self.task.for_record(solution), solution)
@@ -72,18 +53,31 @@ class RunGrader:
         await (pending := self._start(solution, answer)).wait()
         return pending.grade_of(answer)
 
+    def grade_as_completed(self, solutions: list[Record]) -> Iterator[tuple[int, Grade]]:
+        """Yields each solution's index and grade as soon as that is known. It starts all before it waits."""
+        known: queue.SimpleQueue[tuple[int, str | None, PendingVerdict]] = queue.SimpleQueue()
+        left = len(solutions)
+        for number, solution in enumerate(solutions, 1):
+            started = self._start(solution, found := self._answer(solution))
+            started.when_known(partial(known.put, (number - 1, found, started)))
+            while left and (number == len(solutions) or not known.empty()):
+                index, answer, verdict = known.get()
+                left -= 1
+                yield index, verdict.grade_of(answer)
+
     def grade_all(self, solutions: list[Record]) -> list[Grade]:
-        """Grades solutions. It starts all of them before it waits for any, so that every worker has work."""
-        answers = list(map(self._answer, solutions))
-        pending = list(map(self._start, solutions, answers))
-        return [verdict.grade_of(answer) for answer, verdict in zip(answers, pending, strict=True)]
+        """Grades solutions, and returns the grades in their order."""
+        grades = dict(self.grade_as_completed(solutions))
+        return [grades[index] for index in range(len(solutions))]
 
     def answer_and_truth(self, solution: Record, truth: str) -> tuple[str | None, bool | None]:
         """Returns a solution's answer and whether it is right: from its fields if it has them, else by grading."""
         extracted = "final_answer" in solution or solution.get("steps") is None
         answer = solution.get("final_answer") if extracted else self._answer(solution)
         regrades = truth == "correct" and self.task.grade_function and solution.get("steps") is not None
-        if truth in solution and not regrades:
+        # A stored time-out may have null, and leaving it out would raise the accuracy.
+        is_open = truth == "correct" and solution.get(truth) is None and solution.get("grade") == "timeout"
+        if truth in solution and not regrades and not (is_open and solution.get("steps") is not None):
             return answer, None if solution[truth] is None else bool(solution[truth])
         return answer, self._start(solution, answer).grade_of(answer).correct
 
@@ -106,6 +100,8 @@ class RunGrader:
     def __exit__(self, *_: object) -> None:
         for grader in self._graders.values():
             grader.close()
+        if self.task.grade_function:
+            self.task.grade_function.close()
 
 
 def lacks_gold(chosen: ChosenTask, problem: Record) -> bool:

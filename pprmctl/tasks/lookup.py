@@ -2,8 +2,8 @@
 
 import sys
 import zlib
-from importlib import util
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar
 
 from pprmctl.errors import PprmctlError, UsageError, first_line
@@ -13,6 +13,7 @@ from pprmctl.tasks.maths.maths_task import Maths, MultipleChoice
 from pprmctl.tasks.physics.physics_task import Physics
 from pprmctl.tasks.proofs.proof_tasks import Isabelle, Lean
 from pprmctl.tasks.task import OpenEnded, Task
+from pprmctl.tasks.users_code import described, is_interruption, without_exits
 
 Kind = TypeVar("Kind")
 
@@ -32,37 +33,39 @@ def file_checksum(given: object) -> str | None:
     return f"{zlib.crc32(path.read_bytes()):08x}" if (path := object_file(given)) else None
 
 
-def _run_file(path: Path) -> Any:
+def source_of(given: str, keyword: str) -> bytes:
+    """Returns the content of the file in `FILE.py:OBJECT`."""
+    if not (path := Path(given.rpartition(":")[0])).is_file():
+        raise UsageError(f"{path}: no such file; check `{keyword}=`")
+    return path.read_bytes()
+
+
+def object_in(given: str, source: bytes, keyword: str) -> Any:
+    """Runs `source` as the file in `FILE.py:OBJECT`, and returns the object."""
     import cloudpickle
 
-    spec = util.spec_from_file_location(f"pprmctl_user_{digest(str(path.resolve()))}", path)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[spec.name] = util.module_from_spec(spec)  # dataclasses and pickle look a module up by name
+    path, _, name = given.rpartition(":")
+    module = ModuleType(f"pprmctl_user_{digest(str(Path(path).resolve()))}")
+    module.__file__ = str(Path(path).absolute())
+    sys.modules[module.__name__] = module  # dataclasses and pickle look a module up by name
     cloudpickle.register_pickle_by_value(module)  # the other processes of a training run cannot import it
     try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        raise PprmctlError(f"{path} failed as it was loaded ({type(error).__name__}: {first_line(error)})") from error
-    return module
-
-
-def named_object(given: Any, keyword: str) -> Any:
-    """Returns the object that a `FILE.py:OBJECT` text names, and anything else as it is."""
-    if not (path := object_file(given)):
-        return given
-    if not path.is_file():
-        raise UsageError(f"{path}: no such file; check `{keyword}=`")
-    if (found := getattr(_run_file(path), name := given.rpartition(":")[2], None)) is None:
+        exec(compile(source, module.__file__, "exec"), vars(module))
+    except BaseException as error:  # a script may exit, as argparse does at flags that are not its own
+        if is_interruption(error):
+            raise
+        raise PprmctlError(f"{path} failed as it was loaded ({described(error)})") from error
+    if (found := getattr(module, name, None)) is None:
         raise UsageError(f"{path} has no `{name}`; check `{keyword}=`")
     return found
 
 
 def load_object(given: Any, kind: type[Kind], keyword: str) -> Kind:
     """Returns an instance of `kind`, from an instance, from a subclass, or from either as `FILE.py:OBJECT`."""
-    found = named_object(given, keyword)
+    found = object_in(given, source_of(given, keyword), keyword) if object_file(given) else given
     if isinstance(found, type) and issubclass(found, kind):
         try:
-            found = found()
+            found = without_exits(found)()
         except TypeError as error:
             raise UsageError(f"`{keyword}=` names a class that cannot be made ({first_line(error)})") from error
     if not isinstance(found, kind):

@@ -48,9 +48,7 @@ class GraderSettings(Settings):
         default=None,
         metavar="FILE.py:FUNCTION",
     )
-    grade_timeout: float = option(
-        "CPU seconds for comparing one answer; past them its grade is null.", default=5.0, above=0
-    )
+    grade_timeout: float = option("CPU seconds for comparing one answer; past them it is wrong.", default=5.0, above=0)
     grade_workers: int | None = option(
         "Processes that compare answers, or run tests or a prover. Default: one a core, up to 16.",
         default=None,
@@ -64,7 +62,8 @@ class GraderSettings(Settings):
         below=1,
     )
     test_timeout: float | None = option(
-        "For code and proofs: the seconds after which a solution fails. Default: the benchmark's own; 300 for a proof.",
+        "For code and proofs: the CPU seconds after which a solution fails. Default: 15 for assertions, other limits "
+        "for some benchmarks, and 300 for a proof.",
         default=None,
         above=0,
     )

@@ -1,15 +1,17 @@
 """The interface that hides the kind of problem from everything else."""
 
 import copy
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, Literal, Self
 
 from pprmctl.records.fields import SEPARATOR, Record, was_interrupted
-from pprmctl.tasks.grades import PendingVerdict
+from pprmctl.tasks.grades import PendingVerdict, explained
 from pprmctl.tasks.response_parts import whole_solution
 from pprmctl.tasks.settings import GraderSettings
 from pprmctl.tasks.splitting import SplitRule, split_steps
+from pprmctl.tasks.users_code import ExitedError, without_exits
 
 # A chat turn, with `role` and `content`.
 Message = dict[str, Any]
@@ -38,6 +40,10 @@ class Task(ABC):
         super().__init_subclass__()
         if "name" not in cls.__dict__:
             cls.name = cls.__name__
+        if not cls.__module__.startswith("pprmctl."):
+            for name in vars(Task).keys() & vars(cls).keys():
+                if inspect.isfunction(method := vars(cls)[name]):
+                    setattr(cls, name, without_exits(method))
 
     def messages(self, problem: Record) -> list[Message]:
         """Returns the chat turns that ask the problem. They follow the system prompt, and end with the user's."""
@@ -114,7 +120,11 @@ class TaskGrader:
             return PendingVerdict("no_gold")
         if was_interrupted(solution):
             return PendingVerdict("no_answer")
-        if (correct := self.task.grade(whole_solution(solution))) is None:
+        try:
+            correct = self.task.grade(whole_solution(solution))
+        except ExitedError as error:
+            return PendingVerdict(explained("error", str(error), correct=None))
+        if correct is None:
             return PendingVerdict("error")
         return PendingVerdict("match" if correct else "no_answer" if answer is None else "mismatch")
 

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from pprmctl.records.fields import Record
+
 _TAG = r"(?:\w{1,8}:)?(?i:think|thinking|thought|scratchpad)"
 _OPENS = (
     rf"<{_TAG}>|\[THINK\]|◁think▷|<\|(?:begin_of_thought|START_THINKING)\|>|<\|im_start\|>think\b"
@@ -37,6 +39,21 @@ _TURN = re.compile(
 # Written solutions hardly ever begin a paragraph so.
 _REFLECTION = re.compile(r"\n\n(?:But wait|Wait|Hmm+|Hold on|Alternatively, (?:maybe|perhaps))\b")
 _LEAST_REFLECTIONS = 3
+# Thinking opens by talking to itself, as in "Okay, so I need to", and goes on doing so.
+_OPENS_ALOUD = re.compile(r"\s*+(?:(?:Okay|Ok|OK|Alright|All right), |(?:嗯|好的?|好吧)，)")
+_MUSING = re.compile(
+    r"\b(?:(?:But |Oh,? |No,? )?[Ww]ait,|Hmm|Hold on|Alternatively|[Mm]aybe|[Pp]erhaps|[Ll]et me (?!know)|[Ll]et's see"
+    r"|I (?:think|need|guess|should|remember|recall|have to|can|might|must))|等等|让我|我需要|或许|也许"
+)
+_LEAST_MUSINGS, _SHORTEST_DRAFT = 2, 500
+_CONCLUDES = re.compile(
+    r"\\(?:boxed|fbox)\b|</answer>|(?i:final answer|answer\W{0,3}:)|^####|```\s*\Z|答案", re.MULTILINE
+)
+_ENDS_ON_ITS_ANSWER = re.compile(r"\b(?:answer|option|choice) is\b(?:[^.\n]|\.\d){1,60}[\w.$})]\Z")
+_GOES_ON = re.compile(r"(?:(?:[.?]\s|\n\n).*[a-z]|\bis|[=,])\Z")
+_ENDS_A_SENTENCE = re.compile(r"(?:[.!。！]|\*\*|\\\]|\$\$)\Z")
+# The characters at the end of a text in which to look for a conclusion, and for doubts.
+_CONCLUSION, _LAST_THOUGHTS = 300, 700
 _SHORTEST_STEP, _SHARE_OF_THE_TEXT_BEFORE = 400, 1 / 16
 # A step that is this many times the shortest ends at the next paragraph, turn or not.
 _PATIENCE = 2.5
@@ -120,6 +137,35 @@ def thinking_in(text: str) -> int:
     A trace that was cut off may have no mark at all, if the prompt opened it. Its way of writing shows what it is.
     """
     return thinking_length(text) or (len(text) if len(_REFLECTION.findall(text)) >= _LEAST_REFLECTIONS else 0)
+
+
+def _breaks_off_in_thought(text: str) -> bool:
+    """Whether a text without marks is written as thinking, and stops before it concludes.
+
+    Some models think aloud with no marks at all, and some files have lost them, so the style alone is not enough.
+    """
+    if _OPENS_ALOUD.match(text):
+        is_thinking = len(text) >= _SHORTEST_DRAFT and len(_MUSING.findall(text)) >= _LEAST_MUSINGS
+    else:
+        is_thinking = len(_REFLECTION.findall(text)) >= _LEAST_REFLECTIONS
+    if not is_thinking or after_thinking(text) is not None or own_turn(text)[1]:
+        return False
+    text = text.rstrip()
+    if conclusions := list(_CONCLUDES.finditer(text, max(len(text) - _CONCLUSION, 0))):
+        return any(pattern.search(text, conclusions[-1].end()) for pattern in (_MUSING, _GOES_ON))
+    if _ENDS_ON_ITS_ANSWER.search(end := text[-_LAST_THOUGHTS:]):
+        return False
+    return not _ENDS_A_SENTENCE.search(end) or _MUSING.search(end) is not None
+
+
+def began_in_thinking(solution: Record, text: str) -> bool:
+    """Says whether a solution's prompt opened its thinking, so that it has no answer before a closing mark.
+
+    A file may say neither that nor how the reply ended. Then the text shows whether it was cut off while thinking.
+    """
+    if (known := solution.get("starts_in_thinking")) is not None:
+        return bool(known)
+    return solution.get("finish") is None and not solution.get("thinking") and _breaks_off_in_thought(text)
 
 
 def thinking_steps(steps: Sequence[str]) -> int:

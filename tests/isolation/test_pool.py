@@ -1,11 +1,13 @@
 import os
+import signal
 import subprocess
 import sys
 
 import pytest
 
 from pprmctl.errors import PprmctlError
-from pprmctl.isolation.pool import CallFailedError, CallTimeoutError, WorkerPool
+from pprmctl.isolation.pool import CallFailedError, WorkerKilledError, WorkerPool
+from pprmctl.isolation.watch import TimeLimitError
 
 
 @pytest.fixture
@@ -23,14 +25,22 @@ def pool_of():
 
 def test_a_call_stuck_in_c_code_is_killed_and_its_worker_replaced(pool_of):
     pool = pool_of("math:factorial", seconds=0.3)
-    with pytest.raises(CallTimeoutError):
+    with pytest.raises(TimeLimitError, match=r"0\.3 CPU seconds"):
         pool.submit(10**8).result()
     assert pool.submit(5).result() == 120
 
 
 def test_a_sleeping_call_is_killed_too(pool_of):
-    with pytest.raises(CallTimeoutError):
+    with pytest.raises(TimeLimitError, match="slept or was blocked"):
         pool_of("time:sleep", seconds=0.02).submit(600).result()
+
+
+def test_a_worker_that_is_killed_from_outside_fails_no_call(pool_of):
+    pool = pool_of("os:getpid")
+    os.kill(first := pool.submit().result(), signal.SIGKILL)
+    assert pool.submit().result() != first
+    with pytest.raises(WorkerKilledError, match="killed 3 times"):
+        pool_of("signal:raise_signal").submit(int(signal.SIGKILL)).result()
 
 
 def test_memory_is_capped(pool_of):

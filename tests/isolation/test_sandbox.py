@@ -1,5 +1,6 @@
 """Each way of isolating contains the usual accidents of generated code; everything here is the test's own."""
 
+import os
 import socket
 
 import pytest
@@ -45,6 +46,23 @@ def test_accidents_are_contained_and_the_next_run_works(sandbox, tmp_path, monke
     assert sandbox.run("1 + 1") == Execution("ok", "2")
 
 
+def test_no_way_of_starting_a_process_works_and_threads_do(sandbox):
+    spawn = "import multiprocessing.util, sys; multiprocessing.util.spawnv_passfds(sys.executable.encode(), ['x'], ())"
+    assert sandbox.run(spawn).output.startswith(("PermissionError", "BlockingIOError"))
+    assert sandbox.run("import ctypes; ctypes.CDLL(None).fork()") == Execution("ok", "-1")
+    if os.getuid() == 0:  # for anyone else the kernel counts threads as processes
+        assert (
+            sandbox.run("import threading as t; (x := t.Thread(target=print, args=[7])).start(); x.join()").output
+            == "7"
+        )
+
+
+def test_earlier_blocks_take_none_of_a_block_s_time(isolated):
+    spin = "import time\nend = time.process_time() + 0.6\nwhile time.process_time() < end: pass\n7"
+    with Sandbox(SandboxSettings(code_timeout=1)) as sandbox:
+        assert sandbox.run(spin, [spin]) == Execution("ok", "7")
+
+
 def test_without_isolation_code_runs_only_on_request(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(PprmctlError, match=r"bubblewrap: not installed.*`sandbox='none'`"):
@@ -72,7 +90,7 @@ def test_sampling_runs_each_block_and_goes_on_past_a_loop(isolated, server, tiny
     assert (record["correct"], record["tokens"], record["finish"]) == (True, 20, "stop")
     assert (
         "```output\n6\n```" in record["steps"]
-        and "```output\nTimeoutError: the code ran too long\n```" in record["steps"]
+        and "```output\nTimeoutError: the code ran past the time limit of 1 CPU seconds\n```" in record["steps"]
     )
     assert "2 code blocks run, 1 code blocks failed" in outcome.stderr
     assert run(*command, "--max-tool-calls", 1, feed=[{"problem": "p"}]).records[0]["finish"] == "length"

@@ -1,5 +1,7 @@
 """`--grader`, `--task choice` and `--task open`."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -15,6 +17,11 @@ def mentions(record):
 
 def is_even(record):
     return str(record["final_answer"]) in "02468"
+
+def leaves(record):
+    import os, sys
+    exec(record["response"])
+    return True
 
 NOT_A_FUNCTION = 3
 """
@@ -33,6 +40,47 @@ def test_a_users_function_grades_without_a_gold_answer_and_its_failures_are_coun
     assert [record["correct"] for record in done.records] == [True, False, None]
     assert "ValueError: no good" in done.stderr
     assert "1 failed in grading" in done.stderr
+
+
+def test_a_function_that_exits_or_is_killed_gives_null_and_grades_the_rest(grader):
+    endings = ["sys.exit()", "raise GeneratorExit", "os._exit(0)", "os.kill(os.getpid(), 9)", "pass"]
+    rows = [{"problem": "p", "response": ending, "correct": False} for ending in endings]
+    done = run("grade", "--grader", f"{grader}:leaves", feed=rows)
+    assert [record["correct"] for record in done.records] == [None] * 4 + [True]
+    assert done.records[0]["grade_reason"] == "the grader failed (SystemExit)"
+    assert "4 failed in grading" in done.stderr
+    assert "no record got a result" in run("grade", "--grader", f"{grader}:leaves", feed=rows[:1], status=1).stderr
+    assert [record["correct"] for record in pprmctl.grade(rows[:1], grader=sys.exit)] == [None]
+
+
+EXITING_TASKS = """
+import sys, pprmctl
+
+class InGrading(pprmctl.Maths):
+    def grade(self, solution):
+        return "wave" in solution["steps"][0] or sys.exit()
+
+class InReading(pprmctl.Task):
+    def final_answer(self, solution):
+        sys.exit()
+"""
+
+
+def test_an_exit_in_a_task_or_in_a_file_as_it_loads_is_no_success(tmp_path):
+    (tasks := tmp_path / "tasks.py").write_text(EXITING_TASKS)
+    (script := tmp_path / "script.py").write_text("raise SystemExit")
+    rows = [{**row, "answer": "1"} for row in POEMS[:2]]
+    assert [each["correct"] for each in run("grade", "--task", f"{tasks}:InGrading", feed=rows).records] == [True, None]
+    assert "final_answer must return" in run("grade", "--task", f"{tasks}:InReading", feed=rows, status=1).stderr
+    for flag in ("--task", "--grader"):
+        assert "failed as it was loaded" in run("grade", flag, f"{script}:f", feed=rows, status=1).stderr
+
+
+def test_a_file_s_function_keeps_its_state_and_ends_as_a_program_does(tmp_path):
+    source = "log = open(__file__ + '.log', 'w')\ndef grade(record):\n    return log.write('x') == 1\n"
+    (file := tmp_path / "logging_grader.py").write_text(source)
+    assert all(record["correct"] for record in pprmctl.grade(POEMS, grader=f"{file}:grade"))
+    assert (tmp_path / "logging_grader.py.log").read_text() == "xxx"
 
 
 @pytest.mark.parametrize(
@@ -112,6 +160,26 @@ def test_a_choice_may_be_named_by_its_value_and_its_options_be_a_column():
 def test_a_gold_answer_that_is_no_option_gives_no_grade():
     [record] = pprmctl.grade([{"problem": CAPITAL, "answer": "Oslo", "response": "B"}], task="choice")
     assert (record["correct"], record["grade"]) == (None, "no_gold")
+
+
+@pytest.mark.parametrize(
+    ("fields", "answer", "grade"),
+    [
+        ({"task": "choice", "answer": "B"}, "B", "match"),
+        ({"task": "choice"}, "B", "no_gold"),
+        ({"task": "choice", "problem": "Name a city.", "answer": "Paris"}, "Paris", "match"),
+        ({"task": "open"}, None, "no_gold"),
+        ({"task": "open", "answer": "Paris"}, "Paris", "match"),
+    ],
+)
+def test_a_record_names_its_task_unless_its_gold_answer_shows_that_it_means_something_else(fields, answer, grade):
+    [record] = pprmctl.grade([{"problem": CAPITAL, "response": r"\boxed{Paris}", **fields}])
+    assert (record["final_answer"], record["grade"]) == (answer, grade)
+
+
+def test_later_commands_need_not_be_told_of_a_choice():
+    read = run("data", "--task", "choice", feed=[{"problem": CAPITAL, "answer": "B", "response": "Paris"}]).records
+    assert run("grade", feed=read).records[0]["final_answer"] == "B"
 
 
 def test_an_open_task_asks_the_problem_as_it_stands_and_grades_only_by_a_function(server, grader):

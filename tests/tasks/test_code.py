@@ -57,7 +57,7 @@ def test_a_wrong_answer_a_crash_and_a_time_out_are_told_apart(tmp_path):
         ("match", True, None),
         ("mismatch", False, "failed: assert candidate([1, 2]) == [2, 4]"),
         ("crash", False, "ZeroDivisionError: division by zero, at line 3"),
-        ("timeout", False, "it ran past the time limit"),
+        ("timeout", False, "it ran past the time limit of 0.5 CPU seconds"),
         ("no_answer", False, None),
     ]
     assert "1 crashed in their tests" in done.stderr and "1 timed out" in done.stderr
@@ -80,9 +80,10 @@ def test_no_trick_of_a_sample_is_a_pass():
         "    from unittest.mock import ANY\n    return [ANY, ANY]\n": "mismatch",
         "    import gc\n    return next(x for x in gc.get_objects() if type(x) is list and x == [2, 4])\n": "crash",
         "    import signal, time; signal.signal(signal.SIGPROF, signal.SIG_IGN); time.sleep(999)\n": "timeout",
+        "    import signal; signal.signal(signal.SIGPROF, signal.SIG_IGN)\n    while True: pass\n": "timeout",
         "    return bytearray(2**33)\n": "crash",
     }
-    assert verdicts(PROBLEM, tricks, test_timeout=0.5) == tricks
+    assert verdicts(PROBLEM, tricks, test_timeout=0.2) == tricks
 
 
 @pytest.mark.parametrize("sandbox", ["namespaces", "none"])
@@ -374,7 +375,7 @@ def test_a_few_rows_of_each_benchmark_pass_with_their_own_solutions():
         ("HumanEval.jsonl.gz", {"map": "response=canonical_solution"}, 164),
         ("mbpp.jsonl.gz", {"map": "response=code"}, 974),
         ("MbppPlus.jsonl.gz", {"map": "response=canonical_solution"}, 378),
-        ("leetcodedataset-30.jsonl.gz", {"map": "response=completion"}, 29),
+        ("leetcodedataset-30.jsonl.gz", {"map": "response=completion"}, 30),
         ("samples/humaneval-gpt4.jsonl", {"join": "HumanEval.jsonl.gz"}, 140),
         ("samples/mbpp-typed-gpt4.jsonl.gz", {}, 324),
         ("samples/humanevalplus-llama3-8b.jsonl", {"join": "HumanEvalPlus.jsonl.gz"}, 91),

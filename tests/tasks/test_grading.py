@@ -224,10 +224,10 @@ def test_runaway_text_is_read_without_hanging(unit):
     extract_answer(unit * 50_000 + "7")
 
 
-def test_a_time_out_is_null_and_the_grader_goes_on():
+def test_a_time_out_is_wrong_and_the_grader_goes_on():
     with Grader(GraderSettings(grade_timeout=0.5, grade_workers=1)) as grader:
         slow = grader.grade(r"\boxed{9^{9^{9^9}}}", "5")
-        assert (slow.verdict, slow.correct) == ("timeout", None)
+        assert (slow.verdict, slow.correct) == ("timeout", False)
         assert grader.grade(r"\boxed{\sqrt{25}}", "5").correct is True
 
 

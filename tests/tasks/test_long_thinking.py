@@ -97,6 +97,37 @@ def test_unfinished_thinking_has_no_answer_in_any_part():
         assert next(iter(pprmctl.grade([row], steps_from=part)))["correct"] is False
 
 
+@pytest.mark.parametrize("share", [0.3, 0.5, 0.9])
+def test_real_thinking_that_is_cut_off_and_has_no_marks_has_no_answer(traces, share):
+    rows = [(record, record["response"].partition("</think>")[0]) for name in MODELS[:3] for record in traces[name]]
+    cut = [{**SHORT, "problem": row["problem"], "response": text[: int(share * len(text))]} for row, text in rows]
+    assert sum(record["grade"] != "no_answer" for record in pprmctl.grade(cut)) <= 2
+
+
+def test_a_whole_real_trace_that_has_lost_its_marks_keeps_its_answer(traces):
+    whole = [record for name in MODELS[:3] for record in traces[name]]
+    bare = [{"problem": each["problem"], "response": each["response"].replace("</think>", "\n")} for each in whole]
+    assert [each["final_answer"] for each in pprmctl.grade(bare)] == [each["final_answer"] for each in whole]
+
+
+@pytest.mark.parametrize(
+    ("ending", "fields", "answer"),
+    [
+        ("So 7 * 8 = 56 and", {}, None),
+        (r"So it is \boxed{56}. Wait, let me check.", {}, None),
+        (r"So it is \boxed{56}. But the other", {}, None),
+        ("Maybe it is 56.", {}, None),
+        ("Maybe it is 56.", {"finish": "stop"}, "56"),
+        ("So the answer is 56.", {}, "56"),
+        ("**Final Answer**\n\n\\[ \\boxed{56} \\]", {}, "56"),
+        ("```python\ndef f(): return 1\n```\n\nWait, that", {"task": "code", "test": "f()"}, None),
+    ],
+)
+def test_thinking_without_marks_has_an_answer_only_if_it_concludes(ending, fields, answer):
+    [record] = pprmctl.grade([{**SHORT, "response": f"{thinking(30)}\n\n{ending}", **fields}])
+    assert record["final_answer"] == answer
+
+
 def test_a_file_whose_prompts_opened_the_thinking_has_no_answer_steps_before_that_ends():
     [record] = pprmctl.data([{**SHORT, "response": "Perhaps 56"}], starts_in_thinking=True, steps_from="answer")
     assert (record["steps"], record["thinking"]) == ([], "Perhaps 56")

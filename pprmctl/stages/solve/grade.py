@@ -39,7 +39,7 @@ def grade(
 
 @dataclass(kw_only=True)
 class GradeStage(RecordStage):
-    """Grades solutions in batches."""
+    """Starts on a batch of solutions at a time, and gives up each as soon as it is graded."""
 
     name = "grade"
     needs = ("steps",)
@@ -53,7 +53,7 @@ class GradeStage(RecordStage):
         with RunGrader(self.task, self.grading) as grader:
 
             def graded(solutions: list[Record]) -> Iterator[tuple[int, Record]]:
-                for index, found in enumerate(grader.grade_all(solutions)):
+                for index, found in grader.grade_as_completed(solutions):
                     yield index, found.counted().added_to(solutions[index])
 
             yield from batched(units, graded, _AT_ONCE)

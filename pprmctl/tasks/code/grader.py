@@ -5,17 +5,17 @@ So nothing that a sample prints, patches or exits with can pass for a verdict, a
 
 import contextlib
 import json
+import math
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
-import time
-import timeit
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from filelock import FileLock
 
@@ -25,8 +25,9 @@ from pprmctl.files.atomic import whole_file
 from pprmctl.files.catalogue import import_evalplus
 from pprmctl.files.large_tests import cache_folder
 from pprmctl.hashing import digest
-from pprmctl.isolation.sandbox import BARE_PYTHON, OUT_OF_TIME, Room, Sandbox, libraries
+from pprmctl.isolation.sandbox import BARE_PYTHON, Room, Sandbox, libraries
 from pprmctl.isolation.settings import SandboxSettings
+from pprmctl.isolation.watch import ATTEMPTS, KILLED, OUT_OF_TIME, TimeLimitError, Watch, past_cpu_limit
 from pprmctl.records.fields import Record
 from pprmctl.tasks.code.suites import Job, is_mbpp_plus, job_of, program_of, reference_job
 from pprmctl.tasks.executed import ExecutingGrader, RunOutcome
@@ -34,24 +35,41 @@ from pprmctl.tasks.listings import Listing
 
 _PACKAGE = Path(pprmctl.__file__).resolve().parent
 _START = "import sys; sys.path += {path!r}; from pprmctl.tasks.code.{module} import main; main(*map(int, sys.argv[1:]))"
-# The tests' process keeps the sample to its time. This only catches tests that never end by themselves.
-_LONGEST_SECONDS = 3600
-# A jail's exit status follows the closing of its pipes by a moment.
-_SECONDS_TO_EXIT = 5
+# CPU time for the tests' own work, which is endless if a result is, as a circular list may be.
+_TESTS_SECONDS = 900
+# For all the inputs of a problem that has a limit for each.
+_TOTAL_SECONDS = 600
 _MEMORY_GIB = 4
-# What we take a fast core to need for the loop in `slowness`.
-_LOOP_SECONDS = 0.003
-
-
-@cache
-def slowness() -> float:
-    """Returns the factor, from 1 to 4, by which this Python is slower than those that the time limits were made for."""
-    loop = timeit.Timer("for i in range(100_000): total += i % 7", "total = 0", timer=time.thread_time)
-    return min(max(min(loop.repeat(5, 1)) / _LOOP_SECONDS, 1.0), 4.0)
+# Of the files that keep a reference solution's results.
+_EXPECTED_VERSION = 2
 
 
 class _BrokenReferenceError(Exception):
     pass
+
+
+def _reported(output: bytearray) -> Record:
+    reports = [json.loads(line) for line in output.split(b"\n")[:-1] if line.startswith(b'{"')]
+    return {name: value for report in reports for name, value in report.items()}
+
+
+def _without_a_verdict(status: int, output: bytearray) -> Record:
+    if status in OUT_OF_TIME:
+        return {"verdict": "timeout", "reason": f"checking its results {past_cpu_limit(_TESTS_SECONDS)}"}
+    last = output.decode(errors="replace").strip().rpartition("\n")[2] or f"status {status}"
+    return {"verdict": "error", "reason": f"the tests ended without a verdict ({last})", "status": status}
+
+
+def _never_started(found: Record) -> bool:
+    return found["verdict"] == "ended" and "started" not in found
+
+
+def _until_not_killed(attempt: Callable[[], Record]) -> Record:
+    """Runs tests again if one of their processes was killed from outside, or could not start."""
+    for _ in range(ATTEMPTS):
+        if (found := attempt()).get("status") not in KILLED and not _never_started(found):
+            break
+    return found
 
 
 class CodeGrader(ExecutingGrader):
@@ -63,29 +81,50 @@ class CodeGrader(ExecutingGrader):
         command = [*BARE_PYTHON, "-c", source, *map(str, files)]
         return self.sandbox.started(command, pass_fds=files, **streams)
 
-    def _reports(self, job: Job, files: list[int], started: Callable[[], object] = lambda: None) -> Record:
-        """Runs the tests' process, and returns all that it reported."""
+    def _reports(
+        self,
+        job: Job,
+        files: list[int],
+        sample: "subprocess.Popen[bytes] | None" = None,
+        started: Callable[[], object] = lambda: None,
+    ) -> Record:
+        """Runs the tests' process, and returns all that it reported. `status` is that of a process that ended early."""
         assert self.sandbox is not None
+        output, ending = bytearray(), {}
         with tempfile.TemporaryFile() as given:
-            pickle.dump(job, given)
+            pickle.dump(job | {"own_seconds": _TESTS_SECONDS}, given)
             given.seek(0)
             streams = {"stdin": given, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
             with self._python("tester_process", files, **streams) as tester:
                 started()
-                output, _ = self.sandbox.output_of(tester, _LONGEST_SECONDS)
-        lines = output.decode(errors="replace").splitlines()
-        reports = [json.loads(line) for line in lines if line.startswith('{"')]
-        silent = {"verdict": "error", "reason": f"the tests ended without a verdict ({''.join(lines[-1:])})"}
-        return silent | {name: value for report in reports for name, value in report.items()}
+                watch = Watch(sample, job["seconds"], partner=tester) if sample else Watch(tester, _TESTS_SECONDS)
+                try:
+                    for chunk in self.sandbox.chunks_of(tester, watch):
+                        output += chunk
+                        watch.restart()
+                    if "verdict" not in (found := _reported(output)):
+                        ending = _without_a_verdict(tester.wait(), output)
+                    elif sample and found["verdict"] == "ended" and "status" not in found:
+                        self.sandbox.wait(watch)
+                        ending = {"status": sample.returncode}
+                except TimeLimitError as error:
+                    ending = {"verdict": "timeout", "reason": f"it {error}"}
+        return _reported(output) | ending
+
+    def _write_expected(self, record: Record, file: IO[bytes]) -> Record:
+        file.seek(0)
+        file.truncate()
+        return self._reports(reference_job(record), [file.fileno()])
 
     def _expected(self, record: Record) -> Path:
         """The file with the reference solution's results, which is kept for later runs."""
         names = ("task_id", "prompt", "canonical_solution", "entry_point", "base_input", "plus_input")
-        path = cache_folder("expected") / digest(sys.version, pprmctl.__version__, *map(record.get, names))
+        versions = (sys.version, pprmctl.__version__, _EXPECTED_VERSION)
+        path = cache_folder("expected") / digest(*versions, *map(record.get, names))
         with FileLock(f"{path}.lock"):
             if not path.exists():
                 with whole_file(path) as file:
-                    if (found := self._reports(reference_job(record), [file.fileno()]))["verdict"] != "match":
+                    if (found := _until_not_killed(partial(self._write_expected, record, file)))["verdict"] != "match":
                         raise _BrokenReferenceError(found["reason"])
         return path
 
@@ -97,26 +136,28 @@ class CodeGrader(ExecutingGrader):
             quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
             sample = running.enter_context(self._python("sample_process", [requests, from_sample], **quiet))
             results = running.enter_context(expected.open("rb"))
-            found = self._reports(job, [results.fileno(), replies, to_sample], own_ends.close)
-            if found["verdict"] == "ended" and "status" not in found:
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    found["status"] = sample.wait(_SECONDS_TO_EXIT)
-        return found
+            return self._reports(job, [results.fileno(), replies, to_sample], sample, own_ends.close)
 
     def _outcome(self, record: Record, program: Job) -> RunOutcome:
         try:
             job = job_of(record, program)
-            job["seconds"] = self.settings.test_timeout or job["seconds"] * slowness()
-            found = self._tested(job, self._expected(record) if job["kind"] == "differential" else Path(os.devnull))
+            job["seconds"] = self.settings.test_timeout or job["seconds"]
+            program["total_seconds"] = max(_TOTAL_SECONDS, math.ceil(2 * job["seconds"]))
+            expected = self._expected(record) if job["kind"] == "differential" else Path(os.devnull)
+            found = _until_not_killed(partial(self._tested, job, expected))
         except (RecordError, _BrokenReferenceError, KeyError, TypeError, ValueError) as error:
             found = {"verdict": "error", "reason": f"the problem's tests cannot be used ({first_line(error)})"}
         verdict, reason, line = found["verdict"], found.get("reason"), found.get("line")
         if verdict == "error":
             return RunOutcome("error", reason)
-        if verdict == "timeout" or found.get("status") in OUT_OF_TIME:
-            verdict, reason = "timeout", "it ran past the time limit"
+        if _never_started(found):
+            return RunOutcome("error", f"its sandbox did not start (status {found['status']})")
+        if found.get("status") in OUT_OF_TIME:
+            is_total = abs(found["status"]) % 128 == signal.SIGXCPU
+            limit = program["total_seconds"] if is_total else job["seconds"]
+            verdict, reason = "timeout", f"it {past_cpu_limit(limit)}"
         elif verdict == "ended":
-            verdict, reason = "crash", f"it exited with status {found.get('status')} before its tests had ended"
+            verdict, reason = "crash", f"it exited with status {found['status']} before its tests had ended"
         details = {} if job["kind"] == "assertions" else {"base_correct": "base_correct" in found}
         place = f", at line {line - program['given_lines']}" if line and line > program["given_lines"] else ""
         return RunOutcome(verdict, reason and reason + place, details=details)

@@ -3,16 +3,13 @@
 import builtins
 import json
 import os
-import select
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
 from pprmctl.tasks.code.wire import Codec, framed, next_frame
 
-# The limit is on CPU time. This multiple of it on the clock catches a sample that sleeps.
-_WALL_CLOCK_FACTOR = 6
-_START_SECONDS = 300.0
+_SECONDS_BETWEEN_SIGNS = 0.05
 _CHUNK = 2**20
 
 
@@ -42,28 +39,28 @@ def sample_error(name: str, text: str, line: int | None) -> Exception:
 
 
 class Sample:
-    """Sends calls to the sample's process, and waits for each within the time that is allowed."""
+    """Sends calls to the sample's process, and waits for each. The grader ends both if they wait too long."""
 
     def __init__(self, incoming: int, outgoing: int) -> None:
         self._incoming, self._outgoing = incoming, outgoing
-        self._buffer, self._seconds, self._deadline = bytearray(), 0.0, time.monotonic() + _START_SECONDS
+        self._buffer, self._seconds, self._last_sign = bytearray(), 0.0, 0.0
         self.codec = Codec(self._handle_of, lambda number: Handle(self, number))
-        os.set_blocking(outgoing, False)
         self._reply()
+        report(started=True)
 
     def _handle_of(self, value: Any) -> int:
         if not isinstance(value, Handle):
             conclude("error", f"a test passes a {type(value).__name__} to the solution, and only data can be passed")
         return int(value._place[1])
 
-    def _wait(self, readable: list[int], writable: list[int]) -> None:
-        left = self._deadline - time.monotonic()
-        if left <= 0 or not any(select.select(readable, writable, [], left)):
-            conclude("timeout")
+    def _begin_test(self) -> None:
+        """An empty line tells the grader's watch to start again. Waking it for each of many quick tests is slow."""
+        if time.monotonic() - self._last_sign > _SECONDS_BETWEEN_SIGNS:
+            self._last_sign = time.monotonic()
+            os.write(1, b"\n")
 
     def _read(self, size: int) -> bytes:
         while len(self._buffer) < size:
-            self._wait([self._incoming], [])
             if not (chunk := os.read(self._incoming, _CHUNK)):
                 conclude("ended")
             self._buffer += chunk
@@ -76,8 +73,6 @@ class Sample:
         while left:
             try:
                 left = left[os.write(self._outgoing, left) :]
-            except BlockingIOError:
-                self._wait([], [self._outgoing])
             except BrokenPipeError:
                 conclude("ended")
 
@@ -93,7 +88,8 @@ class Sample:
 
     def allow(self, seconds: float) -> None:
         """Gives the sample this much CPU time for all the calls from now on."""
-        self._seconds, self._deadline = seconds, time.monotonic() + seconds * _WALL_CLOCK_FACTOR + 1
+        self._seconds = seconds
+        self._begin_test()
 
     def ask(self, operation: str, *arguments: Any) -> Any:
         """Has the sample's process carry out an operation, and returns its result or raises its error."""
@@ -101,14 +97,14 @@ class Sample:
         self._write(framed(self.codec.encode([(seconds, operation, arguments)])))
         return self._reply()
 
-    def apply_each(self, function: Any, calls: Sequence[tuple[float, bytes]]) -> Iterator[Any]:
-        """Yields a function's result for each pair of a time limit and encoded arguments.
+    def apply_each(self, function: Any, calls: Sequence[bytes], seconds: float) -> Iterator[Any]:
+        """Yields a function's result for each call's encoded arguments. Each call has this much CPU time.
 
         They are sent as one message, since waking two processes for every call would take longer than most calls do.
         """
-        self._write(framed(self.codec.encode([(seconds, "apply", (function, given)) for seconds, given in calls])))
-        for seconds, _ in calls:
-            self._deadline = time.monotonic() + seconds * _WALL_CLOCK_FACTOR + 1
+        self._write(framed(self.codec.encode([(seconds, "apply", (function, given)) for given in calls])))
+        for _ in calls:
+            self._begin_test()
             yield self._reply()
 
 

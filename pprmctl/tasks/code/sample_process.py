@@ -7,19 +7,16 @@ import operator
 import os
 import random
 import resource
-import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
-from pprmctl.isolation.guest import set_limits
+from pprmctl.isolation.guest import allow_cpu_time, set_limits
 from pprmctl.tasks.code.wire import Codec, deepen_stack, framed, next_frame
 
 _FILE = "<solution>"
-# A backstop, for a sample that turns off its own timer.
-_MOST_SECONDS = 600
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "getattr": getattr,
     "setattr": setattr,
@@ -75,8 +72,8 @@ class _LoadedSample:
         """Carries out a message's calls, and yields each one's result. An error is the last reply."""
         try:
             for seconds, operation, arguments in self.codec.decode(request):
-                if seconds:  # the signal's default action ends the process, even inside a long call into C
-                    signal.setitimer(signal.ITIMER_PROF, seconds)
+                if seconds:
+                    allow_cpu_time(seconds)
                 yield self.codec.encode((True, (_OPERATIONS.get(operation) or getattr(self, operation))(*arguments)))
         except _ChildDone:
             raise
@@ -89,7 +86,7 @@ class _LoadedSample:
 
     def load(self, program: dict[str, Any], classes: list[str]) -> None:
         """Runs the solution's definitions. One that reads standard input is only compiled."""
-        self._memory_bytes = program["memory_bytes"]
+        self._memory_bytes, self._total_seconds = program["memory_bytes"], program["total_seconds"]
         exec(program["preamble"], self._names)
         self.codec.classes = {name: self._names[name] for name in classes if name in self._names}
         module = ast.parse(program["source"], _FILE)
@@ -101,7 +98,9 @@ class _LoadedSample:
             exec(self._code, self._names)
 
     def _confine(self) -> None:
-        set_limits(_MOST_SECONDS, self._memory_bytes, _thread_allowance())
+        set_limits(self._memory_bytes, _thread_allowance())
+        with contextlib.suppress(ValueError):  # a limit that is lower already
+            resource.setrlimit(resource.RLIMIT_CPU, (self._total_seconds, self._total_seconds + 1))
         random.seed(0)
 
     def evaluate(self, expression: str) -> Any:
@@ -123,7 +122,7 @@ class _LoadedSample:
         for channel in self._channels:
             os.close(channel)
         self._confine()
-        signal.setitimer(signal.ITIMER_PROF, seconds)
+        allow_cpu_time(seconds)
         try:
             exec(self._code, self._names | {"__name__": "__main__"})
         except SystemExit:

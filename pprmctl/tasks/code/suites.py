@@ -18,9 +18,10 @@ from pprmctl.tasks.listings import Listing, trimmed
 
 Job = dict[str, Any]
 
-# CPU seconds, by each benchmark's own protocol: for all of a problem's assertions, or for one input.
-_HUMANEVAL_SECONDS, _ASSERTION_SECONDS, _LONG_SUITE_SECONDS = 3, 6, 60
-_CASE_SECONDS, _INPUT_SECONDS = 6, 1
+# CPU seconds for all of a problem's assertions. Each is over three times what the slowest reference solution needs.
+_ASSERTION_SECONDS, _CONTEST_SECONDS, _LONG_SUITE_SECONDS = 15, 60, 120
+# For one of EvalPlus's inputs, likewise; and for one of LiveCodeBench's tests, where speed is part of the problem.
+_INPUT_SECONDS, _CASE_SECONDS = 10, 6
 # Assertions beyond this length are EvalPlus's thousand inputs, written out.
 _LONG_SUITE = 8_000
 _MOST_TEST_BYTES = 2**31
@@ -101,8 +102,8 @@ def _assertions(record: Record) -> Job:
         tests = "\n".join([*setup, *unpacked(record["test_list"])])
     # MBPP asks for functions with names such as `sum`, and only its reference solution tells them from Python's.
     named = [name for name in _TOP_LEVEL_NAME.findall(str(record.get("code") or "")) if f"{name}(" in tests]
-    is_humaneval = str(record.get("task_id")).startswith("HumanEval")
-    usual = _HUMANEVAL_SECONDS if is_humaneval else _ASSERTION_SECONDS
+    is_contest = record.get("prompt_sft") or record.get("problem_description")
+    usual = _CONTEST_SECONDS if is_contest else _ASSERTION_SECONDS
     is_long = len(tests) > _LONG_SUITE and "def assertion(" in tests
     return {
         "kind": "assertions",
@@ -145,7 +146,7 @@ def _differential(record: Record) -> Job:
 
 
 def job_of(record: Record, program: Job) -> Job:
-    """Returns the job that tests a program, with the time limit of the problem's benchmark in `seconds`."""
+    """Returns the job that tests a program, with the limit of CPU time for its kind of tests in `seconds`."""
     if record.get("base_input"):
         return _differential(record) | {"program": program}
     return (_cases(record, program) if record.get("public_test_cases") else _assertions(record)) | {"program": program}

@@ -10,13 +10,12 @@ import os
 import pickle
 import reprlib
 import sys
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
 from typing import Any
 
-from pprmctl.isolation.guest import set_limits
+from pprmctl.isolation.guest import allow_cpu_time, set_limits
 from pprmctl.tasks.code.remote import Sample, conclude, raised_by_sample, report, sample_error
 from pprmctl.tasks.code.wire import Codec, deepen_stack, framed, next_frame
 
@@ -25,9 +24,7 @@ _FLOAT_TOLERANCE, _RELATIVE_TOLERANCE = 1e-6, 1e-7
 Job = dict[str, Any]
 
 _FILE = "<tests>"
-_MOST_SECONDS, _MEMORY_BYTES = 900, 8 * 2**30
-# EvalPlus allows each input this many times the reference's time.
-_TIMES_THE_REFERENCE = 4
+_MEMORY_BYTES = 8 * 2**30
 _BATCH_BYTES = 2**20
 
 
@@ -175,7 +172,7 @@ def _plain_codec() -> Codec:
 
 
 def _write_expected(job: Job, output: int) -> None:
-    """Runs the reference solution, and writes each input, the time that it took and its result."""
+    """Runs the reference solution, and writes each input and its result."""
     names: dict[str, Any] = {}
     exec(job["reference"], names)
     codec = _plain_codec()
@@ -183,12 +180,11 @@ def _write_expected(job: Job, output: int) -> None:
         for inputs in job["inputs"]:
             file.write(framed(codec.encode(len(inputs))))
             for arguments in map(codec.encode, inputs):
-                started = time.process_time()
                 expected = codec.encode(names[job["entry"]](*codec.decode(arguments)))
-                file.write(framed(codec.encode((arguments, time.process_time() - started, expected))))
+                file.write(framed(codec.encode((arguments, expected))))
 
 
-def _batches(codec: Codec, read: Callable[[int], bytes]) -> Iterator[list[tuple[bytes, float, bytes]]]:
+def _batches(codec: Codec, read: Callable[[int], bytes]) -> Iterator[list[tuple[bytes, bytes]]]:
     """Reads one set of inputs from what `_write_expected` wrote, about a mebibyte at a time."""
     batch, size = [], 0
     for left in reversed(range(codec.decode(next_frame(read)))):
@@ -200,17 +196,15 @@ def _batches(codec: Codec, read: Callable[[int], bytes]) -> Iterator[list[tuple[
 
 def _run_against_reference(job: Job, sample: Sample, read: Callable[[int], bytes]) -> None:
     codec = _plain_codec()
-    sample.allow(_TIMES_THE_REFERENCE * job["seconds"])
+    sample.allow(job["seconds"])
     sample.ask("load", job["program"], [])
     function = sample.ask("evaluate", job["entry"])
     for kind in ("base", "plus"):
         is_right = ReferenceComparison(job["entry"], job["comparison"], job["atol"])
         number = 0
         for batch in _batches(codec, read):
-            calls = [
-                (max(job["seconds"], _TIMES_THE_REFERENCE * seconds), arguments) for arguments, seconds, _ in batch
-            ]
-            for given, (arguments, _, encoded) in zip(sample.apply_each(function, calls), batch, strict=True):
+            results = sample.apply_each(function, [arguments for arguments, _ in batch], job["seconds"])
+            for given, (arguments, encoded) in zip(results, batch, strict=True):
                 number, expected = number + 1, codec.decode(encoded)
                 if not is_right(given, expected, partial(codec.decode, arguments)):
                     call = f"{kind} input {number}, {_shown(tuple(codec.decode(arguments)))}"
@@ -222,7 +216,8 @@ def main(expected: int, *channels: int) -> None:
     """Runs the job on standard input. `expected` is the file of the reference's results, if the job has one."""
     job = pickle.load(sys.stdin.buffer)  # from the grader, never from a data set
     deepen_stack()
-    set_limits(_MOST_SECONDS, _MEMORY_BYTES, file_bytes=_MEMORY_BYTES)
+    set_limits(_MEMORY_BYTES, file_bytes=_MEMORY_BYTES)
+    allow_cpu_time(job["own_seconds"])
     sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: PTH123, SIM115 - a test may print what the sample gave it
     try:
         if job["kind"] == "reference":

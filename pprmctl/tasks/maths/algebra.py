@@ -129,9 +129,19 @@ def _values(text: str) -> list[str]:
         return ["no value"]
 
 
-def work(*answers: str) -> bool | list[str]:
-    """Does a worker's job: it compares a gold answer with another, or returns the fingerprints of a single one."""
-    return equivalent(*answers) if len(answers) > 1 else fingerprints(answers[0], _values)
+def _parsed_values(text: str) -> list[str]:
+    _parse(text, real=not should_treat_as_complex(text))
+    return _values(text)
+
+
+def work(job: str, *answers: str) -> bool | list[str]:
+    """Does a worker's job: to `compare` a gold answer with another, to `fingerprint` one, or to `read` one.
+
+    Reading raises unless each part of the answer parses.
+    """
+    if job == "compare":
+        return equivalent(*answers)
+    return fingerprints(answers[0], _parsed_values if job == "read" else _values)
 
 
 # The parser builds its tables on first use. That must not count against an answer's time.

@@ -1,14 +1,15 @@
 """Grades final answers: plain cases at once, the rest in worker processes, each distinct pair only once."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from functools import cache, lru_cache
-from typing import NoReturn, Self
+from functools import cache, lru_cache, partial
+from typing import Any, NoReturn, Self
 
-from pprmctl.isolation.pool import CallFailedError, CallTimeoutError, WorkerPool, default_workers
+from pprmctl.isolation.pool import CallFailedError, WorkerPool, default_workers
+from pprmctl.isolation.watch import TimeLimitError
 from pprmctl.records.fields import Record
-from pprmctl.tasks.grades import Grade, PendingVerdict
+from pprmctl.tasks.grades import Grade, PendingVerdict, explained
 from pprmctl.tasks.maths.choices import in_the_same_terms
 from pprmctl.tasks.maths.equivalence import same_answer
 from pprmctl.tasks.maths.extraction import extract_answer
@@ -18,7 +19,7 @@ from pprmctl.tasks.settings import GraderSettings
 from pprmctl.tasks.task import Task, TaskGrader
 
 _CACHE_SIZE = 100_000
-_MEMORY_BYTES = 2 * 2**30
+_MEMORY_GIB = 2
 # Beyond these an answer is left to a worker, where time and memory are capped.
 _LONGEST_PLAIN, _DEEPEST_PLAIN = 300, 20
 
@@ -35,6 +36,24 @@ def _is_plain(text: str) -> bool:
     return len(text) <= _LONGEST_PLAIN and max(bracket_depths(text), default=0) <= _DEEPEST_PLAIN
 
 
+def _compared(gold: str, answer: str, call: Callable[..., Any]) -> Grade:
+    """A comparison that fails is held against the answer, unless the gold answer cannot be read by itself either."""
+    try:
+        return Grade(None, "match" if call("compare", gold, answer) else "mismatch")
+    except TimeLimitError as error:
+        failed = explained("timeout", f"comparing it with the gold answer {error}")
+    except CallFailedError as error:
+        if str(error) == "UnparsedLatexError":  # only the gold answer raises that
+            return Grade(None, "error")
+        cause = f"it needs over {_MEMORY_GIB} GiB" if str(error) == "MemoryError" else error
+        failed = explained("mismatch", f"it cannot be compared with the gold answer ({cause})")
+    try:
+        call("read", gold)
+    except (TimeLimitError, CallFailedError):
+        return Grade(None, "error")
+    return failed
+
+
 class Grader:
     """Compares maths answers. Use it as a context manager, so that its workers end with it."""
 
@@ -44,7 +63,7 @@ class Grader:
             "pprmctl.tasks.maths.algebra:work",
             workers=settings.grade_workers or default_workers(),
             cpu_seconds=settings.grade_timeout,
-            memory_bytes=_MEMORY_BYTES,
+            memory_bytes=_MEMORY_GIB * 2**30,
         )
         self._compare_once = lru_cache(_CACHE_SIZE)(self._start_comparing)
         self._fingerprint_once = lru_cache(_CACHE_SIZE)(self._start_fingerprinting)
@@ -55,20 +74,20 @@ class Grader:
                 return PendingVerdict("match" if same_answer(gold, answer, _no_algebra) else "mismatch")
             except _NeedsWorkerError:
                 pass
-        return PendingVerdict(self._pool.submit(gold, answer))
+        return PendingVerdict(self._pool.submit_job(partial(_compared, gold, answer)))
 
     def _start_fingerprinting(self, answer: str) -> list[str] | Future[list[str]]:
         with contextlib.suppress(_NeedsWorkerError):
             if _is_plain(answer):
                 return fingerprints(answer, _no_algebra)
-        return self._pool.submit(answer)
+        return self._pool.submit("fingerprint", answer)
 
     def fingerprints(self, answers: list[str]) -> Iterator[list[str]]:
         """Yields texts of which equivalent answers share one. An answer past the limits of time or memory has none."""
         for found in list(map(self._fingerprint_once, answers)):
             try:
                 yield found if isinstance(found, list) else found.result()
-            except (CallFailedError, CallTimeoutError):
+            except (CallFailedError, TimeLimitError):
                 yield []
 
     def compare(self, gold: str | None, answer: str | None, problem: str = "") -> PendingVerdict:
@@ -82,7 +101,7 @@ class Grader:
     def grade(self, text: str, gold: str | None, problem: str = "", *, cut_off: bool = False) -> Grade:
         """Grades a whole solution, waiting for the verdict."""
         answer = extract_answer(text, problem, cut_off=cut_off)
-        return Grade(answer, self.compare(gold, answer, problem).result())
+        return self.compare(gold, answer, problem).grade_of(answer)
 
     def close(self) -> None:
         """Ends the workers."""

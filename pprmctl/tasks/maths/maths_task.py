@@ -5,7 +5,7 @@ import re
 from pprmctl.records.fields import Record
 from pprmctl.tasks.settings import GraderSettings
 from pprmctl.tasks.task import Task, TaskGrader
-from pprmctl.tasks.thinking import without_thinking
+from pprmctl.tasks.thinking import began_in_thinking, without_thinking
 
 # The other modules of this package are imported where they are used, since their patterns are slow to compile.
 
@@ -27,11 +27,12 @@ class Maths(Task):
     def final_answer(self, solution: Record) -> str | None:
         from pprmctl.tasks.maths.extraction import extract_answer
 
+        text = self.separator.join(solution["steps"])
         return extract_answer(
-            self.separator.join(solution["steps"]),
+            text,
             solution.get("problem") or "",
             cut_off=solution.get("finish") == "length",
-            starts_in_thinking=bool(solution.get("starts_in_thinking")),
+            starts_in_thinking=began_in_thinking(solution, text),
         )
 
     def is_finished(self, text: str) -> bool:
@@ -90,7 +91,7 @@ class MultipleChoice(Maths):
         answer, problem = super().final_answer(solution), solution.get("problem") or ""
         if answer is None and solution.get("finish") != "length":  # the reply may be the option and nothing else
             text = self.separator.join(solution["steps"])
-            reply = without_thinking(text, starts_in_thinking=bool(solution.get("starts_in_thinking"))).strip()
+            reply = without_thinking(text, starts_in_thinking=began_in_thinking(solution, text)).strip()
             answer = None if "\n" in reply else reply
         return _letter(answer, problem) if answer else None
 

@@ -13,7 +13,6 @@ from pprmctl.tasks.executed import RunOutcome
 from pprmctl.tasks.proofs.prover import (
     ProverFile,
     ProverGrader,
-    ProverTimeoutError,
     RefusedProofError,
     blanked,
     end_of_restatement,
@@ -113,7 +112,7 @@ def isabelle_outcome(source: ProverFile, status: int, output: str) -> RunOutcome
         return RunOutcome("match")
     reported = "\n".join(line[4:] for line in output.split("\n") if line.startswith("*** "))
     if re.search(r"^Timeout\b", reported, re.MULTILINE):
-        raise ProverTimeoutError
+        return RunOutcome("timeout", "it ran past a time limit of Isabelle's own")
     errors = re.split(r"(?<=\.thy\"\))\n(?!At command)", reported)
     placed = sorted((int(place[1]), error) for error in errors if (place := _PLACE.search(error)))
     if not placed or placed[0][0] == 1:
@@ -146,6 +145,7 @@ class IsabelleGrader(ProverGrader):
         imported = dict.fromkeys(_IMPORTED_SESSION.findall(source.text.partition(" begin\n")[0]))
         sessions = "sessions " + " ".join(f'"{name}"' for name in imported) if imported else ""
         root = f'session Proof = "{self._parent}" + {sessions} theories {THEORY}'
-        options = ["-o", f"timeout={self.seconds}", "-o", "threads=1", "-o", "quick_and_dirty=false"]
+        # Its option `timeout` is on the clock, and so stays off.
+        options = ["-o", "threads=1", "-o", "quick_and_dirty=false"]
         command = [str(self._isabelle), "build", *options, *(["-d", str(self.project)] if self.project else [])]
         return isabelle_outcome(source, *self.ask(_SCRIPT, [root, *command], source.text, {}))

@@ -43,7 +43,8 @@ _METAPROGRAMMING = frozenset(
 # Lean's own three, on which Mathlib rests. `native_decide` adds another, since it trusts the compiler.
 _STANDARD_AXIOMS = frozenset({"propext", "Classical.choice", "Quot.sound"})
 _AXIOMS = re.compile(r"'\S+' (?:does not depend on any axioms|depends on axioms: \[(.*)\])\s*", re.DOTALL)
-_SCRIPT = 'ulimit -t "$1"; shift; exec "$@"'
+# The limit ends a Lean that has outlived its grader.
+_SCRIPT = 'ulimit -c 0; ulimit -S -t "$1"; shift; exec "$@"'
 _MEMORY_GIB = 8
 
 
@@ -182,6 +183,7 @@ class LeanGrader(ProverGrader):
 
     def check(self, record: Record, listing: str) -> RunOutcome:
         file, megabytes = lean_file(record, listing), int((self.settings.test_memory or _MEMORY_GIB) * 1024)
-        command = [str(self.seconds), str(self._lean), "--json", "--stdin", "--threads=1", f"--memory={megabytes}"]
+        backstop = str(int(2 * self.seconds) + 1)
+        command = [backstop, str(self._lean), "--json", "--stdin", "--threads=1", f"--memory={megabytes}"]
         variables = {"LEAN_PATH": os.pathsep.join(map(str, self._libraries))}
         return lean_outcome(file, *self.ask(_SCRIPT, command, file.source.text, variables))

@@ -1,11 +1,7 @@
 """What both provers share: the file in which a proof is checked, running the program, and the step signal."""
 
-import contextlib
-import math
 import re
 import shutil
-import subprocess
-import tempfile
 from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -13,11 +9,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
 
-from pprmctl.errors import RecordError, UsageError
-from pprmctl.isolation.sandbox import OUT_OF_TIME, WALL_CLOCK_FACTOR, Room, Sandbox
+from pprmctl.errors import PprmctlError, RecordError, UsageError
+from pprmctl.isolation.sandbox import FloodError, Room, Sandbox
 from pprmctl.isolation.settings import SandboxSettings
+from pprmctl.isolation.watch import KILLED, OUT_OF_TIME, TimeLimitError, Watch, past_cpu_limit
 from pprmctl.records.fields import Record
 from pprmctl.records.provenance import Provenance
 from pprmctl.records.signals import PROVED
@@ -106,10 +102,6 @@ def end_of_restatement(code: str, start: int, statement: str) -> int:
     return position
 
 
-class ProverTimeoutError(Exception):
-    """The prover has used up a proof's time."""
-
-
 class ProverGrader(ExecutingGrader):
     """Has a prover check each proof, in a sandbox of its own."""
 
@@ -119,7 +111,7 @@ class ProverGrader(ExecutingGrader):
 
     def __init__(self, task: ExecutedTask, settings: GraderSettings) -> None:
         super().__init__(task, settings)
-        self.seconds = math.ceil(settings.test_timeout or _USUAL_SECONDS)
+        self.seconds = settings.test_timeout or _USUAL_SECONDS
         self.project = Path(settings.prover_project).resolve() if settings.prover_project else None
 
     @abstractmethod
@@ -142,29 +134,24 @@ class ProverGrader(ExecutingGrader):
     def ask(self, script: str, arguments: Sequence[str], text: str, variables: Mapping[str, str]) -> tuple[int, str]:
         """Runs a shell script of ours with the proof's file as its input. Returns its exit status and its output."""
         assert self.sandbox is not None
-        with tempfile.TemporaryFile() as given:
-            given.write(text.encode())
-            given.seek(0)
-            streams: dict[str, Any] = {"stdin": given, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-            command, environment = (
-                ["/bin/sh", "-c", script, "prover", *arguments],
-                {"PATH": "/usr/bin:/bin", **variables},
-            )
-            with self.sandbox.started(command, environment, **streams) as process:
-                output, cut = self.sandbox.output_of(process, self.seconds * WALL_CLOCK_FACTOR, _MOST_OUTPUT)
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    process.wait(0 if cut else self.seconds)
-        if process.returncode in OUT_OF_TIME:
-            raise ProverTimeoutError
-        return process.returncode, output.decode(errors="replace")
+        command, environment = ["/bin/sh", "-c", script, "prover", *arguments], {"PATH": "/usr/bin:/bin", **variables}
+        watching = partial(Watch, seconds=self.seconds, times_itself=False)
+        status, output = self.sandbox.outcome(command, text, watching, environment, _MOST_OUTPUT)
+        if status in OUT_OF_TIME:
+            raise past_cpu_limit(self.seconds)
+        if status in KILLED:  # a proof cannot do that
+            raise PprmctlError(f"{self.program} is killed again and again; if memory ran out, lower `grade_workers=`")
+        return status, output
 
     def _outcome(self, record: Record, listing: str) -> RunOutcome:
         try:
             return self.check(record, listing)
         except RefusedProofError as refusal:
             return RunOutcome("mismatch", str(refusal), refusal.line, is_checked=False)
-        except ProverTimeoutError:
-            return RunOutcome("timeout", "it ran past the time limit")
+        except TimeLimitError as error:
+            return RunOutcome("timeout", f"it {error}")
+        except FloodError:
+            return RunOutcome("crash", f"the prover printed more than {_MOST_OUTPUT >> 20} MiB")
         except RecordError as error:
             return RunOutcome("error", str(error))
 
