@@ -15,8 +15,9 @@ from pprmctl.tasks.settings import GraderSettings, TaskSettings
 from pprmctl.tasks.task import Message, OpenEnded, Task, splitting_by
 from pprmctl.tasks.users_grader import UsersGrader, users_grader
 
-# The tasks that a record may name.
-_NAMED_BY_RECORDS = ("choice", "code", "physics", "lean", "isabelle", "open")
+# The tasks that reading writes into records, and all that a record may name.
+_RECORDED = ("code", "physics", "lean", "isabelle")
+_NAMED_BY_RECORDS = (*_RECORDED, "choice", "open")
 # The built-in tasks that use each setting of grading.
 _RUN_SOLUTIONS = ("code", "lean", "isabelle")
 _USED_BY = {
@@ -91,7 +92,7 @@ class ChosenTask:
 
 @cache
 def _recorded_as(kind: type[Task]) -> str | None:
-    return next((name for name in _NAMED_BY_RECORDS if issubclass(kind, TASKS[name])), None)
+    return next((name for name in _RECORDED if issubclass(kind, TASKS[name])), None)
 
 
 def _stored_name(name: str, given: object) -> str:

@@ -177,11 +177,6 @@ def test_a_record_names_its_task_unless_its_gold_answer_shows_that_it_means_some
     assert (record["final_answer"], record["grade"]) == (answer, grade)
 
 
-def test_later_commands_need_not_be_told_of_a_choice():
-    read = run("data", "--task", "choice", feed=[{"problem": CAPITAL, "answer": "B", "response": "Paris"}]).records
-    assert run("grade", feed=read).records[0]["final_answer"] == "B"
-
-
 def test_an_open_task_asks_the_problem_as_it_stands_and_grades_only_by_a_function(server, grader):
     server.answer = lambda _: (
         200,
