@@ -20,8 +20,8 @@ Job = dict[str, Any]
 
 # CPU seconds for all of a problem's assertions. Each is over three times what the slowest reference solution needs.
 _ASSERTION_SECONDS, _CONTEST_SECONDS, _LONG_SUITE_SECONDS = 15, 60, 120
-# For one of EvalPlus's inputs, likewise; and for one of LiveCodeBench's tests, where speed is part of the problem.
-_INPUT_SECONDS, _CASE_SECONDS = 10, 6
+# For one of EvalPlus's inputs, likewise; and for one of LiveCodeBench's tests, where a real sample needs just over 6.
+_INPUT_SECONDS, _CASE_SECONDS = 10, 15
 # Assertions beyond this length are EvalPlus's thousand inputs, written out.
 _LONG_SUITE = 8_000
 _MOST_TEST_BYTES = 2**31
