@@ -31,6 +31,7 @@ from pprmctl.reports.terminal import printable
 from pprmctl.settings import Option, Settings, option, options_of
 from pprmctl.stages.calls import stage_from_keywords
 from pprmctl.stages.stage import RecordStage, Stage
+from pprmctl.tasks.users_code import is_interruption
 
 # Finished work is on disk already, so unwinding gets only this long. A forward pass on a CPU may take minutes.
 _GRACE_SECONDS = 5.0
@@ -161,7 +162,9 @@ def run_command(stage: type[Stage[Any]], keywords: dict[str, Any], files: list[s
     except KeyboardInterrupt:
         log.info("interrupted")
         sys.exit(_INTERRUPTED)
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # an exit in a user's rater is no success
+        if is_interruption(error):
+            raise
         if settings.debug:
             print(masked(traceback.format_exc()), end="", file=sys.stderr)
         log.error("%s", _explain(error))
@@ -171,7 +174,7 @@ def run_command(stage: type[Stage[Any]], keywords: dict[str, Any], files: list[s
             stdout.close()
 
 
-def _explain(error: Exception) -> str:
+def _explain(error: BaseException) -> str:
     if isinstance(error, PprmctlError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:

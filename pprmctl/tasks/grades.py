@@ -46,8 +46,8 @@ class Grade:
         Where there is no verdict, its own `correct` stays, unless `details` overrules that.
         """
         graded = {**solution, **self.as_fields()}
-        if "grade_reason" not in self.details:
-            graded.pop("grade_reason", None)  # it explained an earlier grade
+        if "grade_reason" not in self.details and solution.get("grade") != self.verdict:
+            graded.pop("grade_reason", None)  # it explained another grade
         if "sources" in self.details:
             graded["sources"] = (solution.get("sources") or {}) | self.details["sources"]
         if self.correct is None and "correct" not in self.details and solution.get("correct") is not None:

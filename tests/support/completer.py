@@ -37,7 +37,7 @@ class Completer:
         ]
         steps, tokens = (*prefix, *new), generator.randint(8, 12) * len(new)
         self.spent += tokens
-        grade = Grade("1", "timeout") if generator.random() < self.ungraded else self._grade(steps)
+        grade = Grade("1", "error") if generator.random() < self.ungraded else self._grade(steps)
         return Solution(steps, len(prefix), tokens, "stop", grade)
 
     def _grade(self, steps):

@@ -91,6 +91,9 @@ class SampleStage(RecordStage):
         if not self._has_tools:
             yield from needing("`tools='python'`", SandboxSettings)
 
+    def has_result(self, record: Record) -> bool:
+        return record["grade"] != "error" or not (self.task.grade_function and "grade_reason" in record)
+
     def prepare(self, run: Run) -> list[Loadable[Any]]:
         self._sandbox = run.enter_context(Sandbox(self.isolation)) if self._has_tools else None
         self._policy = language_model(self.model, self.engine, must_continue=self._has_tools)

@@ -23,6 +23,8 @@ _TIE = 1e-4
 _NEARLY_CERTAIN = 0.999
 # Beyond this, a reward's sigmoid is too near 0 or 1 to be turned back.
 _LARGEST_REWARD = 30
+# Tests and provers may rank their solutions. Any other grade comes from the gold answer, and may not.
+_RUN_TO_BE_GRADED = ("code", "lean", "isabelle")
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def strength(solution: Record, blend: Blend | None = None) -> float:
         return -math.inf
     if field := reward_field(solution):
         return _reward_strength(solution, field, blend)
-    if "grade_reason" in solution:  # it has been run, against its tests or by a prover
+    if "grade_reason" in solution and solution.get("task") in _RUN_TO_BE_GRADED:
         return _log_odds(_NEARLY_CERTAIN) if solution["correct"] else -math.inf
     return _consistency_strength(solution, blend)
 
