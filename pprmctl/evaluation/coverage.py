@@ -6,7 +6,7 @@ that are kept. Every setting sees the same halves, so the differences between se
 """
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -89,6 +89,7 @@ def evaluate_coverage(
 
     `retention_gain` is the paired difference from the first setting, at the same alpha.
     """
+    settings = [replace(each, method=data.method(each)) for each in settings]
     source, graphs, n = data.source(), [data.graph(each) for each in settings], len(data.problems) // 2
     if not threshold_rank(least := min(alphas), n):
         raise PprmctlError(

@@ -11,7 +11,8 @@ FilterMethod = Literal["graph", "chain", "cascade"]
 
 METHOD_HELP = (
     "graph calibrates over each record's `parents`, or a chain without them; chain ignores `parents`; "
-    "cascade calibrates on steps alone, and drops those that lack an ancestor afterwards."
+    "cascade calibrates on steps alone, and drops those that lack an ancestor afterwards. "
+    "Default: graph if some step after an error is labelled sound, and otherwise chain."
 )
 BETA_HELP = "The weight of a step's ancestors in its score; 0 scores each step alone."
 
@@ -56,7 +57,7 @@ class RiskSettings(Settings):
 
     title = "Risk"
 
-    method: FilterMethod = option(METHOD_HELP, default="graph")
+    method: FilterMethod | None = option(METHOD_HELP, default=None)
     beta: float = option(BETA_HELP, default=0.0, at_least=0, at_most=1)
     ancestor_mean: AncestorMean = option("How the ancestors' signals become one.", default="harmonic")
 
@@ -86,3 +87,9 @@ class TruthSettings(Settings):
         default=None,
         metavar="FIELD",
     )
+
+
+def refine_option() -> Any:
+    """Declares `refine`, for a stage that calibrates."""
+    text = "For verify's signal: rank steps by shipped weights on their checks, support and text. It often keeps more."
+    return option(text, "--refine/--no-refine", default=False)

@@ -7,7 +7,8 @@ calibration.apply(record)["filtered"]
 import math
 import re
 from collections.abc import Sequence
-from functools import lru_cache
+from dataclasses import replace
+from functools import cached_property, lru_cache
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Annotated, Any, Literal
@@ -17,7 +18,8 @@ from pydantic import BaseModel, Field, field_validator
 from pprmctl.errors import RecordError
 from pprmctl.files.versioned import read_stored
 from pprmctl.filtering.conformal.calibration_set import CalibrationSet, ScoredSteps
-from pprmctl.filtering.conformal.risk import Level, conformal_threshold, kept_steps, threshold_rank
+from pprmctl.filtering.conformal.risk import Level, conformal_threshold, threshold_rank
+from pprmctl.filtering.conformal.traits import histograms
 from pprmctl.filtering.graph.edge_weights import shipped_builder, shipped_weights_of
 from pprmctl.filtering.graph.parents import CHAIN, GIVEN, graph_name, is_chain, same_graph
 from pprmctl.filtering.graph.terms import NUMBER, number_value, without_step_number
@@ -26,11 +28,14 @@ from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
 from pprmctl.records.provenance import Provenance, provenance_of
 from pprmctl.records.signals import Signal
-from pprmctl.signals.combining.weights import CombinationWeights
+from pprmctl.signals.combining.weights import CombinationWeights, problem_keys
 from pprmctl.tasks.solutions import as_solution
 
 # Checking settings again for each record would take a fifth of filtering's time.
 _risk_settings = lru_cache(16)(RiskSettings)
+_Histogram = Annotated[
+    dict[Annotated[float, Field(ge=0, allow_inf_nan=False)], Annotated[int, Field(ge=1, le=10**7)]], Field(min_length=1)
+]
 
 
 def _placeholder(index: int) -> str:
@@ -56,8 +61,8 @@ class Calibration(BaseModel, frozen=True):
     """The conformal threshold, with the signal, graph and method that it holds for."""
 
     format: str = "pprmctl calibration"
-    # Version 2 added `weights`.
-    format_version: int = 2
+    # Version 2 added `weights`, and version 3 `misses`, `traits` and `problems`.
+    format_version: int = 3
     alpha: Annotated[float, Field(gt=0, lt=1)]
     # Problems calibrated on, and which of their scores, counting from the smallest, is the threshold.
     n: Annotated[int, Field(ge=1)]
@@ -77,6 +82,11 @@ class Calibration(BaseModel, frozen=True):
     retention: Annotated[float | None, Field(exclude_if=_is_none)] = None
     # The weights that refine a signal of `verify`. They are stored whole, since those that ship may change.
     weights: Annotated[CombinationWeights | None, Field(exclude_if=_is_none)] = None
+    # Of its n solutions: how many keep a step that labels or grades show to be unsound, and each trait's histogram.
+    misses: Annotated[int | None, Field(ge=0, exclude_if=_is_none)] = None
+    traits: Annotated[dict[str, _Histogram] | None, Field(exclude_if=_is_none)] = None
+    # The first of `problem_keys` of each problem.
+    problems: Annotated[list[str] | None, Field(exclude_if=_is_none)] = None
 
     @field_validator("weights")
     @classmethod
@@ -84,6 +94,14 @@ class Calibration(BaseModel, frozen=True):
         if weights is not None and len(weights.signals) != 2:
             raise ValueError("they must be for two signals, the checks and the support")
         return weights
+
+    @cached_property
+    def _problems(self) -> frozenset[str]:
+        return frozenset(self.problems or ())
+
+    def saw(self, record: Record) -> bool:
+        """Says whether the record's problem is one of those that were calibrated on."""
+        return bool(self._problems) and problem_keys(record)[0] in self._problems
 
     def rebuilds(self, record: Record) -> bool:
         """Says whether the record's graph must be built again, as other shipped weights made those calibrated on."""
@@ -123,14 +141,20 @@ class Calibration(BaseModel, frozen=True):
             )
         return steps
 
+    def kept_of(self, steps: ScoredSteps) -> list[int]:
+        """Returns the indices of the steps to keep, given what `check` returned."""
+        settings = _risk_settings(self.method, self.beta, self.ancestor_mean)
+        return steps.kept(settings, Level(float(self.threshold), self.tie_break))
+
     def kept(self, record: Record) -> list[int]:
         """Returns the indices of the steps to keep, in order."""
-        steps = self.check(record)
-        _, levels = steps.risks_and_levels(_risk_settings(self.method, self.beta, self.ancestor_mean))
-        return kept_steps(levels, steps.tie, Level(float(self.threshold), self.tie_break))
+        return self.kept_of(self.check(record))
 
     def apply(self, record: Record, *, abstract: bool = False) -> Record:
-        """Filters a solution, and returns a copy with `kept`, and with `filtered` if it has its steps' text."""
+        """Filters a solution, and returns a copy with `kept`, and with `filtered` if it has its steps' text.
+
+        One solution cannot show whether the guarantee holds for its kind. `pprmctl.filter` tests its whole input.
+        """
         count(Count.REBUILT_GRAPHS, self.rebuilds(record := as_solution(record)))
         kept = self.kept(record := self._with_calibrated_graph(record))
         if record.get("steps") is None:
@@ -141,11 +165,14 @@ class Calibration(BaseModel, frozen=True):
 
 def fit_calibration(data: CalibrationSet, alpha: float, settings: RiskSettings) -> Calibration:
     """Finds the threshold at which at most a share `alpha` of new solutions keep an unsound step."""
+    settings = replace(settings, method=(method := data.method(settings)))
     source, graph = data.source(), data.graph(settings)
     examples = data.one_per_problem()
     scores = [example.score(settings) for example in examples]
     threshold = conformal_threshold(scores, alpha)
-    kept = sum(example.sound_steps_kept(settings, threshold) for example in examples)
+    filtered = [(example, example.steps.kept(settings, threshold)) for example in examples]
+    outcomes = [example.facts.outcome(example.steps.values, kept) for example, kept in filtered]
+    sound_kept = sum(example.sound[step] for example, kept in filtered for step in kept)
     sound = sum(sum(example.sound) for example in examples)
     return Calibration(
         alpha=alpha,
@@ -156,13 +183,16 @@ def fit_calibration(data: CalibrationSet, alpha: float, settings: RiskSettings) 
         signal=data.signal.field,
         source=source,
         graph=graph,
-        method=settings.method,
+        method=method,
         beta=settings.beta,
         ancestor_mean=settings.ancestor_mean,
         truth=data.truth,
         data_hash=data.data_hash,
-        retention=kept / sound if sound else None,
+        retention=sound_kept / sound if sound else None,
         weights=data.weights and data.weights.model_copy(update={"problems": []}),
+        misses=sum(bool(outcome.missed) for outcome in outcomes),
+        traits=histograms(outcomes),
+        problems=sorted(data.problem_keys),
     )
 
 

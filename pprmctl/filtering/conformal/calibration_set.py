@@ -1,6 +1,5 @@
 """Labelled solutions as examples for the conformal filter, and the checks that they can carry a guarantee."""
 
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,6 +7,8 @@ from dataclasses import dataclass
 from pprmctl.errors import PprmctlError, RecordError
 from pprmctl.filtering.conformal.refinement import refined_values
 from pprmctl.filtering.conformal.risk import Level, entry_levels, kept_steps, nonconformity_score, step_risks, tie_break
+from pprmctl.filtering.conformal.traits import Facts
+from pprmctl.filtering.conformal.truth import known_sound, refuse_if_told_the_truth
 from pprmctl.filtering.graph.parents import (
     CHAIN,
     GIVEN,
@@ -18,17 +19,18 @@ from pprmctl.filtering.graph.parents import (
     is_chain,
     same_graph,
 )
-from pprmctl.filtering.settings import RiskSettings
+from pprmctl.filtering.settings import FilterMethod, RiskSettings
 from pprmctl.hashing import SetDigest, digest
+from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, is_independent, problem_key
 from pprmctl.records.provenance import Provenance, holds_checks, provenance_of, related_field
-from pprmctl.records.signals import LABELS, Signal, Values, refuse_if_told_the_labels, was_fitted_on
-from pprmctl.signals.combining.weights import CombinationWeights, report_fitted
+from pprmctl.records.signals import LABELS, Signal, Values, was_fitted_on
+from pprmctl.signals.combining.weights import CombinationWeights, problem_keys
 
-_log = logging.getLogger(__name__)
 # A judge stops too, but at a step that it condemns. This many stops at a true error that passed are no chance.
 _SUSPECT_SHARE = 0.25
-_ENOUGH_TO_WARN = 20
+# Nor is it chance if this many wrong solutions all end at their error.
+_ENOUGH_ENDINGS = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +61,10 @@ class ScoredSteps:
         risks = step_risks(self.values, parents, settings.beta, settings.ancestor_mean)
         return risks, entry_levels(risks, parents)
 
+    def kept(self, settings: RiskSettings, threshold: Level) -> list[int]:
+        """Returns the indices of the steps that the filter keeps at a threshold."""
+        return kept_steps(self.risks_and_levels(settings)[1], self.tie, threshold)
+
 
 @dataclass(frozen=True, slots=True)
 class LabelledSteps:
@@ -66,16 +72,12 @@ class LabelledSteps:
 
     steps: ScoredSteps
     sound: list[bool]
+    facts: Facts
 
     @property
     def is_sound_after_an_error(self) -> bool:
         """Whether a step is known to be sound although an earlier one is not. First-error labels never say so."""
         return self.sound != sorted(self.sound, reverse=True)
-
-    def sound_steps_kept(self, settings: RiskSettings, threshold: Level) -> int:
-        """Counts the steps known to be sound that the filter keeps at a threshold."""
-        _, levels = self.steps.risks_and_levels(settings)
-        return sum(self.sound[step] for step in kept_steps(levels, self.steps.tie, threshold))
 
     def score(self, settings: RiskSettings) -> Level:
         """Returns the level at which the first unsound step enters.
@@ -86,28 +88,9 @@ class LabelledSteps:
         return Level(nonconformity_score(risks if settings.method == "cascade" else levels, self.sound), self.steps.tie)
 
 
-def known_sound(record: Record, truth: str | None, count: int) -> list[bool]:
-    """Says of each step whether it is known to be sound. Unlabelled steps, and those after an error, are not."""
-    field = truth if truth not in (None, LABELS) else LABELS if record.get(LABELS) is not None else "label"
-    assert field is not None
-    found = record.get(field)
-    if found is None:
-        raise RecordError(
-            f"field `{field}` is missing; give the first wrong step as `label` (from 0, or -1 for none), "
-            "or name a judge's or a check's field with `truth=`"
-        )
-    if isinstance(found, int) and not isinstance(found, bool) and found >= -1:
-        return [found < 0 or step < found for step in range(count)]
-    if not isinstance(found, list):
-        raise RecordError(f"field `{field}` is {found!r:.60}; `truth=` takes a signal, or the index of a first error")
-    signal = Signal.of(record, field)
-    sound = [value is not None and signal.is_good(value) for value in signal.values(record)]
-    return (sound + [False] * count)[:count]
-
-
 def check_example(record: Record, signal: Signal, truth: str | None) -> None:
     """Raises `RecordError` unless the solution has the signal and the labels that calibration needs."""
-    refuse_if_told_the_labels(record, signal.field)
+    refuse_if_told_the_truth(record, signal.field, truth)
     known_sound(record, truth, len(ScoredSteps.of(record, signal).values))
 
 
@@ -133,7 +116,8 @@ def _graded_parts(record: Record, field: str) -> dict[str, Values]:
 class CalibrationSet:
     """The independent solutions of each problem, in an order that the input's order does not change.
 
-    With `weights`, the signal is one of `verify`, and they refine it.
+    With `weights`, the signal is one of `verify`, and they refine it. Solutions that the signal's model or weights were
+    fitted on are left out, since it rates them better than it will rate new ones.
     """
 
     def __init__(
@@ -147,28 +131,38 @@ class CalibrationSet:
         self._endings: dict[str, Counter[str]] = defaultdict(Counter)
         self._graphs: set[str] = set()
         self._sources: set[Provenance | None] = set()
+        self.problem_keys: set[str] = set()
         data = SetDigest()
         found: dict[str, list[tuple[str, LabelledSteps]]] = {}
         for record in filter(is_independent, records):
+            if was_fitted_on(record, signal.field) or (weights and weights.saw(record)):
+                self.fitted_on += 1
+                continue
             steps = ScoredSteps.of(record, signal, weights)
-            example = LabelledSteps(steps, known_sound(record, truth, len(steps.values)))
+            example = LabelledSteps(steps, known_sound(record, truth, len(steps.values)), Facts.of(record, truth))
             # Not the hash that breaks ties: the least of several of those would not be exchangeable with a new one.
             order = digest("pick", str(record["id"]), record.get("steps"))
-            found.setdefault(problem_key(record), []).append((order, example))
+            if (key := problem_key(record)) not in found:
+                self.problem_keys.add(problem_keys(record)[0])
+            found.setdefault(key, []).append((order, example))
             self._graphs.add(graph_name(record))
             self._sources.add(provenance_of(record, signal.field))
-            self.fitted_on += weights.saw(record) if weights else was_fitted_on(record, signal.field)
             if False in example.sound:
                 for name, values in {signal.field: steps.values, **_graded_parts(record, signal.field)}.items():
                     self._endings[name][_ending(values, example.sound)] += 1
             data.add(record.get("problem"), record.get("steps") or record["id"], example.sound)
+        count(Count.SEEN, self.fitted_on)
+        if self.fitted_on and not found:
+            raise PprmctlError(
+                f"no solution is left to calibrate on, since all {self.fitted_on:,} are of problems that the signal's "
+                "model or weights were trained or chosen on; use other problems"
+            )
         if not found:
             raise PprmctlError("there is no labelled, independent solution to calibrate on")
         self.problems = [
             [example for _, example in sorted(found[key], key=lambda pair: pair[0])] for key in sorted(found)
         ]
         self.data_hash = str(data)
-        report_fitted(self.fitted_on)
 
     @property
     def examples(self) -> list[LabelledSteps]:
@@ -189,6 +183,13 @@ class CalibrationSet:
             )
         return known[0] if known else None
 
+    def method(self, settings: RiskSettings) -> FilterMethod:
+        """Returns the method in `settings`, or else the one that suits the labels.
+
+        A graph gains by keeping sound steps after an error. If none is labelled so, it only lets more errors in.
+        """
+        return settings.method or ("graph" if any(each.is_sound_after_an_error for each in self.examples) else "chain")
+
     def graph(self, settings: RiskSettings) -> str:
         """Names the graphs that `settings` filter over. Refuses those that cannot carry the guarantee."""
         sparse = any(example.steps.parents and not is_chain(example.steps.parents) for example in self.examples)
@@ -200,6 +201,11 @@ class CalibrationSet:
                 "run one `pprmctl build-graph` over all of them, or use `method='chain'`"
             )
         self._refuse_scores_that_stop_at_the_error()
+        if sparse and (seen := self._endings[self.signal.field]).total() == seen["ends there"] >= _ENOUGH_ENDINGS:
+            raise PprmctlError(
+                f"all {seen.total():,} wrong solutions end at their error, as if they were cut there, and such "
+                "solutions are valid over a chain only; give whole solutions, or use `method='chain'`"
+            )
         return min(self._graphs)
 
     def _refuse_scores_that_stop_at_the_error(self) -> None:
@@ -212,7 +218,3 @@ class CalibrationSet:
                     f"`{field}` stops at the true first error in {stopped:,} of the {longer:,} solutions that go on "
                     "after one, and such scores are valid over a chain only; score all steps, or use `method='chain'`"
                 )
-        if (seen := self._endings[self.signal.field]).total() == seen["ends there"] >= _ENOUGH_TO_WARN:
-            _log.warning(
-                "every wrong solution ends at its error; if they were cut there, only `method='chain'` is valid"
-            )

@@ -1,15 +1,16 @@
 """A finer signal for filtering without a model.
 
 `verify`'s consistency has few values, and it ranks a step whose arithmetic holds above one that claims nothing. Yet the
-former is the likelier first error, since it is the one that ventures something. So the filter ranks steps by weights
-that were fitted to their checks, support and text. They are fixed before calibration, so the guarantee stays exact.
+former is the likelier first error, since it is the one that ventures something. So `refine=True` ranks steps by
+weights that were fitted to their checks, support and text. They are fixed before calibration, so the guarantee stays
+exact. They lean on a model's style, though, and lose far more coverage than the checks do when that changes.
 """
 
 from pathlib import Path
 
 from pprmctl.errors import RecordError
 from pprmctl.records.fields import Record
-from pprmctl.records.provenance import made_by, related_field
+from pprmctl.records.provenance import related_field
 from pprmctl.records.signals import Signal, Values
 from pprmctl.signals.combining.weights import CombinationWeights, read_combination_weights
 
@@ -22,24 +23,15 @@ def shipped_weights() -> CombinationWeights:
     return read_combination_weights(SHIPPED_WEIGHTS)
 
 
-def _inputs(signal: Signal) -> tuple[str, str, str]:
-    return related_field(signal.field, "checks"), related_field(signal.field, "support"), "steps"
-
-
-def can_refine(record: Record, signal: Signal) -> bool:
-    """Says whether the signal is `verify`'s, and the record still has its checks, support and text."""
-    return made_by(record, signal.field, "verify") and all(record.get(name) is not None for name in _inputs(signal))
-
-
 def checks_and_support(record: Record, signal: Signal) -> list[tuple[float | None, float | None]]:
     """Returns each step's check and support. Raises `RecordError` if the record cannot be refined."""
-    for name in _inputs(signal):
+    checks, support = (related_field(signal.field, what) for what in ("checks", "support"))
+    for name in (checks, support, "steps"):
         if record.get(name) is None:
             raise RecordError(
-                f"field `{name}` is missing, and refining `{signal.field}` needs it; run `pprmctl verify` again, "
-                "or calibrate with `refine=False`"
+                f"field `{name}` is missing, and refining `{signal.field}` needs it; only a signal of "
+                "`pprmctl verify` can be refined, so run that, or calibrate without `refine=True`"
             )
-    checks, support, _ = _inputs(signal)
     return list(zip(Signal(checks).values(record), Signal(support).values(record), strict=True))
 
 

@@ -1,8 +1,7 @@
 """Weights that turn signals into edges (CCPO, Algorithm 3): i -> j where their weighted sum passes a threshold."""
 
-import logging
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,11 +14,11 @@ from pprmctl.filtering.graph.edge_signals import EDGE_SIGNALS, LEXICAL, MOST_STE
 from pprmctl.filtering.graph.parents import BUILDER, CHAIN, chain, same_graph, step_count
 from pprmctl.hashing import digest
 from pprmctl.records.fields import Record
-from pprmctl.records.provenance import Provenance, with_field
+from pprmctl.records.provenance import Provenance, related_field, with_field
 from pprmctl.settings import same_model
+from pprmctl.signals.combining.weights import problem_keys
 from pprmctl.tasks.solutions import as_solution
 
-_log = logging.getLogger(__name__)
 _Finite = Annotated[float, Field(allow_inf_nan=False)]
 # A calibration holds only for the graphs that it was made on, so weights that have shipped go on shipping.
 _SHIPPED_VERSIONS = (1, 2)
@@ -35,6 +34,13 @@ def weighted_edges(signals: Matrix, weights: Sequence[float], threshold: float) 
     return [np.flatnonzero(row[:step] > threshold).tolist() for step, row in enumerate(scores)]
 
 
+def _is_local_copy(folder: str, model: str) -> bool:
+    """Whether a folder is named for a model on the hub, as a clone of it or its place in the hub's cache is."""
+    path = Path(folder).absolute()
+    is_named_so = path.name == Path(model).name or f"models--{model.replace('/', '--')}" in path.parts
+    return is_named_so and path.is_dir() and model.count("/") == 1 and not Path(model).exists()
+
+
 class GraphWeights(BaseModel, frozen=True):
     """The fitted weights and threshold that decide which edges a graph has."""
 
@@ -47,6 +53,8 @@ class GraphWeights(BaseModel, frozen=True):
     threshold: _Finite
     solutions: int = 0
     data_hash: str | None = None
+    # The first of `problem_keys` of each problem that was fitted on.
+    problems: list[str] = []
 
     @field_validator("weights")
     @classmethod
@@ -59,6 +67,25 @@ class GraphWeights(BaseModel, frozen=True):
     def name(self) -> str:
         """Tells these weights from all others, in a graph's provenance."""
         return f"weights {digest(self.weights, self.threshold)[:8]}"
+
+    @cached_property
+    def _fitted(self) -> frozenset[str]:
+        return frozenset(self.problems)
+
+    def saw(self, record: Record) -> bool:
+        """Says whether the weights were fitted on the record's problem."""
+        return bool(self._fitted) and problem_keys(record)[0] in self._fitted
+
+    def check_similarity(self, model: str | None) -> None:
+        """Refuses any embedding model but the one that the weights were fitted with, or none if they need one."""
+        if (self.similarity == LEXICAL) != (model is None):
+            remedy = "leave out `model=`" if model else f"add `model={self.similarity!r}`"
+            raise UsageError(f"the weights were fitted with {self.similarity} similarity; {remedy}")
+        if model and not same_model(model, self.similarity) and not _is_local_copy(model, self.similarity):
+            raise UsageError(
+                f"the weights were fitted with {self.similarity}, and do not suit the similarities of {model}; name "
+                "that model, or a folder with its name, or fit weights to this one with `fit=True`"
+            )
 
     def parents(self, signals: Matrix, names: Sequence[str]) -> list[list[int]]:
         """Returns each step's parents, given the named signals of every pair of steps."""
@@ -79,13 +106,7 @@ def read_weights(
     if edition not in _SHIPPED_VERSIONS:
         raise UsageError(f"`edition=` must be 1 or 2, not {edition!r:.60}")
     weights = read_stored(path or _shipped_file(bool(model), edition), GraphWeights, _REMEDY)
-    if (weights.similarity == LEXICAL) != (model is None):
-        remedy = "leave out `model=`" if model else f"add `model={weights.similarity!r}`"
-        raise UsageError(f"the weights were fitted with {weights.similarity} similarity; {remedy}")
-    if model and not same_model(model, weights.similarity):
-        _log.warning(
-            "the weights were fitted with %s; build-graph with `fit=True` fits them to %s", weights.similarity, model
-        )
+    weights.check_similarity(model)
     return weights
 
 
@@ -93,6 +114,8 @@ class GraphBuilder:
     """Finds the earlier steps that each step needs. Without weights, it builds chains."""
 
     def __init__(self, weights: GraphWeights | None, embedder: Embedder | None = None) -> None:
+        if weights:
+            weights.check_similarity(embedder.model if embedder else None)
         self._weights, self._embedder = weights, embedder
         similarity = f"{embedder.model} {embedder.revision or ''}".strip() if embedder else LEXICAL
         details = weights.name if weights else ""
@@ -106,7 +129,8 @@ class GraphBuilder:
             return with_field(record, "parents", chain(count), self.provenance)
         names = list(self._weights.weights)
         signals = edge_signals(record.get("problem") or "", record["steps"], self._embedder, names)
-        return with_field(record, "parents", self._weights.parents(signals, names), self.provenance)
+        record = with_field(record, "parents", self._weights.parents(signals, names), self.provenance)
+        return record | ({related_field("parents", "fitted"): True} if self._weights.saw(record) else {})
 
 
 @lru_cache(16)

@@ -20,6 +20,7 @@ from pprmctl.filtering.graph.parents import Parents, ancestors, checked_parents,
 from pprmctl.hashing import SetDigest, digest
 from pprmctl.logistic import fit_logistic
 from pprmctl.records.fields import Record, require
+from pprmctl.signals.combining.weights import problem_keys
 
 _RIDGE = 3.0
 # Pairs grow with the square of the steps, so those of a solution that is longer than this count for less.
@@ -29,17 +30,19 @@ _DECIMALS = 4
 
 @dataclass(frozen=True, slots=True)
 class GoldGraph:
-    """One training example: a solution's `FITTED_SIGNALS`, its true parents, and a hash of its content."""
+    """One training example: a solution's `FITTED_SIGNALS`, its true parents, and hashes of it and its problem."""
 
     signals: Matrix
     parents: Parents
     content: str
+    problem: str
 
     @classmethod
     def of(cls, record: Record, embedder: Embedder | None) -> "GoldGraph":
         """Computes the edge signals of a solution that has `gold_parents`."""
         problem, steps, parents = record.get("problem") or "", record["steps"], record["gold_parents"]
-        return cls(edge_signals(problem, steps, embedder, FITTED_SIGNALS), parents, digest(problem, steps, parents))
+        signals = edge_signals(problem, steps, embedder, FITTED_SIGNALS)
+        return cls(signals, parents, digest(problem, steps, parents), problem_keys(record)[0])
 
 
 def check_gold_graph(record: Record) -> None:
@@ -131,4 +134,5 @@ def fit_weights(
         threshold=_threshold(strengths, is_ancestor, recall),
         solutions=len(graphs),
         data_hash=str(data),
+        problems=sorted({graph.problem for graph in graphs}),
     )

@@ -14,13 +14,14 @@ from pprmctl.filtering.settings import (
     GuaranteeSettings,
     RiskSettings,
     TruthSettings,
+    refine_option,
 )
 from pprmctl.pipeline.runner import Run
 from pprmctl.settings import Unused, needing, option
 from pprmctl.stages.calls import Input, StrPath, run_stage
 from pprmctl.stages.evaluate.comparing import breakdown, whole_and_groups
 from pprmctl.stages.filter.calibrate import read_calibration_set
-from pprmctl.stages.options import SIGNAL_HELP, by_option, plot_option, refine_option
+from pprmctl.stages.options import SIGNAL_HELP, by_option, plot_option
 from pprmctl.stages.results import Result, ResultSettings, claim_outputs, publish
 from pprmctl.stages.stage import ReadingStage
 
@@ -66,9 +67,7 @@ class EvalCoverageStage(ReadingStage[Result]):
     alpha: tuple[float, ...] = option(
         "The share of solutions that may keep an unsound step. May repeat. Default: 0.05, 0.1, 0.2.", default=()
     )
-    method: tuple[str, ...] = option(
-        f"{METHOD_HELP} {_REPEAT} Default: graph.", default=(), metavar="|".join(get_args(FilterMethod))
-    )
+    method: tuple[str, ...] = option(f"{METHOD_HELP} {_REPEAT}", default=(), metavar="|".join(get_args(FilterMethod)))
     beta: tuple[float, ...] = option(f"{BETA_HELP} {_REPEAT} Default: 0.", default=())
     ancestor_mean: tuple[str, ...] = option(
         f"One of {', '.join(get_args(AncestorMean))}. {_REPEAT} Default: harmonic.", default=(), metavar="MEAN"

@@ -13,6 +13,7 @@ from pprmctl.models.settings import ModelSettings
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
+from pprmctl.records.signals import was_fitted_on
 from pprmctl.settings import option
 from pprmctl.stages.calls import Input, StrPath, run_stage
 from pprmctl.stages.evaluate.comparing import breakdown, with_subset
@@ -31,7 +32,8 @@ def eval_graph(
 
     It counts pairs of a step and an ancestor, and gives a plain chain of steps as the baseline.
 
-    It measures the records' `parents`. Without them, or with -m, it fits weights and cross-validates by problem.
+    It measures the records' `parents`, except for problems that their weights were fitted on. Without `parents`, or
+    with -m, it fits weights and cross-validates by problem.
 
     Example: pprmctl eval graph graphs.jsonl
 
@@ -78,7 +80,15 @@ class EvalGraphStage(ReadingStage[Result]):
 
         if not (records := [row.record for row in self.reader(run, sources, with_subset(check, self.by))]):
             raise PprmctlError("there is no solution to evaluate")
+        unseen = [each for each in records if True not in has_parents or not was_fitted_on(each, "parents")]
+        fitted_on, records = len(records) - len(unseen), unseen
+        if not records:
+            raise PprmctlError(
+                f"no solution is left to evaluate, since all {fitted_on:,} are of problems that the graphs' weights "
+                f"were fitted on; use other problems, or cross-validate with `folds={_FOLDS}`"
+            )
         count(Count.EVALUATED, len(records))
+        count(Count.SEEN, fitted_on)
         if True in has_parents:
             if self.seed or self.fitting != FitSettings():
                 raise UsageError("`recall=` and `seed=` have no effect on given `parents`; add `folds=` to fit graphs")
@@ -90,4 +100,4 @@ class EvalGraphStage(ReadingStage[Result]):
             from pprmctl.reports.plots import plot_graphs
 
             plot_graphs(result, self.plot)
-        return publish(run, self, self.shown, result | breakdown(self.by))
+        return publish(run, self, self.shown, result | {"fitted_on": fitted_on} | breakdown(self.by))

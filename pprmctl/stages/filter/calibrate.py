@@ -8,9 +8,8 @@ from pprmctl.errors import PprmctlError
 from pprmctl.files.reading import Source
 from pprmctl.filtering.conformal.calibration import fit_calibration
 from pprmctl.filtering.conformal.calibration_set import CalibrationSet, check_example
-from pprmctl.filtering.conformal.refinement import can_refine, checks_and_support, shipped_weights
-from pprmctl.filtering.graph.parents import CHAIN
-from pprmctl.filtering.settings import GuaranteeSettings, RiskSettings, TruthSettings
+from pprmctl.filtering.conformal.refinement import checks_and_support, shipped_weights
+from pprmctl.filtering.settings import GuaranteeSettings, RiskSettings, TruthSettings, refine_option
 from pprmctl.pipeline.concurrency import peek
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.counts import Count, count
@@ -18,7 +17,7 @@ from pprmctl.records.fields import Record, is_independent
 from pprmctl.records.signals import SignalChoice
 from pprmctl.settings import option
 from pprmctl.stages.calls import Input, StrPath, run_stage
-from pprmctl.stages.options import SIGNAL_HELP, refine_option
+from pprmctl.stages.options import SIGNAL_HELP
 from pprmctl.stages.stage import ReadingStage
 
 _log = logging.getLogger(__name__)
@@ -35,7 +34,8 @@ def calibrate(
 ) -> Record:
     """Find the threshold at which `filter` keeps a wrong step in at most a share alpha of solutions.
 
-    It also reports the retention: the share of the sound steps that this threshold keeps.
+    It also reports the retention: the share of the sound steps that this threshold keeps. The calibration describes
+    its solutions, so that `filter` can refuse others that are not like them.
 
     Example: pprmctl build-graph labelled.jsonl | pprmctl calibrate --alpha 0.1 -o calibration.json
 
@@ -55,15 +55,11 @@ def read_calibration_set(
     choice = SignalChoice(signal, None, exclude=truth, uses_threshold=False)
     verdicts = SignalChoice(truth, None)
 
-    refines: bool | None = None  # the first record settles it
-
     def check(record: Record) -> None:
-        nonlocal refines
         if is_independent(record):
             choice.check(record)
             check_example(record, choice.signal, truth)
-            refines = refine and can_refine(record, choice.signal) if refines is None else refines
-            if refines:
+            if refine:
                 checks_and_support(record, choice.signal)
             if truth and isinstance(record.get(truth), list):
                 verdicts.check(record)
@@ -79,7 +75,7 @@ def read_calibration_set(
     first, records = peek(independent())
     if first is None:
         raise PprmctlError("there is no labelled, independent solution to calibrate on")
-    return CalibrationSet(records, choice.signal, truth, shipped_weights() if refines else None)
+    return CalibrationSet(records, choice.signal, truth, shipped_weights() if refine else None)
 
 
 @dataclass(kw_only=True)
@@ -119,8 +115,4 @@ class CalibrateStage(ReadingStage[Record]):
         )
         if found.retention is not None:
             _log.info("in these solutions it keeps %.0f%% of the sound steps", 100 * found.retention)
-        if found.graph != CHAIN and not any(example.is_sound_after_an_error for example in data.examples):
-            _log.info(
-                "no step after an error is labelled sound, and with such labels `method='chain'` tends to keep more"
-            )
-        return run.outputs.write_object(self.output, found.model_dump())
+        return run.outputs.write_object(self.output, found.model_dump(mode="json"))

@@ -1,20 +1,23 @@
 import logging
-from collections.abc import Iterable
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pprmctl.errors import UsageError
-from pprmctl.files.reading import Reader
+from pprmctl.files.reading import Reader, unpickled
 from pprmctl.filtering.conformal.calibration import Calibration, read_calibration
-from pprmctl.filtering.conformal.calibration_set import known_sound
+from pprmctl.filtering.conformal.guarantee import GuaranteeCheck
+from pprmctl.filtering.conformal.truth import known_sound
 from pprmctl.filtering.settings import FilterMethod
 from pprmctl.pipeline.file_sink import Unit
 from pprmctl.pipeline.lazy_records import Records
 from pprmctl.pipeline.work import Finished, one_by_one
 from pprmctl.records.counts import Count, count
-from pprmctl.records.fields import Record, Row, is_independent
-from pprmctl.records.signals import LABELS
+from pprmctl.records.fields import Record, Row
+from pprmctl.records.signals import LABELS, was_fitted_on
 from pprmctl.settings import option
 from pprmctl.stages.calls import Input, StrPath, run_stage
 from pprmctl.stages.stage import RecordStage
@@ -26,6 +29,9 @@ def filter(
     records: Input, *, calibration: StrPath | Record | Calibration, output: StrPath | None = None, **settings: Any
 ) -> Records:
     """Keep the steps that pass a calibrated threshold, along with all their premises; adds kept and filtered.
+
+    It first reads all its input, and refuses it if the calibration's guarantee clearly fails: if the solutions differ
+    from those calibrated on, or if their labels or grades contradict alpha.
 
     Example: pprmctl build-graph new.jsonl | pprmctl filter --calibration calibration.json | pprmctl show
 
@@ -47,6 +53,11 @@ class FilterStage(RecordStage):
 
     calibration: Path | dict[str, Any] | Calibration = option("What `pprmctl calibrate` wrote.", metavar="FILE")
     abstract: bool = option("Mask the numbers in `filtered`.", default=False)
+    guarantee: bool = option(
+        "Refuse input for which the guarantee clearly fails. Without it, records stream, and no coverage is promised.",
+        "--guarantee/--no-guarantee",
+        default=True,
+    )
     signal: str | None = option(
         "Fail unless the calibration is for this signal.", default=None, metavar="FIELD", affects_result=False
     )
@@ -57,33 +68,57 @@ class FilterStage(RecordStage):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._filter = read_calibration(self.calibration)
+        self._guarantee = GuaranteeCheck(self._filter)
         for name, asked in (("signal", self.signal), ("method", self.method)):
             if asked not in (None, made := getattr(self._filter, name)):
                 raise UsageError(f"the calibration is for `{name}={made!r}`; calibrate with `{name}={asked!r}`")
 
     def check(self, record: Record) -> None:
-        self._filter.check(record)
+        # The reader checks the records of every shard, so all shards come to the same conclusion.
+        if self.guarantee:
+            self._guarantee.add(record)
+        else:
+            self._filter.check(record)
 
     def stored_settings(self) -> dict[str, Any]:
         return super().stored_settings() | {"--calibration": self._filter.model_dump(mode="json")}
 
     def units(self, reader: Reader) -> Iterable[list[Row]]:
         reader.count_repeats()  # ids break ties, and the guarantee needs them to differ
-        return super().units(reader)
+        return self._held_back(reader) if self.guarantee else super().units(reader)
+
+    def _held_back(self, reader: Reader) -> Iterator[list[Row]]:
+        """Keeps the rows on disk until all of them have been tested."""
+        with tempfile.TemporaryFile() as held:
+            held.writelines(pickle.dumps([row]) for row in reader)
+            self._guarantee.conclude()
+            yield from unpickled(held)
 
     def run(self, units: Iterable[Unit]) -> Finished:
+        if self.guarantee:
+            self._state_the_guarantee()
+        return one_by_one(units, self._filtered)
+
+    def _state_the_guarantee(self) -> None:
         if self._filter.retention is not None:
             shares = 100 * (1 - self._filter.alpha), 100 * self._filter.retention
             _log.info("calibrated for %g%% coverage, at which it kept %.0f%% of the sound steps", *shares)
-        return one_by_one(units, self._filtered)
+        if self._filter.traits is None:
+            _log.warning(
+                "the calibration is too old to describe its solutions, so only labels and grades could show that these "
+                "differ; calibrate again"
+            )
 
     def _filtered(self, solution: list[Record]) -> list[Record]:
         record = self._filter.apply(solution[0], abstract=self.abstract)
         kept, steps = record["kept"], len(record.get("steps") or record[self._filter.signal])
         count(Count.STEPS_KEPT, len(kept))
         count(Count.STEPS_DROPPED, steps - len(kept))
-        count(Count.OUTSIDE_GUARANTEE, not is_independent(record))
-        if record.get("label") is not None or record.get(LABELS) is not None:
+        if record.get("label") is None and record.get(LABELS) is None:
+            return [record]
+        if self._filter.saw(record) or was_fitted_on(record, self._filter.signal):
+            count(Count.FITTED_ON)  # the figures below would be too hopeful
+        else:
             sound = known_sound(record, None, steps)
             sound_kept = sum(sound[step] for step in kept)
             count(Count.SOUND_STEPS_KEPT, sound_kept)

@@ -1,0 +1,99 @@
+"""Refuses solutions for which a calibration's guarantee clearly fails.
+
+Evidence must be both significant and large. So solutions of the calibration's own kind are refused about once in a
+hundred times at most, and a difference too small to matter is not refused however many solutions show it.
+"""
+
+import heapq
+from collections.abc import Iterable
+
+from pprmctl.errors import PprmctlError, RecordError
+from pprmctl.filtering.conformal.calibration import Calibration
+from pprmctl.filtering.conformal.traits import KNOWN_WRONG, TRAITS, Facts, Outcome, histograms
+from pprmctl.filtering.conformal.two_samples import chance_of_misses, differ, widest_gap
+from pprmctl.hashing import digest
+from pprmctl.records.fields import Record, is_independent
+
+# The significance level of the misses, and that of all the traits together.
+_LEVEL = 0.005
+# The loss of coverage that must not go unnoticed. Moving this share of the solutions could cause it.
+_TOLERANCE = 0.1
+# More problems would add nothing to the evidence.
+_MOST_PROBLEMS = 5000
+_MOST_TRAITS_NAMED = 3
+
+
+class GuaranteeCheck:
+    """Samples one solution of each problem, as calibration does, and tests them against the calibration."""
+
+    def __init__(self, calibration: Calibration) -> None:
+        self._calibration, self._added = calibration, 0
+        self._picked: dict[str, tuple[str, Outcome]] = {}
+        # Past `_MOST_PROBLEMS`, the sample holds those with the lowest hashes, so that sorted input cannot bias it.
+        self._highest_problem = "f" * 16
+
+    def add(self, record: Record) -> None:
+        """Takes in a solution. Raises `RecordError` if the calibration cannot apply to it."""
+        if not is_independent(record):
+            raise RecordError(
+                "the solution has a `branch`, so a search chose its first steps, and the guarantee is for independent "
+                "samples only; `guarantee=False` applies the threshold without one"
+            )
+        steps, facts = self._calibration.check(record), Facts.of(record, self._calibration.truth)
+        self._added += 1
+        own = self._added if record.get("id") is None else str(record["id"])
+        of_problem = record.get("problem_id"), record.get("problem")
+        problem = digest(own if of_problem == (None, None) else of_problem)
+        order = digest("pick", own, record.get("steps"))
+        if problem <= self._highest_problem and (problem not in self._picked or order < self._picked[problem][0]):
+            self._picked[problem] = order, facts.outcome(steps.values, self._calibration.kept_of(steps))
+        if len(self._picked) > 2 * _MOST_PROBLEMS:
+            self._picked = dict(heapq.nsmallest(_MOST_PROBLEMS, self._picked.items()))
+            self._highest_problem = max(self._picked)
+
+    def _too_many_misses(self, outcomes: list[Outcome]) -> list[str]:
+        calibration, known = self._calibration, [each.missed for each in outcomes if each.missed is not None]
+        # If its own grades showed more misses than its truth did, new solutions may show as many.
+        rank = min(max(calibration.rank, (calibration.misses or 0) + 1), calibration.n)
+        rate, misses = max(calibration.alpha, rank / (calibration.n + 1)), sum(known)
+        if misses <= len(known) * (rate + min(rate, _TOLERANCE) / 2):
+            return []
+        if chance_of_misses(misses, len(known), rank, calibration.n, rate + _TOLERANCE) > _LEVEL:
+            return []
+        return [
+            f"by their labels or grades, {misses:,} of {len(known):,} ({misses / len(known):.0%}) would keep an "
+            f"unsound step, where alpha is {calibration.alpha:g}"
+        ]
+
+    def _differences(self, outcomes: list[Outcome]) -> list[str]:
+        before, now, found = self._calibration.traits or {}, histograms(outcomes), []
+        shared = [name for name in now if name in before]
+        gaps = {name: widest_gap(before[name], now[name], TRAITS[name].slack, TRAITS[name].ratio) for name in shared}
+        for name in sorted(shared, key=lambda name: -gaps[name].size):
+            size, value, (theirs, own) = gaps[name]
+            if name == KNOWN_WRONG and own > theirs:  # as it is for any solutions without labels
+                continue
+            if size >= _TOLERANCE and differ(before[name], now[name], _LEVEL / len(shared)):
+                found.append(f"{own:.0%} {TRAITS[name].phrase.format(value)}, against {theirs:.0%} of its own")
+            if len(found) == _MOST_TRAITS_NAMED:
+                break
+        return found
+
+    def conclude(self) -> None:
+        """Raises `PprmctlError`, with the evidence, if the guarantee clearly fails for the solutions so far."""
+        outcomes = [outcome for _, (_, outcome) in heapq.nsmallest(_MOST_PROBLEMS, self._picked.items())]
+        if evidence := self._too_many_misses(outcomes) + self._differences(outcomes):
+            raise PprmctlError(
+                f"these solutions are not like the {self._calibration.n:,} that the calibration was made on, so its "
+                f"{100 * (1 - self._calibration.alpha):g}% coverage cannot be promised. Taking one of each problem, "
+                f"{'; '.join(evidence)}. Label a random sample of solutions like these, or have `pprmctl judge` do "
+                "so, and calibrate on that; `guarantee=False` applies the threshold without any guarantee"
+            )
+
+
+def check_guarantee(calibration: Calibration, solutions: Iterable[Record]) -> None:
+    """Raises `PprmctlError` if the calibration's guarantee clearly fails for the solutions."""
+    check = GuaranteeCheck(calibration)
+    for solution in solutions:
+        check.add(solution)
+    check.conclude()
