@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import pprmctl
 from pprmctl.errors import PprmctlError, RecordError
 from pprmctl.filtering.conformal.calibration import fit_calibration, read_calibration
 from pprmctl.filtering.conformal.calibration_set import CalibrationSet
@@ -20,6 +21,7 @@ from tests.support.helpers import as_lines, data_file, read_jsonl, run, write_js
 STORED = Path(__file__).parents[1] / "stored" / "calibration-1.json"
 NEW = {"id": "new", "steps": ["2 + 3 = 5", "4 x 4 = 15", "5 + 15 = 20", "5 + 1 = 6"], "step_scores": [0.9, 0.6, 1, 0.8]}
 FORK = [[], [], [0, 1], [0]]
+GRAPH = ("--alpha", 0.3, "--method", "graph")
 
 
 def calibrated(folder, records, *flags):
@@ -46,7 +48,7 @@ def test_a_worked_calibration_filters_a_chain(tmp_path):
 
 
 def test_a_graph_keeps_what_does_not_need_the_bad_step_and_masks_numbers_on_request(tmp_path):
-    path = calibrated(tmp_path, [{**record, "parents": [[], []]} for record in NINE], "--alpha", 0.3)
+    path = calibrated(tmp_path, [{**record, "parents": [[], []]} for record in NINE], *GRAPH)
     [record] = run("filter", "--calibration", path, "--abstract", feed=[{**NEW, "parents": FORK}]).records
     assert (record["kept"], record["steps"]) == ([0, 3], NEW["steps"])
     assert record["filtered"] == ["[A] + [B] = [C]", "[C] + [D] = [E]"]
@@ -123,7 +125,7 @@ def test_calibration_refuses(change, complaint):
 
 def test_scores_that_stop_at_the_true_error_serve_over_a_chain_only():
     cut = [{**record, "steps": ["a", "b", "c"], "parents": [[], [0], []]} for record in NINE]
-    assert "valid over a chain only" in run("eval", "coverage", "--alpha", 0.3, feed=cut, status=1).stderr
+    assert "valid over a chain only" in run("eval", "coverage", *GRAPH, feed=cut, status=1).stderr
     assert in_process(cut, method="chain").kept({**NEW, "parents": FORK}) == [0]
     # A judge stops where it finds fault, rightly or not, and does the same in use.
     verdicts = [[1, 0], [1, 0], [0], [1, 1, 1]] * 3
@@ -131,6 +133,74 @@ def test_scores_that_stop_at_the_true_error_serve_over_a_chain_only():
         in_process([{**record, "step_scores": own} for record, own in zip(cut, verdicts, strict=False)]).graph
         == "given"
     )
+
+
+def test_solutions_that_were_cut_at_their_error_serve_over_a_chain_only():
+    cut = [{**NINE[index % 9], "id": index, "parents": [[], []]} for index in range(20)]
+    assert "all 20 wrong solutions end at their error" in run("calibrate", *GRAPH, feed=cut, status=1).stderr
+    assert pprmctl.calibrate(cut)["method"] == "chain"
+
+
+@pytest.mark.parametrize(
+    ("labels", "method"),
+    [({"label": 0}, "chain"), ({"step_labels": [0, None]}, "chain"), ({"step_labels": [0, 1]}, "graph")],
+)
+def test_the_graph_is_the_default_only_if_a_step_after_an_error_can_be_sound(labels, method):
+    records = [record | {"label": None, "parents": [[], []]} | labels for record in NINE]
+    assert pprmctl.calibrate(records, alpha=0.3)["method"] == method
+    assert pprmctl.eval_coverage(records, alpha=0.3)["results"][0]["method"] == method
+
+
+LABEL = {"step_soundness": [1, 0], "first_error": 1}
+
+
+@pytest.mark.parametrize(
+    ("signal", "truth", "fields", "sources", "shared"),
+    [
+        ("step_labels", None, {"step_labels": [1, 0]}, {}, "step_labels"),
+        ("step_scores", "step_scores", {}, {}, "field step_scores"),
+        ("step_verdicts", "judged_label", {"step_verdicts": [1, 0], "judged_label": 1}, {}, "field step_verdicts"),
+        ("step_scores", "first_error", LABEL, {"step_soundness": "label v1: grade + score a"}, "score a"),
+        ("step_values", "first_error", LABEL | {"step_values": [1, 0]}, {"step_soundness": "label v1: grade"}, "gold"),
+        ("step_proved", "step_values", {"step_proved": [1, 0], "step_values": [1, 0]}, {}, "the gold answer"),
+        (
+            "step_combined",
+            "step_verdicts",
+            {"step_combined": [1, 0.2], "step_verdicts": [1, 0]},
+            {"step_combined": "combine min: score a + judge b", "step_verdicts": "judge b"},
+            "judge b",
+        ),
+    ],
+)
+def test_a_signal_is_not_calibrated_against_its_own_evidence(signal, truth, fields, sources, shared):
+    known = {} if truth == "step_scores" else {"step_scores": "score a"}
+    records = [record | fields | {"sources": known | sources} for record in NINE]
+    for measure in (pprmctl.calibrate, pprmctl.eval_coverage):
+        with pytest.raises(PprmctlError, match=f"{shared}|people's labels"):
+            measure(records, alpha=0.3, signal=signal, truth=truth)
+
+
+def test_hindsight_on_one_side_alone_is_no_leak():
+    records = [record | {"step_values": [1, 0]} for record in NINE]
+    assert pprmctl.calibrate(records, signal="step_values")["n"] == 9
+    assert pprmctl.calibrate(records, signal="step_scores", truth="step_values")["n"] == 9
+
+
+@pytest.mark.parametrize("field", ["step_scores", "step_verdicts"])
+def test_steps_that_a_model_never_read_are_not_kept_on_the_word_of_the_checks(field):
+    def solutions(values):
+        base = {"steps": ["a", "b", "c"], "step_checks": [1, 1, None], "parents": [[], [], []], field: values}
+        return [base | {"problem": f"p{index}", "step_labels": [1, 1, 1]} for index in range(9)]
+
+    both = [field, "step_checks"]
+    for signal, add in (
+        (field, list),
+        ("step_combined", lambda records: pprmctl.combine(records, signal=both)),
+        ("step_soundness", lambda records: pprmctl.label(records, signal=both)),
+    ):
+        stored = pprmctl.calibrate(add(solutions([0.9] * 3)), signal=signal, method="graph")
+        for values, kept in ([0.9] * 3, [0, 1, 2]), ([0.9, None, None], [0]), ([0.9], [0]):
+            assert pprmctl.read_calibration(stored).kept(next(iter(add(solutions(values))))) == kept
 
 
 def test_a_stored_calibration_opens_and_refuses_records_that_do_not_fit():
@@ -160,7 +230,7 @@ def test_a_stored_calibration_opens_and_refuses_records_that_do_not_fit():
 @pytest.mark.parametrize(
     ("old", "new", "complaint"),
     [
-        ('"format_version":1', '"format_version":3', "newer pprmctl"),
+        ('"format_version":1', '"format_version":4', "newer pprmctl"),
         ('"threshold":0.25', '"threshold":NaN', "damaged .`threshold`"),
         ("pprmctl calibration", "other", "is no pprmctl calibration file"),
         ("}", "", "not one JSON object"),

@@ -23,14 +23,35 @@ from pprmctl.filtering.settings import FilterMethod, RiskSettings
 from pprmctl.hashing import SetDigest, digest
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, is_independent, problem_key
-from pprmctl.records.provenance import Provenance, holds_checks, provenance_of, related_field
-from pprmctl.records.signals import LABELS, Signal, Values, was_fitted_on
+from pprmctl.records.provenance import Provenance, provenance_of, related_field, sourced_fields
+from pprmctl.records.signals import LABELS, SIGNALS, Signal, Values, was_fitted_on
 from pprmctl.signals.combining.weights import CombinationWeights, problem_keys
 
 # A judge stops too, but at a step that it condemns. This many stops at a true error that passed are no chance.
 _SUSPECT_SHARE = 0.25
 # Nor is it chance if this many wrong solutions all end at their error.
 _ENOUGH_ENDINGS = 20
+
+
+def _rated_parts(record: Record, field: str) -> dict[str, Values]:
+    """The signals that went into a combination or a label, but for `verify`'s, which often abstain to the end."""
+    names, source = record.get(related_field(field, "parts")), provenance_of(record, field)
+    if not isinstance(names, list):
+        if source is None or not source.parts:
+            return {}
+        present = (*SIGNALS, *sourced_fields(record))
+        names = [name for name in present if (provenance_of(record, name) or Provenance("field", name)) in source.parts]
+    rated = (name for name in names if isinstance(name, str) and not name.endswith(("_checks", "_support")))
+    return {name: record[name] for name in rated if isinstance(record.get(name), list)}
+
+
+def _without_unread(values: Values, record: Record, field: str) -> Values:
+    """The checks alone do not vouch for the steps that a model among the parts never read. Rollouts skip by design."""
+    for name, part in _rated_parts(record, field).items():
+        if not Signal.of(record, name).monte_carlo:
+            read = max((step + 1 for step, value in enumerate(part) if value is not None), default=0)
+            values = [value if step < read else None for step, value in enumerate(values)]
+    return values
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +68,7 @@ class ScoredSteps:
         if signal.unbounded:
             raise RecordError(f"`{signal.field}` is unbounded, and a risk needs a signal from 0 to 1; use step_scores")
         values = signal.soft_values(record) if weights is None else refined_values(record, signal, weights)
-        parents = checked_parents(record)
+        values, parents = _without_unread(values, record, signal.field), checked_parents(record)
         if parents is not None:
             if len(values) > len(parents):
                 raise RecordError(f"field `parents` has {len(parents)} lists for {len(values)} values; give one a step")
@@ -104,15 +125,6 @@ def _ending(values: Values, sound: list[bool]) -> str:
     return "other"
 
 
-def _graded_parts(record: Record, field: str) -> dict[str, Values]:
-    """The values that went into a combined signal, as far as the record has them. Checks often abstain to the end."""
-    names = record.get(related_field(field, "parts"))
-    found = {name: record.get(name) for name in names if isinstance(name, str)} if isinstance(names, list) else {}
-    return {
-        name: values for name, values in found.items() if isinstance(values, list) and not holds_checks(record, name)
-    }
-
-
 class CalibrationSet:
     """The independent solutions of each problem, in an order that the input's order does not change.
 
@@ -148,7 +160,7 @@ class CalibrationSet:
             self._graphs.add(graph_name(record))
             self._sources.add(provenance_of(record, signal.field))
             if False in example.sound:
-                for name, values in {signal.field: steps.values, **_graded_parts(record, signal.field)}.items():
+                for name, values in {**_rated_parts(record, signal.field), signal.field: steps.values}.items():
                     self._endings[name][_ending(values, example.sound)] += 1
             data.add(record.get("problem"), record.get("steps") or record["id"], example.sound)
         count(Count.SEEN, self.fitted_on)

@@ -31,17 +31,19 @@ def test_a_refined_filter_covers_exactly_as_promised(verified):
     """Of n + 1 solutions, each filtered by the calibration of the others, exactly floor(alpha (n + 1)) miss."""
     missed = 0
     for held in verified:
-        calibration = pprmctl.read_calibration(pprmctl.calibrate([v for v in verified if v is not held], alpha=0.25))
+        others = [each for each in verified if each is not held]
+        calibration = pprmctl.read_calibration(pprmctl.calibrate(others, alpha=0.25, refine=True))
         assert calibration.weights is not None
         missed += held["label"] in calibration.kept(held)
     assert missed == 5
 
 
-def test_a_calibration_holds_its_weights_and_is_version_1_without_them(verified):
-    refined, plain = (run("calibrate", *flags, feed=verified).result for flags in ((), ("--no-refine",)))
-    assert (refined["format_version"], refined["weights"]["text"]) == (2, shipped_weights().text)
-    assert (plain["format_version"], plain["threshold"], "weights" in plain) == (2, 0.5, False)
-    renamed = pprmctl.calibrate(pprmctl.verify(stories(20), field="mine"), signal="mine")
+def test_only_verify_s_signal_is_refined_and_only_on_request(verified):
+    refined, plain = (run("calibrate", *flags, feed=verified).result for flags in (("--refine",), ()))
+    assert refined["weights"]["text"] == shipped_weights().text
+    assert (plain["threshold"], "weights" in plain) == (0.5, False)
+    assert "only a signal of `pprmctl verify`" in run("calibrate", "--refine", feed=NINE, status=1).stderr
+    renamed = pprmctl.calibrate(pprmctl.verify(stories(20), field="mine"), signal="mine", refine=True)
     assert (renamed["threshold"], renamed["retention"]) == (refined["threshold"], refined["retention"])
 
 
@@ -64,7 +66,9 @@ def test_calibrate_and_filter_report_retention_beside_coverage(tmp_path):
     assert (outcome.result["threshold"], outcome.result["retention"]) == pytest.approx((0.3, 12 / 13))
     assert "at least 75%" in outcome.stderr and "keeps 92% of the sound steps" in outcome.stderr
     (tmp_path / "calibration.json").write_text(outcome.stdout)
-    summary = run("filter", "--calibration", tmp_path / "calibration.json", feed=NINE + sound).stderr
+    others = [record | {"problem": f"other {record['problem']}"} for record in NINE + sound]
+    summary = run("filter", "--calibration", tmp_path / "calibration.json", feed=NINE + others).stderr
+    assert "9 of problems" in summary  # the calibration's own, which would flatter it
     assert "12 steps labelled sound and kept, 1 steps labelled sound and dropped" in summary
     assert "2 solutions that keep a step not labelled sound" in summary
 
@@ -85,15 +89,17 @@ def test_checks_do_not_hide_that_a_part_stops_at_the_true_error():
     longer = {"steps": ["a", "b", "c"], "step_checks": [1, 1, 1], "parents": [[], [], []]}
     combined = list(pprmctl.combine(record | longer for record in NINE))
     with pytest.raises(pprmctl.PprmctlError, match="`step_scores` stops at the true first error"):
-        pprmctl.calibrate(combined)
+        pprmctl.calibrate(combined, method="graph")
     assert pprmctl.calibrate(combined, method="chain")["n"] == 9
 
 
-def test_calibrating_on_the_problems_that_were_fitted_on_is_reported():
+def test_the_problems_that_were_fitted_on_are_left_out():
     rows = list(pprmctl.combine(NINE, weights=pprmctl.combine(NINE[:4], fit=True)))
-    assert "fitted on the problems of 4 of these" in run("calibrate", "--quiet", feed=rows).stderr
-    table = run("eval", "coverage", "--alpha", 0.5, "--markdown", feed=rows).stdout
-    assert "4 solutions of problems that were trained on make this too hopeful" in table
+    outcome = run("calibrate", "--alpha", 0.5, feed=rows)
+    assert outcome.result == pprmctl.calibrate(rows[4:], alpha=0.5) and "4 left out as seen" in outcome.stderr
+    result = pprmctl.eval_coverage(rows, alpha=0.5)
+    assert (result["problems"], result["fitted_on"]) == (5, 4)
+    assert "all 4 are of problems that the signal's model" in run("calibrate", feed=rows[:4], status=1).stderr
 
 
 def test_the_shipped_weights_know_their_own_solutions_and_not_others_of_the_same_problems():
@@ -105,7 +111,9 @@ def test_the_shipped_weights_know_their_own_solutions_and_not_others_of_the_same
 def test_refining_keeps_more_of_real_solutions_than_a_fixed_number_of_steps():
     solutions = json.loads(data_file("processbench/gsm8k.json").read_text())
     rows = [row | {"first": [1 / (2 + i) for i in range(len(row["steps"]))]} for row in pprmctl.verify(solutions)]
-    refined, first = (pprmctl.eval_coverage(rows, alpha=0.1, signal=name) for name in (None, "first"))
+    refined, first = (
+        pprmctl.eval_coverage(rows, alpha=0.1, **each) for each in ({"refine": True}, {"signal": "first"})
+    )
     assert (refined["refined_by"], refined["fitted_on"], first["refined_by"]) == (shipped_weights().name, 0, None)
     assert refined["results"][0]["coverage"] == pytest.approx(0.9, abs=0.015)
     assert refined["results"][0]["retention"] > first["results"][0]["retention"] + 0.1

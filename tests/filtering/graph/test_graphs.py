@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+import pprmctl
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.evaluation.graph_recall import evaluate_graphs
 from pprmctl.filtering.conformal.calibration import read_calibration
@@ -263,6 +264,7 @@ def test_the_shipped_weights_are_those_that_the_public_data_gives():
     shipped = read_weights()
     assert fitted["weights"] == pytest.approx(shipped.weights, abs=1e-3)
     assert fitted["threshold"] == pytest.approx(shipped.threshold, abs=1e-2)
+    assert fitted["problems"] == shipped.problems == read_weights(model=MINILM).problems
 
 
 def test_the_shipped_weights_beat_version_1_on_problems_that_they_were_not_fitted_to():
@@ -278,6 +280,28 @@ def test_the_shipped_weights_beat_version_1_on_problems_that_they_were_not_fitte
 def test_weights_serve_only_their_kind_of_similarity():
     with pytest.raises(UsageError, match="fitted with lexical similarity; leave out `model=`"):
         read_weights(STORED, MINILM)
+
+
+def test_weights_serve_only_the_embedding_model_that_they_were_fitted_with(tmp_path):
+    failed = run("build-graph", "-m", "another/embedder", feed=[shopping()], status=2)
+    assert f"fitted with {MINILM}, and do not suit the similarities of another/embedder" in failed.stderr
+    for embedder in (None, SimpleNamespace(model="another/all-MiniLM-L6-v2", revision=None)):
+        with pytest.raises(UsageError, match=f"fitted with {MINILM}"):
+            GraphBuilder(read_weights(model=MINILM), embedder)
+    for copy in ("all-MiniLM-L6-v2", "models--sentence-transformers--all-MiniLM-L6-v2/snapshots/0"):
+        (tmp_path / copy).mkdir(parents=True)
+        assert read_weights(model=str(tmp_path / copy)).similarity == MINILM
+
+
+def test_the_evaluation_leaves_out_the_problems_that_the_weights_were_fitted_on():
+    seen, new = shopping(), shopping() | {"problem": "Another problem."}
+    weights = pprmctl.build_graph([seen], fit=True)
+    respelt = seen | {"id": "other", "problem": f" {seen['problem'].upper()}"}
+    graphs = list(pprmctl.build_graph([seen, respelt, new], weights=weights, verify=False))
+    result = run("eval", "graph", feed=graphs).result
+    assert (result["n"], result["fitted_on"]) == (1, 2)
+    assert "cross-validate with --folds 10" in run("eval", "graph", feed=graphs[:2], status=1).stderr
+    assert pprmctl.eval_graph(pprmctl.build_graph(graphs, verify=False))["n"] == 3
 
 
 def test_recall_and_precision_pool_ancestor_pairs(tmp_path):
