@@ -9,7 +9,8 @@ import argparse
 import random
 import tempfile
 from collections import Counter, defaultdict
-from itertools import permutations
+from itertools import filterfalse, permutations
+from operator import itemgetter
 from pathlib import Path
 from statistics import fmean
 
@@ -31,6 +32,11 @@ TEXTS = [
     *(f"train/{name}.jsonl.gz" for name in ("stepverify", "mr-ben-math", "mr-ben-physics", "prmbench-train-part")),
     *(f"train/prm800k-{name}.jsonl.gz" for name in ("solutions", "forks", "siblings")),
 ]
+PARTED_BY = {
+    "processbench/math.json": "generator",
+    "train/mr-ben-math.jsonl.gz": "generator",
+    "prmbench/prmbench.jsonl.gz": "subset",
+}
 HIDDEN = ("label", "step_labels", "correct")
 # The problems to calibrate on and to filter. None is half of them, or all the rest.
 SIZES = [(None, None), (None, 20), (None, 1), (30, None)]
@@ -60,7 +66,7 @@ def grouped(records, key):
 
 def by_subset(rows, field):
     scored = ({**row, "step_scores": row[field]} for row in rows if row[field])
-    return grouped(scored, lambda row: row["subset"])
+    return grouped(scored, itemgetter("subset"))
 
 
 def stored_scores():
@@ -74,15 +80,14 @@ def stored_scores():
 
 def parts_of(texts):
     """Returns sets that lie closer together: one source's solutions, by their model or their kind of error."""
-    fields = {TEXTS[1]: "generator", "train/mr-ben-math.jsonl.gz": "generator", TEXTS[3]: "subset"}
-    found = {name: grouped(texts[name], lambda row, field=field: row[field]) for name, field in fields.items()}
+    found = {name: grouped(texts.get(name, ()), itemgetter(field)) for name, field in PARTED_BY.items()}
     return {name: {part: rows for part, rows in parts.items() if len(rows) >= 80} for name, parts in found.items()}
 
 
 def calibrated(records, alpha, refine):
     verifies = "step_consistency" in records[0]
-    signal, weights = Signal("step_consistency" if verifies else "step_scores"), shipped_weights()
-    data = CalibrationSet(records, signal, weights=weights if refine and verifies else None)
+    signal = Signal("step_consistency" if verifies else "step_scores")
+    data = CalibrationSet(records, signal, weights=shipped_weights() if refine else None)
     return fit_calibration(data, alpha, RiskSettings("chain"))
 
 
@@ -141,6 +146,9 @@ def main():
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         texts = {name: verified(name, arguments.cache or Path(folder)) for name in TEXTS}
+    if arguments.refine:  # its weights were fitted on most of two sets
+        unseen = {name: list(filterfalse(shipped_weights().saw, records)) for name, records in texts.items()}
+        texts = {name: records for name, records in unseen.items() if len(records) >= 200}
     kinds = {"verify": {"verify": texts}} | ({} if arguments.refine else {"stored scores": stored_scores()})
     for title, families in kinds.items():
         if "pairs" in arguments.experiments:

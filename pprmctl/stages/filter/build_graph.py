@@ -33,8 +33,8 @@ def build_graph(
 
     Records that have no signal go through `verify` first.
 
-    -m names a sentence-embedding model, such as sentence-transformers/all-MiniLM-L6-v2, to compare steps in place of
-    their words.
+    -m names a sentence-embedding model, to compare steps in place of their words. Weights ship for
+    sentence-transformers/all-MiniLM-L6-v2; any other model needs its own, from --fit.
 
     Example: pprmctl build-graph solutions.jsonl | pprmctl show
 

@@ -23,6 +23,7 @@ from pprmctl.stages.calls import Input, StrPath, run_stage
 from pprmctl.stages.stage import RecordStage
 
 _log = logging.getLogger(__name__)
+_BYTES_IN_MEMORY = 1 << 20
 
 
 def filter(
@@ -88,9 +89,10 @@ class FilterStage(RecordStage):
         return self._held_back(reader) if self.guarantee else super().units(reader)
 
     def _held_back(self, reader: Reader) -> Iterator[list[Row]]:
-        """Keeps the rows on disk until all of them have been tested."""
-        with tempfile.TemporaryFile() as held:
-            held.writelines(pickle.dumps([row]) for row in reader)
+        """Yields the rows only once all of them have been tested."""
+        with tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY) as held:
+            for row in reader:
+                pickle.dump([row], held)
             self._guarantee.conclude()
             yield from unpickled(held)
 
