@@ -1,10 +1,12 @@
 """Refuses solutions for which a calibration's guarantee clearly fails.
 
-Evidence must be both significant and large. So solutions of the calibration's own kind are refused about once in a
-hundred times at most, and a difference too small to matter is not refused however many solutions show it.
+Evidence must be both significant and large. So solutions of the calibration's own kind are refused at most once in a
+hundred times, unless their labels prove that it was an unlucky one. A difference that is too small to matter is not
+refused, however many solutions show it.
 """
 
 import heapq
+import math
 from collections.abc import Iterable
 
 from pprmctl.errors import PprmctlError, RecordError
@@ -65,6 +67,21 @@ class GuaranteeCheck:
             f"unsound step, where alpha is {calibration.alpha:g}"
         ]
 
+    def _keeps_too_much(self, outcomes: list[Outcome]) -> list[str]:
+        """The one test of unlabelled solutions that a calibration without traits allows.
+
+        Of solutions like its own, it keeps the share `retention` of the sound steps, and unsound ones only in a share
+        alpha of them. The margin is Hoeffding's.
+        """
+        calibration, steps = self._calibration, sum(each.traits["steps"] for each in outcomes)
+        if calibration.traits is not None or calibration.retention is None or not steps:
+            return []
+        share = sum(each.traits["steps"] * each.traits["share_kept"] for each in outcomes) / steps
+        margin = math.sqrt(-math.log(_LEVEL) / 2 * (1 / calibration.n + 1 / len(outcomes)))
+        if share <= calibration.retention + calibration.alpha + margin:
+            return []
+        return [f"{share:.0%} of all steps would be kept, against {calibration.retention:.0%} of its own sound steps"]
+
     def _differences(self, outcomes: list[Outcome]) -> list[str]:
         before, now, found = self._calibration.traits or {}, histograms(outcomes), []
         shared = [name for name in now if name in before]
@@ -74,7 +91,9 @@ class GuaranteeCheck:
             if name == KNOWN_WRONG and own > theirs:  # as it is for any solutions without labels
                 continue
             if size >= _TOLERANCE and differ(before[name], now[name], _LEVEL / len(shared)):
-                found.append(f"{own:.0%} {TRAITS[name].phrase.format(value)}, against {theirs:.0%} of its own")
+                found.append(
+                    f"{own:.0%} {TRAITS[name].phrase.format(value)}, against {theirs:.0%} of the calibration's"
+                )
             if len(found) == _MOST_TRAITS_NAMED:
                 break
         return found
@@ -82,12 +101,12 @@ class GuaranteeCheck:
     def conclude(self) -> None:
         """Raises `PprmctlError`, with the evidence, if the guarantee clearly fails for the solutions so far."""
         outcomes = [outcome for _, (_, outcome) in heapq.nsmallest(_MOST_PROBLEMS, self._picked.items())]
-        if evidence := self._too_many_misses(outcomes) + self._differences(outcomes):
+        if evidence := self._too_many_misses(outcomes) + self._keeps_too_much(outcomes) + self._differences(outcomes):
             raise PprmctlError(
-                f"these solutions are not like the {self._calibration.n:,} that the calibration was made on, so its "
-                f"{100 * (1 - self._calibration.alpha):g}% coverage cannot be promised. Taking one of each problem, "
-                f"{'; '.join(evidence)}. Label a random sample of solutions like these, or have `pprmctl judge` do "
-                "so, and calibrate on that; `guarantee=False` applies the threshold without any guarantee"
+                f"the calibration's {100 * (1 - self._calibration.alpha):g}% coverage cannot be promised for these "
+                f"solutions. Taking one of each problem, {'; '.join(evidence)}. Label a few hundred solutions like "
+                "these, or have `pprmctl judge` do so, and calibrate on those; `guarantee=False` applies the "
+                "threshold without any guarantee"
             )
 
 

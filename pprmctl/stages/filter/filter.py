@@ -107,8 +107,8 @@ class FilterStage(RecordStage):
             _log.info("calibrated for %g%% coverage, at which it kept %.0f%% of the sound steps", *shares)
         if self._filter.traits is None:
             _log.warning(
-                "the calibration is too old to describe its solutions, so only labels and grades could show that these "
-                "differ; calibrate again"
+                "the calibration is too old to describe its solutions, so these may differ from them unnoticed; "
+                "calibrate again"
             )
 
     def _filtered(self, solution: list[Record]) -> list[Record]:

@@ -122,6 +122,12 @@ def test_unfinished_solutions_and_unlabelled_steps_contradict_nothing(calibratio
     assert refusal(calibration, [each | {"correct": False} | excuse for each in unlabelled(solutions(100, 1))]) == ""
 
 
+def test_a_calibration_without_traits_refuses_solutions_of_which_it_would_keep_far_more():
+    strict = pprmctl.calibrate(solutions(300, 0, wrong=0.9), alpha=0.02) | {"format_version": 2, "traits": None}
+    assert refusal(strict, unlabelled(solutions(300, 1, wrong=0))) == ""
+    assert "of all steps would be kept" in refusal(strict, unlabelled(solutions(300, 1, flattery=0.5)))
+
+
 def test_grades_may_be_as_wrong_as_the_calibration_s_were():
     def misgraded(seed):
         return [each | {"correct": index % 3 > 0} for index, each in enumerate(solutions(300, seed))]
