@@ -215,7 +215,7 @@ $(OUT)/ccpo/graphs/%.jsonl: $(OUT)/ccpo/samples/%.jsonl
 $(OUT)/ccpo/judged/%.jsonl: $(OUT)/ccpo/graphs/%.jsonl
 	$(PPRMCTL) judge -m $(JUDGE) --seed $(SEED) $(JUDGING) $< -o $@
 $(OUT)/ccpo/calibration/%.json: $(OUT)/ccpo/judged/$$(call part,1,$$*)+$$(call part,2,$$*).jsonl
-	$(PPRMCTL) calibrate --signal step_consistency --no-refine --truth step_verdicts --beta $(call part,3,$*) \
+	$(PPRMCTL) calibrate --signal step_consistency --method graph --truth step_verdicts --beta $(call part,3,$*) \
 		$(CALIBRATING) $< -o $@
 $(OUT)/ccpo/policy/%/config.json: $(OUT)/ccpo/train.jsonl $(OUT)/ccpo/calibration/%.json
 	$(PPRMCTL) train-policy -m $(call model,$*) -n $(call part,2,$*) --calibration $(word 2,$^) $(SELF_PLAY) \
@@ -269,7 +269,7 @@ $(OUT)/ccpo/faults/$(MAIN)/whole.jsonl: $(OUT)/ccpo/faults/$(MAIN)/samples.jsonl
 	$(PPRMCTL) build-graph $< -o $@
 $(patsubst %,$(OUT)/ccpo/faults/$(MAIN)/%.jsonl,filtered abstracted): $(OUT)/ccpo/faults/$(MAIN)/whole.jsonl \
 		$(OUT)/ccpo/calibration/$(MAIN)+5+0.7.json
-	$(PPRMCTL) filter --calibration $(word 2,$^) $(if $(findstring abstracted,$(@F)),--abstract) $< -o $@
+	$(PPRMCTL) filter --no-guarantee --calibration $(word 2,$^) $(if $(findstring abstracted,$(@F)),--abstract) $< -o $@
 $(OUT)/ccpo/faults/$(MAIN)/judged-%.jsonl: $(OUT)/ccpo/faults/$(MAIN)/%.jsonl
 	$(PPRMCTL) judge -m $(JUDGE) --seed $(SEED) $(JUDGING) $(if $(filter-out whole,$*),--map steps=filtered) \
 		--allow-empty $< -o $@
@@ -278,7 +278,7 @@ $(call parts,$(OUT),ccpo-table-5): $(OUT)/ccpo/faults/%.md: $(OUT)/ccpo/faults/$
 
 # ---- CCPO's Tables 6 and 7: the filter against the judge, by subject and by the mean over a step's ancestors
 
-COVERAGE = $(PPRMCTL) eval coverage --signal step_consistency --no-refine --truth step_verdicts --beta 0.7 $(CALIBRATING)
+COVERAGE = $(PPRMCTL) eval coverage --signal step_consistency --method graph --truth step_verdicts --beta 0.7 $(CALIBRATING)
 $(OUT)/ccpo-table-6.json: $(OUT)/ccpo/judged/$(MAIN)+5.jsonl
 	$(COVERAGE) --by type $< -o $@
 $(OUT)/ccpo-table-7.json: $(OUT)/ccpo/judged/$(MAIN)+5.jsonl

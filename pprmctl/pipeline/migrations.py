@@ -78,6 +78,8 @@ MIGRATIONS = (
     Migration(2, renamed={"n": "-n", "field": "--as", "text_features": "--text-features"}),
     Migration(2, renamed={name: f"--{name}" for name in _SPELT_AS_THEIR_FLAGS}),
     Migration(2, unrecorded=(*_NEVER_STORED, *_NOT_STORED_BY_TRAINERS, *_NOT_STORED_BY_SCORE_OR_EXPORT)),
+    # `filter` did not test its input, and the test changes no record.
+    Migration(4, {"command": "filter"}, unrecorded=("--guarantee",)),
 )
 
 

@@ -110,7 +110,7 @@ class Count(StrEnum):
     SOUND_STEPS_KEPT = "steps labelled sound and kept"
     SOUND_STEPS_DROPPED = "steps labelled sound and dropped"
     UNSOUND_KEPT = "solutions that keep a step not labelled sound"
-    OUTSIDE_GUARANTEE = "not independent, so outside the guarantee"
+    CALIBRATED_ON = "of problems calibrated or trained on and so not counted by their labels"
     EVALUATED = "evaluated"
     NOT_INDEPENDENT = "left out as not independent"
     UNGRADED = "left out as ungraded"

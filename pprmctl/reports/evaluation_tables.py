@@ -18,8 +18,8 @@ def _counted(result: Result, **labels: str) -> str | None:
     return "; ".join(f"{result[key]:,} {label}" for key, label in labels.items() if result[key]) or None
 
 
-def _fitted_note(result: Result, fate: str = "are left out") -> str | None:
-    return _counted(result, fitted_on=f"solutions of problems that were trained on {fate}")
+def _fitted_note(result: Result) -> str | None:
+    return _counted(result, fitted_on="solutions of problems that were trained on are left out")
 
 
 def _provenance(result: Result) -> str:
@@ -226,7 +226,7 @@ def coverage_reports(result: Result) -> list[Report]:
         "coverage: solutions that keep no unsound step; the guarantee is for all of them, not for wrong ones alone",
         "retention: steps known to be sound that are kept" + (f"; gain: over {names[0]}" if compared else ""),
         "if you choose a setting by this table, calibrate on other problems" if compared else None,
-        _fitted_note(result, "make this too hopeful"),
+        _fitted_note(result),
         f"{result['signal']}{refined} against {result['truth']}"
         + ("" if compared else f", method {first['method']}, beta {first['beta']:g}")
         + f"; graph: {graphs}",
@@ -247,9 +247,8 @@ def graph_reports(result: Result) -> list[Report]:
     if result["paper_signals"]:
         rows.append(row("all, by Eq. 21 alone", result["paper_signals"], result["n"], result["chain"]))
     notes: list[str | None] = [
-        f"cross-validated by problem in {result['folds']} folds"
-        if result["folds"]
-        else "the records' own parents; too hopeful if their weights were fitted on these problems",
+        f"cross-validated by problem in {result['folds']} folds" if result["folds"] else "the records' own parents",
+        _fitted_note({"fitted_on": 0} | result),  # older results lack the key
         "the chain's recall is always 100",
         _provenance(result),
     ]

@@ -38,12 +38,6 @@ def signals_option() -> Any:
     return option(f"{SIGNAL_HELP} May repeat.", default=(), metavar="FIELD")
 
 
-def refine_option() -> Any:
-    """Declares `refine`, for a stage that calibrates."""
-    text = "For verify's signal: rank steps by fitted weights on their checks, support and text, which keeps more."
-    return option(text, "--refine/--no-refine", default=True)
-
-
 def truth_option() -> Any:
     """Declares `truth`, for an evaluation of final answers."""
     text = "Whether a solution is right. Records without `correct` get graded."

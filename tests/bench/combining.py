@@ -93,7 +93,7 @@ def coverage_rows(data, label, file, *flags, graph=False):
         )
         row(
             data,
-            label + ", over the graph" * (method == "graph") + " (fitted on it)" * bool(result["fitted_on"]),
+            label + ", over the graph" * (method == "graph") + " (without those fitted on)" * bool(result["fitted_on"]),
             *cells,
         )
 
@@ -141,8 +141,8 @@ def retention(folder):
         rows = {
             "the first n steps": signals("first_steps"),
             "the first n steps, up to a failed check": signals("first_checked_steps"),
-            "`verify`, `--no-refine`": ["--no-refine"],
             "`verify`": [],
+            "`verify`, `--refine`": ["--refine"],
         }
         if name == "MR-GSM8K":  # the shipped weights were fitted on it
             other = command("combine", *FIT, verified(MR_BEN, folder), "-o", folder / "other.json")
@@ -172,7 +172,7 @@ def characters(folder):
     row("Data", "Signal", "Characters of sound steps kept")
     for source in BENCHMARK:
         file = with_baselines(verified(source, folder))
-        for flags in ([], ["--no-refine"], signals("first_steps")):
+        for flags in ([], ["--refine"], signals("first_steps")):
             calibration = command("calibrate", *flags, file, "-o", folder / "calibration.json")
             filtered = read_jsonl(command("filter", "--calibration", calibration, file, "-o", folder / "kept.jsonl"))
             sound = [

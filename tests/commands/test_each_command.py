@@ -149,7 +149,7 @@ def test_build_graph_verifies_what_has_no_signal_unless_told_not_to(pprmctl):
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ("graphs.jsonl", {"alpha": 0.1, "n": 40, "method": "graph", "truth": "step_labels"}),
+        ("graphs.jsonl", {"alpha": 0.1, "n": 40, "method": "chain", "truth": "step_labels"}),
         (
             "--method cascade --beta 0.5 --ancestor-mean geometric graphs.jsonl",
             {"method": "cascade", "beta": 0.5, "ancestor_mean": "geometric"},

@@ -84,6 +84,10 @@ def labelled(tmp_path):
 @pytest.mark.usefixtures("labelled")
 def test_the_how_to_pages_run(tmp_path, models):
     for page in HOW_TO:
+        if page.stem == "check-and-filter":  # it calibrates on solutions of the model that it filters
+            sampled = run("sample", "-m", models["$LLM"], *CPU, "processbench", cwd=tmp_path).records
+            labels = ({"label": task.first_error(each["problem"], each["steps"])} for each in sampled)
+            write_jsonl(tmp_path / "reviewed.jsonl", map(dict.__or__, sampled, labels))
         run_pipelines(within_reach(page), tmp_path, models)
     assert {"sweep.png", "best-of-n.png", "policy", "training.html"} <= {path.name for path in tmp_path.iterdir()}
 

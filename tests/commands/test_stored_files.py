@@ -15,11 +15,13 @@ RECORDS = [
 CALIBRATIONS = [
     "calibration-1.json",
     "calibration-2.json",
+    "calibration-3.json",
     *(f"2c50dd3/finished/calibration-{kind}.json" for kind in ("refined", "strict", "unrefined")),
 ]
 GRAPH_WEIGHTS = [
     "graph-weights-1.json",
     "graph-weights-2.json",
+    "graph-weights-2-problems.json",
     "2c50dd3/finished/graph-weights.json",
     "2c50dd3/finished/graph-weights-edition-1.json",
 ]

@@ -184,7 +184,8 @@ def test_text_in_place_of_steps_is_split_by_every_method_that_takes_a_solution(p
 
 def test_a_calibration_and_an_unfinished_run_hold_for_any_spelling_of_the_model_s_folder(tmp_path, prm, tree):
     shutil.copytree(prm, tmp_path / "prm")
-    solutions = [{**record, "label": 0} for record in read_jsonl(tree) if not record["branch"]][::8]
+    trained_on = [record for record in read_jsonl(tree) if not record["branch"]][::8]
+    solutions = [{**record, "problem": record["problem"] + "+0", "label": 0} for record in trained_on]
 
     def scored(name, *more, feed=solutions, status=0):
         return run("score", "-m", name, *CPU, *more, feed=feed, cwd=tmp_path, status=status)

@@ -4,7 +4,6 @@ Its text features measure how much a step ventures, from the problem and the ste
 by name, so a definition must never change; give a better one a new name.
 """
 
-import logging
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +16,6 @@ from pydantic import BaseModel, Field
 from pprmctl.files.overlap import fingerprint
 from pprmctl.files.versioned import read_stored
 from pprmctl.hashing import digest
-from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, problem_id
 from pprmctl.records.signals import Values, sigmoid
 
@@ -29,7 +27,6 @@ _MARKUP = re.compile(r"\A\W{0,8}(?:step ?)?\d{1,4} ?[:.)]\s|<<[^<>]{0,200}>>")
 _NUMBER = re.compile(r"\d+(?:,\d{3})*(?:\.\d+)?")
 _WORD = re.compile(r"[^\W\d_]{3,}")
 _PLAN = re.compile(r"\b(?:let's|we'll|we (?:need|will|can)|to (?:find|solve|determine))\b")
-_log = logging.getLogger(__name__)
 _Weight = Annotated[float, Field(ge=-1e6, le=1e6)]
 _Share = Annotated[float, Field(ge=0, le=1)]
 # Keeps the log-odds of 0 and 1 finite, without making any two values equal.
@@ -135,14 +132,3 @@ class CombinationWeights(BaseModel, frozen=True):
 def read_combination_weights(path: str | Path | dict[str, Any] | CombinationWeights) -> CombinationWeights:
     """Reads what `pprmctl combine --fit` wrote."""
     return read_stored(path, CombinationWeights, "make one with combine and `fit=True`")
-
-
-def report_fitted(solutions: int) -> None:
-    """Counts the solutions that are measured by weights that were fitted on their problems, and warns of them."""
-    count(Count.FITTED_ON, solutions)
-    if solutions:
-        _log.warning(
-            "the signal's model or weights were fitted on the problems of %s of these solutions, so the result is too "
-            "hopeful; use other problems",
-            f"{solutions:,}",
-        )

@@ -119,7 +119,7 @@ class FilterStage(RecordStage):
         if record.get("label") is None and record.get(LABELS) is None:
             return [record]
         if self._filter.saw(record) or was_fitted_on(record, self._filter.signal):
-            count(Count.FITTED_ON)  # the figures below would be too hopeful
+            count(Count.CALIBRATED_ON)
         else:
             sound = known_sound(record, None, steps)
             sound_kept = sum(sound[step] for step in kept)
