@@ -7,7 +7,7 @@ from concurrent.futures import as_completed
 from pprmctl.hashing import derive_seed
 from pprmctl.isolation.replicas import Replicas
 from pprmctl.signals.rater import Rating
-from pprmctl.signals.reward_model.tree_scorer import Scorable
+from pprmctl.signals.reward_model.windows import Scorable
 
 
 class ReplicatedScorer:

@@ -6,7 +6,7 @@ What needs torch is imported where it is used, since `pprmctl.RewardModel` is a 
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -18,16 +18,17 @@ from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSetting
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, require
 from pprmctl.records.provenance import Provenance
-from pprmctl.records.signals import first_unread, is_cut_short
+from pprmctl.records.signals import is_cut_short
 from pprmctl.settings import with_values
 from pprmctl.signals.rater import Rater, Rating
 from pprmctl.signals.rater_settings import RewardModelSettings
+from pprmctl.signals.reward_model.windows import Scorable, Score, score_in_windows
 from pprmctl.tasks.solutions import as_solution
 
 if TYPE_CHECKING:
     from pprmctl.models.devices.inference import ModelDevices
     from pprmctl.signals.reward_model.replicated_scorer import ReplicatedScorer
-    from pprmctl.signals.reward_model.tree_scorer import Scorable, TreeScorer
+    from pprmctl.signals.reward_model.tree_scorer import TreeScorer
 
 
 class RewardRater(Rater):
@@ -129,6 +130,14 @@ class RewardRater(Rater):
     def rate(self, solutions: Sequence[Record]) -> list[Rating]:
         return self.ratings(solutions)
 
+    def _in_windows(self, score: Score, texts: Sequence[Scorable]) -> Iterator[tuple[int, Rating]]:
+        from pprmctl.models.reward.eurus import Eurus
+
+        family, accumulates = self._family, isinstance(self._family, Eurus)
+        return score_in_windows(
+            score, texts, family.probability, outcome_only=family.outcome_only, accumulates=accumulates
+        )
+
     def rate_as_completed(self, solutions: Sequence[Record]) -> Iterator[tuple[int, Rating]]:
         if self._scorer is None:
             raise closed_error(self.name)
@@ -136,7 +145,7 @@ class RewardRater(Rater):
         for solution in solutions:
             require(solution, "problem", "steps")
         score, texts = self._scorer.score, [(solution["problem"], solution["steps"]) for solution in solutions]
-        finished = score_in_windows(score, texts) if self._given.layout.windows else score(texts)
+        finished = self._in_windows(score, texts) if self._given.layout.windows else score(texts)
         while True:
             with self._turn:  # two stages of one chain may share this model, each from its own thread
                 rated = next(finished, None)
@@ -159,38 +168,6 @@ class RewardRater(Rater):
             scorer.close()
         if self._devices:
             self._devices.release()
-
-
-def _steps_read(rating: Rating) -> int:
-    return len(rating.values) if (unread := first_unread(rating.values)) < 0 else unread
-
-
-def score_in_windows(
-    score: Callable[[Sequence["Scorable"]], Iterator[tuple[int, Rating]]], solutions: Sequence["Scorable"]
-) -> Iterator[tuple[int, Rating]]:
-    """Yields each solution's index and rating as it finishes, by calling `score` on windows of its steps.
-
-    Each window has the problem, the later half of the window before it, and as many new steps as fit. If not even one
-    new step fits after those, the window starts at that step. A step that is too long by itself ends the reading, so
-    the solution stays cut short.
-    """
-    starts = dict.fromkeys(range(len(solutions)), 0)
-    found = {index: Rating([], []) for index in starts}
-    while starts:
-        waiting, starts = list(starts.items()), {}
-        windows = [(solutions[index][0], solutions[index][1][start:]) for index, start in waiting]
-        for place, window in score(windows):
-            index, start = waiting[place]
-            known, end = _steps_read(found[index]), start + _steps_read(window)
-            if end > known or not start:
-                values = found[index].values[:known] + window.values[known - start :]
-                rewards = found[index].rewards_or_values[:known] + window.rewards_or_values[known - start :]
-                found[index] = Rating(values, rewards)
-            if end == len(solutions[index][1]) or end == start == known:
-                count(Count.READ_IN_WINDOWS, start > 0)
-                yield index, found[index]
-            else:
-                starts[index] = (start + end + 1) // 2 if end > known else known
 
 
 def _load_replica(

@@ -14,9 +14,8 @@ from pprmctl.models.reward.packing.encoding import Segments, TokenTree, build_pr
 from pprmctl.models.reward.packing.network import RewardNetwork, rewards_by_pack
 from pprmctl.records.signals import Values
 from pprmctl.signals.rater import Rating
+from pprmctl.signals.reward_model.windows import Scorable
 
-# A problem and the steps of one solution.
-Scorable = tuple[str, Sequence[str]]
 # A tree, and the nodes of each solution in it, under the solution's index.
 Routes = tuple[TokenTree, dict[int, list[int]]]
 

@@ -51,7 +51,7 @@ def test_long_and_empty_solutions_are_counted_and_as_keeps_two_models_apart(prm)
     records = [
         {"problem": "1+2", "steps": steps, "step_scores": [1] * len(steps)} for steps in (["1+2=3"] * 4, [], ["1" * 99])
     ]
-    outcome = run("score", "-m", prm, *CPU, "--max-length", 17, "--as", "second", feed=records)
+    outcome = run("score", "-m", prm, *CPU, "--max-length", 17, "--no-windows", "--as", "second", feed=records)
     assert [[value is not None for value in r["second"]] for r in outcome.records] == [
         [True, True, False, False],
         [],
