@@ -27,8 +27,10 @@ from pprmctl.records.fields import (
     problem_key,
     sampled_tokens,
 )
+from pprmctl.records.hindsight import has_hindsight, hindsight_error
+from pprmctl.records.nulls import emptied_at_gaps
 from pprmctl.records.provenance import Provenance, provenance_of
-from pprmctl.records.signals import AGGREGATES, SOUNDNESS, Aggregate, Signal, is_truncated, sigmoid, solution_score
+from pprmctl.records.signals import AGGREGATES, Aggregate, Signal, sigmoid
 from pprmctl.settings import name_of
 from pprmctl.signals.comparer import Comparer
 from pprmctl.tasks.grading import RunGrader
@@ -70,7 +72,7 @@ def _was_cut_off(record: Record) -> bool:
 class BestOfN:
     """Measures the best of n solutions, and votes among them. Without a signal it gives the figures that need none.
 
-    A solution that the reward model could not read to its end ranks last. So does one that was cut off without an
+    A solution with a step that the reward model did not read ranks last. So does one that was cut off without an
     answer, however good its steps are. With a `comparer` in place of a signal, the best of n is the one with the most
     expected wins against the other n - 1.
     """
@@ -89,7 +91,7 @@ class BestOfN:
         self._methods = [name for name in METHODS if {"best": self._ranks, "weighted": signal}.get(name, True)]
         self._signal, self._aggregate, self._truth, self._grader = signal, aggregate, truth, grader
         self._data, self._predict, self._concordance = SetDigest(), predict, np.zeros(2)
-        self._truncated, self._seen = 0, SeenSolutions(signal)
+        self._truncated, self._read_whole, self._seen = 0, 0, SeenSolutions(signal)
         self._problems: list[dict[int, list[float]]] = []
         self._tokens: list[float | None] = []
         self._outcomes: dict[str, tuple[Hashable, ItemOutcome]] = {}
@@ -99,20 +101,16 @@ class BestOfN:
     def _score_and_weight(self, record: Record) -> tuple[float, float]:
         if self._signal is None:
             return 0.0, 1.0
-        self._sources.add(source := provenance_of(record, self._signal.field))
-        if self._signal.field == SOUNDNESS or (source and source.is_label):
-            raise PprmctlError(
-                f"`{self._signal.field}` comes from `pprmctl label`, which sees the grade and so cannot rank; "
-                "name a rater's signal with `signal=`"
-            )
-        given = self._signal.uncorrected_values(record)
-        values = [value for value in given if value is not None]
-        truncated = is_truncated(record, self._signal)
-        self._truncated += truncated
-        if not values:
-            count(Count.UNSCORED)
-        if not values or truncated:
-            return solution_score(given), 0.0
+        if has_hindsight(record, field := self._signal.field):
+            raise hindsight_error(field)
+        self._sources.add(provenance_of(record, field))
+        signal = Signal.of(record, field)  # records may differ in their thresholds
+        given = signal.values(record)
+        self._read_whole += not signal.nulls.unread(given)
+        if not (values := signal.ranked_values(given, signal.recoveries(record))):
+            self._truncated += bool(given)
+            count(Count.UNSCORED, not any(value is not None for value in given))
+            return -math.inf, 0.0
         combine = AGGREGATES[self._aggregate]
         if not self._signal.unbounded:
             return combine(values), combine(values)
@@ -188,6 +186,8 @@ class BestOfN:
 
     def add(self, records: list[Record]) -> None:
         """Takes all the solutions of one problem."""
+        if self._signal:
+            records = emptied_at_gaps(records, self._signal.field)
         if not (candidates := sorted(filter(None, map(self._candidate, records)))):
             return
         name = problem_id(records[0])
@@ -212,6 +212,11 @@ class BestOfN:
         """Returns the figures over all the problems that were added."""
         if not self._problems:
             raise self._seen.nothing_left("there is no graded, independent solution to evaluate")
+        if self._signal and self._truncated and not self._read_whole:
+            raise PprmctlError(
+                f"`{self._signal.field}` reaches the last step of no solution, so it cannot rank them; score them "
+                "again, or give an outcome model's score as that of the last step"
+            )
         agreeing, compared = self._concordance
         result = {
             "results": [self._result(n, self._problems) for n in sizes_up_to(max(map(max, self._problems)))],

@@ -18,7 +18,7 @@ from pprmctl.hashing import SetDigest, digest
 from pprmctl.records.counts import Count, count, summary
 from pprmctl.records.fields import Record
 from pprmctl.records.provenance import provenance_of
-from pprmctl.records.signals import Signal, Values, has_opinion, is_truncated, refuse_if_told_the_labels, step_labels
+from pprmctl.records.signals import Signal, Values, has_opinion, refuse_if_told_the_labels, step_labels
 
 _Array = NDArray[np.float64]
 # The benchmark's categories, spelt as in its data.
@@ -80,8 +80,7 @@ def _pooled_score(means: dict[Any, _Array]) -> _Array | None:
 def evaluate_steps(records: Iterable[Record], signal: Signal, *, predict: bool = False) -> Evaluation:
     """Returns PRMScore and its parts, overall and by category (a record's `subset`).
 
-    A step without a value passes. A solution on which a model gave no readable verdict is left out and counted, as in
-    the benchmark's own script.
+    A step that the signal did not read is a miss, whatever its label. Other steps without a value pass.
     """
     pooled: dict[str, _Array] = defaultdict(lambda: np.zeros(6))
     categories: dict[str, dict[str, _Array]] = defaultdict(lambda: defaultdict(lambda: np.zeros(6)))
@@ -101,12 +100,13 @@ def evaluate_steps(records: Iterable[Record], signal: Signal, *, predict: bool =
             continue
         data.add(record.get("problem"), record.get("steps") or record.get("id"), labels)
         sources.add(source)
-        if source and source.kind in ("judge", "score") and not has_opinion(values):
-            counts["unreadable"] += 1
-            continue
         if len(values) != len(labels):
             raise PprmctlError(f"record {record.get('id')} has {len(values)} values for {len(labels)} step labels")
         passed = [value is None or signal.is_good(value) for value in values]
+        if signal.first_missed(values) >= 0:
+            counts["truncated" if has_opinion(values) else "unreadable"] += 1
+            for step in signal.nulls.unread(values):
+                passed[step] = labels[step] == 0
         category, problem = str(record.get("subset") or "all"), digest(record.get("problem") or record.get("id"))
         pooled[problem] += (tally := _tally(labels, passed))
         categories[category][problem] += tally
@@ -115,9 +115,8 @@ def evaluate_steps(records: Iterable[Record], signal: Signal, *, predict: bool =
         if predict:
             known = {"id": None, **record, **signal.threshold_fields(), "subset": category, "step_labels": labels}
             predictions.append({**known, "prediction": list(map(int, passed)), "values": values})
-        counts["truncated"] += is_truncated(record, signal)
         count(Count.EVALUATED)
-    if not pooled:
+    if counts["unreadable"] == sum(sizes.values()):
         raise seen.nothing_left(f"there is no labelled solution with a verdict to evaluate ({summary()})")
     names = [*(name for name in _OFFICIAL_ORDER if name in sizes), *sorted(sizes.keys() - set(_OFFICIAL_ORDER))]
     by_category = {name: {"n": sizes[name], **_figures(categories[name])} for name in names}

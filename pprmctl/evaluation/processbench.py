@@ -22,7 +22,7 @@ from pprmctl.pipeline.concurrency import peek
 from pprmctl.records.counts import Count, count, summary
 from pprmctl.records.fields import Record, is_independent
 from pprmctl.records.provenance import Provenance, provenance_of, related_field
-from pprmctl.records.signals import Signal, Values, first_error, is_truncated, refuse_if_told_the_labels
+from pprmctl.records.signals import Signal, Values, first_error, refuse_if_told_the_labels
 from pprmctl.tasks.solutions import as_solution
 
 _SUBSET_IN_ID = re.compile(r"([A-Za-z]\w*)-\d+(?:[-/]|$)")
@@ -132,6 +132,16 @@ def best_threshold(solutions: Iterable[tuple[Values, int]]) -> tuple[float, floa
     return threshold, subset.result("", signal, threshold)[0]["f1"]
 
 
+def f1_of(solutions: Iterable[tuple[Values, int]], signal: Signal) -> float:
+    """Returns a signal's F1 on solutions' values and labels, among which must be some with and without an error."""
+    subset = _Subset()
+    for values, label in solutions:
+        subset.add(values, label)
+    errors, sound = subset.accuracies(np.array([signal.threshold]), signal)
+    assert errors is not None and sound is not None
+    return float(harmonic_mean(errors, sound)[0])
+
+
 def _tuned_threshold(subsets: dict[str, _Subset], name: str, signal: Signal) -> float:
     if name not in subsets:
         raise PprmctlError(f"there is no subset {name} to tune on; give `tune_on=` one of: {', '.join(subsets)}")
@@ -179,13 +189,23 @@ def _values(record: Record, signal: Signal, label_field: str, vote: bool) -> Val
     return signal.soft_values(record)
 
 
+def _no_values(record: Record) -> Values:
+    """An empty list is whole only for a solution that is known to have no steps."""
+    return [] if record.get("steps") == [] else [None]
+
+
+def _is_unread_up_to(label: int, values: Values, record: Record, signal: Signal) -> bool:
+    return any(label < 0 or step <= label for step in signal.nulls.unread(values or _no_values(record)))
+
+
 def evaluate_first_errors(
     records: Iterable[Record], signal: Signal, tune_on: str | None = None, *, vote: bool = True, predict: bool = False
 ) -> Evaluation:
     """Measures how often a signal finds the first wrong step: each subset's F1, and their mean.
 
     With `tune_on`, the threshold that is best on that subset serves for all of them. With `vote`, a judge predicts by
-    its commonest vote, as in the benchmark's own script. A judge without a verdict misses, as it does there.
+    its commonest vote, as in the benchmark's own script. A judge without a verdict misses, as it does there. So does a
+    signal that left a step unread, unless that step comes after the first error.
     """
     subsets: dict[str, _Subset] = defaultdict(_Subset)
     data, sources, items, kept = SetDigest(), set(), [], []
@@ -203,7 +223,8 @@ def evaluate_first_errors(
         if tune_on is None:
             signal.check_threshold(record)
         values, subset = _values(record, signal, label_field, vote), subset_of(record)
-        bounds = subsets[subset].add(values, label)
+        is_missed = values is not None and _is_unread_up_to(label, values, record, signal)
+        bounds = subsets[subset].add(None if is_missed else values, label)
         items.append(_Item(digest(subset, record.get("id"), label), subset, label, bounds))
         if predict:
             kept.append((record, values))
@@ -211,7 +232,7 @@ def evaluate_first_errors(
         sources.add(provenance_of(record, signal.field))
         judged |= label_field in record
         counts["unreadable"] += values is None
-        counts["truncated"] += is_truncated(record, signal)
+        counts["truncated"] += is_missed
         count(Count.EVALUATED)
     if not subsets:
         raise seen.nothing_left("there is no labelled, independent solution to evaluate")
@@ -243,7 +264,8 @@ def evaluate_first_errors(
             key = digest(key, len(evaluation.outcomes))
         evaluation.outcomes[key] = ((item.subset, item.label >= 0), float(hit))
     for item, (record, values) in zip(items, kept, strict=False):
-        guess = None if values is None else signal.first_bad(values)
+        has_verdict = values is not None and signal.first_missed(values or _no_values(record)) < 0
+        guess = signal.first_bad(values or []) if has_verdict else None
         known = {"id": None, **record, **signal.threshold_fields(), "subset": item.subset, "label": item.label}
         evaluation.predictions.append({**known, "prediction": guess, "match": guess == item.label, "values": values})
     return evaluation

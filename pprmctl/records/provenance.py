@@ -9,7 +9,11 @@ from typing import Any
 from pprmctl.records.fields import Record
 from pprmctl.settings import same_model
 
-COMBINE, LABEL = "combine", "label"
+COMBINE, LABEL, FIELD = "combine", "label", "field"
+_KINDS_WITH_HINDSIGHT = ("rollout", "grade", "people", LABEL)
+# What a field's name tells where its source is unknown. `label` takes in people's labels unless it is told not to.
+_FROM_PEOPLE = ("step_labels", "step_soundness")
+_FROM_HINDSIGHT = (*_FROM_PEOPLE, "step_values", "step_proved")
 # A model's name may hold spaces, so each kind's text is read from the words that end it.
 _MODEL = r"(?P<model>.*?)(?:@(?P<revision>[\w.-]{1,12}))?"
 _PATTERNS = {
@@ -32,6 +36,7 @@ _RELATED_FIELDS = {
     "step_verdicts": {"label": "judged_label", "replies": "judge_replies"},
     "step_consistency": {what: f"step_{what}" for what in ("checks", "failures", "support", "code")},
 }
+_OF_THE_CHECKS = ("_checks", "_support")
 # The related fields that would mislead if they outlived the values that they were written with.
 _ABOUT_THE_VALUES = ("threshold", "parts", "fitted", "recoveries", "critiques")
 
@@ -72,19 +77,16 @@ class Provenance:
         return Provenance(kind, **found)
 
     @property
-    def has_reward_model(self) -> bool:
-        """Whether a reward model made the signal, or a part of a combination."""
-        return self.kind == "score" or (self.kind == COMBINE and any(part.has_reward_model for part in self.parts))
-
-    @property
     def saw_people(self) -> bool:
         """Whether people's labels went into the signal, so that comparing it with them would prove nothing."""
-        return self in (PEOPLE, Provenance("field", "step_labels")) or any(part.saw_people for part in self.parts)
+        is_named_so = self.kind == FIELD and self.model in _FROM_PEOPLE
+        return self == PEOPLE or is_named_so or any(part.saw_people for part in self.parts)
 
     @property
-    def is_label(self) -> bool:
-        """Whether `label` made the signal, or a part of it."""
-        return self.kind == LABEL or any(part.is_label for part in self.parts)
+    def has_hindsight(self) -> bool:
+        """Whether the gold answer or people's labels went into the signal, so that it must not rank solutions."""
+        is_named_so = self.kind == FIELD and self.model in _FROM_HINDSIGHT
+        return self.kind in _KINDS_WITH_HINDSIGHT or is_named_so or any(part.has_hindsight for part in self.parts)
 
     def without_peers(self) -> "Provenance":
         """Returns the provenance of `verify`'s checks alone, which do not depend on the number of peers."""
@@ -110,6 +112,11 @@ def provenance_of(record: Record, field: str) -> Provenance | None:
     """Returns what made a field of the record, if the record says."""
     text = (record.get("sources") or {}).get(field)
     return Provenance.parse(str(text)) if text else None
+
+
+def named_source(field: str) -> Provenance:
+    """Returns the provenance of values about which only the name of their field is known."""
+    return Provenance(FIELD, field)
 
 
 def made_by(record: Record, field: str, kind: str) -> bool:
@@ -138,12 +145,18 @@ def related_field(field: str, what: str) -> str:
     return _RELATED_FIELDS.get(field, {}).get(what) or f"{field}_{what}"
 
 
+def parts_of(record: Record, field: str) -> list[str]:
+    """Lists the fields that were combined into a signal."""
+    names = record.get(related_field(field, "parts"))
+    return list(map(str, names)) if isinstance(names, list) else []
+
+
 def has_outlived_a_part(record: Record, field: str) -> bool:
     """Says whether one of the signals in a combination has since been written again by another source."""
-    names, source = record.get(related_field(field, "parts")), provenance_of(record, field)
-    if source is None or not isinstance(names, list) or len(names) != len(source.parts):
+    names, source = parts_of(record, field), provenance_of(record, field)
+    if source is None or len(names) != len(source.parts):
         return False
-    now = (provenance_of(record, str(name)) for name in names)
+    now = (provenance_of(record, name) for name in names)
     return any(
         new is not None and not new.without_peers().matches(old.without_peers())
         for new, old in zip(now, source.parts, strict=True)
@@ -154,6 +167,11 @@ def holds_checks(record: Record, field: str) -> bool:
     """Says whether a field holds the checks that `verify` wrote beside a signal."""
     signals = ("step_consistency", *(name for name in sourced_fields(record) if made_by(record, name, "verify")))
     return any(related_field(signal, "checks") == field for signal in signals)
+
+
+def holds_consistency(record: Record, field: str) -> bool:
+    """Says whether a field holds the signal of `verify`, which joins its checks with support from other solutions."""
+    return field == "step_consistency" or (made_by(record, field, "verify") and not field.endswith(_OF_THE_CHECKS))
 
 
 def holds_raw_rewards(record: Record, field: str) -> bool:

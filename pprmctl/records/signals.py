@@ -1,4 +1,4 @@
-"""Signals: one number in [0, 1] a step, higher is better, null for no opinion."""
+"""Signals: one number in [0, 1] a step, higher is better, and null for no opinion or for a step that was not read."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,12 +9,16 @@ from typing import Literal
 from pprmctl.errors import PprmctlError, RecordError, UsageError
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, padded, require
+from pprmctl.records.hindsight import has_hindsight, hindsight_error, saw_the_labels
+from pprmctl.records.nulls import Nulls, nulls_of
 from pprmctl.records.provenance import (
     GRADE,
     Provenance,
     has_outlived_a_part,
+    holds_consistency,
     holds_raw_rewards,
     made_by,
+    named_source,
     provenance_of,
     related_field,
     sourced_fields,
@@ -28,6 +32,8 @@ SIGNALS = ("step_values", "step_verdicts", "step_scores", "step_consistency", CO
 PROVED = "step_proved"
 # What `label` writes. It sums up the other signals, so a command that wants labels prefers it to them.
 SOUNDNESS = "step_soundness"
+# The consistency of a step that no other solution supports and no check fails. Only a failed check lies below it.
+UNSUPPORTED = 0.25
 Aggregate = Literal["min", "prod", "last", "mean"]
 AGGREGATES: dict[Aggregate, Callable[[Sequence[float]], float]] = {
     "min": min,
@@ -58,17 +64,23 @@ class Signal:
     # Raw rewards are no true signal, but can rank solutions.
     unbounded: bool = False
     origin: ThresholdOrigin = "default"
+    nulls: Nulls = Nulls.UNKNOWN
 
     @classmethod
     def of(cls, record: Record, field: str, threshold: float | None = None) -> "Signal":
         """Describes a field of the record as a signal, with the given threshold, else the stored or the usual one."""
-        monte_carlo = field == "step_values" or made_by(record, field, "rollout")
-        unbounded = holds_raw_rewards(record, field)
+        source = provenance_of(record, field)
+        is_named_so = named_source("step_values") in (named_source(field), source)
+        monte_carlo = is_named_so or made_by(record, field, "rollout")
+        unbounded, nulls = holds_raw_rewards(record, field), nulls_of(field, source)
         if threshold is not None:
-            return cls(field, threshold, monte_carlo, unbounded, "given")
+            return cls(field, threshold, monte_carlo, unbounded, "given", nulls)
         if (stored := stored_threshold(record, field)) is not None:
-            return cls(field, stored, monte_carlo, unbounded, "stored")
-        return cls(field, 0.0 if monte_carlo or unbounded else 0.5, monte_carlo, unbounded)
+            return cls(field, stored, monte_carlo, unbounded, "stored", nulls)
+        # Lack of support may rank a step, but never flags it.
+        usual = UNSUPPORTED if holds_consistency(record, field) else 0.5
+        is_support = field == "step_support" or (field.endswith("_support") and made_by(record, field, "verify"))
+        return cls(field, 0.0 if monte_carlo or unbounded or is_support else usual, monte_carlo, unbounded, nulls=nulls)
 
     def check_threshold(self, record: Record) -> None:
         """Raises `RecordError` if the threshold was taken from an earlier record, and this one has another."""
@@ -160,6 +172,31 @@ class Signal:
         """Returns the record's values without the errors that the solution itself corrects."""
         return self.without_corrected_errors(self.values(record), self.recoveries(record))
 
+    def first_missed(self, values: Values, recoveries: Sequence[bool | None] | None = None) -> int:
+        """Returns the first step that was not read, or -1. A rater need not read on after an error that stands."""
+        if not (unread := self.nulls.unread(values)):
+            return -1
+        error = self.first_bad(self.without_corrected_errors(values, recoveries))
+        return -1 if 0 <= error < unread[0] else unread[0]
+
+    def first_failure(self, values: Values, recoveries: Sequence[bool | None] | None) -> int:
+        """Returns the first step that is bad and not corrected, or that was not read; -1 if all have passed."""
+        missed = self.first_missed(values, recoveries)
+        return missed if missed >= 0 else self.first_bad(self.without_corrected_errors(values, recoveries))
+
+    def ranked_values(self, values: Values, recoveries: Sequence[bool | None] | None) -> list[float]:
+        """Returns the values whose aggregate ranks a solution; none if it ranks last, as a step of it was missed.
+
+        Losing a value never raises the aggregate, since an unread step after an error counts as the worst there is. A
+        solution of which the checks have no opinion lies on the threshold.
+        """
+        if not values or self.first_missed(values, recoveries) >= 0:
+            return []
+        kept = self.without_corrected_errors(values, recoveries)
+        for step in self.nulls.unread(values):
+            kept[step] = -math.inf if self.unbounded else 0.0
+        return [value for value in kept if value is not None] or [self.threshold]
+
 
 def find_signal(record: Record, field: str | None, threshold: float | None, *fallbacks: str) -> Signal | None:
     """Returns the signal that `field` names; else the record's combined or only one, or its first of `fallbacks`.
@@ -188,6 +225,16 @@ def find_signal(record: Record, field: str | None, threshold: float | None, *fal
     return None if field is None else Signal.of(record, field, threshold)
 
 
+def find_ranking_signal(record: Record, field: str | None, threshold: float | None, *fallbacks: str) -> Signal | None:
+    """Finds a signal as `find_signal` does, but passes over those with hindsight, and refuses one that is named."""
+    if field is None:
+        present = (name for name in (*SIGNALS, SOUNDNESS, PROVED, *fallbacks) if record.get(name) is not None)
+        record = record | {name: None for name in present if has_hindsight(record, name)}
+    elif has_hindsight(record, field):
+        raise hindsight_error(field)
+    return find_signal(record, field, threshold, *fallbacks)
+
+
 def signals_of(record: Record) -> list[Signal]:
     """Returns every signal that a solution has, under its usual name or under one that `sources` gives."""
     found = []
@@ -203,7 +250,7 @@ class SignalChoice:
 
     An `optional` signal must be in all records or in none. `exclude` is a field to ignore when detecting the signal,
     such as the one that holds the truth. The records must agree on its threshold, unless one is given or the caller
-    says with `uses_threshold=False` that it has no use for theirs.
+    says with `uses_threshold=False` that it has no use for theirs. A signal that `ranks` must have no hindsight.
     """
 
     def __init__(
@@ -215,10 +262,11 @@ class SignalChoice:
         optional: bool = False,
         exclude: str | None = None,
         uses_threshold: bool = True,
+        ranks: bool = False,
     ) -> None:
         self._field, self._threshold, self._fallbacks = field, threshold, fallbacks
         self._needs, self._optional, self._exclude = needs, optional, exclude
-        self._uses_threshold, self._settled = uses_threshold, False
+        self._uses_threshold, self._ranks, self._settled = uses_threshold, ranks, False
         self._source: Provenance | None = None
         self.chosen: Signal | None = None
 
@@ -226,20 +274,23 @@ class SignalChoice:
         """Raises `RecordError` unless the record has the chosen signal."""
         require(record, *self._needs)
         offered = {**record, self._exclude: None} if self._exclude and not self.chosen else record
-        signal = self.chosen or find_signal(offered, self._field, self._threshold, *self._fallbacks)
+        if self._ranks:  # a field that the first record has lost must not change what ranks the others
+            own = find_ranking_signal(offered, self._field, self._threshold, *self._fallbacks)
+            signal = self.chosen or own
+        else:
+            signal = own = self.chosen or find_signal(offered, self._field, self._threshold, *self._fallbacks)
         if signal is None and not self._optional:
             raise RecordError(
                 "the record has no signal; add one with `rollout`, `judge`, `score` or `verify`, or use `signal=`"
             )
         if signal is not None:
-            if self._settled and self.chosen is None:
-                raise RecordError(f"the record has `{signal.field}`, but those before it do not; add it to all")
-            values = signal.values(record)
+            signal.values(record)
+            if own and self._settled and (self.chosen is None or own.field != signal.field):
+                raise RecordError(f"the record has `{own.field}`, but those before it do not; add it to all")
             if self._uses_threshold:
                 signal.check_threshold(record)
             source = provenance_of(record, signal.field)
             self._source = self._source if self._settled else source
-            count(Count.SHORT_LISTS, len(record.get(signal.field) or values) < len(values))
             count(
                 Count.OTHER_SOURCE,
                 source != self._source and not (source and self._source and source.matches(self._source)),
@@ -283,12 +334,6 @@ def is_cut_short(values: Values) -> bool:
     return values[-1:] == [None]
 
 
-def is_truncated(record: Record, signal: Signal) -> bool:
-    """Says whether a stored signal is a reward model's that was cut short. Other signals' nulls only abstain."""
-    source = provenance_of(record, signal.field)
-    return source is not None and source.has_reward_model and is_cut_short(signal.values(record))
-
-
 def was_fitted_on(record: Record, field: str) -> bool:
     """Says whether the model or the weights behind a signal were trained or chosen on the record's own problem."""
     owners = (name for name in ("step_scores", *sourced_fields(record)) if related_field(name, "rewards") == field)
@@ -297,18 +342,11 @@ def was_fitted_on(record: Record, field: str) -> bool:
 
 def refuse_if_told_the_labels(record: Record, field: str) -> None:
     """Refuses to measure a signal against people's labels if those went into it."""
-    if (source := provenance_of(record, field)) is not None and source.saw_people:
+    if saw_the_labels(record, field):
         raise PprmctlError(
-            f"`{field}` of {record.get('id')!s:.60} was made from people's labels, so it cannot be measured against "
-            "them; make it again with `signal=` naming the other evidence"
+            f"`{field}` of {record.get('id')!s:.60} was made from people's labels, or made the labels, so it cannot be "
+            "measured against them; make it again with `signal=` naming the other evidence"
         )
-
-
-def first_unread(values: Values) -> int:
-    """Returns the index of the first step that a rater did not reach, or -1 if it read the solution to its end."""
-    return (
-        max((i + 1 for i, value in enumerate(values) if value is not None), default=0) if is_cut_short(values) else -1
-    )
 
 
 def solution_score(values: Values, aggregate: Aggregate = "min") -> float:

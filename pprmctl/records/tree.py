@@ -7,6 +7,7 @@ from statistics import mean
 
 from pprmctl.records import limits
 from pprmctl.records.fields import Record, Steps
+from pprmctl.records.provenance import holds_consistency
 from pprmctl.records.signals import LABELS, SOUNDNESS, Signal
 
 # A prefix, a value for it if there is one, and the record that says so.
@@ -85,7 +86,11 @@ class StepTree:
         self._root = _Node((), 0)
         for record in solutions:
             path, length, nodes = tuple(record["steps"]), rollout_length(record), [self._root]
-            for value in signal.soft_values(record) if soft else signal.values(record):
+            values = signal.soft_values(record) if soft else signal.values(record)
+            if not soft and signal.origin != "given" and holds_consistency(record, signal.field):
+                # As a target for training, a value below a half would teach that the step is wrong.
+                values = [value and max(value, 0.5) for value in values]
+            for value in values:
                 nodes.append(nodes[-1].child(path))
                 nodes[-1].opinions += [] if value is None else [(value, length)]
             nodes[-1].ends_a_solution = True

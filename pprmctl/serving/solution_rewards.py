@@ -9,9 +9,9 @@ from typing import Any
 from pprmctl.errors import RecordError
 from pprmctl.files.chats import as_chat, question_of, reply_of
 from pprmctl.records.fields import Record, require, validate
-from pprmctl.records.signals import solution_score
 from pprmctl.serving.settings import OutcomeSettings
 from pprmctl.signals.batching import SharedRater
+from pprmctl.signals.rater import without_hindsight
 from pprmctl.tasks.grading import RunGrader
 from pprmctl.tasks.thinking import ends_in_thinking, own_turn
 
@@ -61,7 +61,7 @@ def completion_in(query: str, prompt: str) -> str:
 class SolutionRewards:
     """A reward is the aggregate of a solution's step scores, from 0 to 1, plus a weight if its answer is right.
 
-    A solution with no step, or one that the rater could not read to its end, scores 0.
+    A solution with no step, or with one that the rater left unread, scores 0.
     """
 
     def __init__(self, shared: SharedRater, grader: RunGrader, settings: OutcomeSettings) -> None:
@@ -90,12 +90,12 @@ class SolutionRewards:
         return [self.solution(prompt, completion_in(query, prompt), {"answer": label}) for query, prompt, label in rows]
 
     async def _scores(self, solutions: Sequence[Record]) -> list[float]:
+        without_hindsight(self._shared.rater)
         ratings = iter(await self._shared.rate_independently([each for each in solutions if each["steps"]]))
-        values = (self._shared.without_corrected_errors(next(ratings)) if s["steps"] else [0.0] for s in solutions)
-        scores = [solution_score(list(each), self._settings.aggregate) for each in values]
+        scores = [self._shared.score(next(ratings), self._settings.aggregate) if s["steps"] else 0.0 for s in solutions]
         if -math.inf in scores and not self._has_warned:
             self._has_warned = True
-            _log.warning("the rater could not read a solution to its end, so that scores 0; see `windows=`")
+            _log.warning("the rater left a step of a solution unread, so that solution scores 0")
         return scores
 
     async def of(self, solutions: Sequence[Record]) -> dict[str, list[float]]:

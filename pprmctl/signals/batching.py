@@ -1,12 +1,13 @@
 """Lets many coroutines share one rater."""
 
 import asyncio
+import math
 from collections.abc import Sequence
 
 from pprmctl.errors import RecordError
 from pprmctl.records.fields import Record
-from pprmctl.records.signals import Signal, Values
-from pprmctl.signals.rater import Rater, Rating
+from pprmctl.records.signals import AGGREGATES, Aggregate
+from pprmctl.signals.rater import Rater, Rating, signal_of
 
 
 class SharedRater:
@@ -17,10 +18,10 @@ class SharedRater:
         self._waiting: list[Record] = []
         self._next_call: asyncio.Task[list[Rating]] | None = None
 
-    def without_corrected_errors(self, rating: Rating) -> Values:
-        """Returns a rating's values, with None for each error that the solution itself corrects."""
-        signal = Signal(self.rater.signal, self.rater.good_from)
-        return signal.without_corrected_errors(rating.values, rating.recoveries)
+    def score(self, rating: Rating, aggregate: Aggregate) -> float:
+        """Returns the score that ranks a rated solution, which is minus infinity if the rater missed a step."""
+        values = signal_of(self.rater).ranked_values(rating.values, rating.recoveries)
+        return AGGREGATES[aggregate](values) if values else -math.inf
 
     async def _call(self) -> list[Rating]:
         async with self._turn:

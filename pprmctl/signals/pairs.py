@@ -110,7 +110,7 @@ def _outcome(record: Record, signal: Signal) -> float | None:
         return signal.soft_values(record)[-1] if record["steps"] else None
     values = signal.values(record)
     worst = min((value for value in values if value is not None), default=None)
-    return None if worst is None or (signal.is_good(worst) and values[-1] is None) else worst
+    return None if signal.first_missed(values) >= 0 and (worst is None or signal.is_good(worst)) else worst
 
 
 def _whole_solutions(solutions: list[Record], signal: Signal) -> Iterable[_Sides]:

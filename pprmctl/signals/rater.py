@@ -11,8 +11,10 @@ from pprmctl.errors import PprmctlError
 from pprmctl.pipeline.file_sink import Unit
 from pprmctl.pipeline.work import Finished, batched
 from pprmctl.records.fields import Record
+from pprmctl.records.hindsight import hindsight_error
+from pprmctl.records.nulls import nulls_of
 from pprmctl.records.provenance import Provenance, related_field, with_field
-from pprmctl.records.signals import Values
+from pprmctl.records.signals import Signal, Values
 from pprmctl.tasks.lookup import file_checksum, load_object
 
 
@@ -133,6 +135,18 @@ class Rater(ABC):
 def _plain(values: Values) -> Values:
     """A user's rater may give NumPy's numbers, which JSON has no form for."""
     return [None if value is None else float(value) for value in values]
+
+
+def signal_of(rater: Rater) -> Signal:
+    """Describes a rater's values as a signal."""
+    return Signal(rater.signal, rater.good_from, nulls=nulls_of(rater.signal, rater.provenance))
+
+
+def without_hindsight(rater: Rater) -> Rater:
+    """Returns a rater that is to guide or reward a policy. Refuses one whose provenance says that it has hindsight."""
+    if rater.provenance.has_hindsight:
+        raise hindsight_error(rater.name)
+    return rater
 
 
 class UserRater(Rater):

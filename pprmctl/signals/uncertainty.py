@@ -1,7 +1,7 @@
 """How unsure raters are about a solution, after ActivePRM (Duan et al., 2025).
 
 Only the steps up to the first predicted error count, since labels end there. A step is in doubt if its value lies near
-the threshold, or if the opinions of it are spread.
+the threshold, if the opinions of it are spread, or if it was not read.
 """
 
 from collections.abc import Sequence
@@ -38,6 +38,8 @@ def _centred(value: float, signal: Signal) -> float:
 
 def doubt_about(solution: Record, signals: Sequence[Signal]) -> Doubt:
     """Measures the doubt that some signals leave. The spread is that among them, or the largest that one reports."""
+    if any(signal.first_missed(signal.soft_values(solution)) >= 0 for signal in signals):
+        return Doubt(confidence=0.5)
     columns = [[None if v is None else _centred(v, signal) for v in signal.soft_values(solution)] for signal in signals]
     names = [related_field(signal.field, "uncertainty") for signal in signals]
     reported: list[Values] = [Signal(name, unbounded=True).values(solution) for name in names if solution.get(name)]

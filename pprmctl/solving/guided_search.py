@@ -12,7 +12,7 @@ from pprmctl.models.generator import Completion, PromptTooLongError
 from pprmctl.models.solver import ModelSolver
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Finish, Record, Steps, problem_fields
-from pprmctl.records.signals import is_cut_short, solution_score
+from pprmctl.records.signals import solution_score
 from pprmctl.signals.judges.sharing import shared_by_units
 from pprmctl.signals.rater import Rater, Rating
 from pprmctl.solving.settings import BeamSettings
@@ -37,7 +37,7 @@ class GuidedSearch:
 
     def _rank(self, beam: _Beam) -> tuple[float, float]:
         """The newest reward breaks ties, as between candidates whose minimum lies in their shared prefix."""
-        score = solution_score(self._shared.without_corrected_errors(beam.rated), self._settings.aggregate)
+        score = self._shared.score(beam.rated, self._settings.aggregate)
         return score, solution_score(beam.rated.rewards_or_values, "last")
 
     def _grown(self, task: Task, beam: _Beam, completion: Completion) -> _Beam:
@@ -92,7 +92,9 @@ class GuidedSearch:
             results = await asyncio.gather(*(self._candidates(problem, beam, first) for beam in growing))
             candidates = [candidate for found, _ in results for candidate in found]
             cost += sum(tokens for _, tokens in results)
-            rated = await self._shared.rate([{**shared, "steps": list(candidate.steps)} for candidate in candidates])
+            rated = await self._shared.rate_independently(
+                [{**shared, "steps": list(each.steps)} for each in candidates]
+            )
             count(Count.CANDIDATES, len(candidates))
             pool = [beam for beam in pool[:width] if beam.finish]
             pool += [replace(candidate, rated=scores) for candidate, scores in zip(candidates, rated, strict=True)]
@@ -105,6 +107,5 @@ class GuidedSearch:
         kept = None if self._settings.method == "dvts" else self._settings.beams
         ended, cost = [beam for pool, _ in trees for beam in pool[:kept] if beam.finish], sum(n for _, n in trees)
         best = max(ended, key=lambda beam: (beam.finish == "stop", self._rank(beam)))
-        count(Count.PAST_REWARD_MODEL, is_cut_short(best.rated.values))
         solution = await self._solver.graded(problem, best.steps, 0, best.tokens, best.finish or "stop")
         return self._shared.rater.annotate({**solution.as_record(problem, 0), "search_tokens": cost}, best.rated)

@@ -1,12 +1,14 @@
 """Mends a solution by sampling again from the steps before its first failure (the CCPO paper's Appendix B.3)."""
 
+from dataclasses import replace
+
 from pprmctl.models.generator import PromptTooLongError
 from pprmctl.models.solver import ModelSolver
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Steps, problem_fields
-from pprmctl.records.signals import Signal, first_unread
+from pprmctl.records.signals import Signal
 from pprmctl.signals.judges.sharing import shared_by_units
-from pprmctl.signals.rater import Rater
+from pprmctl.signals.rater import Rater, signal_of
 
 
 def known_sound_start(record: Record, signal: Signal | None) -> Steps | None:
@@ -14,7 +16,8 @@ def known_sound_start(record: Record, signal: Signal | None) -> Steps | None:
     steps = tuple(record["steps"])
     if signal is None:  # not `filtered`, whose numbers may be masked
         return None if len(record["kept"]) == len(steps) else tuple(steps[index] for index in record["kept"])
-    return None if (failure := signal.first_bad(signal.uncorrected_values(record))) < 0 else steps[:failure]
+    failure = signal.first_failure(signal.values(record), signal.recoveries(record))
+    return None if failure < 0 else steps[:failure]
 
 
 class Repairer:
@@ -22,13 +25,12 @@ class Repairer:
 
     def __init__(self, solver: ModelSolver, rater: Rater, threshold: float, attempts: int) -> None:
         self._solver, self._shared, self._attempts = solver, shared_by_units(rater), attempts
-        self._rated = Signal(rater.signal, threshold)
+        self._rated = replace(signal_of(rater), threshold=threshold)
 
     async def _first_failure(self, record: Record, steps: Steps) -> int:
         """A step that the rater did not reach has not passed."""
-        [rating] = await self._shared.rate([{**problem_fields(record), "steps": list(steps)}])
-        failure = self._rated.first_bad(self._rated.without_corrected_errors(rating.values, rating.recoveries))
-        return failure if failure >= 0 else first_unread(rating.values)
+        [rating] = await self._shared.rate_independently([{**problem_fields(record), "steps": list(steps)}])
+        return self._rated.first_failure(rating.values, rating.recoveries)
 
     async def _sound_start(self, record: Record, signal: Signal | None) -> Steps | None:
         """None if the solution needs no repair."""

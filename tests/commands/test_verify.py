@@ -4,8 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
+import pprmctl
 from pprmctl.checks.step_checks import StepCheck
 from pprmctl.checks.support import support
+from pprmctl.records.signals import Signal
+from pprmctl.records.tree import rated_states
 from pprmctl.signals.checker import Checker, rating_of, verify_solutions
 from pprmctl.signals.code_checker import CodeChecker
 from pprmctl.signals.settings import TranslationSettings
@@ -132,3 +135,17 @@ def test_checks_find_first_errors_and_leave_correct_solutions_alone(name, least)
 def test_support_reads_a_thousands_mark_in_latex():
     pair = verify_solutions([solution("a", "There are $1{,}200$ eggs."), solution("b", "There are 1200 eggs.")])
     assert [record["step_support"] for record in pair] == [[1], [1]]
+
+
+def test_lack_of_support_ranks_a_step_lower_but_never_flags_it():
+    answers = [solution(f"s{index}", "Count them.", f"The answer is {n}.") for index, n in enumerate((41, 49, 49, 49))]
+    new = run("verify", feed=[each | {"label": -1} for each in answers]).records
+    assert new[0]["step_consistency"] == [0.5, 0.25] and new[1]["step_consistency"][1] > 0.5
+    for records in new, [each | {"sources": None} for each in new]:
+        assert pprmctl.stats(records)["signals"]["step_consistency"]["flagged"] == 0
+        for signal in "step_consistency", "step_support":
+            assert not list(pprmctl.select_pairs(records, signal=signal))
+        assert pprmctl.eval_processbench(records)["subsets"]["all"]["correct_accuracy"] == 1
+        assert next(pprmctl.export(records, to="trl-stepwise"))["labels"] == [True, True]
+        states = rated_states(records, Signal.of(records[0], "step_consistency"))
+        assert min(state.value for state in states.values()) == 0.5  # the targets of a soft loss

@@ -94,7 +94,12 @@ def test_no_output_may_be_an_input_or_another_output(tmp_path):
 
 def test_best_of_n_reports_its_cost_overflow_and_a_taste_for_length():
     feed = [
-        {"problem": "p", "steps": ["x" * n, "y"], "step_scores": [n / 10, None if n == 4 else 1], "tokens": 10 * n}
+        {
+            "problem": "p",
+            "steps": ["x" * n, "y"],
+            "step_scores": [0.5 + n / 10, None if n == 4 else 1],
+            "tokens": 10 * n,
+        }
         | {"correct": False, "sources": {"step_scores": "score m"}}
         for n in (1, 2, 3, 4)
     ]

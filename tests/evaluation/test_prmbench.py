@@ -43,11 +43,11 @@ def test_a_case_worked_by_hand(tmp_path):
     assert "| pooled | 2 |" in run("eval", "prmbench", "--markdown", feed=records).stdout
 
 
-def test_a_solution_without_a_verdict_is_left_out_and_counted():
+def test_a_solution_without_a_verdict_misses_every_step():
     sources = {"sources": {"step_scores": "judge model"}}
     records = [solution([1, 0], [1, 0], "a", **sources), solution([1, 0], [None, None], "b", **sources)]
     result = pprmctl.eval_prmbench(records)
-    assert (result["n"], result["unreadable"], result["prm_score"]) == (1, 1, 1)
+    assert (result["n"], result["unreadable"], result["prm_score"]) == (2, 1, 0.5)
     assert "no labelled solution with a verdict" in run("eval", "prmbench", feed=records[1:], status=1).stderr
     assert "`step_labels` is missing" in run("eval", "prmbench", feed=[{"steps": ["a"]}], status=1).stderr
 

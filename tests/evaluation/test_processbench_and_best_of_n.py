@@ -34,9 +34,9 @@ def test_processbench_by_hand():
         (1, [0.1, 0.1]),
         (0, [None, 0.1]),
         (0, [0.49]),
-        (-1, [0.5, None]),
+        (-1, [None, 0.5]),
         (-1, [0.2]),
-        (-1, []),
+        (-1, [0.5]),
         (-1, [1]),
     ]
     records = [
@@ -57,7 +57,8 @@ def test_processbench_by_hand():
 
 
 def _first_bad(values, signal):
-    return next((index for index, value in enumerate(values) if value is not None and not signal.is_good(value)), -1)
+    flagged = (index for index, value in enumerate(values) if value is not None and not signal.is_good(value))
+    return next(flagged, None if values[-1] is None else -1)
 
 
 def _plain_f1(rows, signal):

@@ -206,8 +206,9 @@ def test_a_signal_named_like_rewards_keeps_its_threshold():
     solutions = [{"problem": "p", "steps": ["a"], "label": 0}]
     [scored] = pprmctl.score(solutions, model=Fixed(Rating([0.2], rewards=[-1.4])), field="mine_rewards")
     [checked] = pprmctl.verify(solutions, field="mine_rewards")
-    assert Signal.of(scored, "mine_rewards") == Signal.of(checked, "mine_rewards") == Signal("mine_rewards", 0.5)
-    assert Signal.of(scored, "mine_rewards_rewards") == Signal("mine_rewards_rewards", 0, unbounded=True)
+    found = Signal.of(scored, "mine_rewards"), Signal.of(checked, "mine_rewards")
+    assert [(each.threshold, each.unbounded) for each in found] == [(0.5, False), (0.25, False)]
+    assert ((raw := Signal.of(scored, "mine_rewards_rewards")).threshold, raw.unbounded) == (0, True)
     assert Signal.of({"their_rewards": [-3]}, "their_rewards").unbounded
     assert pprmctl.eval_processbench([scored], signal="mine_rewards")["subsets"]["all"]["error_accuracy"] == 1
 

@@ -7,8 +7,18 @@ from itertools import zip_longest
 
 from pprmctl.errors import RecordError, UsageError
 from pprmctl.records.fields import Record, require
-from pprmctl.records.provenance import COMBINE, Provenance, holds_checks, provenance_of, related_field, with_field
-from pprmctl.records.signals import COMBINED, LABELS, SIGNALS, Signal, Values, first_unread, was_fitted_on
+from pprmctl.records.nulls import Nulls
+from pprmctl.records.provenance import (
+    COMBINE,
+    Provenance,
+    holds_checks,
+    holds_consistency,
+    named_source,
+    provenance_of,
+    related_field,
+    with_field,
+)
+from pprmctl.records.signals import COMBINED, LABELS, SIGNALS, Signal, Values, was_fitted_on
 from pprmctl.signals.combining.weights import CombinationWeights
 
 # A Monte Carlo value is good above its threshold, which is to say from this much more.
@@ -37,6 +47,8 @@ class Part:
     # Checks and labels are 0 or 1, which every threshold tells apart.
     is_binary: bool = False
     is_checks: bool = False
+    # Whether it may flag many a sound step, as all do but the checks and people's labels.
+    is_fallible: bool = True
 
     @classmethod
     def of(cls, record: Record, field: str, threshold: float | None = None) -> "Part":
@@ -46,12 +58,28 @@ class Part:
             raise RecordError(f"`{field}` is unbounded, and only signals from 0 to 1 can be combined; use step_scores")
         if holds_checks(record, field):
             return cls.of_checks(field, source)
-        return cls(signal, source, field == LABELS)
+        is_fallible = not (field == LABELS or signal.nulls is Nulls.NONE or holds_consistency(record, field))
+        return cls(signal, source, field == LABELS, is_fallible=is_fallible)
 
     @classmethod
     def of_checks(cls, field: str, source: Provenance | None) -> "Part":
         """Describes the checks of `verify`."""
-        return cls(Signal(field), source and source.without_peers(), is_binary=True, is_checks=True)
+        signal = Signal(field, nulls=Nulls.NONE)
+        return cls(signal, source and source.without_peers(), is_binary=True, is_checks=True, is_fallible=False)
+
+    @property
+    def origin(self) -> Provenance:
+        """What made the signal; or the name of its field, if that is all that is known."""
+        return self.source or named_source(self.signal.field)
+
+    def first_lost(self, values: Values) -> int:
+        """Returns the first step for which the other signals must not stand in, as this one did not read it; or -1.
+
+        Judges, rollouts and labels end at the first error by design. A reward model's scores never do.
+        """
+        if self.origin.kind == "judge" or self.signal.field == "step_verdicts" or self.origin.has_hindsight:
+            return self.signal.first_missed(values)
+        return min(self.signal.nulls.unread(values), default=-1)
 
     @property
     def good_from(self) -> float:
@@ -83,13 +111,10 @@ def usual_parts(record: Record) -> list[str]:
 
 
 def opinions_by_step(parts: Sequence[Part], opinions: Sequence[Values]) -> list[tuple[float | None, ...]]:
-    """Returns the signals' opinions of each step, up to where a reward model among them was cut short."""
+    """Returns the signals' opinions of each step, up to the first that a rater among them did not read."""
     rows = list(zip_longest(*opinions))
-    for index, part in enumerate(parts):
-        is_model = part.source is not None and part.source.has_reward_model
-        if is_model and (unread := first_unread([*opinions[index], *[None] * (len(rows) - len(opinions[index]))])) >= 0:
-            rows = rows[:unread]
-    return rows
+    lost = (part.first_lost([row[index] for row in rows]) for index, part in enumerate(parts))
+    return rows[: min((step for step in lost if step >= 0), default=None)]
 
 
 def check_weight_count(weights: CombinationWeights | None, given: int) -> None:
@@ -121,8 +146,7 @@ class Combination:
         else:
             self._check_sources(weights)
             self.threshold, rule = weights.threshold, weights.name
-        sources = (part.source or Provenance("field", part.signal.field) for part in parts)
-        self.provenance = Provenance(COMBINE, details=rule, parts=tuple(sources))
+        self.provenance = Provenance(COMBINE, details=rule, parts=tuple(part.origin for part in parts))
 
     def _check_sources(self, weights: CombinationWeights) -> None:
         check_weight_count(weights, len(self.parts))
@@ -147,7 +171,7 @@ class Combination:
         return [_without_overruled_doubts(values, good_from, checks) for values, good_from in given]
 
     def values(self, solution: Record, opinions: Sequence[Values]) -> Values:
-        """Combines the parts' values. Steps that a reward model did not reach get None, so it stays cut short."""
+        """Combines the parts' values. From a step that a rater did not read, all get None, so they stay unread."""
         rows = opinions_by_step(self.parts, self._after_the_checks(opinions))
         if self.weights and self.weights.text:
             require(solution, "steps")

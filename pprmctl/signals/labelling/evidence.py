@@ -14,7 +14,9 @@ from pprmctl.records.provenance import (
     PEOPLE,
     Provenance,
     holds_checks,
+    holds_consistency,
     made_by,
+    named_source,
     provenance_of,
     related_field,
     with_field,
@@ -119,7 +121,7 @@ class Evidence:
             if name in _PEOPLE_FIELDS:
                 evidence._add_people(record)
             elif name != "correct" and evidence._add_signal(record, Signal.of(record, name)):
-                source = provenance_of(record, name) or Provenance("field", name)
+                source = provenance_of(record, name) or named_source(name)
                 evidence.sources += source.parts or [source]
         return evidence
 
@@ -142,11 +144,13 @@ class Evidence:
                 self.correct = signal.is_good(outcome)
                 self.sources.append(GRADE)
             return counts.has_inner_states
-        if holds_checks(record, signal.field):
+        if holds_checks(record, signal.field) or holds_consistency(record, signal.field):
             failed = {step for step, value in enumerate(signal.uncorrected_values(record)) if value == 0}
             self.failed_checks |= failed
             return bool(failed)
-        if is_heard := has_opinion(signal.uncorrected_values(record)):
+        # Without a grade, a rater that missed a step and found no error before it would pass the solution for sound.
+        is_partial = self.correct is None and signal.first_missed(signal.values(record), signal.recoveries(record)) >= 0
+        if is_heard := has_opinion(signal.uncorrected_values(record)) and not is_partial:
             self.rater_hazards.append(_rater_hazards(record, signal))
         return is_heard
 

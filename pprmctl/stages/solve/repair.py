@@ -14,7 +14,7 @@ from pprmctl.pipeline.lazy_records import Records
 from pprmctl.pipeline.runner import Run
 from pprmctl.pipeline.work import Finished, concurrently
 from pprmctl.records.fields import Record, Steps
-from pprmctl.records.signals import Signal, find_signal
+from pprmctl.records.signals import Signal, find_ranking_signal
 from pprmctl.settings import Unused, option
 from pprmctl.signals.checker import Checker, verify_solutions
 from pprmctl.signals.lookup import rater_beside
@@ -85,9 +85,9 @@ class RepairStage(RecordStage):
             if any(index >= len(record["steps"]) for index in record["kept"]):
                 raise RecordError("field `kept` names a step beyond the last; run `pprmctl filter` again")
             return None
-        # A step that few other solutions share is unusual, and not thereby wrong.
+        # Its failures are those of the checks, which give way to any other signal.
         offered = {**record, "step_consistency": None} if record.get("step_checks") else record
-        return find_signal(offered, self.signal.signal, self.signal.threshold, "step_checks")
+        return find_ranking_signal(offered, self.signal.signal, self.signal.threshold, "step_checks")
 
     def check(self, record: Record) -> None:
         super().check(record)
@@ -119,7 +119,8 @@ class RepairStage(RecordStage):
             return known_sound_start(solution, signal)
         if self.guide:
             return tuple(solution["steps"][: len(solution["steps"]) // 2])
-        return known_sound_start(verify_solutions([solution], peers=0)[0], Signal("step_checks"))
+        [checked] = verify_solutions([solution], peers=0)
+        return known_sound_start(checked, Signal.of(checked, "step_checks"))
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Any:
         if not self.estimate.dry_run:
