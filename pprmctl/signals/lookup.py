@@ -15,7 +15,7 @@ from pprmctl.settings import name_of
 from pprmctl.signals.combining.combination import check_weight_count
 from pprmctl.signals.comparer import Comparer
 from pprmctl.signals.pair_rm import PairRMComparer
-from pprmctl.signals.rater import Rater, UserRater
+from pprmctl.signals.rater import Rater, UserRater, without_hindsight
 from pprmctl.signals.rater_settings import (
     GuideSettings,
     RaterSettings,
@@ -89,7 +89,7 @@ def named_rater(
     for other in others:
         model = replace(settings.model, model=other, revision=None)
         raters.append(one_rater(RewardModelSettings(model, layout, settings.packing, local)))
-    return (CombinedWithVerifier if settings.generates else CombinedByName)(raters, weights)
+    return (CombinedWithVerifier if settings.generates else CombinedByName)(raters, weights, settings.others.lowest)
 
 
 def rater_beside(policy: Loadable[Generator], model: ModelSettings, guide: GuideSettings) -> Rater:
@@ -105,7 +105,7 @@ def rater_beside(policy: Loadable[Generator], model: ModelSettings, guide: Guide
             device = device if model.loaded is None else str(model.loaded.device)
     own, engine = guide.reward.beside(model, device)
     settings = RaterSettings(own, guide.layout, guide.packing, engine, guide.others)
-    return named_rater(settings, reuse_prefixes=True, lender=lender)
+    return without_hindsight(named_rater(settings, reuse_prefixes=True, lender=lender))
 
 
 def named_comparer(given: object, loading: LoadingSettings) -> Loadable[Comparer]:

@@ -32,8 +32,16 @@ class WeightsSettings(Settings):
     title = "Combining"
 
     weights: Path | dict[str, Any] | None = option(
-        "Combine by weights that `combine --fit` wrote. Default: by the lowest opinion.", default=None, metavar="FILE"
+        "Combine by weights that `combine --fit` wrote. Default: by the lowest opinion, unless that may be far worse "
+        "than the best signal.",
+        default=None,
+        metavar="FILE",
     )
+    lowest: bool = option("Combine by the lowest opinion, however much the raters differ.", default=False)
+
+    def unused(self) -> Unused:
+        if self.weights is not None:
+            yield from needing("the rule that `weights=` replaces", "lowest")
 
     def read(self) -> CombinationWeights | None:
         """Reads the weights, if any were named."""
@@ -52,8 +60,9 @@ class OtherRaterSettings(WeightsSettings):
     )
 
     def unused(self) -> Unused:
+        yield from super().unused()
         if not self.combine_with:
-            yield from needing("`combine_with=`", "weights")
+            yield from needing("`combine_with=`", "weights", "lowest")
 
 
 @dataclass(frozen=True)
@@ -63,8 +72,9 @@ class ExtraRunSettings(WeightsSettings):
     combine: bool = option("Add a run that combines all the others, as `combine` does.", default=False)
 
     def unused(self) -> Unused:
+        yield from super().unused()
         if not self.combine:
-            yield from needing("`combine=True`", "weights")
+            yield from needing("`combine=True`", "weights", "lowest")
 
 
 def names_the_checks(given: object) -> bool:

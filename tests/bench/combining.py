@@ -1,6 +1,6 @@
 """What combining signals gains on public data: first-error F1, and the filter's retention.
 
-    python -m tests.bench.combining [f1] [retention] [characters] [refit]
+    python -m tests.bench.combining [f1] [raters] [retention] [characters] [refit]
 
 Every figure comes from the real commands, which are printed on standard error. `refit` rewrites the weights that ship
 for the filter without a model; run it after a change to `verify`. It needs the data under PPRMCTL_TEST_DATA.
@@ -12,9 +12,10 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from itertools import combinations
 from pathlib import Path
 
-from pprmctl import read_records
+from pprmctl import combine, eval_processbench, read_records, verify
 from pprmctl.files.overlap import fingerprint
 from pprmctl.filtering.conformal.refinement import SHIPPED_WEIGHTS
 from pprmctl.signals.combining.weights import solution_key
@@ -106,7 +107,7 @@ def f1(folder):
         rules = {
             "alone, at 0.5": None,
             "fitted": ("--folds", 5, *signals(*models)),
-            "with the checks, lowest": signals(*models, "step_checks"),
+            "with the checks, lowest": ("--lowest", *signals(*models, "step_checks")),
             "with the checks, fitted": ("--folds", 5, *signals(*models, "step_checks")),
         }
         file, fields = scored, [models[0]]
@@ -125,6 +126,24 @@ def f1(folder):
                     mean,
                     gain or "",
                 )
+
+
+def raters(folder):
+    """What `combine` does by default with many raters, beside the best of them and their lowest opinion."""
+    rows = list(read_records(DATA / "raters" / "processbench-1000.jsonl.gz"))
+    names = [name for name, values in rows[0].items() if isinstance(values, list)]
+    texts = {each["id"]: each for file in BENCHMARK for each in json.loads(file.read_bytes())}
+    checked = list(verify([each | texts[each["id"]] for each in rows if each["id"] in texts]))
+
+    def figures(records, *fields):
+        alone = max(eval_processbench(records, signal=field)["mean_f1"] for field in fields)
+        rules = (combine(records, signal=fields, lowest=lowest) for lowest in (True, False))
+        return alone, *(eval_processbench(combined)["mean_f1"] for combined in rules)
+
+    row("Signals", "The best part", "The lowest opinion", "`combine`")
+    cases = [(rows, *pair) for pair in combinations(names, 2)] + [(checked, name, "step_checks") for name in names]
+    for records, *fields in (*cases, (rows, *names), (checked, *names, "step_checks")):
+        row(" + ".join(fields), *(f"{each:.3f}" for each in figures(records, *fields)))
 
 
 def retention(folder):
@@ -199,7 +218,7 @@ def refit(folder):
 def main(*parts):
     with tempfile.TemporaryDirectory() as folder:
         for part in parts or ("f1", "retention", "characters"):
-            {"f1": f1, "retention": retention, "characters": characters, "refit": refit}[part](Path(folder))
+            {each.__name__: each for each in (f1, raters, retention, characters, refit)}[part](Path(folder))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from pprmctl.pipeline.concurrency import peek
 from pprmctl.pipeline.grouping import by_problem
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record, require
-from pprmctl.records.signals import COMBINED, REWARDS, SOUNDNESS, Aggregate, Signal, SignalChoice
+from pprmctl.records.signals import COMBINED, REWARDS, Aggregate, Signal, SignalChoice
 from pprmctl.settings import Unused, name_of, needing, option
 from pprmctl.signals.combining.combination import Part, check_weight_count, with_combination
 from pprmctl.signals.comparer import Comparer
@@ -39,6 +39,8 @@ def eval_bon(
     **settings: Any,
 ) -> Result:
     """Measure the accuracy of the best of n solutions, and of votes among them.
+
+    A signal that has seen the gold answer, such as that of rollouts, never ranks.
 
     Example: pprmctl score -m prm/ samples.jsonl | pprmctl eval bon --plot best-of-n.png
 
@@ -86,6 +88,7 @@ class EvalBonStage(ReadingStage[Result]):
 
     def unused(self) -> Unused:
         yield from super().unused()
+        yield from needing("weights to fall back on, which only `eval processbench` and `eval prmbench` fit", "lowest")
         if self.comparer is None:
             yield from needing("`comparer=`", LoadingSettings)
         elif not self.signal:
@@ -103,7 +106,7 @@ class EvalBonStage(ReadingStage[Result]):
             comparing = named_comparer(self.comparer, self.loading)
         fields = self.signal or ([""] if self.comparer is None else [])  # "" is whichever signal the records have
         choices = {
-            field: SignalChoice(field or None, None, REWARDS, optional=True, exclude=SOUNDNESS, uses_threshold=False)
+            field: SignalChoice(field or None, None, REWARDS, optional=True, uses_threshold=False, ranks=True)
             for field in fields
         }
 

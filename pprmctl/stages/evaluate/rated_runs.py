@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -20,7 +21,6 @@ from pprmctl.records.provenance import made_by, related_field
 from pprmctl.records.signals import COMBINED, REWARDS, Signal, SignalChoice
 from pprmctl.settings import Settings, Unused, name_of, needing, option, values_of
 from pprmctl.signals.combining.combination import Part, check_weight_count, with_combination
-from pprmctl.signals.combining.weights import CombinationWeights
 from pprmctl.signals.rater_settings import ExtraRunSettings, RaterSettings, names_the_checks, verifier_named
 from pprmctl.signals.settings import JudgeSettings
 from pprmctl.stages.calls import Model
@@ -167,7 +167,7 @@ def rated_runs(
         evaluation = metric.evaluate((row.record for row in rows), field)
         found.append(_Rated(field, evaluation, field, [[row.record] for row in rows] if combines else []))
     named = [(each.name, each.evaluation) for each in found]
-    named += [("combined", _of_combination(found, metric, weights))] if combines else []
+    named += [("combined", _of_combination(found, metric, measured.combining))] if combines else []
     sample.report(named, "solutions")
     return named
 
@@ -216,14 +216,21 @@ def _of_model(
     return _Rated(name_of(model), evaluation, field, rated if measured.combining.combine else [])
 
 
-def _of_combination(runs: list[_Rated], metric: StepMetric, weights: CombinationWeights | None) -> Evaluation:
-    """Each part has the threshold that its own run had, which may have been tuned."""
+def _of_combination(runs: list[_Rated], metric: StepMetric, rule: ExtraRunSettings) -> Evaluation:
+    """Each part has the threshold that its own run had, which may have been tuned.
 
-    def combined(holders: Sequence[Record]) -> Record:
+    As in `combine`, weights are cross-validated if the user chose no rule and the lowest opinion is worse than a part.
+    """
+    from pprmctl.training.combination_fitting import CrossValidation, LabelledSolution, needs_weights
+
+    def parts(holders: Sequence[Record]) -> list[Part]:
         held = zip(holders, runs, strict=True)
-        parts = [Part.of(record, each.field, each.evaluation.result["threshold"]) for record, each in held]
-        return with_combination(holders[0], parts, weights, holders=holders)
+        return [Part.of(record, each.field, each.evaluation.result["threshold"]) for record, each in held]
 
-    rows = zip(*(each.records for each in runs), strict=True)
-    records = (combined([record for [record] in row]) for row in rows if all(row))
-    return metric.evaluate(records, COMBINED)
+    rows = [[record for [record] in row] for row in zip(*(each.records for each in runs), strict=True) if all(row)]
+    combined = partial(with_combination, weights=rule.read())
+    if rows and rule.weights is None and not rule.lowest and metric.threshold is None:
+        examples = list(filter(None, (LabelledSolution.of(row[0], parts(row), row) for row in rows)))
+        if needs_weights(examples, parts(rows[0]), len(examples)):
+            combined = partial(CrossValidation(examples, parts(rows[0])).combined)
+    return metric.evaluate((combined(row[0], parts(row), field=COMBINED, holders=row) for row in rows), COMBINED)

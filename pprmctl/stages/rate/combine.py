@@ -1,30 +1,36 @@
+import contextlib
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 from pprmctl.errors import PprmctlError, RecordError, UsageError
 from pprmctl.files.reading import Reader, Source
+from pprmctl.pipeline.concurrency import peek
 from pprmctl.pipeline.file_sink import Unit
 from pprmctl.pipeline.lazy_records import Records
 from pprmctl.pipeline.runner import Run
 from pprmctl.pipeline.work import Finished, one_by_one
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Row, check_signal_name, require
-from pprmctl.records.provenance import Provenance, provenance_of, related_field, with_field
-from pprmctl.records.signals import COMBINED, Signal, is_truncated, was_fitted_on
+from pprmctl.records.hindsight import saw_the_labels
+from pprmctl.records.provenance import Provenance
+from pprmctl.records.signals import COMBINED, Signal, first_error, was_fitted_on
 from pprmctl.settings import Unused, needing, option
-from pprmctl.signals.combining.combination import Part, check_weight_count, rescaled, usual_parts, with_combination
-from pprmctl.signals.combining.weights import CombinationWeights, problem_keys
+from pprmctl.signals.combining.agreement import Agreement
+from pprmctl.signals.combining.combination import Part, check_weight_count, usual_parts, with_combination
 from pprmctl.signals.rater_settings import WeightsSettings
 from pprmctl.stages.calls import Input, StrPath, run_stage
 from pprmctl.stages.options import field_option
 from pprmctl.stages.stage import RecordStage
 
 if TYPE_CHECKING:
-    from pprmctl.training.combination_fitting import LabelledSolution
+    from pprmctl.training.combination_fitting import CrossValidation, LabelledSolution
 
 _log = logging.getLogger(__name__)
+# More would hardly change the choice of a rule, and would all be held in memory.
+_ROWS_TO_CHOOSE_BY = 20_000
 
 
 def combine(
@@ -38,9 +44,11 @@ def combine(
 ) -> Records:
     """Combine several signals into one; adds step_combined, which later commands then use by default.
 
-    A step gets the lowest opinion of it, and null is no opinion. Signals with different thresholds are first rescaled
-    to one. The checks can overrule a doubt, which is a bad value of at least 0.5. Where a reward model was cut short,
-    so is the combination.
+    A step gets the lowest opinion of it. Signals with different thresholds are first rescaled to one. The checks can
+    overrule a doubt, which is a bad value of at least 0.5. What a rater did not read stays null.
+
+    If the records' labels show the lowest opinion to be worse than the best signal alone, weights are fitted to them,
+    as with --folds 5. Without labels, raters that often name different errors are refused, and need --weights.
 
     --fit learns weights from labelled solutions, and --weights applies them. To measure such weights on the solutions
     that they are fitted on, use --folds.
@@ -71,7 +79,8 @@ class CombineStage(RecordStage):
         metavar="FIELD",
     )
     threshold: tuple[float, ...] = option(
-        "Where a signal turns good; give one for each --signal. Default: each one's stored or usual threshold.",
+        "Take the lowest opinion, with each signal turning good here; give one for each --signal. Default: each one's "
+        "stored or usual threshold.",
         default=(),
     )
     fit: bool = option("Write weights fitted to the records' labels, instead of records.", default=False)
@@ -100,12 +109,15 @@ class CombineStage(RecordStage):
         if self.field in self._fields:
             raise UsageError(f"`{self.field}` is one of the signals to combine; name the result with `field=`")
         self._sources: dict[str, Provenance] = {}
-        self._held_out: dict[str, CombinationWeights] = {}
+        self._folds: CrossValidation | None = None
+        self._agreement = None if any(rules) or self.rule.lowest else Agreement()
 
     def unused(self) -> Unused:
         yield from super().unused()
         if not self._fits:
             yield from needing("`fit=True` or `folds=`", "text_features")
+        else:
+            yield from needing("the rule that `fit=True` and `folds=` replace", "lowest")
         if self.fit:
             yield from needing("`fit=False`", "field", "restart", "allow_empty")
 
@@ -114,13 +126,21 @@ class CombineStage(RecordStage):
         return [Part.of(record, *each) for each in zip(self._fields, thresholds, strict=True)]
 
     def check(self, record: Record) -> None:
-        if not self._fields:
-            if len(found := usual_parts(record)) < (1 if self._fits else 2):
-                has = f"only `{found[0]}`" if found else "none of the usual signals"
-                raise RecordError(f"the record has {has}; add another, as with `verify`, or name them with `signal=`")
-            self._fields = found
+        if not (self.signal or self._weights):
+            self._check_usual_parts(usual_parts(record))
         if self._fits:
             self._check_fittable(record)
+
+    def _check_usual_parts(self, found: list[str]) -> None:
+        if not self._fields and len(found) < (1 if self._fits else 2):
+            has = f"only `{found[0]}`" if found else "none of the usual signals"
+            raise RecordError(f"the record has {has}; add another, as with `verify`, or name them with `signal=`")
+        self._fields = self._fields or found
+        if further := [name for name in found if name not in (*self._fields, self.field)]:
+            raise RecordError(
+                f"the record has `{further[0]}`, but those before it do not; add it to all, or name the signals with "
+                "`signal=`"
+            )
 
     def _check_fittable(self, record: Record) -> None:
         if record.get("label") is None and record.get("step_labels") is None:
@@ -144,38 +164,47 @@ class CombineStage(RecordStage):
         count(Count.INCOMPLETE_LABELS, found.count(None))
         if not (examples := list(filter(None, found))):
             raise PprmctlError("there is no labelled solution to fit weights to")
-        return examples, [Part(Signal(field), self._sources.get(field)) for field in self._fields]
+        return examples, [replace(p, source=self._sources.get(p.signal.field)) for p in self._parts(rows[0].record)]
+
+    def _choose_rule(self, rows: list[Row]) -> None:
+        """Where the labels can tell, they decide between the lowest opinion and weights."""
+        from pprmctl.training.combination_fitting import CrossValidation, LabelledSolution, needs_weights
+
+        examples: list[LabelledSolution] = []
+        parts: list[Part] = []
+        for record in (row.record for row in rows):
+            if not any(saw_the_labels(record, field) for field in self._fields):
+                with contextlib.suppress(RecordError):  # it is rejected when its turn comes
+                    examples += filter(None, [LabelledSolution.of(record, parts := self._parts(record))])
+        if (is_worse := needs_weights(examples, parts, len(rows))) is not None:
+            self._agreement = None
+        if is_worse:
+            _log.info("by the labels, the lowest opinion is worse than one signal alone, so fitting as with `folds=5`")
+            self._folds = CrossValidation(examples, parts)
 
     def units(self, reader: Reader) -> Iterable[list[Row]]:
-        if self.folds is None:
-            return super().units(reader)
-        from pprmctl.training.combination_fitting import fit_combination, folds_of
+        rows: Iterator[Row] = iter(reader)
+        held: list[Row] = []
+        if self.folds is not None:
+            from pprmctl.training.combination_fitting import CrossValidation
 
-        examples, parts = self._examples(rows := list(reader))
-        for others, held in folds_of(examples, self.folds):
-            self._weights = fit_combination(others, parts, text=self.text_features)
-            self._held_out |= dict.fromkeys((example.problem for example in held), self._weights)
-        return ([row] for row in rows)
-
-    def _cross_validated(self, record: Record) -> Record:
-        """Each fold has a threshold of its own, so all are rescaled to 0.5. Any fold suits an unlabelled problem."""
-        weights = self._held_out.get(problem_keys(record)[0], self._weights)
-        combined = with_combination(record, self._parts(record), weights, self.field)
-        source = provenance_of(combined, self.field)
-        assert weights is not None and source is not None
-        values = [value and rescaled(value, weights.threshold, 0.5) for value in combined[self.field]]
-        record = with_field(record, self.field, values, replace(source, details=f"weights in {self.folds} folds"))
-        if any(was_fitted_on(record, field) for field in self._fields):
-            record[related_field(self.field, "fitted")] = True
-        return record | {related_field(self.field, "parts"): self._fields}
+            self._folds = CrossValidation(*self._examples(held := list(rows)), self.folds, text=self.text_features)
+        elif self._agreement:
+            first, rows = peek(rows)
+            if first and first_error(first.record) is not None:
+                self._choose_rule(held := list(islice(rows, _ROWS_TO_CHOOSE_BY)))
+        return ([row] for row in chain(held, rows))
 
     def _combined(self, solution: list[Record]) -> list[Record]:
         [record] = solution
-        if self.folds is None:
-            record = with_combination(record, self._parts(record), self._weights, self.field)
+        parts = self._parts(record)
+        if self._agreement:
+            self._agreement.check(parts, [part.signal.values(record) for part in parts])
+        if self._folds:
+            record = self._folds.combined(record, parts, self.field)
         else:
-            record = self._cross_validated(record)
-        count(Count.CUT_SHORT, record[self.field][-1:] == [None] and is_truncated(record, Signal(self.field)))
+            record = with_combination(record, parts, self._weights, self.field)
+        count(Count.CUT_SHORT, Signal.of(record, self.field).first_missed(record[self.field]) >= 0)
         count(Count.FITTED_ON, was_fitted_on(record, self.field))
         return [record]
 
@@ -190,8 +219,6 @@ class CombineStage(RecordStage):
         run.outputs.claim(self.output.output)
         count(Count.READ, len(rows := list(self.reader(run, sources))))
         weights = fit_combination(*self._examples(rows), text=self.text_features)
-        if weights.f1 is None:
-            _log.warning("choosing a threshold takes solutions both with and without an error, so it stays at 0.5")
-        else:
+        if weights.f1 is not None:
             _log.info("the threshold %.3g has the best F1 in cross-validation, %.3f", weights.threshold, weights.f1)
         return run.outputs.write_object(self.output.output, weights.model_dump())

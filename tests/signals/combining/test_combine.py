@@ -51,11 +51,11 @@ def test_thresholds_that_differ_are_moved_onto_the_first():
     assert rolled_out["step_combined"] == pytest.approx([0.625, 0])
 
 
-@given(st.lists(st.tuples(st.none() | SHARES, st.floats(0.01, 0.99), st.booleans()), min_size=1, max_size=4))
+@given(st.lists(st.tuples(SHARES, st.floats(0.01, 0.99), st.booleans()), min_size=1, max_size=4))
 def test_a_step_is_bad_exactly_when_some_signal_finds_it_bad(opinions):
     parts = [Part(Signal(f"s{i}", threshold, above), None) for i, (_, threshold, above) in enumerate(opinions)]
     # Within a hair of its threshold, a Monte Carlo value is rounded.
-    record = {f"s{i}": [value and round(value, 6)] for i, (value, _, _) in enumerate(opinions)}
+    record = {f"s{i}": [round(value, 6)] for i, (value, _, _) in enumerate(opinions)}
     parts = [Part(Signal(p.signal.field, round(p.signal.threshold, 6), p.signal.monte_carlo), None) for p in parts]
     result = with_combination(record, parts)
     verdicts = [part.signal.first_bad(part.signal.values(record)) for part in parts]
@@ -115,7 +115,7 @@ def labelled(count, seed=0):
     for index in range(count):
         label = generator.randrange(4) if index % 2 else -1
         sharp = [generator.uniform(*((0.6, 0.7) if step == label else (0.9, 1))) for step in range(4)]
-        noise = [generator.choice([None, generator.random()]) for _ in range(4)]
+        noise = [generator.random() for _ in range(4)]
         steps = [f"Step {generator.random()}" for _ in range(4)]
         records.append({"problem": f"p{seed} {index}", "steps": steps, "sharp": sharp, "noise": noise, "label": label})
     return records
@@ -134,9 +134,8 @@ def test_fitted_weights_find_the_signal_that_tells_and_its_threshold(tmp_path):
     outcome = run("combine", "--weights", tmp_path / "w.json", feed=labelled(60, seed=1))
     result = pprmctl.eval_processbench(outcome.records)
     assert (result["threshold_from"], result["fitted_on"]) == ("stored", 0)
-    assert (
-        result["mean_f1"] > 0.95 > 0.5 > pprmctl.eval_processbench(pprmctl.combine(labelled(60), **FITTED))["mean_f1"]
-    )
+    lowest = pprmctl.combine(labelled(60), lowest=True, **FITTED)
+    assert result["mean_f1"] > 0.95 > 0.5 > pprmctl.eval_processbench(lowest)["mean_f1"]
 
 
 def test_stored_weights_give_values_worked_by_hand():
@@ -154,7 +153,7 @@ def test_text_features_count_only_what_is_new():
     assert (first["plan"], second["new_numbers"], second["plan"]) == (1, 0, 0)
 
 
-STEP = st.tuples(st.text("ab 12.:", max_size=12), st.none() | SHARES, st.none() | SHARES)
+STEP = st.tuples(st.text("ab 12.:", max_size=12), SHARES, SHARES)
 
 
 @settings(max_examples=60)
@@ -194,7 +193,7 @@ def test_every_evaluation_leaves_out_the_fitting_problems(weights):
 def test_a_combination_has_seen_the_problems_that_a_part_has():
     records = labelled(8)
     records[0]["noise_fitted"] = True
-    for rule in ({}, {"folds": 2}):
+    for rule in ({"lowest": True}, {"folds": 2}):
         marks = [each.get("step_combined_fitted") for each in pprmctl.combine(records, **FITTED, **rule)]
         assert marks == [True, *[None] * 7]
 
@@ -207,6 +206,72 @@ def test_folds_combine_each_problem_without_its_own_labels():
     assert same[0] and sum(same) == 10
     result = pprmctl.eval_processbench(first)
     assert (result["threshold"], result["fitted_on"]) == (0.5, 0) and result["mean_f1"] > 0.8
+
+
+def good_and_jumpy(count):
+    """`good` misses one error in ten. `jumpy` finds none of those, and flags half of all steps."""
+    generator, records = random.Random(0), labelled(count)
+    for record in records:
+        seen = record["label"] if generator.random() < 0.9 else -1
+        record["good"] = [0.2 if step == seen else 0.9 for step in range(4)]
+    return [record | {"jumpy": record["noise"]} for record in records]
+
+
+def test_labels_replace_a_lowest_opinion_that_is_worse_than_one_of_its_parts():
+    records, both = good_and_jumpy(80), ("--signal", "good", "--signal", "jumpy")
+    alone = pprmctl.eval_processbench(records, signal="good")["mean_f1"]
+    found = run("combine", *both, feed=records).records
+    assert found[0]["sources"]["step_combined"].startswith("combine weights in 5 folds")
+    assert pprmctl.eval_processbench(found)["mean_f1"] >= alone - 0.02 > 0.8
+    assert run("eval", "processbench", *both, "--combine", feed=records).result["runs"][2]["mean_f1"] >= alone - 0.02
+    assert pprmctl.eval_processbench(run("combine", *both, "--lowest", feed=records).records)["mean_f1"] < 0.3
+
+
+def test_labels_show_a_model_that_spoils_the_checks():
+    records = [each | {"step_checks": [0 if v < 0.5 else None for v in each["good"]]} for each in good_and_jumpy(80)]
+    assert pprmctl.eval_processbench(pprmctl.combine(records, signal=["jumpy", "step_checks"]))["mean_f1"] > 0.8
+
+
+def test_weights_take_one_signal_alone_if_no_fit_is_as_good():
+    """Two values on either side of a threshold are too near for a regression, which follows the fickle signal."""
+    records = good_and_jumpy(80)
+    for index, each in enumerate(records):
+        each["near"] = [0.4999 if step == each["label"] else 0.5 for step in range(4)]
+        each["fickle"] = each["good"] if index % 3 else [0.9] * 4
+    fitted = pprmctl.combine(records, fit=True, signal=["fickle", "near"])
+    assert ([signal["weight"] for signal in fitted["signals"]], fitted["f1"]) == ([0, 1], 1)
+    assert pprmctl.eval_processbench(pprmctl.combine(records, weights=fitted | {"problems": []}))["mean_f1"] == 1
+
+
+def test_a_threshold_is_chosen_without_any_sound_solution():
+    fitted = pprmctl.combine([each for each in labelled(60) if each["label"] >= 0], fit=True, **FITTED)
+    assert fitted["threshold"] != 0.5
+    assert pprmctl.eval_processbench(pprmctl.combine(labelled(60, seed=1), weights=fitted))["mean_f1"] > 0.9
+
+
+class Copying(pprmctl.Rater):
+    def __init__(self, field):
+        self._field = field
+
+    def rate(self, solutions):
+        return [Rating(each[self._field]) for each in solutions]
+
+
+def test_without_labels_only_raters_that_agree_get_their_lowest_opinion():
+    records = [{**each, "label": None, "same": each["good"]} for each in good_and_jumpy(40)]
+    refused = run("combine", "--signal", "good", "--signal", "jumpy", feed=records, status=2)
+    assert "--fit" in refused.stderr and "--lowest" in refused.stderr
+    assert len(list(pprmctl.combine(records, signal=["good", "same"]))) == 40
+    raters = {"model": Copying("good"), "combine_with": Copying("jumpy")}
+    with pytest.raises(pprmctl.UsageError, match="different first errors"):
+        list(pprmctl.score(records, **raters))
+    assert len(list(pprmctl.score(records, lowest=True, **raters))) == 40
+
+
+def test_two_published_models_are_no_worse_than_the_better():
+    files = (read_jsonl(data_file(f"prm-scores/{name}-prm-7b.jsonl")) for name in ("qwen", "skywork"))
+    rows = [qwen | {"skywork": skywork["step_scores"]} for qwen, skywork in zip(*files, strict=True)]
+    assert pprmctl.eval_processbench(pprmctl.combine(rows, signal=["step_scores", "skywork"]))["mean_f1"] > 0.71
 
 
 class Trusting(pprmctl.Rater):
@@ -277,8 +342,8 @@ def test_two_reward_models_and_the_checks_score_in_one_command(tmp_path):
     for record in run("score", *flags, "sums.jsonl", cwd=furnish(tmp_path)).records:
         assert record["step_combined_parts"] == ["step_scores", "step_scores_2", "step_checks"]
         rows = zip(record["step_scores"], record["step_scores_2"], record["step_checks"], strict=True)
-        assert record["step_combined"] == [row[0] and min(set(row) - {None}) for row in rows]
-        assert record["step_combined"][0] is not None and record["step_combined"][-1] is None
+        assert record["step_combined"] == [min(set(row) - {None}) for row in rows]
+        assert None not in record["step_scores_2"]
 
 
 def test_the_checks_lift_a_published_model():
@@ -307,6 +372,7 @@ OTHER_MODEL = {"steps": ["a"], "step_scores": [1], "step_checks": [1], "sources"
         ("combine --fit", [{"step_scores": [1]}], 1, "`label` is missing"),
         ("combine --fit", [{"step_scores": [1], "label": -1}], 1, "no rated wrong step"),
         ("combine --fit", [{"step_scores": [1], "label": 0}], 1, "several problems"),
+        ("combine --folds 2 --lowest", [], 2, "--lowest has no effect"),
         (f"combine --weights {STORED} --signal a", [], 2, "the weights combine step_scores, step_checks"),
         (f"combine --weights {STORED}", [OTHER_MODEL], 1, "its weight is for"),
         (f"combine --weights {STORED}", [{"step_scores": [1], "step_checks": [1]}], 1, "`steps` is missing"),
