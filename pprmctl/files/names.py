@@ -7,6 +7,7 @@ from typing import Any
 from pprmctl.errors import RecordError
 from pprmctl.files.literals import unpacked
 from pprmctl.records.fields import KNOWN, Record, problem_fields, validate
+from pprmctl.records.hindsight import copied_sources
 
 # In order of preference.
 _ALIASES = {
@@ -116,4 +117,4 @@ def mapped(row: Record, entries: tuple[str, ...]) -> Record:
     if ("steps", "filtered") in pairs:  # the other fields of the solution count its former steps
         kept = {"id": row.get("id"), **problem_fields(row)}
         return {**kept, **added, "original": {name: value for name, value in row.items() if name not in kept}}
-    return {name: value for name, value in row.items() if name not in moved} | added
+    return {name: value for name, value in row.items() if name not in moved} | added | copied_sources(row, pairs)

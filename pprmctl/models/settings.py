@@ -120,8 +120,9 @@ class FormatSettings(Settings):
     )
     windows: bool = option(
         "Score a solution that is too long for the model in overlapping windows of steps, each after the problem. "
-        "Without it, the steps past the limit get null.",
-        default=False,
+        "Otherwise the steps past the limit get null, which evaluations count as a miss.",
+        "--windows/--no-windows",
+        default=True,
     )
     critiques: int = option("For thinkprm and genprm: critiques to sample and average.", default=1, at_least=1)
     critique_tokens: int | None = option(

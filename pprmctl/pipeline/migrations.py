@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-HEADER_VERSION = 4
+HEADER_VERSION = 5
 
 
 class Unrecorded:
@@ -80,6 +80,8 @@ MIGRATIONS = (
     Migration(2, unrecorded=(*_NEVER_STORED, *_NOT_STORED_BY_TRAINERS, *_NOT_STORED_BY_SCORE_OR_EXPORT)),
     # `filter` did not test its input, and the test changes no record.
     Migration(4, {"command": "filter"}, unrecorded=("--guarantee",)),
+    # Without weights, the lowest opinion was taken however much the raters differed.
+    Migration(4, {"--weights": None}, assigned={"--lowest": True}),
 )
 
 

@@ -30,7 +30,6 @@ class Count(StrEnum):
     CAPTIONED = "read with a caption for their images"
     CAPTIONED_REQUESTS = "prompts with a caption for their images"
     NOT_NUMBERS = "NaN or infinite values read as null"
-    SHORT_LISTS = "lists of step values padded with nulls"
     DUPLICATES = "duplicates of an earlier record"
     IDENTICAL = "with the text of an earlier solution"
     SHARED_IDS = "with the id of another record"
@@ -55,7 +54,6 @@ class Count(StrEnum):
     CODE_BLOCKS_RUN = "code blocks run"
     CODE_BLOCKS_FAILED = "code blocks failed"
     CANDIDATES = "candidates scored"
-    PAST_REWARD_MODEL = "past the reward model's length"
     ALREADY_SOUND = "sound as they were"
     REPAIRED = "repaired"
     WRONG_BUT_UNFLAGGED = "wrong with no failed step to repair"
@@ -147,7 +145,6 @@ _DOUBTS = {
     Count.UNSEEN_IMAGES: "only their text is used here; `images='captions'` adds their captions to it",
     Count.UNLOADED_IMAGES: "they keep the images' names; see `image_folder=` and `fetch_images=`",
     Count.NOT_NUMBERS: "null means no opinion, so such a step is never flagged; score these records again",
-    Count.SHORT_LISTS: "their last steps have no value; check that the steps were split as they were for the values",
     Count.DUPLICATES: "each counts again, so intervals come out too narrow; was a file given twice?",
     Count.SHARED_IDS: "ids break ties in filtering and match runs in a comparison; give each record its own, or none",
     Count.OTHER_SOURCE: "their values are pooled as if on one scale; take each source's records on their own",

@@ -13,7 +13,6 @@ from typing_extensions import TypedDict
 from pprmctl.errors import RecordError, UsageError
 from pprmctl.hashing import digest
 from pprmctl.records import limits
-from pprmctl.records.counts import Count, count
 
 Record = dict[str, Any]
 Steps = tuple[str, ...]
@@ -172,8 +171,6 @@ def validate(record: Record) -> None:
     for name in per_step:
         if (given := record[name]) is not None:
             record[name] = padded(given, record, name)
-            if record[name] is not given and not (name == "step_labels" and 0 in given):  # labels end at an error
-                count(Count.SHORT_LISTS)
     _check_labels_agree(record.get("label"), record.get("step_labels") or [])
     if (steps := record.get("steps")) is not None:
         if (label := record.get("label")) is not None and label >= len(steps):

@@ -11,6 +11,7 @@ SELECTORS = {
     "weighted": "weighted",
     "pass_at_n": "pass@n",
 }
+_UNREAD = "with a step that was not read, counted as missed"
 _UNITS = "in percent with 95% intervals"
 
 
@@ -66,7 +67,7 @@ def _threshold_note(result: Result) -> str:
 
 def _processbench_notes(result: Result) -> list[str | None]:
     rule = "by the step that it names" if result["by_vote"] else _threshold_note(result)
-    counts = _counted(result, truncated="with no score for their last step", unreadable="unreadable, counted as missed")
+    counts = _counted(result, truncated=_UNREAD, unreadable="unreadable, counted as missed")
     return [f"{result['signal']} {rule}", counts, _fitted_note(result), _provenance(result)]
 
 
@@ -91,7 +92,7 @@ def processbench_reports(result: Result) -> list[Report]:
 def _prmbench_notes(result: Result) -> list[str | None]:
     return [
         f"{result['signal']} {_threshold_note(result)}",
-        _counted(result, truncated="with no score for their last step", unreadable="unreadable, left out"),
+        _counted(result, truncated=_UNREAD, unreadable="unreadable, counted as missed"),
         _fitted_note(result),
         _provenance(result),
     ]
@@ -117,7 +118,7 @@ def _best_of_n_notes(result: Result) -> list[str | None]:
     return [
         f"{result['problems']:,} problems; " + (f"ranked by {rule}" if rule else "no signal to rank by"),
         _counted(last, problems_with_fewer=f"have fewer than {last['n']} solutions"),
-        _counted(result, truncated="solutions have no score for their last step"),
+        _counted(result, truncated="solutions have a step that was not read, and rank last"),
         None if bias is None else f"score against length, among equally right solutions of a problem: {bias:+.2f}",
         _fitted_note(result),
         _provenance(result),

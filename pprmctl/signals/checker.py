@@ -11,7 +11,7 @@ from pprmctl.isolation.watch import TimeLimitError
 from pprmctl.records.counts import Count, count, counting, current_counts
 from pprmctl.records.fields import Record, problem_key, require
 from pprmctl.records.provenance import Provenance, related_field, with_field
-from pprmctl.records.signals import PROVED
+from pprmctl.records.signals import PROVED, UNSUPPORTED
 from pprmctl.signals.rater import Rater, Rating
 from pprmctl.signals.settings import PEERS, VerifySettings
 from pprmctl.tasks.chosen import chosen_task
@@ -73,6 +73,8 @@ class Checker(Rater):
         settings = VerifySettings(peers, workers)
         self._peers, self._workers = settings.peers, settings.workers or default_workers()
         self._pool = self._idle_pool()
+        # Lack of support may rank a step, but never flags it.
+        self.threshold = UNSUPPORTED if self._peers else None
 
     def _idle_pool(self) -> WorkerPool:
         target = f"{__name__}:{check_in_a_worker.__name__}"

@@ -86,8 +86,8 @@ def test_a_judge_s_label_is_the_vote_of_its_replies(pprmctl):
         assert len(votes) == 4 and votes.count(record["second_label"]) == max(map(votes.count, votes))
 
 
-def test_score_leaves_the_steps_past_the_length_limit_unrated(pprmctl):
-    outcome = pprmctl(f"score {PRM} --max-length 24 --limit 3 sums.jsonl")
+def test_score_without_windows_leaves_the_steps_past_the_length_limit_unrated(pprmctl):
+    outcome = pprmctl(f"score {PRM} --max-length 24 --no-windows --limit 3 sums.jsonl")
     unrated = [[score is None for score in record["step_scores"]] for record in outcome.records]
     assert unrated == [[False, False, True, True]] * 3
     assert summary_counts(outcome.stderr)["cut short at the length limit"] == 3

@@ -14,7 +14,7 @@ SCORED = [
     solution("sure", [0.99, 0.95]),
     solution("near", [0.99, 0.55]),
     solution("doubt after the error", [0.02, 0.5]),
-    solution("far", [0.8, None]),
+    solution("far", [0.8, 0.95]),
     solution("spread", [0.99, 0.97], step_scores_uncertainty=[0, 0.05]),
     solution("on its own threshold", [0.96, 0.99], step_scores_threshold=0.95),
 ]

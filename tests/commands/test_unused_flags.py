@@ -61,5 +61,5 @@ def test_a_function_refuses_the_last_keyword(function, keywords):
 
 def test_a_switch_that_is_left_off_and_an_empty_list_count_as_not_given():
     solution = {"problem": "p", "steps": ["1 + 1 = 3"]}
-    [scored] = pprmctl.score([solution], model="verify", restart=False, combine_with=[], windows=False)
+    [scored] = pprmctl.score([solution], model="verify", restart=False, combine_with=[])
     assert scored["step_scores"] == [0]

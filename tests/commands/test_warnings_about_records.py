@@ -21,7 +21,6 @@ WITHOUT_IDS = [{**record, "id": None} for record in SCORED]
             "NaN or infinite values read as null",
             2,
         ),
-        ([*SCORED[1:], {**SCORED[0], "step_scores": [0.9]}], "lists of step values padded with nulls", 1),
         (SCORED * 2, "duplicates of an earlier record", 4),
         (WITHOUT_IDS * 2, "with the text of an earlier solution", 4),
         ([{**record, "id": 0} for record in SCORED], "with the id of another record", 3),

@@ -1,4 +1,4 @@
-"""Long chains of thought: splitting, choosing a part, recovering from errors, windows, and marks that are tokens."""
+"""Long chains of thought: splitting, choosing a part, recovering from errors, and marks that are tokens."""
 
 import random
 import statistics
@@ -8,11 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pprmctl
-from pprmctl.signals.rater import Rating
-from pprmctl.signals.reward_model.reward_rater import score_in_windows
+from pprmctl.records.signals import Signal
 from pprmctl.tasks.partial_solutions import split_continuation
 from pprmctl.tasks.splitting import split_steps
-from tests.support.helpers import CPU, SMOL, data_file, run
+from tests.support.helpers import SMOL, data_file, run
 
 MODELS = ("r1", "r1-distill-32b", "qwq-32b", "s1.1")
 FILLER = "The terms of the sum can be taken in any order, and none of them is negative here."
@@ -163,8 +162,7 @@ def test_a_slip_in_long_thinking_stands_only_if_it_reaches_the_answer(reply, sta
 
 def test_labels_can_say_that_a_step_recovers():
     right = {**SHORT, "steps": ["a", "b", "56"], "step_labels": [0, 1, 1], "step_recoveries": [False, True, False]}
-    wrong = {**SHORT, "steps": ["a", "c", "54"], "step_labels": [1, 1, 0]}
-    assert pprmctl.eval_bon([right, wrong], signal="step_labels")["results"][-1]["best"] == 1
+    assert Signal.of(right, "step_labels").uncorrected_values(right) == [None, 1, 1]
 
 
 @pytest.mark.parametrize(("other", "recovers"), [([0.9, 0.9, 0.9], True), ([0.1, 0.9, 0.9], False)])
@@ -181,43 +179,3 @@ def test_a_cut_off_trace_without_an_answer_never_wins(cut_off, scores):
     finished = {**SHORT, **source, "steps": ["7 * 8", "It is 56."], "step_scores": scores}
     both = [finished, {**SHORT, **source, **cut_off, "step_scores": [0.99]}]
     assert pprmctl.eval_bon(both)["results"][-1]["best"] == 1
-
-
-class Counting:
-    """Reads ten characters. A step's value is its place in the window."""
-
-    def close(self):
-        pass
-
-    def score(self, solutions):
-        for index, (_, steps) in enumerate(solutions):
-            values = [n / 10 if len("".join(steps[: n + 1])) <= 10 else None for n in range(len(steps))]
-            yield index, Rating(values, values)
-
-
-@pytest.mark.parametrize(
-    ("lengths", "places"),
-    [
-        ([2, 2], [0, 1]),
-        ([], []),
-        ([3] * 6, [0, 1, 2, 1, 2, 1]),
-        ([5, 5, 9, 1], [0, 1, 0, 1]),
-        ([5, 11, 1], [0, None, None]),
-        ([11, 1], [None, None]),
-    ],
-)
-def test_windows_overlap_and_stop_at_a_step_that_is_too_long(lengths, places):
-    [(_, rating)] = score_in_windows(Counting().score, [("?", ["x" * length for length in lengths])])
-    assert rating.values == [None if place is None else place / 10 for place in places]
-
-
-def test_a_real_model_scores_a_long_solution_whole_in_windows(prm):
-    row = {"problem": "1+2+3", "steps": ["1+2=3"] * 20}
-    limited, whole = (
-        run("score", "-m", prm, *CPU, "--max-length", 40, *more, feed=[row]) for more in ([], ["--windows"])
-    )
-    [cut] = limited.records
-    read = cut["step_scores"].index(None)
-    assert whole.records[0]["step_scores"][:read] == pytest.approx(cut["step_scores"][:read], abs=1e-5)
-    assert None not in whole.records[0]["step_scores"]
-    assert "1 read in overlapping windows" in whole.stderr

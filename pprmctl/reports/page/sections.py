@@ -18,7 +18,8 @@ from pprmctl.evaluation.resampling import Evaluation, side_by_side
 from pprmctl.files.formats import read_values
 from pprmctl.records.counts import counting
 from pprmctl.records.fields import Record, is_independent
-from pprmctl.records.signals import SOUNDNESS, Signal, first_error, signals_of
+from pprmctl.records.hindsight import has_hindsight
+from pprmctl.records.signals import Signal, first_error, signals_of
 from pprmctl.reports import plots
 from pprmctl.reports.contents_tables import contents_reports
 from pprmctl.reports.saved_results import command_behind, refusing_damage, reports_of
@@ -160,9 +161,8 @@ def _add_first_errors(section: Section, problems: Problems, signals: list[Signal
 
 
 def _add_best_of_n(section: Section, problems: Problems, signals: list[Signal], file: str, grader: RunGrader) -> None:
-    """Rollouts and labels have seen the grade, so they cannot be used to pick a solution."""
     runs: dict[str, Evaluation] = {}
-    rankers: list[Signal | None] = [each for each in signals if not (each.monte_carlo or each.field == SOUNDNESS)]
+    rankers: list[Signal | None] = [*signals]
     for signal in rankers or [None]:
         ranking = BestOfN(signal, "min", "correct", grader)
         for records in problems():
@@ -178,16 +178,20 @@ def _add_best_of_n(section: Section, problems: Problems, signals: list[Signal], 
 def records_section(title: str, file: str, problems: Problems, grader: RunGrader) -> Section:
     """Measures one input's records. It grades nothing, and takes `correct` as the records give it."""
     contents, signals, has_several = Statistics(), dict[str, Signal](), False
+    # Rollouts and labels have seen the grade, so they cannot be used to pick a solution.
+    unfit_to_rank: set[str] = set()
     for records in problems():
         has_several |= sum(each.get("correct") is not None and is_independent(each) for each in records) > 1
         for record in records:
             contents.add(record)
             signals |= {each.field: each for each in signals_of(record) if each.field not in signals}
+            unfit_to_rank |= {name for name in signals.keys() - unfit_to_rank if has_hindsight(record, name)}
     section, summary = Section(title, [], []), contents.summary()
     with counting():  # the tables' notes say what each figure leaves out
         _add_first_errors(section, problems, list(signals.values()), file)
         if has_several:
-            _add_best_of_n(section, problems, list(signals.values()), file, grader)
+            rankers = [each for name, each in signals.items() if name not in unfit_to_rank]
+            _add_best_of_n(section, problems, rankers, file, grader)
     section.commands.append(_command("stats", (), file))
     if section.reports:
         section.folded["What the file holds"] = contents_reports(summary)

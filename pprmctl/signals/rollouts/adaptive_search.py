@@ -13,8 +13,9 @@ import numpy as np
 from pprmctl.models.solver import Solution
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Steps
+from pprmctl.records.hindsight import saw_the_labels
 from pprmctl.records.provenance import GRADE, Provenance, related_field
-from pprmctl.records.signals import Signal
+from pprmctl.records.signals import Signal, was_fitted_on
 from pprmctl.signals.labelling.evidence import Evidence, independent_signals
 from pprmctl.signals.labelling.positions import Label
 from pprmctl.signals.labelling.success_rates import RolloutCounts
@@ -30,10 +31,13 @@ class AdaptiveSearch:
         self._estimator, self._settings, self._field = estimator, settings, field
         self._searched: set[Steps] = set()
 
-    def _evidence(self, solution: Record) -> Evidence:
+    def _heard(self, solution: Record) -> list[str]:
         """People's labels stay out, so that the result can be compared with them, and so do the values to replace."""
-        fields = [name for name in independent_signals(solution) if name != self._field]
-        return Evidence.of(solution, fields, least_guess_rate=self._settings.threshold)
+        names = independent_signals(solution)
+        return [name for name in names if name != self._field and not saw_the_labels(solution, name)]
+
+    def _evidence(self, solution: Record) -> Evidence:
+        return Evidence.of(solution, self._heard(solution), least_guess_rate=self._settings.threshold)
 
     def _estimates(self, steps: Steps) -> list[Estimate]:
         return [self._estimator.so_far(steps[:depth]) for depth in range(len(steps))]
@@ -105,5 +109,9 @@ class AdaptiveSearch:
                 estimates[step] = Estimate.of([])
             elif estimate.value is not None and signal.is_good(estimate.value) != (error < 0 or step < error):
                 estimates[step] = replace(estimate, value=None)
+        if heard := self._heard(solution):
+            source = replace(source, details=f"with={'+'.join(heard)},{source.details}")
         found = with_estimates(solution, self._estimator.so_far(()), estimates, signal, source)
+        if any(was_fitted_on(solution, name) for name in heard):
+            found[related_field(self._field, "fitted")] = True
         return found if error is None else {**found, related_field(self._field, "label"): error}

@@ -15,7 +15,7 @@ from pprmctl.pipeline.runner import Progress
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Row
 from pprmctl.signals.lookup import named_rater
-from pprmctl.signals.rater import Rater
+from pprmctl.signals.rater import Rater, without_hindsight
 from pprmctl.signals.rater_settings import RaterSettings
 from pprmctl.tasks.chosen import ChosenTask
 from pprmctl.tasks.grading import RunGrader
@@ -62,7 +62,8 @@ class PolicyTraining:
             return None
         model, engine = settings.reward_model_in(world, self.model)
         offload = isinstance(settings, Online) and bool(settings.reward_offload)
-        return named_rater(RaterSettings(model, settings.layout, settings.packing, engine), offload=offload)
+        rating = RaterSettings(model, settings.layout, settings.packing, engine)
+        return without_hindsight(named_rater(rating, offload=offload))
 
     def _train(self, run: PolicyRun[Any], examples: list[Record], rater: Rater | None, pairing: Pairing | None) -> int:
         if isinstance(run.settings, Online):

@@ -88,7 +88,7 @@ def test_a_combination_is_calibrated_by_default_and_held_to_its_parts():
 def test_checks_do_not_hide_that_a_part_stops_at_the_true_error():
     longer = {"steps": ["a", "b", "c"], "step_checks": [1, 1, 1], "parents": [[], [], []]}
     combined = list(pprmctl.combine(record | longer for record in NINE))
-    with pytest.raises(pprmctl.PprmctlError, match="`step_scores` stops at the true first error"):
+    with pytest.raises(pprmctl.PprmctlError, match="`step_combined` stops at the true first error"):
         pprmctl.calibrate(combined, method="graph")
     assert pprmctl.calibrate(combined, method="chain")["n"] == 9
 
