@@ -1,14 +1,16 @@
 """A policy's accuracy: the mean over problems of the share of their solutions that are right, and pass@k."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import zip_longest
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from pprmctl.errors import PprmctlError
+from pprmctl.evaluation.leaks import SeenSolutions
+from pprmctl.evaluation.pooling import OnePolicy
 from pprmctl.evaluation.resampling import Evaluation, mean_intervals
 from pprmctl.evaluation.selection import pass_at_k, sizes_up_to
 from pprmctl.hashing import SetDigest, digest
@@ -24,9 +26,10 @@ class _Problem:
 
 
 def _figures(problems: list[_Problem]) -> dict[str, Any]:
-    """A problem with fewer than k solutions takes part with all that it has."""
-    sizes = sizes_up_to(max(len(problem.correct) for problem in problems))
-    table = np.array(sorted([pass_at_k(min(k, len(p.correct)), p.correct) for k in sizes] for p in problems))
+    """There is no pass@k for a k that some problem has too few solutions for."""
+    counts = [len(problem.correct) for problem in problems]
+    sizes = sizes_up_to(max(counts))
+    table = np.array(sorted([pass_at_k(k, each.correct) for k in sizes if k <= min(counts)] for each in problems))
     means, intervals = table.mean(axis=0).tolist(), mean_intervals(table)
     tokens = [problem.tokens for problem in problems if problem.tokens is not None]
     return {
@@ -35,24 +38,46 @@ def _figures(problems: list[_Problem]) -> dict[str, Any]:
         "accuracy_interval": intervals[0],
         "pass_at_k": [
             {"k": k, "accuracy": mean, "accuracy_interval": interval}
-            for k, mean, interval in zip(sizes, means, intervals, strict=True)
+            for k, mean, interval in zip_longest(sizes, means, intervals)
         ],
         "tokens_per_problem": fmean(tokens) if len(tokens) == len(problems) else None,
     }
 
 
+def _by_subset(problems: Iterable[list[Record]]) -> Iterator[list[Record]]:
+    """A problem's solutions may lie in several subsets, and then count in each as a problem of their own."""
+    for records in problems:
+        parts: dict[str, list[Record]] = defaultdict(list)
+        for record in records:
+            parts[str(record.get("subset") or "all")].append(record)
+        yield from parts.values()
+
+
 def evaluate_accuracy(
-    problems: Iterable[list[Record]], truth: str, grader: RunGrader, *, predict: bool = False
+    problems: Iterable[list[Record]],
+    truth: str,
+    grader: RunGrader,
+    *,
+    predict: bool = False,
+    is_broken_down: bool = False,
 ) -> Evaluation:
-    """Measures accuracy and pass@k over problems, each given as the list of its solutions."""
+    """Measures accuracy and pass@k over problems, each given as the list of its solutions.
+
+    If it `is_broken_down` by a field of the user's choice, each subset may have a policy of its own.
+    """
     subsets: dict[str, list[_Problem]] = defaultdict(list)
     evaluation, data, counts = Evaluation({}, {}), SetDigest(), {"truncated": 0, "unreadable": 0, "ungraded": 0}
-    for records in grader.looking_ahead(problems, truth):
-        solutions = [record for record in records if is_independent(record)]
-        count(Count.NOT_INDEPENDENT, len(records) - len(solutions))
+    seen, policies = SeenSolutions(None, of_a_policy=True), defaultdict[str, OnePolicy](OnePolicy)
+    for records in grader.looking_ahead(_by_subset(problems), truth):
+        independent = [record for record in records if is_independent(record)]
+        count(Count.NOT_INDEPENDENT, len(records) - len(independent))
+        for solution in independent:
+            policies[str(solution.get("subset")) if is_broken_down else ""].check(solution)
+        solutions = [solution for solution in independent if not seen.leaves_out(solution)]
         graded = [grader.answer_and_truth(solution, truth) for solution in solutions]
         correct = [right for _, right in graded if right is not None]
         counts["ungraded"] += len(graded) - len(correct)
+        count(Count.UNGRADED, len(graded) - len(correct))
         counts["truncated"] += sum(solution.get("finish") == "length" for solution in solutions)
         counts["unreadable"] += sum(a is None and is_solution(s) for s, (a, _) in zip(solutions, graded, strict=True))
         if not correct:
@@ -69,10 +94,11 @@ def evaluate_accuracy(
             shown = {**solutions[0], "final_answer": answers[0], "correct": verdicts[0]}
             evaluation.predictions.append({**shown, **known, "final_answers": answers, "verdicts": verdicts})
     if not subsets:
-        raise PprmctlError("there is no graded, independent solution to evaluate")
+        raise seen.nothing_left("there is no graded, independent solution to evaluate")
     by_subset = {name: _figures(subsets[name]) for name in sorted(subsets)}
     pooled = [problem for group in subsets.values() for problem in group]
     overall = _figures(pooled) if len(subsets) > 1 else next(iter(by_subset.values()))
     evaluation.result = {**overall, "subsets": by_subset, **counts, "truth": truth, "data_hash": str(data)}
+    evaluation.result |= {"fitted_on": seen.solutions, "sources": sorted({p.name for p in policies.values() if p.name})}
     evaluation.result |= {"model": None, "revision": None}  # for a caller that sampled the solutions to fill in
     return evaluation

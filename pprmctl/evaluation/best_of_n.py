@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError
 from pprmctl.evaluation.leaks import SeenSolutions
+from pprmctl.evaluation.pooling import OnePolicy, OneRater
 from pprmctl.evaluation.resampling import Evaluation, ItemOutcome, mean_intervals
 from pprmctl.evaluation.selection import answer_groups, best_of, pass_at_k, sizes_up_to, subsets_of, tournament, vote
 from pprmctl.hashing import SetDigest, derive_seed, digest
@@ -29,7 +30,6 @@ from pprmctl.records.fields import (
 )
 from pprmctl.records.hindsight import has_hindsight, hindsight_error
 from pprmctl.records.nulls import emptied_at_gaps
-from pprmctl.records.provenance import Provenance, provenance_of
 from pprmctl.records.signals import AGGREGATES, Aggregate, Signal, sigmoid
 from pprmctl.settings import name_of
 from pprmctl.signals.comparer import Comparer
@@ -69,6 +69,11 @@ def _was_cut_off(record: Record) -> bool:
     return thinking_in(text) >= len(text) and record.get("steps") is not None
 
 
+def whole_rows(result: dict[str, Any]) -> list[dict[str, Any]]:
+    """Returns the rows of a result for each n that every problem has enough solutions for."""
+    return [row for row in result["results"] if row["pass_at_1"] is not None]
+
+
 class BestOfN:
     """Measures the best of n solutions, and votes among them. Without a signal it gives the figures that need none.
 
@@ -91,19 +96,20 @@ class BestOfN:
         self._methods = [name for name in METHODS if {"best": self._ranks, "weighted": signal}.get(name, True)]
         self._signal, self._aggregate, self._truth, self._grader = signal, aggregate, truth, grader
         self._data, self._predict, self._concordance = SetDigest(), predict, np.zeros(2)
-        self._truncated, self._read_whole, self._seen = 0, 0, SeenSolutions(signal)
+        self._truncated, self._read_whole, self._seen = 0, 0, SeenSolutions(signal, of_a_policy=True)
         self._problems: list[dict[int, list[float]]] = []
         self._tokens: list[float | None] = []
-        self._outcomes: dict[str, tuple[Hashable, ItemOutcome]] = {}
+        self._keys: list[str] = []
         self._predictions: list[Record] = []
-        self._sources: set[Provenance | None] = set()
+        self._rater, self._policy = OneRater(signal.field if signal else ""), OnePolicy()
+        self._problem_set = SetDigest()
 
     def _score_and_weight(self, record: Record) -> tuple[float, float]:
         if self._signal is None:
             return 0.0, 1.0
         if has_hindsight(record, field := self._signal.field):
             raise hindsight_error(field)
-        self._sources.add(provenance_of(record, field))
+        self._rater.check(record)
         signal = Signal.of(record, field)  # records may differ in their thresholds
         given = signal.values(record)
         self._read_whole += not signal.nulls.unread(given)
@@ -121,6 +127,7 @@ class BestOfN:
         if not is_independent(record):
             count(Count.NOT_INDEPENDENT)
             return None
+        self._policy.check(record)
         if self._seen.leaves_out(record):
             return None
         answer, correct = self._grader.answer_and_truth(record, self._truth)
@@ -161,16 +168,17 @@ class BestOfN:
         return curves
 
     def _result(self, n: int, problems: list[dict[int, list[float]]]) -> dict[str, Any]:
-        """A problem with fewer than n solutions takes part with all that it has."""
-        table = np.array(sorted(curves[min(n, max(curves))] for curves in problems))
-        result: dict[str, Any] = {"n": n}
-        for method, column, interval in zip(METHODS, table.T, mean_intervals(table), strict=True):
-            known = method in self._methods
-            result[method], result[f"{method}_interval"] = (fmean(column), interval) if known else (None, None)
-        spent = zip(self._tokens, problems, strict=True)
-        costs = [tokens * min(n, max(curves)) for tokens, curves in spent if tokens is not None]
-        result["tokens_per_problem"] = fmean(costs) if len(costs) == len(problems) else None
-        return {**result, "problems_with_fewer": sum(max(curves) < n for curves in problems)}
+        """There are no figures for an n that some problem has too few solutions for."""
+        fewer = sum(max(curves) < n for curves in problems)
+        result: dict[str, Any] = {"n": n} | {key: None for name in METHODS for key in (name, f"{name}_interval")}
+        if not fewer:
+            table = np.array(sorted(curves[n] for curves in problems))
+            for method, column, interval in zip(METHODS, table.T, mean_intervals(table), strict=True):
+                if method in self._methods:
+                    result[method], result[f"{method}_interval"] = fmean(column), interval
+        costs = [tokens * n for tokens in self._tokens if tokens is not None]
+        result["tokens_per_problem"] = fmean(costs) if len(costs) == len(problems) and not fewer else None
+        return {**result, "problems_with_fewer": fewer}
 
     def _note_length_bias(self, candidates: list[_Candidate]) -> None:
         """Kendall's tau, among solutions that are equally right: there a score has no reason to follow length."""
@@ -195,12 +203,13 @@ class BestOfN:
             candidates = [replace(each, score=row.mean()) for each, row in zip(candidates, chances, strict=True)]
         curves = self._curves(candidates, derive_seed(str(name)), self._grader.for_record(records[0]), chances)
         self._problems.append(curves)
+        self._problem_set.add(records[0].get("problem") or str(name))
         self._note_length_bias(candidates)
         independent = list(filter(is_independent, records))
         tokens = sampled_tokens(independent)
         self._tokens.append(None if tokens is None else tokens / len(independent))
         with_all = dict(zip(METHODS, curves[len(candidates)], strict=True))
-        self._outcomes[problem_key(records[0])] = ("all", with_all["best" if self._ranks else "majority"])
+        self._keys.append(problem_key(records[0]))
         if self._predict:
             best = max(candidates, key=lambda candidate: candidate.rank)
             picked = {"best_id": best.name, "best_answer": best.answer or None} if self._ranks else {}
@@ -218,7 +227,7 @@ class BestOfN:
                 "again, or give an outcome model's score as that of the last step"
             )
         agreeing, compared = self._concordance
-        result = {
+        result: dict[str, Any] = {
             "results": [self._result(n, self._problems) for n in sizes_up_to(max(map(max, self._problems)))],
             "problems": len(self._problems),
             "signal": self._signal and self._signal.field,
@@ -228,7 +237,12 @@ class BestOfN:
             "truncated": self._truncated,
             "fitted_on": self._seen.solutions,
             "length_correlation": float(agreeing / compared) if compared and self._ranks else None,
-            "sources": sorted(map(str, filter(None, self._sources))),
+            "sources": self._rater.sources,
             "data_hash": str(self._data),
+            "problems_hash": str(self._problem_set),
         }
-        return Evaluation(result, self._outcomes, predictions=self._predictions)
+        n, method = whole_rows(result)[-1]["n"], METHODS.index("best" if self._ranks else "majority")
+        outcomes: dict[str, tuple[Hashable, ItemOutcome]] = {
+            key: ("all", curves[n][method]) for key, curves in zip(self._keys, self._problems, strict=True)
+        }
+        return Evaluation(result, outcomes, predictions=self._predictions)

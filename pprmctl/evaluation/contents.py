@@ -10,7 +10,7 @@ import numpy as np
 from pprmctl.files.scratch import Occurrences
 from pprmctl.hashing import digest
 from pprmctl.records.fields import Record, is_independent, is_pair, is_solution, problem_key
-from pprmctl.records.provenance import provenance_of
+from pprmctl.records.provenance import Provenance, provenance_of
 from pprmctl.records.signals import LABELS, Signal, first_error, signals_of, step_labels
 
 # Past this many distinct texts, a tally counts the further ones together.
@@ -56,24 +56,31 @@ class _SignalTally:
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
         self._sum, self._sources, self._thresholds, self._depths = 0.0, _Names(), _Names(), _Sizes()
+        self._first: Provenance | None = None
 
     def add(self, record: Record, signal: Signal) -> None:
         values = signal.soft_values(record)
         known = [value for value in values if value is not None]
-        self._counts.update(solutions=1, values=len(known), nulls=len(values) - len(known), rated=bool(known))
+        self._counts.update(solutions=1, values=len(known), nulls=len(values) - len(known))
+        self._counts["unread"] += signal.first_missed(values) >= 0 and signal.verdict(record) is None
         self._sum += sum(known)
-        self._sources.add(str(provenance_of(record, signal.field) or "not stated"))
+        self._sources.add(str((source := provenance_of(record, signal.field)) or "not stated"))
+        if self._counts["solutions"] == 1:
+            self._first = source
+        elif source != self._first and not (source and self._first and source.is_same_rater(self._first)):
+            self._counts["other_source"] += 1
         self._thresholds.add(f"{signal.threshold:g}")
         if (depth := signal.first_bad(signal.values(record))) >= 0:
             self._counts["flagged"] += 1
             self._depths.add(depth)
 
     def summary(self) -> dict[str, Any]:
-        counts = self._counts
+        """Several raters have no one mean or share, and the share is unknown if some solutions were not read."""
+        counts, is_of_one = self._counts, not self._counts["other_source"]
         return {
-            **{name: counts[name] for name in ("solutions", "values", "nulls", "flagged")},
-            "mean": self._sum / counts["values"] if counts["values"] else None,
-            "flagged_share": counts["flagged"] / counts["rated"] if counts["rated"] else None,
+            **{name: counts[name] for name in ("solutions", "values", "nulls", "flagged", "unread")},
+            "mean": self._sum / counts["values"] if counts["values"] and is_of_one else None,
+            "flagged_share": counts["flagged"] / counts["solutions"] if is_of_one and not counts["unread"] else None,
             "first_flagged_step": self._depths.summary(),
             "first_flagged_steps": self._depths.histogram(),
             "thresholds": self._thresholds.by_frequency(),

@@ -1,6 +1,6 @@
 """Runs lm-evaluation-harness on a loaded model, by default on the first Open LLM Leaderboard, as CCPO does."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from importlib import metadata
@@ -82,12 +82,12 @@ class Harness:
     def __init__(self, settings: HarnessSettings) -> None:
         self._settings, index = settings, _import("lm_eval.tasks").TaskManager
         named = [name.strip() for given in settings.tasks for name in given.split(",") if name.strip()]
-        self._names: Sequence[str] = list(dict.fromkeys(named or LEADERBOARD))
+        self.names: Sequence[str] = list(dict.fromkeys(named or LEADERBOARD))
         # Indexing the harness's own thousands of tasks takes a while, and is of no use for tasks that are all yours.
         self._manager = index(include_path=settings.include_path, include_defaults=False)
-        if not set(self._names) <= set(self._manager.all_tasks):
+        if not set(self.names) <= set(self._manager.all_tasks):
             self._manager = index(include_path=settings.include_path)
-        for name in (name for name in self._names if name not in self._manager.all_tasks):
+        for name in (name for name in self.names if name not in self._manager.all_tasks):
             hint = "".join(f"did you mean {close}? " for close in get_close_matches(name, self._manager.all_tasks, 1))
             raise UsageError(f"the harness has no task {name!r}; {hint}`include_path=` adds your own")
 
@@ -110,13 +110,16 @@ class Harness:
         except (OSError, ValueError) as error:  # most often its data cannot be fetched
             raise PprmctlError(f"the harness could not run {name} ({first_line(error):.300})") from error
 
-    def evaluate(self, network: Any, tokenizer: Any, max_length: int | None) -> dict[str, Any]:
-        """Runs every task on a model of transformers, and returns their figures and, if all are shares, their mean."""
+    def runner(self, network: Any, tokenizer: Any, max_length: int | None) -> Callable[[str], dict[str, Any]]:
+        """Returns a function that runs one task on a model of transformers, and gives its figures."""
         batch_size = self._settings.batch_size or ("auto" if network.device.type == "cuda" else 8)
         model = _import("lm_eval.models.huggingface").HFLM(
             network, tokenizer=tokenizer, batch_size=batch_size, max_length=max_length
         )
-        tasks = {name: _figures(name, self._run(model, name)) for name in self._names}
+        return lambda name: _figures(name, self._run(model, name))
+
+    def result(self, tasks: dict[str, dict[str, Any]]) -> dict[str, Any]:
+        """Returns the tasks' figures and, if all are shares, their mean."""
         shares = [task["value"] for task in tasks.values() if task["is_share"]]
         return {
             "mean": fmean(shares) if len(shares) == len(tasks) else None,

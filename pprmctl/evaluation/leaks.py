@@ -7,14 +7,18 @@ from pprmctl.records.signals import Signal, was_fitted_on
 
 
 class SeenSolutions:
-    """Leaves out the solutions of problems that a signal's model or weights were trained or chosen on."""
+    """Leaves out the solutions of problems that a signal's model or weights were trained or chosen on.
 
-    def __init__(self, signal: Signal | None) -> None:
-        self._signal, self.solutions = signal, 0
+    An evaluation `of_a_policy` also leaves out those that the policy was.
+    """
+
+    def __init__(self, signal: Signal | None, *, of_a_policy: bool = False) -> None:
+        self._fields = [*([signal.field] if signal else []), *(["generator"] if of_a_policy else [])]
+        self.solutions = 0
 
     def leaves_out(self, record: Record) -> bool:
         """Says whether the solution is one of them, and counts it if so."""
-        is_seen = self._signal is not None and was_fitted_on(record, self._signal.field)
+        is_seen = any(was_fitted_on(record, field) for field in self._fields)
         self.solutions += is_seen
         count(Count.SEEN, is_seen)
         return is_seen

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError, RecordError
 from pprmctl.evaluation.leaks import SeenSolutions
+from pprmctl.evaluation.pooling import OneRater
 from pprmctl.evaluation.resampling import Evaluation, central_interval, resampled_sums
 from pprmctl.hashing import SetDigest, digest
 from pprmctl.records.counts import Count, count, summary
 from pprmctl.records.fields import Record
-from pprmctl.records.provenance import provenance_of
 from pprmctl.records.signals import Signal, Values, has_opinion, refuse_if_told_the_labels, step_labels
 
 _Array = NDArray[np.float64]
@@ -86,12 +86,12 @@ def evaluate_steps(records: Iterable[Record], signal: Signal, *, predict: bool =
     categories: dict[str, dict[str, _Array]] = defaultdict(lambda: defaultdict(lambda: np.zeros(6)))
     sizes: dict[str, int] = defaultdict(int)
     solutions_of: dict[str, SetDigest] = defaultdict(SetDigest)
-    data, sources, predictions = SetDigest(), set(), []
+    data, rater, predictions = SetDigest(), OneRater(signal.field), []
     counts = {"truncated": 0, "unreadable": 0}
     seen = SeenSolutions(signal)
     for record in records:
         signal.check_threshold(record)
-        labels, values, source = step_labels(record) or [], signal.values(record), provenance_of(record, signal.field)
+        labels, values = step_labels(record) or [], signal.values(record)
         if not any(label is not None for label in labels):
             count(Count.INCOMPLETE_LABELS)
             continue
@@ -99,7 +99,7 @@ def evaluate_steps(records: Iterable[Record], signal: Signal, *, predict: bool =
         if seen.leaves_out(record):
             continue
         data.add(record.get("problem"), record.get("steps") or record.get("id"), labels)
-        sources.add(source)
+        rater.check(record)
         if len(values) != len(labels):
             raise PprmctlError(f"record {record.get('id')} has {len(values)} values for {len(labels)} step labels")
         passed = [value is None or signal.is_good(value) for value in values]
@@ -127,7 +127,7 @@ def evaluate_steps(records: Iterable[Record], signal: Signal, *, predict: bool =
         "threshold_from": signal.origin,
         "categories": by_category,
         "signal": signal.field,
-        "sources": sorted(map(str, filter(None, sources))),
+        "sources": rater.sources,
         **counts,
         "fitted_on": seen.solutions,
         "data_hash": str(data),

@@ -16,12 +16,13 @@ from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError, RecordError
 from pprmctl.evaluation.leaks import SeenSolutions
+from pprmctl.evaluation.pooling import OneRater
 from pprmctl.evaluation.resampling import RESAMPLES, Evaluation, central_interval, unseen_rates
 from pprmctl.hashing import SetDigest, derive_seed, digest
 from pprmctl.pipeline.concurrency import peek
 from pprmctl.records.counts import Count, count, summary
 from pprmctl.records.fields import Record, is_independent
-from pprmctl.records.provenance import Provenance, provenance_of, related_field
+from pprmctl.records.provenance import Provenance, related_field
 from pprmctl.records.signals import Signal, Values, first_error, refuse_if_told_the_labels
 from pprmctl.tasks.solutions import as_solution
 
@@ -152,8 +153,9 @@ def _tuned_threshold(subsets: dict[str, _Subset], name: str, signal: Signal) -> 
 
 def _mean_f1(means: dict[Any, _Array]) -> _Array | None:
     """The strata are each subset's solutions with and without an error."""
-    whole = [name for name, erroneous in means if erroneous and (name, False) in means]
-    return np.mean([harmonic_mean(means[name, True], means[name, False]) for name in whole], axis=0) if whole else None
+    if not (names := sorted({name for name, _ in means})) or len(means) < 2 * len(names):
+        return None
+    return np.asarray(np.mean([harmonic_mean(means[name, True], means[name, False]) for name in names], axis=0))
 
 
 def _sweep(subsets: dict[str, _Subset], signal: Signal) -> dict[str, tuple[list[float], list[float]]]:
@@ -166,7 +168,7 @@ def _sweep(subsets: dict[str, _Subset], signal: Signal) -> dict[str, tuple[list[
         errors, sound = subset.accuracies(thresholds, signal)
         if errors is not None and sound is not None:
             curves[name] = harmonic_mean(errors, sound)
-    if len(curves) > 1:
+    if len(curves) == len(subsets) > 1:
         curves["mean"] = np.mean(list(curves.values()), axis=0)
     return {name: (thresholds.tolist(), f1.tolist()) for name, f1 in curves.items()}
 
@@ -199,18 +201,25 @@ def _is_unread_up_to(label: int, values: Values, record: Record, signal: Signal)
 
 
 def evaluate_first_errors(
-    records: Iterable[Record], signal: Signal, tune_on: str | None = None, *, vote: bool = True, predict: bool = False
+    records: Iterable[Record],
+    signal: Signal,
+    tune_on: str | None = None,
+    *,
+    must_tune: bool = True,
+    vote: bool = True,
+    predict: bool = False,
 ) -> Evaluation:
     """Measures how often a signal finds the first wrong step: each subset's F1, and their mean.
 
-    With `tune_on`, the threshold that is best on that subset serves for all of them. With `vote`, a judge predicts by
-    its commonest vote, as in the benchmark's own script. A judge without a verdict misses, as it does there. So does a
-    signal that left a step unread, unless that step comes after the first error.
+    With `tune_on`, the threshold that is best on that subset serves for all of them. Without `must_tune`, the
+    signal's own threshold stays if that subset cannot give one. With `vote`, a judge predicts by its commonest vote, as
+    in the benchmark's own script. A judge without a verdict misses, as it does there. So does a signal that left a step
+    unread, unless that step comes after the first error.
     """
     subsets: dict[str, _Subset] = defaultdict(_Subset)
-    data, sources, items, kept = SetDigest(), set(), [], []
+    data, rater, items, kept = SetDigest(), OneRater(signal.field), [], []
     counts = {"truncated": 0, "unreadable": 0}
-    seen = SeenSolutions(signal)
+    seen, left_out = SeenSolutions(signal), set()
     label_field, judged = related_field(signal.field, "label"), False
     for record in records:
         label = first_error(record)
@@ -218,9 +227,11 @@ def evaluate_first_errors(
             count(Count.INCOMPLETE_LABELS if is_independent(record) else Count.NOT_INDEPENDENT)
             continue
         refuse_if_told_the_labels(record, signal.field)
+        rater.check(record)
         if seen.leaves_out(record):
+            left_out.add(subset_of(record))
             continue
-        if tune_on is None:
+        if tune_on is None or not must_tune:
             signal.check_threshold(record)
         values, subset = _values(record, signal, label_field, vote), subset_of(record)
         is_missed = values is not None and _is_unread_up_to(label, values, record, signal)
@@ -229,7 +240,6 @@ def evaluate_first_errors(
         if predict:
             kept.append((record, values))
         data.add(record.get("problem"), record.get("steps") or record.get("id"), label)
-        sources.add(provenance_of(record, signal.field))
         judged |= label_field in record
         counts["unreadable"] += values is None
         counts["truncated"] += is_missed
@@ -238,11 +248,15 @@ def evaluate_first_errors(
         raise seen.nothing_left("there is no labelled, independent solution to evaluate")
     if counts["unreadable"] == len(items):
         raise PprmctlError(f"the judge gave no verdict on any solution ({summary()})")
+    if tune_on is not None and not must_tune and subsets.get(tune_on, _Subset()).best_threshold(signal) is None:
+        tune_on = None
     if tune_on is not None:
         signal = replace(signal, threshold=_tuned_threshold(subsets, tune_on, signal), origin="tuned")
     names = [*(name for name in _OFFICIAL_ORDER if name in subsets), *sorted(subsets.keys() - set(_OFFICIAL_ORDER))]
     results = {name: subsets[name].result(name, signal, signal.threshold) for name in names}
     scored = [(result["f1"], draws) for result, draws in results.values() if draws is not None]
+    if len(scored) < len(left_out | subsets.keys()):  # the mean of the others would be another figure
+        scored = []
     result = {
         "mean_f1": float(np.mean([f1 for f1, _ in scored])) if scored else None,
         "mean_f1_interval": central_interval(np.mean([draws for _, draws in scored], axis=0)) if scored else None,
@@ -252,7 +266,7 @@ def evaluate_first_errors(
         "by_vote": judged and vote,
         "subsets": {name: result for name, (result, _) in results.items()},
         "signal": signal.field,
-        "sources": sorted(map(str, filter(None, sources))),
+        "sources": rater.sources,
         **counts,
         "fitted_on": seen.solutions,
         "data_hash": str(data),

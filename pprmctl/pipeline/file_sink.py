@@ -121,7 +121,7 @@ class FileSink:
         restart: bool = False,
         identify: Callable[[list[Record]], str] = digest,
     ) -> None:
-        self._path, self._identify, self._restart = path, identify, restart
+        self.path, self._identify, self._restart = path, identify, restart
         # The units that an earlier run finished, and that have been seen again.
         self.resumed = 0
         self._partial_path = path.with_name(path.name + ".partial")
@@ -251,22 +251,28 @@ class FileSink:
         """Yields the records of each finished unit, or of those `before` a position."""
         return (list(map(json.loads, output.splitlines())) for output in self._output_in_order(before))
 
+    def outputs_by_position(self) -> dict[int, list[Record]]:
+        """Returns the records of every finished unit."""
+        self._store_notes()
+        positions = [position for (position,) in self._done.execute("SELECT position FROM done ORDER BY position")]
+        return dict(zip(positions, self.outputs(), strict=True))
+
     def would_empty_a_file(self, before: int | None = None) -> bool:
         """Says whether the run has no output, and a file that holds something has its name."""
-        return not any(self._output_in_order(before)) and self._path.is_file() and self._path.stat().st_size > 0
+        return not any(self._output_in_order(before)) and self.path.is_file() and self.path.stat().st_size > 0
 
     def _copy_in_order(self, target: Path, before: int | None) -> None:
         with target.open("wb") as file:
-            compressed = self._path.suffix == ".gz"
+            compressed = self.path.suffix == ".gz"
             with gzip.GzipFile("", "wb", 6, file, mtime=0) if compressed else contextlib.nullcontext(file) as stream:
                 stream.writelines(self._output_in_order(before))
             file.flush()
             os.fsync(file.fileno())
 
     def _rename(self, whole: Path, description: Record | None) -> None:
-        make_way(self._path, whole, description)
+        make_way(self.path, whole, description)
         whole.touch()  # a resumed run may have added nothing, and Make must see that the file is new
-        whole.replace(self._path)
+        whole.replace(self.path)
 
     def publish(self, before: int | None, description: Record | None = None) -> None:
         """Copies the units `before` a position, or all, to the final name. The run can still be resumed."""
@@ -281,7 +287,7 @@ class FileSink:
         """Puts the output in the order of the input, under its final name, and ends the run."""
         self._trim()
         self.ledger.discard()  # first, or a kill could leave a run that has paid for everything and holds nothing
-        if self._in_order and self._path.suffix != ".gz":
+        if self._in_order and self.path.suffix != ".gz":
             os.fsync(self._partial.fileno())
             self._rename(self._partial_path, description)
         else:

@@ -19,7 +19,7 @@ from pprmctl.settings import same_model
 _WEIGHTS = (".safetensors", ".bin", ".pt", ".pth")
 # A larger file is sampled, since reading a 7B model from a network disk takes minutes. Training changes every block.
 _BLOCKS, _BLOCK_BYTES = 256, 1 << 16
-_SETTINGS_THAT_NAME_MODELS = ("model", "combine-with", "embedding", "embeddings")
+_SETTINGS_THAT_NAME_MODELS = ("model", "judge", "combine-with", "embedding", "embeddings")
 # What either trainer leaves in FOLDER.partial that is worth resuming.
 _SAVED_TRAINING = ("checkpoint.pt", "work/checkpoint-*/complete", "round-*/*", "work/features-*.safetensors")
 

@@ -35,7 +35,6 @@ class Count(StrEnum):
     SHARED_IDS = "with the id of another record"
     DAMAGED = "damaged on disk and done again"
     LEFT_AT_BUDGET = "left undone at the budget"
-    OTHER_SOURCE = "rated by another source than the first"
     # Sampling and grading.
     TOKENS = "tokens"
     INPUT_TOKENS = "input tokens"
@@ -147,7 +146,6 @@ _DOUBTS = {
     Count.NOT_NUMBERS: "null means no opinion, so such a step is never flagged; score these records again",
     Count.DUPLICATES: "each counts again, so intervals come out too narrow; was a file given twice?",
     Count.SHARED_IDS: "ids break ties in filtering and match runs in a comparison; give each record its own, or none",
-    Count.OTHER_SOURCE: "their values are pooled as if on one scale; take each source's records on their own",
     Count.BISECTED_THINKING: "the search assumes that no step recovers from an error, and thinking often does; "
     "`locate='every'` assumes nothing",
     Count.UNLOCATED: "other commands take no step of theirs as good or bad; add `score`, `judge` or `rollout`",

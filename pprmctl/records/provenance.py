@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
+from pprmctl.masking import masked_urls
 from pprmctl.records.fields import Record
 from pprmctl.settings import same_model
 
@@ -22,6 +23,7 @@ _PATTERNS = {
     "build-graph": re.compile(r"(?P<model>.*?)(?:, (?P<details>weights \w+))?"),
 }
 _USUAL_PATTERN = re.compile(_MODEL + r"(?:(?:^| )(?P<details>\w+=\S+))?")
+_HOW_IT_RAN = re.compile(r" (?:transformers|vllm|server)(?: b?float\d+)?(?= \+ |$)|with=\S+,(?=k=)")
 _DIGEST = re.compile("[0-9a-f]{12}")
 # The fields beside the usual signals have names of their own. Those of any other signal are FIELD_WHAT.
 _RELATED_FIELDS = {
@@ -59,7 +61,7 @@ class Provenance:
     def __str__(self) -> str:
         if self.parts:
             return f"{self.kind} {self.details}: {' + '.join(map(str, self.parts))}"
-        model = self.model + (f"@{self.revision[:12]}" if self.revision else "")
+        model = masked_urls(self.model) + (f"@{self.revision[:12]}" if self.revision else "")
         made_by = " ".join(filter(None, (self.kind, model, self.family)))
         return (", " if self.kind == "build-graph" else " ").join(filter(None, (made_by, self.details)))
 
@@ -102,6 +104,11 @@ class Provenance:
             return alike and all(map(Provenance.matches, own.parts, theirs.parts))
         same_weights = _DIGEST.fullmatch(own.revision or "") or same_model(own.model, theirs.model)
         return bool(same_weights) and replace(own, model="") == replace(theirs, model="")
+
+    def is_same_rater(self, other: "Provenance") -> bool:
+        """Says whether two signals match, apart from the engine that ran a model and what steered a search."""
+        own, theirs = (Provenance.parse(_HOW_IT_RAN.sub("", str(each))) for each in (self, other))
+        return own.matches(theirs)
 
 
 # The two kinds of a label's evidence that are no signal.

@@ -7,13 +7,11 @@ from statistics import fmean
 from typing import Literal
 
 from pprmctl.errors import PprmctlError, RecordError, UsageError
-from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, padded, require
 from pprmctl.records.hindsight import has_hindsight, hindsight_error, saw_the_labels
 from pprmctl.records.nulls import Nulls, nulls_of
 from pprmctl.records.provenance import (
     GRADE,
-    Provenance,
     has_outlived_a_part,
     holds_consistency,
     holds_raw_rewards,
@@ -267,7 +265,6 @@ class SignalChoice:
         self._field, self._threshold, self._fallbacks = field, threshold, fallbacks
         self._needs, self._optional, self._exclude = needs, optional, exclude
         self._uses_threshold, self._ranks, self._settled = uses_threshold, ranks, False
-        self._source: Provenance | None = None
         self.chosen: Signal | None = None
 
     def check(self, record: Record) -> None:
@@ -289,12 +286,6 @@ class SignalChoice:
                 raise RecordError(f"the record has `{own.field}`, but those before it do not; add it to all")
             if self._uses_threshold:
                 signal.check_threshold(record)
-            source = provenance_of(record, signal.field)
-            self._source = self._source if self._settled else source
-            count(
-                Count.OTHER_SOURCE,
-                source != self._source and not (source and self._source and source.matches(self._source)),
-            )
         self.chosen, self._settled = signal, True
 
     @property

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from pprmctl.evaluation.best_of_n import whole_rows
 from pprmctl.reports.tables import Cell, Figure, Report, Result, rate
 
 SELECTORS = {
@@ -117,7 +118,7 @@ def _best_of_n_notes(result: Result) -> list[str | None]:
     rule = f"the {result['aggregate']} of {signal}" if signal else result.get("comparer")
     return [
         f"{result['problems']:,} problems; " + (f"ranked by {rule}" if rule else "no signal to rank by"),
-        _counted(last, problems_with_fewer=f"have fewer than {last['n']} solutions"),
+        _counted(last, problems_with_fewer=f"have fewer than {last['n']} solutions, so there is no figure for that n"),
         _counted(result, truncated="solutions have a step that was not read, and rank last"),
         None if bias is None else f"score against length, among equally right solutions of a problem: {bias:+.2f}",
         _fitted_note(result),
@@ -134,9 +135,9 @@ def best_of_n_reports(result: Result) -> list[Report]:
     """Builds the tables of `eval bon`: each selection method's accuracy by n, or a comparison of several runs."""
     if "runs" in result:
         return _comparison_reports(
-            result, "Best of n", "Best", lambda run: _selector_cells(run["results"][-1]), _best_of_n_notes
+            result, "Best of n", "Best", lambda run: _selector_cells(whole_rows(run)[-1]), _best_of_n_notes
         )
-    rows = [_selector_cells(row) for row in result["results"]]
+    rows = [_selector_cells(row) for row in whole_rows(result)]
     return [Report(f"Best of n, {_UNITS}", [*rows[0]], [[*row.values()] for row in rows], _best_of_n_notes(result))]
 
 
@@ -156,7 +157,8 @@ def accuracy_reports(result: Result) -> list[Report]:
         return {**run["subsets"], **({"all": run} if len(run["subsets"]) > 1 else {})}
 
     def largest_pass_at_k(part: Result) -> dict[str, Cell]:
-        return {f"pass@{row['k']}": rate(row, "accuracy") for row in part["pass_at_k"][1:][-1:]}
+        known = [row for row in part["pass_at_k"] if row["accuracy"] is not None]
+        return {f"pass@{row['k']}": rate(row, "accuracy") for row in known[1:][-1:]}
 
     def run_cells(run: Result) -> dict[str, Cell]:
         cells = {name: rate(part, "accuracy") for name, part in parts(run).items()}

@@ -10,6 +10,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from pprmctl.evaluation.best_of_n import whole_rows
 from pprmctl.evaluation.contents import Reliability
 from pprmctl.evaluation.resampling import Evaluation
 from pprmctl.files.atomic import whole_file
@@ -75,7 +76,7 @@ def plot_best_of_n(result: Result, path: Path) -> None:
     runs, markers = result.get("runs", [result]), cycle(_MARKERS)
     with _panels(path) as [axes]:
         for index, run in enumerate(runs):
-            rows = run["results"]
+            rows = whole_rows(run)
             sizes = [row["n"] for row in rows]
             selectors = ("best", "weighted") if len(runs) == 1 else ("best",)
             for key in (key for key in selectors if rows[0][key] is not None):
@@ -84,7 +85,7 @@ def plot_best_of_n(result: Result, path: Path) -> None:
                 if index == 0 or len(runs) <= 2:  # more bands than that cannot be told apart
                     bounds = zip(*(row[f"{key}_interval"] for row in rows), strict=True)
                     axes.fill_between(sizes, *bounds, color=line.get_color(), alpha=0.1, linewidth=0)
-        rows = runs[0]["results"]
+        rows = whole_rows(runs[0])
         sizes = [row["n"] for row in rows]
         for key, style in _REFERENCE_LINES.items():
             axes.plot(sizes, [row[key] for row in rows], style, color="dimgrey", label=SELECTORS[key])

@@ -4,20 +4,22 @@ import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import orjson
 
 from pprmctl.errors import UsageError
+from pprmctl.evaluation.reduction import reductions
 from pprmctl.evaluation.resampling import Evaluation
 from pprmctl.files.json_text import encode
+from pprmctl.files.settings import InputSettings
 from pprmctl.keywords import as_stored, settings_in_use
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record, problem_key
 from pprmctl.reports.saved_results import reports_of
 from pprmctl.reports.tables import Report, as_markdown, for_terminal
 from pprmctl.reports.terminal import console_on
-from pprmctl.settings import Settings, option
+from pprmctl.settings import Settings, group_in, option
 from pprmctl.stages.stage import Stage
 
 Result = dict[str, Any]
@@ -79,6 +81,28 @@ def _command_line(stage: Stage[Any]) -> str:
     return shlex.join(words)
 
 
+def _note_reductions(run: Run, stage: Stage[Any], result: Result) -> None:
+    reading = group_in(stage, InputSettings) or InputSettings()
+    for each in result.get("runs", [result]):
+        # An evaluation that takes a sample has noted it, unless the limit was above the size of the input.
+        limit = None if stage.samples_at_limit else each.get("limit", reading.limit)
+        each["reduced"] = reductions(each, run.counts, limit, reading.shard)
+
+
+def _terminal(run: Run, settings: ResultSettings) -> IO[bytes] | None:
+    stdout = run.outputs.stdout
+    return stdout if stdout and stdout.isatty() and not (settings.json or settings.markdown) else None
+
+
+def show_on_a_terminal(
+    run: Run, settings: ResultSettings, result: Result, reports: Callable[[Result], list[Report]] = reports_of
+) -> None:
+    """Prints a result's tables, if standard output is a terminal and no other form was asked for."""
+    if terminal := _terminal(run, settings):
+        for index, report in enumerate(reports(result)):
+            console_on(terminal).print(*([""] if index else []), for_terminal(report))
+
+
 def publish(
     run: Run,
     stage: Stage[Any],
@@ -86,26 +110,27 @@ def publish(
     result: Result,
     reports: Callable[[Result], list[Report]] = reports_of,
     runs: dict[str, Evaluation] | None = None,
+    describe: Callable[[Result], Record | None] | None = None,
 ) -> Result:
     """Writes a result as JSON, Markdown or HTML, prints its tables on a terminal, and returns it with the counts.
 
     `reports` builds the tables, which are an evaluation's by default. `runs` holds a page's curves and predictions.
+    `describe` gives what goes into FILE.run.json.
     """
     run.progress.close()
-    stdout, as_json = run.outputs.stdout, encode([{**result, "counts": dict(sorted((+run.counts).items()))}])
+    if reports is reports_of:
+        _note_reductions(run, stage, result)
+    as_json = encode([{**result, "counts": dict(sorted((+run.counts).items()))}])
     markdown = settings.markdown or (settings.output is not None and settings.output.suffix == ".md")
-    terminal = stdout if stdout and stdout.isatty() and not (settings.json or settings.markdown) else None
-    if settings.output or not terminal:
+    if settings.output or not _terminal(run, settings):
         content = as_json
         if settings.is_a_page:
             content = _page(_command_line(stage), reports(result), result, runs or {})
         elif markdown:
             content = "\n".join(map(as_markdown, reports(result))).encode()
-        with run.outputs.open_whole(settings.output) as stream:
+        with run.outputs.open_whole(settings.output, describe(orjson.loads(as_json)) if describe else None) as stream:
             stream.write(content)
-    if terminal:
-        for index, report in enumerate(reports(result)):
-            console_on(terminal).print(*([""] if index else []), for_terminal(report))
+    show_on_a_terminal(run, settings, result, reports)
     return dict(orjson.loads(as_json))
 
 

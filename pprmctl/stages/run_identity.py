@@ -10,7 +10,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from pprmctl.files.reading import STDIN, Source, source_name, unpickled
+from pprmctl.files.reading import Source, source_name, unpickled
 from pprmctl.hashing import digest
 from pprmctl.keywords import settings_in_use
 from pprmctl.masking import masked
@@ -106,7 +106,7 @@ def description(
     return {
         "command": header["settings"]["command"],
         "models": models,
-        "inputs": [masked(source_name(source)) for source in sources or [STDIN]],
+        "inputs": [masked(source_name(source)) for source in sources],
         "counts": dict(sorted((+run.counts).items())),
         "tokens": tokens,
         "header": header,

@@ -6,7 +6,7 @@ import os
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, ClassVar, Generic, Literal, TypeVar
 
@@ -15,7 +15,7 @@ from pprmctl.files.atomic import is_stream
 from pprmctl.files.broken_streams import marking_failure
 from pprmctl.files.image_loading import ImageUse
 from pprmctl.files.json_text import encode
-from pprmctl.files.reading import Check, Reader, Source
+from pprmctl.files.reading import STDIN, Check, Reader, Source
 from pprmctl.files.settings import InputSettings
 from pprmctl.isolation.settings import SandboxSettings
 from pprmctl.keywords import build, by_flag, settings_in_use
@@ -69,6 +69,11 @@ class Stage(Settings, ABC, Generic[Returned]):
         """The most tokens that the run may generate, if any of the stage's groups of settings holds a budget."""
         return group.budget if (group := group_in(self, BudgetSettings)) else None
 
+    @property
+    def samples_at_limit(self) -> bool:
+        """Whether `limit` takes a random sample of the input, in place of its first records."""
+        return False
+
     def resumable_output(self) -> Path | None:
         """Returns the file or folder whose unfinished run this one goes on with, if there is such a run."""
         return None
@@ -108,7 +113,8 @@ class ReadingStage(Stage[Returned]):
 
     def reader(self, run: Run, sources: Sequence[Source], check: Check | None = None, *, pools: bool = True) -> Reader:
         """Opens the input, which is checked as it is read. A stage that `pools` records has their repeats counted."""
-        reader = run.reader(sources, self.task, check or self.check, self.reading)
+        reading = replace(self.reading, limit=None) if self.samples_at_limit else self.reading
+        reader = run.reader(sources, self.task, check or self.check, reading)
         reader.image_use = self.image_use
         if pools:
             reader.count_repeats()
@@ -216,12 +222,14 @@ class RecordStage(ReadingStage[Records]):
                     "`allow_empty=True` empties it"
                 )
             # What a model wrote earlier in a pipe may be stored nowhere else.
-            is_piped = not all(isinstance(each, str | os.PathLike) and Path(each).is_file() for each in sources or "-")
+            is_piped = not all(
+                isinstance(each, str | os.PathLike) and Path(each).is_file() for each in sources or [STDIN]
+            )
             if not (runs_a_model or (is_piped and any(map(names_a_model, next(filter(None, sink.outputs(end)), []))))):
                 return run.complete(sink, end)
             about = {"finished": end is None, "units": seen.units, "input_digest": str(seen) if is_comparable else None}
             tokens = sink.ledger.history().tokens.total()
-            return run.complete(sink, end, description(self, run, sources, sink.header, tokens, **about))
+            return run.complete(sink, end, description(self, run, sources or [STDIN], sink.header, tokens, **about))
 
     def _holds_a_result(self, records: list[Record] | None) -> bool:
         return records is not None and (not records or any(map(self.has_result, records)))
@@ -253,7 +261,7 @@ def finished_units(
     `groups` are the units of `reader`, if the caller has begun to read them.
     """
     count(Count.WRITTEN, 0)
-    total, name = None if stage.unit == "solutions" else reader.estimate_count(), _unit_name(stage)
+    total, name = None if stage.unit == "solutions" else reader.estimate_count(), unit_name(stage)
     cut = cut or _cut_of(stage, reader, sink)
     with contextlib.closing(run.process(groups or stage.units(reader), stage.run, name, total, sink, cut)) as results:
         for unit, records in results:
@@ -265,29 +273,21 @@ def finished_units(
         cut.report(name)
 
 
-def _unit_name(stage: RecordStage) -> str:
+def unit_name(stage: RecordStage) -> str:
+    """Returns what progress calls the stage's units."""
     return "records" if stage.unit == "record" else "problems"
 
 
-def run_inner_stage(
-    kind: type[RecordStage],
-    run: Run,
-    units: Sequence[list[Row]],
-    *groups: Settings,
-    sink: FileSink | None = None,
-    cut: Cut | None = None,
-    **keywords: Any,
-) -> tuple[list[list[Record]], str | None]:
-    """Runs a stage inside another one's run, with the settings in `groups` and further keywords.
-
-    Returns the records of each unit that `sink` does not hold, up to any `cut`, and the revision of the stage's model.
-    """
+def inner_stage(kind: type[RecordStage], *groups: Settings, **keywords: Any) -> RecordStage:
+    """Builds a stage that is to run inside another one's run, from the settings in `groups` and further keywords."""
     given = values_of(*groups) | keywords
-    stage = build(kind, {name: value for name, value in given.items() if value is not None})
-    revision = next((model.revision for model in stage.prepare(run)), None)
-    finished = run.process(units, stage.run, _unit_name(stage), sink=sink, cut=cut)
-    results = sorted(finished, key=lambda each: each[0].position)
-    return [records or [] for _, records in results], revision
+    return build(kind, {name: value for name, value in given.items() if value is not None})
+
+
+def run_inner_stage(stage: RecordStage, run: Run, units: Sequence[list[Row]], sink: FileSink) -> None:
+    """Runs a stage inside another one's run, on the units that `sink` does not hold."""
+    stage.prepare(run)
+    deque(run.process(units, stage.run, unit_name(stage), sink=sink), maxlen=0)
 
 
 def refuse_steps_from(stage: ReadingStage[Any]) -> None:

@@ -11,7 +11,6 @@ from typing import TypeVar
 
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.evaluation.resampling import Evaluation, side_by_side
-from pprmctl.files.atomic import whole_file
 from pprmctl.files.json_text import encode
 from pprmctl.files.reading import STDIN, Check, NamedRecords, Source, source_name
 from pprmctl.files.settings import InputSettings
@@ -19,6 +18,7 @@ from pprmctl.pipeline.runner import Run
 from pprmctl.records.counts import counting
 from pprmctl.records.fields import Record, group_of, in_natural_order
 from pprmctl.settings import option
+from pprmctl.stages.evaluate.kept_work import KeptWork
 from pprmctl.stages.results import Result, ResultSettings, publish
 from pprmctl.stages.stage import ReadingStage, Stage
 
@@ -78,14 +78,21 @@ def named_runs(
 
 
 def publish_runs(
-    run: Run, stage: Stage[Result], settings: ComparisonSettings, runs: dict[str, Evaluation], breakdown: Result
+    run: Run,
+    stage: Stage[Result],
+    settings: ComparisonSettings,
+    runs: dict[str, Evaluation],
+    breakdown: Result,
+    work: KeptWork | None = None,
 ) -> Result:
     """Writes the runs' predictions, and publishes the runs side by side, followed by the `breakdown`."""
     if settings.predictions:
-        with whole_file(settings.predictions) as file:
+        with run.outputs.open_whole(settings.predictions) as file:
             for name, each in runs.items():
                 file.write(encode({"run": name, **item} if len(runs) > 1 else item for item in each.predictions))
-    return publish(run, stage, settings, side_by_side(runs) | breakdown, runs=runs)
+    return publish(
+        run, stage, settings, side_by_side(runs) | breakdown, runs=runs, describe=work.described if work else None
+    )
 
 
 def with_subset(check: Check, field: str | None) -> Check:

@@ -15,6 +15,7 @@ from pprmctl.records.provenance import Provenance
 from pprmctl.settings import Unused, name_of, needing, option
 from pprmctl.stages.calls import Input, Model, StrPath, run_stage
 from pprmctl.stages.evaluate.comparing import ComparisonSettings, breakdown, named_runs, publish_runs, with_subset
+from pprmctl.stages.evaluate.kept_work import KeptWork, RestartSettings
 from pprmctl.stages.evaluate.sampled_runs import SampledRuns, refuse_budget_in_comparison
 from pprmctl.stages.options import by_option, grouped_option, truth_option
 from pprmctl.stages.results import Result
@@ -34,6 +35,8 @@ def eval_accuracy(
     **settings: Any,
 ) -> Result:
     """Measure the accuracy and pass@k of solutions, or of a model on problems.
+
+    With -m, --limit takes a random sample of the problems, in which each subset has its share.
 
     Example: pprmctl eval accuracy -m policy/ gsm8k math500 amc23
 
@@ -57,6 +60,7 @@ class EvalAccuracyStage(ReadingStage[Result]):
     engine: EngineSettings
     grading: GraderSettings
     shown: ComparisonSettings
+    again: RestartSettings
     model: tuple[Any, ...] = option(
         "A policy to run on the problems. May repeat.", "-m", "--model", default=(), metavar="MODEL"
     )
@@ -77,7 +81,11 @@ class EvalAccuracyStage(ReadingStage[Result]):
             yield from needing("given solutions, which `model=` replaces", "truth", "grouped")
             yield from self.engine.unused_in_sampling()
         else:
-            yield from needing("`model=`", "n", LoadingSettings, GreedySettings, EngineSettings)
+            yield from needing("`model=`", "n", LoadingSettings, GreedySettings, EngineSettings, RestartSettings)
+
+    @property
+    def samples_at_limit(self) -> bool:
+        return bool(self.model)
 
     def check(self, record: Record) -> None:
         if self.model:
@@ -89,33 +97,40 @@ class EvalAccuracyStage(ReadingStage[Result]):
 
     def _accuracy_of(self, problems: Iterable[list[Record]]) -> Evaluation:
         with RunGrader(self.task, self.grading) as grader:
-            return evaluate_accuracy(problems, self.truth, grader, predict=self.shown.predicts)
+            return evaluate_accuracy(
+                problems, self.truth, grader, predict=self.shown.predicts, is_broken_down=bool(self.by)
+            )
 
-    def _of_policies(self, run: Run, problems: list[Row]) -> list[tuple[str, Evaluation]]:
+    def _of_policies(self, run: Run, work: KeptWork, problems: list[Row]) -> list[tuple[str, Evaluation]]:
         from pprmctl.stages.solve.sample import SampleStage
 
-        sample = SampledRuns(problems, self.token_budget, len(self.model))
+        sample = SampledRuns(self, work, problems, len(self.model))
         groups, found = (self.loading, self.sampling, self.engine, self.grading), []
         solved = (sample.run(SampleStage, run, *groups, task=self.task, model=each, n=self.n) for each in self.model)
         for name, (solutions, revision) in zip(map(name_of, self.model), sample.settled(solved), strict=True):
-            source = Provenance("sample", name, revision, details=f"temperature={self.sampling.temperature:g}")
+            is_sent = "temperature" not in run.server_notes.unsent.get(name, ())
+            temperature = f"{self.sampling.temperature:g}" if is_sent else "refused"
+            source = Provenance("sample", name, revision, details=f"temperature={temperature}")
             evaluation = self._accuracy_of(solutions[index] for index in sample.indices)
             evaluation.result |= {"model": name, "revision": revision, "sources": [str(source)]}
+            evaluation.result["max_tokens"] = self.sampling.max_tokens
             found.append((name, evaluation))
-        sample.report(found, "problems")
+        sample.report(found)
         return found
 
-    def _evaluations(self, run: Run, sources: Sequence[Source]) -> list[tuple[str, Evaluation]]:
+    def _evaluations(self, run: Run, work: KeptWork, sources: Sequence[Source]) -> list[tuple[str, Evaluation]]:
         reader = self.reader(run, sources, with_subset(self.check, self.by))
         if not self.model:
             groups = by_problem(reader, grouped=self.grouped)
             return [("", self._accuracy_of([row.record for row in rows] for rows in groups))]
         if not (problems := list(first_of_each_problem(reader))):
             raise PprmctlError("there is no problem to solve")
-        return self._of_policies(run, problems)
+        return self._of_policies(run, work, problems)
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Result:
         refuse_budget_in_comparison(self, self.shown)
         run.outputs.claim(self.shown.output, self.shown.predictions)
-        runs = named_runs(sources, self.shown, partial(self._evaluations, run))
-        return publish_runs(run, self, self.shown, runs, breakdown(self.by))
+        with KeptWork(self, run, sources, self.shown, self.again) as work:
+            runs = named_runs(sources, self.shown, partial(self._evaluations, run, work))
+            return publish_runs(run, self, self.shown, runs, breakdown(self.by), work)
+        return work.earlier_result

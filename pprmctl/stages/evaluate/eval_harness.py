@@ -1,18 +1,24 @@
 import contextlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pprmctl.errors import UsageError
 from pprmctl.evaluation.harness import Harness, HarnessSettings
 from pprmctl.files.reading import Source
+from pprmctl.keywords import by_flag
 from pprmctl.models.settings import LoadingSettings, ModelSettings
+from pprmctl.pipeline.file_sink import Unit
 from pprmctl.pipeline.runner import Run
-from pprmctl.settings import option
+from pprmctl.pipeline.work import Finished
+from pprmctl.records.fields import Row
+from pprmctl.settings import name_of, option
 from pprmctl.stages.calls import StrPath, run_stage
 from pprmctl.stages.evaluate.comparing import distinct
+from pprmctl.stages.evaluate.kept_work import KeptWork, RestartSettings
 from pprmctl.stages.options import plot_option
 from pprmctl.stages.results import Result, ResultSettings, claim_outputs, publish
 from pprmctl.stages.stage import Stage
@@ -51,6 +57,7 @@ class EvalHarnessStage(Stage[Result]):
     harness: HarnessSettings
     loading: LoadingSettings
     shown: ResultSettings
+    again: RestartSettings
     model: tuple[Any, ...] = option(
         "A hub id, a folder, or a LoRA adapter's folder. May repeat.", "-m", "--model", metavar="MODEL"
     )
@@ -92,21 +99,38 @@ class EvalHarnessStage(Stage[Result]):
             del network
             release_memory()
 
+    def _run_tasks(
+        self, harness: Harness, settings: ModelSettings, adapter: Path | None, units: Iterable[Unit]
+    ) -> Finished:
+        from pprmctl.models.loading import load_tokenizer
+
+        with self._loaded(settings, adapter) as network:
+            figures_of = harness.runner(network, load_tokenizer(settings), settings.max_length)
+            for unit in units:
+                yield unit, [figures_of(unit.records[0]["task"])]
+            del network, figures_of
+
     def execute(self, run: Run, sources: Sequence[Source]) -> Result:
-        from pprmctl.models.loading import load_config, load_tokenizer, revision_of
+        from pprmctl.models.loading import load_config, revision_of
 
         claim_outputs(run, self.plot, self.shown.output)
         if not self.model:
             raise UsageError("name a policy with `model=`")
         planned, harness, runs = [self._parts(str(name)) for name in self.model], Harness(self.harness), []
-        for name, (settings, adapter) in zip(distinct(map(str, self.model)), planned, strict=True):
-            with self._loaded(settings, adapter) as network:
-                figures = harness.evaluate(network, load_tokenizer(settings), settings.max_length)
-                del network
-            runs.append({"model": name, "revision": revision_of(load_config(settings), settings), **figures})
-        result = runs[0] if len(runs) == 1 else {"runs": [{"name": each["model"], **each} for each in runs]}
-        if self.plot:
-            from pprmctl.reports.plots import plot_harness
+        units = [[Row({"task": name}, name)] for name in harness.names]
+        with KeptWork(self, run, sources, self.shown, self.again) as work:
+            work.take_input([])
+            for name, given, (settings, adapter) in zip(
+                distinct(map(name_of, self.model)), self.model, planned, strict=True
+            ):
+                stored = by_flag(self.harness, settings) | {"--model": str(given), "--base-model": settings.model}
+                found, _ = work.results(stored, units, partial(self._run_tasks, harness, settings, adapter), "tasks")
+                figures = harness.result({task: each for task, [each] in zip(harness.names, found, strict=True)})
+                runs.append({"model": name, "revision": revision_of(load_config(settings), settings), **figures})
+            result = runs[0] if len(runs) == 1 else {"runs": [{"name": each["model"], **each} for each in runs]}
+            if self.plot:
+                from pprmctl.reports.plots import plot_harness
 
-            plot_harness(result, self.plot)
-        return publish(run, self, self.shown, result)
+                plot_harness(result, self.plot)
+            return publish(run, self, self.shown, result, describe=work.described)
+        return work.earlier_result

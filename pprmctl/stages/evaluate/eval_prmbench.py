@@ -12,6 +12,7 @@ from pprmctl.records.signals import Signal
 from pprmctl.settings import option
 from pprmctl.stages.calls import Input, Model, StrPath, run_stage
 from pprmctl.stages.evaluate.comparing import ComparisonSettings, breakdown, named_runs, publish_runs
+from pprmctl.stages.evaluate.kept_work import KeptWork
 from pprmctl.stages.evaluate.rated_runs import MeasuredSettings, StepMetric, rated_runs
 from pprmctl.stages.evaluate.sampled_runs import refuse_budget_in_comparison
 from pprmctl.stages.options import by_option
@@ -32,7 +33,8 @@ def eval_prmbench(
     """Measure how well every right step is told from every wrong one, by PRMBench's PRMScore.
 
     PRMScore is the mean of the F1 for right steps and the F1 for wrong steps. It is given for each category, and for
-    all steps pooled. With -m or --judge and no input, it fetches the benchmark.
+    all steps pooled. With -m or --judge and no input, it fetches the benchmark. --limit takes a random sample
+    in which each category has its share.
 
     Example: pprmctl eval prmbench -m Qwen/Qwen2.5-Math-PRM-7B
 
@@ -72,6 +74,10 @@ class EvalPrmbenchStage(ReadingStage[Result]):
         super().__post_init__()
         self.image_use = self.measured.image_use
 
+    @property
+    def samples_at_limit(self) -> bool:
+        return True
+
     def _measure(self, first: Record, records: Iterable[Record], signal: Signal) -> Evaluation:
         return evaluate_steps(records, signal, predict=self.shown.predicts)
 
@@ -79,5 +85,7 @@ class EvalPrmbenchStage(ReadingStage[Result]):
         refuse_budget_in_comparison(self, self.shown)
         run.outputs.claim(self.shown.output, self.shown.predictions)
         metric = StepMetric("PRMBench", check_step_labels, self._measure, self.threshold)
-        runs = named_runs(sources, self.shown, partial(rated_runs, self, run, self.measured, metric, self.by))
-        return publish_runs(run, self, self.shown, runs, breakdown(self.by))
+        with KeptWork(self, run, sources, self.shown, self.measured.again) as work:
+            runs = named_runs(sources, self.shown, partial(rated_runs, self, run, work, self.measured, metric, self.by))
+            return publish_runs(run, self, self.shown, runs, breakdown(self.by), work)
+        return work.earlier_result

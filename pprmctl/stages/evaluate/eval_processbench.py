@@ -1,5 +1,4 @@
 import contextlib
-import logging
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -23,13 +22,12 @@ from pprmctl.records.signals import Signal, first_error
 from pprmctl.settings import Unused, needing, option
 from pprmctl.stages.calls import Input, Model, StrPath, run_stage
 from pprmctl.stages.evaluate.comparing import ComparisonSettings, breakdown, named_runs, publish_runs
+from pprmctl.stages.evaluate.kept_work import KeptWork
 from pprmctl.stages.evaluate.rated_runs import MeasuredSettings, StepMetric, rated_runs
 from pprmctl.stages.evaluate.sampled_runs import refuse_budget_in_comparison
 from pprmctl.stages.options import by_option, plot_option
 from pprmctl.stages.results import Result, claim_outputs
 from pprmctl.stages.stage import ReadingStage
-
-_log = logging.getLogger(__name__)
 
 
 def eval_processbench(
@@ -46,7 +44,8 @@ def eval_processbench(
     """Measure how often the first wrong step is found, by ProcessBench's F1.
 
     With -m or --judge and no input, it fetches the benchmark. Several runs share one table, with a paired test.
-    --combine adds their combination, as in -m prm/ -m verify --combine.
+    --combine adds their combination, as in -m prm/ -m verify --combine. --limit takes a random sample in which each
+    subset, and its solutions with and without an error, have their share.
 
     Example: pprmctl eval processbench -m Qwen/Qwen2.5-Math-PRM-7B
 
@@ -87,7 +86,7 @@ class EvalProcessbenchStage(ReadingStage[Result]):
     threshold: str | float | None = option(
         "Where a step turns good; tune for the best F1 on one subset; or official, which tunes only the "
         "families with scalar rewards, as published tables do. Default: the threshold stored with the signal; else "
-        "0.5, 0 for step_values, or a judge's commonest vote.",
+        "official, if there is a gsm8k subset; else 0.5, 0 for step_values, or a judge's commonest vote.",
         default=None,
         metavar="NUMBER|tune|official",
     )
@@ -110,22 +109,29 @@ class EvalProcessbenchStage(ReadingStage[Result]):
         if self.threshold not in ("tune", "official"):
             yield from needing("`threshold='tune'`", "tune_on")
 
+    @property
+    def samples_at_limit(self) -> bool:
+        return True
+
     def _measure(self, first: Record, records: Iterable[Record], signal: Signal) -> Evaluation:
         scalar = is_tuned_in_published_tables(provenance_of(first, signal.field))
-        if scalar and self.threshold is None and signal.origin == "default":
-            _log.info("published figures tune the threshold of such a model; `threshold='official'` does so")
-        tuned = self.threshold == "tune" or (self.threshold == "official" and scalar)
-        tune_on, vote = self.tune_on if tuned else None, self.threshold in (None, "official")
-        return evaluate_first_errors(records, signal, tune_on, vote=vote, predict=self.shown.predicts)
+        must_tune = self.threshold == "tune" or (self.threshold == "official" and scalar)
+        by_the_rule = scalar and self.threshold is None and signal.origin == "default"
+        tune_on, vote = self.tune_on if must_tune or by_the_rule else None, self.threshold in (None, "official")
+        return evaluate_first_errors(
+            records, signal, tune_on, must_tune=must_tune, vote=vote, predict=self.shown.predicts
+        )
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Result:
         refuse_budget_in_comparison(self, self.shown)
         claim_outputs(run, self.plot, self.shown.output, self.shown.predictions)
         tunes = self.threshold == "tune"
         metric = StepMetric("ProcessBench", check_labelled, self._measure, self._given_threshold, tunes, _stratum)
-        runs = named_runs(sources, self.shown, partial(rated_runs, self, run, self.measured, metric, self.by))
-        if self.plot:
-            from pprmctl.reports.plots import plot_threshold_sweep
+        with KeptWork(self, run, sources, self.shown, self.measured.again) as work:
+            runs = named_runs(sources, self.shown, partial(rated_runs, self, run, work, self.measured, metric, self.by))
+            if self.plot:
+                from pprmctl.reports.plots import plot_threshold_sweep
 
-            plot_threshold_sweep(runs, self.plot)
-        return publish_runs(run, self, self.shown, runs, breakdown(self.by))
+                plot_threshold_sweep(runs, self.plot)
+            return publish_runs(run, self, self.shown, runs, breakdown(self.by), work)
+        return work.earlier_result

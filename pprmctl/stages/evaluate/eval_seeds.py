@@ -52,10 +52,15 @@ class EvalSeedsStage(Stage[Result]):
     def execute(self, run: Run, sources: Sequence[Source]) -> Result:
         run.outputs.claim(self.shown.output)
         results = []
+        paths = [Path(source).resolve() for source in sources if isinstance(source, str | os.PathLike)]
+        if twice := [path for path in paths if paths.count(path) > 1]:
+            raise UsageError(f"{twice[0].name} is named twice, which would make the spread too small")
+        for path in paths:
+            run.outputs.protect_file(path)
         for source in sources or ([STDIN] if run.outputs.stdout else []):
-            if isinstance(source, str | os.PathLike):
-                run.outputs.protect_file(Path(source))
-            for value in _values(source):
+            if not (values := list(_values(source))):
+                raise PprmctlError(f"{source_name(source)} holds no result; did its evaluation fail?")
+            for value in values:
                 if not isinstance(value, Mapping) or command_behind(value) is None:
                     raise PprmctlError(f"{source_name(source)} is no evaluation's result; save one with `output=`")
                 results.append(dict(value))

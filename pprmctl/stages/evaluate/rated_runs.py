@@ -25,6 +25,7 @@ from pprmctl.signals.rater_settings import ExtraRunSettings, RaterSettings, name
 from pprmctl.signals.settings import JudgeSettings
 from pprmctl.stages.calls import Model
 from pprmctl.stages.evaluate.comparing import with_subset
+from pprmctl.stages.evaluate.kept_work import KeptWork, RestartSettings
 from pprmctl.stages.evaluate.sampled_runs import SampledRuns, Stratum, by_subset
 from pprmctl.stages.options import signals_option
 from pprmctl.stages.results import Result
@@ -45,6 +46,7 @@ class MeasuredSettings(Settings):
     engine: EngineSettings
     spending: BudgetSettings
     combining: ExtraRunSettings
+    again: RestartSettings
     model: tuple[Any, ...] = option(
         "A reward model to run, ours or public; or verify, for the checks. May repeat.",
         "-m",
@@ -71,7 +73,7 @@ class MeasuredSettings(Settings):
         if not self.generating:
             yield from needing("`judge=`, or a thinkprm, genprm or yes-no model", BudgetSettings)
         if not (self.model or self.judge):
-            yield from needing("`model=` or `judge=`", LoadingSettings, EngineSettings)
+            yield from needing("`model=` or `judge=`", LoadingSettings, EngineSettings, RestartSettings)
         if not self.judge:
             yield from needing("`judge=`", JudgeSettings)
         if not self.model:
@@ -126,6 +128,7 @@ class _Rated:
 def rated_runs(
     stage: ReadingStage[Result],
     run: Run,
+    work: KeptWork,
     measured: MeasuredSettings,
     metric: StepMetric,
     by: str | None,
@@ -153,22 +156,23 @@ def rated_runs(
     first, rows = peek(_rows(stage, run, sources, with_subset(check, by), metric.benchmark if models else None))
     if first is None:
         raise PprmctlError(_NO_SOLUTION)
-    if models or len(choices) > 1:  # bad input shows, and a stage upstream ends, before any model loads
+    is_sampled = bool(models) or stage.reading.limit is not None
+    if is_sampled or len(choices) > 1:  # bad input shows, and a stage upstream ends, before any model loads
         rows = list(rows)
-    given = list(rows) if models else []
-    sample = SampledRuns(given, measured.spending.budget, measured.generating, metric.stratum)
+    given = list(rows) if is_sampled else []
+    sample = SampledRuns(stage, work, given, measured.generating, metric.stratum)
     rated = sample.settled(_rated_by(stage, run, measured, sample, *each) for each in models)
     found = [
         _of_model(measured, metric, [records[index] for index in sample.indices], revision, model, field)
         for (model, field), (records, revision) in zip(models, rated, strict=True)
     ]
-    rows = [given[index] for index in sample.indices] if models else rows
+    rows = [given[index] for index in sample.indices] if is_sampled else rows
     for field in (choice.signal.field for choice in choices):
         evaluation = metric.evaluate((row.record for row in rows), field)
         found.append(_Rated(field, evaluation, field, [[row.record] for row in rows] if combines else []))
     named = [(each.name, each.evaluation) for each in found]
     named += [("combined", _of_combination(found, metric, measured.combining))] if combines else []
-    sample.report(named, "solutions")
+    sample.report(named)
     return named
 
 
@@ -176,15 +180,18 @@ def _rows(
     stage: ReadingStage[Result], run: Run, sources: Sequence[Source], check: Check, benchmark: str | None
 ) -> Iterator[Row]:
     """Reads the input. If there is none, it reads the data set that `benchmark` names, if any."""
-    fetched = None if sources else benchmark
     # Standard input is a character device when it is a terminal or /dev/null.
-    if not fetched or (run.outputs.stdout and not stat.S_ISCHR(os.fstat(0).st_mode)):
-        for row in stage.reader(run, sources, check):
-            fetched = None
-            yield row
-    if fetched and not run.rejected:
-        _log.info("no input, so reading %s from the hub", fetched)
-        yield from stage.reader(run, [fetched.lower()], check)
+    has_input = sources or (run.outputs.stdout and not stat.S_ISCHR(os.fstat(0).st_mode))
+    if benchmark and not has_input:
+        _log.info("no input, so reading %s from the hub", benchmark)
+        sources = [benchmark.lower()]
+    first, rows = peek(iter(stage.reader(run, sources, check)))
+    if first is None and benchmark and not (sources or run.rejected):
+        raise PprmctlError(
+            f"standard input is empty; did the command before this one fail? To fetch {benchmark}, name it as the "
+            f"input: {benchmark.lower()}"
+        )
+    return rows
 
 
 def _rated_by(

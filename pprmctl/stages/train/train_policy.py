@@ -14,7 +14,7 @@ from pprmctl.stages.calls import Input, Model, StrPath, run_stage
 from pprmctl.stages.rate.score import ScoreStage
 from pprmctl.stages.rate.verify import VerifyStage
 from pprmctl.stages.solve.sample import SampleStage
-from pprmctl.stages.stage import ReadingStage, RecordStage, refuse_steps_from, run_inner_stage
+from pprmctl.stages.stage import ReadingStage, RecordStage, inner_stage, refuse_steps_from, run_inner_stage
 from pprmctl.tasks.settings import GraderSettings
 from pprmctl.training.policy.offline.settings import Offline
 from pprmctl.training.policy.online.settings import Online
@@ -107,7 +107,8 @@ class TrainPolicyStage(ReadingStage[Path]):
         progress: Progress,
         **keywords: Any,
     ) -> None:
-        run_inner_stage(_ROUND_STAGES[command], Run(progress), units, *groups, sink=sink, task=self.task, **keywords)
+        stage = inner_stage(_ROUND_STAGES[command], *groups, task=self.task, **keywords)
+        run_inner_stage(stage, Run(progress), units, sink)
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Path | Record | None:
         from pprmctl.training.launch import launch

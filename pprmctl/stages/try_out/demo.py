@@ -13,6 +13,7 @@ from typing import IO, Any, Literal
 from rich.text import Text
 
 from pprmctl.errors import PprmctlError
+from pprmctl.evaluation.best_of_n import whole_rows
 from pprmctl.files.json_text import encode
 from pprmctl.files.reading import Source
 from pprmctl.pipeline.runner import Run
@@ -83,7 +84,7 @@ class DemoStage(Stage[Path]):
 
 def _selection_report(alone: dict[str, Any], with_checks: dict[str, Any]) -> Report:
     """Sets the ways of picking one solution side by side, from two results of `eval bon`."""
-    model, both = alone["results"][-1], with_checks["results"][-1]
+    model, both = whole_rows(alone)[-1], whole_rows(with_checks)[-1]
     rows: list[list[Cell]] = [
         ["one at random (pass@1)", rate(model, "pass_at_1")],
         ["majority vote", rate(model, "majority")],
