@@ -1,20 +1,20 @@
 """The data sets that pprmctl knows by name, and their rows from the Hugging Face hub or its cache."""
 
 import contextlib
-import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
-from pprmctl.errors import PprmctlError, UsageError, first_line, import_extra
+from pprmctl.errors import PprmctlError, RecordError, UsageError, first_line, import_extra
 from pprmctl.files.formats import read_values
 from pprmctl.files.image_loading import with_image_columns
 from pprmctl.files.json_text import through_json
 from pprmctl.records.counts import Count, count
+from pprmctl.records.fields import Record, is_solution
 
 _MATH_SUBJECTS = (
     *("algebra", "counting_and_probability", "geometry", "intermediate_algebra"),
@@ -29,7 +29,10 @@ _STEM_SUBJECTS = (
 )
 _RELEASES = ("test.jsonl", *(f"test{number}.jsonl" for number in range(2, 7)))
 
-_log = logging.getLogger(__name__)
+# What a stage does with its input, if that decides which split a bare name stands for.
+Purpose = Literal["evaluation", "labelling", "training"]
+# The field that says NAME:SPLIT where a record is of a test split that nobody named.
+DEFAULT_SPLIT = "default_split"
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ class DataSet:
     fields: tuple[tuple[str, str], ...] = ()
     # Whether the evalplus package supplies it, in place of the hub.
     from_evalplus: bool = False
+    # The splits to learn from and to evaluate on, if it has both and the user has named none.
+    train_and_test: tuple[str, str] | None = None
 
     def files_of(self, split: str) -> list[str]:
         """Lists a split's files. LiveCodeBench's `v3` is what release 3 added, and `release_v3` all up to it."""
@@ -61,37 +66,53 @@ class DataSet:
     def narrowed(self, split: str | None, config: str | None = None, revision: str | None = None) -> "DataSet":
         """Returns a copy at `revision`, limited to the given config and splits (`a+b`), if any."""
         splits = tuple(split.split("+")) if split else self.splits
-        return replace(self, splits=splits, configs=(config,) if config else self.configs, revision=revision)
+        configs, choice = (config,) if config else self.configs, None if split else self.train_and_test
+        return replace(self, splits=splits, configs=configs, revision=revision, train_and_test=choice)
+
+    def split_for(self, purpose: Purpose | None) -> "DataSet":
+        """Returns a copy at the split that suits the purpose, unless the user has named one."""
+        if purpose is None or self.train_and_test is None:
+            return self
+        return self.narrowed(self.train_and_test[purpose == "evaluation"], revision=self.revision)
 
 
+_USUAL = ("train", "test")
+_CHOICE = (("task", "choice"),)
 _NAMED = {
-    "gsm8k": DataSet("openai/gsm8k", configs=("main",)),
-    "math": DataSet("EleutherAI/hendrycks_math", configs=_MATH_SUBJECTS),
+    "gsm8k": DataSet("openai/gsm8k", configs=("main",), train_and_test=_USUAL),
+    "math": DataSet("EleutherAI/hendrycks_math", configs=_MATH_SUBJECTS, train_and_test=_USUAL),
     "math500": DataSet("HuggingFaceH4/MATH-500"),
     "amc23": DataSet("math-ai/amc23"),
     "aime24": DataSet("HuggingFaceH4/aime_2024", ("train",)),
     "olympiadbench": DataSet("Hothan/OlympiadBench", ("train",), ("OE_TO_maths_en_COMP",)),
     "svamp": DataSet("ChilleD/SVAMP", ("train", "test")),
     "minerva": DataSet("math-ai/minervamath"),
-    "sat": DataSet("mcaleste/sat_multiple_choice_math_may_23", ("train",)),
-    "mmlu-stem": DataSet("cais/mmlu", configs=_STEM_SUBJECTS),
+    "sat": DataSet("mcaleste/sat_multiple_choice_math_may_23", ("train",), fields=_CHOICE),
+    "mmlu-stem": DataSet("cais/mmlu", configs=_STEM_SUBJECTS, fields=_CHOICE),
     "processbench": DataSet("Qwen/ProcessBench", ("gsm8k", "math", "olympiadbench", "omnimath"), subset="{}"),
     "prmbench": DataSet("hitsmy/PRMBench_Preview", ("train",)),
     # Its rows differ too much for one Arrow schema, so the files are read as they are.
-    "prm800k": DataSet("tasksource/PRM800K", ("train",), files=("phase1_{}.jsonl", "phase2_{}.jsonl")),
+    "prm800k": DataSet(
+        "tasksource/PRM800K", ("train",), files=("phase1_{}.jsonl", "phase2_{}.jsonl"), train_and_test=_USUAL
+    ),
     "math-shepherd": DataSet("peiyi9979/Math-Shepherd", ("train",)),
-    "ultrafeedback": DataSet("HuggingFaceH4/ultrafeedback_binarized", ("train_prefs",), columns=("prompt",)),
+    "ultrafeedback": DataSet(
+        "HuggingFaceH4/ultrafeedback_binarized",
+        ("train_prefs",),
+        columns=("prompt",),
+        train_and_test=("train_prefs", "test_prefs"),
+    ),
     "humaneval": DataSet("openai/openai_humaneval"),
-    "mbpp": DataSet("google-research-datasets/mbpp", configs=("full",)),
+    "mbpp": DataSet("google-research-datasets/mbpp", configs=("full",), train_and_test=_USUAL),
     "humaneval-plus": DataSet("evalplus/humanevalplus", from_evalplus=True),
     "mbpp-plus": DataSet("evalplus/mbppplus", from_evalplus=True),
-    "leetcode": DataSet("newfacade/LeetCodeDataset"),
+    "leetcode": DataSet("newfacade/LeetCodeDataset", train_and_test=_USUAL),
     "livecodebench": DataSet("livecodebench/code_generation_lite", ("release_v6",), files=_RELEASES),
     "phyx": DataSet("Cloudriver/PhyX", ("test_mini",)),
     "phyx-open": DataSet("Cloudriver/PhyX", ("test_mini",), fields=(("form", "open"),)),
     # Its only split is miniF2F's test set.
     "minif2f": DataSet("AI-MO/minif2f_test", ("train",)),
-    "minif2f-isabelle": DataSet("wellecks/minif2f_isabelle"),
+    "minif2f-isabelle": DataSet("wellecks/minif2f_isabelle", train_and_test=("validation", "test")),
 }
 NAMES = tuple(_NAMED)
 _SPELLINGS = {name.replace("-", ""): name for name in _NAMED} | {"ocw": "minerva", "aime2024": "aime24"}
@@ -147,16 +168,16 @@ def _file_rows(data: DataSet, split: str) -> Iterator[Any]:
             yield from (value for _, value in read_values(stream, name))
 
 
-def _table_rows(data: DataSet, config: str | None, split: str | None) -> Iterator[Any]:
+def _table_rows(data: DataSet, config: str | None, split: str | None, ignore_media: bool) -> Iterator[Any]:
     import datasets
 
     with _fetching(data):
         table = datasets.load_dataset(data.repository, config, split=split, revision=data.revision)
+    added = {}
     if split is None:
         if len(table) > 1 and "test" not in table:
             raise PprmctlError(f"{data.repository} has several splits; choose with `split=`: {', '.join(table)}")
-        if len(table) > 1:
-            _log.info("reading the test split of %s; `split=` picks another of %s", data.repository, ", ".join(table))
+        added = {DEFAULT_SPLIT: f"{data.repository}:test"} if len(table) > 1 else {}
         table = table["test"] if "test" in table else next(iter(table.values()))
     kept = table.select_columns(list(data.columns)) if data.columns else table
     for name, kind in kept.features.items():
@@ -165,12 +186,15 @@ def _table_rows(data: DataSet, config: str | None, split: str | None) -> Iterato
             kept = kept.cast_column(name, raw if item is kind else datasets.List(raw))
     is_media = re.compile(r"\b(?:Image\([^)]*decode=True|Audio\(|Video\(|Pdf\()")
     media = [name for name, kind in kept.features.items() if is_media.search(repr(kind))]
-    for name in media:
-        _log.warning("the column `%s` holds media that cannot be read, and is left out; its problems may need it", name)
+    if media and not ignore_media:
+        raise PprmctlError(
+            f"the column `{media[0]}` of {data.repository} holds media that cannot be read; if the problems do not "
+            "need it, `images='ignore'` leaves it out"
+        )
     for row in kept.remove_columns(media):
         for name in media:
             count(Count.MEDIA_COLUMNS, detail=name)
-        yield through_json(with_image_columns(row), data.repository)
+        yield through_json(with_image_columns(row) | added, data.repository)
 
 
 def _evalplus_rows(data: DataSet) -> Iterator[Any]:
@@ -184,17 +208,29 @@ def _evalplus_rows(data: DataSet) -> Iterator[Any]:
         yield through_json(row | inputs, data.repository)
 
 
-def _rows(data: DataSet, config: str | None, split: str) -> Iterator[Any]:
+def _rows(data: DataSet, config: str | None, split: str, ignore_media: bool) -> Iterator[Any]:
     if data.from_evalplus:
         return _evalplus_rows(data)
-    return _file_rows(data, split) if data.files else _table_rows(data, config, split or None)
+    return _file_rows(data, split) if data.files else _table_rows(data, config, split or None, ignore_media)
 
 
-def hub_values(data: DataSet) -> Iterator[tuple[int, Any]]:
+def refuse_default_split(record: Record, purpose: Purpose | None) -> None:
+    """Raises `RecordError` if a test split that nobody named would be trained on, or sampled for labels."""
+    learns = purpose == "training" or (purpose == "labelling" and not is_solution(record))
+    if learns and (split := record.get(DEFAULT_SPLIT)):
+        raise RecordError(
+            f"the record is from {split!s:.80}, which `data` and `sample` read when no split is named; name the split "
+            f"there, as in gsm8k:train, or remove the field `{DEFAULT_SPLIT}` to learn from these records anyway"
+        )
+
+
+def hub_values(data: DataSet, *, ignore_media: bool = False) -> Iterator[tuple[int, Any]]:
     """Yields (1-based row number, row) across the data set's configs and splits, downloading them if needed."""
     number = 0
     for config, split in product(data.configs, data.splits or [""]):
         added = {"subset": data.subset.format(split), **dict(data.fields)} if data.subset else {}
-        for row in _rows(data, config, split):
+        if data.train_and_test and split == data.train_and_test[1]:
+            added[DEFAULT_SPLIT] = f"{data.subset}:{split}"
+        for row in _rows(data, config, split, ignore_media):
             number += 1
             yield number, added | row if added and type(row) is dict else row

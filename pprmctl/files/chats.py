@@ -88,7 +88,9 @@ def from_chat(chat: list[Record]) -> Record:
 
 
 def _is_choice(choice: Any) -> bool:
-    return isinstance(choice, dict) and ("message" in choice or {"text", "finish_reason"} <= choice.keys())
+    if not isinstance(choice, dict) or not isinstance(choice.get("message") or {}, dict):
+        return False
+    return "message" in choice or {"text", "finish_reason"} <= choice.keys()
 
 
 def _body(row: Record) -> Record | None:
@@ -108,7 +110,8 @@ def from_server_reply(row: Record) -> list[Record]:
     """Returns the fields of each choice in a server's reply, as in OpenAI's batch output; none for any other row."""
     if (body := _body(row)) is None:
         return []
-    tokens = (body.get("usage") or {}).get("completion_tokens") if len(body["choices"]) == 1 else None
+    usage = unpacked(body.get("usage"))
+    tokens = usage.get("completion_tokens") if isinstance(usage, dict) and len(body["choices"]) == 1 else None
     return [
         reply_of([{**(choice.get("message") or {"content": choice.get("text")}), "role": "assistant"}])
         | {"finish_reason": choice.get("finish_reason")}

@@ -3,6 +3,7 @@
 A record is not trusted: it may name only files in the data's own folder, and no URL, unless the user allows more.
 """
 
+import base64
 import io
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,11 +13,10 @@ from pprmctl.errors import RecordError, first_line
 from pprmctl.files.settings import InputSettings
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
-from pprmctl.records.images import MOST_BYTES, as_data_url, caption_of, image_bytes, image_references, inline_image
+from pprmctl.records.images import MOST_BYTES, as_data_url, image_bytes, image_references, inline_image, with_caption
 
-# What a stage does with images. shown: its model needs them. carried: it loads those that it may, for later stages.
-# refused: it cannot show them, and must not train as if it had. unseen and dropped: it goes on with the text alone and
-# warns, and for dropped it also takes them off the record.
+# What a stage does with images. shown: its model needs them. carried: it loads those that it may, and a later stage
+# refuses the others. unseen: its model reads their caption. dropped: so too, and they are taken off the record.
 ImageUse = Literal["shown", "carried", "refused", "unseen", "dropped"]
 
 _FETCH_SECONDS = 60
@@ -31,7 +31,10 @@ def _stored_image(value: Any) -> str | None:
         )
         return as_data_url(buffer.getvalue())
     if isinstance(value, dict) and value.keys() == {"bytes", "path"}:
-        return as_data_url(value["bytes"]) if isinstance(value["bytes"], bytes) else value["path"]
+        if not isinstance(content := value["bytes"], bytes):
+            return str(value["path"]) if value["path"] else None
+        # Sound, or a damaged image, stays with its problem, so that no model is asked without it.
+        return as_data_url(content) or f"data:application/octet-stream;base64,{base64.b64encode(content).decode()}"
     return as_data_url(value) if isinstance(value, bytes) else None
 
 
@@ -40,9 +43,8 @@ def with_image_columns(row: Any) -> Any:
     if not isinstance(row, dict):
         return row
     cells = {name: value if isinstance(value, list) else [value] for name, value in row.items()}
-    found = {
-        name: list(map(_stored_image, items)) for name, items in cells.items() if items and _stored_image(items[0])
-    }
+    firsts = {name: next((item for item in items if item is not None), None) for name, items in cells.items()}
+    found = {name: list(map(_stored_image, items)) for name, items in cells.items() if _stored_image(firsts[name])}
     if not found:
         return row
     images = [image for column in found.values() for image in column if image]
@@ -90,7 +92,9 @@ def _loaded(reference: str, folders: Sequence[Path], settings: InputSettings) ->
     if len(content) > MOST_BYTES:
         raise RecordError(f"the image {reference!r:.80} is larger than the limit of {MOST_BYTES:,} bytes")
     if (url := as_data_url(content)) is None:
-        raise RecordError(f"the image {reference!r:.80} is not a whole PNG, JPEG, WebP, GIF, BMP or TIFF file")
+        raise RecordError(
+            f"the image {reference!r:.80} is not a whole PNG, JPEG, WebP, GIF, BMP or TIFF file; mend it, {_REMEDY}"
+        )
     return url
 
 
@@ -106,21 +110,15 @@ def with_images_read(record: Record, use: ImageUse | None, folders: Sequence[Pat
     if settings.images == "ignore":
         count(Count.IGNORED_IMAGES)
         return _without_images(record)
-    if settings.images == "captions" or use == "refused":
-        if not (caption := caption_of(record)):
-            cause = "this command cannot show images, and " * (use == "refused")
-            raise RecordError(f"{cause}the problem has no `image_caption`; add one, or use `images='ignore'`")
+    if settings.images == "captions" or use not in ("shown", "carried"):
+        captioned = with_caption(record)
         count(Count.CAPTIONED)
-        return _without_images(record) | {"problem": f"{caption}\n\n{record.get('problem') or ''}"}
-    if use in ("unseen", "dropped"):
-        count(Count.UNSEEN_IMAGES)
-        return record if use == "unseen" else _without_images(record)
+        return captioned if use == "unseen" and settings.images == "show" else _without_images(captioned)
     try:
         loaded = [_loaded(each, [*folders, *map(Path, settings.image_folder)], settings) for each in references]
     except RecordError:
         if use == "shown":
             raise
-        count(Count.UNLOADED_IMAGES)
         return record
     if all(map(inline_image, references)):
         return record

@@ -12,7 +12,6 @@ from pydantic_core import from_json
 from pprmctl.errors import PprmctlError, first_line
 from pprmctl.hashing import json_bytes
 from pprmctl.records import limits
-from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
 
 CHUNK = 1 << 16
@@ -32,15 +31,16 @@ class Unreadable:
     reason: str
 
 
-def _set_non_finite_to_null(container: Any) -> None:
-    """pandas writes NaN for a missing field. In a list it is a value that went wrong, and is counted."""
+def _set_missing_to_null(container: Any) -> None:
+    """pandas writes NaN for a missing field or text. Among numbers it went wrong, which `validate` finds."""
     is_list = type(container) is list
+    among_numbers: bool | None = None if is_list else False
     for key, item in enumerate(container) if is_list else container.items():
-        if (kind := type(item)) is float and not math.isfinite(item):
-            count(Count.NOT_NUMBERS, is_list)
-            container[key] = None
+        if (kind := type(item)) is float and math.isnan(item):
+            among_numbers = str not in map(type, container) if among_numbers is None else among_numbers
+            container[key] = item if among_numbers else None
         elif kind is list or kind is dict:
-            _set_non_finite_to_null(item)
+            _set_missing_to_null(item)
 
 
 def _fault(text: str, error: Exception) -> str:
@@ -55,7 +55,7 @@ def _fault(text: str, error: Exception) -> str:
 
 
 def parse_json(text: str) -> Any:
-    """Parses one value, with null for NaN, `Infinity` and `1e999`, or returns an `Unreadable`."""
+    """Parses one value, with null for a field that is NaN, or returns an `Unreadable`."""
     try:
         # Not orjson, which refuses NaN and rounds integers beyond 64 bits.
         value = from_json(text.lstrip("\ufeff"), cache_strings="keys")
@@ -64,7 +64,7 @@ def parse_json(text: str) -> Any:
     if type(value) is dict and type(value.get(_TEST_INPUTS[0])) is list:
         value |= {name: json.dumps(value[name]) for name in _TEST_INPUTS if type(value.get(name)) is list}
     if type(value) in (dict, list):
-        _set_non_finite_to_null(value)
+        _set_missing_to_null(value)
     return value
 
 

@@ -7,14 +7,19 @@ from typing import Any, Protocol
 
 from pprmctl.errors import RecordError
 from pprmctl.files.chats import as_chat, from_chat, from_server_reply, images_asked_with, question_of, reply_of
+from pprmctl.files.echoes import without_echo
+from pprmctl.files.gold_answers import same_gold
 from pprmctl.files.literals import parse_literal, unpacked
 from pprmctl.files.multiple_choice import with_options
 from pprmctl.files.names import canonical_field, plain_spelling, with_canonical_names
 from pprmctl.files.public_sets import from_marked_steps, from_public_layout
 from pprmctl.files.samples import ListReader, numbered, one_record_each
+from pprmctl.hashing import json_bytes
+from pprmctl.records import limits
 from pprmctl.records.fields import Record, finish_of, has_step_fields, is_pair, is_solution
 
 _GSM8K_ANSWER = re.compile(r"(?:^|\n)#### ")
+_LONGEST_ANSWER = 80
 # The columns that other tools use for each thing, in order of preference, and in their plain spelling.
 _COLUMNS = {
     "one": ("response", "completion"),
@@ -27,6 +32,7 @@ _COLUMNS = {
     "index": ("answerindex", "answeridx"),
     "finish": ("finishreason", "stopreason", "donereason"),
     "thinking": ("reasoningcontent",),
+    "gold": ("goldanswer", "groundtruth", "expectedanswer", "referenceanswer"),
 }
 
 
@@ -73,6 +79,7 @@ def _replies(row: Record, columns: dict[str, str]) -> list[Record]:
     if "custom_id" in row and (chat or choices) and not _has(row, "problem_id"):
         row = row | {"problem_id": row["custom_id"]}
     if choices:
+        limits.check_samples("choices", len(choices), len(json_bytes(row)) if len(choices) > 1 else 0)
         return numbered(row, choices) if len(choices) > 1 else [row | choices[0]]
     if "marked" in columns and "labels" in columns:
         return [from_marked_steps(row, columns["marked"], columns["labels"])]
@@ -106,6 +113,17 @@ def _supply_gold(row: Record, rules: TextRules) -> None:
             row["answer"] = gold or None
         elif "final_answer" in row and not is_solution(row):  # in a solution it is the model's answer
             row["answer"] = row["final_answer"]
+
+
+def _refuse_two_answers(row: Record, column: str) -> None:
+    """Beside a column that is plainly gold, `answer` is often the model's. Long text is a worked solution."""
+    answer, gold = row.get("answer"), row[column]
+    is_short = isinstance(gold, str | int | float) and 0 < len(str(gold)) <= _LONGEST_ANSWER and "\n" not in str(gold)
+    if is_short and answer is not None and not same_gold(answer, gold):
+        raise RecordError(
+            f"`answer` is {answer!r:.40} and `{column}` is {gold!r:.40}; if `answer` is the model's, use "
+            f"`map='answer={column}'`, and otherwise remove `{column}`"
+        )
 
 
 def _refuse_whole_tables(row: Record) -> None:
@@ -159,12 +177,17 @@ def _finished(row: Record, rules: TextRules) -> Record:
     if "thinking" in columns and row[columns["thinking"]] and "one" in columns and not was_read:
         row.setdefault("thinking", row[columns["thinking"]])
         row["steps"] = row.get("steps") or ""  # a server gives no content while the model is still thinking
+    if type(text := row.get("steps")) is str and not (text.startswith(('["', "['", "[{")) or has_step_fields(row)):
+        row = without_echo(row)  # before it is split, as the prompt's blank lines would decide how
     for name in ("steps", "chosen", "rejected"):
         value = row.get(name)
         if value is not None and not (type(value) is list and value and type(value[0]) is str):
             _supply_steps(row, name, rules)
+    row = without_echo(row)
     if not is_pair(row):
         _supply_gold(row, rules)
+    if "gold" in columns and "options" not in columns and is_solution(row):
+        _refuse_two_answers(row, columns["gold"])
     if "options" in columns:
         row |= with_options(row, unpacked(row[columns["options"]]), row.get(columns.get("index", "")))
     if "finish" in columns and row.get("finish") is None and is_solution(row):

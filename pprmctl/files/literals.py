@@ -10,6 +10,8 @@ from pprmctl.errors import RecordError
 
 _OPENING = re.compile(r"""\s*(?:\[\s*(?:["'\]]|\{\s*["'])|\{\s*["'])""")
 _TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|[\w.+-]+|\S""", re.DOTALL)
+# Python has no literal for NaN, and none of these is a valid value.
+_NOT_FINITE = {"nan": "1e999", "NaN": "1e999", "inf": "1e999", "-inf": "-1e999"}
 # Python's parser takes about a hundred times its input in memory.
 _MAX_REPR_LENGTH = 1 << 20
 
@@ -20,7 +22,7 @@ def _as_python(text: str) -> str:
     for token in _TOKEN.findall(text):
         if after_value and token not in ",:]})":
             pieces.append(",")
-        pieces.append("1e999" if token.lstrip("-") in ("nan", "NaN", "inf") else token)  # none of them is finite
+        pieces.append(_NOT_FINITE.get(token, token))
         after_value = token not in ",:[{("
     return "".join(pieces)
 

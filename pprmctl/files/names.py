@@ -33,7 +33,10 @@ def plain_spelling(name: str) -> str:
     return _BETWEEN_WORDS.sub("", name.strip().lower())
 
 
-_FIELD_BY_SPELLING = {plain_spelling(name): name for name in (*KNOWN, "finish")}
+_BESIDE_SIGNALS = (
+    f"step_{name}_{what}" for name in ("scores", "values", "combined") for what in ("threshold", "fitted")
+)
+_FIELD_BY_SPELLING = {plain_spelling(name): name for name in (*KNOWN, *_BESIDE_SIGNALS, "finish")}
 _FIELD_BY_ALIAS = {plain_spelling(other): ours for ours, others in _ALIASES.items() for other in others}
 _PREFERENCE = {alias: rank for rank, alias in enumerate(_FIELD_BY_ALIAS)}
 
@@ -106,6 +109,11 @@ def _would_be_misread(row: Record, field: str, column: str) -> bool:
         return False
     are_signals = str(ours).startswith("step_") and target.startswith("step_")
     return not (are_signals or any({ours, target} <= kind for kind in _ALIKE))
+
+
+def has_column(row: Record, path: str) -> bool:
+    """Says whether the row has a value in the column in which a path of `map=` begins."""
+    return row.get(path if path in row else re.split(r"[.\[]", path)[0]) is not None
 
 
 def mapped(row: Record, entries: tuple[str, ...]) -> Record:

@@ -12,6 +12,8 @@ from pprmctl.files.large_tests import with_tests_set_aside
 from pprmctl.files.literals import as_text, unpacked
 from pprmctl.files.multiple_choice import with_options
 from pprmctl.files.samples import one_record_each
+from pprmctl.hashing import json_bytes
+from pprmctl.records import limits
 from pprmctl.records.fields import Record
 
 _SHEPHERD_MARKER = "ки"
@@ -100,6 +102,7 @@ def _search_and_learn(row: Record) -> list[Record]:
     if not all(type(scores) is list for scores in row["scores"]):  # one score a sample
         return [row]
     shared = _without(row, "id", "completions", "scores", "agg_scores", "completion_tokens")
+    limits.check_samples("completions", len(row["completions"]), len(json_bytes(shared)))
     shared["problem_id"] = row.get("id", row.get("unique_id"))
     solutions = []
     for index, (text, scores) in enumerate(zip(row["completions"], row["scores"], strict=True)):
@@ -276,7 +279,7 @@ _LAYOUTS: list[_Layout] = [
     ("MMLU", {"question": str, "choices": list, "answer": object}, "problem", _mmlu),
     ("SAT", {"question": str, "options": str}, "problem", _sat),
     ("SAT", {"Question": str, "Possible Answers": str}, "problem", _sat),
-    ("verl", {"prompt": list, "reward_model": dict}, "answer", _verl),
+    ("verl", {"prompt": object, "reward_model": dict}, "answer", _verl),
     ("OlympiadBench", {"question": str, "final_answer": list}, "problem", _olympiadbench),
 ]
 

@@ -15,22 +15,23 @@ from typing import IO, Any, NoReturn, Self
 
 from pprmctl.errors import PprmctlError, RecordError, UsageError
 from pprmctl.files.atomic import working_files
-from pprmctl.files.catalogue import DataSet, hub_values, named_set
+from pprmctl.files.catalogue import DataSet, Purpose, hub_values, named_set, refuse_default_split
+from pprmctl.files.copies import IdOrigin, without_copies
 from pprmctl.files.formats import read_values
+from pprmctl.files.gold_answers import check_gold
 from pprmctl.files.image_loading import ImageUse, with_image_columns, with_images_read
-from pprmctl.files.joining import JoinedFile
+from pprmctl.files.joining import JoinedFile, joined_row
 from pprmctl.files.json_text import Unreadable, through_json
 from pprmctl.files.layouts import TextRules, to_records
-from pprmctl.files.names import mapped
 from pprmctl.files.samples import ListReader
 from pprmctl.files.scratch import Occurrences
 from pprmctl.files.settings import InputSettings
+from pprmctl.files.spreadsheets import TableRow
 from pprmctl.hashing import digest
-from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Row, is_pair, is_solution, problem_key, validate
 
 STDIN = "-"
-_DERIVED_REPEAT = re.compile(r"[0-9a-f]{16}~[0-9]+")
+_DERIVED_ID = re.compile(r"([0-9a-f]{16})(?:~[0-9]+)?")
 # A path, the name of a data set, or the records themselves.
 Source = str | os.PathLike[str] | DataSet | Iterable[Mapping[str, Any]]
 Check = Callable[[Record], object]
@@ -79,6 +80,25 @@ def _object_values(records: Iterable[Any], name: str) -> _Values:
         yield number, through_json(with_image_columns(record), f"{name}:{number}", _plain)
 
 
+def _derived_id(record: Record) -> str:
+    content = [record.get(name) for name in ("steps", "chosen", "rejected")]
+    of_a_problem = is_solution(record) or is_pair(record)
+    return digest(record["problem"], *(content if of_a_problem else ())) if record.get("problem") else digest(record)
+
+
+def _has_a_derived_id(record: Record) -> bool:
+    """Without a problem's text, the id came of all the fields that the record had then, so only its form is known."""
+    found = _DERIVED_ID.fullmatch(str(record["id"]))
+    return found is not None and (not record.get("problem") or found[1] == _derived_id(record))
+
+
+def _delimiter_of_gold(record: Record, row: Record, joined: list[JoinedFile]) -> str | None:
+    """The delimiter of the table that the gold answer came from, if it came from one."""
+    if (joined or isinstance(row, TableRow)) and record.get("answer") in row.values():
+        return row.delimiter if isinstance(row, TableRow) else None
+    return next((file.delimiter for file in joined if file.delimiter), None)
+
+
 def unpickled(file: IO[bytes]) -> Iterator[Any]:
     """Yields the objects that were pickled into a temporary file, one after another."""
     file.seek(0)
@@ -97,7 +117,8 @@ class Reader:
     """Iterates over the `Row`s of its sources. Use it as a context manager.
 
     `rules` is the task, which splits text into steps. `check` raises `RecordError` for a record that the stage cannot
-    use, and `reject` decides what becomes of a bad record. `image_use` says what the stage does with images.
+    use, and `reject` decides what becomes of a bad record. `image_use` says what the stage does with images, and
+    `purpose` which split it takes of a data set.
     """
 
     def __init__(
@@ -109,12 +130,13 @@ class Reader:
         reject: Callable[[Row, RecordError], None] = fail_at,
     ) -> None:
         self.image_use: ImageUse | None = None
+        self.purpose: Purpose | None = None
         self._sources = list(map(_resolved, sources))
         self._rules, self._check, self._settings, self._reject = rules, check, settings or InputSettings(), reject
         self._to_join = list(map(_resolved, self._settings.join))
         self._files = [source for source in (*self._sources, *self._to_join) if isinstance(source, str)]
         self._occurrences = Occurrences()
-        self._ids: Occurrences | None = None
+        self._drops_copies = False
         # Copies on disk of the sources that `spool` has drained, by their index.
         self._spooled: dict[int, IO[bytes]] = {}
         for file in self._files:
@@ -176,30 +198,20 @@ class Reader:
             return open(copy.fileno() if copy else 0, "rb", closefd=False)
         return Path(file).open("rb")
 
-    def _supply_ids(self, record: Record) -> Record:
-        if record.get("id") is not None and record.get("problem_id") is not None:
-            return record
+    def _with_ids(self, record: Record) -> tuple[IdOrigin, Record]:
         derived: Record = {}
-        of_a_problem = is_solution(record) or is_pair(record)
         if record.get("id") is None:
-            content = [record.get(name) for name in ("steps", "chosen", "rejected")] if of_a_problem else []
-            own = digest(record["problem"], *content) if record.get("problem") else digest(record)
-            times = self._occurrences.add(own)
-            derived["id"] = own if times == 1 else f"{own}~{times}"
-        if of_a_problem and record.get("problem_id") is None and record.get("problem"):
+            times = self._occurrences.add(own := _derived_id(record))
+            origin, derived["id"] = IdOrigin.DERIVED_NOW, own if times == 1 else f"{own}~{times}"
+        else:
+            origin = IdOrigin.DERIVED_EARLIER if self._drops_copies and _has_a_derived_id(record) else IdOrigin.GIVEN
+        if (is_solution(record) or is_pair(record)) and record.get("problem_id") is None and record.get("problem"):
             derived["problem_id"] = digest(record["problem"])
-        return {"id": None, **derived, **record, **derived} if derived else record
-
-    def _count_repeat(self, record: Record) -> None:
-        if self._ids is not None:
-            name, content = str(record["id"]), [record.get(key) for key in ("problem", "steps", "chosen", "rejected")]
-            is_copy, shares_id = self._ids.add(digest(name, content)) > 1, self._ids.add(digest(name)) > 1
-            count(Count.DUPLICATES if is_copy else Count.SHARED_IDS, shares_id)
-            count(Count.IDENTICAL, not shares_id and bool(_DERIVED_REPEAT.fullmatch(name)))
+        return origin, {"id": None, **derived, **record, **derived} if derived else record
 
     def count_repeats(self) -> None:
-        """Makes the reader count duplicate records and shared ids, for a stage whose result they would change."""
-        self._ids = Occurrences()
+        """Makes the reader leave out and count the copies of a record, for a stage whose result they would change."""
+        self._drops_copies = True
 
     def _image_folders(self, source: Source) -> list[Path]:
         """Records that come from no file have the current folder. Those from the hub have none."""
@@ -212,34 +224,37 @@ class Reader:
             raise RecordError(value.reason)
         if not isinstance(value, dict):
             raise RecordError(f"expected a JSON object with named fields, not {value!r:.60}")
-        for file in joined:
-            value = file.added_to(value)
-        records = to_records(mapped(value, self._settings.map) if self._settings.map else value, self._rules, lists)
+        row = joined_row(value, joined, self._settings.map)
+        records = to_records(row, self._rules, lists)
         records = [with_images_read(record, self.image_use, folders, self._settings) for record in records]
         for record in records:
             if self._settings.starts_in_thinking and is_solution(record) and not record.get("thinking"):
                 record["starts_in_thinking"] = True
                 record |= self._rules.with_chosen_steps(record)
             validate(record)
+            check_gold(record, _delimiter_of_gold(record, value, joined))
+            refuse_default_split(record, self.purpose)
             if self._check:
                 self._check(record)
-        return [self._supply_ids(record) for record in records]
+        return records
 
     def _values(self, source: Source, name: str, copy: IO[bytes] | None) -> _Values:
         if isinstance(source, DataSet):
-            yield from hub_values(source)
+            yield from hub_values(source, ignore_media=self._settings.images == "ignore")
         elif isinstance(source, str | os.PathLike):
             with self._open(os.fspath(source), copy) as stream:
                 yield from read_values(stream, name)
         else:
             yield from unpickled(copy) if copy else _object_values(source, name)
 
-    def _rows(self) -> Iterator[Row]:
-        names = list(map(source_name, self._to_join))
-        joined = [
-            JoinedFile(name, self._values(each, name, None)) for each, name in zip(self._to_join, names, strict=True)
-        ]
-        for index, source in enumerate(self._sources):
+    def _joined_file(self, source: Source) -> JoinedFile:
+        name = source_name(source)
+        return JoinedFile(name, self._values(source, name, None), self._rules, self._settings)
+
+    def _rows(self) -> Iterator[tuple[int, IdOrigin, Row]]:
+        joined = list(map(self._joined_file, self._to_join))
+        for index, given in enumerate(self._sources):
+            source = given.split_for(self.purpose) if isinstance(given, DataSet) else given
             name, lists = source_name(source), ListReader(self._rules.is_finished, self._settings.lists_are)
             folders = self._image_folders(source)
             for line, value in self._values(source, name, self._spooled.get(index)):
@@ -249,12 +264,14 @@ class Reader:
                     raw = value.text.rstrip("\n") if isinstance(value, Unreadable) else value
                     self._reject(Row(raw if isinstance(raw, dict) else {"row": raw}, f"{name}:{line}"), error)
                     continue
-                for record in records:
-                    self._count_repeat(record)
-                    yield Row(record, f"{name}:{line}")
+                for origin, record in map(self._with_ids, records):
+                    yield index, origin, Row(record, f"{name}:{line}")
 
     def __iter__(self) -> Iterator[Row]:
-        rows, (index, shards) = islice(self._rows(), self._settings.limit), self._settings.share
+        read, (index, shards) = islice(self._rows(), self._settings.limit), self._settings.share
+        # Records that have been read before have had their copies left out, and may have been given ids since.
+        is_new = not all(isinstance(source, NamedRecords) for source in self._sources)
+        rows = without_copies(read) if self._drops_copies and is_new else (row for *_, row in read)
         return rows if shards == 1 else (row for row in rows if int(problem_key(row.record), 16) % shards == index)
 
     def __enter__(self) -> Self:

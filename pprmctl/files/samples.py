@@ -6,7 +6,8 @@ from typing import Any, Literal
 from pprmctl.errors import RecordError
 from pprmctl.files.literals import unpacked
 from pprmctl.files.names import canonical_field
-from pprmctl.records.counts import Count, count
+from pprmctl.hashing import json_bytes
+from pprmctl.records import limits
 from pprmctl.records.fields import Record, has_step_fields
 
 ListKind = Literal["samples", "steps"]
@@ -20,6 +21,8 @@ _OF_EACH_SAMPLE = {
     **dict.fromkeys(("stop_reason", "stop_reasons"), "stop_reason"),
 }
 _OF_THE_PROBLEM = ("problem", "answer")
+# One solution has one of each, so a list of them is about samples.
+_OF_A_WHOLE_SOLUTION = frozenset({"correct", "is_correct", *_OF_EACH_SAMPLE})
 
 
 def numbered(shared: Record, solutions: list[Record]) -> list[Record]:
@@ -42,6 +45,7 @@ def one_record_each(row: Record, column: str, samples: list[Any]) -> list[Record
             if key.lower() in _OF_EACH_SAMPLE or not (is_text or key.lower() in ("options", "choices")):
                 lists[key] = items
     shared = {key: value for key, value in row.items() if key != column and key not in lists}
+    limits.check_samples(column, len(samples), len(json_bytes(shared)))
     own = [
         {_OF_EACH_SAMPLE.get(key.lower(), key): lists[key][n] for key in row if key in lists}
         for n in range(len(samples))
@@ -51,13 +55,16 @@ def one_record_each(row: Record, column: str, samples: list[Any]) -> list[Record
     )
 
 
+def _is_as_long(value: Any, texts: list[str]) -> bool:
+    return type(items := unpacked(value)) is list and len(items) == len(texts)
+
+
 class ListReader:
     """Tells whether a list of texts holds samples or steps. The rows of one input must all be of one kind."""
 
     def __init__(self, is_finished: Callable[[str], bool], given: ListKind | None = None) -> None:
         self._is_finished, self.given = is_finished, given
         self._so_far: ListKind | None = None
-        self._is_a_guess = False
 
     def _evident_kind(self, row: Record, texts: list[str]) -> ListKind | None:
         """Samples each end on an answer. Steps reach the answer last, or come with a label for each."""
@@ -67,18 +74,21 @@ class ListReader:
             return "steps"
         if finished[0] or finished != sorted(finished) or all("\n\n" in text for text in texts):
             return "samples"
-        return "steps" if finished[-1] and self._so_far != "samples" else None
+        if any(key.lower() in _OF_A_WHOLE_SOLUTION and _is_as_long(value, texts) for key, value in row.items()):
+            return "samples"
+        is_bare_answer = any(len(text.split()) < 2 and "=" not in text for text in texts[:-1])
+        return "steps" if finished[-1] and not is_bare_answer and self._so_far != "samples" else None
 
     def holds_samples(self, row: Record, column: str, texts: list[str]) -> bool:
-        """Says whether the list in `column` holds samples. One that could be either is read as steps, and counted."""
+        """Says whether the list in `column` holds samples. One that could be either follows the rows before it."""
+        limits.check_samples(column, len(texts))
         if self.given:
             return self.given == "samples"
         if len(texts) == 1:
             return self._so_far != "steps" and not has_step_fields(row)
-        kind = self._evident_kind(row, texts)
-        if kind and self._so_far not in (None, kind):
+        if (kind := self._evident_kind(row, texts) or self._so_far) is None:
+            raise RecordError(f"the list in `{column}` could hold several samples, or the steps of one; {_REMEDY}")
+        if self._so_far not in (None, kind):
             raise RecordError(f"`{column}` looks like {kind}, and earlier lists were read as {self._so_far}; {_REMEDY}")
-        self._is_a_guess = kind is None and (self._is_a_guess or self._so_far is None)
-        count(Count.DOUBTFUL_LISTS, self._is_a_guess)
-        self._so_far = kind or self._so_far or "steps"
-        return self._so_far == "samples"
+        self._so_far = kind
+        return kind == "samples"

@@ -1,6 +1,7 @@
 """Rows of CSV, as pandas and spreadsheets save it."""
 
 import csv
+import json
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -11,6 +12,7 @@ from pprmctl.files.json_text import CHUNK, Unreadable, through_json
 from pprmctl.files.literals import parse_literal
 from pprmctl.files.names import canonical_field
 from pprmctl.records import limits
+from pprmctl.records.fields import answer_as_text
 
 _DELIMITERS = ",;\t"
 # A title or an export's details may take this many lines above the headings.
@@ -22,12 +24,24 @@ _HEADER_COLUMNS = frozenset(
 _LESSER_COLUMNS = frozenset({"answer", "id", "problem_id", "task_id"})
 _LIST_COLUMNS = re.compile(
     r"step_\w+|(?:gold_)?parents|alternatives|sources|kept|filtered|original|judge_replies"
-    r"|choices|completions|labels|scores"
+    r"|choices|completions|labels|scores|reward_model"
 )
+# What is stored beside a signal. The other numbers and flags of a record get their types when it is validated.
+_SCALAR_COLUMNS = re.compile(r"\w+_(?:threshold|fitted)|step_\w+_label|first_error(?:_probability)?")
 _TEXT_OR_LIST_COLUMNS = frozenset({"steps", "chosen", "rejected"})
 _MISSING_CELLS = frozenset({"", "NaN", "nan", "NA", "N/A", "n/a", "#N/A", "#DIV/0!", "#VALUE!", "#REF!"})
-_DECIMAL_COMMA = re.compile(r"-?\d+(?:[. \xa0\u202f]\d{3})*,\d+")
-_DATE = re.compile(r"\d{1,2}-(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)")
+# How a cell is kept from a spreadsheet's guesses: as a formula that gives its text, or behind an apostrophe.
+_KEPT_AS_TEXT = re.compile(r"""(?:="([^"]*)"|'([-+=]?\d[^']*))""")
+_LONG_DECIMAL = re.compile(r"-?\d+\.\d{8,20}")
+_SCALAR = re.compile(r"-?(?:0|[1-9]\d{0,8})(?:\.\d+)?(?:e-\d+)?|true|false", re.IGNORECASE)
+
+
+class TableRow(dict[str, Any]):
+    """A row that remembers what separated its cells, which says whether a comma may be a decimal mark."""
+
+    def __init__(self, cells: dict[str, Any], delimiter: str) -> None:
+        super().__init__(cells)
+        self.delimiter = delimiter
 
 
 class Headings(NamedTuple):
@@ -65,16 +79,22 @@ def find_headings(lines: Iterable[str], *, named_as_table: bool) -> Headings | N
     return Headings(0, max(_DELIMITERS, key=seen[0].count))
 
 
-def _cell(column: str, text: str, delimiter: str) -> Any:
+def _answer(text: str) -> str:
+    if kept := _KEPT_AS_TEXT.fullmatch(text):
+        return kept[1] or kept[2] or ""
+    is_float = _LONG_DECIMAL.fullmatch(text) and repr(float(text)) == text
+    return str(answer_as_text(float(text))) if is_float else text
+
+
+def _cell(column: str, text: str) -> Any:
     if text.strip() in _MISSING_CELLS:
         return None
-    field = canonical_field(column) or column
-    if field == "answer" and delimiter == ";" and _DECIMAL_COMMA.fullmatch(text):
-        raise RecordError(f"the answer {text} may have a decimal comma; write a point, or a space in a list")
-    if field == "answer" and _DATE.fullmatch(text):
-        raise RecordError(f"the answer {text} looks like a fraction that a spreadsheet made a date; save it as text")
+    if (field := canonical_field(column) or column) == "answer":
+        return _answer(text)
     if column.lower() in _TEXT_OR_LIST_COLUMNS:
         return parse_literal(column, text, may_be_text=True)
+    if _SCALAR_COLUMNS.fullmatch(field) and _SCALAR.fullmatch(text):
+        return json.loads(text.lower())
     return parse_literal(column, text, may_be_text=False) if _LIST_COLUMNS.fullmatch(field) else text
 
 
@@ -84,11 +104,11 @@ def _row(columns: list[str], cells: list[str], delimiter: str, place: str) -> An
         remedy = "is the row cut short?" if len(cells) < len(columns) else f"quote cells that hold {delimiter!r}"
         return Unreadable(text, f"{len(cells)} cells under {len(columns)} headings; {remedy}")
     try:
-        row = {column: _cell(column, cell, delimiter) for column, cell in zip(columns, cells, strict=False) if column}
+        row = {column: _cell(column, cell) for column, cell in zip(columns, cells, strict=False) if column}
     except RecordError as error:
         return Unreadable(text, str(error))
     read = through_json(row, place)
-    return Unreadable(text, read.reason) if isinstance(read, Unreadable) else read
+    return Unreadable(text, read.reason) if isinstance(read, Unreadable) else TableRow(read, delimiter)
 
 
 def _columns(cells: list[str], place: str) -> list[str]:

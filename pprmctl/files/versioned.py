@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from pprmctl.errors import PprmctlError, first_line
+from pprmctl.records import limits
 
 Stored = TypeVar("Stored", bound=BaseModel)
 
@@ -19,6 +20,14 @@ def check_version(name: object, content: object, key: str, known: int, remedy: s
         raise PprmctlError(f"{name} cannot be read, since a newer pprmctl wrote it; upgrade to use it")
 
 
+def _content(path: Path, remedy: str) -> bytes:
+    with path.open("rb") as file:
+        content = file.read(limits.STORED_FILE_BYTES + 1)
+    if len(content) > limits.STORED_FILE_BYTES:
+        raise PprmctlError(f"{path} is larger than the limit of {limits.STORED_FILE_BYTES:,} bytes; {remedy}")
+    return content
+
+
 def read_stored(source: str | Path | dict[str, Any] | Stored, kind: type[Stored], remedy: str) -> Stored:
     """Reads and validates a stored file, or its content as a dictionary.
 
@@ -29,7 +38,7 @@ def read_stored(source: str | Path | dict[str, Any] | Stored, kind: type[Stored]
         source = source.model_dump()
     path = "the dictionary" if isinstance(source, dict) else source
     try:
-        content = source if isinstance(source, dict) else json.loads(Path(source).read_bytes())
+        content = source if isinstance(source, dict) else json.loads(_content(Path(source), remedy))
     except OSError as error:
         raise PprmctlError(f"{path}: {error.strerror}; {remedy}") from error
     except (ValueError, RecursionError) as error:

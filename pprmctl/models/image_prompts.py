@@ -25,10 +25,16 @@ def images_in(messages: Sequence[Message]) -> list[str]:
     return [part["image_url"]["url"] for parts in listed for part in parts if _is_image(part)]
 
 
+def _as_text(parts: list[Message]) -> str:
+    """A problem that has been scored holds its caption already."""
+    text = "\n\n".join(part["text"] for part in parts if part.get("text"))
+    captions = [part["caption"] for part in parts if part.get("caption") and part["caption"] not in text]
+    return "\n\n".join(filter(None, [*captions, text]))
+
+
 def without_images(messages: Sequence[Message]) -> list[Message]:
     """Returns a chat with text alone, in which images give way to any caption."""
-    texts = ((part.get("caption") or part.get("text") for part in _parts(turn)) for turn in messages)
-    return [{**turn, "content": "\n\n".join(filter(None, own))} for turn, own in zip(messages, texts, strict=True)]
+    return [{**turn, "content": _as_text(_parts(turn))} for turn in messages]
 
 
 def captioned(messages: Sequence[Message], model: str) -> list[Message]:

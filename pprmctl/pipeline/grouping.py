@@ -6,9 +6,11 @@ from itertools import groupby
 
 from pprmctl.errors import PprmctlError
 from pprmctl.files.scratch import Occurrences, scratch_database
+from pprmctl.hashing import digest
 from pprmctl.records.counts import Count, count
-from pprmctl.records.fields import Row, is_solution, problem_id, problem_key
-from pprmctl.records.limits import ProblemSize
+from pprmctl.records.fields import Record, Row, is_solution, problem_id, problem_key
+from pprmctl.records.images import image_references
+from pprmctl.records.limits import ProblemSize, too_large_a_problem
 
 _SCHEMA = """
 CREATE TABLE problems (key TEXT UNIQUE, records, states, size);
@@ -16,18 +18,21 @@ CREATE TABLE rows (key TEXT, place BLOB, record BLOB);
 """
 
 
+def _key(row: Row) -> str:
+    """One question about two images is two problems, even where its text gave them one id."""
+    key, images = problem_key(row.record), image_references(row.record)
+    return digest(key, images) if images else key
+
+
 def _runs(rows: Iterable[Row]) -> Iterator[tuple[str, Iterator[Row]]]:
-    return groupby(rows, lambda row: problem_key(row.record))
+    return groupby(rows, _key)
 
 
 def _stored(row: Row, size: ProblemSize) -> bytes:
     """The record as bytes, once it is known to fit in its problem."""
     data = marshal.dumps(row.record)
     if limit := size.add(row.record, len(data)):
-        raise PprmctlError(
-            f"{row.place}: problem {problem_id(row.record)} is past the limit of {limit}; "
-            "keep fewer of its records, or check that `problem_id` tells problems apart"
-        )
+        raise too_large_a_problem(row.place, problem_id(row.record), limit)
     return data
 
 
@@ -78,11 +83,23 @@ def by_problem(rows: Iterable[Row], *, grouped: bool = False) -> Iterable[list[R
     return _adjacent_groups(rows) if grouped else ProblemIndex(rows)
 
 
+class DistinctIds:
+    """Gives a solution another id if an earlier one had its own, for a use in which ids must differ."""
+
+    def __init__(self) -> None:
+        self._seen = Occurrences()
+
+    def __call__(self, record: Record) -> Record:
+        if (times := self._seen.add(name := str(record["id"]))) == 1:
+            return record
+        return {**record, "id": digest(name, times, record.get("problem")), "problem_id": problem_id(record)}
+
+
 def first_of_each_problem(rows: Iterable[Row], *, keep_solutions: bool = False) -> Iterator[Row]:
     """Drops and counts repeats of a problem, which would get the same seeds and ids again."""
     seen = Occurrences()
     for row in rows:
-        if (keep_solutions and is_solution(row.record)) or seen.add(problem_key(row.record)) == 1:
+        if (keep_solutions and is_solution(row.record)) or seen.add(_key(row)) == 1:
             yield row
         else:
             count(Count.REPEATED_PROBLEMS)

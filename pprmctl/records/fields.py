@@ -1,7 +1,9 @@
 """The fields that pprmctl knows, and their validation. Any other field passes through untouched."""
 
 import json
+import math
 import re
+import struct
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
@@ -32,6 +34,7 @@ _FINISHES: dict[str, Finish] = {
     **dict.fromkeys(PASSING_FAULTS | _FILTERED, "interrupted"),
 }
 _LONGEST_NAME = 200
+_NOT_FINITE = "NaN and infinity come of a rater that failed, so rate the record again; null means no opinion"
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,13 +45,35 @@ class Row:
     place: str
 
 
-def _answer_as_text(value: Any) -> Any:
+def _as_single(number: float) -> float:
+    return float(struct.unpack("f", struct.pack("f", number))[0])
+
+
+def _as_it_was_typed(number: float) -> str:
+    """Takes off the digits that binary arithmetic adds: in single precision, 2.7 becomes 2.700000047683716."""
+    if number.is_integer():
+        if abs(number) > 2**53 and float(f"{number:.15g}") != number:
+            raise ValueError("a number of this size has lost its last digits; save it as text")
+        return repr(number)
+    single = _as_single(number)
+    # pandas rounds it to ten decimals in JSON. A fraction such as 1/1024 is exact, and has few significant bits.
+    if number in (single, round(single, 10)) and abs(single.as_integer_ratio()[0]) >= 2**12:
+        for short in (f"{single:.{digits}g}" for digits in range(1, 8)):
+            if _as_single(float(short)) == single and len(repr(number)) - len(repr(float(short))) >= 3:
+                return short
+    return short if float(short := f"{number:.12g}") == float(f"{number:.15g}") else repr(number)
+
+
+def answer_as_text(value: Any) -> Any:
+    """Writes a number or a list as the text of an answer. Raises `ValueError` for a number that was damaged."""
     if type(value) is str:
         return value
     if isinstance(value, list):
-        return ", ".join(str(_answer_as_text(item)) for item in value)
+        return ", ".join(str(answer_as_text(item)) for item in value)
     if isinstance(value, float):
-        return format(Decimal(repr(value)).normalize(), "f")
+        if not math.isfinite(value):
+            raise ValueError("it should be a finite number, or text")
+        return format(Decimal(_as_it_was_typed(value)).normalize(), "f")
     return str(value) if isinstance(value, int) else value
 
 
@@ -58,7 +83,7 @@ def _no_truth_value(value: Any) -> Any:
     return value
 
 
-_Share = Annotated[float, Field(ge=0, le=1)]
+_Share = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
 _Count = Annotated[int, Field(ge=0)]
 _Steps = list[StrictStr]
 
@@ -73,13 +98,13 @@ class _Known(TypedDict, total=False):
     id: StrictStr | StrictInt | None
     problem_id: StrictStr | StrictInt | None
     problem: StrictStr | None
-    answer: Annotated[StrictStr | None, BeforeValidator(_answer_as_text)]
+    answer: Annotated[StrictStr | None, BeforeValidator(answer_as_text)]
     steps: _Steps | None
     chosen: Annotated[_Steps, Field(min_length=1)] | None
     rejected: Annotated[_Steps, Field(min_length=1)] | None
     chosen_value: _Share | None
     rejected_value: _Share | None
-    final_answer: Annotated[StrictStr | None, BeforeValidator(_answer_as_text)]
+    final_answer: Annotated[StrictStr | None, BeforeValidator(answer_as_text)]
     correct: bool | None
     branch: _Count | None
     tokens: _Count | None
@@ -124,7 +149,15 @@ _NOT_OF_THE_PROBLEM = (frozenset(_Known.__annotations__) - {"problem", "answer"}
     *("generator", "final_answer_correct", "is_correct", "completion", "labels", "scores", "prm800k_label"),
     *("thinking", "after_thinking", "reasoning_content", "finish_reason", "stop_reason", "process", "uncertainty"),
     *("grade_reason", "base_correct", "first_error", "first_error_probability", "step_values_label"),
+    "echoed_prompt",
 }
+# What other tools call the like, as in `rm_score` or `reference_correct`; but a `gold_label` is the problem's.
+_OF_A_SOLUTION = re.compile(
+    r"(?!gold|true|target|expected|max)(?:.*[\W_])?"
+    r"(?:correct(?:ness)?|solved|passed|(?:score|reward|label|verdict|pred|prediction|logprob)s?)"
+    r"|.+_(?:status|rating)|step_.*|model(?:_name|_answer)?|extracted_(?:answer|code)|usage",
+    re.IGNORECASE,
+)
 
 _REMEDIES = {
     "problem": "each record needs the problem's text, as `problem` or `question`; `map='problem=COLUMN'` names another",
@@ -155,6 +188,30 @@ def _check_labels_agree(label: int | None, labels: list[int | None]) -> None:
         raise RecordError(f"field `label` is {label}, which contradicts `step_labels`; correct or remove one of them")
 
 
+def _finite(value: Any) -> bool:
+    return type(value) is not float or math.isfinite(value)
+
+
+def _set_non_finite_to_null(container: Any) -> None:
+    for key, item in enumerate(container) if type(container) is list else container.items():
+        if type(item) in (list, dict):
+            _set_non_finite_to_null(item)
+        elif not _finite(item):
+            container[key] = None
+
+
+def _pass_on_as_json(record: Record, name: str) -> None:
+    """JSON has no NaN or infinity. In a list, which may yet be used as a signal, null would mean no opinion."""
+    values = value if type(value := record[name]) is list else [value]
+    if not all(map(_finite, values)):
+        sources = record.get("sources")
+        if name.startswith("step_") or (type(sources) is dict and name in sources):
+            raise RecordError(f"field `{name}` holds {next(v for v in values if not _finite(v))}; {_NOT_FINITE}")
+        record[name] = [each if _finite(each) else json.dumps(each) for each in values] if values is value else None
+    if type(record[name]) in (list, dict):
+        _set_non_finite_to_null(record[name])
+
+
 def validate(record: Record) -> None:
     """Checks the known fields, and brings them to their types in place."""
     of_steps, per_step, open_ended = _kinds_of(tuple(record))
@@ -168,7 +225,12 @@ def validate(record: Record) -> None:
         field, *inner = fault["loc"]
         where = f"`{field}`" + "".join(f"[{index}]" for index in inner if isinstance(index, int))
         advice = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        if fault["type"] == "finite_number":
+            raise RecordError(f"field {where} is no finite number; {_NOT_FINITE}") from None
         raise RecordError(f"field {where} is {fault['input']!r:.60}; {advice}") from None
+    for name in open_ended:
+        if type(record[name]) in (list, dict, float):
+            _pass_on_as_json(record, name)
     for name in per_step:
         if (given := record[name]) is not None:
             record[name] = padded(given, record, name)
@@ -234,13 +296,19 @@ def problem_key(record: Record) -> str:
     return digest(str(problem_id(record)), record.get("problem"))
 
 
+@lru_cache(1024)
+def describes_a_solution(name: str) -> bool:
+    """Says whether a field of a solution, ours or another tool's, would be false of another solution of the problem."""
+    return name in _NOT_OF_THE_PROBLEM or _OF_A_SOLUTION.fullmatch(name) is not None
+
+
 def problem_fields(first: Record, *others: Record) -> Record:
     """Returns the fields that a new solution or pair inherits: those about the problem, where its records agree."""
     signals = tuple(f"{name}_" for name in first.get("sources") or ())
     inherited = {
         name: value
         for name, value in first.items()
-        if name not in _NOT_OF_THE_PROBLEM
+        if not (describes_a_solution(name) if is_solution(first) else name in _NOT_OF_THE_PROBLEM)
         and not f"{name}_".startswith(signals)
         and all(other.get(name, ...) == value for other in others)
     }

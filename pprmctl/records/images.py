@@ -78,6 +78,19 @@ def caption_of(record: Record) -> str | None:
     )
 
 
+def with_caption(record: Record) -> Record:
+    """Returns the record with its images' caption before its problem, for a model that takes only text."""
+    if not image_references(record):
+        return record
+    if not (caption := caption_of(record)):
+        raise RecordError(
+            "only text can be read here, and the problem has an image without an `image_caption`; add one, or use "
+            "`images='ignore'`"
+        )
+    problem = record.get("problem") or ""
+    return record if problem.startswith(caption) else {**record, "problem": f"{caption}\n\n{problem}"}
+
+
 def with_images(text: str, problem: Record) -> str | list[Record]:
     """Returns the content of a user's turn: the text, after the problem's images if it has any.
 

@@ -60,7 +60,7 @@ class DataStage(RecordStage):
     needs = ("problem",)
 
     split: str | None = option(
-        "The split; + joins several. Default: test, where there is one.",
+        "The split; + joins several. Default: test, where there is one, which training then refuses.",
         default=None,
         metavar="NAME",
         affects_result=False,
