@@ -1,7 +1,10 @@
 import io
 import json
 import socket
+from itertools import product
 
+import pyarrow
+import pyarrow.parquet
 import pytest
 
 import pprmctl
@@ -9,7 +12,7 @@ from pprmctl.files.catalogue import NAMES, named_set
 from pprmctl.tasks.code.suites import reference_job
 from tests.support import hub
 from tests.support.helpers import as_lines, data_file, read_jsonl, run, write_jsonl
-from tests.support.servers import serving
+from tests.support.servers import RoomyHandler, serving
 from tests.support.stand_ins import data_url, png
 
 PRM800K = {
@@ -65,16 +68,18 @@ ROWS = {
 def _files(name):
     known, row = named_set(name), ROWS[name][0]
     if known.files:
-        return {file.format("train"): as_lines([row]).encode() for file in known.files}
-    return hub.repository({config or "default": {split: [row] for split in known.splits} for config in known.configs})
+        return {file.format(split): as_lines([row]).encode() for file in known.files for split in ("train", "test")}
+    splits = {split: [row] for split in known.splits}
+    if name == "gsm8k":
+        splits["train"] = [{**row, "question": "P to learn from"}]
+    return hub.repository({config or "default": splits for config in known.configs})
 
 
-def _with_a_figure():
-    import datasets
-
-    features = datasets.Features({"problem": datasets.Value("string"), "figure": datasets.Image()})
+def _with_a_figure(kind="Image"):
     rows, file = [{"problem": "P", "figure": {"bytes": png(), "path": "a.png"}}], io.BytesIO()
-    datasets.Dataset.from_list(rows, features).to_parquet(file)
+    features = {"problem": {"dtype": "string", "_type": "Value"}, "figure": {"_type": kind}}
+    described = {"huggingface": json.dumps({"info": {"features": features}})}
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows).replace_schema_metadata(described), file)
     return hub.repository({"default": {"test": rows}}) | {"default/test-00000.parquet": file.getvalue()}
 
 
@@ -85,6 +90,7 @@ def with_hub(tmp_path):
         splits = {"train": [{"text": "T1", "gold": {"value": 4}}], "test": [{"text": "T2", "gold": {"value": 5}}]}
         server.repositories |= dict.fromkeys(("someone/sums", "someone/gated"), hub.repository({"default": splits}))
         server.repositories["someone/figures"] = _with_a_figure()
+        server.repositories["someone/sounds"] = _with_a_figure("Audio")
         yield {"HF_ENDPOINT": server.url, "HF_HOME": str(tmp_path / "cache"), "HF_HUB_CACHE": str(tmp_path / "cache")}
 
 
@@ -101,13 +107,42 @@ def test_every_named_set_loads_from_the_hub_and_then_from_its_cache(with_hub):
     assert not any("chosen" in record for record in records)
     pairs = run("select-pairs", "PRM800K", env={**with_hub, "HF_HUB_OFFLINE": "1"}).records
     assert [(pair["chosen"], pair["rejected"]) for pair in pairs] == [(["good"], ["bad"])]
-    assert run("data", "GSM8K:test", env={**with_hub, "HF_HUB_OFFLINE": "1"}).records == records[:1]
+    assert {record["subset"] for record in records if record.get("task") == "choice"} == {"sat", "mmlu-stem"}
+    [named] = run("data", "GSM8K:test", env={**with_hub, "HF_HUB_OFFLINE": "1"}).records
+    assert records[0] == {**named, "default_split": "gsm8k:test"}
+
+
+def test_a_bare_name_is_the_train_split_to_learn_from_and_the_test_split_is_not_learnt_unasked(with_hub, tmp_path):
+    import pandas as pd
+
+    run("export", "--to", "verl", "gsm8k", "-o", tmp_path / "rl.parquet", env=with_hub)
+    assert pd.read_parquet(tmp_path / "rl.parquet")["prompt"][0][-1]["content"] == "P to learn from"
+    for name, purpose in product(("gsm8k", "math", "mbpp", "leetcode", "prm800k"), ("training", "evaluation")):
+        assert named_set(name).split_for(purpose).splits == ("test" if purpose == "evaluation" else "train",)
+        assert named_set(f"{name}:dev").split_for(purpose).splits == ("dev",)
+    problems = [{"problem": "P gsm8k", "answer": "2", "default_split": "gsm8k:test"}]
+    with serving(RoomyHandler) as server:
+        server.answer = lambda body: (200, {"choices": [{"message": {"content": "2"}, "finish_reason": "stop"}]})
+        served = {"model": "served", "base_url": server.url, "route": "chat"}
+        samples = [{**each, "label": -1} for each in pprmctl.sample(problems, **served)]
+        with pytest.raises(pprmctl.PprmctlError, match="gsm8k:train"):
+            pprmctl.rollout(problems, dry_run=True, **served)
+    assert pprmctl.eval_accuracy(samples)["accuracy"] == 1
+    assert "gsm8k:train" in run("export", "--to", "trl-stepwise", feed=samples, status=1).stderr
+
+
+def test_a_run_that_began_before_records_named_their_default_split_resumes(tmp_path):
+    problems, command = [{"problem": "a"}, {"problem": "b"}], ("data", "-o", tmp_path / "out")
+    run(*command, feed=[problems[0], {}], status=1)
+    resumed = run(*command, feed=[{**each, "default_split": "gsm8k:test"} for each in problems])
+    assert "1 done before resuming" in resumed.stderr
 
 
 def test_any_hub_id_with_other_column_names(with_hub):
     mapping = ("--map", "problem=text", "--map", "answer=gold.value")
     [record] = run("data", "someone/sums", *mapping, env=with_hub).records
     assert (record["problem"], record["answer"], record["text"]) == ("T2", "5", "T2")
+    assert record["default_split"] == "someone/sums:test"
     assert "needs the column `text`" in run("data", *mapping, feed=[{"problem": "p"}], status=1).stderr
     assert "the sets are: gsm8k" in run("data", "gsm9k", status=2).stderr
 
@@ -116,6 +151,10 @@ def test_a_column_of_images_is_read_and_a_gated_set_asks_for_a_login(with_hub):
     outcome = run("data", "someone/figures", "someone/gated", env=with_hub, status=1)
     assert [(record["problem"], record["images"]) for record in outcome.records] == [("P", [data_url()])]
     assert "hf auth login" in outcome.stderr
+
+
+def test_problems_with_sound_are_refused(with_hub):
+    assert "--images ignore" in run("data", "someone/sounds", env=with_hub, status=1).stderr
 
 
 def test_evalplus_s_sets_come_by_name_as_their_files_read():

@@ -57,6 +57,13 @@ REFUSALS = {
     "a gzip bomb of blank lines": ("data", lambda: _bomb(b'{"problem": "p"}', b"\n"), "limit of 100,000"),
     "endless nesting": ("data", lambda: repeat(b"[" * MEGABYTE), "nests more than 100"),
     "steps": ("verify", lambda: [_line({"problem": "p", "response": "a\n\n" * 10_001})], "10,001 steps"),
+    "samples": ("data", lambda: [_line({"problem": "p", "responses": ["a"] * 100_000})], "limit is 10,000"),
+    "fields that samples repeat": (
+        "data",
+        lambda: [_line({"problem": "a" * MEGABYTE, "responses": ["a"] * 10_000})],
+        "limit is 536,870,912",
+    ),
+    "weights": ("combine --weights /dev/zero", list, "limit of 134,217,728 bytes"),
     "records of a problem": (
         "eval bon --grouped",
         lambda: repeat(_line({"id": 0, "problem_id": 0, "correct": True}) * 999),

@@ -4,27 +4,17 @@ import random
 
 import pytest
 
-import pprmctl
 from tests.support.helpers import CPU, as_lines, read_jsonl, run
 from tests.support.scored_records import SCORED
 
 FROM_TWO = [{**record, "sources": {"step_scores": f"score model-{record['id'] // 3}"}} for record in SCORED]
-WITHOUT_IDS = [{**record, "id": None} for record in SCORED]
 
 
 @pytest.mark.parametrize("command", ["bon", "processbench"])
 @pytest.mark.parametrize(
     ("feed", "label", "times"),
     [
-        (
-            [*SCORED[1:], {**SCORED[0], "step_scores": [float("nan"), float("-inf")]}],
-            "NaN or infinite values read as null",
-            2,
-        ),
         ([*SCORED[1:], {**SCORED[0], "step_scores": [0.9]}], "lists of step values padded with nulls", 1),
-        (SCORED * 2, "duplicates of an earlier record", 4),
-        (WITHOUT_IDS * 2, "with the text of an earlier solution", 4),
-        ([{**record, "id": 0} for record in SCORED], "with the id of another record", 3),
         (FROM_TWO, "rated by another source than the first", 1),
     ],
 )
@@ -36,12 +26,6 @@ def test_doubtful_records_are_counted_in_the_summary_and_in_json(command, feed, 
 def test_clean_records_give_no_warning_even_with_the_missing_fields_of_pandas():
     outcome = run("eval", "processbench", "-q", feed=[{**record, "note": float("nan")} for record in SCORED])
     assert outcome.stderr == ""
-
-
-def test_filter_warns_of_equal_ids(tmp_path):
-    pprmctl.calibrate(SCORED, alpha=0.5, output=tmp_path / "calibration.json")
-    same = [{**record, "id": "same"} for record in SCORED]
-    assert "ids break ties" in run("filter", "-q", "--calibration", tmp_path / "calibration.json", feed=same).stderr
 
 
 @pytest.mark.parametrize(

@@ -150,9 +150,10 @@ def test_large_numbers_and_nan_are_read_alike_at_any_depth(read, form):
 
 
 @pytest.mark.parametrize("form", ["{}", "[{}]"])
-def test_a_number_too_large_for_a_float_is_null(read, form):
-    [record] = read(form.format('{"problem": "1e999", "answer": 1e999, "steps": ["a"], "step_scores": [-2E+400]}'))
-    assert (record["problem"], record["answer"], record["step_scores"]) == ("1e999", None, [None])
+@pytest.mark.parametrize("field", ['"answer": 1e999', '"step_scores": [-2E+400]'])
+def test_a_number_too_large_for_a_float_is_refused(read, form, field):
+    with pytest.raises(PprmctlError, match="finite number"):
+        read(form.format(f'{{"problem": "1e999", "steps": ["a"], {field}}}'))
 
 
 @pytest.mark.parametrize(
@@ -169,8 +170,8 @@ def test_our_own_spelling_wins_and_other_fields_keep_theirs(read):
 
 
 def test_lists_in_cells_are_read_as_python_prints_them_and_other_brackets_stay_text(read):
-    listed, bracketed = read("problem,steps,Step Scores\np,\"['a', 'b']\",[0.5 nan]\nq,\"[1, 2]\",\n")
-    assert (listed["step_scores"], bracketed["steps"]) == ([0.5, None], ["[1, 2]"])
+    listed, bracketed = read("problem,steps,Step Scores\np,\"['a', 'b']\",[0.5 0.25]\nq,\"[1, 2]\",\n")
+    assert (listed["step_scores"], bracketed["steps"]) == ([0.5, 0.25], ["[1, 2]"])
 
 
 def test_a_short_signal_is_padded(read):

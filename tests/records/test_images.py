@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 
 import pprmctl
+from pprmctl.models.image_prompts import without_images
 from pprmctl.records.images import image_bytes
 from pprmctl.tasks.chosen import chosen_task, conversation
 from pprmctl.tasks.settings import TaskSettings
@@ -60,7 +61,7 @@ def test_a_record_cannot_name_a_file_outside_its_folder_unless_that_is_allowed(t
     problems = write_jsonl(folder / "problems.jsonl", [{**PROBLEM, "image": name} for name in names])
     done = run("data", problems)
     assert done.records == [{**each, "image": name} for each, name in zip([PROBLEM] * 4, names, strict=True)]
-    assert "4 with images that could not be loaded" in done.stderr
+    assert "--image-folder" in run("sample", "--dry-run", *SERVED, feed=done.records, status=1).stderr
     assert "name its folder with --image-folder" in run("sample", "--dry-run", *SERVED, problems, status=1).stderr
     assert [each["images"] for each in pprmctl.data(problems, image_folder=tmp_path)] == [[RED]] * 4
     for image, fault in {"text.png": "is not a whole PNG", RED[:80]: "is not", "a\0b": "cannot read"}.items():
@@ -133,11 +134,39 @@ def test_a_text_model_gets_the_caption_or_refuses_and_no_image_is_dropped_silent
     ignored = pprmctl.data([{**PROBLEM, "images": [RED]}], images="ignore")
     assert [(each["images"], each["unused_images"]) for each in ignored] == [([], [RED])]
     assert ignored.counts["read without their images"] == 1
-    rated = run("score", "-m", "verify", feed=[{**pictured, "response": "1 + 1 = 2"}])
-    assert "1 taken without their images: only their text is used here; --images captions" in rated.stderr
-    assert "1 taken without their images" in run("export", "--to", "verl", "-o", tmp_path / "v", feed=[pictured]).stderr
-    with pytest.raises(pprmctl.PprmctlError, match="this command cannot show images"):
+    with pytest.raises(pprmctl.PprmctlError, match="without an `image_caption`"):
         pprmctl.train_policy([pictured], output=tmp_path / "policy", **small)
+
+
+def test_a_rater_or_an_export_gets_the_caption_or_refuses(tiny_qwen, tmp_path):
+    class Reading(pprmctl.Rater):
+        def rate(self, solutions):
+            return [pprmctl.Rating([float("Red." in each["problem"])]) for each in solutions]
+
+    bare = {**PROBLEM, "images": [RED], "steps": ["1"], "label": -1}
+    trained = ("train-rm", "-m", tiny_qwen, *CPU, "-o", tmp_path / "prm")
+    for command in (("score", "-m", "verify"), ("export", "--to", "trl-stepwise"), trained):
+        assert "--images ignore" in run(*command, feed=[bare], status=1).stderr
+    [scored] = pprmctl.score([{**bare, "image_caption": "Red."}], model=Reading())
+    assert (scored["step_scores"], scored["images"]) == ([1], [RED])
+    [again] = pprmctl.export([scored], to="trl-stepwise", signal="step_labels")
+    assert again["prompt"].count("Red.") == 1
+    assert without_images(conversation(chosen_task(TaskSettings()), scored, ""))[0]["content"] == scored["problem"]
+
+
+def test_a_damaged_image_in_a_table_is_never_left_out(tmp_path):
+    cells = [{"bytes": content, "path": "x.png"} for content in (png(), png()[:40])]
+    for figures in (cells, cells[::-1], [None, cells[1]]):
+        (tmp_path / "table").write_bytes(hub.parquet([{**PROBLEM, "figures": figures}]))
+        with pytest.raises(pprmctl.PprmctlError, match="is not a whole PNG"):
+            pprmctl.sample(tmp_path / "table", dry_run=True, **UNASKED)
+
+
+def test_one_question_about_two_images_is_two_problems():
+    asked = [{"problem": "Which colour?", "images": [image]} for image in (RED, BLUE)]
+    graded = [{**each, "steps": ["red"], "correct": each["images"] == [RED]} for each in asked]
+    assert [each["accuracy"] for each in pprmctl.eval_accuracy(graded)["pass_at_k"]] == [0.5]
+    assert pprmctl.sample([{**each, "id": 0} for each in asked * 2], dry_run=True, **UNASKED)["requests"] == 2
 
 
 def test_phyx_is_read_with_options_and_open_ended():

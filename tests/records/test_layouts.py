@@ -79,6 +79,15 @@ LAYOUTS = {
         {"question": QUESTION, "process": "a ки\nb ки", "label": ["+", "-"]},
         [{"steps": ["a", "b"], "step_labels": [1, 0]}],
     ),
+    "completion with its usage": (
+        {"problem": QUESTION, **batch_row("q", RIGHT)["response"]["body"]},
+        [{"steps": STEPS, "tokens": 9}],
+    ),
+    "verl": ({"prompt": [ASKED], "reward_model": {"ground_truth": "42"}}, [{"problem": QUESTION, "answer": "42"}]),
+    "beside a signal": (
+        {"problem": "p", "steps": ["a"], "step_scores": [1], "Step Scores Threshold": 0.25, "step_scores_fitted": True},
+        [{"step_scores_threshold": 0.25, "step_scores_fitted": True}],
+    ),
     "batch": (
         {**batch_row("q", RIGHT), "problem": QUESTION},
         [{"problem_id": "q", "steps": STEPS, "finish": "stop", "tokens": 9}],
@@ -123,13 +132,59 @@ def test_the_files_that_were_misread():
     assert [len(read(name)[0]["steps"]) for name in ("empty-steps", "merged-steps")] == [3, 4]
 
 
-def test_a_list_that_could_be_either_is_named_with_its_flag():
-    doubtful, samples = ({"problem": "p", "response": texts} for texts in (["It is 1.", "It is 2."], [RIGHT, WRONG]))
-    outcome = run("data", "-q", feed=[doubtful])
-    assert len(outcome.records) == 1 and "--lists-are samples" in outcome.stderr
-    assert len(run("data", "--lists-are", "samples", feed=[doubtful]).records) == 2
-    assert len(run("data", feed=[samples, doubtful]).records) == 4
-    assert "--lists-are" in run("data", feed=[doubtful, samples], status=1).stderr
+@pytest.mark.parametrize("texts", [["5", "4", "4"], ["It is 1.", "It is 2."], ["5", "The answer is 4."]])
+def test_a_list_that_could_be_either_is_refused_unless_something_says_which(texts):
+    doubtful, samples = ({"problem": "p", "response": each} for each in (texts, [RIGHT, WRONG]))
+    assert "--lists-are samples" in run("data", feed=[doubtful], status=1).stderr
+    assert len(list(pprmctl.data([doubtful], lists_are="samples"))) == len(texts)
+    assert [each["steps"] for each in pprmctl.data([doubtful], lists_are="steps")] == [texts]
+    assert len(list(pprmctl.data([samples, doubtful]))) == 2 + len(texts)
+    assert len(list(pprmctl.data([{**doubtful, "correct": [True] * len(texts)}]))) == len(texts)
+
+
+SYSTEM = r"Put your answer within \boxed{}."
+ECHOES = [
+    f"system\n{SYSTEM}\nuser\n{QUESTION}\nassistant\n",
+    f"system\n\n{SYSTEM}user\n\n{QUESTION}assistant\n\n",
+    f"user\n1 + 1?\nmodel\n\\boxed{{2}}\nuser\n{QUESTION}\nmodel\n",
+    f"<|im_start|>system\n{SYSTEM}<|im_end|>\n<|im_start|>user\n{QUESTION}<|im_end|>\n<|im_start|>assistant\n",
+    f"<|begin_of_text|><|start_header_id|>user<|end_header_id|>\n\n{QUESTION}<|eot_id|>"
+    "<|start_header_id|>assistant<|end_header_id|>\n\n",
+    f"<｜begin▁of▁sentence｜>{SYSTEM}<｜User｜>{QUESTION}<｜Assistant｜>",
+    f"<s>[INST] {QUESTION} [/INST] ",
+    f"User: {QUESTION}\n\nAssistant: ",
+    "* 7?<|im_end|>\n<|im_start|>assistant\n",
+    "assistant\n",
+]
+
+
+@pytest.mark.parametrize("echo", ECHOES)
+def test_a_prompt_at_the_start_of_a_solution_is_set_aside(echo):
+    scored = {"steps": [echo + STEPS[0], STEPS[1]], "step_scores": [0.5, 1]}
+    rows = [{"problem": QUESTION, **each} for each in ({"response": echo + RIGHT}, scored)]
+    records = list(pprmctl.data(rows))
+    assert [(each["steps"], each["echoed_prompt"].strip()) for each in records] == [(STEPS, echo.strip())] * 2
+    assert list(pprmctl.data(records)) == records
+
+
+def test_an_echo_is_graded_as_its_reply_and_is_refused_where_it_has_scores_of_its_own():
+    rows = [{"problem": QUESTION, "answer": "42", "steps": [ECHOES[0] + STEPS[0], STEPS[1]]}]
+    assert run("eval", "accuracy", "--json", feed=rows).result["accuracy"] == 1
+    with pytest.raises(pprmctl.PprmctlError, match="begins with its prompt"):
+        list(pprmctl.data([{"problem": QUESTION, "steps": [ECHOES[0], *STEPS], "step_scores": [1, 1, 1]}]))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "42<|im_end|>\n<|im_start|>assistant\n48",
+        f"{QUESTION} It is 42.\nuser\nAnd 6 * 8?\nassistant\n48",
+        "We fit the model\nto 42.",
+        "System: x = 6, y = 7",
+    ],
+)
+def test_a_solution_that_runs_on_or_names_a_role_stays_whole(text):
+    assert next(pprmctl.data([{"problem": QUESTION, "steps": [text]}]))["steps"] == [text]
 
 
 def test_map_takes_nested_paths_and_moves_a_column_with_one_of_our_names():
