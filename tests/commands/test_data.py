@@ -3,6 +3,7 @@ import json
 import socket
 from itertools import product
 
+import pandas as pd
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -11,7 +12,7 @@ import pprmctl
 from pprmctl.files.catalogue import NAMES, named_set
 from pprmctl.tasks.code.suites import reference_job
 from tests.support import hub
-from tests.support.helpers import as_lines, data_file, read_jsonl, run, write_jsonl
+from tests.support.helpers import CPU, as_lines, data_file, read_jsonl, run, write_jsonl
 from tests.support.servers import RoomyHandler, serving
 from tests.support.stand_ins import data_url, png
 
@@ -113,8 +114,6 @@ def test_every_named_set_loads_from_the_hub_and_then_from_its_cache(with_hub):
 
 
 def test_a_bare_name_is_the_train_split_to_learn_from_and_the_test_split_is_not_learnt_unasked(with_hub, tmp_path):
-    import pandas as pd
-
     run("export", "--to", "verl", "gsm8k", "-o", tmp_path / "rl.parquet", env=with_hub)
     assert pd.read_parquet(tmp_path / "rl.parquet")["prompt"][0][-1]["content"] == "P to learn from"
     for name, purpose in product(("gsm8k", "math", "mbpp", "leetcode", "prm800k"), ("training", "evaluation")):
@@ -129,6 +128,12 @@ def test_a_bare_name_is_the_train_split_to_learn_from_and_the_test_split_is_not_
             pprmctl.rollout(problems, dry_run=True, **served)
     assert pprmctl.eval_accuracy(samples)["accuracy"] == 1
     assert "gsm8k:train" in run("export", "--to", "trl-stepwise", feed=samples, status=1).stderr
+
+
+@pytest.mark.parametrize("command", ["train-rm", "train-policy"])
+def test_a_trainer_refuses_a_test_split_that_nobody_named(tiny_qwen, tmp_path, command):
+    feed = [{"problem": "p", "answer": "2", "steps": ["2"], "label": -1, "default_split": "math:test"}]
+    assert "from math:test" in run(command, "-m", tiny_qwen, *CPU, "-o", tmp_path / "m", feed=feed, status=1).stderr
 
 
 def test_a_run_that_began_before_records_named_their_default_split_resumes(tmp_path):

@@ -3,6 +3,7 @@
 import base64
 import json
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 
 import pytest
 
@@ -152,6 +153,17 @@ def test_a_rater_or_an_export_gets_the_caption_or_refuses(tiny_qwen, tmp_path):
     [again] = pprmctl.export([scored], to="trl-stepwise", signal="step_labels")
     assert again["prompt"].count("Red.") == 1
     assert without_images(conversation(chosen_task(TaskSettings()), scored, ""))[0]["content"] == scored["problem"]
+
+
+def test_a_loaded_reward_model_reads_the_caption_too():
+    pictured = {**PROBLEM, "images": [RED], "steps": ["1"]}
+    captioned = {**pictured, "image_caption": "2+3"}
+    with pprmctl.RewardModel(Path(__file__).parents[1] / "stored" / "models-2" / "prm", device="cpu") as model:
+        with pytest.raises(pprmctl.PprmctlError, match="without an `image_caption`"):
+            list(model.score([pictured]))
+        given = captioned, next(pprmctl.data([captioned], images="captions")), {**PROBLEM, "steps": ["1"]}
+        own, as_text, bare = (model.ratings([each])[0].rewards for each in given)
+    assert own == pytest.approx(as_text) and own != pytest.approx(bare)
 
 
 def test_a_damaged_image_in_a_table_is_never_left_out(tmp_path):
