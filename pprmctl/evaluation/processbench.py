@@ -6,7 +6,7 @@ harmonic mean of the accuracies on solutions with and without an error; the head
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -176,6 +176,7 @@ def _sweep(subsets: dict[str, _Subset], signal: Signal) -> dict[str, tuple[list[
 @dataclass(frozen=True, slots=True)
 class _Item:
     key: str
+    text: str
     subset: str
     label: int
     # The thresholds between which it is judged rightly.
@@ -236,7 +237,8 @@ def evaluate_first_errors(
         values, subset = _values(record, signal, label_field, vote), subset_of(record)
         is_missed = values is not None and _is_unread_up_to(label, values, record, signal)
         bounds = subsets[subset].add(None if is_missed else values, label)
-        items.append(_Item(digest(subset, record.get("id"), label), subset, label, bounds))
+        text = digest(record.get("problem"), record.get("steps"))
+        items.append(_Item(digest(subset, record.get("id"), label), text, subset, label, bounds))
         if predict:
             kept.append((record, values))
         data.add(record.get("problem"), record.get("steps") or record.get("id"), label)
@@ -272,10 +274,12 @@ def evaluate_first_errors(
         "data_hash": str(data),
     }
     evaluation = Evaluation(result, {}, _mean_f1, curves=_sweep({name: subsets[name] for name in names}, signal))
+    sharing, met = Counter(item.key for item in items), Counter[str]()
     for item in items:
         key, hit = item.key, not signal.is_good(item.bounds[0]) and signal.is_good(item.bounds[1])
-        while key in evaluation.outcomes:  # ids need not be unique
-            key = digest(key, len(evaluation.outcomes))
+        if sharing[key] > 1:  # solutions that share an id are matched by their text, in whatever order they come
+            met[key := digest(key, item.text)] += 1
+            key = digest(key, met[key])
         evaluation.outcomes[key] = ((item.subset, item.label >= 0), float(hit))
     for item, (record, values) in zip(items, kept, strict=False):
         has_verdict = values is not None and signal.first_missed(values or _no_values(record)) < 0

@@ -17,7 +17,7 @@ from pprmctl.records.images import MOST_BYTES, as_data_url, image_bytes, image_r
 
 # What a stage does with images. shown: its model needs them. carried: it loads those that it may, and a later stage
 # refuses the others. unseen: its model reads their caption. dropped: so too, and they are taken off the record.
-ImageUse = Literal["shown", "carried", "refused", "unseen", "dropped"]
+ImageUse = Literal["shown", "carried", "unseen", "dropped"]
 
 _FETCH_SECONDS = 60
 _REMEDY = "or read the problems with `images='captions'` or `images='ignore'`"

@@ -209,7 +209,7 @@ class Reader:
             derived["problem_id"] = digest(record["problem"])
         return origin, {"id": None, **derived, **record, **derived} if derived else record
 
-    def count_repeats(self) -> None:
+    def drop_copies(self) -> None:
         """Makes the reader leave out and count the copies of a record, for a stage whose result they would change."""
         self._drops_copies = True
 

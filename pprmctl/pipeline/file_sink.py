@@ -28,7 +28,7 @@ from pprmctl.pipeline.budget import Budget
 from pprmctl.pipeline.headers import changes_since, refusal, run_header
 from pprmctl.pipeline.journal import Journal
 from pprmctl.pipeline.ledger import Ledger
-from pprmctl.pipeline.migrations import migrated
+from pprmctl.pipeline.migrations import as_once_read, migrated
 from pprmctl.pipeline.run_file import make_way
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Row
@@ -219,7 +219,7 @@ class FileSink:
             done = self._done.execute("SELECT input FROM done WHERE position = ?", [position]).fetchone()
             if done is None:
                 waiting.append(unit)
-            elif done[0] == self._identify(unit.records):
+            elif done[0] == self._identify(unit.records) or done[0] == self._identify(as_once_read(unit.records)):
                 self.resumed += 1
                 count(Count.RESUMED)
             else:

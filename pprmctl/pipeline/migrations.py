@@ -85,6 +85,18 @@ MIGRATIONS = (
 )
 
 
+def as_once_read(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Returns a named set's records without the fields that they have gained since older runs logged their digests."""
+    return [
+        {
+            name: value
+            for name, value in record.items()
+            if name != "default_split" and (name, value) != ("task", "choice")
+        }
+        for record in records
+    ]
+
+
 def migrated(header: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a header's `settings` and `models` as this release would store them, and any `replacement`."""
     version = header.get("defaults", header["version"])  # version 2 calls itself 1, with `defaults` 2

@@ -22,17 +22,11 @@ class Count(StrEnum):
     SKIPPED = "skipped as bad"
     REPEATED_PROBLEMS = "repeats of a problem passed over"
     EXCLUDED = "excluded as in {}"
-    DOUBTFUL_LISTS = "lists read as steps that could be samples"
     MEDIA_COLUMNS = "rows without their column `{}`"
     IGNORED_IMAGES = "read without their images"
-    UNSEEN_IMAGES = "taken without their images"
-    UNLOADED_IMAGES = "with images that could not be loaded"
     CAPTIONED = "read with a caption for their images"
     CAPTIONED_REQUESTS = "prompts with a caption for their images"
-    NOT_NUMBERS = "NaN or infinite values read as null"
-    DUPLICATES = "duplicates of an earlier record"
-    IDENTICAL = "with the text of an earlier solution"
-    SHARED_IDS = "with the id of another record"
+    DUPLICATES = "copies of an earlier record left out"
     DAMAGED = "damaged on disk and done again"
     LEFT_AT_BUDGET = "left undone at the budget"
     # Sampling and grading.
@@ -140,12 +134,6 @@ class Count(StrEnum):
 
 # The counts that put a run's figures in doubt, and what to do about each.
 _DOUBTS = {
-    Count.DOUBTFUL_LISTS: "say which with `lists_are='samples'` or `lists_are='steps'`",
-    Count.UNSEEN_IMAGES: "only their text is used here; `images='captions'` adds their captions to it",
-    Count.UNLOADED_IMAGES: "they keep the images' names; see `image_folder=` and `fetch_images=`",
-    Count.NOT_NUMBERS: "null means no opinion, so such a step is never flagged; score these records again",
-    Count.DUPLICATES: "each counts again, so intervals come out too narrow; was a file given twice?",
-    Count.SHARED_IDS: "ids break ties in filtering and match runs in a comparison; give each record its own, or none",
     Count.BISECTED_THINKING: "the search assumes that no step recovers from an error, and thinking often does; "
     "`locate='every'` assumes nothing",
     Count.UNLOCATED: "other commands take no step of theirs as good or bad; add `score`, `judge` or `rollout`",

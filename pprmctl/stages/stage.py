@@ -13,6 +13,7 @@ from typing import IO, Any, ClassVar, Generic, Literal, TypeVar
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.files.atomic import is_stream
 from pprmctl.files.broken_streams import marking_failure
+from pprmctl.files.catalogue import Purpose
 from pprmctl.files.image_loading import ImageUse
 from pprmctl.files.json_text import encode
 from pprmctl.files.reading import STDIN, Check, Reader, Source
@@ -90,6 +91,8 @@ class ReadingStage(Stage[Returned]):
     argument = ("[FILE]...", "Files, or names of data sets. None, or -, is standard input.")
     # The fields that every record must have.
     needs: ClassVar[tuple[str, ...]] = ()
+    # Decides which split a data set's bare name stands for. A command under `eval` need not say.
+    purpose: ClassVar[Purpose | None] = None
 
     reading: InputSettings
     task_choice: TaskSettings
@@ -112,12 +115,13 @@ class ReadingStage(Stage[Returned]):
         require(record, *self.needs)
 
     def reader(self, run: Run, sources: Sequence[Source], check: Check | None = None, *, pools: bool = True) -> Reader:
-        """Opens the input, which is checked as it is read. A stage that `pools` records has their repeats counted."""
+        """Opens the input, which is checked as it is read. A stage that `pools` records gets no copies."""
         reading = replace(self.reading, limit=None) if self.samples_at_limit else self.reading
         reader = run.reader(sources, self.task, check or self.check, reading)
         reader.image_use = self.image_use
+        reader.purpose = "evaluation" if self.name.startswith("eval ") else self.purpose
         if pools:
-            reader.count_repeats()
+            reader.drop_copies()
         return reader
 
     def stored_settings(self) -> dict[str, Any]:

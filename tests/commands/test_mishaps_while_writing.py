@@ -261,7 +261,11 @@ MARKED = "\x1b]0;x\x07[bold]a[red]"
         (["data"], [{MARKED: 1, "answer": "1"}], 1),
         (["data", MARKED + ".jsonl"], [], 1),
         (["data", "--exclude", MARKED], PROBLEMS, 0),
-        (["select-pairs", "--grouped"], [{**s, "problem_id": MARKED} for s in SOLUTIONS[:3] + SOLUTIONS[:1]], 1),
+        (
+            ["select-pairs", "--grouped"],
+            [{**s, "problem_id": MARKED} for s in [*SOLUTIONS[:3], SOLUTIONS[0] | {"id": 9}]],
+            1,
+        ),
     ],
 )
 def test_escapes_and_markup_stay_text_in_errors_and_summaries(tmp_path, arguments, feed, status):

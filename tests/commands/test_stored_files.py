@@ -10,7 +10,7 @@ from tests.support.unfinished_runs import KILLED, KILLED_PLAYING, KILLED_TRAININ
 
 RECORDS = [
     f"records-{kind}.jsonl"
-    for kind in ("1", "combined", "labelled", "recoveries", "resumed", "tasks", "thinking", "thresholds")
+    for kind in ("1", "combined", "labelled", "read", "recoveries", "resumed", "tasks", "thinking", "thresholds")
 ]
 CALIBRATIONS = [
     "calibration-1.json",

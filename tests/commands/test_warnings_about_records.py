@@ -7,20 +7,6 @@ import pytest
 from tests.support.helpers import CPU, as_lines, read_jsonl, run
 from tests.support.scored_records import SCORED
 
-FROM_TWO = [{**record, "sources": {"step_scores": f"score model-{record['id'] // 3}"}} for record in SCORED]
-
-
-@pytest.mark.parametrize("command", ["bon", "processbench"])
-@pytest.mark.parametrize(
-    ("feed", "label", "times"),
-    [
-        (FROM_TWO, "rated by another source than the first", 1),
-    ],
-)
-def test_doubtful_records_are_counted_in_the_summary_and_in_json(command, feed, label, times):
-    outcome = run("eval", command, "--json", feed=feed)
-    assert outcome.result["counts"][label] == times and f"{times} {label}" in outcome.stderr
-
 
 def test_clean_records_give_no_warning_even_with_the_missing_fields_of_pandas():
     outcome = run("eval", "processbench", "-q", feed=[{**record, "note": float("nan")} for record in SCORED])

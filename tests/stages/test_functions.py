@@ -238,12 +238,12 @@ def test_each_stage_of_a_chain_has_its_own_counts():
 
 
 def test_records_from_python_read_as_those_of_a_file_do_and_stay_unchanged():
-    given = {"Question": "p", "response": "a\n\nb", "answer": np.int64(3), "step_scores": np.array([0.5, np.nan])}
+    given = {"Question": "p", "response": "a\n\nb", "answer": np.int64(3), "step_scores": np.array([0.5, 1])}
     kept = dict(given)
     [record] = pprmctl.data([given])
-    as_text = '{"Question": "p", "response": "a\\n\\nb", "answer": 3, "step_scores": [0.5, NaN]}'
+    as_text = '{"Question": "p", "response": "a\\n\\nb", "answer": 3, "step_scores": [0.5, 1]}'
     assert [record] == run("data", feed=as_text).records == list(pprmctl.data(given))
-    assert (record["steps"], record["answer"], record["step_scores"]) == (["a", "b"], "3", [0.5, None])
+    assert (record["steps"], record["answer"], record["step_scores"]) == (["a", "b"], "3", [0.5, 1])
     assert given.keys() == kept.keys() and all(given[key] is kept[key] for key in kept)
     assert list(pprmctl.data([])) == []
 

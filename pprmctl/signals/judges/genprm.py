@@ -14,6 +14,7 @@ from pprmctl.models.code_blocks import FENCE, run_block
 from pprmctl.models.generator import PromptTooLongError, Request
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
+from pprmctl.records.images import with_caption
 from pprmctl.signals.judges.verifier import Verifier, asking_for_one_word, chance_of_yes, is_complete, mean_values
 from pprmctl.signals.rater import Rating
 from pprmctl.tasks.listings import open_python_block
@@ -118,7 +119,7 @@ class GenPrm(Verifier):
         return turns + [_Turn(None)] * (len(steps) - len(turns))
 
     async def rate_one(self, solution: Record) -> Rating:
-        problem, steps = solution["problem"], solution["steps"]
+        problem, steps = with_caption(solution)["problem"], solution["steps"]
         conversations = (self._conversation(problem, steps, sample) for sample in range(self._settings.critiques))
         samples = await asyncio.gather(*conversations)
         values = mean_values([[turn.chance for turn in turns] for turns in samples], len(steps))

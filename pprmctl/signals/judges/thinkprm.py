@@ -8,6 +8,7 @@ from pprmctl.hashing import derive_seed
 from pprmctl.models.generator import Completion, PromptTooLongError, Request
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
+from pprmctl.records.images import with_caption
 from pprmctl.records.signals import Values
 from pprmctl.signals.judges.verifier import Verifier, asking_for_one_word, chance_of_yes, is_complete, mean_values
 from pprmctl.signals.rater import Rating
@@ -69,7 +70,7 @@ class ThinkPrm(Verifier):
         return values if (chance := chance_of_yes(answer)) is None else [*values[:-1], chance]
 
     async def rate_one(self, solution: Record) -> Rating:
-        problem, steps, settings = solution["problem"], solution["steps"], self._settings
+        problem, steps, settings = with_caption(solution)["problem"], solution["steps"], self._settings
         numbered = "\n".join(f"Step {number}: {step}" for number, step in enumerate(steps, 1))
         request = Request(
             [{"role": "user", "content": _PROMPT.format(problem=problem, steps=numbered)}],

@@ -9,6 +9,7 @@ from pprmctl.hashing import derive_seed, digest
 from pprmctl.models.generator import PromptTooLongError, Request
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
+from pprmctl.records.images import with_caption
 from pprmctl.signals.judges.verifier import Verifier, asking_for_one_word, chance_of_yes
 from pprmctl.signals.rater import Rating
 
@@ -46,7 +47,7 @@ class YesNo(Verifier):
         return chance
 
     async def rate_one(self, solution: Record) -> Rating:
-        problem, steps = solution["problem"], solution["steps"]
+        problem, steps = with_caption(solution)["problem"], solution["steps"]
         prefixes = (steps[: index + 1] for index in range(len(steps)))
         asked = (self._once(digest(problem, prefix), partial(self._ask, problem, prefix)) for prefix in prefixes)
         return Rating(list(await asyncio.gather(*asked)))

@@ -17,6 +17,7 @@ from pprmctl.models.loadable import closed_error
 from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, PackingSettings
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, require
+from pprmctl.records.images import with_caption
 from pprmctl.records.provenance import Provenance
 from pprmctl.records.signals import is_cut_short
 from pprmctl.settings import with_values
@@ -141,7 +142,7 @@ class RewardRater(Rater):
     def rate_as_completed(self, solutions: Sequence[Record]) -> Iterator[tuple[int, Rating]]:
         if self._scorer is None:
             raise closed_error(self.name)
-        solutions = list(map(as_solution, solutions))
+        solutions = [with_caption(as_solution(each)) for each in solutions]
         for solution in solutions:
             require(solution, "problem", "steps")
         score, texts = self._scorer.score, [(solution["problem"], solution["steps"]) for solution in solutions]

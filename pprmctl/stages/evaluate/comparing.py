@@ -118,14 +118,17 @@ def whole_and_groups(
     sources: Sequence[Source],
     field: str | None,
     evaluate: Callable[[Evaluating, Run, Sequence[Source]], Figures],
+    *,
+    compare: bool = False,
 ) -> tuple[Figures, dict[str, Figures]]:
     """Evaluates the whole input, and then the records with each value of `field` as if they were the only input."""
     if field is None:
         return evaluate(stage, run, sources), {}
     has_field = partial(group_of, field=field)
+    # The files of one run are read together, so that a copy in another of them shows.
     inputs = [
-        NamedRecords(source_name(each), [row.record for row in stage.reader(run, [each], has_field)])
-        for each in sources or ([STDIN] if run.outputs.stdout else [])
+        NamedRecords(source_name(own[0] if own else STDIN), [row.record for row in stage.reader(run, own, has_field)])
+        for own in ([[each] for each in sources] if compare else [sources])
     ]
     stage = copy.copy(stage)
     stage.reading = InputSettings(on_error=stage.reading.on_error)  # limits, joins and maps have been applied

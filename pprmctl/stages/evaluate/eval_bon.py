@@ -83,6 +83,7 @@ class EvalBonStage(ReadingStage[Result]):
         super().__post_init__()
         if self.combining.combine and len(set(self.signal)) < 2:
             raise UsageError("`combine=True` needs several signals; name each with `signal=`")
+        self.image_use = None if self.comparer is None else "unseen"
         self._weights = self.combining.read()
         check_weight_count(self._weights, len(set(self.signal)))
 
@@ -142,7 +143,7 @@ class EvalBonStage(ReadingStage[Result]):
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Result:
         claim_outputs(run, self.plot, self.shown.output, self.shown.predictions)
-        runs, groups = whole_and_groups(self, run, sources, self.by, EvalBonStage._runs)
+        runs, groups = whole_and_groups(self, run, sources, self.by, EvalBonStage._runs, compare=self.shown.compare)
         if self.plot:
             from pprmctl.reports.plots import plot_best_of_n
 

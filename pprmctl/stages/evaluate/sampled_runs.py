@@ -55,7 +55,9 @@ class SampledRuns:
         self._covered = list(range(len(rows)))
         strata: dict[Hashable, list[int]] = defaultdict(list)
         if self._budget is not None or self._limit is not None:
-            self._covered.sort(key=lambda index: digest("sample", rows[index].record["id"]))
+            self._covered.sort(
+                key=lambda index: digest("sample", *map(rows[index].record.get, ("id", "problem", "steps")))
+            )
             for index in self._covered:
                 strata[stratum(rows[index].record)].append(index)
             place = {index: rank / len(own) for own in strata.values() for rank, index in enumerate(own)}

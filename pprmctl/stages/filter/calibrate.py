@@ -11,6 +11,7 @@ from pprmctl.filtering.conformal.calibration_set import CalibrationSet, check_ex
 from pprmctl.filtering.conformal.refinement import checks_and_support, shipped_weights
 from pprmctl.filtering.settings import GuaranteeSettings, RiskSettings, TruthSettings, refine_option
 from pprmctl.pipeline.concurrency import peek
+from pprmctl.pipeline.grouping import DistinctIds
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, is_independent
@@ -72,7 +73,7 @@ def read_calibration_set(
             else:
                 count(Count.NOT_INDEPENDENT)
 
-    first, records = peek(independent())
+    first, records = peek(map(DistinctIds(), independent()))  # ids break ties
     if first is None:
         raise PprmctlError("there is no labelled, independent solution to calibrate on")
     return CalibrationSet(records, choice.signal, truth, shipped_weights() if refine else None)

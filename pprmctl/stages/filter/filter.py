@@ -13,6 +13,7 @@ from pprmctl.filtering.conformal.guarantee import GuaranteeCheck
 from pprmctl.filtering.conformal.truth import known_sound
 from pprmctl.filtering.settings import FilterMethod
 from pprmctl.pipeline.file_sink import Unit
+from pprmctl.pipeline.grouping import DistinctIds
 from pprmctl.pipeline.lazy_records import Records
 from pprmctl.pipeline.work import Finished, one_by_one
 from pprmctl.records.counts import Count, count
@@ -68,7 +69,7 @@ class FilterStage(RecordStage):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._filter = read_calibration(self.calibration)
+        self._filter, self._distinct = read_calibration(self.calibration), DistinctIds()
         self._guarantee = GuaranteeCheck(self._filter)
         for name, asked in (("signal", self.signal), ("method", self.method)):
             if asked not in (None, made := getattr(self._filter, name)):
@@ -85,7 +86,6 @@ class FilterStage(RecordStage):
         return super().stored_settings() | {"--calibration": self._filter.model_dump(mode="json")}
 
     def units(self, reader: Reader) -> Iterable[list[Row]]:
-        reader.count_repeats()  # ids break ties, and the guarantee needs them to differ
         return self._held_back(reader) if self.guarantee else super().units(reader)
 
     def _held_back(self, reader: Reader) -> Iterator[list[Row]]:
@@ -112,7 +112,8 @@ class FilterStage(RecordStage):
             )
 
     def _filtered(self, solution: list[Record]) -> list[Record]:
-        record = self._filter.apply(solution[0], abstract=self.abstract)
+        # Ids break ties, and the guarantee needs them to differ.
+        record = self._filter.apply(self._distinct(solution[0]), abstract=self.abstract) | {"id": solution[0]["id"]}
         kept, steps = record["kept"], len(record.get("steps") or record[self._filter.signal])
         count(Count.STEPS_KEPT, len(kept))
         count(Count.STEPS_DROPPED, steps - len(kept))

@@ -183,6 +183,8 @@ class CombineStage(RecordStage):
             self._folds = CrossValidation(examples, parts)
 
     def units(self, reader: Reader) -> Iterable[list[Row]]:
+        if self.folds is not None:
+            reader.drop_copies()
         rows: Iterator[Row] = iter(reader)
         held: list[Row] = []
         if self.folds is not None:

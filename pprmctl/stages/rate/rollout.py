@@ -91,6 +91,7 @@ class RolloutStage(RecordStage):
 
     name = "rollout"
     image_use = "shown"
+    purpose = "labelling"
     unit = "problem"
 
     model: ModelSettings

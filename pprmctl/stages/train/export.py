@@ -81,6 +81,8 @@ class ExportStage(RecordStage):
             self._choice.check(record)
 
     def units(self, reader: Reader) -> Iterable[list[Row]]:
+        reader.drop_copies()
+        reader.purpose = "training" if self.split == "train" else None  # verl also takes a file to validate on
         return ([row] for row in (first_of_each_problem(reader) if self.to == "verl" else reader))
 
     def _converted(self, records: list[Record]) -> list[Record]:

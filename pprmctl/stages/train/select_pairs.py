@@ -49,6 +49,7 @@ class SelectPairsStage(RecordStage):
     name = "select-pairs"
     needs = ("problem", "steps")
     unit = "solutions"
+    purpose = "labelling"
 
     signal: SignalSettings
     pairing: PairSettings

@@ -85,6 +85,7 @@ class SelectUncertainStage(RecordStage):
         return doubt_about(record, [choice.signal for choice in self._choices])
 
     def units(self, reader: Reader) -> Iterable[list[Row]]:
+        reader.drop_copies()
         if self.n is None:
             yield from super().units(reader)
             return

@@ -72,7 +72,8 @@ class TrainPolicyStage(ReadingStage[Path]):
     """Plans the training, and launches it on each device."""
 
     name = "train-policy"
-    image_use = "refused"
+    image_use = "dropped"
+    purpose = "training"
 
     model: ModelSettings
     algorithm: Online | SelfPlay | Offline

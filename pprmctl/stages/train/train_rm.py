@@ -70,6 +70,7 @@ class TrainRmStage(ReadingStage[Path]):
 
     name = "train-rm"
     image_use = "unseen"
+    purpose = "training"
 
     model: ModelSettings
     objective: ObjectiveSettings

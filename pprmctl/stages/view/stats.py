@@ -52,7 +52,7 @@ class StatsStage(ReadingStage[Result]):
         run.outputs.claim(self.shown.output)
         seen, groups = Occurrences(), dict[str, Statistics]()
         whole = Statistics(seen)
-        for row in self.reader(run, sources, pools=False):  # it counts duplicates itself
+        for row in self.reader(run, sources):
             count(Count.READ)
             whole.add(row.record)
             if self.by:

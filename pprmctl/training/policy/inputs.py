@@ -95,7 +95,7 @@ def read_held_out(source: Source | None, base: InitialPolicy) -> list[Record]:
     if source is None or not is_first_rank():
         return []
     with Reader([source], base.task, lambda record: base.check_problem(record, gold=True)) as reader, counting():
-        reader.image_use = "refused"
+        reader.image_use, reader.purpose = "dropped", "evaluation"
         if not (problems := _problems(reader)):
             raise PprmctlError(f"{source_name(source)} has no problem to evaluate on; check `held_out=`")
     return problems

@@ -64,7 +64,8 @@ def _check(record: Record) -> None:
 def read_held_out(source: Source, task: ChosenTask, seen: SeenProblems) -> HeldOut:
     """Reads the labelled solutions. It passes over those that an evaluation would, and any that was trained on."""
     with Reader([source], task, _check) as reader, counting():
-        reader.image_use = "unseen"
+        reader.image_use, reader.purpose = "unseen", "evaluation"
+        reader.drop_copies()
         records = [row.record for row in reader]
     solutions = []
     for record in records:
