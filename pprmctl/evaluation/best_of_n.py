@@ -237,7 +237,7 @@ class BestOfN:
             "truncated": self._truncated,
             "fitted_on": self._seen.solutions,
             "length_correlation": float(agreeing / compared) if compared and self._ranks else None,
-            "sources": self._rater.sources,
+            "sources": self._rater.conclude(),
             "data_hash": str(self._data),
             "problems_hash": str(self._problem_set),
         }

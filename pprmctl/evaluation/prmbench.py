@@ -127,7 +127,7 @@ def evaluate_steps(records: Iterable[Record], signal: Signal, *, predict: bool =
         "threshold_from": signal.origin,
         "categories": by_category,
         "signal": signal.field,
-        "sources": rater.sources,
+        "sources": rater.conclude(),
         **counts,
         "fitted_on": seen.solutions,
         "data_hash": str(data),

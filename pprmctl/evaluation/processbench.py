@@ -268,7 +268,7 @@ def evaluate_first_errors(
         "by_vote": judged and vote,
         "subsets": {name: result for name, (result, _) in results.items()},
         "signal": signal.field,
-        "sources": rater.sources,
+        "sources": rater.conclude(),
         **counts,
         "fitted_on": seen.solutions,
         "data_hash": str(data),

@@ -13,7 +13,9 @@ class ToolSettings(Settings):
     title = "Sandbox"
 
     tools: Literal["none", "python"] = option("python runs each code block, and appends its output.", default="none")
-    max_tool_calls: int = option("The most code blocks in one solution.", default=4, at_least=1)
+    max_tool_calls: int = option(
+        "The most code blocks in one solution. One that is cut off is wrong.", default=64, at_least=1
+    )
 
     def unused(self) -> Unused:
         if self.tools == "none":
@@ -29,7 +31,7 @@ class BeamSettings(Settings):
     candidates: int = option("Next steps to sample for each beam.", default=8, at_least=1)
     beams: int = option("Partial solutions to keep; 1 is greedy search.", default=1, at_least=1)
     aggregate: Literal["min", "prod", "last", "mean"] = option("How a beam's step scores become one.", default="min")
-    max_depth: int = option("The most steps in a solution.", default=40, at_least=1)
+    max_depth: int = option("The most steps in a solution. One that is cut off is wrong.", default=1000, at_least=1)
     method: Literal["beam", "dvts"] = option(
         "beam lets all partial solutions compete. dvts (diverse verifier tree search) runs several searches that "
         "never compete until they end.",

@@ -41,7 +41,7 @@ def test_the_published_scores_of_two_models_are_not_pooled():
 
 @pytest.mark.parametrize("named", [lambda name: {"generator": name, "branch": 0}, lambda name: {"model": name}])
 def test_two_policies_are_refused_or_kept_apart(named):
-    solutions = [{"problem": "p", "correct": name == "good", **named(name)} for name in ("good", "bad")]
+    solutions = [{"problem": "p", "steps": ["x"], "correct": name == "good", **named(name)} for name in ("good", "bad")]
     for evaluate in (pprmctl.eval_accuracy, pprmctl.eval_bon):
         with pytest.raises(pprmctl.PprmctlError, match="by good and by bad"):
             evaluate(solutions)
@@ -84,7 +84,8 @@ def test_the_mean_f1_is_null_if_a_subset_has_none():
 
 
 def test_there_is_no_figure_for_more_solutions_than_some_problem_has(tmp_path):
-    solutions = [{"problem": name, "correct": n == 0} for name, size in (("a", 4), ("b", 2)) for n in range(size)]
+    sizes = {"a": 4, "b": 2}
+    solutions = [{"problem": name, "steps": ["x"], "correct": n == 0} for name in sizes for n in range(sizes[name])]
     assert [each["accuracy"] for each in pprmctl.eval_accuracy(solutions)["pass_at_k"]] == [0.375, 0.75, None]
     result = pprmctl.eval_bon(solutions, plot=tmp_path / "plot.svg", output=tmp_path / "table.md")
     assert [each["pass_at_n"] for each in result["results"]] == [0.375, 0.75, None]

@@ -51,7 +51,12 @@ def test_processbench_by_hand():
     result = run("eval", "processbench", feed=records).result
     gsm8k = result["subsets"]["gsm8k"]
     assert (gsm8k["n"], gsm8k["error_accuracy"], gsm8k["correct_accuracy"], gsm8k["f1"]) == (8, 0.5, 0.75, 0.6)
-    assert (result["subsets"]["math"]["f1"], result["subsets"]["only sound"]["f1"], result["mean_f1"]) == (0, None, 0.3)
+    assert (result["subsets"]["math"]["f1"], result["subsets"]["only sound"]["f1"], result["mean_f1"]) == (
+        0,
+        None,
+        None,
+    )
+    assert pprmctl.eval_processbench(records[:-1])["mean_f1"] == 0.3
     assert (result["threshold"], result["counts"]["left out as not independent"]) == (0.5, 1)
     assert run("eval", "processbench", feed=records[::-1]).result == result
 
@@ -74,7 +79,7 @@ def _plain_f1(rows, signal):
 )
 def test_f1_and_tuning_agree_with_a_plain_loop(rows, threshold, monte_carlo):
     rows = [*rows, (-1, [0.75]), (0, [0.25])]
-    records = [{"id": "x", "label": label, "s": values} for label, values in rows]
+    records = [{"id": n, "label": label, "s": values} for n, (label, values) in enumerate(rows)]
     signal = Signal("s", threshold, monte_carlo)
     assert evaluate_first_errors(records, signal).result["mean_f1"] == pytest.approx(_plain_f1(rows, signal))
     best = max(_plain_f1(rows, Signal("s", level / 8, monte_carlo)) for level in range(9))
