@@ -1,9 +1,11 @@
 """Settings of the server, and of a whole solution's reward."""
 
+import ipaddress
+import socket
 from dataclasses import dataclass
 
 from pprmctl.records.signals import Aggregate
-from pprmctl.settings import Settings, option
+from pprmctl.settings import Settings, Unused, needing, option
 from pprmctl.signals.rater_settings import RaterSettings
 from pprmctl.tasks.settings import GraderSettings, TaskSettings
 
@@ -14,26 +16,47 @@ class ServerSettings(Settings):
 
     title = "Server"
 
-    host: str = option("The address to listen on; 0.0.0.0 lets other machines in.", default="127.0.0.1")
+    host: str = option(
+        "The address to listen on. 0.0.0.0 lets other machines in, and needs a key or --open-access.",
+        default="127.0.0.1",
+    )
     port: int = option("0 takes any free port.", default=8700, at_least=0, at_most=65535)
     api_key: str | None = option(
         "The bearer token that callers must send. Default: PPRMCTL_API_KEY, which other users cannot see.",
         default=None,
         metavar="KEY",
     )
+    open_access: bool = option("Let anyone who can reach --host use the server, with no key.", default=False)
     max_records: int = option("The most records in one request; more get status 413.", default=1024, at_least=1)
     max_request_mb: float = option("The largest request in MiB; a larger one gets status 413.", default=32.0, above=0)
+    max_characters: int = option(
+        "The most characters in a solution with its problem; more get status 413.", default=1_000_000, at_least=1
+    )
     max_queue: int = option(
         "The most records that may be waiting or in work; a request beyond that gets status 429.",
         default=8192,
         at_least=1,
     )
 
+    def unused(self) -> Unused:
+        if self.is_local:
+            yield from needing("a `host=` that other machines can reach", "open_access")
+
+    @property
+    def is_local(self) -> bool:
+        """Whether only this machine can reach the host's address."""
+        try:
+            addresses = [found[4][0] for found in socket.getaddrinfo(self.host, None)]
+        except (OSError, UnicodeError):
+            return False
+        return all(ipaddress.ip_address(address).is_loopback for address in addresses)
+
     @property
     def limits(self) -> dict[str, int]:
         """The limits, as /health states them."""
         records = min(self.max_records, self.max_queue)
-        return {"records": records, "bytes": int(self.max_request_mb * 2**20), "queue": self.max_queue}
+        size = int(self.max_request_mb * 2**20)
+        return {"records": records, "bytes": size, "characters": self.max_characters, "queue": self.max_queue}
 
 
 @dataclass(frozen=True)

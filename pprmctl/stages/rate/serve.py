@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pprmctl.errors import UsageError
 from pprmctl.files.reading import Source
 from pprmctl.pipeline.runner import Run
 from pprmctl.serving.settings import ServerSettings, TrainerRewardSettings
@@ -23,7 +24,7 @@ def serve(*, model: Model, host: str | None = None, port: int | None = None, **s
     POST /score takes and returns {"records": [...]}, as `score` would write them. POST /get_reward is OpenRLHF's
     protocol. GET /health states the rater and the limits. Other commands take the server's URL as their reward model.
 
-    It batches all callers' records together. On SIGTERM it finishes the requests that it has, and ends.
+    It batches all callers' records together. On SIGTERM it has 20 seconds to finish its requests, and ends.
 
     Example: pprmctl serve -m Qwen/Qwen2.5-Math-PRM-7B --port 8700
 
@@ -44,13 +45,19 @@ class ServeStage(Stage[None]):
     reward: TrainerRewardSettings
 
     def execute(self, run: Run, sources: Sequence[Source]) -> None:
-        from pprmctl.serving.app import bound_socket, build_app, is_local, serve_until_stopped, url_of
+        from pprmctl.serving.app import build_app
+        from pprmctl.serving.listening import bound_socket, serve_until_stopped, url_of
 
         task = chosen_task(self.reward.task_choice, self.reward.grading)
         server = replace(self.server, api_key=self.server.api_key or os.environ.get(KEY_VARIABLE, "").strip())
+        if server.open_access and server.api_key:
+            raise UsageError(f"`open_access=True` contradicts the key in `api_key=` or {KEY_VARIABLE}; leave one out")
+        if not (server.api_key or server.open_access or server.is_local):
+            raise UsageError(
+                f"with `host={server.host!r}`, anyone who can reach this machine could use the server; "
+                f"set {KEY_VARIABLE}, or add `open_access=True`"
+            )
         listener = run.enter_context(bound_socket(server.host, server.port))
-        if not (is_local(listener) or server.api_key):
-            _log.warning("anyone who can reach this machine can use the server; set %s", KEY_VARIABLE)
         served = named_rater(self.reward.rating, reuse_prefixes=True)
         with served as rater, RunGrader(task, self.reward.grading) as grader:
             limits = "{records:,} records or {bytes:,} bytes a request, and {queue:,} records queued"
