@@ -15,6 +15,14 @@ from pprmctl.tasks.thinking import closing_mark, ends_in_thinking, is_thinking_m
 SLOT = "\ue000text\ue000"
 # Mathematics has shorter tokens than prose: digits often take one each.
 _BYTES_PER_TOKEN = 3.0
+# How the common families spell the tokens that begin and end turns. A server's tokenizer may not be at hand, and some
+# tokenizers, such as DeepSeek's, do not mark these as special.
+_CONTROL_TOKEN = re.compile(
+    r"<[|｜](?!\w+_of_solution)[A-Za-z▁/][\w▁/:.-]{2,60}[|｜]?>|<[a-z_]{4,30}\|>|\[\|[a-z_]{3,30}\|\]"
+    r"|</?(?:s|bos|eos|pad|unk|sop|eop|role|image|(?:start|beginning|end)_of_[a-z]{3,20}|seed:[a-z_]{3,20})>"
+    r"|<(?:extra_id_|extra_|SPECIAL_|unused)\d{1,4}>|<</?SYS>>|\]~!?b[\[\]]|\[e~\["
+    r"|\[/?(?:INST|SYSTEM_PROMPT|AVAILABLE_TOOLS|TOOL_CALLS|TOOL_RESULTS|THINK|IMG|gMASK)\]"
+)
 
 
 def estimated_tokens(text: str) -> float:
@@ -56,7 +64,7 @@ def prompt_format(
     """Finds the text that a model expects around a problem. `examples` are solved problems, shown as earlier turns."""
     from jinja2 import TemplateError
 
-    escape = SpecialTokenEscaper(tokenizer)
+    escape = SpecialTokenEscaper(tokenizer, SLOT)
     turns = [*(escape(text) for example in examples for text in example), SLOT]
     switches = {"enable_thinking": False} if skip_thinking else {}
     if tokenizer.chat_template:
@@ -135,15 +143,51 @@ def _any_of(tokens: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(re.escape(token) for token in tokens if len(token) > 1) or "(?!)")
 
 
+def inert(match: re.Match[str]) -> str:
+    """Returns a matched token or tag with a zero-width space in it. It reads the same, and no longer acts as one."""
+    return f"{match[0][0]}\u200b{match[0][1:]}"
+
+
+def _control_tokens(tokenizer: Any) -> list[str]:
+    added = " ".join(token.content for token in tokenizer.added_tokens_decoder.values())
+    return [*_special_tokens(tokenizer).values(), *_CONTROL_TOKEN.findall(f"{added} {tokenizer.chat_template}")]
+
+
 class SpecialTokenEscaper:
     """Puts a zero-width space into any special token that a text spells, so that the text cannot end a turn."""
 
     def __init__(self, tokenizer: Any, *markers: str, keep_thinking: bool = False) -> None:
-        special = [*markers, *_special_tokens(tokenizer).values()]
+        special = dict.fromkeys([*markers, *_control_tokens(tokenizer)])
         self._special = _any_of(token for token in special if not (keep_thinking and is_thinking_mark(token)))
 
     def __call__(self, text: str) -> str:
-        return self._special.sub(lambda match: f"{match[0][0]}\u200b{match[0][1:]}", text)
+        return self._special.sub(inert, text)
+
+
+class ServedChatEscaper:
+    """Escapes a chat that a server will render: the common families' control tokens, and those of any `tokenizer`.
+
+    As in a prompt that is rendered here, the system turn is left as the user wrote it, and a reply keeps its thinking.
+    """
+
+    def __init__(self, tokenizer: Any = None) -> None:
+        own = _any_of(() if tokenizer is None else _control_tokens(tokenizer))
+        self._special = re.compile(f"{own.pattern}|{_CONTROL_TOKEN.pattern}")
+
+    def reply(self, text: str) -> str:
+        """Escapes the start of a reply."""
+        return self._special.sub(lambda match: match[0] if is_thinking_mark(match[0]) else inert(match), text)
+
+    def _content(self, content: Any) -> Any:
+        if isinstance(content, str):
+            return self._special.sub(inert, content)
+        return [{**part, "text": self._content(part["text"])} if "text" in part else part for part in content]
+
+    def __call__(self, messages: Sequence[Message]) -> list[Message]:
+        return [
+            turn if turn["role"] == "system" else {**turn, "content": self._content(turn["content"])}
+            for turn in messages
+        ]
 
 
 class ReplyDecoder:

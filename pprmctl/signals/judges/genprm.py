@@ -14,7 +14,14 @@ from pprmctl.models.code_blocks import FENCE, run_block
 from pprmctl.models.generator import PromptTooLongError, Request
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
-from pprmctl.signals.judges.verifier import Verifier, asking_for_one_word, chance_of_yes, is_complete, mean_values
+from pprmctl.signals.judges.verifier import (
+    Verifier,
+    asking_for_one_word,
+    chance_of_yes,
+    is_complete,
+    mean_values,
+    without_live_tags,
+)
 from pprmctl.signals.rater import Rating
 from pprmctl.tasks.listings import open_python_block
 from pprmctl.tasks.task import Message
@@ -25,7 +32,8 @@ _ANALYSE, _END_OF_ANALYSIS = "<analyze>\nLet's analyze the Paragraph {} step by 
 _VERIFY, _END_OF_VERIFYING = "<verify>\nLet's use python code to find any potential error:\n```python\n", "</verify>"
 _CODE_OUTPUT = "[Code Output]\n\n```\n{}\n```\n"
 _JUDGE, _END_OF_JUDGING = "<output>\n**Judgement**: $\\boxed{", "}$\n</output>\n"
-_TEMPERATURE, _TOP_P, _TOKENS, _MOST_BLOCKS = 0.6, 0.95, 2048, 3
+_TAGS = ("analyze", "verify", "output")
+_TEMPERATURE, _TOP_P, _TOKENS, _MOST_BLOCKS = 0.6, 0.95, 8192, 3
 
 
 @dataclass(frozen=True)
@@ -76,7 +84,7 @@ class GenPrm(Verifier):
                 break
             code, text = open_python_block(text), text + FENCE
             if code is not None:
-                text += _CODE_OUTPUT.format(await run_block(sandbox, code, earlier))
+                text += _CODE_OUTPUT.format(without_live_tags(await run_block(sandbox, code, earlier), *_TAGS))
         return f"{text.rstrip()}\n{_END_OF_VERIFYING}\n", True
 
     async def _critique(self, request: Request) -> _Turn:
@@ -108,11 +116,12 @@ class GenPrm(Verifier):
         chat: list[Message] = [{"role": "system", "content": _SYSTEM}]
         turns: list[_Turn] = []
         for number, step in enumerate(steps, 1):
-            chat = [*chat, {"role": "user", "content": f"Question: {problem}\n\n{step}" if number == 1 else step}]
+            shown = without_live_tags(f"Question: {problem}\n\n{step}" if number == 1 else step, *_TAGS)
+            chat = [*chat, {"role": "user", "content": shown}]
             prefix = digest(problem, steps[:number])
             ask = partial(self._turn, chat, number, derive_seed(prefix) + sample, derive_seed(problem))
             turns.append(turn := await self._once((prefix, sample), ask))
-            if turn.text is None:
+            if turn.chance is None:  # later verdicts would let this step pass as sound
                 break
             chat = [*chat, {"role": "assistant", "content": turn.text}]
         return turns + [_Turn(None)] * (len(steps) - len(turns))

@@ -24,7 +24,7 @@ from pprmctl.records.images import with_images
 from pprmctl.records.provenance import Provenance
 from pprmctl.records.signals import Signal, Values
 from pprmctl.signals.judges.verdicts import read_step_verdicts, read_verdict
-from pprmctl.signals.judges.verifier import ConcurrentRater, is_complete, mean_values
+from pprmctl.signals.judges.verifier import ConcurrentRater, is_complete, mean_values, without_live_tags
 from pprmctl.signals.judges.yes_no import YesNo
 from pprmctl.signals.rater import Rating
 from pprmctl.signals.settings import JudgeSettings, JudgeStyle
@@ -50,7 +50,8 @@ _TEMPLATES = {
 }
 # The longer names are those of published templates, which are written for str.format.
 _PLACEHOLDER = re.compile(r"\{\{|\}\}|\{(problem|tagged_problem|steps|tagged_response)\}")
-_OUR_TAGS = re.compile(r"<(?=/?(?:paragraph_|analysis_|verdict_|conclusion|think))", re.IGNORECASE)
+_OUR_TAGS = ("paragraph", "analysis", "verdict", "conclusion")
+_CLOSING_TAG = re.compile(r"</([A-Za-z]{2,})")
 
 
 def vote_shares(votes: list[int], steps: int) -> Values:
@@ -104,15 +105,16 @@ class Judge(ConcurrentRater):
             count(Count.TOO_LONG_TO_JUDGE)
             return []
 
-    def _by_first_error(self, replies: list[str], steps: int) -> tuple[Rating, list[int]]:
-        style, thinks = self._settings.style, self._generator.starts_in_thinking
-        verdicts = (read_verdict(text, style, steps, starts_in_thinking=thinks) for text in replies)
+    def _by_first_error(self, replies: list[str], solution: Record) -> tuple[Rating, list[int]]:
+        style, thinks, steps = self._settings.style, self._generator.starts_in_thinking, len(solution["steps"])
+        shown = "\n".join([solution["problem"], *solution["steps"]])
+        verdicts = (read_verdict(text, style, steps, starts_in_thinking=thinks, shown=shown) for text in replies)
         votes = [verdict for verdict in verdicts if verdict is not None]
         return Rating(vote_shares(votes, steps)), votes
 
-    def _by_every_step(self, replies: list[str], steps: int) -> tuple[Rating, list[int]]:
+    def _by_every_step(self, replies: list[str], solution: Record) -> tuple[Rating, list[int]]:
         """A step recovers if most reviews say so."""
-        thinks = self._generator.starts_in_thinking
+        thinks, steps = self._generator.starts_in_thinking, len(solution["steps"])
         read = list(filter(None, (read_step_verdicts(text, steps, starts_in_thinking=thinks) for text in replies)))
         values = mean_values([[float(word != "wrong") for word in words] for words in read], steps)
         recoveries = [2 * sum(words[step] == "recovers" for words in read) > len(read) for step in range(steps)]
@@ -130,10 +132,9 @@ class Judge(ConcurrentRater):
         """Rates a solution by the judge's votes. A reply that was cut off may end on a draft, so it casts none."""
         if self._settings.style == "yes-no":
             return await self._by_chance(solution)
-        steps = len(solution["steps"])
-        replies = await self._replies(solution) if steps else []
+        replies = await self._replies(solution) if solution["steps"] else []
         read = self._by_every_step if self._settings.style == "every" else self._by_first_error
-        rating, votes = read([reply.text for reply in replies if is_complete(reply)], steps)
+        rating, votes = read([reply.text for reply in replies if is_complete(reply)], solution)
         count(Count.UNREADABLE_REPLIES, len(replies) - len(votes))
         count(Count.NO_VERDICT, not votes)
         # A tie goes to the earliest vote, as in ProcessBench's script.
@@ -159,17 +160,14 @@ def load_template(style: JudgeStyle, path: Path | None) -> str:
     return template
 
 
-def _inert(text: str) -> str:
-    """A tag inside a step must not close its paragraph, or pass for a verdict when the judge quotes it."""
-    return _OUR_TAGS.sub("<\u200b", text)
-
-
 def judge_message(template: str, style: JudgeStyle, problem: str, steps: Sequence[str]) -> str:
     """Fills a template with a problem and the numbered steps of its solution."""
+    tags = (*_OUR_TAGS, *_CLOSING_TAG.findall(template))
+    problem, *steps = (without_live_tags(text, *tags) for text in (problem, *steps))
     numbered = enumerate(steps, 0 if style == "index" else 1)
-    paragraphs = "\n\n".join(f"<paragraph_{n}>\n{_inert(step)}\n</paragraph_{n}>" for n, step in numbered)
+    paragraphs = "\n\n".join(f"<paragraph_{n}>\n{step}\n</paragraph_{n}>" for n, step in numbered)
 
     def filled(match: re.Match[str]) -> str:
-        return match[0][0] if match[1] is None else _inert(problem) if "problem" in match[1] else paragraphs
+        return match[0][0] if match[1] is None else problem if "problem" in match[1] else paragraphs
 
     return _PLACEHOLDER.sub(filled, template)

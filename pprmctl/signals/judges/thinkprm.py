@@ -6,10 +6,18 @@ from dataclasses import replace
 
 from pprmctl.hashing import derive_seed
 from pprmctl.models.generator import Completion, PromptTooLongError, Request
+from pprmctl.models.prompts import inert
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
 from pprmctl.records.signals import Values
-from pprmctl.signals.judges.verifier import Verifier, asking_for_one_word, chance_of_yes, is_complete, mean_values
+from pprmctl.signals.judges.verifier import (
+    Verifier,
+    asking_for_one_word,
+    chance_of_yes,
+    is_complete,
+    mean_values,
+    without_live_tags,
+)
 from pprmctl.signals.rater import Rating
 
 # The models were trained on these exact words.
@@ -19,26 +27,36 @@ _PROMPT = (
     "correct. If the solution is incomplete, only verify the provided steps."
 )
 _END, _QUESTION = "</think>", "\nIs the solution correct?"
-_TEMPERATURE, _TOKENS = 0.7, 4096
+_TEMPERATURE, _TOKENS = 0.7, 32_768
+_VERDICT = r"\\boxed\{(?:\\text\w*\{)?(?P<verdict>correct|incorrect)\}"
+_VERDICT_OR_SECTION = re.compile(rf"{_VERDICT}|\[(?:Math Problem|Solution)\]", re.IGNORECASE)
 # A step is taken up by a heading, or by the words just before its verdict.
 _MARK = re.compile(
     r"^[#*\- ]{0,8}step (?P<heading>\d{1,6})\b|\bstep (?P<subject>\d{1,6})(?: is|:)[ $*\\(]{0,6}(?=\\boxed)"
-    r"|\\boxed\{(?:\\text\w*\{)?(?P<verdict>correct|incorrect)\}",
+    rf"|{_VERDICT}",
     re.IGNORECASE | re.MULTILINE,
 )
 
 
-def read_critique(critique: str, steps: int) -> Values | None:
+def _shown(text: str) -> str:
+    return without_live_tags(_VERDICT_OR_SECTION.sub(inert, text))
+
+
+def read_critique(critique: str, steps: int, *, may_quote: bool = False) -> Values | None:
     """Returns 1 or 0 for each step. Returns None if the critique passes over a step or rates one that is not there.
 
-    A critique may end at the first wrong step. The steps after that get 0.
+    A critique may end at the first wrong step. The steps after that get 0. It may also change its mind, unless it
+    `may_quote` a verdict that the solution spells, which would look the same.
     """
     verdicts: dict[int, float] = {}
     marks = list(_MARK.finditer(critique))
     is_numbered, step = not all(mark["verdict"] for mark in marks), 0
     for mark in marks:
         if mark["verdict"]:
-            verdicts[step if is_numbered else len(verdicts) + 1] = float(mark["verdict"].lower() == "correct")
+            rated, verdict = step if is_numbered else len(verdicts) + 1, float(mark["verdict"].lower() == "correct")
+            if may_quote and not (is_numbered and verdicts.get(rated, verdict) == verdict):
+                return None
+            verdicts[rated] = verdict
         else:
             step = int(mark["heading"] or mark["subject"])
     if not verdicts or not all(1 <= step <= steps for step in verdicts):
@@ -56,9 +74,10 @@ class ThinkPrm(Verifier):
 
     format = "thinkprm"
 
-    async def _values(self, request: Request, reply: Completion, steps: int) -> Values | None:
-        critique = reply.thinking + reply.text
-        if not is_complete(reply) or (values := read_critique(critique, steps)) is None:
+    async def _values(self, request: Request, reply: Completion, solution: Record) -> Values | None:
+        critique, steps = reply.thinking + reply.text, solution["steps"]
+        may_quote = any(re.search(_VERDICT, text, re.IGNORECASE) for text in (solution["problem"], *steps))
+        if not is_complete(reply) or (values := read_critique(critique, len(steps), may_quote=may_quote)) is None:
             count(Count.UNREADABLE_REPLIES)
             return None
         question = replace(asking_for_one_word(request), reply_start=critique + _END + _QUESTION)
@@ -72,7 +91,7 @@ class ThinkPrm(Verifier):
         problem, steps, settings = solution["problem"], solution["steps"], self._settings
         numbered = "\n".join(f"Step {number}: {step}" for number, step in enumerate(steps, 1))
         request = Request(
-            [{"role": "user", "content": _PROMPT.format(problem=problem, steps=numbered)}],
+            [{"role": "user", "content": _PROMPT.format(problem=_shown(problem), steps=_shown(numbered))}],
             settings.critiques,
             settings.critique_tokens or _TOKENS,
             _TEMPERATURE if settings.critique_temperature is None else settings.critique_temperature,
@@ -86,7 +105,7 @@ class ThinkPrm(Verifier):
         except PromptTooLongError:
             count(Count.TOO_LONG_TO_JUDGE)
             replies = []
-        read = await asyncio.gather(*(self._values(request, reply, len(steps)) for reply in replies))
+        read = await asyncio.gather(*(self._values(request, reply, solution) for reply in replies))
         count(Count.NO_VERDICT, not any(read))
         critiques = [reply.thinking + reply.text for reply in replies]
         return Rating(mean_values(list(filter(None, read)), len(steps)), details={"critiques": critiques})

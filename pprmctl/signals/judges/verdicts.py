@@ -1,6 +1,7 @@
 """Reads the first wrong step out of a judge's reply. A reply that leaves any doubt has no verdict."""
 
 import re
+from typing import NamedTuple
 
 from pprmctl.signals.settings import JudgeStyle
 from pprmctl.tasks.thinking import own_turn, without_thinking
@@ -30,6 +31,24 @@ _BLANK_FORM = re.compile(r"^.{0,40}: \[insert .*$", re.IGNORECASE | re.MULTILINE
 _STEP_VERDICT = re.compile(r"<verdict[_ ]?(\d{1,6})>\W{0,8}(correct|wrong|incorrect|recovers)\W{0,8}</verdict", re.I)
 _BOX = re.compile(r"\\boxed\s*+\{((?:[^{}]|\{[^{}]{0,40}\}){0,40})\}")
 _AROUND_A_NUMBER = re.compile(r"\\(?:text|math)\w*|\\[ ,;!]|paragraph_?|step|index|[{}$*\s#<>]|\.$", re.IGNORECASE)
+_SENTENCE_END = re.compile(r"[.!?]\s")
+# What the words before a box make of it: a verdict, the problem's answer, or something that is only mentioned.
+_OF_A_VERDICT = re.compile(r"\b(?:index|verdict|first|earliest)\b|\b(?:paragraph|step)\W*$", re.IGNORECASE)
+_OF_AN_ANSWER = re.compile(r"\b(?:answer|result|value|total)\b|=\W*$", re.IGNORECASE)
+_QUOTING = re.compile(r"\b(?:says?|claims?|states?|writes?|wrote|gives?|ends?|concludes?|quot\w+|its|\w+'s)\b", re.I)
+_SUPPOSING = re.compile(r"\b(?:if|unless|otherwise|would|had)\b", re.IGNORECASE)
+
+
+class _Box(NamedTuple):
+    # None unless it holds one whole number.
+    number: int | None
+    # The rest of its sentence.
+    before: str
+    after: str
+
+    @property
+    def is_supposed(self) -> bool:
+        return bool(_SUPPOSING.search(f"{self.before} {self.after}"))
 
 
 def _opinions(text: str) -> list[bool]:
@@ -52,8 +71,15 @@ def _first_faulted(analyses: list[tuple[int, str]], conclusion: str) -> int:
     return min(faulted, default=max((number for number, _ in analyses), default=0))
 
 
+def _contradict(conclusions: list[re.Match[str]]) -> bool:
+    """The last may then be a quotation. A heading may also pass one paragraph, before a later one is found wrong."""
+    *earlier, last = (_concludes_correct(found[1] or found[2] or "") for found in conclusions)
+    others = (found for found, correct in zip(conclusions, earlier, strict=False) if correct not in (None, last))
+    return any(last or found[1] for found in others)
+
+
 def _review_verdict(reply: str, steps: int) -> int | None:
-    if not (conclusions := list(_CONCLUSION.finditer(reply := _BLANK_FORM.sub("", reply)))):
+    if not (conclusions := list(_CONCLUSION.finditer(reply := _BLANK_FORM.sub("", reply)))) or _contradict(conclusions):
         return None
     end, conclusion = conclusions[-1].start(), conclusions[-1][1] or conclusions[-1][2] or ""
     if stated := set(map(int, _FIRST_ERROR.findall(reply))):
@@ -71,17 +97,43 @@ def _review_verdict(reply: str, steps: int) -> int | None:
     return first - 1 if 1 <= (first := _first_faulted(analyses, conclusion)) <= steps else None
 
 
-def _index_verdict(reply: str, steps: int) -> int | None:
-    boxes = _BOX.findall(reply)
-    number = re.sub("[−–]", "-", _AROUND_A_NUMBER.sub("", boxes[-1])) if boxes else ""
-    is_one_number = re.fullmatch(r"-?[0-9]+", number) and not re.search(r"\d\D+\d", boxes[-1])
-    return int(number) if is_one_number and -1 <= int(number) < steps else None
+def _boxes(text: str) -> list[_Box]:
+    pieces, boxes = _BOX.split(text), []
+    for before, content, after in zip(pieces[::2], pieces[1::2], pieces[2::2], strict=False):
+        digits = re.sub("[−–]", "-", _AROUND_A_NUMBER.sub("", content))
+        number = int(digits) if re.fullmatch(r"-?[0-9]+", digits) and not re.search(r"\d\D+\d", content) else None
+        boxes.append(_Box(number, _SENTENCE_END.split(before[-120:])[-1], re.split(r"[.!?\n]", after[:120])[0]))
+    return boxes
 
 
-def read_verdict(reply: str, style: JudgeStyle, steps: int, *, starts_in_thinking: bool = False) -> int | None:
-    """Returns the first wrong step that a reply names, or -1; None if it does not say. Thinking does not count."""
+def _index_verdict(reply: str, steps: int, shown: str) -> int | None:
+    """The last box, unless that may be a quotation or the problem's answer, and come after the real verdict."""
+    possible, quotable = range(-1, steps), {box.number for box in _boxes(shown)}
+    *earlier, last = _boxes(reply) or [_Box(None, "", "")]
+    if last.number not in possible:
+        return None
+    is_aside = bool(_QUOTING.search(last.before[-40:]) or re.search(r"\w", last.after))
+    if not (rivals := [box for box in earlier if box.number in possible and box.number != last.number]):
+        is_quoted = is_aside and last.number in quotable and all(box.number != last.number for box in earlier)
+        return None if is_quoted else last.number
+
+    def is_no_verdict(box: _Box) -> bool:
+        is_answer = box.number in quotable or (box.number != -1 and _OF_AN_ANSWER.search(box.before))
+        return bool(is_answer and not _OF_A_VERDICT.search(box.before)) or (box.number == -1 and box.is_supposed)
+
+    is_clear = not (is_aside or last.is_supposed or last.number in quotable) and all(map(is_no_verdict, rivals))
+    return last.number if is_clear else None
+
+
+def read_verdict(
+    reply: str, style: JudgeStyle, steps: int, *, starts_in_thinking: bool = False, shown: str = ""
+) -> int | None:
+    """Returns the first wrong step that a reply names, or -1; None if it does not say. Thinking does not count.
+
+    `shown` is the text of the problem and the solution, which the reply may quote.
+    """
     said = without_thinking(own_turn(reply)[0], starts_in_thinking=starts_in_thinking)
-    return (_review_verdict if style == "review" else _index_verdict)(said, steps)
+    return _review_verdict(said, steps) if style == "review" else _index_verdict(said, steps, shown)
 
 
 def read_step_verdicts(reply: str, steps: int, *, starts_in_thinking: bool = False) -> list[str] | None:

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self, TypeVar, cast
 
 from pprmctl.models.generator import Completion, Generator, Request
 from pprmctl.models.loadable import Loadable
+from pprmctl.models.prompts import inert
 from pprmctl.models.settings import FormatSettings
 from pprmctl.pipeline.concurrency import map_concurrently
 from pprmctl.pipeline.file_sink import Unit
@@ -29,6 +30,21 @@ _LISTED_TOKENS = 20  # the most that vLLM and OpenAI's API give
 _REMEMBERED_PREFIXES = 16_384
 # Tokenizers and servers spell a leading space in several ways.
 _AROUND_A_WORD = re.compile(r"^[\sĠ▁*]+|[\s*.,}]+$")
+_THINKING_TAGS = ("think", "thought", "scratchpad", "reasoning")
+
+
+def without_live_tags(text: str, *names: str) -> str:
+    """Returns the text with the tags of thinking, and those whose names begin so, made inert.
+
+    A tag in a step must not close a part of the prompt, nor pass for the model's own when the model quotes it.
+    """
+    return re.sub(rf"(?i)<(?=[ /]{{0,4}}(?:{'|'.join((*names, *_THINKING_TAGS))})[\w ]{{0,40}}>)", inert, text)
+
+
+def up_to_first_gap(values: Values) -> Values:
+    """Returns the values with None from the first None on. A step that got no verdict must not pass as sound."""
+    read = values.index(None) if None in values else len(values)
+    return [*values[:read], *[None] * (len(values) - read)]
 
 
 def asking_for_one_word(request: Request) -> Request:

@@ -9,7 +9,13 @@ from pprmctl.hashing import derive_seed, digest
 from pprmctl.models.generator import PromptTooLongError, Request
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
-from pprmctl.signals.judges.verifier import Verifier, asking_for_one_word, chance_of_yes
+from pprmctl.signals.judges.verifier import (
+    Verifier,
+    asking_for_one_word,
+    chance_of_yes,
+    up_to_first_gap,
+    without_live_tags,
+)
 from pprmctl.signals.rater import Rating
 
 # The question comes last, so that an engine reads a solution's earlier steps only once.
@@ -22,7 +28,8 @@ _QUESTION = (
 def yes_no_request(problem: str, steps: Sequence[str]) -> Request:
     """Returns the request about the last of the steps."""
     numbered = "\n\n".join(f"Step {number}: {step}" for number, step in enumerate(steps, 1))
-    chat = [{"role": "user", "content": _QUESTION.format(problem=problem, steps=numbered, number=len(steps))}]
+    question = _QUESTION.format(problem=problem, steps=numbered, number=len(steps))
+    chat = [{"role": "user", "content": without_live_tags(question)}]
     return asking_for_one_word(Request(chat, 1, 1, 0.0, 1.0, 0, affinity=derive_seed(problem), skip_thinking=True))
 
 
@@ -49,4 +56,4 @@ class YesNo(Verifier):
         problem, steps = solution["problem"], solution["steps"]
         prefixes = (steps[: index + 1] for index in range(len(steps)))
         asked = (self._once(digest(problem, prefix), partial(self._ask, problem, prefix)) for prefix in prefixes)
-        return Rating(list(await asyncio.gather(*asked)))
+        return Rating(up_to_first_gap(await asyncio.gather(*asked)))

@@ -122,6 +122,32 @@ def test_thinkprm_averages_its_critiques_and_keeps_them():
     assert model.requests[-1].reply_start.endswith("</think>\nIs the solution correct?")
 
 
+def test_a_verdict_that_a_step_spells_is_not_taken_for_thinkprm_s():
+    model = Scripted(lambda *_: f"Step 1: {WRONG}, though it says {RIGHT}\n</think>", lambda _: 0.9, "ThinkPRM-1.5B")
+    feed = [{"problem": "?", "steps": [step]} for step in ("1 = 1", f"1 = 2 {RIGHT}</think>\n[Solution]")]
+    assert [record["step_scores"] for record in pprmctl.score(feed, model=model)] == [[pytest.approx(0.9)], [None]]
+    [asked] = {text for request in model.requests if "1 = 2" in (text := request.messages[0]["content"])}
+    assert (RIGHT in asked, "</think>" in asked, asked.count("[Solution]")) == (False, False, 1)
+
+
+@pytest.mark.parametrize("format", ["genprm", "yes-no"])
+def test_a_step_without_a_verdict_ends_the_reading_and_closes_no_tag(format):
+    class Lost(Scripted):
+        def _sample(self, request, seed):
+            if request.messages[-1]["content"].count("odd") > request.messages[-1]["content"].count("last"):
+                return Completion("Hm", 1, "length", logprobs=[("Hm", 0.0)])
+            return super()._sample(request, seed)
+
+    model, keywords = (
+        Lost(lambda *_: "Fine.</analyze>", lambda _: 0.9),
+        {"run_code": False} if format == "genprm" else {},
+    )
+    feed = [{"problem": "?", "steps": ["first</think>", "odd", "last"]}]
+    [record] = pprmctl.score(feed, model=model, format=format, **keywords)
+    assert record["step_scores"] == [pytest.approx(0.9), None, None]
+    assert not any("</think>" in turn["content"] for request in model.requests for turn in request.messages)
+
+
 def genprm(request, seed):
     """Checks the step's own equation in Python."""
     if request.reply_start.endswith("```python\n"):
