@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -119,6 +119,7 @@ class RunFolder:
     def complete(self) -> None:
         """Gives the folder its final name, and removes what only resuming needed."""
         check_output(self._settings, self._marker)
+        follow_umask(self.path)
         replaced = self.target.with_name(f"{self.target.name}.replaced-{os.getpid()}")
         if self.target.exists():
             self.target.rename(replaced)
@@ -127,6 +128,13 @@ class RunFolder:
             (self.target / working_file.name).unlink(missing_ok=True)
         for folder in (self.target / WORK, replaced):
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def follow_umask(folder: Path) -> None:
+    """Lets whoever may read a folder read the weights in it, which safetensors writes for their owner alone."""
+    for path in folder.rglob("*.safetensors"):
+        with suppress(PermissionError):  # some file systems have no modes
+            path.chmod(folder.stat().st_mode & 0o666)
 
 
 def keep_adapter(adapted: Any, folder: Path) -> None:

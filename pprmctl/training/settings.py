@@ -64,6 +64,16 @@ def check_initial_model(model: ModelSettings) -> ModelSettings:
     return replace(model, revision=named.revision)
 
 
+def refuse_if_most_are_too_long(too_long: int, examples: int, context: int, model: ModelSettings) -> None:
+    """Refuses to train on the short minority of the examples, unless the user has chosen the length."""
+    if model.max_length is None and 2 * too_long > examples:
+        raise PprmctlError(
+            f"{too_long:,} of the {examples:,} examples are longer than the {context:,} tokens that {model.model} "
+            f"reads, so no model was written; start from a model with a longer context, or add `max_length={context}` "
+            "to train on the others"
+        )
+
+
 def diverged(what: str) -> PprmctlError:
     """Returns the error for a run whose numbers are no longer finite."""
     return PprmctlError(f"{what} NaN or infinite, so no model was written; lower `learning_rate=`")

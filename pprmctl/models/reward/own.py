@@ -9,6 +9,7 @@ from transformers import AutoModelForCausalLM, AutoModelForTokenClassification
 from pprmctl.errors import PprmctlError
 from pprmctl.models.loading import Placement, find_file
 from pprmctl.models.reward import heads
+from pprmctl.models.reward.chance import doubt_about, warn_once
 from pprmctl.models.reward.checkpoint import Checkpoint
 from pprmctl.models.reward.classifiers import Qwen, Qwen2ForProcessRewardModel, Skywork, Trl
 from pprmctl.models.reward.family import Family, Solutions
@@ -52,6 +53,8 @@ class Own(Family):
         if not (self._probe or self._head_file) and checkpoint.has_architecture(("ForCausalLM", "Generation")):
             raise PprmctlError(f"{checkpoint.settings.model} has no {heads.FILE_NAME}; restore it, or train again")
         self.seen = read_seen_problems(checkpoint.settings)
+        if doubt := doubt_about(manifest.run):
+            warn_once(checkpoint.settings.model, doubt)
 
     @staticmethod
     def recognises(checkpoint: Checkpoint) -> bool:

@@ -1,4 +1,4 @@
-"""The problems that a reward model has seen, on which its scores say too much of it. Its folder keeps their digests."""
+"""The problems that a reward model or a policy has seen, which flatter it. Its folder keeps their digests."""
 
 from pathlib import Path
 

@@ -12,6 +12,7 @@ from typing import Any
 from huggingface_hub import ModelCardData
 
 from pprmctl.models.reward import heads, seen
+from pprmctl.models.reward.chance import doubt_about
 from pprmctl.models.reward.manifest import Manifest
 from pprmctl.records.provenance import Provenance
 from pprmctl.records.signals import LABELS
@@ -130,6 +131,8 @@ def _figures(run: dict[str, Any]) -> Iterator[str]:
             "These measure agreement with the training data's own labels, on problems that were set aside. Each F1 is "
             "for finding the first wrong step, at the best threshold for its row."
         )
+    if doubt := doubt_about(run):
+        yield f"**This model {doubt}.**"
     if "held_out_f1" in run:
         name, update = _text(_public_name(run["settings"]["--held-out"])), run.get("kept_update")
         chose = f"the threshold and the checkpoint, after update {update:,}" if update else "the threshold"

@@ -81,6 +81,8 @@ class Dataset:
         self._store = scratch_database(_SCHEMA)
         # The tokens of the longest state that an example needs.
         self.longest = 0
+        # The examples that the input has, and those of them that the model cannot read.
+        self.examples = self.too_long = 0
         # For each kind of label, the number of its records from each source. A source that is not named is "".
         self.sources: dict[str, Counter[str]] = defaultdict(Counter)
         entries: list[_StoredProblem] = []
@@ -92,6 +94,8 @@ class Dataset:
                 made = maker.make(records, encoder)
                 sources = (str(provenance_of(record, made.kind) or "") for record in records)
                 self.sources[made.kind].update(map(without_logins, sources))
+                self.examples += len(made.examples) + made.too_long
+                self.too_long += made.too_long
                 if made.examples:
                     entries.append(self._add(records[0], reading, made))
                     content.add(made.tree, made.examples, sorted(made.truth.items()))

@@ -35,6 +35,8 @@ class ProblemExamples:
     # Whether each node is good, for validation and calibration.
     truth: dict[int, bool]
     kind: str = ""
+    # The examples that were left out, since the model cannot read that far.
+    too_long: int = 0
 
     @property
     def rated_nodes(self) -> list[int]:
@@ -167,13 +169,14 @@ class ExampleMaker:
         states = sorted({*truth, *(steps for sides, _ in wanted for steps in sides)})
         tree, routes = encoder.encode(records[0]["problem"], states)
         node_of = {steps: route[-1] for steps, route in zip(states, routes, strict=True) if len(route) == len(steps)}
-        examples = []
+        examples, too_long = [], 0
         for sides, target in wanted:
             if len(set(sides)) < len(sides):
                 count(Count.EQUAL_PAIRS)
             elif all(steps in node_of for steps in sides):
                 examples.append(TrainingExample(tuple(node_of[steps] for steps in sides), target))
             else:
-                count(Count.LONG_EXAMPLES)
+                too_long += 1
+        count(Count.LONG_EXAMPLES, too_long)
         known = {node_of[steps]: truth[steps] for steps in sorted(truth) if steps in node_of}
-        return ProblemExamples(tree, examples, known, self.kind_of(records[0]))
+        return ProblemExamples(tree, examples, known, self.kind_of(records[0]), too_long)

@@ -116,11 +116,12 @@ class HeldOutTrees:
             self.longest = max(self.longest, *map(tree.size, tree.paths[1:]), 0)
 
     def measure(self, rewards: Iterable[dict[int, float]]) -> HeldOutResult:
-        """Finds the best threshold. A step past the model's length is never flagged, as in an evaluation."""
+        """Finds the best threshold. A solution that goes past the model's length is a miss, whatever its label."""
         subsets: dict[str, list[Window]] = defaultdict(list)
         for routes, reward_of in zip(self._routes, rewards, strict=True):
             for solution, route in routes:
-                found = [reward_of[node] for node in route] + [math.inf] * (len(solution.steps) - len(route))
+                unread = [-math.inf if solution.is_sound else math.inf] * (len(solution.steps) - len(route))
+                found = [reward_of[node] for node in route] + unread
                 error = -math.inf if solution.is_sound else found.pop()
                 subsets[solution.subset].append((error, min(found, default=math.inf)))
         threshold, f1 = best_threshold(*subsets.values()) or (None, 0.0)

@@ -13,6 +13,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from pprmctl.models.reward.probe.features import STEP_SUMMARIES, SYMBOL_WIDTH
 from pprmctl.models.reward.probe.head import ProbeHead, StepFeatures
+from pprmctl.pipeline.runner import Progress
 from pprmctl.training.reward.losses import target_losses
 from pprmctl.training.reward.settings import ObjectiveSettings
 
@@ -157,6 +158,7 @@ def fit_probe(
     examples: ProbeExamples,
     objective: ObjectiveSettings,
     device: torch.device,
+    progress: Progress,
 ) -> FittedProbe:
     """Fits a head. `parts` reads the steps' features in order; only their principal components stay in memory."""
     reduction = _Reduction(parts)
@@ -167,11 +169,13 @@ def fit_probe(
     untrained = ProbeHead(SYMBOL_WIDTH, whole.steps.shape[1]).double().to(device)
     folds = [fold.to(device) for fold in _folds(problems, objective.validation)]
     rewards: list[list[torch.Tensor]] = [[] for _ in _PENALTIES]
+    progress.start(len(folds) * len(_PENALTIES) + 1, "fits")
     for fold in folds:
         head, used = untrained, ~torch.isin(examples.problems, fold)
         for under_penalty, penalty in zip(rewards, _PENALTIES, strict=True):
             head = fitter.fit(head, used, penalty)
             under_penalty.append(head(features).detach())
+            progress.advance()
 
     def problem_losses(fold: torch.Tensor, fold_rewards: torch.Tensor) -> torch.Tensor:
         return torch.bincount(examples.problems, fitter.losses(fold_rewards))[fold]

@@ -2,11 +2,13 @@
 
 import logging
 import math
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save, save_file
 from transformers import AutoModelForCausalLM
 
@@ -38,16 +40,33 @@ _log = logging.getLogger(__name__)
 _PROBLEMS_PER_FILE = 64
 
 
-def _features_of(network: ProbeNetwork, problems: list[ProblemExamples]) -> StepFeatures:
-    """The features of each problem's rated nodes, in order."""
+def _features_of(
+    network: ProbeNetwork, problems: list[ProblemExamples], report: Callable[[float], None]
+) -> StepFeatures:
+    """The features of each problem's rated nodes, in order. `report` gets the share that is done after each pass."""
     row_of: dict[tuple[int, int], int] = {}
     parts, offset = [], 0
-    for together in network.passes(pack_rated_nodes(network, problems)):
+    for together in (passes := network.passes(pack_rated_nodes(network, problems))):
         parts.append(network.features([row for pack in together for row in pack.rows]))
         for pack, place in zip(together, node_places(together), strict=True):
             row_of |= {item: offset + place[item[1]] for item in pack.items}
         offset += len(parts[-1].steps)
+        report(len(parts) / len(passes))
     return StepFeatures.joined(parts).picked([row_of[item] for item in sorted(row_of)])
+
+
+def _checksum(tensors: dict[str, torch.Tensor]) -> dict[str, str]:
+    return {name: f"{zlib.crc32(tensor.numpy().tobytes()):08x}" for name, tensor in tensors.items()}
+
+
+def _is_whole(path: Path) -> bool:
+    """An older run's files have no checksums."""
+    try:
+        with safe_open(path, "pt") as file:
+            checksums = file.metadata()
+        return checksums in (None, _checksum(load_file(path)))
+    except (OSError, SafetensorError):
+        return False
 
 
 def _numbered(dataset: Dataset) -> Iterator[tuple[int, ProblemExamples, dict[int, int]]]:
@@ -110,24 +129,29 @@ class ProbeTraining(RewardTraining):
     def _store_features(
         self, network: ProbeNetwork, dataset: Dataset, folder: Path, world: World, progress: Progress
     ) -> list[Path]:
-        """Writes those files of features that are not in `folder` yet, and returns all of them."""
+        """Writes those files of features that are not whole in `folder` yet, and returns all of them."""
         indices = range(math.ceil(dataset.training_parts / _PROBLEMS_PER_FILE))
         files = [folder / f"features-{index}.safetensors" for index in indices]
-        missing = world.from_first(lambda: [index for index in indices if not files[index].exists()])
+        missing = world.from_first(lambda: [index for index in indices if not _is_whole(files[index])])
         done = min((len(files) - len(missing)) * _PROBLEMS_PER_FILE, dataset.training_parts)
         if done:
             _log.info("resuming with the features of %d problems", done)
         progress.start(dataset.training_parts, "problems", done)
+
+        def report(share_of_a_file: float) -> None:
+            nonlocal done
+            reached = min(before + int(share_of_a_file * len(problems) * world.size), dataset.training_parts)
+            progress.advance(reached - done)
+            done = reached
+
         for index in missing[world.rank :: world.size]:
             problems = list(dataset.training(index * _PROBLEMS_PER_FILE, (index + 1) * _PROBLEMS_PER_FILE))
-            features = _features_of(network, problems)
+            before = done
+            features = _features_of(network, problems, report)
             if not (features.steps.isfinite().all() and features.symbols.isfinite().all()):
                 raise PprmctlError(f"{self.model.model} gives numbers that are not finite; try `dtype='float32'`")
             with whole_file(files[index]) as file:
-                file.write(save(vars(features)))
-            finished = min(len(problems) * world.size, dataset.training_parts - done)
-            progress.advance(finished)
-            done += finished
+                file.write(save(vars(features), _checksum(vars(features))))
         world.wait_for_all()
         return files
 
@@ -152,6 +176,7 @@ class ProbeTraining(RewardTraining):
             _examples(dataset),
             self.objective,
             world.device if world.device.type == "cuda" else torch.device("cpu"),  # MPS has no float64
+            progress,
         )
         validation = measure(_cross_validated(dataset, fitted), self.objective) if fitted.held_out else None
         save_file(fitted.head.state_dict(), folder.path / head.FILE_NAME)

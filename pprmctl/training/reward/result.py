@@ -4,12 +4,15 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
+from pprmctl.models.reward import chance
 from pprmctl.models.reward.manifest import ProbeLayout, ScoreCalibration
 from pprmctl.training.reward.dataset import Dataset
 from pprmctl.training.reward.held_out import HeldOutResult
 from pprmctl.training.reward.validation import Validation, fit_calibration
 
 _log = logging.getLogger(__name__)
+# Scores that are drawn at random reach about half of this F1.
+_CLEARLY_USEFUL_F1 = 0.4
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,12 @@ class TrainingResult:
     kept_update: int | None = None
     probe: ProbeLayout | None = None
 
+    @property
+    def better_than_chance(self) -> bool | None:
+        """What the validation shows. The held-out solutions' labels are trusted more, and may leave its no in doubt."""
+        found = self.validation.better_than_chance if self.validation else None
+        return None if found is False and self.held_out and self.held_out.f1 >= _CLEARLY_USEFUL_F1 else found
+
     def figures(self, dataset: Dataset) -> dict[str, Any]:
         """Returns the sizes and the metrics, and under `kinds` those of each kind of label with its sources."""
         kinds: dict[str, dict[str, Any]] = {}
@@ -32,7 +41,7 @@ class TrainingResult:
                 kinds[kind] |= {"validation_problems": own.problems, **own.metrics}
         return {
             **self.sizes,
-            **(self.validation.metrics if self.validation else {}),
+            **(self.validation.metrics | {chance.KEY: self.better_than_chance} if self.validation else {}),
             **(self.held_out.logged if self.held_out else {}),
             **({"kept_update": self.kept_update} if self.kept_update else {}),
             "kinds": kinds,
@@ -47,7 +56,7 @@ class TrainingResult:
             )
             return ScoreCalibration()
         summary = _summary(validation, self.sizes["validation_problems"])
-        if validation.at_chance:
+        if not self.better_than_chance:
             _log.warning("validation cannot be told from chance (%s); add data or updates, or change the rate", summary)
         else:
             _log.info("validation: %s", summary)

@@ -32,7 +32,7 @@ from pprmctl.training.reward.memory import RewardJob
 from pprmctl.training.reward.result import TrainingResult
 from pprmctl.training.reward.settings import ObjectiveSettings, OptimiserSettings
 from pprmctl.training.run_folder import RunFolder
-from pprmctl.training.settings import RunSettings
+from pprmctl.training.settings import RunSettings, refuse_if_most_are_too_long
 from pprmctl.training.world import World
 
 # The keys of a run's sizes in the manifest, and how the summary names them.
@@ -144,6 +144,7 @@ class RewardTraining(ABC):
         encoder = encoder_of(initial.checkpoint, initial.input_format, probe=self.is_probe)
         with RunFolder(self.output, world) as folder, memory_advice(self.to_save_memory):
             dataset, held_out = world.from_first(lambda: self._read(rows, encoder))
+            refuse_if_most_are_too_long(dataset.too_long, dataset.examples, initial.checkpoint.max_length, self.model)
             planned = self._planned(max(dataset.longest, held_out.longest if held_out else 0), world)
             planned = planned._for_input(dataset)
             folder.begin(planned.stored)

@@ -13,6 +13,7 @@ from scipy.optimize import minimize
 from scipy.special import ndtr
 
 from pprmctl.evaluation.processbench import harmonic_mean
+from pprmctl.models.reward.chance import better_than_chance
 from pprmctl.models.reward.manifest import ScoreCalibration
 from pprmctl.models.reward.packing.network import RewardNetwork, rewards_by_pack
 from pprmctl.models.reward.packing.packs import Pack
@@ -40,8 +41,8 @@ class Validation:
     # What calibration is fitted on: each state, once for every solution that reaches it.
     rewards: NDArray[np.float64]
     good: NDArray[np.bool_]
-    # Whether the main metric is within two standard errors of a half, or below.
-    at_chance: bool
+    # By the main metric; None if there is too little to tell.
+    better_than_chance: bool | None
     # The reward from which a step counts as good, if the held-out problems can tell.
     threshold: float | None
     problems: int
@@ -153,11 +154,11 @@ def _measure_pooled(rated: list[Rated], objective: ObjectiveSettings) -> Validat
         metrics["validation_pair_accuracy"] = ranking = wins.mean().item()
         metrics["validation_tie_rate"] = (wins == 0.5).float().mean().item()
         comparisons = min(comparisons, len(wins))  # pairs that share a state are not independent
-    at_chance = ranking is None or ranking <= 0.5 + 1 / math.sqrt(max(comparisons, 1))
+    is_better = None if ranking is None else better_than_chance(ranking, comparisons, len(rated))
     threshold = None
     if best := best_threshold(windows):
         threshold, metrics["validation_f1"] = best
-    return Validation(metrics, rewards.repeat(passes), good.repeat(passes), at_chance, threshold, len(rated))
+    return Validation(metrics, rewards.repeat(passes), good.repeat(passes), is_better, threshold, len(rated))
 
 
 def _fit_soft_targets(

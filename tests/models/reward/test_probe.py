@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 import pprmctl
 from pprmctl.models.reward.probe.features import ROLES, STEP_SUMMARIES, SYMBOL_WIDTH, numbers_in, symbols_in
 from pprmctl.models.reward.probe.head import ProbeHead, StepFeatures
+from pprmctl.pipeline.runner import Progress
 from pprmctl.training.reward import probe_training
 from pprmctl.training.reward.probe_fitting import ProbeExamples, fit_probe
 from pprmctl.training.reward.settings import ObjectiveSettings
@@ -121,7 +122,9 @@ def test_a_head_learns_from_pooled_states_unless_an_older_file_lacks_them(older)
     first, second = whole.picked(range(40)), whole.picked(range(40, 80))
     parts = [StepFeatures(first.steps, *no_symbols) if older else first, second]
     examples = ProbeExamples(torch.arange(80)[:, None], good.double(), torch.arange(80) // 2)
-    fitted = fit_probe(lambda: iter(parts), examples, ObjectiveSettings("hard", validation=0.5), torch.device("cpu"))
+    fitted = fit_probe(
+        lambda: iter(parts), examples, ObjectiveSettings("hard", validation=0.5), torch.device("cpu"), Progress()
+    )
     assert ("pooled_weights" in fitted.head.state_dict(), fitted.loss < 0.3) == (not older, not older)
     loss = torch.nn.functional.binary_cross_entropy_with_logits(fitted.head(whole), good.float())
     assert loss.item() == pytest.approx(fitted.loss, abs=1e-4)
@@ -189,21 +192,35 @@ def test_a_probe_guides_a_search_with_the_scores_that_it_gives_alone(policy, pro
 def test_a_broken_run_resumes_from_its_features_and_two_processes_agree(tmp_path, monkeypatch, policy, labelled, probe):
     features_of, calls = probe_training._features_of, []
 
-    def breaking(network, problems):
+    def breaking(network, problems, report):
         calls.append(len(problems))
         if len(calls) == 2:
             raise KeyboardInterrupt
-        return features_of(network, problems)
+        return features_of(network, problems, report)
 
     monkeypatch.setattr(probe_training, "_features_of", breaking)
     with pytest.raises(KeyboardInterrupt):
         pprmctl.train_rm(labelled, probe=True, model=policy, device="cpu", output=tmp_path / "m")
     command = ("train-rm", "--probe", "-m", policy, labelled, "-o", tmp_path / "m")
     assert "--probe-layer was None and is now 1" in run(*command, *CPU, "--probe-layer", 1, status=1).stderr
+    [stored] = (tmp_path / "m.partial" / "work").glob("features-*")
+    stored.with_name("features-1.safetensors").write_bytes(stored.read_bytes()[:-999])
+    stored.with_name("features-2.safetensors").write_bytes(stored.read_bytes()[:-999] + bytes(999))
     assert "resuming with the features of 64 problems" in run(*command, "--device", "cpu,cpu").stderr
     for key in ("validation_loss", "validation_auc"):
         assert _manifest(tmp_path / "m")["run"][key] == pytest.approx(_manifest(probe)["run"][key], abs=5e-3)
     assert not (tmp_path / "m" / "work").exists()
+
+
+def test_progress_moves_within_the_first_file_of_features(tmp_path, monkeypatch, policy, labelled):
+    seen = []
+    monkeypatch.setattr(Progress, "start", lambda _, total, unit, done=0: seen.append([unit, total]))
+    monkeypatch.setattr(Progress, "advance", lambda _, count=1, note="": seen[-1].append(count))
+    pprmctl.train_rm(
+        labelled, probe=True, model=policy, device="cpu", limit=60, batch_tokens=256, output=tmp_path / "m"
+    )
+    [(total, *steps)] = (rest for unit, *rest in seen if unit == "problems")
+    assert sum(steps) == total and max(steps) < total / 2 and seen[-1][0] == "fits"
 
 
 @pytest.mark.parametrize(

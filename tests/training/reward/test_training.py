@@ -15,6 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from pprmctl import UsageError
 from pprmctl.keywords import from_keywords
+from pprmctl.models.reward.chance import better_than_chance
 from pprmctl.stages.train.train_rm import TrainRmStage
 from tests.support.forking import Fork, run_program
 from tests.support.helpers import CPU, plain_scores, read_jsonl, run
@@ -141,12 +142,34 @@ def test_no_model_comes_of_a_run_that_cannot_learn(tmp_path, policy, flags, feed
     assert not (tmp_path / "m").exists()
 
 
-def test_validation_at_chance_is_a_warning(tmp_path, policy):
-    """Whatever the rewards, at most 3 of these 5 pairs agree with them: too few, even with all 50 held out."""
-    sides = [("1", "2"), ("2", "1"), ("1", "3"), ("3", "1"), ("1", "4")]
-    pairs = [{"problem": str(number), "chosen": [a], "rejected": [b]} for number in range(50) for a, b in sides]
-    outcome = run("train-rm", "-m", policy, *QUICK, "-o", tmp_path / "m", feed=pairs)
-    assert "warning: validation cannot be told from chance" in outcome.stderr
+def test_a_model_that_validated_at_chance_says_so_whenever_it_is_used(tmp_path, policy):
+    """Each pair comes in both orders, so whatever the rewards, half of the distinct pairs agree with them."""
+    sides = ("12", "21", "13", "31", "31", "14", "41", "41", "41")
+    pairs = [{"problem": str(n), "chosen": [a], "rejected": [b]} for n in range(100) for a, b in sides]
+    flags = ("--max-steps", 1, "--validation", 0.5, "-o", tmp_path / "m")
+    assert "cannot be told from chance" in run("train-rm", "-m", policy, *CPU, *flags, feed=pairs).stderr
+    assert _manifest(tmp_path / "m")["run"]["better_than_chance"] is False
+    assert "was at chance" in (tmp_path / "m" / "README.md").read_text()
+    assert (
+        "was at chance"
+        in run("score", "-q", "-m", tmp_path / "m", *CPU, feed=[{"problem": "1", "steps": ["1"]}]).stderr
+    )
+    assert len({path.stat().st_mode for path in (tmp_path / "m").iterdir()}) == 1, "the weights follow the umask too"
+
+
+@pytest.mark.parametrize(
+    ("ranking", "comparisons", "problems", "found"),
+    [(0.5, 400, 100, False), (0.65, 400, 100, True), (0.6, 30, 30, None), (0.3, 400, 5, None), (1.0, 9, 3, True)],
+)
+def test_a_small_validation_proves_no_model_useless(ranking, comparisons, problems, found):
+    assert better_than_chance(ranking, comparisons, problems) is found
+
+
+def test_training_on_a_short_minority_must_be_asked_for(tmp_path, policy):
+    feed = [{"problem": str(n), "chosen": ["1" * size], "rejected": ["2"]} for n, size in enumerate((1, 500, 500))]
+    refused = run("train-rm", "-m", policy, *QUICK, "-o", tmp_path / "m", feed=feed, status=1).stderr
+    assert "2 of the 3 examples are longer" in refused and "--max-length 128" in refused
+    run("train-rm", "-m", policy, *CPU, "--max-length", 128, "-o", tmp_path / "m", feed=feed)
 
 
 def test_only_a_model_of_ours_is_replaced_and_only_on_request(tmp_path, pairs, prm):
