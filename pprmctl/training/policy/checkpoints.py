@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,45 @@ from pprmctl.errors import PprmctlError
 from pprmctl.models.loading import load_config, load_tokenizer, load_weights, refuse_missing
 from pprmctl.models.rounding import merge_adapters
 from pprmctl.models.settings import ModelSettings
-from pprmctl.training.run_folder import WORK, keep_adapter
+from pprmctl.training.run_folder import WORK, follow_umask, keep_adapter
 from pprmctl.training.settings import diverged
 
-_MARK = "complete"
+_MARK, _EARLIER = "complete", "earlier"
 CPU = torch.device("cpu")
+
+
+def _settle(folder: Path) -> None:
+    follow_umask(folder)
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+
+
+class EarlierWeights:
+    """The weights, without the optimiser's state, that a run may go back to if the policy becomes worse."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / WORK / _EARLIER
+        self.unfinished = self._path / "writing"
+
+    def of(self, update: int) -> Path | None:
+        """Returns the folder of the weights after this update; None for the initial ones, which need no copy."""
+        return self._path / f"update-{update}" if update else None
+
+    def updates(self) -> set[int]:
+        """Returns the updates whose weights are saved."""
+        return {int(path.name.removeprefix("update-")) for path in self._path.glob("update-*")}
+
+    def confirm(self, update: int) -> None:
+        """Gives the `unfinished` weights their name, once they are on disk."""
+        _settle(self.unfinished)
+        self.unfinished.rename(self._path / f"update-{update}")
+
+    def keep_only(self, updates: Iterable[int]) -> None:
+        """Removes all other weights."""
+        shutil.rmtree(self.unfinished, ignore_errors=True)
+        for update in self.updates().difference(updates):  # renamed first, so that a kill leaves no part of them
+            shutil.rmtree((self._path / f"update-{update}").rename(self.unfinished))
 
 
 class Checkpoints:
@@ -50,15 +85,13 @@ class Checkpoints:
 
     def keep_only(self, step: int) -> None:
         """Removes every other checkpoint."""
-        for other in set(filter(Path.is_dir, self._path.glob("*"))) - {self.of(step)}:
+        for other in set(filter(Path.is_dir, self._path.glob("*"))) - {self.of(step), self._path / _EARLIER}:
             (other / _MARK).unlink(missing_ok=True)
             shutil.rmtree(other)
 
     def confirm(self, step: int) -> None:
         """Marks a checkpoint complete once it is on disk, and removes the one before."""
-        for path in filter(Path.is_file, self.of(step).rglob("*")):
-            with path.open("rb") as file:
-                os.fsync(file.fileno())
+        _settle(self.of(step))
         (self.of(step) / _MARK).write_text(self._mark(self._sharded))
         self.keep_only(step)
 
@@ -76,13 +109,21 @@ def load_policy(settings: ModelSettings, device: torch.device, dtype: torch.dtyp
 
 
 def export(
-    start: ModelSettings, saved: Path, target: Path, dtype: torch.dtype, generation_config: Any, *, keep: bool = True
+    start: ModelSettings,
+    saved: Path | None,
+    target: Path,
+    dtype: torch.dtype,
+    generation_config: Any,
+    *,
+    keep: bool = True,
 ) -> None:
-    """Writes a plain checkpoint with the initial model's configuration and tokenizer.
+    """Writes a plain checkpoint with the initial model's configuration and tokenizer, and without `saved` its weights.
 
     Adapters are merged, and with `keep` are also saved apart. The whole model is never held in more than `dtype`.
     """
-    if (saved / "adapter_config.json").exists():
+    if saved is None:
+        model = load_policy(start, CPU, dtype)
+    elif (saved / "adapter_config.json").exists():
         adapted = PeftModel.from_pretrained(load_policy(start, CPU, dtype), saved, torch_device="cpu")
         if keep:
             keep_adapter(adapted, target)
@@ -91,6 +132,6 @@ def export(
         model = load_policy(in_folder(start, saved), CPU, dtype, config=load_config(start))
     if not all(value.isfinite().all() for value in model.parameters()):
         raise diverged("the weights are")
-    model.generation_config = generation_config
+    model.generation_config = generation_config or model.generation_config
     model.save_pretrained(target)
     load_tokenizer(start).save_pretrained(target)

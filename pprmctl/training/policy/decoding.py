@@ -10,6 +10,7 @@ from transformers import GenerationConfig, LogitsProcessor, LogitsProcessorList,
 from trl.models.utils import unwrap_model_for_generation
 
 from pprmctl.models.engines.decoding import sample_tokens
+from pprmctl.training.policy.settings import AlgorithmSettings
 from pprmctl.training.settings import diverged
 from pprmctl.training.world import World
 
@@ -73,10 +74,11 @@ class _SeededChoice(LogitsProcessor):
 
 
 class TransformersDecoder:
-    """A `Decode` that samples from the trainer's own model."""
+    """A `Decode` that samples from the trainer's own model. Solutions longer than training's go in smaller batches."""
 
-    def __init__(self, trainer: Trainer, tokenizer: Any, world: World, batch_size: int | None) -> None:
-        self._trainer, self._world, self._batch_size = trainer, world, batch_size or 64
+    def __init__(self, trainer: Trainer, tokenizer: Any, world: World, settings: AlgorithmSettings) -> None:
+        self._trainer, self._world = trainer, world
+        self._batch_size, self._planned_tokens = settings.sample_batch_size or 64, settings.training_tokens
         self._ends = end_tokens(trainer.model, tokenizer)
 
     def _batch(self, model: Any, requests: Sequence[TokenRequest]) -> list[SampledTokens]:
@@ -103,11 +105,13 @@ class TransformersDecoder:
     def __call__(self, requests: Sequence[TokenRequest]) -> list[SampledTokens]:
         own, trainer, results = self._world.share(requests), self._trainer, []
         wrapped: Any = trainer.model_wrapped
+        longest = max([self._planned_tokens, *(request.max_tokens for request in requests)])
+        size = max(self._batch_size * self._planned_tokens // longest, 1)
         restored = {"use_reentrant": False}
         with unwrap_model_for_generation(wrapped, trainer.accelerator, gradient_checkpointing_kwargs=restored) as model:
             model.eval()
             # A sharded model needs every process in every forward pass, so one with nothing left repeats a request.
-            for start in range(0, math.ceil(len(requests) / self._world.size), self._batch_size):
-                results += self._batch(model, own[start : start + self._batch_size] or requests[:1])
+            for start in range(0, math.ceil(len(requests) / self._world.size), size):
+                results += self._batch(model, own[start : start + size] or requests[:1])
             model.train()
         return results[: len(own)]

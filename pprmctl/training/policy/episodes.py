@@ -7,7 +7,7 @@ its own.
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import accumulate
 from typing import Any
@@ -19,10 +19,12 @@ from pprmctl.records.signals import REWARDS
 from pprmctl.tasks.grading import RunGrader
 from pprmctl.training.policy.decoding import Decode, SampledTokens, TokenRequest
 from pprmctl.training.policy.inputs import InitialPolicy
+from pprmctl.training.policy.settings import AlgorithmSettings
 from pprmctl.training.world import World
 
 SCORES = "step_scores"
 _UNDECODABLE = "\ufffd"
+_LEAST_REPEATS, _GROWTH = 4, 4
 
 
 @dataclass(frozen=True)
@@ -35,24 +37,57 @@ class Rollout:
     step_of_token: list[int]
 
 
+def is_looping(tokens: Sequence[int]) -> bool:
+    """Says whether the later half of the tokens is one passage, several times over."""
+    tail = tokens[len(tokens) // 2 :]
+    return any(tail[period:] == tail[:-period] for period in range(1, len(tail) // _LEAST_REPEATS + 1))
+
+
 class RolloutMaker:
     """Samples and grades solutions from the policy in training."""
 
-    def __init__(self, base: InitialPolicy, max_tokens: int, grader: RunGrader, world: World) -> None:
-        self._base, self._max_tokens, self._grader, self._world = base, max_tokens, grader, world
+    def __init__(self, base: InitialPolicy, settings: AlgorithmSettings, grader: RunGrader, world: World) -> None:
+        self._base, self._settings, self._grader, self._world = base, settings, grader, world
         self._mapper_for = cache(partial(StepMapper, base.tokenizer))
+
+    def _request(self, problem: Record, limit: int) -> TokenRequest:
+        prompt = self._base.prompt_ids(problem)
+        return TokenRequest(prompt, min(limit, self._base.context - len(prompt)), 0.0, 0)
 
     def __call__(
         self, decode: Decode, problems: Sequence[Record], n: int = 1, temperature: float = 0.0, seed: int = 0
     ) -> list[Rollout]:
         """Samples this process's share of `n` solutions of each problem, which may be spread over processes."""
-        requests = []
-        for place, problem in enumerate(problems):
-            prompt = self._base.prompt_ids(problem)
-            room = min(self._max_tokens, self._base.context - len(prompt))
-            requests += [TokenRequest(prompt, room, temperature, derive_seed(seed, place, index)) for index in range(n)]
+        requests = [
+            replace(request, temperature=temperature, seed=derive_seed(seed, place, index))
+            for place, request in enumerate(self._request(each, self._settings.training_tokens) for each in problems)
+            for index in range(n)
+        ]
+        rollouts = self._graded(problems, requests, decode(requests))
+        return [replace(rollout, record=self._settings.with_mask(rollout.record)) for rollout in rollouts]
+
+    def held_out(self, decode: Decode, problems: Sequence[Record]) -> list[Record]:
+        """Solves the problems greedily, with room for any right answer, and returns all the processes' solutions.
+
+        Only those that are cut off are solved again with more room, unless they loop, which greedy decoding never ends.
+        """
+        roomy = [self._request(problem, self._settings.held_out_tokens) for problem in problems]
+        sampled: dict[int, SampledTokens] = {}
+        unfinished, limit = list(range(len(roomy))), self._settings.training_tokens
+        while unfinished:
+            asked = [replace(roomy[row], max_tokens=min(limit, roomy[row].max_tokens)) for row in unfinished]
+            sampled.update(zip(unfinished, self._world.gather(decode(asked)), strict=True))
+            cut = (row for row in unfinished if not sampled[row].ended and limit < roomy[row].max_tokens)
+            unfinished, limit = [row for row in cut if not is_looping(sampled[row].tokens)], limit * _GROWTH
+        own = self._graded(problems, roomy, self._world.share(list(sampled.values())))
+        return self._world.gather([rollout.record for rollout in own])
+
+    def _graded(
+        self, problems: Sequence[Record], requests: Sequence[TokenRequest], share: Sequence[SampledTokens]
+    ) -> list[Rollout]:
+        n = len(requests) // len(problems)
         rollouts = []
-        for row, sampled in zip(self._world.share(range(len(requests))), decode(requests), strict=True):
+        for row, sampled in zip(self._world.share(range(len(requests))), share, strict=True):
             problem = problems[row // n]
             steps, step_of_token = self._mapper_for(self._grader.task.for_record(problem).split_steps)(sampled.tokens)
             names = {"id": f"{problem['id']}/{row % n}", "problem_id": problem["id"]}

@@ -68,6 +68,8 @@ class PolicyJob(Job):
     rewards: tuple[ModelShape, ...] = ()
     vllm: bool = False
     has_reference: bool = False
+    # The tokens of the longest solution of a held-out problem, with its prompt.
+    longest_held_out: int = 0
 
     @classmethod
     def of(
@@ -84,7 +86,7 @@ class PolicyJob(Job):
         if isinstance(settings, Offline):
             longest = longest or model.max_length or ASSUMED_TOKENS
         else:
-            longest = (longest or ASSUMED_PROMPT_TOKENS) + settings.max_tokens
+            longest = (longest or ASSUMED_PROMPT_TOKENS) + settings.training_tokens
         given: Choices = {"fsdp": update.fsdp, "gradient_checkpointing": update.gradient_checkpointing}
         given |= {"micro_batch_size": update.micro_batch_size}
         shape, longest = ModelShape.of(config, model.trust_remote_code), min(longest, context_length(config, model))
@@ -102,8 +104,10 @@ class PolicyJob(Job):
             if elsewhere == [""] or set(elsewhere) & set(devices):
                 rewards = configs_of(settings.reward.beside(model, None)[0], settings.layout)
                 given |= {"reward_offload": settings.reward_offload, "batch_tokens": settings.packing.batch_tokens}
+        held_out = longest - settings.training_tokens + settings.held_out_tokens
         return replace(
             job,
+            longest_held_out=0 if settings.held_out is None else min(held_out, context_length(config, model)),
             given=given,
             solutions=update.batch_size * settings.n,
             rewards=tuple(ModelShape.of(each, model.trust_remote_code) for each in rewards),
@@ -114,7 +118,8 @@ class PolicyJob(Job):
     def _vllm_bytes(self, box: Box, sequences: int) -> float:
         """What vLLM needs to have that many solutions in its cache, and in any case two of the greatest length."""
         own = math.ceil(self.solutions / box.count)  # TRL lets it run all of these at once, so it sets room aside
-        cache = costs.kv_cache(self.shape, self.width, max(min(sequences, own) // 2, 2) * self.longest)
+        tokens = max(max(min(sequences, own) // 2, 2) * self.longest, self.longest_held_out)
+        cache = costs.kv_cache(self.shape, self.width, tokens)
         running = sampling_parts(self.shape, self.width, own, vllm=True)["activations"]
         return costs.frozen_weights(self.shape, self.width) + cache + running
 

@@ -1,15 +1,19 @@
 """`train-policy` from start to finish: read, train by the chosen algorithm, and put the model in its place."""
 
 import json
+import logging
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from pprmctl import __version__
 from pprmctl.errors import PprmctlError
+from pprmctl.files.overlap import problem_digest
 from pprmctl.isolation.environment import environment
 from pprmctl.isolation.pool import default_workers
 from pprmctl.models.devices.claims import memory_advice
+from pprmctl.models.reward.seen import read_seen_problems
 from pprmctl.models.settings import ModelSettings
 from pprmctl.pipeline.runner import Progress
 from pprmctl.records.counts import Count, count
@@ -20,12 +24,13 @@ from pprmctl.signals.rater_settings import RaterSettings
 from pprmctl.tasks.chosen import ChosenTask
 from pprmctl.tasks.grading import RunGrader
 from pprmctl.tasks.settings import GraderSettings
+from pprmctl.training.policy.collapse import HELD_OUT
 from pprmctl.training.policy.episodes import RolloutMaker
-from pprmctl.training.policy.inputs import InitialPolicy, read_inputs
+from pprmctl.training.policy.inputs import InitialPolicy, Inputs, read_inputs
 from pprmctl.training.policy.memory import has_reward_weights, planned
 from pprmctl.training.policy.offline.pair_training import train_on_pairs, usable_pairs
 from pprmctl.training.policy.online.settings import Online
-from pprmctl.training.policy.run import PolicyRun
+from pprmctl.training.policy.run import Ending, PolicyRun, too_many_masked
 from pprmctl.training.policy.run_log import RunLog
 from pprmctl.training.policy.self_play.pairing import Pairing
 from pprmctl.training.policy.self_play.rounds import RunStage, drop_round_models, self_play
@@ -35,6 +40,7 @@ from pprmctl.training.run_folder import RunFolder
 from pprmctl.training.settings import RunSettings
 from pprmctl.training.world import World
 
+_log = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 _TO_SAVE_MEMORY = (
     "lower `micro_batch_size=`, `sample_batch_size=` or `vllm_memory=`, or add `vllm_sleep=True`, "
@@ -64,7 +70,9 @@ class PolicyTraining:
         offload = isinstance(settings, Online) and bool(settings.reward_offload)
         return named_rater(RaterSettings(model, settings.layout, settings.packing, engine), offload=offload)
 
-    def _train(self, run: PolicyRun[Any], examples: list[Record], rater: Rater | None, pairing: Pairing | None) -> int:
+    def _train(
+        self, run: PolicyRun[Any], examples: list[Record], rater: Rater | None, pairing: Pairing | None
+    ) -> Ending:
         if isinstance(run.settings, Online):
             from pprmctl.training.policy.online.online_training import train_online  # TRL's trainer is slow to import
 
@@ -72,6 +80,23 @@ class PolicyTraining:
         if pairing:
             return self_play(run, examples, pairing, self.run_stage)
         return train_on_pairs(run, usable_pairs(run, examples), run.model, run.folder)
+
+    def _describe(self, folder: Path, ending: Ending, inputs: Inputs, facts: Record) -> None:
+        """Writes what a policy's folder holds besides its model and its logs."""
+        settings, fall = self.settings, ending.fall
+        record = {"format_version": FORMAT_VERSION, "pprmctl": __version__, "updates": ending.updates}
+        record |= {"kept_update": fall.best if fall else ending.updates, "fall": fall and asdict(fall)}
+        record["token_limits"] = {"training": settings.training_tokens, "held_out": settings.held_out_tokens}
+        (folder / FILE_NAME).write_text(json.dumps(record | facts, indent=2) + "\n", encoding="utf-8")
+        chosen_on = inputs.held_out if fall and fall.evidence == HELD_OUT else []
+        digests = ({problem_digest(each["problem"]) for each in part} for part in (inputs.examples, chosen_on))
+        read_seen_problems(self.model).with_more(*digests).write(folder)
+        if fall:
+            kept = f"from after update {fall.best}" if fall.best else "that it began with"
+            _log.warning(
+                "by update %d %s, so the model has the weights %s. To train further, %s",
+                *(ending.updates, fall, kept, settings.collapse_remedy()),
+            )
 
     def run(self, rows: Iterable[Row], world: World, progress: Progress) -> None:
         """Trains on rows that have passed `check_example`. Whatever can be refused is refused before weights load."""
@@ -95,21 +120,25 @@ class PolicyTraining:
                     f"not every process can see {folder.path}; put `output=` on a file system that they share"
                 )
             with (
-                RunLog(folder, self.stored, settings.hacking_remedy(), world) as log,
+                RunLog(folder, self.stored, world) as log,
                 memory_advice(_TO_SAVE_MEMORY),
                 # With it, accelerate would leave every model empty outside the first process, the reward model too.
                 environment({"FSDP_CPU_RAM_EFFICIENT_LOADING": "false"}),
             ):
-                roll_out = RolloutMaker(base, settings.max_tokens, grader, world)
+                roll_out = RolloutMaker(base, settings, grader, world)
                 run = PolicyRun(
                     self.model, settings, self.output, grading, base, world, inputs.held_out, roll_out, log, progress
                 )
-                count(Count.UPDATES, updates := self._train(run, inputs.examples, rater, pairing))
+                ending = self._train(run, inputs.examples, rater, pairing)
+                count(Count.UPDATES, ending.updates)
             if world.is_first:
-                record = {"format_version": FORMAT_VERSION, "pprmctl": __version__, "updates": updates}
-                record |= {"settings": stored, "last_update": log.read_history()[-1]}
-                (folder.path / FILE_NAME).write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+                self._describe(folder.path, ending, inputs, {"settings": stored, "last_update": log.read_history()[-1]})
                 folder.complete()
                 if isinstance(settings, SelfPlay) and not settings.keep_rounds:
                     drop_round_models(folder.target)
             world.wait_for_all()
+        if ending.masked and not ending.fall:
+            outcome = (
+                f"training stopped after update {ending.updates}, and {self.output.folder} is the model to go on from"
+            )
+            raise too_many_masked(ending.masked, settings, outcome)

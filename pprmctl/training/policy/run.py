@@ -7,11 +7,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from pprmctl.errors import PprmctlError
 from pprmctl.hashing import derive_seed
 from pprmctl.models.settings import ModelSettings
 from pprmctl.pipeline.runner import Progress
 from pprmctl.records.fields import Record
 from pprmctl.tasks.settings import GraderSettings
+from pprmctl.training.policy.collapse import Fall
 from pprmctl.training.policy.episodes import RolloutMaker
 from pprmctl.training.policy.inputs import InitialPolicy
 from pprmctl.training.policy.run_log import RunLog
@@ -41,6 +43,25 @@ class PolicyRun(Generic[Family]):
     def folder(self) -> Path:
         """The output, while it is unfinished."""
         return self.output.unfinished_folder
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How training ended."""
+
+    updates: int
+    # Why the model has earlier weights than the last, if it has.
+    fall: Fall | None = None
+    # The share of solutions that the default limit cut off, if that stopped the run.
+    masked: float | None = None
+
+
+def too_many_masked(share: float, settings: AlgorithmSettings, outcome: str) -> PprmctlError:
+    """Returns the error for a run whose solutions outgrow the default limit."""
+    return PprmctlError(
+        f"{share:.0%} of the solutions need more than the default of {settings.training_tokens:,} tokens, so "
+        f"{outcome}; set `max_tokens=` to what they need"
+    )
 
 
 @lru_cache(2)

@@ -1,10 +1,10 @@
-"""What a person watching a run sees: metrics.jsonl, samples.jsonl, and warnings of reward hacking."""
+"""What a person watching a run sees: metrics.jsonl and samples.jsonl."""
 
 import contextlib
 import logging
-import math
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from statistics import fmean
+from statistics import fmean, pstdev
 from typing import Any
 
 import orjson
@@ -17,13 +17,7 @@ from pprmctl.training.run_folder import RunFolder
 from pprmctl.training.world import World
 
 _log = logging.getLogger(__name__)
-_UPDATES_BETWEEN_WARNINGS = 50
 Metrics = dict[str, float]
-
-# Updates are pooled until they hold this many problems, so that one hard batch is no trend.
-_PROBLEMS_IN_A_WINDOW = 640
-_STANDARD_ERRORS = 3
-_STEP_GROWTH = 1.5
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
@@ -31,82 +25,72 @@ def _mean(values: Iterable[float | None]) -> float | None:
     return fmean(known) if known else None
 
 
+def _equal_pairs(solutions: Sequence[Record]) -> int:
+    answers = Counter(str(s["final_answer"]) for s in solutions if s["final_answer"] is not None)
+    return sum(times * (times - 1) for times in answers.values())
+
+
+def _agreement(groups: Sequence[list[Record]]) -> Metrics:
+    """How much more often two solutions of one problem give the same answer than two of different problems do.
+
+    Without the second term, a policy that gives every problem one answer would look perfect.
+    """
+    if not (within := [_equal_pairs(group) / (len(group) * (len(group) - 1)) for group in groups if len(group) > 1]):
+        return {}
+    every = [solution for group in groups for solution in group]
+    pairs = len(every) ** 2 - sum(len(group) ** 2 for group in groups)
+    between = (_equal_pairs(every) - sum(map(_equal_pairs, groups))) / max(pairs, 1)
+    return {"agreement": max(fmean(within) - between, 0.0), "agreement_sd": pstdev(within)}
+
+
 def summarise(solutions: Sequence[Record], rewards: str | None = None) -> Metrics:
-    """Averages figures over solutions. `reward` is of the step values in the field `rewards`, else of `correct`."""
-    accuracy = _mean(solution["correct"] for solution in solutions)
+    """Averages figures over solutions. `reward` is of the step values in the field `rewards`, else of `correct`.
+
+    A masked solution counts in no figure of answers.
+    """
+    finished, groups = [solution for solution in solutions if not solution.get("masked")], defaultdict(list)
+    for solution in finished:
+        groups[solution["problem_id"]].append(solution)
+    accuracy = _mean(solution["correct"] for solution in finished)
+    shares = [share for group in groups.values() if (share := _mean(s["correct"] for s in group)) is not None]
     metrics = {
-        "reward": _mean(_mean(solution[rewards]) for solution in solutions) if rewards else accuracy,
+        "reward": _mean(_mean(solution[rewards]) for solution in finished) if rewards else accuracy,
         "accuracy": accuracy,
+        "accuracy_sd": pstdev(shares) if shares else None,
+        **_agreement(list(groups.values())),
         "steps": _mean(len(solution["steps"]) for solution in solutions),
         "tokens": _mean(solution["tokens"] for solution in solutions),
         "cut_off": _mean(solution["finish"] == "length" for solution in solutions),
-        "no_answer": _mean(solution["final_answer"] is None for solution in solutions),
+        "masked": _mean(solution.get("masked") for solution in solutions),
+        "no_answer": _mean(solution["final_answer"] is None for solution in finished),
         "problems": len({solution["problem_id"] for solution in solutions}),
+        "graded_problems": len(shares),
     }
     if rewards:
         metrics["unscored"] = _mean(is_cut_short(solution[rewards]) for solution in solutions)
     return {name: value for name, value in metrics.items() if value is not None}
 
 
-def _pooled(lines: Sequence[Metrics]) -> Metrics:
-    means = {name: _mean(line.get(name) for line in lines) for name in ("reward", "accuracy", "steps")}
-    return {"step": lines[-1]["step"], "problems": sum(line["problems"] for line in lines)} | {
-        name: value for name, value in means.items() if value is not None
-    }
-
-
-def _accuracy_change(before: Metrics, now: Metrics) -> float:
-    """In standard errors, counting a problem's solutions as one draw. 0 without gold answers."""
-    if "accuracy" not in before or "accuracy" not in now:
-        return 0.0
-    share = (before["accuracy"] + now["accuracy"]) / 2
-    error = math.sqrt(share * (1 - share) * (1 / before["problems"] + 1 / now["problems"]))
-    return (now["accuracy"] - before["accuracy"]) / error if error else 0.0
-
-
-def reward_hacking_warnings(history: Sequence[Metrics]) -> dict[str, str]:
-    """Compares the latest updates with earlier stretches of as many, and returns any warnings by their kinds."""
-    lines = [line for line in history if "reward" in line]
-    if len(lines) < 2:
-        return {}
-    width = min(math.ceil(_PROBLEMS_IN_A_WINDOW / lines[-1]["problems"]), len(lines) // 2)
-    earlier = [_pooled(lines[start : start + width]) for start in range(0, len(lines) - 2 * width + 1, width)]
-    first, now, found = earlier[0], _pooled(lines[-width:]), {}
-    for before in earlier:
-        if now["reward"] > before["reward"] and _accuracy_change(before, now) < -_STANDARD_ERRORS:
-            found["accuracy"] = (
-                f"since update {before['step']:.0f} the reward rose from {before['reward']:.2f} to {now['reward']:.2f} "
-                f"while accuracy fell from {before['accuracy']:.2f} to {now['accuracy']:.2f}"
-            )
-    if now["steps"] > _STEP_GROWTH * max(first["steps"], 1) and _accuracy_change(first, now) < _STANDARD_ERRORS:
-        found["steps"] = (
-            f"solutions grew from {first['steps']:.1f} to {now['steps']:.1f} steps with no sure gain in accuracy"
-        )
-    return found
-
-
 class RunLog(contextlib.ExitStack):
-    """Writes a run's metrics, samples and warnings, in the first process only.
+    """Writes a run's metrics and samples, in the first process only. `flags` go to the tracker."""
 
-    `flags` go to the tracker, and `remedy` ends each warning of reward hacking.
-    """
-
-    def __init__(self, folder: RunFolder, flags: dict[str, Any], remedy: str, world: World) -> None:
+    def __init__(self, folder: RunFolder, flags: dict[str, Any], world: World) -> None:
         super().__init__()
-        self._folder, self._flags, self._remedy, self._world = folder, flags, remedy, world
+        self._folder, self._flags, self._world = folder, flags, world
         self._samples = folder.path / "samples.jsonl"
         self._write: Log | None = None
-        self._warned_at: dict[str, int] = {}
+        # The metrics of all updates so far, once the logs are open.
+        self.history: list[Metrics] = []
 
     def read_history(self) -> list[Metrics]:
-        """Reads the metrics of all updates so far."""
-        return [orjson.loads(line) for line in (self._folder.path / "metrics.jsonl").read_bytes().splitlines()]
+        """Reads the metrics that are on disk, without any line that a kill left unfinished."""
+        return list(map(orjson.loads, (self._folder.path / "metrics.jsonl").read_bytes().split(b"\n")[:-1]))
 
     def begin(self, step: int) -> None:
         """Opens the logs. What an earlier run wrote after update `step` is dropped, to be made again."""
         if self._world.is_first and self._write is None:
             self._write = self.enter_context(self._folder.open_metrics(step, self._flags))
-            self._history = self.read_history()
+            self.history = self.read_history()
             if self._samples.exists():
                 with self._samples.open("r+b") as file:
                     drop_lines_after(file, "update", step)
@@ -118,14 +102,10 @@ class RunLog(contextlib.ExitStack):
                 file.write(encode({**s, "id": f"{s['id']}@{step}", "update": step} for s in solutions))
 
     def record(self, step: int, metrics: Metrics) -> None:
-        """Logs an update's metrics, and warns of signs of reward hacking."""
-        if self._write is None or (self._history and self._history[-1]["step"] == step):
+        """Logs an update's metrics."""
+        if self._write is None or (self.history and self.history[-1]["step"] == step):
             return
         self._write(step, metrics)
-        self._history.append({"step": step, **metrics})
+        self.history.append({"step": step, **metrics})
         if "held_out_accuracy" in metrics:
             _log.info("held-out accuracy %.3f after %d updates", metrics["held_out_accuracy"], step)
-        for kind, warning in reward_hacking_warnings(self._history).items() if "reward" in metrics else ():
-            if step >= self._warned_at.get(kind, -_UPDATES_BETWEEN_WARNINGS) + _UPDATES_BETWEEN_WARNINGS:
-                _log.warning("%s. The policy may be gaming its reward: read its samples, and %s", warning, self._remedy)
-                self._warned_at[kind] = step

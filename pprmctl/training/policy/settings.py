@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pprmctl.errors import UsageError
 from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSettings, PackingSettings, RewardSettings
+from pprmctl.records.fields import Record
 from pprmctl.settings import Settings, Unused, json_object, needing, option
 from pprmctl.signals.rater_settings import unused_by_raters
 from pprmctl.tasks.settings import system_option
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 # Describes a finished policy. It is not pprmctl.json, which would make the folder a reward model.
 FILE_NAME = "pprmctl-policy.json"
 _LONGEST_WARMUP = 1000
+# Without `max_tokens`: what the memory of training allows a solution, and a bound above what right answers need.
+_TRAINING_TOKENS, _HELD_OUT_TOKENS = 1024, 32_768
 
 
 def eta_option() -> Any:
@@ -85,7 +88,17 @@ class AlgorithmSettings(Settings, ABC):
         default=None,
         metavar="FILE",
     )
-    max_tokens: int = option("The most tokens to sample for one solution.", default=1024, at_least=1)
+    max_tokens: int | None = option(
+        "The most tokens in a solution; one that is cut off there is unfinished. Default: 32,768 for --held-out; in "
+        "training 1,024, and then a solution that is cut off is neither rewarded nor punished.",
+        default=None,
+        at_least=1,
+    )
+    keep_best: bool = option(
+        "If the policy becomes worse, stop, and write its best earlier weights.",
+        "--keep-best/--no-keep-best",
+        default=True,
+    )
     sample_batch_size: int | None = option(
         "Sequences sampled at once on each device. Default: on transformers, what fits, up to 64; vLLM chooses.",
         default=None,
@@ -110,9 +123,26 @@ class AlgorithmSettings(Settings, ABC):
         """Returns how many of a run's updates come before the peak rate."""
         return self.default_warmup(updates) if self.update.warmup_steps is None else self.update.warmup_steps
 
-    def hacking_remedy(self) -> str:
-        """Says what to change when the policy seems to be gaming its reward."""
-        return "lower `eta=`"
+    @property
+    def training_tokens(self) -> int:
+        """The most tokens in a solution that is sampled to train on."""
+        return self.max_tokens or _TRAINING_TOKENS
+
+    @property
+    def held_out_tokens(self) -> int:
+        """The most tokens in a solution of a held-out problem."""
+        return self.max_tokens or _HELD_OUT_TOKENS
+
+    def with_mask(self, solution: Record) -> Record:
+        """Returns a sample with `masked`, unless the user chose the limit: whether the default one cut it off."""
+        if self.max_tokens:
+            return solution
+        is_cut = solution["finish"] == "length" and solution["tokens"] >= self.training_tokens
+        return solution | {"masked": is_cut} | ({"correct": None} if is_cut else {})
+
+    def collapse_remedy(self) -> str:
+        """Says what to change when the policy has become worse."""
+        return "lower `learning_rate=`"
 
     def derived_defaults(self) -> dict[str, Any]:
         """Returns the values that a run stores for the settings whose defaults follow from others."""

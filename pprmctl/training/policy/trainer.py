@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from safetensors import SafetensorError
@@ -17,9 +18,10 @@ from transformers import PrinterCallback, Trainer, TrainerCallback, TrainingArgu
 from pprmctl.errors import PprmctlError, UsageError, first_line
 from pprmctl.models.devices.claims import training_dtype
 from pprmctl.models.settings import ModelSettings
-from pprmctl.training.policy.checkpoints import CPU, Checkpoints, export, load_policy
+from pprmctl.training.policy.checkpoints import CPU, Checkpoints, EarlierWeights, export, load_policy
+from pprmctl.training.policy.collapse import Evidence
 from pprmctl.training.policy.decoding import Decode
-from pprmctl.training.policy.run import Passes, PolicyRun
+from pprmctl.training.policy.run import Ending, Passes, PolicyRun, too_many_masked
 from pprmctl.training.policy.run_log import Metrics, summarise
 from pprmctl.training.policy.self_play.settings import SelfPlay
 from pprmctl.training.policy.settings import AlgorithmSettings
@@ -105,14 +107,24 @@ class TrainingCallback(TrainerCallback):
     """A trainer callback that logs, evaluates and checkpoints one run.
 
     It trains `initial_model` for `num_steps` updates. `step_offset` counts the updates of earlier self-play rounds.
+    Online, the samples of each `window` of updates judge the weights that it began with.
     """
 
     def __init__(
-        self, run: PolicyRun[AlgorithmSettings], initial_model: ModelSettings, num_steps: int, step_offset: int = 0
+        self,
+        run: PolicyRun[AlgorithmSettings],
+        initial_model: ModelSettings,
+        num_steps: int,
+        step_offset: int = 0,
+        *,
+        window: int = 0,
     ) -> None:
         self._run, self._initial_model, self._num_steps, self._step_offset = run, initial_model, num_steps, step_offset
         self.dtype = training_dtype(initial_model.dtype, run.world.device)
         self._saved_at, self._saving = time.monotonic(), False
+        self._window, self._earlier = window, EarlierWeights(run.folder)
+        # Self-play chooses among its rounds' models itself.
+        self._keeps_best = run.settings.keep_best and not isinstance(run.settings, SelfPlay)
 
     def load(self) -> Any:
         """Loads the model to train, in float32: at a rate of 1e-6, most updates would vanish in bfloat16."""
@@ -124,10 +136,33 @@ class TrainingCallback(TrainerCallback):
         return model
 
     def _evaluate(self) -> Metrics:
-        run = self._run
-        solutions = run.world.gather([rollout.record for rollout in run.roll_out(self._decode, run.held_out)])
-        summary = summarise(solutions)
-        return {f"held_out_{name}": summary[name] for name in ("accuracy", "steps", "tokens") if name in summary}
+        summary = summarise(self._run.roll_out.held_out(self._decode, self._run.held_out))
+        names = ("accuracy", "problems", "steps", "tokens")
+        return {f"held_out_{name}": summary[name] for name in names if name in summary}
+
+    def _ending(self, *, at_the_end: bool) -> Ending:
+        """How the run would end now."""
+        evidence = Evidence(self._run.log.history, self._window)
+        fall = evidence.fall(self._earlier.updates(), at_the_end=at_the_end) if self._keeps_best else None
+        updates = int(self._run.log.history[-1]["step"]) - self._step_offset
+        masked = evidence.share_masked() if self._window else None
+        if masked and updates <= self._window:
+            raise too_many_masked(masked, self._run.settings, "no model was written")
+        return Ending(updates, fall, masked if updates < self._num_steps else None)
+
+    def _watch(self, step: int, control: Any, *, is_evaluated: bool) -> None:
+        """Stops a run that has gone wrong. Otherwise it saves the weights that may turn out to be the best."""
+        world, earlier, history = self._run.world, self._earlier, self._run.log.history
+        if (ending := world.from_first(lambda: self._ending(at_the_end=False))).fall or ending.masked:
+            control.should_training_stop, control.should_save = True, False
+        elif (
+            self._keeps_best and step < self._num_steps and (is_evaluated or (self._window and not step % self._window))
+        ):
+            world.from_first(
+                lambda: earlier.keep_only(Evidence(history, self._window).worth_keeping(earlier.updates()))
+            )
+            self._save_weights(earlier.unfinished)
+            world.from_first(lambda: earlier.confirm(step))
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._run.held_out and self._step_offset + state.global_step == 0:
@@ -150,6 +185,7 @@ class TrainingCallback(TrainerCallback):
         run.log.record(self._step_offset + step, metrics)
         shown = (f"{name} {metrics[name]:.3g}" for name in _IN_THE_PROGRESS_LINE if name in metrics)
         run.progress.advance(note=", ".join(shown))
+        self._watch(step, control, is_evaluated="held_out_accuracy" in metrics)
         self._saving = control.should_save
 
     def _confirm(self, step: int) -> None:
@@ -175,12 +211,13 @@ class TrainingCallback(TrainerCallback):
                 "Make room, and run the same command to resume"
             ) from error
 
-    def train(self, trainer: Trainer, decode: Decode, report: Callable[[], Metrics], target: Path) -> None:
+    def train(self, trainer: Trainer, decode: Decode, report: Callable[[], Metrics], target: Path) -> Ending:
         """Runs the trainer, and writes the model to `target`. `report` gives the metrics of the latest update."""
-        run, self._decode, self._report = self._run, decode, report
+        run, self._trainer, self._decode, self._report = self._run, trainer, decode, report
         self._checkpoints = checkpoints = Checkpoints(run.folder, self._step_offset, sharded=trainer.is_fsdp_enabled)
         done = run.world.from_first(checkpoints.latest)
         run.world.from_first(lambda: checkpoints.keep_only(done))
+        run.world.from_first(lambda: self._earlier.keep_only(range(done + 1)))
         if done:
             _log.info("resuming after update %d of %d", done, self._num_steps)
         run.log.begin(self._step_offset + done)
@@ -188,22 +225,28 @@ class TrainingCallback(TrainerCallback):
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(self)
         # The trained weights count as the last checkpoint, so a failure to write the model costs no update.
-        trained = checkpoints.of(self._num_steps)
         with self._blaming_the_disk():
             if done < self._num_steps:
                 trainer.train(resume_from_checkpoint=str(checkpoints.of(done)) if done else None)
-                self._save_trained(trainer, trained)
+                self._save_weights(checkpoints.of(self._num_steps))
+                self._confirm(self._num_steps)
             self._saving = True
             trainer.accelerator.free_memory()
+            ending = run.world.from_first(lambda: self._ending(at_the_end=True))
+            saved = self._earlier.of(ending.fall.best) if ending.fall else checkpoints.of(self._num_steps)
             # A round's adapter fits only that round's model, which is deleted.
             keep = not isinstance(run.settings, SelfPlay)
             run.world.from_first(
-                lambda: export(self._initial_model, trained, target, self.dtype, self._generation_config, keep=keep)
+                lambda: export(self._initial_model, saved, target, self.dtype, self._generation_config, keep=keep)
             )
+        return ending
 
-    def _save_trained(self, trainer: Trainer, folder: Path) -> None:
-        self._saving = True
-        if trainer.is_fsdp_enabled:  # accelerate's default saves shards, which transformers cannot load
-            trainer.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")
-        trainer.save_model(str(folder))
-        self._confirm(self._num_steps)
+    def _save_weights(self, folder: Path) -> None:
+        self._saving, trainer = True, self._trainer
+        with contextlib.ExitStack() as whole:
+            if trainer.is_fsdp_enabled:  # accelerate's default saves shards, which transformers cannot load
+                plugin = trainer.accelerator.state.fsdp_plugin
+                whole.enter_context(patch.dict(vars(plugin)))
+                plugin.set_state_dict_type("FULL_STATE_DICT")
+            trainer.save_model(str(folder))
+        self._run.world.wait_for_all()

@@ -256,11 +256,13 @@ def test_self_play_takes_support_from_all_k_solutions_and_never_trains_without_a
     calibration.write_text(json.dumps(_calibration(signal="step_consistency", source="verify", threshold=0.2)))
     feed = [{"problem": task.problem_text(terms)} for terms in ((1, 2, 1, 3), (2, 0, 2, 1), (3, 1, 1, 2))]
     flags = ("--algo", "ccpo", "--rounds", 1, "-n", 12, "--max-steps", 1, "--calibration", calibration)
-    stderr = train(policy, tmp_path / "m", *flags, feed=feed).stderr
+    refused = train(policy, tmp_path / "m", *flags, feed=feed, status=1).stderr
+    assert "the filter took the answer of every winner" in refused and "--lost-answer whole" in refused
+    stderr = train(policy, tmp_path / "m", *flags, "--lost-answer", "whole", "--restart", feed=feed).stderr
     solutions, pairs = (read_jsonl(tmp_path / "m" / "round-1" / f"{name}.jsonl") for name in ("solutions", "pairs"))
     supports = [[s["step_support"] for s in pprmctl.verify(solutions, peers=peers, workers=1)] for peers in (11, 5)]
     assert supports[0] == [solution["step_support"] for solution in solutions] != supports[1]
-    assert f"{len(pairs)} winners kept whole" in stderr and "the filter took the answer of every winner" in stderr
+    assert f"{len(pairs)} winners kept whole" in stderr
     assert all("boxed" in pair["chosen"][-1] for pair in pairs) and _rates(tmp_path / "m") == [3e-6]
     assert [_settings(algo="ccpo", **given).supporting_peers for given in ({}, {"n": 10}, {"n": 10, "peers": 5})] == [
         5,

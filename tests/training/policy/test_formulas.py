@@ -15,7 +15,6 @@ from pprmctl.training.policy.online.advantages import outcome_advantages, reward
 from pprmctl.training.policy.online.online_training import group_advantages
 from pprmctl.training.policy.online.settings import Online
 from pprmctl.training.policy.run import Passes, Schedule
-from pprmctl.training.policy.run_log import reward_hacking_warnings
 from pprmctl.training.policy.self_play.winners import best_and_worst, strength
 from pprmctl.training.policy.settings import UpdateSettings
 from tests.support.policy_runs import GROUPS, ONLINE
@@ -160,20 +159,3 @@ def test_every_example_comes_once_an_epoch():
     seen = _flat(schedule.batch(update) for update in range(schedule.updates))
     assert sorted(seen[:10]) == sorted(seen[10:]) == list(range(10)) and seen[:10] != seen[10:]
     assert Passes.of(1024, 3, 4) == Passes(86, 4) and Passes.of(10, 1, 4) == Passes(3, 4)
-
-
-def _history(accuracies, reward_slope=0.1, steps_slope=0.0):
-    return [
-        {"step": i + 1, "problems": 128, "reward": reward_slope * i, "accuracy": value, "steps": 5 + steps_slope * i}
-        for i, value in enumerate(accuracies)
-    ]
-
-
-def test_warnings_need_a_trend_beyond_noise():
-    falling = [0.5] * 5 + [0.6] * 5 + [0.5] * 5
-    assert "since update 10 the reward rose from 0.70 to 1.20" in reward_hacking_warnings(_history(falling))["accuracy"]
-    assert reward_hacking_warnings(_history(falling, reward_slope=-0.1)) == {}
-    noisy = np.random.default_rng(0).binomial(128 * 2, 0.5, 100) / (128 * 2)
-    assert not any(reward_hacking_warnings(_history(noisy[:length])) for length in range(101))
-    assert "grew from 6.0 to 11.0 steps" in reward_hacking_warnings(_history([0.5] * 15, steps_slope=0.5))["steps"]
-    assert reward_hacking_warnings(_history([0.4] * 5 + [0.6] * 10, steps_slope=0.5)) == {}

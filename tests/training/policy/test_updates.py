@@ -106,7 +106,9 @@ def test_remax_compares_with_the_greedy_solution(tmp_path, policy, problems):
 def test_adapters_are_merged_and_held_out_problems_are_solved_as_sample_solves_them(tmp_path, policy, problems):
     held_out = write_jsonl(tmp_path / "held-out.jsonl", [*task.problems(20, 0, held_out=True), read_jsonl(problems)[0]])
     flags = ("--algo", "grpo", "--lora", "--learning-rate", 1e-2, "--max-steps", 3, "--report-to", "tensorboard")
-    outcome = train(policy, tmp_path / "m", *flags, "--held-out", held_out, "--eval-every", 2, problems)
+    outcome = train(
+        policy, tmp_path / "m", *flags, "--no-keep-best", "--held-out", held_out, "--eval-every", 2, problems
+    )
     assert "59 problems, 1 left out for being in --held-out, 3 updates" in outcome.stderr and outcome.stdout == ""
     assert all(line.startswith("pprmctl train-policy: ") for line in outcome.stderr.splitlines())
     before, after = weights(policy), weights(tmp_path / "m")

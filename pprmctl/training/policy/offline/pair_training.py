@@ -26,10 +26,11 @@ from pprmctl.training.policy.checkpoints import load_policy
 from pprmctl.training.policy.decoding import TransformersDecoder
 from pprmctl.training.policy.inputs import InitialPolicy
 from pprmctl.training.policy.offline.settings import Offline
-from pprmctl.training.policy.run import Passes, PolicyRun, Schedule
+from pprmctl.training.policy.run import Ending, Passes, PolicyRun, Schedule
 from pprmctl.training.policy.run_log import Metrics
 from pprmctl.training.policy.self_play.settings import SelfPlay
 from pprmctl.training.policy.trainer import TrainingCallback, trainer_arguments
+from pprmctl.training.settings import refuse_if_most_are_too_long
 
 PairRun = PolicyRun[Offline | SelfPlay]
 _SIDES = ("chosen", "rejected")
@@ -181,6 +182,7 @@ def usable_pairs(run: PairRun, pairs: Sequence[Record]) -> list[Record]:
     count(Count.LONG_PAIRS, fitting.count(False))
     if pairs and not any(fitting):
         raise PprmctlError(f"no pair fits in {run.base.context:,} tokens, so no model was written; raise `max_length=`")
+    refuse_if_most_are_too_long(fitting.count(False), len(pairs), run.base.context, run.model)
     return [pair for pair, fits in zip(pairs, fitting, strict=True) if fits]
 
 
@@ -191,8 +193,8 @@ def train_on_pairs(
     target: Path,
     step_offset: int = 0,
     opening: Metrics | None = None,
-) -> int:
-    """Trains the model `start` on pairs, writes it in `target`, and returns the number of updates.
+) -> Ending:
+    """Trains the model `start` on pairs, and writes it in `target`.
 
     `step_offset` counts the updates of earlier self-play rounds, and `opening` is logged with the first update.
     """
@@ -208,10 +210,9 @@ def train_on_pairs(
     model = get_peft_model(model, update.lora_config("CAUSAL_LM")) if update.lora else model
     arguments = trainer_arguments(TrainingArguments, run, schedule.updates, passes, {}, {})
     trainer = _PairTrainer(model, arguments, run, pairs, schedule, reference)
-    decode = TransformersDecoder(trainer, run.base.tokenizer, world, run.settings.sample_batch_size)
+    decode = TransformersDecoder(trainer, run.base.tokenizer, world, run.settings)
 
     def report() -> Metrics:
         return trainer.report() | (opening if opening and trainer.state.global_step == 1 else {})
 
-    callback.train(trainer, decode, report, target)
-    return schedule.updates
+    return callback.train(trainer, decode, report, target)

@@ -21,7 +21,7 @@ class Offline(AlgorithmSettings):
         else:
             yield from needing("`algo=` ccpo or sppo", "eta")
         if self.held_out is None:  # nothing else is sampled
-            yield from needing("`held_out=`", "max_tokens", "sample_batch_size")
+            yield from needing("`held_out=`", "max_tokens", "keep_best", "sample_batch_size")
 
     def default_rate(self) -> float:
         if self.algo == "sppo":

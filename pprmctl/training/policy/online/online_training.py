@@ -15,6 +15,7 @@ from pprmctl.records.counts import Count, count, counting
 from pprmctl.records.fields import Record
 from pprmctl.signals.rater import Rater
 from pprmctl.tasks.grading import lacks_gold
+from pprmctl.training.policy.collapse import window
 from pprmctl.training.policy.decoding import Decode, TransformersDecoder
 from pprmctl.training.policy.episodes import SCORES, Rollout, reward_field
 from pprmctl.training.policy.online.advantages import (
@@ -24,9 +25,10 @@ from pprmctl.training.policy.online.advantages import (
     step_advantages,
     with_unanswered_last,
 )
+from pprmctl.training.policy.online.anchors import Anchors
 from pprmctl.training.policy.online.settings import Online
 from pprmctl.training.policy.online.trl_hooks import Experience, StepTrainer
-from pprmctl.training.policy.run import Passes, PolicyRun, Schedule
+from pprmctl.training.policy.run import Ending, Passes, PolicyRun, Schedule
 from pprmctl.training.policy.run_log import Metrics, summarise
 from pprmctl.training.policy.trainer import TrainingCallback, trainer_arguments
 
@@ -36,7 +38,17 @@ _VLLM_SHARE_OF_A_HOST = 0.3
 
 
 def group_advantages(group: list[Record], greedy: list[Record], settings: Online) -> list[list[float]]:
-    """Computes each step's advantage in one problem's solutions. `greedy` is ReMax's baseline, and otherwise empty."""
+    """Computes each step's advantage in one problem's solutions. `greedy` is ReMax's baseline, and otherwise empty.
+
+    A masked solution gets 0, and the others are compared as if it were not there.
+    """
+    finished = [solution for solution in group if not solution.get("masked")]
+    can_compare = len(finished) + len(greedy) > 1 and not any(solution.get("masked") for solution in greedy)
+    found = iter(_advantages(finished, greedy, settings) if can_compare else ())
+    return [next(found) if can_compare and not s.get("masked") else [0.0] * (len(s["steps"]) or 1) for s in group]
+
+
+def _advantages(group: list[Record], greedy: list[Record], settings: Online) -> list[list[float]]:
     compared = [*group, *greedy]
     if field := reward_field(group[0]):
         rewards: Sequence[Rewards] = [s[field] for s in compared]
@@ -59,6 +71,7 @@ class _Collector:
         self, run: PolicyRun[Online], problems: Sequence[Record], schedule: Schedule, rater: Rater | None
     ) -> None:
         self._run, self._problems, self._schedule, self._rater = run, problems, schedule, rater
+        self._anchors, self._window = Anchors(run, problems), window(schedule.batch_size, schedule.updates)
         self.metrics: Metrics = {}
 
     def _scored(self, rollouts: list[Rollout]) -> list[Record]:
@@ -82,11 +95,14 @@ class _Collector:
         advantages = [steps for group in groups for steps in group]
         self.metrics = summarise(solutions, reward_field(solutions[0]))
         self.metrics["tied_groups"] = sum(not any(map(any, group)) for group in groups) / len(groups)
+        if not update % self._window or update == self._schedule.updates - 1:
+            self.metrics |= self._anchors.measure(self.decode, update)
         saved = zip(solutions[: settings.save_samples * n], advantages, strict=False)
         run.log.save_samples(update + 1, [{**s, "step_advantages": a[: len(s["steps"])]} for s, a in saved])
         return [
             Experience(rollout.prompt, rollout.sampled, [steps[step] for step in rollout.step_of_token])
             for rollout, steps in zip(own, run.world.share(advantages), strict=True)
+            if not rollout.record.get("masked")
         ]
 
 
@@ -97,18 +113,19 @@ def _vllm_arguments(run: PolicyRun[Online], problems: Sequence[Record]) -> dict[
     for name, value in VLLM_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     longest = max(len(run.base.prompt_ids(problem)) for problem in (*problems, *run.held_out))
+    longest += settings.held_out_tokens if run.held_out else settings.training_tokens
     return {
         "use_vllm": True,
         "vllm_gpu_memory_utilization": settings.vllm_memory or _VLLM_SHARE_OF_A_HOST,
         "vllm_enable_sleep_mode": bool(settings.vllm_sleep),
-        "vllm_max_model_length": min(longest + settings.max_tokens, run.base.context),
+        "vllm_max_model_length": min(longest, run.base.context),
         # TRL's default drops a whole solution when the product of its tokens' ratios is large, which hits long ones.
         "vllm_importance_sampling_mode": "token_truncate",
     }
 
 
-def train_online(run: PolicyRun[Online], problems: Sequence[Record], rater: Rater | None) -> int:
-    """Trains by reinforcement learning, writes the model in `run.folder`, and returns the number of updates."""
+def train_online(run: PolicyRun[Online], problems: Sequence[Record], rater: Rater | None) -> Ending:
+    """Trains by reinforcement learning, and writes the model in `run.folder`."""
     settings, world = run.settings, run.world
     if rater is None:
         _log.info("without `reward_model=`, the final answer is the only reward")
@@ -118,7 +135,7 @@ def train_online(run: PolicyRun[Online], problems: Sequence[Record], rater: Rate
     solutions = schedule.batch_size * settings.n
     # TRL wants at least two rows in each process.
     passes = Passes.of(max(solutions, 2 * world.size), world.size, settings.update.pass_size)
-    callback = TrainingCallback(run, run.model, schedule.updates)
+    callback = TrainingCallback(run, run.model, schedule.updates, window=window(schedule.batch_size, schedule.updates))
     fixed = {
         "num_generations": passes.rows,
         "num_iterations": 1,
@@ -127,7 +144,7 @@ def train_online(run: PolicyRun[Online], problems: Sequence[Record], rater: Rate
         "loss_type": "grpo",
         "beta": settings.kl,
         "temperature": settings.temperature,
-        "max_completion_length": settings.max_tokens,
+        "max_completion_length": settings.training_tokens,
         "trust_remote_code": run.model.trust_remote_code,
         "model_init_kwargs": {"revision": run.model.revision, "dtype": callback.dtype, "device_map": None},
     }
@@ -144,9 +161,9 @@ def train_online(run: PolicyRun[Online], problems: Sequence[Record], rater: Rate
         collect.decode = (
             trainer.decode_with_vllm
             if arguments.use_vllm
-            else TransformersDecoder(trainer, run.base.tokenizer, world, settings.sample_batch_size)
+            else TransformersDecoder(trainer, run.base.tokenizer, world, settings)
         )
-        callback.train(trainer, collect.decode, lambda: collect.metrics, run.folder)
-    if world.is_first and all(line.get("tied_groups", 1) == 1 for line in run.log.read_history()):
+        ending = callback.train(trainer, collect.decode, lambda: collect.metrics, run.folder)
+    if world.is_first and all(line.get("tied_groups", 1) == 1 for line in run.log.history):
         _log.warning("each problem's solutions all got the same reward, so nothing was learnt; read samples.jsonl")
-    return schedule.updates
+    return ending

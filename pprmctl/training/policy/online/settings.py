@@ -100,9 +100,11 @@ class Online(OnPolicySettings):
     def default_warmup(self, updates: int) -> int:
         return 0
 
-    def hacking_remedy(self) -> str:
-        by_index = self.credit in ("step", "min")
-        return ("use `credit='until-error'`, or " if by_index else "") + "raise `outcome_weight=` or `kl=`"
+    def collapse_remedy(self) -> str:
+        if self.credit in ("step", "min"):
+            return "use `credit='until-error'`"
+        by_gold = "give gold answers and raise `outcome_weight=`, " if self.reward else ""
+        return f"{by_gold}raise `kl=`, or lower `learning_rate=`"
 
     def derived_defaults(self) -> dict[str, Any]:
         return super().derived_defaults() | {"--outcome-weight": self.gold_weight}

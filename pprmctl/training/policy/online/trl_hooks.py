@@ -142,6 +142,7 @@ class StepTrainer(GRPOTrainer):
         """Samples with TRL's vLLM, once it has the policy's present weights."""
         prompts = [request.prompt for request in self._padded_share(requests, self._world.rank)]
         self.vllm_generation.temperature = requests[0].temperature  # every request to the engine comes through here
+        self.vllm_generation.max_completion_length = max(request.max_tokens for request in requests)
         dtype = self.vllm_generation.llm.llm_engine.model_config.dtype if self.vllm_mode == "colocate" else None
         merge = partial(merged_for_sampling, dtype=dtype)
         with self._seeded(requests), patch.object(vllm_generation, "_merge_lora", merge):

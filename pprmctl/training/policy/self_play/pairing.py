@@ -136,7 +136,10 @@ class Pairing:
         return {**solution, "final_answer": ""} if has_none else solution
 
     def __call__(self, solutions: Sequence[Record], lost_answer: LostAnswer = "drop") -> Record | None:
-        """Returns the pair, or None. Whatever it drops or shortens is counted."""
-        solutions = list(map(self._answered, solutions))
+        """Returns the pair, or None. A masked solution is neither side. Whatever it drops or shortens is counted."""
+        solutions = [self._answered(solution) for solution in solutions if not solution.get("masked")]
+        if len(solutions) < 2:
+            count(Count.PROBLEMS_WITHOUT_PAIR)
+            return None
         keep = partial(self._filter.kept, solutions=solutions, lost_answer=lost_answer) if self._filter else None
         return best_and_worst(solutions, keep, self._comparer)

@@ -20,7 +20,7 @@ from pprmctl.errors import PprmctlError
 from pprmctl.files.atomic import whole_file
 from pprmctl.files.json_text import encode
 from pprmctl.hashing import derive_seed, digest
-from pprmctl.models.devices.claims import release_memory
+from pprmctl.models.devices.claims import release_memory, training_dtype
 from pprmctl.models.settings import ModelSettings
 from pprmctl.pipeline.file_sink import FileSink
 from pprmctl.pipeline.runner import Progress
@@ -28,14 +28,15 @@ from pprmctl.records.counts import Count, count, counting, current_counts
 from pprmctl.records.fields import Record, Row
 from pprmctl.settings import Settings
 from pprmctl.signals.checker import CONSISTENCY
-from pprmctl.training.policy.checkpoints import in_folder
+from pprmctl.training.policy.checkpoints import export, in_folder
+from pprmctl.training.policy.collapse import Evidence, Fall
 from pprmctl.training.policy.episodes import reward_field
 from pprmctl.training.policy.inputs import identity
 from pprmctl.training.policy.offline.pair_training import train_on_pairs, usable_pairs
-from pprmctl.training.policy.run import PolicyRun, Schedule
+from pprmctl.training.policy.run import Ending, PolicyRun, Schedule, too_many_masked
 from pprmctl.training.policy.run_log import Metrics, summarise
 from pprmctl.training.policy.self_play.pairing import Pairing
-from pprmctl.training.policy.self_play.settings import LostAnswer, SelfPlay
+from pprmctl.training.policy.self_play.settings import SelfPlay
 from pprmctl.training.world import without_launcher_environment
 
 _log = logging.getLogger(__name__)
@@ -103,7 +104,7 @@ class _Round:
             run.grading,
             n=settings.n,
             temperature=settings.temperature,
-            max_tokens=settings.max_tokens,
+            max_tokens=settings.training_tokens,
             system=settings.system,
             backend=settings.backend,
             batch_size=settings.sample_batch_size,
@@ -143,42 +144,41 @@ class _Round:
         solutions = _read(self.folder / "solutions.jsonl")
         return summarise(solutions, reward_field(solutions[0]) or CONSISTENCY)
 
-    def _paired(
-        self, groups: list[list[Record]], pairing: Pairing, lost_answer: LostAnswer
-    ) -> tuple[list[Record], Counter[str]]:
+    def _paired(self, groups: list[list[Record]], pairing: Pairing) -> tuple[list[Record], Counter[str]]:
         """Every process's pairs, and the sum of what they counted."""
-        world = self._run.world
+        world, lost_answer = self._run.world, self._run.settings.lost_answer
         with counting() as counts, pairing.started():
             pairs = [pair for group in groups if (pair := pairing(group, lost_answer))]
         return world.gather(pairs), sum(world.gather([counts]), Counter[str]())
 
-    def _report_counts(self, pairs: int) -> None:
+    def _counts(self) -> Counter[str]:
         stored = _read(path)[0] if (path := self.folder / _COUNTS).exists() else {}  # older runs have no such file
-        counts = Counter({_STORED_COUNTS[key].value: times for key, times in stored.items() if key in _STORED_COUNTS})
-        current_counts().update(counts)
-        whole = counts[Count.WHOLE_WINNERS]
-        if self._run.settings.lost_answer == "drop" and (whole or counts[Count.LOST_ANSWERS] > pairs):
-            outcome = "every winner, so they are trained on whole" if whole else "most winners, whose pairs are dropped"
-            _log.warning(
-                "in round %d the filter took the answer of %s; calibrate with a higher alpha or a better signal, or "
-                "add `lost_answer='whole'`",
-                self._number,
-                outcome,
+        return Counter({_STORED_COUNTS[key].value: times for key, times in stored.items() if key in _STORED_COUNTS})
+
+    def without_pairs(self) -> PprmctlError:
+        """The error for a first round that has nothing to train on."""
+        if self._run.world.from_first(self._counts)[Count.LOST_ANSWERS]:
+            return PprmctlError(
+                "the filter took the answer of every winner, so no model was written; calibrate with a higher alpha or "
+                "a better signal, or add `lost_answer='whole'` to train on those unfiltered, and add `restart=True`"
             )
+        return PprmctlError(
+            "no problem of round 1 has a winner and a loser, so no model was written. A winner needs a final answer, "
+            f"and steps that pass; read {self.folder / 'solutions.jsonl'}, then change `n=`, `max_tokens=` or "
+            "`reward_model=`, and add `restart=True`"
+        )
 
     def play(self, problems: Sequence[Record], pairing: Pairing) -> tuple[list[Record], Metrics]:
         """The round's pairs, and the summary of its solutions."""
-        world, lost_answer = self._run.world, self._run.settings.lost_answer
+        world = self._run.world
         if not world.from_first((self.folder / "pairs.jsonl").exists):
-            own = self._solutions(problems)
-            pairs, counts = self._paired(own, pairing, lost_answer)
-            if not pairs and lost_answer == "drop":  # a strict filter may trust no answer at all
-                pairs, counts = self._paired(own, pairing, "whole")
+            own = [list(map(self._run.settings.with_mask, group)) for group in self._solutions(problems)]
+            pairs, counts = self._paired(own, pairing)
             solutions = world.gather([solution for group in own for solution in group])
             world.from_first(lambda: self._write(solutions, counts, pairs))
         summary = world.from_first(self._summary)
         pairs = usable_pairs(self._run, world.from_first(lambda: _read(self.folder / "pairs.jsonl")))
-        world.from_first(lambda: self._report_counts(len(pairs)))
+        world.from_first(lambda: current_counts().update(self._counts()))
         return pairs, {"round": self._number, "pairs": len(pairs), **summary}
 
 
@@ -186,46 +186,78 @@ def _last_finished(folder: Path) -> int:
     return max((int(path.parent.name.removeprefix("round-")) for path in folder.glob("round-*/model")), default=0)
 
 
-def _close_round(run: PolicyRun[SelfPlay], number: int) -> None:
-    folder = run.folder / f"round-{number}"
-    (folder / "model.writing").rename(folder / "model")
-    if not run.settings.keep_rounds:
-        shutil.rmtree(run.folder / f"round-{number - 1}" / "model", ignore_errors=True)
+class _RoundModels:
+    """The rounds' models, by the number of updates that made each. Only the first process may call its methods."""
+
+    def __init__(self, run: PolicyRun[SelfPlay]) -> None:
+        self._run = run
+        self.folders: dict[int, Path] = {}
+
+    def _saved(self) -> set[int]:
+        return {updates for updates, folder in self.folders.items() if folder.exists()}
+
+    def _evidence(self, *later: Metrics) -> Evidence:
+        """A resumed run goes through its finished rounds again, and must not see past the one that it is at."""
+        history = [line for line in self._run.log.read_history() if line["step"] <= max(self.folders)]
+        return Evidence([*history, *later], 1)
+
+    def fall(self, summary: Metrics | None = None) -> Fall | None:
+        """Judges the latest model by a `summary` of its solutions. At the end of the run there is none."""
+        if not (self.folders and self._run.settings.keep_best):
+            return None
+        later = [{"step": max(self.folders) + 1, **summary}] if summary else []
+        return self._evidence(*later).fall(self._saved(), at_the_end=not summary)
+
+    def close_round(self) -> None:
+        latest = self.folders[max(self.folders)]
+        latest.with_name("model.writing").rename(latest)
+        if not self._run.settings.keep_rounds:
+            kept = self._evidence().worth_keeping(self._saved()) if self._run.settings.keep_best else ()
+            for updates in self._saved().difference(kept, [max(self.folders)]):
+                shutil.rmtree(self.folders[updates].rename(latest.with_name("model.removed")))
+
+    def write(self, updates: int) -> None:
+        run = self._run
+        if updates:
+            shutil.copytree(self.folders[updates], run.folder, dirs_exist_ok=True)
+        else:
+            export(run.model, None, run.folder, training_dtype(run.model.dtype, run.world.device), None)
 
 
-def self_play(run: PolicyRun[SelfPlay], problems: Sequence[Record], pairing: Pairing, run_stage: RunStage) -> int:
-    """Plays the rounds, writes the last one's model in `run.folder`, and returns the number of updates."""
+def self_play(run: PolicyRun[SelfPlay], problems: Sequence[Record], pairing: Pairing, run_stage: RunStage) -> Ending:
+    """Plays the rounds, and writes the last one's model in `run.folder`; or an earlier one's, if that was better."""
     settings, world = run.settings, run.world
     finished = world.from_first(lambda: _last_finished(run.folder))
-    policy, updates = run.model, 0
+    policy, models, updates, fall, masked = run.model, _RoundModels(run), 0, None, None
     for number in range(1, settings.rounds + 1):
         current = _Round(run, number, policy, run_stage)
         pairs, summary = current.play(problems, pairing)
+        if (masked := Evidence([summary], 1).share_masked()) and number == 1:
+            raise too_many_masked(masked, settings, "no model was written, and another try needs `restart=True`")
+        if (fall := world.from_first(partial(models.fall, summary))) or masked:
+            break
         if not pairs:
-            reason = f"no problem of round {number} has a winner and a loser"
             if number == 1:
-                raise PprmctlError(
-                    f"{reason}, so no model was written. A winner needs a final answer, and steps that pass; "
-                    f"read {current.folder / 'solutions.jsonl'}, then change `n=`, `max_tokens=` or `reward_model=`, "
-                    "and add `restart=True`"
-                )
-            _log.warning("%s, so the model is that of round %d", reason, number - 1)
+                raise current.without_pairs()
+            _log.warning("round %d has no pair to train on, so the model is that of round %d", number, number - 1)
             break
         accuracy = f", accuracy {summary['accuracy']:.3f}" if "accuracy" in summary else ""
         _log.info("round %d: %s pairs from %s problems%s", number, f"{len(pairs):,}", f"{len(problems):,}", accuracy)
+        offset, updates = updates, updates + Schedule.of(len(pairs), settings.update).updates
+        models.folders[updates] = current.folder / "model"
         if number > finished:
-            train_on_pairs(run, pairs, policy, current.folder / "model.writing", updates, summary)
-            world.from_first(partial(_close_round, run, number))
+            train_on_pairs(run, pairs, policy, current.folder / "model.writing", offset, summary)
+            world.from_first(models.close_round)
             release_memory()
         policy = in_folder(policy, current.folder / "model")
-        updates += Schedule.of(len(pairs), settings.update).updates
         count(Count.ROUNDS)
         count(Count.PAIRS, len(pairs))
-    world.from_first(lambda: shutil.copytree(policy.model, run.folder, dirs_exist_ok=True))
-    return updates
+    fall = fall or world.from_first(models.fall)
+    world.from_first(lambda: models.write(fall.best if fall else updates))
+    return Ending(updates, fall, masked)
 
 
 def drop_round_models(folder: Path) -> None:
     """Removes each round's own model from a finished run."""
-    for model in folder.glob("round-*/model"):
+    for model in folder.glob("round-*/model*"):
         shutil.rmtree(model)

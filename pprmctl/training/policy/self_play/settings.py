@@ -36,8 +36,8 @@ class SelfPlay(OnPolicySettings):
         "For --calibration or ccpo's --beta: the --weights of build-graph, if it had any.", default=None, metavar="FILE"
     )
     lost_answer: LostAnswer = option(
-        "For --calibration: if the filter takes a winner's answer, drop the pair (unless the round would have none), "
-        "train on the whole winner, or train on what the cut leaves.",
+        "For --calibration: if the filter takes a winner's answer, drop the pair, train on the whole winner, "
+        "or train on what the cut leaves.",
         default="drop",
     )
     peers: int | None = option(
