@@ -17,7 +17,7 @@ from pprmctl.records.fields import Record
 from pprmctl.serving.settings import TrainerRewardSettings
 from pprmctl.serving.solution_rewards import SolutionRewards
 from pprmctl.signals.batching import SharedRater
-from pprmctl.signals.lookup import named_rater
+from pprmctl.signals.lookup import named_rater, refuse_model_at_chance
 from pprmctl.tasks.chosen import chosen_task
 from pprmctl.tasks.grading import RunGrader
 
@@ -51,6 +51,7 @@ class RewardFunction:
         with self._starting:
             if self._rewards is None:
                 given, opened = self._settings, self._opened
+                refuse_model_at_chance(given.rating)
                 shared = SharedRater(opened.enter_context(named_rater(given.rating)))
                 grader = opened.enter_context(RunGrader(self._task, given.grading))
                 self._loop = asyncio.new_event_loop()

@@ -98,6 +98,10 @@ class Generator(ABC):
     def submit(self, request: Request) -> Future[list[Completion]]:
         """Starts on a request, and returns at once. Raises `PromptTooLongError` if the prompt does not fit."""
 
+    def has_seen(self, problem: str) -> bool:
+        """Says whether the model is known to have been trained or chosen on a problem."""
+        return False
+
     def longest_reply(self, request: Request) -> int:
         """Returns the most tokens that one reply to the request can take. A budget sets that many aside."""
         return request.max_tokens

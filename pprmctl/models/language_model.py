@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from pprmctl.errors import PprmctlError, UsageError
@@ -21,7 +22,7 @@ from pprmctl.models.image_prompts import (
     without_images,
 )
 from pprmctl.models.loadable import Borrowed, Loadable, closed_error
-from pprmctl.models.prompts import Prompt, Prompter, estimated_tokens
+from pprmctl.models.prompts import Prompt, Prompter, ServedChatEscaper, estimated_tokens
 from pprmctl.models.settings import EngineSettings, LanguageModelSettings, ModelSettings
 from pprmctl.pipeline.budget import is_only_a_bound
 from pprmctl.settings import with_values
@@ -29,6 +30,7 @@ from pprmctl.tasks.thinking import thinking_in
 
 if TYPE_CHECKING:
     from pprmctl.models.devices.inference import ModelDevices
+    from pprmctl.models.reward.seen import SeenProblems
 
 _log = logging.getLogger(__name__)
 _NO_SUCH_ROUTE = (400, 404, 405, 501)
@@ -188,8 +190,26 @@ class ModelGenerator(Generator):
         return self._open_engine().can_continue()
 
     @cached_property
+    def _seen(self) -> "SeenProblems | None":
+        """A served model's problems are known only if its name is that of its folder."""
+        if not (self.devices or Path(self.name).is_dir()):
+            return None
+        from pprmctl.models.reward.seen import read_seen_problems
+
+        return read_seen_problems(self.settings)
+
+    def has_seen(self, problem: str) -> bool:
+        return self._seen is not None and self._seen.holds(problem)
+
+    @cached_property
     def _image_prompter(self) -> ImagePrompter:
         return ImagePrompter(load_processor(self.settings))
+
+    @cached_property
+    def _chat_escaper(self) -> ServedChatEscaper:
+        if self._tokenizer is None and self._engine_settings.tokenizer:
+            return ServedChatEscaper(_tokenizer_unless_hosted(self.settings, self._engine_settings))
+        return ServedChatEscaper(self._tokenizer)
 
     def longest_reply(self, request: Request) -> int:
         engine = self._open_engine()
@@ -224,6 +244,8 @@ class ModelGenerator(Generator):
         if self._prompter is None or self._serves_images(request):
             if request.reply_start and not self._chat_route().can_continue():
                 raise UsageError(f"{self.name} is served as a chat, and cannot continue a reply")
+            escape = self._chat_escaper
+            request = replace(request, messages=escape(request.messages), reply_start=escape.reply(request.reply_start))
             return self._chat_route().submit(Prompt("", []), request)
         if has_images and self._sees_images:
             prompt = self._image_prompter(request.messages, request.reply_start)

@@ -126,7 +126,7 @@ class FormatSettings(Settings):
     )
     critiques: int = option("For thinkprm and genprm: critiques to sample and average.", default=1, at_least=1)
     critique_tokens: int | None = option(
-        "The most tokens in a critique. Default: 4,096 for thinkprm, and 2,048 a step for genprm.",
+        "The most tokens in a critique. Default: 65,536 for thinkprm, and 8,192 a step for genprm.",
         default=None,
         at_least=1,
     )

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from pprmctl.files.reading import Reader
@@ -39,13 +39,13 @@ class Solution:
     starts_in_thinking: bool = False
     # The thinking that a server gave apart from the text.
     thinking: str = ""
-    # The model that wrote it, with its revision if that is known.
-    generator: str | None = None
+    # The fields that name the model that wrote it, and say whether that had seen the problem.
+    authorship: Record = field(default_factory=dict, compare=False)
 
     def as_record(self, problem: Record, name: object) -> Record:
         """Returns the solution as a record that inherits its problem's fields."""
         own = {"steps": list(self.steps), "branch": self.branch, "tokens": self.tokens, "finish": self.finish}
-        own |= {"generator": self.generator} if self.generator else {}
+        own |= self.authorship
         own |= {"starts_in_thinking": True} if self.starts_in_thinking else {}
         own |= {"thinking": self.thinking} if self.thinking else {}
         return {"id": f"{problem_id(problem)}/{name}", **problem_fields(problem), **own, **self.grade.as_fields()}
@@ -153,10 +153,12 @@ class ModelSolver:
         count(Count.SAMPLED)
         count(Count.CUT_OFF, finish == "length")
         count(Count.INTERRUPTED, finish == "interrupted")
+        is_seen = self._generator.has_seen(problem.get("problem") or "")
+        authorship = {"generator": self._author} | ({"generator_fitted": True} if is_seen else {})
         if finish == "length" and grade.correct is False:
             grade = replace(grade, details={**grade.details, "grade_reason": self._why_cut_off(tokens)})
         return Solution(
-            steps, branch, tokens, finish, grade.counted(), self._generator.starts_in_thinking, generator=self._author
+            steps, branch, tokens, finish, grade.counted(), self._generator.starts_in_thinking, authorship=authorship
         )
 
     def _why_cut_off(self, tokens: int) -> str:

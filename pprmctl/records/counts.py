@@ -54,7 +54,6 @@ class Count(StrEnum):
     UNREPAIRED = "cut to their sound steps"
     # Signals.
     SEARCHES = "searches"
-    BISECTED_THINKING = "solutions with thinking"
     LONG_STATES = "states too long to continue"
     PROBLEMS_UNGRADED = "problems ungraded"
     PROBLEMS_ALWAYS_SOLVED = "problems always solved"
@@ -77,7 +76,6 @@ class Count(StrEnum):
     SHORTENED_FOR_COMPARING = "texts shortened for the comparer"
     READ_IN_WINDOWS = "read in overlapping windows"
     TOO_LONG_TO_JUDGE = "too long for the judge"
-    STEPS_TOO_LONG_TO_JUDGE = "steps too long for the judge"
     UNREADABLE_REPLIES = "unreadable replies"
     NO_VERDICT = "solutions without a verdict"
     SERVED = "records served"
@@ -134,8 +132,6 @@ class Count(StrEnum):
 
 # The counts that put a run's figures in doubt, and what to do about each.
 _DOUBTS = {
-    Count.BISECTED_THINKING: "the search assumes that no step recovers from an error, and thinking often does; "
-    "`locate='every'` assumes nothing",
     Count.UNLOCATED: "other commands take no step of theirs as good or bad; add `score`, `judge` or `rollout`",
     Count.NOT_GRADED: "the grade makes labels much better; pass the solutions through `pprmctl grade` first",
     Count.UNUSED_CORRECTIONS: "no solution of this input has their `id`",

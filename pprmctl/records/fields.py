@@ -145,7 +145,16 @@ _SHALLOW = frozenset(KNOWN) - {"answer", "final_answer", "alternatives", "source
 # What describes one solution or pair, and so would be false of another solution of the same problem.
 _NOT_OF_THE_PROBLEM = (frozenset(_Known.__annotations__) - {"problem", "answer"}) | {
     *("response", "grade", "finish", "judge_replies", "repairs", "original", "step_code"),
-    *("generator", "final_answer_correct", "is_correct", "completion", "labels", "scores", "prm800k_label"),
+    *(
+        "generator",
+        "generator_fitted",
+        "final_answer_correct",
+        "is_correct",
+        "completion",
+        "labels",
+        "scores",
+        "prm800k_label",
+    ),
     *("thinking", "after_thinking", "reasoning_content", "finish_reason", "stop_reason", "process", "uncertainty"),
     *("grade_reason", "base_correct", "first_error", "first_error_probability", "step_values_label"),
     "echoed_prompt",

@@ -92,6 +92,14 @@ def named_rater(
     return (CombinedWithVerifier if settings.generates else CombinedByName)(raters, weights, settings.others.lowest)
 
 
+def refuse_model_at_chance(settings: RewardModelSettings) -> None:
+    """Refuses to search, reward or serve by one of our reward models that its validation showed to be at chance."""
+    if needs_loading(settings.model.given) and not verifier_named(settings.model.given, settings.layout):
+        from pprmctl.models.reward.chance import refuse_at_chance
+
+        refuse_at_chance(settings.checkpoint)
+
+
 def rater_beside(policy: Loadable[Generator], model: ModelSettings, guide: GuideSettings) -> Rater:
     """Returns the rater that follows a policy, whose settings are `model`, as it writes.
 
@@ -105,6 +113,7 @@ def rater_beside(policy: Loadable[Generator], model: ModelSettings, guide: Guide
             device = device if model.loaded is None else str(model.loaded.device)
     own, engine = guide.reward.beside(model, device)
     settings = RaterSettings(own, guide.layout, guide.packing, engine, guide.others)
+    refuse_model_at_chance(settings)
     return without_hindsight(named_rater(settings, reuse_prefixes=True, lender=lender))
 
 

@@ -1,10 +1,13 @@
 """An evaluation pools only what belongs together, names its figures rightly, and says what it has left out."""
 
 import json
+import shutil
 
 import pytest
 
 import pprmctl
+from pprmctl.files.overlap import problem_digest
+from pprmctl.models.reward.seen import SeenProblems
 from tests.support.helpers import data_file, read_jsonl, run, write_jsonl
 
 
@@ -100,6 +103,24 @@ def test_the_share_flagged_is_of_all_solutions_or_null():
     assert share("step_checks", 0, 1, None) == pytest.approx(1 / 3)
     assert share("step_scores", 0, 1, None) is None
     assert share("step_scores", 0, 1, 0.9, sources=("score a", "score a", "score b")) is None
+
+
+def test_a_policy_is_not_measured_on_the_problems_that_it_was_trained_on(tmp_path, policy):
+    folder, problems = (
+        shutil.copytree(policy, tmp_path / "policy"),
+        [{"problem": f"{n}+1", "answer": "3"} for n in (1, 2)],
+    )
+    SeenProblems(trained_on={problem_digest("1 + 1")}).write(folder)
+    keywords = {"model": folder, "device": "cpu", "max_tokens": 4}
+    samples = list(pprmctl.sample(problems, **keywords))
+    for result in (
+        pprmctl.eval_accuracy(problems, **keywords),
+        pprmctl.eval_accuracy(samples),
+        pprmctl.eval_bon(samples),
+    ):
+        assert result["counts"]["evaluated"] == 1 and result["reduced"] == ["1 left out as seen in training"]
+    with pytest.raises(pprmctl.PprmctlError, match="trained or chosen on"):
+        pprmctl.eval_accuracy(problems[:1], **keywords)
 
 
 def test_seeds_takes_only_whole_runs_of_one_evaluation(tmp_path):

@@ -27,7 +27,8 @@ WIDE = ("--micro-batch-size", 256, "--sample-batch-size", 1024)
 ONLINE = ("--max-steps", UPDATES, "--batch-size", 8)
 SELF_PLAY = ("--algo", "ccpo", "--rounds", 2, "--max-steps", UPDATES // 2, "--batch-size", 32)
 OFFLINE = ("--max-steps", UPDATES, "--batch-size", 32)
-NO_GOLD = ("--outcome-weight", 0)
+# These runs show what the reward alone teaches, so they are not stopped when it goes wrong.
+NO_GOLD = ("--outcome-weight", 0, "--no-keep-best")
 RATES = (1e-4, 3e-4, 6e-4, 1e-3, 2e-3)
 TUNING_SEED = 100
 GAMEABLE = f"{padding.__file__}:LikesPadding"
@@ -53,7 +54,7 @@ RUNS = {
     "dpo": (None, 1e-4, "--algo", "dpo", *OFFLINE),
     "ipo": (None, 1e-4, "--algo", "ipo", *OFFLINE),
     "grpo-p, reversed, no gold": ("rl/reversed", 3e-4, *ONLINE, *NO_GOLD),
-    "ccpo, reversed, eta 5": ("rl/reversed", 3e-4, *SELF_PLAY, "--eta", 5),
+    "ccpo, reversed, eta 5": ("rl/reversed", 3e-4, *SELF_PLAY, "--eta", 5, "--no-keep-best"),
     **{
         f"padding: {credit}, no gold": (GAMEABLE, 3e-4, *ONLINE, *NO_GOLD, "--credit", credit)
         for credit in ("step", "min", "worst", "until-error")

@@ -29,7 +29,18 @@ from pprmctl.tasks.grading import RunGrader
 # The files that describe a finished run, and the commands that write them.
 _RUNS = {"pprmctl.json": "train-rm", "pprmctl-policy.json": "train-policy"}
 # Those that say least about how training went come last, and are left out if there are many.
-_DULL_METRICS = ("learning_rate", "epoch", "round", "pairs", "gradient_norm")
+_DULL_METRICS = (
+    "learning_rate",
+    "epoch",
+    "round",
+    "pairs",
+    "gradient_norm",
+    "accuracy_sd",
+    "agreement_sd",
+    "graded_problems",
+    "anchors",
+    "anchors_kept_sd",
+)
 _MOST_CURVES = 9
 # The function that plots an evaluation's saved result, and the plot's caption.
 _RESULT_PLOTS: dict[str | None, tuple[Callable[[Result, Path], None], str]] = {

@@ -39,7 +39,7 @@ _TEMPERATURE, _TOP_P, _TOKENS, _MOST_BLOCKS = 0.6, 0.95, 8192, 3
 
 @dataclass(frozen=True)
 class _Turn:
-    """The model's reply about one step. `chance` is None if it has no verdict, and `text` if there was no room."""
+    """The model's reply about one step. `chance` is None if it has no verdict, and `text` if it was not asked."""
 
     text: str | None
     chance: float | None = None
@@ -110,8 +110,7 @@ class GenPrm(Verifier):
                 Request(chat, 1, *sampling, (_END_OF_ANALYSIS,), affinity, _ANALYSE.format(number))
             )
         except PromptTooLongError:
-            count(Count.TOO_LONG_TO_JUDGE)
-            return _Turn(None)
+            raise self._too_long() from None
 
     async def _conversation(self, problem: str, steps: list[str], sample: int) -> list[_Turn]:
         chat: list[Message] = [{"role": "system", "content": _SYSTEM}]

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pprmctl.hashing import derive_seed
 from pprmctl.models.generator import Completion, PromptTooLongError, Request
 from pprmctl.models.prompts import inert
+from pprmctl.pipeline.budget import REPLY_TOKENS
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
 from pprmctl.records.images import with_caption
@@ -28,7 +29,7 @@ _PROMPT = (
     "correct. If the solution is incomplete, only verify the provided steps."
 )
 _END, _QUESTION = "</think>", "\nIs the solution correct?"
-_TEMPERATURE, _TOKENS = 0.7, 32_768
+_TEMPERATURE = 0.7
 _VERDICT = r"\\boxed\{(?:\\text\w*\{)?(?P<verdict>correct|incorrect)\}"
 _VERDICT_OR_SECTION = re.compile(rf"{_VERDICT}|\[(?:Math Problem|Solution)\]", re.IGNORECASE)
 # A step is taken up by a heading, or by the words just before its verdict.
@@ -94,7 +95,7 @@ class ThinkPrm(Verifier):
         request = Request(
             [{"role": "user", "content": _PROMPT.format(problem=_shown(problem), steps=_shown(numbered))}],
             settings.critiques,
-            settings.critique_tokens or _TOKENS,
+            settings.critique_tokens or REPLY_TOKENS,
             _TEMPERATURE if settings.critique_temperature is None else settings.critique_temperature,
             1.0,
             derive_seed(problem, steps),
@@ -104,8 +105,7 @@ class ThinkPrm(Verifier):
         try:
             replies = await self._generator.complete(request) if steps else []
         except PromptTooLongError:
-            count(Count.TOO_LONG_TO_JUDGE)
-            replies = []
+            raise self._too_long() from None
         read = await asyncio.gather(*(self._values(request, reply, solution) for reply in replies))
         count(Count.NO_VERDICT, not any(read))
         critiques = [reply.thinking + reply.text for reply in replies]

@@ -10,6 +10,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any, ClassVar, Self, TypeVar, cast
 
+from pprmctl.errors import RecordError
 from pprmctl.models.generator import Completion, Generator, Request
 from pprmctl.models.loadable import Loadable
 from pprmctl.models.prompts import inert
@@ -126,6 +127,10 @@ class Verifier(ConcurrentRater):
     def __enter__(self) -> Self:
         self._generator = self._opened.enter_context(self._model)
         return self
+
+    def _too_long(self) -> RecordError:
+        """Without a verdict the solution would rank last, and so for its length alone."""
+        return RecordError(f"the solution is too long for {self.name} to review; use a model with a longer context")
 
     def close(self) -> None:
         self._opened.close()

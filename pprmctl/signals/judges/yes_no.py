@@ -43,8 +43,9 @@ class YesNo(Verifier):
         try:
             [reply] = await self._generator.complete(yes_no_request(problem, steps))
         except PromptTooLongError:
-            count(Count.STEPS_TOO_LONG_TO_JUDGE)
-            return None
+            if len(steps) == 1:
+                raise self._too_long() from None
+            return await self._ask(problem, steps[len(steps) // 2 :])  # a window of the latest steps
         if reply.text.strip() and not reply.logprobs:
             raise PprmctlError(
                 f"{self._generator.name} gives no log-probabilities, which a yes-no rating needs; serve it with vLLM, "

@@ -17,7 +17,6 @@ from pprmctl.pipeline.file_sink import Unit
 from pprmctl.pipeline.lazy_records import Records
 from pprmctl.pipeline.runner import Run
 from pprmctl.pipeline.work import Finished, concurrently
-from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Row, check_signal_name
 from pprmctl.records.signals import Signal, has_opinion
 from pprmctl.settings import Unused, dry_run_option, needing, option
@@ -33,7 +32,6 @@ from pprmctl.stages.options import field_option, grouped_option
 from pprmctl.stages.stage import RecordStage, refuse_steps_from
 from pprmctl.tasks.grading import require_problem
 from pprmctl.tasks.settings import GraderSettings
-from pprmctl.tasks.thinking import thinking_steps
 
 _log = logging.getLogger(__name__)
 _SIMULATED_PROBLEMS = 16
@@ -58,7 +56,7 @@ def rollout(
     Given problems, it samples solutions and searches some of the wrong ones. Given solutions, it labels those. If they
     have a rater's scores, or --reward-model gives them some, rollouts go only where doubt remains.
 
-    The search assumes that no step recovers from an error. For a model that corrects itself, use --locate every.
+    It finds the step after which success becomes rare, so a slip that the model goes on to correct is no error.
 
     Example: pprmctl rollout -m Qwen/Qwen2.5-Math-7B-Instruct problems.jsonl -o tree.jsonl
 
@@ -152,10 +150,7 @@ class RolloutStage(RecordStage):
             shared = shared_by_units(rater) if rater else None
 
             async def searched(given: list[Record]) -> list[Record]:
-                tree = await search_problem(given, solver, self.search, self.q, self.field, shared)
-                if self.search.locate != "every":
-                    count(Count.BISECTED_THINKING, sum(thinking_steps(path["steps"]) > 0 for path in tree))
-                return tree
+                return await search_problem(given, solver, self.search, self.q, self.field, shared)
 
             yield from concurrently(units, searched, solver.problems_in_flight(self.search.usual_request))
 

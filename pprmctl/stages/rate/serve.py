@@ -8,7 +8,7 @@ from pprmctl.errors import UsageError
 from pprmctl.files.reading import Source
 from pprmctl.pipeline.runner import Run
 from pprmctl.serving.settings import ServerSettings, TrainerRewardSettings
-from pprmctl.signals.lookup import named_rater
+from pprmctl.signals.lookup import named_rater, refuse_model_at_chance
 from pprmctl.signals.served_rater import KEY_VARIABLE
 from pprmctl.stages.calls import Model, run_stage
 from pprmctl.stages.stage import Stage
@@ -58,6 +58,7 @@ class ServeStage(Stage[None]):
                 f"set {KEY_VARIABLE}, or add `open_access=True`"
             )
         listener = run.enter_context(bound_socket(server.host, server.port))
+        refuse_model_at_chance(self.reward.rating)
         served = named_rater(self.reward.rating, reuse_prefixes=True)
         with served as rater, RunGrader(task, self.reward.grading) as grader:
             limits = "{records:,} records or {bytes:,} bytes a request, and {queue:,} records queued"

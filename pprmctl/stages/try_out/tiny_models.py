@@ -8,6 +8,8 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
+from pprmctl.training.run_folder import follow_umask
+
 _END = "<|im_end|>"
 _TEMPLATE = (
     "{% for message in messages %}{{ message.role }}: {{ message.content }}<|im_end|>\n{% endfor %}"
@@ -46,4 +48,5 @@ def save_tiny_model(folder: Path, config: Any) -> Path:
     kind(tokenizer_object=core, eos_token=_END, pad_token=_END, chat_template=_TEMPLATE).save_pretrained(folder)
     torch.manual_seed(0)
     AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    follow_umask(folder)
     return folder

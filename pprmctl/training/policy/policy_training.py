@@ -18,7 +18,7 @@ from pprmctl.models.settings import ModelSettings
 from pprmctl.pipeline.runner import Progress
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Row
-from pprmctl.signals.lookup import named_rater
+from pprmctl.signals.lookup import named_rater, refuse_model_at_chance
 from pprmctl.signals.rater import Rater, without_hindsight
 from pprmctl.signals.rater_settings import RaterSettings
 from pprmctl.tasks.chosen import ChosenTask
@@ -68,7 +68,7 @@ class PolicyTraining:
             return None
         model, engine = settings.reward_model_in(world, self.model)
         offload = isinstance(settings, Online) and bool(settings.reward_offload)
-        rating = RaterSettings(model, settings.layout, settings.packing, engine)
+        refuse_model_at_chance(rating := RaterSettings(model, settings.layout, settings.packing, engine))
         return without_hindsight(named_rater(rating, offload=offload))
 
     def _train(

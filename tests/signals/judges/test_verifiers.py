@@ -9,6 +9,7 @@ import pytest
 
 import pprmctl
 from pprmctl import Completion
+from pprmctl.models.generator import PromptTooLongError
 from pprmctl.signals.judges.thinkprm import read_critique
 from pprmctl.signals.judges.verdicts import read_step_verdicts, read_verdict
 from pprmctl.signals.judges.verifier import chance_of_yes
@@ -233,3 +234,18 @@ def test_a_judge_of_every_step_can_say_that_one_recovers():
     [record] = pprmctl.judge([SOLUTION], model=Scripted(lambda r, seed: texts[seed - r.seed]), style="every", votes=4)
     assert record["step_verdicts"] == pytest.approx([1 / 3, 1])
     assert (record["step_verdicts_recoveries"], record["judged_label"]) == ([False, True], 0)
+
+
+class Cramped(Scripted):
+    def submit(self, request):
+        if sum(len(turn["content"]) for turn in request.messages) > 400:
+            raise PromptTooLongError(400)
+        return super().submit(request)
+
+
+def test_a_solution_that_is_too_long_is_read_in_windows_or_refused():
+    model, long = Cramped(lambda *_: RIGHT, lambda _: 0.8), SOLUTION | {"steps": ["7 * 4 = 28"] * 40}
+    assert next(pprmctl.score([long], model=model, format="yes-no"))["step_scores"] == pytest.approx([0.8] * 40)
+    for keywords in {"format": "thinkprm"}, {"format": "genprm", "run_code": False}:
+        with pytest.raises(pprmctl.PprmctlError, match="too long for"):
+            list(pprmctl.score([long], model=model, **keywords))
