@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import pprmctl
 from pprmctl.evaluation.processbench import evaluate_first_errors
 from pprmctl.evaluation.selection import best_of, pass_at_k, subsets_of, vote
 from pprmctl.records.signals import Signal
