@@ -214,9 +214,7 @@ def test_an_evaluation_covers_the_same_sample_of_every_subset_for_each_model():
     result = pprmctl.eval_accuracy(problems, model=models, max_tokens=20, budget=230)
     assert 5 * len(models[0].requests) + models[1].tokens <= 230 and result["counts"][LEFT] == 28
     for each in result["runs"]:
-        assert (
-            each["sample"] == {"size": 12, "of": 40} and "a random sample of 12 of the 40 problems" in each["sources"]
-        )
+        assert (each["sample"], each["reduced"]) == ({"size": 12, "of": 40}, ["a random sample of 12 of 40"])
         assert {name: subset["n"] for name, subset in each["subsets"].items()} == {"easy": 9, "hard": 3}
     assert len({each["data_hash"] for each in result["runs"]}) == 1
     with pytest.raises(pprmctl.PprmctlError, match="a sample of every subset"):
@@ -228,7 +226,7 @@ def test_an_evaluation_covers_the_same_sample_of_every_subset_for_each_model():
 def test_a_table_says_that_it_is_of_a_sample(served):
     flags = ("--judge", "critic", "-m", "verify", "--combine", "--max-tokens", 250, "--markdown")
     outcome = served("eval", "processbench", *flags, "--budget", 1200, SUMS)
-    assert outcome.tokens <= 1200 and outcome.stdout.count("of the 18 solutions") == 3
+    assert outcome.tokens <= 1200 and "(reduced)" in outcome.stdout and "a random sample of 8 of 18" in outcome.stdout
 
 
 def test_a_dry_run_gives_the_records_that_the_budget_buys():

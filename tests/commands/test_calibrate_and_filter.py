@@ -199,7 +199,8 @@ def test_steps_that_a_model_never_read_are_not_kept_on_the_word_of_the_checks(fi
         ("step_soundness", lambda records: pprmctl.label(records, signal=both)),
     ):
         stored = pprmctl.calibrate(add(solutions([0.9] * 3)), signal=signal, method="graph")
-        for values, kept in ([0.9] * 3, [0, 1, 2]), ([0.9, None, None], [0]), ([0.9], [0]):
+        read = [] if signal == "step_soundness" else [0]  # `label` says nothing of a solution that was partly read
+        for values, kept in ([0.9] * 3, [0, 1, 2]), ([0.9, None, None], read), ([0.9], read):
             assert pprmctl.read_calibration(stored).kept(next(iter(add(solutions(values))))) == kept
 
 

@@ -177,8 +177,8 @@ def test_processbench_is_fetched_when_there_is_no_input_and_offline_the_remedy_i
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         offline = {**with_hub, "HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HUB_OFFLINE": "1"}
-        assert "name them on the command line" in run(*command, env=offline, status=1).stderr
-    result = run(*command, env=with_hub).result
+        assert "name them on the command line" in run(*command, feed=None, env=offline, status=1).stderr
+    result = run(*command, feed=None, env=with_hub).result
     assert list(result["subsets"]) == ["gsm8k", "math", "olympiadbench", "omnimath"]
 
 

@@ -51,7 +51,7 @@ OTHER_PAGES = [
 def run_pipelines(lines, folder, models, small=SMALL):
     """Runs each pipeline, which must succeed and leave some output."""
     for stages in lines:
-        output = ""
+        output = None if stages[0][:2] == ["eval", "processbench"] else ""  # without a pipe, it reads the benchmark
         for arguments in stages:
             flags = [*small.get(arguments[0], ()), *CPU * ("-m" in arguments and "--gpus" not in arguments)]
             flags = [*flags[:4], *CPU] if "dpo" in arguments else flags  # it samples nothing

@@ -23,7 +23,7 @@ def test_stats_counts_what_a_mixed_file_holds():
     assert found["steps"] == {"n": 3, "total": 8, "mean": 8 / 3, "min": 2, "median": 2, "p95": 4, "max": 4}
     assert (found["tokens"]["mean"], found["error_steps"], found["pair_steps"]) == (20, {"1": 1}, {"1": 1})
     scores, mine = found["signals"]["step_scores"], found["signals"]["mine"]
-    assert (scores["values"], scores["nulls"], scores["flagged_share"]) == (3, 1, 0.5)
+    assert (scores["values"], scores["nulls"], scores["flagged_share"]) == (3, 1, None)  # one is partly unread
     assert scores["mean"] == pytest.approx(1.9 / 3) and mine["sources"] == {"judge m": 1}
     assert found["nulls"] == {"note": 1}
     assert {name: part["records"] for name, part in found["groups"].items()} == {"null": 2, "2": 2, "10": 1}

@@ -8,10 +8,8 @@ from tests.support.helpers import read_jsonl, run
 from tests.support.stored_inputs import SAMPLES, STORED, differences, furnish, read_json, run_line, summary_counts
 from tests.support.unfinished_runs import KILLED, KILLED_PLAYING, KILLED_TRAINING, KILLED_WAITING
 
-RECORDS = [
-    f"records-{kind}.jsonl"
-    for kind in ("1", "combined", "labelled", "read", "recoveries", "resumed", "tasks", "thinking", "thresholds")
-]
+_KINDS = ("1", "combined", "fitted", "labelled", "read", "recoveries", "resumed", "tasks", "thinking", "thresholds")
+RECORDS = [f"records-{kind}.jsonl" for kind in _KINDS]
 CALIBRATIONS = [
     "calibration-1.json",
     "calibration-2.json",
@@ -38,7 +36,7 @@ def test_every_sample_has_a_test():
     files += [f"2c50dd3/applied/{name}.jsonl" for name in samples.APPLIED]
     runs = KILLED | KILLED_WAITING | KILLED_TRAINING
     runs |= KILLED_PLAYING
-    folders = ["unfinished-1", "models-1", "models-2", "probe-1", "probe-2", "2c50dd3/features"]
+    folders = ["unfinished-1", "models-1", "models-2", "probe-1", "probe-2", "finished-1", "2c50dd3/features"]
     inputs = ["released-1/inputs", "2c50dd3/inputs", "2c50dd3/finished/graphs-edition-2.jsonl"]
     tested = {STORED / name for name in (*files, *runs, *folders, *inputs)}
     assert [path for path in STORED.rglob("*") if path.is_file() and tested.isdisjoint([path, *path.parents])] == []

@@ -78,7 +78,7 @@ def _resume_records(name, line, folder):
             differences(read_jsonl(unbroken), list(map(json.loads, _without_newer_fields(output).splitlines()))) == []
         )
     else:
-        assert _without_newer_fields(output) == unbroken.read_text(encoding="utf-8")
+        assert _without_newer_fields(output) == _without_newer_fields(unbroken)
     return counts
 
 
@@ -101,6 +101,13 @@ def test_a_stored_run_remembers_what_its_budget_has_paid_for(tmp_path):
     outcome = run_line(f"{KILLED[name]} --budget 300 -o out.jsonl", _as_left(name, tmp_path))
     assert "tokens" not in summary_counts(outcome.stderr)
     assert (tmp_path / "out.jsonl").read_bytes() == (STORED / name / "out.jsonl").read_bytes() != b""
+
+
+def test_a_file_that_a_stored_description_shows_to_be_costly_is_kept_aside(tmp_path):
+    run_line("data sums.jsonl -o out.jsonl", _as_left("finished-1", tmp_path))
+    for end in ("", ".run.json"):
+        stored = STORED / "finished-1" / f"out.jsonl{end}"
+        assert (tmp_path / f"out.jsonl.previous-1{end}").read_bytes() == stored.read_bytes()
 
 
 def _mark(metrics):

@@ -17,12 +17,12 @@ from statistics import fmean
 import pprmctl
 from pprmctl.filtering.conformal.calibration import fit_calibration
 from pprmctl.filtering.conformal.calibration_set import CalibrationSet
-from pprmctl.filtering.conformal.guarantee import check_guarantee
 from pprmctl.filtering.conformal.refinement import shipped_weights
 from pprmctl.filtering.conformal.truth import known_sound
 from pprmctl.filtering.settings import RiskSettings
 from pprmctl.records.fields import problem_key
 from pprmctl.records.signals import Signal
+from tests.support.calibration_records import check_guarantee
 from tests.support.helpers import DATA, read_jsonl
 from tests.support.labelled_graphs import read_rows
 

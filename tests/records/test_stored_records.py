@@ -34,3 +34,11 @@ def test_stored_labels_keep_their_meaning():
         signals = [Signal.of(record, field) for field in ("step_values", "step_soundness")]
         errors = [signal.first_bad(signal.values(record)) for signal in signals]
         assert errors == [record["step_values_label"], record["first_error"]] == [record["label"]] * 2
+
+
+def test_stored_marks_of_fitting_keep_their_solutions_out_of_evaluations():
+    path = STORED / "records-fitted.jsonl"
+    assert run("data", path).records == read_jsonl(path)
+    result = run("eval", "accuracy", path).result
+    assert (result["accuracy"], result["fitted_on"]) == (0, 1)
+    assert run("eval", "graph", path).result["fitted_on"] == 1

@@ -71,7 +71,7 @@ def test_what_is_beyond_a_limit_never_reaches_the_rater(moody, tmp_path):
         (solution(steps=["1" * 12_000_000]), "`records`[0] has 12,000,004 characters"),
         (solution(responses=["a"] * 100_000), "field `responses` holds 100,000 solutions"),
         (solution(completions=json.dumps(["a"] * 100_000)), "field `completions` holds 100,000 solutions"),
-        (solution(responses=["a"] * 1000, note="x" * 1_000_000), "as a record for each solution"),
+        (solution(responses=["a"] * 1000, note="x" * 300_000), "as a record for each solution"),
     ]
     with served("-m", moody) as server:
         for record, said in cases:

@@ -113,7 +113,7 @@ def test_a_calibration_filters_as_the_command_does():
 def test_processbench_is_evaluated_as_by_the_command(keywords):
     found = json.loads(json.dumps(api.evaluate_processbench(api.read_records("rated.jsonl"), **keywords)))
     expected = api.eval_processbench("rated.jsonl", **keywords)
-    assert found == {key: value for key, value in expected.items() if key not in ("counts", "model", "revision")}
+    assert found == {key: expected[key] for key in expected.keys() - {"counts", "model", "revision", "reduced"}}
 
 
 @pytest.mark.parametrize(

@@ -62,11 +62,12 @@ class Outcome:
 
 
 def run(*arguments, feed="", status=0, env=None, cwd=None):
-    """Runs pprmctl on `feed`, which is text or records, and checks its exit status."""
-    text = feed if isinstance(feed, str) else as_lines(feed)
-    with start(*arguments, env={**os.environ, **(env or {})}, cwd=cwd) as process:
+    """Runs pprmctl on `feed`, which is text, records, or None for no pipe at all, and checks its exit status."""
+    text = None if feed is None else (feed if isinstance(feed, str) else as_lines(feed)).encode()
+    streams = {"stdin": subprocess.DEVNULL} if feed is None else {}
+    with start(*arguments, env={**os.environ, **(env or {})}, cwd=cwd, **streams) as process:
         try:
-            stdout, stderr = process.communicate(text.encode(), 900)
+            stdout, stderr = process.communicate(text, 900)
         finally:
             process.kill()
     outcome = Outcome(process.returncode, stdout.decode(), stderr.decode())

@@ -72,7 +72,7 @@ def test_equal_quantities_vote_together_and_tasks_may_be_mixed():
     texts = ("5600 W", "5.6 kW", "7 kW")
     votes = [{"problem": "p", "task": "physics", "answer": "5.6 kW", "response": rf"\boxed{{{t}}}"} for t in texts]
     other = {"problem": "q", "task": "code", "answer": "1/2", "response": "It is 0.5."}
-    assert pprmctl.eval_bon([*votes, other])["results"][-1]["majority"] == 1
+    assert pprmctl.eval_bon([*votes, *[other] * 3])["results"][-1]["majority"] == 1
 
 
 @given(

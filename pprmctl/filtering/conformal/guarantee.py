@@ -7,13 +7,13 @@ refused, however many solutions show it.
 
 import heapq
 import math
-from collections.abc import Iterable
 
 from pprmctl.errors import PprmctlError, RecordError
 from pprmctl.filtering.conformal.calibration import Calibration
 from pprmctl.filtering.conformal.traits import KNOWN_WRONG, TRAITS, Facts, Outcome, histograms
 from pprmctl.filtering.conformal.two_samples import chance_of_misses, differ, widest_gap
 from pprmctl.hashing import digest
+from pprmctl.pipeline.grouping import DistinctIds
 from pprmctl.records.fields import Record, is_independent
 
 # The significance level of the misses, and that of all the traits together.
@@ -29,7 +29,7 @@ class GuaranteeCheck:
     """Samples one solution of each problem, as calibration does, and tests them against the calibration."""
 
     def __init__(self, calibration: Calibration) -> None:
-        self._calibration, self._added = calibration, 0
+        self._calibration, self._added, self._distinct = calibration, 0, DistinctIds()
         self._picked: dict[str, tuple[str, Outcome]] = {}
         # Past `_MOST_PROBLEMS`, the sample holds those with the lowest hashes, so that sorted input cannot bias it.
         self._highest_problem = "f" * 16
@@ -41,6 +41,8 @@ class GuaranteeCheck:
                 "the solution has a `branch`, so a search chose its first steps, and the guarantee is for independent "
                 "samples only; `guarantee=False` applies the threshold without one"
             )
+        if record.get("id") is not None:  # it breaks ties, which must fall independently
+            record = self._distinct(record)
         steps, facts = self._calibration.check(record), Facts.of(record, self._calibration.truth)
         self._added += 1
         own = self._added if record.get("id") is None else str(record["id"])
@@ -108,11 +110,3 @@ class GuaranteeCheck:
                 "these, or have `pprmctl judge` do so, and calibrate on those; `guarantee=False` applies the "
                 "threshold without any guarantee"
             )
-
-
-def check_guarantee(calibration: Calibration, solutions: Iterable[Record]) -> None:
-    """Raises `PprmctlError` if the calibration's guarantee clearly fails for the solutions."""
-    check = GuaranteeCheck(calibration)
-    for solution in solutions:
-        check.add(solution)
-    check.conclude()

@@ -67,7 +67,7 @@ def test_calibrate_and_filter_report_retention_beside_coverage(tmp_path):
     assert "at least 75%" in outcome.stderr and "keeps 92% of the sound steps" in outcome.stderr
     (tmp_path / "calibration.json").write_text(outcome.stdout)
     others = [record | {"problem": f"other {record['problem']}"} for record in NINE + sound]
-    summary = run("filter", "--calibration", tmp_path / "calibration.json", feed=NINE + others).stderr
+    summary = run("filter", "--calibration", tmp_path / "calibration.json", feed=others + NINE).stderr
     assert "9 of problems" in summary  # the calibration's own, which would flatter it
     assert "12 steps labelled sound and kept, 1 steps labelled sound and dropped" in summary
     assert "2 solutions that keep a step not labelled sound" in summary
@@ -88,7 +88,7 @@ def test_a_combination_is_calibrated_by_default_and_held_to_its_parts():
 def test_checks_do_not_hide_that_a_part_stops_at_the_true_error():
     longer = {"steps": ["a", "b", "c"], "step_checks": [1, 1, 1], "parents": [[], [], []]}
     combined = list(pprmctl.combine(record | longer for record in NINE))
-    with pytest.raises(pprmctl.PprmctlError, match="`step_combined` stops at the true first error"):
+    with pytest.raises(pprmctl.PprmctlError, match="`step_scores` stops at the true first error"):
         pprmctl.calibrate(combined, method="graph")
     assert pprmctl.calibrate(combined, method="chain")["n"] == 9
 

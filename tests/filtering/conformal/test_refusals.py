@@ -8,8 +8,8 @@ import pytest
 
 import pprmctl
 from pprmctl.filtering.conformal import guarantee
-from pprmctl.filtering.conformal.guarantee import check_guarantee
 from pprmctl.filtering.conformal.two_samples import chance_of_misses, differ, widest_gap
+from tests.support.calibration_records import check_guarantee
 from tests.support.helpers import data_file, read_jsonl, run, write_jsonl
 
 REFUSAL = "coverage cannot be promised"

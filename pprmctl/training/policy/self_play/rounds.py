@@ -174,7 +174,9 @@ class _Round:
         if not world.from_first((self.folder / "pairs.jsonl").exists):
             own = [list(map(self._run.settings.with_mask, group)) for group in self._solutions(problems)]
             pairs, counts = self._paired(own, pairing)
-            solutions = world.gather([solution for group in own for solution in group])
+            # The round's model lies in a working folder, whose path would soon name nothing.
+            author = {"generator": f"the policy before round {self._number}"}
+            solutions = world.gather([solution | author for group in own for solution in group])
             world.from_first(lambda: self._write(solutions, counts, pairs))
         summary = world.from_first(self._summary)
         pairs = usable_pairs(self._run, world.from_first(lambda: _read(self.folder / "pairs.jsonl")))
