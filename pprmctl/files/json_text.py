@@ -63,7 +63,7 @@ def parse_json(text: str) -> Any:
         return Unreadable(text, _fault(text, error))
     if type(value) is dict and type(value.get(_TEST_INPUTS[0])) is list:
         value |= {name: json.dumps(value[name]) for name in _TEST_INPUTS if type(value.get(name)) is list}
-    if type(value) in (dict, list):
+    if type(value) in (dict, list) and "NaN" in text:
         _set_missing_to_null(value)
     return value
 
