@@ -95,7 +95,7 @@ def test_each_migration_changes_a_stored_header(place, monkeypatch):
 
 def test_migrated_headers_name_only_today_s_flags_and_deleted_ones():
     flags = {each.long_flag for name in NAMES for each in settings.all_options(stage_of(name))}
-    others = {"command", "weights", "data", "base_revision", "reward_revision"}
+    others = {"command", "weights", "data", "base_revision", "reward_revision", "what is served as base's weights"}
     deleted = {"edition", "--grade-cut-off", "--schedule", "--scoring"}
     assert {name for header in stored_headers() for name in migrated(header)["settings"]} <= flags | others | deleted
 
