@@ -19,7 +19,7 @@ from pprmctl.files.scratch import Occurrences
 from pprmctl.files.settings import InputSettings
 from pprmctl.files.spreadsheets import TableRow
 from pprmctl.hashing import digest
-from pprmctl.records.fields import KNOWN, Record, describes_a_solution
+from pprmctl.records.fields import KNOWN, Record, describes_a_solution, without_fields
 
 # The columns in which some layout keeps a solution's text, besides `steps` and its synonyms; in their plain spelling.
 _HOLD_SOLUTIONS = frozenset(
@@ -29,10 +29,6 @@ _CHATS = frozenset({"messages", "conversations", "conversation"})
 _SOLUTION_IDS = frozenset({"id", "custom_id"})
 # Two rows that are about one solution must agree on these, and on any signal that `sources` names.
 _MUST_AGREE = frozenset(KNOWN) - {"id", "problem_id", "problem", "answer", "final_answer", "sources"}
-
-
-def _without(row: Record, *columns: str) -> Record:
-    return {column: value for column, value in row.items() if column not in columns}
 
 
 def _values_of(row: Record, field: str) -> list[Any]:
@@ -180,18 +176,18 @@ class JoinedFile:
         self._refuse_another_answer(row, partner, gold)
         # The row's own `solution` would otherwise be searched for the gold answer.
         partner = partner if gold is None or partner.get("answer") is not None else {**partner, "answer": gold}
-        of_the_problem = _without(partner, *of_a_solution)
+        of_the_problem = without_fields(partner, *of_a_solution)
         if read.get("steps") is None:
             # Only a benchmark's layout shows that a column such as `proof` holds a solution, and `task` would hide it.
-            as_published = _without(of_the_problem, "task")
+            as_published = without_fields(of_the_problem, "task")
             if (read := self._read(as_published | row)).get("steps") is not None and "task" in read:
-                partner, of_the_problem = _without(partner, "task"), as_published
+                partner, of_the_problem = without_fields(partner, "task"), as_published
         if not of_a_solution:
             return partner
         if theirs.get("problem") and not _problem_texts(of_the_problem):  # it was in a chat
             of_the_problem["problem"] = theirs["problem"]
         if not self._has_the_same_solution(row, read, partner, theirs):
-            return _without(of_the_problem, "id")
+            return without_fields(of_the_problem, "id")
         self._refuse_other_opinions(row, partner)
         if read.get("steps") is None:
             return partner

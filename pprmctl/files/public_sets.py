@@ -14,15 +14,11 @@ from pprmctl.files.multiple_choice import with_options
 from pprmctl.files.samples import one_record_each
 from pprmctl.hashing import json_bytes
 from pprmctl.records import limits
-from pprmctl.records.fields import Record
+from pprmctl.records.fields import Record, without_fields
 
 _SHEPHERD_MARKER = "ки"
 _USUAL_SOLUTIONS = ("steps", "response", "completion")
 _QUOTED_OPTION = re.compile(r'(?s)(?:^|,\s*)[A-J]\s*:\s*"(.*?)"(?=\s*(?:,\s*[A-J]\s*:|$))')
-
-
-def _without(row: Record, *names: str) -> Record:
-    return {name: value for name, value in row.items() if name not in names}
 
 
 def _prm800k(row: Record) -> list[Record]:
@@ -54,7 +50,7 @@ def _prm800k(row: Record) -> list[Record]:
         "step_labels": labels,
         "alternatives": alternatives,
     }
-    return [{**ours, **_without(row, "label"), "prm800k_label": row["label"]}]
+    return [{**ours, **without_fields(row, "label"), "prm800k_label": row["label"]}]
 
 
 def _math_shepherd(row: Record) -> list[Record]:
@@ -74,7 +70,7 @@ def _math_shepherd(row: Record) -> list[Record]:
             pending, position = "", position + 1
     problem, first = problem_and_first_step(pieces[0], "Math-Shepherd's `input`")
     ours = {"problem": problem, "steps": [first, *(piece.strip() for piece in pieces[1:])], "step_labels": signs}
-    return [{**ours, **_without(row, "label"), "labelled_input": row["label"]}]
+    return [{**ours, **without_fields(row, "label"), "labelled_input": row["label"]}]
 
 
 def from_marked_steps(row: Record, text_column: str, label_column: str) -> Record:
@@ -86,12 +82,12 @@ def from_marked_steps(row: Record, text_column: str, label_column: str) -> Recor
     if len(steps) != len(labels):
         raise RecordError(f"`{text_column}` marks {len(steps)} steps, and `{label_column}` has {len(labels)} labels")
     signs = [{"+": 1, "-": 0, "-1": 0}.get(str(label), label) for label in labels]
-    return {**_without(row, "label"), "steps": steps, "step_labels": signs}
+    return {**without_fields(row, "label"), "steps": steps, "step_labels": signs}
 
 
 def _gsm8k_model_solutions(row: Record) -> list[Record]:
     models = [name for name, value in row.items() if isinstance(value, dict) and "is_correct" in value]
-    shared = {**_without(row, *models), "answer": row["ground_truth"].rpartition("A:")[2].strip()}
+    shared = {**without_fields(row, *models), "answer": row["ground_truth"].rpartition("A:")[2].strip()}
     return [
         {**shared, "generator": name, "response": row[name]["solution"], "is_correct": row[name]["is_correct"]}
         for name in models
@@ -101,7 +97,7 @@ def _gsm8k_model_solutions(row: Record) -> list[Record]:
 def _search_and_learn(row: Record) -> list[Record]:
     if not all(type(scores) is list for scores in row["scores"]):  # one score a sample
         return [row]
-    shared = _without(row, "id", "completions", "scores", "agg_scores", "completion_tokens")
+    shared = without_fields(row, "id", "completions", "scores", "agg_scores", "completion_tokens")
     limits.check_samples("completions", len(row["completions"]), len(json_bytes(shared)))
     shared["problem_id"] = row.get("id", row.get("unique_id"))
     solutions = []
@@ -111,7 +107,9 @@ def _search_and_learn(row: Record) -> list[Record]:
         scored = [(piece, score) for piece, score in zip(pieces, scores[-len(pieces) :], strict=False) if piece.strip()]
         own_id = None if shared["problem_id"] is None else f"{shared['problem_id']}/{index}"
         steps, step_scores = [piece for piece, _ in scored], [score for _, score in scored]
-        solutions.append({"id": own_id, **_without(shared, "unique_id"), "steps": steps, "step_scores": step_scores})
+        solutions.append(
+            {"id": own_id, **without_fields(shared, "unique_id"), "steps": steps, "step_scores": step_scores}
+        )
     return solutions
 
 
@@ -120,7 +118,7 @@ def _trl_stepwise(row: Record) -> list[Record]:
 
 
 def _trl_unpaired(row: Record) -> list[Record]:
-    return [{**_without(row, "label"), "correct": row["label"]}]
+    return [{**without_fields(row, "label"), "correct": row["label"]}]
 
 
 def _scan(row: Record) -> list[Record]:
@@ -137,7 +135,7 @@ def _prmbench(row: Record) -> list[Record]:
         "steps": steps,
         "step_labels": [int(number not in wrong) for number in range(1, len(steps) + 1)],
     }
-    return [{**ours, **_without(row, "modified_question", "modified_process")}]
+    return [{**ours, **without_fields(row, "modified_question", "modified_process")}]
 
 
 def _svamp(row: Record) -> list[Record]:
@@ -166,7 +164,7 @@ def _verl(row: Record) -> list[Record]:
 def _olympiadbench(row: Record) -> list[Record]:
     problem = "\n\n".join(filter(None, (row.get("context"), row["question"])))
     answer = ", ".join(row["final_answer"]).replace("$", "")
-    return [{**_without(row, "final_answer"), "problem": problem, "answer": answer}]
+    return [{**without_fields(row, "final_answer"), "problem": problem, "answer": answer}]
 
 
 # The benchmarks in code, physics and formal proof. Their rows each get a `task`.
@@ -251,7 +249,7 @@ def _phyx(row: Record) -> list[Record]:
     if row.get("form") == "open" and record.get("problem"):
         letter = ascii_uppercase.index(record["answer"])
         texts = re.split(r"\n\([A-J]\) ", record["problem"].removeprefix(problem))[1:]
-        record = _without(row, "options") | {"answer": texts[letter]}
+        record = without_fields(row, "options") | {"answer": texts[letter]}
     if row.get("category") and str(row.get("subset") or "phyx").startswith("phyx"):
         record["subset"] = row["category"]
     return _problem_of("physics", record, problem, _first(row, "index", "id"), "prediction")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from pprmctl.errors import UsageError
 from pprmctl.files.atomic import is_stream, whole_file, working_files
@@ -18,6 +18,11 @@ from pprmctl.settings import Settings, Unused, needing, option
 
 _STANDARD_OUTPUT = ("-", "/dev/stdout", "/dev/fd/1")
 _OTHER_FORMATS = (".csv", ".tsv", ".parquet", ".arrow", ".xlsx", ".xls", ".pkl", ".zip", ".zst", ".xz", ".bz2")
+
+
+def restart_option() -> Any:
+    """Declares `restart`, for a stage that resumes."""
+    return option("Begin again, though this run is finished or could resume.", default=False, affects_result=False)
 
 
 @dataclass(frozen=True)
@@ -34,9 +39,7 @@ class OutputSettings(Settings):
         metavar="FILE",
         affects_result=False,
     )
-    restart: bool = option(
-        "Begin again, though this run is finished or could resume.", default=False, affects_result=False
-    )
+    restart: bool = restart_option()
     allow_empty: bool = option(
         "Succeed even if no record gets a result, and let empty output replace a finished file.",
         default=False,

@@ -265,6 +265,11 @@ def check_signal_name(name: str, usual: str) -> None:
         raise UsageError(f"`field={name!r}` would overwrite a field with another meaning; choose a new name")
 
 
+def without_fields(record: Record, *names: str) -> Record:
+    """Returns a copy of the record that lacks these fields."""
+    return {name: value for name, value in record.items() if name not in names}
+
+
 def is_solution(record: Record) -> bool:
     """Says whether the record has steps."""
     return record.get("steps") is not None

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from functools import lru_cache
 
 from pprmctl.records.fields import Record
-from pprmctl.records.provenance import COMBINE, FIELD, Provenance, named_source, parts_of, provenance_of
+from pprmctl.records.provenance import COMBINE, FIELD, Provenance, is_of_checks, named_source, parts_of, provenance_of
 
 _Values = Sequence[float | None]
 
@@ -27,27 +27,24 @@ class Nulls(Enum):
         if self is Nulls.NONE or None not in values:
             return []
         gaps = [] if self is not Nulls.ALL or _rates_only_the_end(values) else _gaps(values)
-        return [*gaps, *range(_end(values), len(values))]
+        return [*gaps, *range(steps_reached(values), len(values))]
 
 
-def _end(values: _Values) -> int:
+def steps_reached(values: _Values) -> int:
+    """Returns the number of steps up to the last that has a value."""
     return max((step for step, value in enumerate(values, 1) if value is not None), default=0)
 
 
 def _gaps(values: _Values) -> list[int]:
-    return [step for step in range(_end(values)) if values[step] is None] if None in values else []
+    return [step for step in range(steps_reached(values)) if values[step] is None] if None in values else []
 
 
 def _rates_only_the_end(values: _Values) -> bool:
-    return _end(values) == len(values) and all(value is None for value in values[:-1])
+    return steps_reached(values) == len(values) and all(value is None for value in values[:-1])
 
 
 def _rates_every_step(source: Provenance | None) -> bool:
     return source is not None and source.family not in ("", "outcome")
-
-
-def _is_of_checks(field: str) -> bool:
-    return field.endswith(("_checks", "_support"))
 
 
 @lru_cache(256)
@@ -55,7 +52,7 @@ def nulls_of(field: str, source: Provenance | None) -> Nulls:
     """Returns what a signal's nulls mean, by its source or else by the name of its field."""
     source = source or named_source(field)
     if source.kind == COMBINE and source.parts:
-        if all(part.kind == "verify" or (part.kind == FIELD and _is_of_checks(part.model)) for part in source.parts):
+        if all(part.kind == "verify" or (part.kind == FIELD and is_of_checks(part.model)) for part in source.parts):
             return Nulls.NONE
         return Nulls.ALL if any(map(_rates_every_step, source.parts)) else Nulls.TRAILING
     if source.kind == "rater" or source.family == "outcome":
@@ -64,7 +61,7 @@ def nulls_of(field: str, source: Provenance | None) -> Nulls:
         return Nulls.ALL
     if source.has_hindsight or named_source(field).has_hindsight:
         return Nulls.TRAILING
-    return Nulls.NONE if _is_of_checks(field) else Nulls.UNKNOWN
+    return Nulls.NONE if is_of_checks(field) else Nulls.UNKNOWN
 
 
 def emptied_at_gaps(solutions: Sequence[Record], field: str) -> list[Record]:

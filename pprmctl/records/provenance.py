@@ -38,7 +38,6 @@ _RELATED_FIELDS = {
     "step_verdicts": {"label": "judged_label", "replies": "judge_replies"},
     "step_consistency": {what: f"step_{what}" for what in ("checks", "failures", "support", "code")},
 }
-_OF_THE_CHECKS = ("_checks", "_support")
 # The related fields that would mislead if they outlived the values that they were written with.
 _ABOUT_THE_VALUES = ("threshold", "parts", "fitted", "recoveries", "critiques")
 
@@ -176,9 +175,14 @@ def holds_checks(record: Record, field: str) -> bool:
     return any(related_field(signal, "checks") == field for signal in signals)
 
 
+def is_of_checks(field: str) -> bool:
+    """Says whether a field's name is that of the checks or the support that `verify` writes beside its signal."""
+    return field.endswith(("_checks", "_support"))
+
+
 def holds_consistency(record: Record, field: str) -> bool:
     """Says whether a field holds the signal of `verify`, which joins its checks with support from other solutions."""
-    return field == "step_consistency" or (made_by(record, field, "verify") and not field.endswith(_OF_THE_CHECKS))
+    return field == "step_consistency" or (made_by(record, field, "verify") and not is_of_checks(field))
 
 
 def holds_raw_rewards(record: Record, field: str) -> bool:

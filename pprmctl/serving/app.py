@@ -22,7 +22,7 @@ from pprmctl.files.layouts import to_records
 from pprmctl.files.literals import unpacked
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, require, validate
-from pprmctl.records.limits import STEPS
+from pprmctl.records.limits import SAMPLES
 from pprmctl.records.signals import COMBINED
 from pprmctl.serving.rating_queue import RatingQueue, characters
 from pprmctl.serving.settings import OutcomeSettings, ServerSettings
@@ -140,7 +140,7 @@ class _Routes:
                 if not isinstance(row, dict):
                     raise RecordError("it must be an object with `problem` and `steps`")
                 for name in (name for name in row if name.lower() in _LISTS_OF_SOLUTIONS):
-                    if isinstance(listed := unpacked(row[name]), list) and len(listed) > STEPS:
+                    if isinstance(listed := unpacked(row[name]), list) and len(listed) > SAMPLES:
                         self._check_number(name, listed)
                 self._check_number("records", records := to_records(row, self._task), len(solutions))
                 for record in records:

@@ -23,7 +23,15 @@ from pprmctl.filtering.settings import FilterMethod, RiskSettings
 from pprmctl.hashing import SetDigest, digest
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, is_independent, problem_key
-from pprmctl.records.provenance import Provenance, provenance_of, related_field, sourced_fields
+from pprmctl.records.nulls import steps_reached
+from pprmctl.records.provenance import (
+    Provenance,
+    is_of_checks,
+    named_source,
+    provenance_of,
+    related_field,
+    sourced_fields,
+)
 from pprmctl.records.signals import LABELS, SIGNALS, Signal, Values, was_fitted_on
 from pprmctl.signals.combining.weights import CombinationWeights, problem_keys
 
@@ -33,6 +41,12 @@ _SUSPECT_SHARE = 0.25
 _ENOUGH_ENDINGS = 20
 
 
+def picking_order(name: str | int, record: Record) -> str:
+    """Returns a hash of a solution and its name. Of a problem's solutions, the one with the least stands for it."""
+    # Not the hash that breaks ties: the least of several of those would not be exchangeable with a new one.
+    return digest("pick", name, record.get("steps"))
+
+
 def _rated_parts(record: Record, field: str) -> dict[str, Values]:
     """The signals that went into a combination or a label, but for `verify`'s, which often abstain to the end."""
     names, source = record.get(related_field(field, "parts")), provenance_of(record, field)
@@ -40,8 +54,8 @@ def _rated_parts(record: Record, field: str) -> dict[str, Values]:
         if source is None or not source.parts:
             return {}
         present = (*SIGNALS, *sourced_fields(record))
-        names = [name for name in present if (provenance_of(record, name) or Provenance("field", name)) in source.parts]
-    rated = (name for name in names if isinstance(name, str) and not name.endswith(("_checks", "_support")))
+        names = [name for name in present if (provenance_of(record, name) or named_source(name)) in source.parts]
+    rated = (name for name in names if isinstance(name, str) and not is_of_checks(name))
     return {name: record[name] for name in rated if isinstance(record.get(name), list)}
 
 
@@ -49,7 +63,7 @@ def _without_unread(values: Values, record: Record, field: str) -> Values:
     """The checks alone do not vouch for the steps that a model among the parts never read. Rollouts skip by design."""
     for name, part in _rated_parts(record, field).items():
         if not Signal.of(record, name).monte_carlo:
-            read = max((step + 1 for step, value in enumerate(part) if value is not None), default=0)
+            read = steps_reached(part)
             values = [value if step < read else None for step, value in enumerate(values)]
     return values
 
@@ -152,8 +166,7 @@ class CalibrationSet:
                 continue
             steps = ScoredSteps.of(record, signal, weights)
             example = LabelledSteps(steps, known_sound(record, truth, len(steps.values)), Facts.of(record, truth))
-            # Not the hash that breaks ties: the least of several of those would not be exchangeable with a new one.
-            order = digest("pick", str(record["id"]), record.get("steps"))
+            order = picking_order(str(record["id"]), record)
             if (key := problem_key(record)) not in found:
                 self.problem_keys.add(problem_keys(record)[0])
             found.setdefault(key, []).append((order, example))

@@ -10,6 +10,7 @@ import math
 
 from pprmctl.errors import PprmctlError, RecordError
 from pprmctl.filtering.conformal.calibration import Calibration
+from pprmctl.filtering.conformal.calibration_set import picking_order
 from pprmctl.filtering.conformal.traits import KNOWN_WRONG, TRAITS, Facts, Outcome, histograms
 from pprmctl.filtering.conformal.two_samples import chance_of_misses, differ, widest_gap
 from pprmctl.hashing import digest
@@ -48,7 +49,7 @@ class GuaranteeCheck:
         own = self._added if record.get("id") is None else str(record["id"])
         of_problem = record.get("problem_id"), record.get("problem")
         problem = digest(own if of_problem == (None, None) else of_problem)
-        order = digest("pick", own, record.get("steps"))
+        order = picking_order(own, record)
         if problem <= self._highest_problem and (problem not in self._picked or order < self._picked[problem][0]):
             self._picked[problem] = order, facts.outcome(steps.values, self._calibration.kept_of(steps))
         if len(self._picked) > 2 * _MOST_PROBLEMS:

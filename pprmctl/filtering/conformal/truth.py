@@ -2,7 +2,7 @@
 
 from pprmctl.errors import PprmctlError, RecordError
 from pprmctl.records.fields import Record
-from pprmctl.records.provenance import GRADE, Provenance, provenance_of, related_field, sourced_fields
+from pprmctl.records.provenance import GRADE, Provenance, named_source, provenance_of, related_field, sourced_fields
 from pprmctl.records.signals import LABELS, PROVED, SIGNALS, SOUNDNESS, Signal, refuse_if_told_the_labels
 
 
@@ -61,7 +61,7 @@ def _evidence(record: Record, field: str) -> set[Provenance]:
     """The sources that went into a field. All those that saw the gold answer count as one, the grade."""
     signals = (*SIGNALS, SOUNDNESS, *sourced_fields(record))
     field = next((name for name in signals if related_field(name, "label") == field), field)
-    return _leaves(provenance_of(record, field) or Provenance("field", field))
+    return _leaves(provenance_of(record, field) or named_source(field))
 
 
 def refuse_if_told_the_truth(record: Record, field: str, truth: str | None) -> None:

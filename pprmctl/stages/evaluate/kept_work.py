@@ -22,13 +22,13 @@ from pprmctl.pipeline.budget import Budget
 from pprmctl.pipeline.cut import Cut
 from pprmctl.pipeline.file_sink import FileSink, Unit
 from pprmctl.pipeline.headers import run_header
-from pprmctl.pipeline.outputs import names_a_file
+from pprmctl.pipeline.outputs import names_a_file, restart_option
 from pprmctl.pipeline.run_file import finished_run, leave_as_finished
 from pprmctl.pipeline.runner import Run
 from pprmctl.pipeline.work import Finished
 from pprmctl.records.counts import Count
 from pprmctl.records.fields import Record, Row
-from pprmctl.settings import Settings, option
+from pprmctl.settings import Settings
 from pprmctl.signals.rater_settings import names_a_server
 from pprmctl.stages.results import Result, ResultSettings, show_on_a_terminal
 from pprmctl.stages.run_identity import InputDigest, description, is_told_by_its_settings, model_names, served_weights
@@ -45,9 +45,7 @@ class RestartSettings(Settings):
 
     title = "Input and output"
 
-    restart: bool = option(
-        "Begin again, though this run is finished or could resume.", default=False, affects_result=False
-    )
+    restart: bool = restart_option()
 
 
 class _AlreadyFinishedError(Exception):
