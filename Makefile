@@ -14,7 +14,7 @@ VLLM_VENV := .venv-vllm
 endif
 
 .DEFAULT_GOAL := demo
-.PHONY: install demo test test-slow test-vllm test-llama-cpp test-servers test-lean test-browser test-gpu lint manual lab lab-budgets real-data bench
+.PHONY: install demo test test-slow test-vllm test-llama-cpp test-servers test-lean test-browser test-gpu lint manual lab lab-budgets picking real-data bench
 
 install: .venv/.installed
 
@@ -64,12 +64,15 @@ lab: .venv/.installed
 lab-budgets: .venv/.installed
 	.venv/bin/python -m tests.lab.budgets
 
+picking: .venv/.installed
+	.venv/bin/python -m tests.lab.picking
+
 real-data: .venv/.installed
 	.venv/bin/python -m tests.lab.real_data
 
 bench: .venv/.installed .venv/bin/playwright $(VLLM_VENV)/.installed
 	.venv/bin/python -m tests.bench
-	$(VLLM_VENV)/bin/python -m tests.bench feeding
+	$(VLLM_VENV)/bin/python -m tests.bench feeding until_sure
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

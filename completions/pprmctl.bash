@@ -4,7 +4,7 @@ _pprmctl() {
     ((COMP_CWORD > 1)) && command=${COMP_WORDS[1]}
     [[ $command == eval ]] && ((COMP_CWORD > 2)) && command+=" ${COMP_WORDS[2]}"
     case $command in
-    '') words='eval data sample search repair grade rollout judge score verify combine label serve select-uncertain select-pairs train-rm train-policy export build-graph calibrate filter stats show report demo doctor --help --version' ;;
+    '') words='eval data sample pick search repair grade rollout judge score verify combine label serve select-uncertain select-pairs train-rm train-policy export build-graph calibrate filter stats show report demo doctor --help --version' ;;
     eval) words='processbench prmbench bon accuracy coverage graph harness seeds --help' ;;
     data)
         case $previous in
@@ -18,6 +18,8 @@ _pprmctl() {
         esac ;;
     sample)
         case $previous in
+        --aggregate) words='min prod last mean' ;;
+        --format) words='auto pprmctl qwen actprm reasonflux skywork reasoneval universal trl outcome math-shepherd rlhflow er-prm math-psa versaprm eurus thinkprm genprm yes-no' ;;
         --dtype) words='auto bfloat16 float16 float32' ;;
         --lists-are) words='samples steps' ;;
         --images) words='show captions ignore' ;;
@@ -29,8 +31,21 @@ _pprmctl() {
         --continuation) words='auto continue_final_message prefix partial prefill' ;;
         --tools) words='none python' ;;
         --sandbox) words='auto bubblewrap namespaces none' ;;
-        -n|--temperature|--max-tokens|--base-url|--budget|--top-p|--stop|--system|--seed|--revision|--device|--max-length|--limit|--shard|--map|--key-variable|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--max-tool-calls|--code-timeout|--code-memory|--reply-tokens) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='-m --model -n --temperature --max-tokens --base-url -o --output --budget --top-p --stop --system --examples --seed --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --backend --key-variable --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --tools --max-tool-calls --sandbox --code-timeout --code-memory --dry-run --reply-tokens -q --quiet --debug -h --help' ;;
+        --attention) words='auto flex dense' ;;
+        -n|--temperature|--max-tokens|--base-url|--budget|--top-p|--stop|--system|--seed|--sureness|--reward-revision|--reward-device|--reward-base-url|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|--revision|--device|--max-length|--limit|--shard|--map|--key-variable|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--max-tool-calls|--code-timeout|--code-memory|--reply-tokens|--pack-tokens|--batch-tokens) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model -n --until-sure --temperature --max-tokens --base-url -o --output --budget --top-p --stop --system --examples --seed --sureness --aggregate --reward-model --reward-revision --reward-device --reward-base-url --format --separator --reference-model --implicit-beta --base-model --windows --no-windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code --weights --lowest --combine-with --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --backend --key-variable --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --tools --max-tool-calls --sandbox --code-timeout --code-memory --dry-run --reply-tokens --pack --no-pack --pack-tokens --attention --batch-tokens -q --quiet --debug -h --help' ;;
+        esac ;;
+    pick)
+        case $previous in
+        --method) words='likeliest vote best weighted' ;;
+        --aggregate) words='min prod last mean' ;;
+        --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
+        --on-error) words='fail skip' ;;
+        --split-by) words='auto blank-lines lines numbered whole' ;;
+        --steps-from) words='answer thinking all' ;;
+        --signal|--limit|--shard|--map) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--method --signal --aggregate -o --output --grouped --restart --allow-empty --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from -q --quiet --debug -h --help' ;;
         esac ;;
     search)
         case $previous in
@@ -323,8 +338,8 @@ _pprmctl() {
         --split-by) words='auto blank-lines lines numbered whole' ;;
         --steps-from) words='answer thinking all' ;;
         --sandbox) words='auto bubblewrap namespaces none' ;;
-        --signal|--by|--truth|--revision|--device|--max-length|--limit|--shard|--map|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover) compopt +o default 2>/dev/null ;;
-        *) [[ $word == -* ]] && words='--signal --aggregate --by --plot -o --output --weights --lowest --combine --comparer --truth --grouped --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown --compare --predictions --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox -q --quiet --debug -h --help' ;;
+        --signal|--by|--sureness|--truth|--revision|--device|--max-length|--limit|--shard|--map|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='--signal --aggregate --by --plot -o --output --weights --lowest --combine --comparer --sureness --truth --grouped --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown --compare --predictions --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox -q --quiet --debug -h --help' ;;
         esac ;;
     'eval accuracy')
         case $previous in

@@ -36,6 +36,7 @@ from pprmctl.stages.rate.serve import serve
 from pprmctl.stages.rate.verify import verify
 from pprmctl.stages.solve.data import data
 from pprmctl.stages.solve.grade import grade
+from pprmctl.stages.solve.pick import pick
 from pprmctl.stages.solve.repair import repair
 from pprmctl.stages.solve.sample import sample
 from pprmctl.stages.solve.search import search
@@ -105,6 +106,7 @@ __all__ = [
     "grade",
     "judge",
     "label",
+    "pick",
     "provenance_of",
     "read_calibration",
     "read_records",

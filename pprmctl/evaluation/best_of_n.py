@@ -1,10 +1,10 @@
 """Best-of-N: how much a reward model adds to sampling, beside majority voting and the oracle."""
 
 import math
-import sys
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from statistics import fmean
 from typing import Any
@@ -16,57 +16,30 @@ from pprmctl.errors import PprmctlError
 from pprmctl.evaluation.leaks import SeenSolutions
 from pprmctl.evaluation.pooling import OnePolicy, OneRater
 from pprmctl.evaluation.resampling import Evaluation, ItemOutcome, mean_intervals
-from pprmctl.evaluation.selection import answer_groups, best_of, pass_at_k, sizes_up_to, subsets_of, tournament, vote
-from pprmctl.hashing import SetDigest, derive_seed, digest
+from pprmctl.evaluation.selection import best_of, pass_at_k, sizes_up_to, subsets_of, tournament, vote
+from pprmctl.evaluation.stopping_replay import StoppingReplay, costs_of, mean_costs
+from pprmctl.hashing import SetDigest, derive_seed
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import (
-    SEPARATOR,
     Record,
+    is_from_the_start,
     is_independent,
     problem_fields,
     problem_id,
     problem_key,
-    sampled_tokens,
 )
-from pprmctl.records.hindsight import has_hindsight, hindsight_error
 from pprmctl.records.nulls import emptied_at_gaps
-from pprmctl.records.signals import AGGREGATES, Aggregate, Signal, sigmoid
+from pprmctl.records.signals import Aggregate, Signal
 from pprmctl.settings import name_of
 from pprmctl.signals.comparer import Comparer
+from pprmctl.solving.ballots import Ballot, ballots_of
+from pprmctl.solving.picking import Method, picked
+from pprmctl.solving.settings import SURENESS
 from pprmctl.tasks.grading import RunGrader
-from pprmctl.tasks.response_parts import whole_solution
-from pprmctl.tasks.task import TaskGrader
-from pprmctl.tasks.thinking import thinking_in
 
-METHODS = ("pass_at_1", "pass_at_n", "majority", "best", "weighted")
-
-
-@dataclass(frozen=True, order=True)
-class _Candidate:
-    """Sorts in an order that has nothing to do with the input's."""
-
-    key: str
-    correct: bool
-    answer: str
-    score: float
-    weight: float
-    length: int
-    name: str
-    # Whether it was cut off before it gave an answer.
-    lost: bool
-    record: Record = field(compare=False)
-
-    @property
-    def rank(self) -> float:
-        return -math.inf if self.lost else max(self.score, -sys.float_info.max)
-
-
-def _was_cut_off(record: Record) -> bool:
-    """A file may not say so, but thinking that never ends does."""
-    if record.get("finish") in ("length", "interrupted"):
-        return True
-    text = SEPARATOR.join(whole_solution(record).get("steps") or ())
-    return thinking_in(text) >= len(text) and record.get("steps") is not None
+METHODS = ("pass_at_1", "pass_at_n", "majority", "best", "weighted", "likeliest")
+# The methods of `pick`, by the keys of their figures.
+_PICKS: dict[str, Method] = {"majority": "vote", "best": "best", "weighted": "weighted", "likeliest": "likeliest"}
 
 
 def whole_rows(result: dict[str, Any]) -> list[dict[str, Any]]:
@@ -91,40 +64,27 @@ class BestOfN:
         *,
         predict: bool = False,
         comparer: Comparer | None = None,
+        sureness: float = SURENESS,
     ) -> None:
         self._comparer, self._ranks = comparer, bool(signal or comparer)
-        self._methods = [name for name in METHODS if {"best": self._ranks, "weighted": signal}.get(name, True)]
+        needs = {"best": self._ranks, "weighted": signal, "likeliest": signal}
+        self._methods = [name for name in METHODS if needs.get(name, True)]
         self._signal, self._aggregate, self._truth, self._grader = signal, aggregate, truth, grader
         self._data, self._predict, self._concordance = SetDigest(), predict, np.zeros(2)
         self._truncated, self._read_whole, self._seen = 0, 0, SeenSolutions(signal, of_a_policy=True)
         self._problems: list[dict[int, list[float]]] = []
-        self._tokens: list[float | None] = []
+        self._picks: list[dict[str, bool]] = []
+        self._costs: list[list[float]] = []
         self._keys: list[str] = []
         self._predictions: list[Record] = []
         self._rater, self._policy = OneRater(signal.field if signal else ""), OnePolicy()
         self._problem_set = SetDigest()
+        self._by_votes = StoppingReplay(sureness)
+        self._until_sure = StoppingReplay(sureness) if signal else self._by_votes
 
-    def _score_and_weight(self, record: Record) -> tuple[float, float]:
-        if self._signal is None:
-            return 0.0, 1.0
-        if has_hindsight(record, field := self._signal.field):
-            raise hindsight_error(field)
-        self._rater.check(record)
-        signal = Signal.of(record, field)  # records may differ in their thresholds
-        given = signal.values(record)
-        self._read_whole += not signal.nulls.unread(given)
-        if not (values := signal.ranked_values(given, signal.recoveries(record))):
-            self._truncated += bool(given)
-            count(Count.UNSCORED, not any(value is not None for value in given))
-            return -math.inf, 0.0
-        combine = AGGREGATES[self._aggregate]
-        if not self._signal.unbounded:
-            return combine(values), combine(values)
-        weight = combine([sigmoid(value) for value in values])  # raw rewards can neither multiply nor weigh a vote
-        return weight if self._aggregate == "prod" else combine(values), weight
-
-    def _candidate(self, record: Record) -> _Candidate | None:
-        if not is_independent(record):
+    def _graded(self, record: Record) -> Record | None:
+        """The solution with its `final_answer` and with the truth as `correct`; None if it is left out."""
+        if not is_from_the_start(record):
             count(Count.NOT_INDEPENDENT)
             return None
         self._policy.check(record)
@@ -136,34 +96,38 @@ class BestOfN:
             return None
         count(Count.EVALUATED)
         self._data.add(record.get("problem"), record.get("steps"), record.get("answer"))
-        steps, rating = record.get("steps") or [], self._score_and_weight(record)
-        lost = not answer and _was_cut_off(record)
-        length, answered = sum(map(len, steps)), {**record, "final_answer": answer}
-        return _Candidate(digest(steps), correct, answer or "", *rating, length, str(record["id"]), lost, answered)
+        if self._signal:
+            self._rater.check(record)
+        return {**record, "final_answer": answer, "correct": correct}
 
-    def _chances(self, candidates: list[_Candidate]) -> NDArray[np.float64] | None:
+    def _note_unread(self, ballots: list[Ballot], field: str) -> None:
+        for record in emptied_at_gaps([ballot.record for ballot in ballots], field):
+            given = (signal := Signal.of(record, field)).values(record)
+            self._read_whole += not signal.nulls.unread(given)
+        self._truncated += sum(each.score == -math.inf and bool(each.record.get(field)) for each in ballots)
+
+    def _chances(self, ballots: list[Ballot]) -> NDArray[np.float64] | None:
         """One that was cut off without an answer loses to all that have one."""
         if self._comparer is None:
             return None
-        chances = np.array(self._comparer.chances([candidate.record for candidate in candidates]))
-        chances[[candidate.lost for candidate in candidates]] -= len(candidates)
+        chances = np.array(self._comparer.chances([ballot.record for ballot in ballots]))
+        chances[[ballot.is_lost for ballot in ballots]] -= len(ballots)
         return chances
 
-    def _curves(
-        self, candidates: list[_Candidate], seed: int, grader: TaskGrader, chances: NDArray[np.float64] | None
-    ) -> dict[int, list[float]]:
+    def _curves(self, ballots: list[Ballot], seed: int, chances: NDArray[np.float64] | None) -> dict[int, list[float]]:
         """The methods' accuracies at each power of two, and with all the solutions."""
-        correct, size = [candidate.correct for candidate in candidates], len(candidates)
-        groups = answer_groups([candidate.answer for candidate in candidates], grader)
-        curves, ranks = {}, [candidate.rank for candidate in candidates]
+        correct, size = [ballot.record["correct"] for ballot in ballots], len(ballots)
+        curves, groups, ranks = {}, [ballot.group for ballot in ballots], [ballot.rank for ballot in ballots]
         for n in sizes_up_to(size):
             subsets = subsets_of(n, size, seed)
+            by_weights = partial(vote, subsets, correct, groups)
             curves[n] = [
                 fmean(correct),
                 pass_at_k(n, correct),
-                vote(subsets, correct, groups, [1.0] * size),
+                by_weights([1.0] * size),
                 best_of(n, correct, ranks) if chances is None else tournament(subsets, correct, chances),
-                vote(subsets, correct, groups, [candidate.weight for candidate in candidates]),
+                by_weights([ballot.weight for ballot in ballots]) if self._signal else 0.0,
+                by_weights([ballot.votes for ballot in ballots]) if self._signal else 0.0,
             ]
         return curves
 
@@ -176,13 +140,12 @@ class BestOfN:
             for method, column, interval in zip(METHODS, table.T, mean_intervals(table), strict=True):
                 if method in self._methods:
                     result[method], result[f"{method}_interval"] = fmean(column), interval
-        costs = [tokens * n for tokens in self._tokens if tokens is not None]
-        result["tokens_per_problem"] = fmean(costs) if len(costs) == len(problems) and not fewer else None
-        return {**result, "problems_with_fewer": fewer}
+        costs = mean_costs([[math.nan if fewer else n * cost for cost in each] for each in self._costs])
+        return {**result, **costs, "problems_with_fewer": fewer}
 
-    def _note_length_bias(self, candidates: list[_Candidate]) -> None:
+    def _note_length_bias(self, ballots: list[Ballot]) -> None:
         """Kendall's tau, among solutions that are equally right: there a score has no reason to follow length."""
-        scored = sorted((c.correct, c.length, c.score) for c in candidates if c.score > -math.inf)
+        scored = sorted((b.record["correct"], b.characters, b.score) for b in ballots if b.score > -math.inf)
         for _, equally_right in groupby(scored, key=lambda each: each[0]):
             shorter: list[float] = []
             for _, equally_long in groupby(equally_right, key=lambda each: each[1]):
@@ -192,30 +155,43 @@ class BestOfN:
                 for score in scores:
                     insort(shorter, score)
 
+    def _note_picks(self, ballots: list[Ballot], seed: int) -> None:
+        unrated = [ballot.unrated() for ballot in ballots]
+        keys = _PICKS if self._signal else ("majority", "likeliest")
+        chosen = {key: picked(unrated if key == "majority" else ballots, _PICKS[key]) for key in keys}
+        self._picks.append({key: ballot.record["correct"] for key, ballot in chosen.items()})
+        task = self._grader.task.for_record(ballots[0].record)
+        self._by_votes.add(unrated, task, seed)
+        if self._signal:
+            self._until_sure.add(ballots, task, seed)
+
     def add(self, records: list[Record]) -> None:
         """Takes all the solutions of one problem."""
-        if self._signal:
-            records = emptied_at_gaps(records, self._signal.field)
-        if not (candidates := sorted(filter(None, map(self._candidate, records)))):
+        if not (solutions := list(filter(None, map(self._graded, records)))):
             return
-        name = problem_id(records[0])
-        if (chances := self._chances(candidates)) is not None:
-            candidates = [replace(each, score=row.mean()) for each, row in zip(candidates, chances, strict=True)]
-        curves = self._curves(candidates, derive_seed(str(name)), self._grader.for_record(records[0]), chances)
+        name, field = problem_id(records[0]), self._signal.field if self._signal else None
+        every, seed = ballots_of(solutions, self._grader, field, self._aggregate), derive_seed(str(name))
+        if not (ballots := [ballot for ballot in every if is_independent(ballot.record)]):
+            count(Count.NOT_INDEPENDENT, len(every))
+            return
+        self._note_picks(every, seed)  # `pick` also takes the later rounds of `sample --until-sure`
+        if field:
+            self._note_unread(every, field)
+        if (chances := self._chances(ballots)) is not None:
+            ballots = [replace(each, score=row.mean()) for each, row in zip(ballots, chances, strict=True)]
+        curves = self._curves(ballots, seed, chances)
         self._problems.append(curves)
         self._problem_set.add(records[0].get("problem") or str(name))
-        self._note_length_bias(candidates)
-        independent = list(filter(is_independent, records))
-        tokens = sampled_tokens(independent)
-        self._tokens.append(None if tokens is None else tokens / len(independent))
-        with_all = dict(zip(METHODS, curves[len(candidates)], strict=True))
+        self._note_length_bias(ballots)
+        self._costs.append([cost / len(ballots) for cost in costs_of(ballots)])
+        with_all = dict(zip(METHODS, curves[len(ballots)], strict=True))
         self._keys.append(problem_key(records[0]))
         if self._predict:
-            best = max(candidates, key=lambda candidate: candidate.rank)
-            picked = {"best_id": best.name, "best_answer": best.answer or None} if self._ranks else {}
-            shown = {**best.record, "correct": best.correct} if self._ranks else problem_fields(*records)
+            best = picked(ballots, "best").record
+            named = {"best_id": str(best["id"]), "best_answer": best["final_answer"] or None} if self._ranks else {}
+            shown = best if self._ranks else problem_fields(*records)
             rates = {method: with_all[method] for method in self._methods}
-            self._predictions.append({**shown, "problem_id": name, "n": len(candidates), **picked, **rates})
+            self._predictions.append({**shown, "problem_id": name, "n": len(ballots), **named, **rates})
 
     def evaluation(self) -> Evaluation:
         """Returns the figures over all the problems that were added."""
@@ -229,6 +205,9 @@ class BestOfN:
         agreeing, compared = self._concordance
         result: dict[str, Any] = {
             "results": [self._result(n, self._problems) for n in sizes_up_to(max(map(max, self._problems)))],
+            "picked": dict.fromkeys(_PICKS) | {key: fmean(each[key] for each in self._picks) for key in self._picks[0]},
+            "until_sure": self._until_sure.figures(),
+            "until_sure_by_votes": self._by_votes.figures(),
             "problems": len(self._problems),
             "signal": self._signal and self._signal.field,
             **({"comparer": name_of(self._comparer)} if self._comparer else {}),

@@ -9,11 +9,12 @@ from pprmctl.records.signals import Signal, was_fitted_on
 class SeenSolutions:
     """Leaves out the solutions of problems that a signal's model or weights were trained or chosen on.
 
-    An evaluation `of_a_policy` also leaves out those that the policy was.
+    An evaluation `of_a_policy` also leaves out those that the policy was, or the rater that picked the solution.
     """
 
     def __init__(self, signal: Signal | None, *, of_a_policy: bool = False) -> None:
-        self._fields = [*([signal.field] if signal else []), *(["generator"] if of_a_policy else [])]
+        of_the_solution = ["generator", "pick_probability"] if of_a_policy else []
+        self._fields = [*([signal.field] if signal else []), *of_the_solution]
         self.solutions = 0
 
     def leaves_out(self, record: Record) -> bool:

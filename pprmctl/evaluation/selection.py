@@ -5,14 +5,11 @@ Votes average over a seeded sample of subsets where there are too many.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
-
-from pprmctl.tasks.task import TaskGrader
 
 _MAX_SUBSETS = 256
 # Votes are counted for about this many members of subsets at a time, which keeps memory flat.
@@ -82,23 +79,3 @@ def tournament(subsets: Sequence[NDArray[np.intp]], correct: Sequence[bool], cha
         wins = chances[np.ix_(members, members)].sum(axis=1)
         accuracies.append(rights[members][wins >= wins.max() - 1e-9].mean())
     return float(np.mean(accuracies))
-
-
-def answer_groups(answers: list[str], grader: TaskGrader) -> list[int | None]:
-    """Returns the same number for equivalent answers, and None for an empty one. The gold answer plays no part.
-
-    Only answers that share a fingerprint are compared, so the work grows with the number of distinct answers.
-    """
-    distinct = sorted(set(answers) - {""}, key=lambda answer: (len(answer), answer))
-    leaders: dict[str, list[int]] = defaultdict(list)
-    group_of: dict[str, int] = {}
-    fingerprints: list[list[str]] = list(grader.fingerprints(distinct)) if len(distinct) > 1 else [[]] * len(distinct)
-    for number, prints in enumerate(fingerprints):
-        alike = sorted({leader for each in prints for leader in leaders[each]})
-        verdicts = ((leader, grader.compare(distinct[leader], distinct[number]).result()) for leader in alike)
-        # An answer that times out once would do so against every other one too, so it stands alone.
-        leader, verdict = next((pair for pair in verdicts if pair[1] in ("match", "timeout")), (number, None))
-        group_of[distinct[number]] = leader if verdict == "match" else number
-        for each in prints if verdict is None else ():
-            leaders[each].append(number)
-    return [group_of.get(answer) for answer in answers]

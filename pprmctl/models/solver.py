@@ -73,9 +73,10 @@ class Solver(Protocol):
         """Says whether the problem has what grading needs, such as a gold answer."""
 
 
-async def sample_solutions(solver: Solver, problem: Record, n: int) -> list[Record]:
-    """Samples `n` solutions of a problem from its start, as records."""
-    return [solution.as_record(problem, index) for index, solution in enumerate(await solver.solve(problem, (), n))]
+async def sample_solutions(solver: Solver, problem: Record, n: int, first: int = 0) -> list[Record]:
+    """Samples `n` solutions of a problem from its start, as records that are numbered from `first`."""
+    solutions = await solver.solve(problem, (), n, first)
+    return [solution.as_record(problem, index) for index, solution in enumerate(solutions, first)]
 
 
 def read_examples(settings: SamplingSettings, task: ChosenTask) -> list[Record]:
@@ -126,7 +127,7 @@ class ModelSolver:
     def __init__(
         self, generator: Generator, grader: RunGrader, settings: SamplingSettings, examples: list[Record]
     ) -> None:
-        self._generator, self._grader, self._settings, self._examples = generator, grader, settings, examples
+        self._generator, self.grader, self._settings, self._examples = generator, grader, settings, examples
         self.task, self.max_tokens = grader.task, settings.max_tokens
         self.name, self.revision = name_of(generator), generator.revision
         self._author = self.name + (f"@{self.revision[:12]}" if self.revision else "")
@@ -143,7 +144,7 @@ class ModelSolver:
 
     async def grade(self, solution: Record) -> Grade:
         """Grades a solution that was given."""
-        return await self._grader.grade(solution)
+        return await self.grader.grade(solution)
 
     async def graded(self, problem: Record, steps: Steps, branch: int, tokens: int, finish: str) -> Solution:
         """Grades and counts a solution that was sampled."""

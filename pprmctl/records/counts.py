@@ -34,6 +34,7 @@ class Count(StrEnum):
     INPUT_TOKENS = "input tokens"
     SAMPLED = "sampled"
     RECALLED = "samples kept from before resuming"
+    SETTLED_EARLY = "problems settled before the limit"
     CUT_OFF = "cut off at the token limit"
     INTERRUPTED = "broken off by the server"
     CORRECT = "correct"

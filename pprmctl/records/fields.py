@@ -112,6 +112,8 @@ class _Known(TypedDict, total=False):
     branch: _Count | None
     tokens: _Count | None
     search_tokens: _Count | None
+    sampling_round: _Count | None
+    pick_probability: _Share | None
     label: Annotated[Annotated[int, Field(ge=-1)] | None, BeforeValidator(_no_truth_value)]
     alternatives: list[_Alternative] | None
     root_value: _Share | None
@@ -161,7 +163,7 @@ _NOT_OF_THE_PROBLEM = (frozenset(_Known.__annotations__) - {"problem", "answer"}
     ),
     *("thinking", "after_thinking", "reasoning_content", "finish_reason", "stop_reason", "process", "uncertainty"),
     *("grade_reason", "base_correct", "first_error", "first_error_probability", "step_values_label"),
-    "echoed_prompt",
+    *("echoed_prompt", "picked_from", "pick_probability_fitted"),
 }
 # What other tools call the like, as in `rm_score` or `reference_correct`; but a `gold_label` is the problem's.
 _OF_A_SOLUTION = re.compile(
@@ -290,9 +292,17 @@ def is_pair(record: Record) -> bool:
     return record.get("chosen") is not None or record.get("rejected") is not None
 
 
-def is_independent(record: Record) -> bool:
+def is_from_the_start(record: Record) -> bool:
     """Says whether a solution was sampled from the bare problem, and not from a prefix that a search chose."""
     return not record.get("branch")
+
+
+def is_independent(record: Record) -> bool:
+    """Says whether a solution is a fair draw of its model, or of a way to pick. Only such are evaluated.
+
+    A later round of `sample --until-sure` is none, since it was sampled only because of what the earlier ones said.
+    """
+    return is_from_the_start(record) and (not record.get("sampling_round") or "pick_probability" in record)
 
 
 def sampled_tokens(solutions: list[Record]) -> int | None:

@@ -15,6 +15,7 @@ _KINDS_WITH_HINDSIGHT = ("rollout", "grade", "people", LABEL)
 # What a field's name tells where its source is unknown. `label` takes in people's labels unless it is told not to.
 _FROM_PEOPLE = ("step_labels", "step_soundness")
 _FROM_HINDSIGHT = (*_FROM_PEOPLE, "step_values", "step_proved")
+_VERDICTS = ("step_verdicts", "step_consistency")
 # A model's name may hold spaces, so each kind's text is read from the words that end it.
 _MODEL = r"(?P<model>.*?)(?:@(?P<revision>[\w.-]{1,12}))?"
 _PATTERNS = {
@@ -87,6 +88,14 @@ class Provenance:
         """Whether the gold answer or people's labels went into the signal, so that it must not rank solutions."""
         is_named_so = self.kind == FIELD and self.model in _FROM_HINDSIGHT
         return self.kind in _KINDS_WITH_HINDSIGHT or is_named_so or any(part.has_hindsight for part in self.parts)
+
+    @property
+    def gives_verdicts(self) -> bool:
+        """Whether the signal says only if an error was found, as checks and judges do, and not how likely one is."""
+        if self.parts:
+            return all(part.gives_verdicts for part in self.parts)
+        is_named_so = self.kind == FIELD and (self.model in _VERDICTS or is_of_checks(self.model))
+        return is_named_so or self.kind in ("verify", "judge") or self.family in ("thinkprm", "genprm", "yes-no")
 
     def without_peers(self) -> "Provenance":
         """Returns the provenance of `verify`'s checks alone, which do not depend on the number of peers."""
@@ -185,6 +194,11 @@ def is_of_checks(field: str) -> bool:
 def holds_consistency(record: Record, field: str) -> bool:
     """Says whether a field holds the signal of `verify`, which joins its checks with support from other solutions."""
     return field == "step_consistency" or (made_by(record, field, "verify") and not is_of_checks(field))
+
+
+def holds_verdicts(record: Record, field: str) -> bool:
+    """Says whether a field holds the verdicts of the checks or of a judge, by its source or else by its name."""
+    return (provenance_of(record, field) or named_source(field)).gives_verdicts
 
 
 def holds_raw_rewards(record: Record, field: str) -> bool:

@@ -10,6 +10,7 @@ SELECTORS = {
     "majority": "majority",
     "best": "best",
     "weighted": "weighted",
+    "likeliest": "likeliest",
     "pass_at_n": "pass@n",
 }
 _UNREAD = "with a step that was not read, counted as missed"
@@ -128,17 +129,35 @@ def _best_of_n_notes(result: Result) -> list[str | None]:
 
 def _selector_cells(row: Result) -> dict[str, Cell]:
     cost = {} if row["tokens_per_problem"] is None else {"tokens": _tokens(row["tokens_per_problem"])}
-    return {"n": str(row["n"]), **{name: rate(row, key) for key, name in SELECTORS.items()}, **cost}
+    shown = {name: rate(row, key) for key, name in SELECTORS.items() if key != "likeliest" or row.get(key) is not None}
+    return {"n": str(row["n"]), **shown, **cost}
+
+
+def _until_sure_reports(runs: list[Result]) -> list[Report]:
+    """Runs of one input share the replay by votes, which is listed once."""
+    rows: list[list[Cell]] = []
+    for run in runs:
+        replays = {"votes": run.get("until_sure_by_votes"), run["signal"] or "votes": run.get("until_sure")}
+        for name, replay in ((name, replay) for name, replay in replays.items() if replay):
+            samples = f"{replay['samples_per_problem']:.1f}"
+            cells: list[Cell] = [rate(replay, "accuracy"), samples, rate(replay, "share_of_cost")]
+            if name != "votes" or all(row[1:] != cells for row in rows):
+                rows.append([name if run.get("name", name) == name else f"{name}, of {run['name']}", *cells])
+    note = "`sample --until-sure | pick`, replayed; samples are for each problem, and cost is a share of that of all"
+    columns = ["settled by", "accuracy", "samples", "cost"]
+    return [Report(f"Sampling until sure, {_UNITS}", columns, rows, [note])] if rows else []
 
 
 def best_of_n_reports(result: Result) -> list[Report]:
     """Builds the tables of `eval bon`: each selection method's accuracy by n, or a comparison of several runs."""
     if "runs" in result:
-        return _comparison_reports(
+        compared = _comparison_reports(
             result, "Best of n", "Best", lambda run: _selector_cells(whole_rows(run)[-1]), _best_of_n_notes
         )
+        return [*compared, *_until_sure_reports(result["runs"])]
     rows = [_selector_cells(row) for row in whole_rows(result)]
-    return [Report(f"Best of n, {_UNITS}", [*rows[0]], [[*row.values()] for row in rows], _best_of_n_notes(result))]
+    by_size = Report(f"Best of n, {_UNITS}", [*rows[0]], [[*row.values()] for row in rows], _best_of_n_notes(result))
+    return [by_size, *_until_sure_reports([result])]
 
 
 def _accuracy_notes(result: Result) -> list[str | None]:

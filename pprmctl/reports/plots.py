@@ -71,28 +71,52 @@ def plot_threshold_sweep(runs: dict[str, Evaluation], path: Path) -> None:
         axes.legend()
 
 
-def plot_best_of_n(result: Result, path: Path) -> None:
-    """Saves a plot of best-of-n accuracy against n, with pass@1, majority voting and pass@n for reference."""
-    runs, markers = result.get("runs", [result]), cycle(_MARKERS)
-    with _panels(path) as [axes]:
-        for index, run in enumerate(runs):
-            rows = whole_rows(run)
-            sizes = [row["n"] for row in rows]
-            selectors = ("best", "weighted") if len(runs) == 1 else ("best",)
-            for key in (key for key in selectors if rows[0][key] is not None):
-                label = SELECTORS[key] if len(runs) == 1 else _label(run["name"])
-                [line] = axes.plot(sizes, [row[key] for row in rows], marker=next(markers), label=label)
-                if index == 0 or len(runs) <= 2:  # more bands than that cannot be told apart
-                    bounds = zip(*(row[f"{key}_interval"] for row in rows), strict=True)
-                    axes.fill_between(sizes, *bounds, color=line.get_color(), alpha=0.1, linewidth=0)
-        rows = whole_rows(runs[0])
+def _plot_by_size(axes: Any, runs: list[Result]) -> None:
+    markers = cycle(_MARKERS)
+    for run in runs:
+        rows = whole_rows(run)
         sizes = [row["n"] for row in rows]
-        for key, style in _REFERENCE_LINES.items():
-            axes.plot(sizes, [row[key] for row in rows], style, color="dimgrey", label=SELECTORS[key])
-        axes.set_xscale("log", base=2)
-        axes.set_xticks(sizes, map(str, sizes))
-        axes.set(xlabel="solutions sampled, n", ylabel="accuracy (%); a band is a 95% interval", title="Best of n")
-        axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+        selectors = ("likeliest", "best", "weighted") if len(runs) == 1 else ("best",)
+        for key in (key for key in selectors if rows[0].get(key) is not None):
+            label = SELECTORS[key] if len(runs) == 1 else _label(run["name"])
+            [line] = axes.plot(sizes, [row[key] for row in rows], marker=next(markers), label=label)
+            if len(axes.lines) == 1 or len(runs) == 2:  # more bands than that cannot be told apart
+                bounds = zip(*(row[f"{key}_interval"] for row in rows), strict=True)
+                axes.fill_between(sizes, *bounds, color=line.get_color(), alpha=0.1, linewidth=0)
+    rows = whole_rows(runs[0])
+    sizes = [row["n"] for row in rows]
+    for key, style in _REFERENCE_LINES.items():
+        axes.plot(sizes, [row[key] for row in rows], style, color="dimgrey", label=SELECTORS[key])
+    axes.set_xscale("log", base=2)
+    axes.set_xticks(sizes, map(str, sizes))
+    axes.set(xlabel="solutions sampled, n", ylabel="accuracy (%); a band is a 95% interval", title="Best of n")
+
+
+def _plot_by_cost(axes: Any, runs: list[Result]) -> None:
+    """Each curve is `pick` on a fixed number of solutions, and the star of its colour is the same until sure."""
+    unit = "tokens" if all(run["until_sure"]["tokens_per_problem"] is not None for run in runs) else "characters"
+    cost = f"{unit}_per_problem"
+    curves = [(runs[0], "majority", "until_sure_by_votes", "pick by votes", "dimgrey")]
+    for index, run in enumerate(run for run in runs if run["signal"]):
+        curves.append(
+            (run, "likeliest", "until_sure", f"pick by {_label(run.get('name') or run['signal'])}", f"C{index}")
+        )
+    for run, key, replay, name, colour in curves:
+        rows, style = whole_rows(run), _REFERENCE_LINES.get(key, "-")
+        axes.plot([row[cost] for row in rows], [row[key] for row in rows], f".{style}", color=colour, label=name)
+        axes.plot(run[replay][cost], run[replay]["accuracy"], "*", markersize=13, color=colour)
+    axes.plot([], [], "*", markersize=13, color="black", label="the same, until sure")
+    axes.set(xlabel=f"{unit} for each problem", ylabel="accuracy (%)", title="What it costs")
+
+
+def plot_best_of_n(result: Result, path: Path) -> None:
+    """Saves plots of accuracy against n, and against the tokens of a fixed n and of sampling until sure."""
+    runs = result.get("runs", [result])
+    drawings = [_plot_by_size, _plot_by_cost] if all(run.get("until_sure") for run in runs) else [_plot_by_size]
+    with _panels(path, len(drawings)) as panels:
+        for draw, axes in zip(drawings, panels, strict=True):
+            draw(axes, runs)
+            axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2)
 
 
 def plot_harness(result: Result, path: Path) -> None:

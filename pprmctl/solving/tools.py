@@ -16,10 +16,10 @@ class ToolUser:
     def __init__(self, solver: ModelSolver, sandbox: Sandbox, most_calls: int) -> None:
         self._solver, self._sandbox, self._most_calls = solver, sandbox, most_calls
 
-    async def sample(self, problem: Record, n: int) -> list[Record]:
-        """Samples `n` graded solutions of a problem, as records."""
-        solutions = await asyncio.gather(*(self._solve(problem, index) for index in range(n)))
-        return [solution.as_record(problem, index) for index, solution in enumerate(solutions)]
+    async def sample(self, problem: Record, n: int, first: int = 0) -> list[Record]:
+        """Samples `n` graded solutions of a problem, as records that are numbered from `first`."""
+        solutions = await asyncio.gather(*(self._solve(problem, first + index) for index in range(n)))
+        return [solution.as_record(problem, index) for index, solution in enumerate(solutions, first)]
 
     async def _solve(self, problem: Record, index: int) -> Solution:
         """Sample number `index`. Only sampled tokens count against the limit."""

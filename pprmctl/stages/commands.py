@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 # Each folder of stages/, with its heading in --help and its commands.
 _FOLDERS = {
-    "solve": ("Get problems and solutions", ("data", "sample", "search", "repair", "grade")),
+    "solve": ("Get problems and solutions", ("data", "sample", "pick", "search", "repair", "grade")),
     "rate": ("Rate each step", ("rollout", "judge", "score", "verify", "combine", "label", "serve")),
     "train": ("Train a model", ("select-uncertain", "select-pairs", "train-rm", "train-policy", "export")),
     "filter": ("Filter steps with a guarantee", ("build-graph", "calibrate", "filter")),

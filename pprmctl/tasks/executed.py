@@ -35,6 +35,7 @@ class ExecutedTask(Task):
 
     gold_field = None
     checks = "none"
+    has_one_right_answer = False
     # The fields of a problem that grading reads, and what to do when a problem has none that it needs.
     test_fields: ClassVar[tuple[str, ...]]
     remedy: ClassVar[str]

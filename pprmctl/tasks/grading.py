@@ -70,10 +70,14 @@ class RunGrader:
         grades = dict(self.grade_as_completed(solutions))
         return [grades[index] for index in range(len(solutions))]
 
+    def final_answer(self, solution: Record) -> str | None:
+        """Returns a solution's `final_answer` if it has that field, and otherwise finds the answer in its steps."""
+        extracted = "final_answer" in solution or solution.get("steps") is None
+        return solution.get("final_answer") if extracted else self._answer(solution)
+
     def answer_and_truth(self, solution: Record, truth: str) -> tuple[str | None, bool | None]:
         """Returns a solution's answer and whether it is right: from its fields if it has them, else by grading."""
-        extracted = "final_answer" in solution or solution.get("steps") is None
-        answer = solution.get("final_answer") if extracted else self._answer(solution)
+        answer = self.final_answer(solution)
         regrades = truth == "correct" and self.task.grade_function and solution.get("steps") is not None
         # A stored time-out may have null, and leaving it out would raise the accuracy.
         is_open = truth == "correct" and solution.get(truth) is None and solution.get("grade") == "timeout"

@@ -34,6 +34,8 @@ class Task(ABC):
     gold_field: str | None = "answer"
     # What `verify` checks: the mathematics in each step, its physics too, or nothing but what a prover has found.
     checks: Literal["maths", "physics", "none"] = "maths"
+    # False if two answers that differ may both be right, as two programs may. They are then no rivals in a vote.
+    has_one_right_answer: bool = True
     _split_rule: SplitRule = "auto"
 
     def __init_subclass__(cls) -> None:
@@ -89,6 +91,7 @@ class OpenEnded(Task):
 
     name = "open"
     gold_field = None
+    has_one_right_answer = False
 
     def final_answer(self, solution: Record) -> str | None:
         return None

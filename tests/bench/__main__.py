@@ -26,7 +26,10 @@ BENCHMARKS = (
 if __name__ == "__main__":  # vLLM's process imports this module too
     parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)
     parser.add_argument(
-        "names", nargs="*", default=BENCHMARKS, help=f"some of: {', '.join(BENCHMARKS)}; or feeding, which needs vLLM"
+        "names",
+        nargs="*",
+        default=BENCHMARKS,
+        help=f"some of: {', '.join(BENCHMARKS)}; or, on vLLM, feeding and until_sure",
     )
     parser.add_argument(
         "--model", default="random-small", help="for training and scoring: random-7b, a hub id or a folder"

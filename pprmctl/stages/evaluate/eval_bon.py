@@ -19,6 +19,7 @@ from pprmctl.settings import Unused, name_of, needing, option
 from pprmctl.signals.combining.combination import Part, check_weight_count, with_combination
 from pprmctl.signals.comparer import Comparer
 from pprmctl.signals.rater_settings import ExtraRunSettings
+from pprmctl.solving.settings import sureness_option
 from pprmctl.stages.calls import Input, StrPath, run_stage
 from pprmctl.stages.evaluate.comparing import ComparisonSettings, breakdown, named_runs, publish_runs, whole_and_groups
 from pprmctl.stages.options import by_option, grouped_option, plot_option, signals_option, truth_option
@@ -39,6 +40,8 @@ def eval_bon(
     **settings: Any,
 ) -> Result:
     """Measure the accuracy of the best of n solutions, and of votes among them.
+
+    It also replays `sample --until-sure` on the solutions, to show what that would save.
 
     A signal that has seen the gold answer, such as that of rollouts, never ranks.
 
@@ -74,6 +77,7 @@ class EvalBonStage(ReadingStage[Result]):
         metavar="MODEL",
     )
     aggregate: Aggregate = option("How a solution's step scores become one.", default="min")
+    sureness: float = sureness_option("In the replay of `sample --until-sure`")
     truth: str = truth_option()
     grouped: bool = grouped_option()
     by: str | None = by_option()
@@ -124,7 +128,12 @@ class EvalBonStage(ReadingStage[Result]):
         _, problems = peek([row.record for row in rows] for rows in groups)  # the first record settles the signals
         with RunGrader(self.task, self.grading) as grader, comparing as comparer:
             ranking = partial(
-                BestOfN, aggregate=self.aggregate, truth=self.truth, grader=grader, predict=self.shown.predicts
+                BestOfN,
+                aggregate=self.aggregate,
+                truth=self.truth,
+                grader=grader,
+                predict=self.shown.predicts,
+                sureness=self.sureness,
             )
             rankings = {field: ranking(choice.chosen) for field, choice in choices.items()}
             if comparer:

@@ -1,8 +1,11 @@
+import contextlib
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from pprmctl.errors import UsageError
 from pprmctl.files.reading import Source
 from pprmctl.isolation.sandbox import Sandbox
 from pprmctl.isolation.settings import SandboxSettings
@@ -16,12 +19,18 @@ from pprmctl.pipeline.runner import Run
 from pprmctl.pipeline.work import Finished, concurrently
 from pprmctl.records.fields import Record
 from pprmctl.settings import Unused, needing, option
-from pprmctl.solving.settings import ToolSettings
+from pprmctl.signals.judges.sharing import shared_by_units
+from pprmctl.signals.lookup import rater_beside
+from pprmctl.signals.rater_settings import GuideSettings
+from pprmctl.solving.settings import StoppingSettings, ToolSettings
 from pprmctl.solving.tools import ToolUser
+from pprmctl.solving.until_sure import UntilSure
 from pprmctl.stages.calls import Input, Model, StrPath, run_stage
 from pprmctl.stages.dry_runs import EstimateSettings, dry_units
 from pprmctl.stages.stage import RecordStage
 from pprmctl.tasks.settings import GraderSettings
+
+_log = logging.getLogger(__name__)
 
 
 def sample(
@@ -29,6 +38,7 @@ def sample(
     *,
     model: Model,
     n: int | None = None,
+    until_sure: bool | None = None,
     temperature: float | None = None,
     max_tokens: int | None = None,
     base_url: str | Sequence[str] | None = None,
@@ -36,6 +46,8 @@ def sample(
     **settings: Any,
 ) -> Records:
     """Sample solutions of each problem from a language model, and grade them.
+
+    With --until-sure, it stops each problem once its answer is settled; `pick` then gives that answer.
 
     Example: pprmctl sample -m Qwen/Qwen2.5-Math-7B-Instruct -n 64 problems.jsonl -o samples.jsonl
 
@@ -51,6 +63,7 @@ def sample(
         records,
         model=model,
         n=n,
+        until_sure=until_sure,
         temperature=temperature,
         max_tokens=max_tokens,
         base_url=base_url,
@@ -71,6 +84,8 @@ class SampleStage(RecordStage):
     model: ModelSettings
     sampling: SamplingSettings
     engine: EngineSettings
+    stopping: StoppingSettings
+    guide: GuideSettings | None
     tools: ToolSettings
     isolation: SandboxSettings
     grading: GraderSettings
@@ -79,6 +94,8 @@ class SampleStage(RecordStage):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.stopping.until_sure and self.n < 2:
+            raise UsageError("`until_sure=True` needs the most solutions that a problem may get, such as `n=32`")
         self._has_tools = self.tools.tools != "none"
         if self._has_tools:
             self.sampling.leave_room_for_a_stop()
@@ -87,7 +104,11 @@ class SampleStage(RecordStage):
 
     def unused(self) -> Unused:
         yield from super().unused()
-        yield from self.engine.unused_in_sampling()
+        yield from self.engine.unused_in_sampling(shares_loading=self.guide is not None)
+        if not self.stopping.until_sure:
+            yield from needing("`until_sure=True`", "reward_model", GuideSettings)
+        elif self.guide is None:
+            yield from needing("`reward_model=`", "aggregate")
         if not self._has_tools:
             yield from needing("`tools='python'`", SandboxSettings)
 
@@ -97,21 +118,34 @@ class SampleStage(RecordStage):
     def prepare(self, run: Run) -> list[Loadable[Any]]:
         self._sandbox = run.enter_context(Sandbox(self.isolation)) if self._has_tools else None
         self._policy = language_model(self.model, self.engine, must_continue=self._has_tools)
-        return [self._policy]
+        self._rater = rater_beside(self._policy, self.model, self.guide) if self.guide else None
+        return [self._policy, self._rater] if self._rater else [self._policy]
 
     def run(self, units: Iterable[Unit]) -> Finished:
-        with open_solver(self._policy, self.task, self.sampling, self.grading) as solver:
+        with (
+            self._rater or contextlib.nullcontext() as rater,
+            open_solver(self._policy, self.task, self.sampling, self.grading) as solver,
+        ):
             tools = ToolUser(solver, self._sandbox, self.tools.max_tool_calls) if self._sandbox else None
             solve = tools.sample if tools else partial(sample_solutions, solver)
 
-            async def solutions_of(problem: list[Record]) -> list[Record]:
-                return list(map(self.task.with_chosen_steps, await solve(problem[0], self.n)))
+            async def sampled(problem: Record, n: int, first: int = 0) -> list[Record]:
+                return list(map(self.task.with_chosen_steps, await solve(problem, n, first)))
 
-            yield from concurrently(units, solutions_of, solver.problems_in_flight(self.n), asks_once=not tools)
+            if self.stopping.until_sure:
+                in_rounds = UntilSure(sampled, solver.grader, rater and shared_by_units(rater), self.stopping)
+                # A round may be a single solution, so it takes many more problems to keep the engine full.
+                width = solver.problems_in_flight(1)
+                yield from concurrently(units, lambda unit: in_rounds.sample(unit[0], self.n), width)
+            else:
+                width = solver.problems_in_flight(self.n)
+                yield from concurrently(units, lambda unit: sampled(unit[0], self.n), width, asks_once=not tools)
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Any:
         if not self.estimate.dry_run:
             return super().execute(run, sources)
+        if self.stopping.until_sure:
+            _log.info("this is the cost of all %s solutions; `eval bon` on a few problems shows the saving", self.n)
         first_request = partial(solution_request, self.task, self.sampling, read_examples(self.sampling, self.task))
         units = ((self.n, [replace(first_request(problem), n=self.n)]) for [problem] in dry_units(self, run, sources))
         estimate = self.estimate.tokens_of(units, self.model, self.engine, self.token_budget)

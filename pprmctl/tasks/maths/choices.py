@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from pprmctl.tasks.maths.equivalence import read_choice
 from pprmctl.tasks.maths.latex import normalise
+from pprmctl.tasks.maths.quantities import in_the_asked_scale
 
 _MARK = re.compile(
     r"(?:\\(?:text|math)\w{0,2}\s?\{\s?)?(?<![\w\\^'])(?<!\w\()"
@@ -75,7 +76,7 @@ def gold_letters(gold: str, problem: str) -> str | None:
 def in_the_same_terms(gold: str, answer: str, problem: str) -> tuple[str, str]:
     """Returns the gold answer and the answer: both as the letters of options, or else both as values."""
     if gold[:1].isdigit() and answer[:1].isdigit():
-        return gold, answer
+        return gold, in_the_asked_scale(answer, problem) if gold[-1].isdigit() else answer
     gold_letter, letter = letter_of(gold), letter_of(answer)
     if (gold_letter or _SEVERAL.fullmatch(gold)) and (options := listed_options(problem)):
         from pprmctl.tasks.maths.option_letters import named_letters

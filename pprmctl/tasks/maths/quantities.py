@@ -56,6 +56,8 @@ _CHINESE_SPELLINGS = (
 _CHINESE_MEASURES = dict(entry.split() for entry in _CHINESE_SPELLINGS.split(","))
 # As `_NOT_UNITS`: or, and, to, not, above, below, about, half, power, root, and numerals.
 _NOT_CHINESE_UNITS = re.compile("[或和与到至不非半多百万亿一二两三四五六七八九十]|以[上下内]|左右|次方|根号|的|分之")
+_ORDINAL = re.compile(r"^(\d+)(?:\^\{)?(?:\\text\{)?(?:(?<=1)st|(?<=2)nd|(?<=3)rd|th)\}*(?= |$|\\text)")
+_SCALED = re.compile(rf"({NUMBER}) ?(?:\\text\{{ ?)?({'|'.join(SCALES)})s?(?: (?!or |and )[a-z]+){{0,2}}\}}?$")
 _ANGLE_IN_FUNCTION = re.compile(r"\\(?:sin|cos|tan|cot|sec|csc).*\\circ$")
 _DECIMAL = rf"{NUMBER}|{INTEGER}\."
 _SCIENTIFIC = re.compile(rf"({_DECIMAL})(?:[eE]([-+]?\d{{1,3}})|(?:\\times|\\cdot|\*|x)10\^\{{([-+]?\d{{1,3}})\}})?")
@@ -110,7 +112,7 @@ def read_quantity(text: str, *, letters_are_units: bool = False) -> Quantity:
     if (chinese := _CHINESE_UNIT.search(text)) and any(chinese.groups()) and not _NOT_CHINESE_UNITS.search(chinese[2]):
         unit = frozenset(filter(None, [_CHINESE_MEASURES.get(chinese[2], chinese[2])]))
         return Quantity(text[: chinese.start()], unit, _CHINESE_SCALES[chinese[1]])
-    text = _with_units_in_words(text)
+    text = _with_units_in_words(_ORDINAL.sub(r"\1", text))
     words = " ".join(name for sign, name in _CURRENCIES.items() if sign in text)
     text = re.sub("[¤€£¥]", "", text).strip()
     text = re.sub(r"\b([ap])\.m\.?", r"\1m", text, flags=re.IGNORECASE)
@@ -123,6 +125,12 @@ def read_quantity(text: str, *, letters_are_units: bool = False) -> Quantity:
             text, scale, words = text[: suffix.start()].strip(), factor, " ".join([*spelt, words])
     percent = re.search(r" ?(?:\\%|\\text\{\\%\})$", text)
     return Quantity(text[: percent.start()] if percent else text, _unit_names(words), scale, bool(percent))
+
+
+def in_the_asked_scale(answer: str, problem: str) -> str:
+    """Returns "7" for "7 dozen" if the problem asks how many dozens, and any other answer as it is."""
+    scaled = _SCALED.match(answer)
+    return scaled[1] if scaled and re.search(rf"\b(?:[Hh]ow many|[Ii]n) {scaled[2]}s?\b", problem) else answer
 
 
 def _decimal(text: str) -> Fraction:

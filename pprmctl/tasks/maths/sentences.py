@@ -47,6 +47,7 @@ _PROPER_FRACTION = re.compile(r"(?:\d+/\d+|\\[dt]?frac(?:\{\d+\}\{\d+\}|\d\d))(?
 _SHORT_TEXT = re.compile(r"[A-Za-z][A-Za-z'’-]*(?: [A-Za-z'’-]+){0,3}(?=$|[,;](?! (?:or|and)\b)| because | since )")
 _ASIDE = re.compile(r"<<[^<>]*>>|(?<=\s)\((?=[^()]*\b[a-z]{3,} )(?!or )[^()]*\)|^\W*step \d+|^\d+[.)] ", re.IGNORECASE)
 _CONCLUSION = re.compile(r".*\b(?:so|thus|therefore|hence|giving|leaving|making)\b", re.IGNORECASE | re.DOTALL)
+_WHAT_IS_COUNTED = re.compile(r".*\b[Hh]ow many (?:more |fewer |total )?([a-z]{3,}?)s?\b", re.DOTALL)
 _CLOSING_CHOICE = re.compile(r"(?<!\) or )(?<!\) and )(?<= )\([A-J]\)\**$")
 # Arithmetic in words belongs to the value: "3 and a half" is not 3.
 _ARITHMETIC_IN_WORDS = {
@@ -114,16 +115,28 @@ def _spans(sentence: str) -> list[_Span]:
     return spans
 
 
+def _counting_what_is_asked(spans: list[_Span], sentence: str, problem: str) -> list[_Span]:
+    """Asked "how many cups", the result in "she needs 11 cups for 66 cookies" is the 11."""
+    if not (asked := _WHAT_IS_COUNTED.match(problem)):
+        return []
+    return [span for span in spans if re.match(rf"{NUMBER} {asked[1]}s?\b", sentence[span.start :])]
+
+
 def _result_among(spans: list[_Span], sentence: str, problem: str) -> _Span:
     """The span that a closing sentence is about: in "he has 12 left after 3 days", the problem gave the 3."""
     if conclusion := _CONCLUSION.match(sentence):
         spans = [span for span in spans if span.start >= conclusion.end()] or spans
     given = set(numbers_in(problem))
+    # In "it takes 2 hours to charge from 60% to 100%", the range is the task and not the result.
+    ranges = [span for span in spans if sentence.endswith(" from ", 0, span.start)]
+    spans = [span for span in spans if span not in ranges or given.isdisjoint(numbers_in(span.text)[:1])] or spans
     bold = [span for span in spans if "**" in sentence[max(0, span.start - 2) : span.start + 2]]
     worked = [span for span in spans if "=" in span.text]
     led_to = [span for span in spans if _RESULT_LEAD.search(sentence, 0, span.start)]
     new = [span for span in spans if not given.issuperset(numbers_in(span.text))]
-    return (bold or [span for span in new if span in worked or span in led_to] or new or led_to or spans)[-1]
+    marked = [span for span in new if span in worked or span in led_to]
+    counting = _counting_what_is_asked(new or spans, sentence, problem)
+    return (bold or marked or counting or new or led_to or spans)[-1]
 
 
 def is_bare_answer(sentence: str, *, words: bool = False) -> bool:
