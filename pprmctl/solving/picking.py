@@ -11,8 +11,8 @@ Method = Literal["likeliest", "vote", "best", "weighted"]
 
 # The doubt is the votes that are set aside for a right answer which no solution found. It is a factor, times powers of
 # the number of solutions, of the number of different answers, and of the mean votes. `make picking` fits both rows.
-DOUBT_BY_VOTES = (0.33, -0.66, 1.46, 0.0)
-DOUBT_BY_SCORES = (0.049, 0.52, 0.22, -0.48)
+DOUBT_BY_VOTES = (0.33, -0.60, 1.48, 0.0)
+DOUBT_BY_SCORES = (0.056, 0.52, 0.25, -0.42)
 
 
 def _shares(ballots: Sequence[Ballot], method: Method) -> dict[int | None, float]:

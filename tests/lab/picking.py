@@ -3,8 +3,6 @@
 The truth is the data's own `reference_correct`. Tokens are counted with Qwen2.5's vocabulary.
 """
 
-import gzip
-import json
 import random
 from itertools import groupby
 from statistics import fmean
@@ -26,7 +24,7 @@ TRUTH = "reference_correct"
 
 
 def samples(name):
-    records = [json.loads(line) for line in gzip.open(DATA / f"samples-32/{name}.jsonl.gz")]
+    records = list(pprmctl.read_records(DATA / f"samples-32/{name}.jsonl.gz"))
     lengths = map(len, qwen_tokenizer()(["\n\n".join(record["steps"]) for record in records]).input_ids)
     return list(pprmctl.grade(record | {"tokens": n} for record, n in zip(records, lengths, strict=True)))
 

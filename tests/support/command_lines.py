@@ -13,6 +13,8 @@ UNBOXED = "--sandbox none"
 CASES = {
     "data": "data problems.jsonl --exclude examples.jsonl -o out.jsonl.gz",
     "sample": f"sample {POLICY} --seed 5 --examples examples.jsonl --limit 3 < sums.jsonl",
+    "until-sure": f"sample {POLICY} -n 8 --until-sure --reward-model mine.py:Brevity --limit 3 problems.jsonl",
+    "pick": "pick --signal step_scores rated.jsonl",
     # Under the default, min, deeper candidates tie on their shared steps, and rounding could decide.
     "search": f"search {POLICY} {GUIDE} --aggregate prod --limit 3 problems.jsonl",
     "repair": f"repair {POLICY} --signal step_scores --attempts 1 --limit 6 rated.jsonl",

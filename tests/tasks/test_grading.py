@@ -360,3 +360,19 @@ def test_a_number_is_the_same_with_any_thousands_mark(written):
 
 def test_a_comma_that_marks_no_thousands_parts_two_numbers():
     assert numbers_in("1,20 0,125 1234,567 1,2345") == ["1", "20", "0", "125", "1234", "567", "1", "2345"]
+
+
+@pytest.mark.parametrize(
+    ("problem", "response", "gold", "correct"),
+    [
+        ("Hens lay 84 eggs. How many dozens is that?", "That is **7 dozen** eggs.", "7", True),
+        ("What is the budget, in millions of euros?", r"\boxed{3 \text{ million euros}}", "3", True),
+        ("Hens lay 7 boxes. How many eggs is that?", "That is **7 dozen** eggs.", "7", False),
+        ("Hens lay 7 boxes. How many eggs is that?", "That is **7 dozen** eggs.", "84", True),
+        ("How many trays does she need?", "So she needs 4 trays to bake 48 rolls.", "4", True),
+        ("How many rolls can she bake?", "So she needs 4 trays to bake 48 rolls.", "4", False),
+        ("A tank is at 20%, and gains 40% an hour. How long?", "It takes 2 hours to go from 20% to 100%.", "2", True),
+    ],
+)
+def test_the_question_tells_which_number_of_a_sentence_is_the_answer(grader, problem, response, gold, correct):
+    assert grader.grade(response, gold, problem).correct is correct
