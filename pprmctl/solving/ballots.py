@@ -26,6 +26,8 @@ FEWEST_VOTES, MOST_VOTES = 0.05, 3.0
 # A score with these odds, which is about 0.89, is worth one vote.
 _ODDS_OF_ONE_VOTE = 8.0
 _POWER_OF_THE_ODDS = 0.85
+# This much of the score is added, so that it still decides between solutions with equal votes.
+_TIE_BREAK = 1e-6
 
 
 @dataclass(frozen=True)
@@ -111,7 +113,7 @@ def _rated(ballot: Ballot, record: Record, field: str, aggregate: Aggregate) -> 
         votes = votes_for(weight, signal.threshold if 0 < signal.threshold < 1 else 0.5)
     else:
         votes = 1.0 if all(map(signal.is_good, values)) else FEWEST_VOTES
-    return replace(ballot, score=score, weight=weight, votes=votes, is_graded=is_graded)
+    return replace(ballot, score=score, weight=weight, votes=votes + _TIE_BREAK * weight, is_graded=is_graded)
 
 
 def ballots_of(

@@ -10,9 +10,9 @@ from pprmctl.solving.ballots import Ballot
 Method = Literal["likeliest", "vote", "best", "weighted"]
 
 # The doubt is the votes that are set aside for a right answer which no solution found. It is a factor, times powers of
-# the number of solutions, of the number of different answers, and of the mean votes. `make picking` fits both rows.
-DOUBT_BY_VOTES = (0.33, -0.60, 1.48, 0.0)
-DOUBT_BY_SCORES = (0.056, 0.52, 0.25, -0.42)
+# the number of solutions, of the number of different answers, and of the mean votes. Both rows are rounded fits.
+DOUBT_BY_VOTES = (0.33, -0.6, 1.45, 0.0)
+DOUBT_BY_SCORES = (0.06, 0.5, 0.25, -0.33)
 
 
 def _shares(ballots: Sequence[Ballot], method: Method) -> dict[int | None, float]:

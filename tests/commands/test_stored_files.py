@@ -8,7 +8,8 @@ from tests.support.helpers import read_jsonl, run
 from tests.support.stored_inputs import SAMPLES, STORED, differences, furnish, read_json, run_line, summary_counts
 from tests.support.unfinished_runs import KILLED, KILLED_PLAYING, KILLED_TRAINING, KILLED_WAITING
 
-_KINDS = ("1", "combined", "fitted", "labelled", "read", "recoveries", "resumed", "tasks", "thinking", "thresholds")
+_KINDS = ("1", "combined", "fitted", "labelled", "picked", "read", "recoveries", "resumed", "tasks", "thinking")
+_KINDS += ("thresholds",)
 RECORDS = [f"records-{kind}.jsonl" for kind in _KINDS]
 CALIBRATIONS = [
     "calibration-1.json",

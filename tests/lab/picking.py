@@ -14,6 +14,8 @@ from scipy.special import betainc
 import pprmctl
 from pprmctl.solving.ballots import ballots_of
 from pprmctl.solving.picking import doubt_terms, picked
+from pprmctl.solving.settings import SURENESS
+from pprmctl.solving.until_sure import StoppingRule
 from pprmctl.tasks.chosen import chosen_task
 from pprmctl.tasks.grading import RunGrader
 from pprmctl.tasks.settings import GraderSettings, TaskSettings
@@ -103,6 +105,16 @@ def main():
             replay = "{accuracy:.4f} with {samples_per_problem:.2f} samples and {tokens_per_problem:,.0f} tokens"
             print(f"  {rater}: {result['picked']}\n    until sure: {replay.format(**result['until_sure'])}")
             print(f"    {thirds(list(pprmctl.pick(rated)))}", flush=True)
+        rule = StoppingRule(32, SURENESS, is_graded=True)
+        stopped = [ballot.record for each in by_scores for ballot in rule.replayed(each)]
+        print("  after stopping by qwen:", thirds(list(pprmctl.pick(stopped))))
+    weak = pprmctl.grade(DATA / "gsm8k/example_model_solutions.jsonl")
+    print("GSM8K's examples:", thirds([each | {TRUTH: each["correct"]} for each in pprmctl.pick(weak)]))
+    for method in ("vote", "likeliest"):
+        print(
+            f"Qwen2.5-Math's, by {method}:",
+            thirds(list(pprmctl.pick(DATA / "best-of-n/math-100x8.jsonl", method=method))),
+        )
 
 
 if __name__ == "__main__":

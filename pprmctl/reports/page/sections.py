@@ -44,7 +44,7 @@ _DULL_METRICS = (
 _MOST_CURVES = 9
 # The function that plots an evaluation's saved result, and the plot's caption.
 _RESULT_PLOTS: dict[str | None, tuple[Callable[[Result, Path], None], str]] = {
-    "eval bon": (plots.plot_best_of_n, "Accuracy against the number of solutions."),
+    "eval bon": (plots.plot_best_of_n, "Accuracy against the number of solutions, and against their cost."),
     "eval coverage": (plots.plot_coverage, "Coverage and retention against alpha."),
     "eval graph": (plots.plot_graphs, "Precision against recall, over pairs of a step and an ancestor."),
     "eval harness": (plots.plot_harness, "Each policy's figure on each task."),
