@@ -8,6 +8,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from pprmctl.hashing import digest
 from pprmctl.records.counts import Count, count
@@ -47,12 +48,12 @@ class Ballot:
     # Whether the score says how sure the rater is. A verdict says only that no error was found.
     is_graded: bool = False
 
-    @property
+    @cached_property
     def characters(self) -> int:
         """The length of the solution."""
         return sum(map(len, self.record.get("steps") or ()))
 
-    @property
+    @cached_property
     def rank(self) -> float:
         """The score, except that a solution which is lost ranks last, however good its steps are."""
         return -math.inf if self.is_lost else max(self.score, -sys.float_info.max)

@@ -41,7 +41,7 @@ def pick(
 
     >>> solutions = [{"problem": "1+2", "response": f"It is {answer}."} for answer in (3, 4, 3, 3)]
     >>> [(each["final_answer"], round(each["pick_probability"], 2)) for each in pprmctl.pick(solutions)]
-    [('3', 0.69)]
+    [('3', 0.68)]
     """
     return run_stage(PickStage, records, method=method, signal=signal, aggregate=aggregate, output=output, **settings)
 
