@@ -202,7 +202,7 @@ $(OUT)/search/sampling.json: $(OUT)/search/sampling.jsonl
 
 # ---- CCPO's policies. A run is MODEL+K+BETA. A fifth of the problems calibrate the filter, against the judge.
 
-SELF_PLAY = --algo ccpo --rounds $(lastword $(ROUNDS)) --seed $(SEED) $(SAMPLING) $(RL_TRAINING) $(CCPO_TRAINING)
+SELF_PLAY = --algo ccpo --outcome-weight 0 --rounds $(lastword $(ROUNDS)) --seed $(SEED) $(SAMPLING) $(RL_TRAINING) $(CCPO_TRAINING)
 
 $(OUT)/ccpo/problems.jsonl: | $(READY)
 	$(PPRMCTL) data $(call set,$(CCPO_SET)) $(EXCLUDED) -o $@

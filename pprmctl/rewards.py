@@ -7,30 +7,50 @@ import asyncio
 import contextlib
 import os
 import threading
+import weakref
 from collections.abc import Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any, Self
 
 from pprmctl.errors import RecordError, UsageError
 from pprmctl.keywords import from_keywords
 from pprmctl.records.fields import Record
-from pprmctl.reward_client import PROBLEM_KEYS, VERL_KEYWORDS
+from pprmctl.reward_client import NO_PROBLEM, VERL_KEYWORDS, call_of_verl, plain, result_for_verl
 from pprmctl.serving.settings import TrainerRewardSettings
-from pprmctl.serving.solution_rewards import SolutionRewards
+from pprmctl.serving.solution_rewards import Completion, Paid, SolutionRewards
 from pprmctl.signals.batching import SharedRater
 from pprmctl.signals.lookup import named_rater, refuse_model_at_chance
 from pprmctl.tasks.chosen import chosen_task
 from pprmctl.tasks.grading import RunGrader
+from pprmctl.tasks.thinking import after_thinking, ends_in_thinking
 
 __all__ = ["RewardFunction", "compute_score", "reward_func"]
 
 _MODEL_VARIABLE = "PPRMCTL_REWARD_MODEL"
-_ANSWER_COLUMNS = ("answer", "ground_truth", "solution")
 _creating = threading.Lock()
+_shared: list[tuple[dict[str, Any], "RewardFunction"]] = []
+_functions: "weakref.WeakSet[RewardFunction]" = weakref.WeakSet()
+# What a forked child has of its parent's workers and models. Collecting it might close them.
+_inherited: list[contextlib.ExitStack] = []
+
+
+def _known_to_trl(trainer: Any, prompt: Any, tokens: Sequence[int]) -> Record:
+    """What a completion's text does not show: that it was cut off, or is in thinking that the template opened."""
+    tokenizer, limit = trainer.processing_class, trainer.args.max_completion_length
+    is_cut = bool(limit) and len(tokens) >= limit and tokens[-1] not in getattr(trainer, "eos_token_ids", tokens)
+    known: Record = {"finish": "length"} if is_cut else {}
+    if not isinstance(prompt, str):
+        options = {"tokenize": False, "add_generation_prompt": True, **(trainer.args.chat_template_kwargs or {})}
+        prompt = tokenizer.apply_chat_template(prompt, **options)
+    if ends_in_thinking(prompt):  # TRL may have dropped the closing mark as a special token
+        known["starts_in_thinking"] = after_thinking(tokenizer.decode(tokens)) is None
+    return known
 
 
 class RewardFunction:
-    """Rewards completions by their step scores. Pass it to TRL's GRPOTrainer as one of `reward_funcs`.
+    """Rewards completions by their answers and step scores. Pass it to TRL's GRPOTrainer as one of `reward_funcs`.
+
+    A reply without an answer gets 0. Any other gets its lowest step score, plus 2 if it is known to be right.
 
     `model` is anything that `pprmctl.score` takes, such as a folder, a loaded rater or the URL of `pprmctl serve`.
     The other keywords are those of `pprmctl.serve` that are not about the server, such as `aggregate`, `device` and
@@ -42,6 +62,10 @@ class RewardFunction:
         self._keywords = {"model": model, **settings}
         self._settings = from_keywords(TrainerRewardSettings, self._keywords)
         self._task = chosen_task(self._settings.task_choice, self._settings.grading)
+        self._begin_afresh()
+        _functions.add(self)
+
+    def _begin_afresh(self) -> None:
         self._starting, self._opened = threading.Lock(), contextlib.ExitStack()
         self._rewards: SolutionRewards | None = None
 
@@ -61,26 +85,28 @@ class RewardFunction:
                 self._rewards = SolutionRewards(shared, grader, given.outcome)
             return self._rewards
 
-    def _of(self, solutions: Sequence[Record]) -> dict[str, list[float]]:
-        return asyncio.run_coroutine_threadsafe(self._started().of(solutions), self._loop).result()
+    def _of(self, completions: Sequence[Completion], *, reports_accuracy: bool = False) -> Paid:
+        paying = self._started().of(completions, reports_accuracy=reports_accuracy)
+        return asyncio.run_coroutine_threadsafe(paying, self._loop).result()
 
     def __call__(self, prompts: Sequence[Any], completions: Sequence[Any], **columns: Any) -> list[float]:
-        """Returns a reward for each completion. A data set's `problem` and `answer` columns are used if it has them."""
+        """Returns a reward for each completion. A data set's problem, gold answer and tests are used if it has them."""
+        # TRL passes one of its trainer's methods, which is the only way to its template and its length limit.
+        trainer, tokens = getattr(columns.get("log_metric"), "__self__", None), columns.pop("completion_ids", None)
         columns = {
-            name: given for name, given in columns.items() if isinstance(given, list) and len(given) == len(prompts)
+            name: each for name, each in plain(columns).items() if type(each) is list and len(each) == len(prompts)
         }
-        rows = [{name: given[index] for name, given in columns.items()} for index in range(len(prompts))]
-        rows = [row | {"answer": self._gold_in(row)} for row in rows]
-        solution = self._started().solution
-        return self._of([solution(*each) for each in zip(prompts, completions, rows, strict=True)])["rewards"]
-
-    def _gold_in(self, row: Record) -> Any:
-        gold = next((row[name] for name in _ANSWER_COLUMNS if row.get(name) is not None), None)
-        return (self._task.gold_in_solution(gold) or gold.rpartition("#### ")[2]) if isinstance(gold, str) else gold
+        read = []
+        for row, (prompt, completion) in enumerate(zip(prompts, completions, strict=True)):
+            known = _known_to_trl(trainer, prompt, tokens[row]) if tokens and hasattr(trainer, "args") else {}
+            own = {name: given[row] for name, given in columns.items()}
+            read.append(self._started().completion(prompt, completion, own, known))
+        return self._of(read).rewards
 
     def of_queries(self, queries: Sequence[str], prompts: Sequence[str], labels: Any = None) -> dict[str, list[float]]:
         """Returns the `rewards` and `scores` of texts that each hold a prompt and its response, as OpenRLHF's do."""
-        return self._of(self._started().solutions_of_queries(queries, prompts, labels))
+        paid = self._of(self._started().completions_in(plain({"query": queries, "prompts": prompts, "labels": labels})))
+        return {"rewards": paid.rewards, "scores": paid.scores, "unscored": paid.unscored}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(RewardFunction, **self._keywords), ()
@@ -98,18 +124,27 @@ class RewardFunction:
         self.close()
 
 
-@cache
-def _function_with(settings: tuple[tuple[str, Any], ...]) -> RewardFunction:
-    return RewardFunction(**dict(settings))
+def _in_a_forked_child() -> None:
+    """A child has none of its parent's threads, and would wait for them for ever."""
+    global _creating
+    _creating = threading.Lock()
+    for function in _functions:
+        _inherited.append(function._opened)
+        function._begin_afresh()
 
 
-def _shared_function(settings: Mapping[str, Any]) -> RewardFunction:
+os.register_at_fork(after_in_child=_in_a_forked_child)
+
+
+def _shared_function(given: Mapping[str, Any]) -> RewardFunction:
     """One for each set of settings in a process, however many threads call."""
-    if not (model := settings.get("model") or os.environ.get(_MODEL_VARIABLE)):
+    if not (model := given.get("model") or os.environ.get(_MODEL_VARIABLE)):
         raise UsageError(f"name the reward model or its server's URL, with `model=` or in {_MODEL_VARIABLE}")
-    frozen = {name: tuple(value) if isinstance(value, list) else value for name, value in settings.items()}
+    settings = plain(given) | {"model": model}
     with _creating:
-        return _function_with(tuple(sorted((frozen | {"model": model}).items())))
+        if (function := next((each for known, each in _shared if known == settings), None)) is None:
+            _shared.append((settings, function := RewardFunction(**settings)))
+        return function
 
 
 def compute_score(
@@ -118,17 +153,17 @@ def compute_score(
     ground_truth: Any = None,
     extra_info: Mapping[str, Any] | None = None,
     **settings: Any,
-) -> float:
-    """Returns one solution's reward, as verl's custom reward function. Its `reward_kwargs` are `RewardFunction`'s.
+) -> dict[str, Any]:
+    """Returns one solution's reward as `score`, and whether it is right as `acc`. It is verl's custom reward function.
 
-    verl passes no prompt, so each row's `extra_info` must hold the problem, as `question` or `problem`.
+    Its `reward_kwargs` are `RewardFunction`'s. Each row's `extra_info` must hold the problem, as `question` or
+    `problem`, and may hold its `task`, `unit` or tests.
     """
-    fields = {**(extra_info or {}), "data_source": data_source, "answer": ground_truth}
-    if (prompt := next((fields[key] for key in PROBLEM_KEYS if fields.get(key) is not None), None)) is None:
-        raise RecordError("verl passes no prompt, so `extra_info` must hold the problem, as `question` or `problem`")
+    if (call := call_of_verl(data_source, solution_str, ground_truth, extra_info))["prompts"] == [None]:
+        raise RecordError(NO_PROBLEM)
     function = _shared_function({name: value for name, value in settings.items() if name not in VERL_KEYWORDS})
-    columns = {name: [value] for name, value in fields.items() if name not in ("prompts", "completions")}
-    return function([prompt], [solution_str], **columns)[0]
+    paid = function._of(function._started().completions_in(call), reports_accuracy=True)
+    return result_for_verl(paid.rewards[0], paid.correct[0])
 
 
 def reward_func(queries: Sequence[str], prompts: Sequence[str], labels: Any = None, **_: Any) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-HEADER_VERSION = 6
+HEADER_VERSION = 7
 
 
 class Unrecorded:
@@ -86,6 +86,8 @@ MIGRATIONS = (
     Migration(5, {"--separator": None, "--base-model": None}, assigned={"--separator": "\n"}),
     # So it was in `train-rm`, which has no `--base-model`, and where a language model got a blank line.
     Migration(5, {"--separator": None}, assigned={"--separator": Unrecorded(None, "\n", "\\n")}),
+    # Self-play ranked without the gold answers.
+    Migration(6, {"--algo": "ccpo"}, assigned={"--outcome-weight": 0.0}),
 )
 
 

@@ -28,6 +28,7 @@ from pprmctl.serving.rating_queue import RatingQueue, characters
 from pprmctl.serving.settings import OutcomeSettings, ServerSettings
 from pprmctl.serving.solution_rewards import SolutionRewards
 from pprmctl.signals.rater import Rater, Rating
+from pprmctl.signals.solution_reward import without_gold
 from pprmctl.tasks.grading import RunGrader
 
 _log = logging.getLogger(__name__)
@@ -65,7 +66,7 @@ class _Routes:
         self._key, self._limits, self._held = settings.api_key, settings.limits, Counter[str]()
         self._most_held = {"records": self._limits["queue"], "bytes": _BODIES_HELD * self._limits["bytes"]}
         self._field = COMBINED if rater.signal == COMBINED else "step_scores"
-        self._rewards = SolutionRewards(self._queue, grader, outcome)
+        self._rewards = SolutionRewards(self._queue, grader, outcome, self._limits["characters"])
 
     def _has_key(self, request: Request) -> bool:
         given = request.headers.get("authorization", "").encode("latin-1")
@@ -154,12 +155,6 @@ class _Routes:
             solutions += records
         return solutions
 
-    def _queried_solutions(self, content: Record) -> list[Record]:
-        self._check_number("query", queries := content.get("query"))
-        for index, query in enumerate(queries) if isinstance(queries, list) else ():
-            self._check_length(f"`query`[{index}]", len(query) if isinstance(query, str) else 0)
-        return self._rewards.solutions_of_queries(queries, content.get("prompts"), content.get("labels"))
-
     def _scored(self, solutions: list[Record], ratings: list[Rating]) -> Response:
         scored = [self._rater.annotate(*rated, self._field) for rated in zip(solutions, ratings, strict=True)]
         return Response(encode([{"records": scored}]), media_type="application/json")
@@ -172,17 +167,19 @@ class _Routes:
     async def score(self, content: Record) -> Response:
         solutions = await asyncio.to_thread(self._solutions, content.get("records"))
         with self._holding("records", len(solutions)):
-            ratings = await self._queue.rate_independently(solutions)
+            ratings = await self._queue.rate_independently([without_gold(self._task, each) for each in solutions])
         count(Count.SERVED, len(solutions))
         return await asyncio.to_thread(self._scored, solutions, ratings)
 
     async def get_reward(self, content: Record) -> Response:
-        solutions = await asyncio.to_thread(self._queried_solutions, content)
-        with self._holding("records", len(solutions)):
-            found = await self._rewards.of(solutions)
-        count(Count.SERVED, len(solutions))
-        logs = {"unscored": found.pop("unscored")}
-        return JSONResponse({**found, "extra_logs": logs})
+        for name in "query", "completions":
+            self._check_number(name, content.get(name))
+        completions = await asyncio.to_thread(self._rewards.completions_in, content)
+        with self._holding("records", len(completions)):
+            paid = await self._rewards.of(completions, reports_accuracy=True)
+        count(Count.SERVED, len(completions))
+        lists = {"rewards": paid.rewards, "scores": paid.scores, "correct": paid.correct}
+        return JSONResponse(lists | {"extra_logs": {"unscored": paid.unscored}})
 
 
 def build_app(rater: Rater, grader: RunGrader, settings: ServerSettings, outcome: OutcomeSettings) -> FastAPI:

@@ -9,6 +9,11 @@ from pprmctl.settings import Settings, Unused, needing, option
 from pprmctl.signals.rater_settings import RaterSettings
 from pprmctl.tasks.settings import GraderSettings, TaskSettings
 
+# The longest solution that a rater is given by default, with its problem.
+CHARACTERS = 1_000_000
+# Scores span 1, so the worst right solution leads the best wrong one by as much again.
+_GOLD_WEIGHT = 2.0
+
 
 @dataclass(frozen=True)
 class ServerSettings(Settings):
@@ -30,7 +35,9 @@ class ServerSettings(Settings):
     max_records: int = option("The most records in one request; more get status 413.", default=1024, at_least=1)
     max_request_mb: float = option("The largest request in MiB; a larger one gets status 413.", default=32.0, above=0)
     max_characters: int = option(
-        "The most characters in a solution with its problem; more get status 413.", default=1_000_000, at_least=1
+        "The most characters in a solution with its problem. More get status 413, or in /get_reward are not rated.",
+        default=CHARACTERS,
+        at_least=1,
     )
     max_queue: int = option(
         "The most records that may be waiting or in work; a request beyond that gets status 429.",
@@ -66,7 +73,22 @@ class OutcomeSettings(Settings):
     title = "Reward for trainers"
 
     aggregate: Aggregate = option("How a solution's step scores become one.", default="min")
-    outcome_weight: float = option("Added to the reward of a solution whose answer is right.", default=0.0, at_least=0)
+    outcome_weight: float | None = option(
+        "Added to the reward of a right solution. With 0 the reward is the rater's alone, even without an answer. "
+        "Default: 2, on the problems that can be graded.",
+        default=None,
+        at_least=0,
+    )
+    starts_in_thinking: bool = option(
+        "The policy's chat template opens its thinking, so a reply that never closes it has no answer. Needed where "
+        "the trainer shows no template, as verl does not.",
+        default=False,
+    )
+
+    @property
+    def gold_weight(self) -> float:
+        """`outcome_weight`, or its default."""
+        return _GOLD_WEIGHT if self.outcome_weight is None else self.outcome_weight
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,27 @@
 """Turns a trainer's prompts and completions, as chats or as text in a chat template, into one reward each."""
 
+import asyncio
 import logging
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 from pprmctl.errors import RecordError
 from pprmctl.files.chats import as_chat, question_of
 from pprmctl.files.replies import as_one, read_turn
-from pprmctl.records.fields import Record, require, validate
-from pprmctl.serving.settings import OutcomeSettings
+from pprmctl.records.fields import Record
+from pprmctl.records.limits import STEPS
+from pprmctl.serving.rating_queue import characters
+from pprmctl.serving.settings import CHARACTERS, OutcomeSettings
+from pprmctl.serving.trainer_rows import problem_of_row
 from pprmctl.signals.batching import SharedRater
 from pprmctl.signals.rater import without_hindsight
-from pprmctl.tasks.grading import RunGrader
-from pprmctl.tasks.thinking import ends_in_thinking, own_turn
+from pprmctl.signals.solution_reward import gives_answer, reply_of, reward_for, standing_of, without_gold
+from pprmctl.tasks.grading import RunGrader, lacks_gold
+from pprmctl.tasks.thinking import ends_in_thinking, own_turn, without_end_tokens, without_ending
 
 _log = logging.getLogger(__name__)
 # The templates of ChatML (Qwen, SmolLM), Llama 3, Gemma, DeepSeek, Mistral and Phi.
@@ -26,6 +32,13 @@ _ASSISTANT_TURN = re.compile(
     r"<\|im_start\|>assistant(?:<\|im_sep\|>)?|assistant<\|end_header_id\|>|<start_of_turn>model|<｜Assistant｜>"
     r"|\[/INST\]|<\|assistant\|>"
 )
+# A call of a tool and its result, where a trainer has decoded all the turns as one text.
+_TOOL_TEXT = re.compile(
+    r"(?:(?:<\|im_start\|>)?user\n)?<(tool_call|tool_response)>.*?(?:</\1>|\Z)(?:\s*(?:<\|im_start\|>)?assistant\n)?"
+    r"|```output\n.*?(?:```|\Z)|(?:\[TOOL_CALLS\]|<\|python_tag\|>).*",
+    re.DOTALL,
+)
+_BREAKS_OFF = re.compile(r"[a-z,:=+(\\-]\s*\Z")
 
 
 def _chat(value: Any, name: str) -> list[Record]:
@@ -47,9 +60,11 @@ def reply_fields(prompt: Any, completion: Any) -> Record:
     if not isinstance(completion, str):
         # A tool's message is not the model's. A call is no step, and must not stop a run of days.
         turns = [read_turn(turn) for turn in _chat(completion, "completions") if turn["role"] in ("assistant", "none")]
-        return replace(as_one(turns), uses_tools=False).fields()
+        fields = replace(as_one(turns), uses_tools=False).fields()
+        closed = {"starts_in_thinking": False} if "thinking" in fields else {}
+        return fields | closed | {"steps": without_ending(fields["steps"])}
     thinks = isinstance(prompt, str) and ends_in_thinking(prompt)
-    return {"steps": own_turn(completion)[0]} | ({"starts_in_thinking": True} if thinks else {})
+    return {"steps": without_ending(completion)} | ({"starts_in_thinking": True} if thinks else {})
 
 
 def completion_in(query: str, prompt: str) -> str:
@@ -62,53 +77,117 @@ def completion_in(query: str, prompt: str) -> str:
     return turns[-1]
 
 
+def _lacks_its_end(completion: str, prompt: str) -> bool:
+    """OpenRLHF keeps end tokens, so a response that has none, and stops within a sentence, met the length limit."""
+    has_end_tokens = without_end_tokens(prompt) != prompt
+    return has_end_tokens and without_ending(completion) == completion and bool(_BREAKS_OFF.search(completion))
+
+
+def _listed(call: Record, name: str, kind: Any, length: int | None = None) -> list[Any]:
+    given = [None] * length if length is not None and call.get(name) is None else call.get(name)
+    if not isinstance(given, list) or length not in (None, len(given)) or not all(isinstance(x, kind) for x in given):
+        wanted = "of texts" if length is None else f"with an entry for each of the {length} texts"
+        raise RecordError(f"field `{name}` must be a list {wanted}")
+    return given
+
+
+@dataclass(frozen=True)
+class Completion:
+    """One completion, as the rater and the grader each read it."""
+
+    # All that the model wrote, and nothing that tells the gold answer.
+    rated: Record
+    # The model's own words, with the gold answer or the tests.
+    graded: Record
+    is_answered: bool
+
+
+@dataclass(frozen=True)
+class Paid:
+    """What each completion of a call gets."""
+
+    rewards: list[float]
+    # From 0 to 1, for OpenRLHF's filter of groups: 1 or 0 where a grade was used, and otherwise the reward.
+    scores: list[float]
+    correct: list[bool | None]
+    # 1 where the rater left a step unread.
+    unscored: list[float]
+
+
 class SolutionRewards:
-    """A reward is the aggregate of a solution's step scores, from 0 to 1, plus a weight if its answer is right.
+    """Rewards completions: 0 without an answer, else the aggregate of the step scores, plus a weight if it is right."""
 
-    A solution with no step, or with one that the rater left unread, scores 0.
-    """
-
-    def __init__(self, shared: SharedRater, grader: RunGrader, settings: OutcomeSettings) -> None:
+    def __init__(
+        self, shared: SharedRater, grader: RunGrader, settings: OutcomeSettings, most_characters: int = CHARACTERS
+    ) -> None:
         self._shared, self._grader, self._settings, self._has_warned = shared, grader, settings, False
+        self._most_characters = most_characters
 
-    def solution(self, prompt: Any, completion: Any, fields: Record) -> Record:
-        """Returns the record of one completion. A `problem` among the fields is preferred to the prompt."""
-        task, reply = self._grader.task.for_record(fields), reply_fields(prompt, completion)
-        record = {**fields, "problem": fields.get("problem") or problem_in(prompt), **reply}
-        record["steps"] = task.split_steps(reply["steps"])
-        known = {name: record.get(name) for name in ("problem", "steps", "answer")}
-        validate(known)
-        require(known, "problem")
-        return self._grader.task.with_chosen_steps(record | known)
+    def completion(self, prompt: Any, completion: Any, columns: Record, known: Record | None = None) -> Completion:
+        """Reads a completion and the `columns` of its row. `known` has its `finish` or `starts_in_thinking`."""
+        chosen, problem = self._grader.task, problem_of_row(self._grader.task, columns, problem_in(prompt))
+        if self._settings.outcome_weight and lacks_gold(chosen, problem):
+            raise RecordError("`outcome_weight=` needs each solution's gold answer, or a `grader=`")
+        thinks: Record = {"starts_in_thinking": True} if self._settings.starts_in_thinking else {}
+        task, reply = chosen.for_record(problem), problem | thinks | reply_fields(prompt, completion) | (known or {})
+        rated = graded = chosen.with_chosen_steps(reply | {"steps": task.split_steps(text := reply["steps"])})
+        if (own := _TOOL_TEXT.sub("", without_end_tokens(text))) != text:
+            graded = chosen.with_chosen_steps(reply | {"steps": task.split_steps(own)})
+        if not reply_of(task, graded):  # not even a grader of the user's may accept a draft
+            graded = graded | {"finish": "interrupted"}
+        return Completion(without_gold(chosen, rated), graded, gives_answer(chosen, graded))
 
-    def solutions_of_queries(self, queries: Any, prompts: Any, labels: Any) -> list[Record]:
-        """Returns the records of a call from OpenRLHF."""
-        for name, given in ("query", queries), ("prompts", prompts):
-            if not isinstance(given, list | tuple) or not all(isinstance(text, str) for text in given):
-                raise RecordError(f"field `{name}` must be a list of texts")
-        labels = [None] * len(queries) if labels is None else labels
-        for name, given in ("prompts", prompts), ("labels", labels):
-            if not isinstance(given, list | tuple) or len(given) != len(queries):
-                raise RecordError(f"field `{name}` must be a list with an entry for each of the {len(queries)} queries")
-        rows = zip(queries, prompts, labels, strict=True)
-        return [self.solution(prompt, completion_in(query, prompt), {"answer": label}) for query, prompt, label in rows]
+    def completions_in(self, call: Record) -> list[Completion]:
+        """Reads the lists of a call: `query` or `completions`, `prompts`, and any `labels` and other `fields`."""
+        name = "completions" if "completions" in call else "query"
+        texts = _listed(call, name, str)
+        prompts = _listed(call, "prompts", str if name == "query" else str | list, len(texts))
+        labels, columns = _listed(call, "labels", object, len(texts)), _listed(call, "fields", dict | None, len(texts))
+        found = []
+        for text, prompt, label, fields in zip(texts, prompts, labels, columns, strict=True):
+            written = completion_in(text, prompt) if name == "query" else text
+            known = {"finish": "length"} if name == "query" and _lacks_its_end(written, prompt) else {}
+            gold = {} if label is None else {"answer": label, "ground_truth": label}
+            found.append(self.completion(prompt, written, (fields or {}) | gold, known))
+        return found
+
+    async def _rated(self, solutions: list[Record]) -> list[float]:
+        """Halves a batch that the rater refuses, until only the solutions at fault are left unread."""
+        try:
+            ratings = await self._shared.rate_independently(solutions) if solutions else []
+        except RecordError as error:
+            if half := len(solutions) // 2:
+                return await self._rated(solutions[:half]) + await self._rated(solutions[half:])
+            self._warn(f"refused a solution ({error})")
+            return [-math.inf]
+        return [self._shared.score(rating, self._settings.aggregate) for rating in ratings]
+
+    def _warn(self, failure: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            _log.warning("the rater %s, so its steps earn nothing", failure)
 
     async def _scores(self, solutions: Sequence[Record]) -> list[float]:
         without_hindsight(self._shared.rater)
-        ratings = iter(await self._shared.rate_independently([each for each in solutions if each["steps"]]))
-        scores = [self._shared.score(next(ratings), self._settings.aggregate) if s["steps"] else 0.0 for s in solutions]
-        if -math.inf in scores and not self._has_warned:
-            self._has_warned = True
-            _log.warning("the rater left a step of a solution unread, so that solution scores 0")
+        fits = [0 < len(each["steps"]) <= STEPS and characters(each) <= self._most_characters for each in solutions]
+        rated = iter(await self._rated(list(compress(solutions, fits))))
+        unrated = (-math.inf if each["steps"] else 0.0 for each in solutions)
+        scores = [next(rated) if fit else other for fit, other in zip(fits, unrated, strict=True)]
+        if -math.inf in scores:
+            self._warn("left a step of a solution unread")
         return scores
 
-    async def of(self, solutions: Sequence[Record]) -> dict[str, list[float]]:
-        """Returns each solution's `rewards`, the `scores` in them, and 1 in `unscored` where there was no score."""
-        found = await self._scores(solutions)
+    async def of(self, completions: Sequence[Completion], *, reports_accuracy: bool = False) -> Paid:
+        """Rates and grades the completions side by side. `reports_accuracy` grades them even if gold has no weight."""
+        weight = self._settings.gold_weight
+        grading = (self._grader.grade(each.graded) for each in completions if weight or reports_accuracy)
+        found, grades = await asyncio.gather(
+            self._scores([each.rated for each in completions]), asyncio.gather(*grading)
+        )
+        correct = [grade.correct for grade in grades] or [None] * len(completions)
         rewards = scores = [max(score, 0.0) for score in found]
-        if weight := self._settings.outcome_weight:
-            grades = [await self._grader.grade(solution) for solution in solutions]
-            if any(grade.verdict == "no_gold" for grade in grades):
-                raise RecordError("`outcome_weight=` needs each solution's gold answer, or a `grader=`")
-            rewards = [score + weight * bool(grade.correct) for score, grade in zip(scores, grades, strict=True)]
-        return {"rewards": rewards, "scores": scores, "unscored": [float(score == -math.inf) for score in found]}
+        if weight:
+            rows = zip(correct, completions, found, strict=True)
+            rewards = [reward_for(standing_of(c, answered=each.is_answered), score, weight) for c, each, score in rows]
+            scores = [reward if c is None else float(c) for c, reward in zip(correct, rewards, strict=True)]
+        return Paid(rewards, scores, correct, [float(score == -math.inf) for score in found])

@@ -1,6 +1,7 @@
 """A rater that `pprmctl serve` runs elsewhere."""
 
 import json
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -30,7 +31,7 @@ class ServedRater(Rater):
         self._settings = EngineSettings(
             base_url=(url.rstrip("/").removesuffix("/score"),), timeout=timeout, retries=retries
         )
-        self._connection = Connection(self._settings, _IN_FLIGHT, KEY_VARIABLE)
+        self._connect()
         with self._connection.closed_on_failure():
             about = self._connection.run(self._connection.call("/health", first_contact=True)).result()
             if about == {"status": "ok"}:
@@ -45,9 +46,12 @@ class ServedRater(Rater):
                 ) from None
         self.revision = self._provenance.revision or str(self._provenance)
 
+    def _connect(self) -> None:
+        self._connection, self._process = Connection(self._settings, _IN_FLIGHT, KEY_VARIABLE), os.getpid()
+
     def __enter__(self) -> Self:
         if self._connection.is_closed:
-            self._connection = Connection(self._settings, _IN_FLIGHT, KEY_VARIABLE)
+            self._connect()
         return self
 
     @property
@@ -87,6 +91,8 @@ class ServedRater(Rater):
         return ratings
 
     def rate(self, solutions: Sequence[Record]) -> list[Rating]:
+        if self._process != os.getpid():  # a forked child lacks the connection's thread
+            self._connect()
         calls = (self._connection.call("/score", {"records": part}, read=self._read) for part in self._parts(solutions))
         try:
             return [rating for sent in list(map(self._connection.run, calls)) for rating in sent.result()]
@@ -99,4 +105,5 @@ class ServedRater(Rater):
         return ServedRater, self._settings.base_url
 
     def close(self) -> None:
-        self._connection.close()
+        if self._process == os.getpid():
+            self._connection.close()

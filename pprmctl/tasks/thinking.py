@@ -25,6 +25,7 @@ _END_OF_TURN = re.compile(
     r"|<\|end\|>(?!\s*<\|start\|>)|</s>|<eos>|<end_of_turn>|<turn\|>|<[｜|]end▁of▁sentence[｜|]>|<seed:eos>"
     r"|<\|(?:eot|EOT)\|>|\[\|endofturn\|\]"
 )
+_PADDING = re.compile(r"(?:\s|<[|｜\w▁]{1,40}>|\[PAD\])*+")
 # Where code or prose speaks of a mark: in a string of several lines, between quotes, or as a word of a comment or a
 # sentence. The conditions on quotes tell them from apostrophes, and from the primes in f'(x).
 _QUOTATION = re.compile(
@@ -96,6 +97,23 @@ def own_turn(text: str) -> tuple[str, bool]:
         text = text[reply.end() :]
         ends = unquoted(_END_OF_TURN, text)
     return (text[: ends[0].start()], True) if ends else (text, False)
+
+
+def without_ending(text: str) -> str:
+    """Returns a reply without the end tokens and padding that close it. One with more text after it is only text."""
+    end = len(text)
+    for mark in reversed(unquoted(_END_OF_TURN, text)):
+        if not _PADDING.fullmatch(text, mark.end(), end):
+            break
+        end = mark.start()
+    return text[:end]
+
+
+def without_end_tokens(text: str) -> str:
+    """Returns a text with a space for each end token, so that all of it is read as the model's turn."""
+    marks = unquoted(_END_OF_TURN, text)
+    starts, ends = [0, *(mark.end() for mark in marks)], [*(mark.start() for mark in marks), len(text)]
+    return " ".join(text[start:end] for start, end in zip(starts, ends, strict=True))
 
 
 def after_thinking(text: str) -> str | None:

@@ -78,7 +78,7 @@ def test_what_is_beyond_a_limit_never_reaches_the_rater(moody, tmp_path):
             reply = post(server, record)
             assert (reply.status_code, said in reply.json()["detail"]) == (413, True)
         query = {"query": ["p" + "1" * 2_000_000], "prompts": ["p"]}
-        assert httpx.post(f"{server.url}/get_reward", json=query, timeout=300).status_code == 413
+        assert httpx.post(f"{server.url}/get_reward", json=query, timeout=300).json()["extra_logs"]["unscored"] == [1]
         with connected(server, HEAD % 2**40) as client:  # no body is waited for
             assert client.recv(12) == b"HTTP/1.1 413"
     assert not (tmp_path / "rated").exists()

@@ -171,7 +171,9 @@ def loaded_by_path():
 
 
 @pytest.mark.parametrize("where", ["local", "served"])
-def test_verl_and_openrlhf_get_the_lowest_step_score_from_threads(real, prm, scored, where, monkeypatch):
+def test_verl_and_openrlhf_get_the_lowest_step_score_and_the_outcome_from_threads(
+    real, prm, scored, where, monkeypatch
+):
     monkeypatch.setenv("PPRMCTL_REWARD_MODEL", model := str(prm) if where == "local" else real.url)
     module = loaded_by_path()
 
@@ -187,11 +189,16 @@ def test_verl_and_openrlhf_get_the_lowest_step_score_from_threads(real, prm, sco
         )
         by_file = module.reward_func([query], [prompt], [record["answer"]])["rewards"].tolist()
         body = {"query": [query], "prompts": [prompt], "labels": [record["answer"]]}
-        return [for_verl, *by_file, *httpx.post(f"{real.url}/get_reward", json=body, timeout=300).json()["rewards"]]
+        return [
+            for_verl["score"],
+            *by_file,
+            *httpx.post(f"{real.url}/get_reward", json=body, timeout=300).json()["rewards"],
+        ]
 
     with ThreadPoolExecutor(8) as threads:
         for record, found in zip(scored[:24], threads.map(rewards, scored[:24]), strict=True):
-            assert found == pytest.approx(3 * [min(record["step_scores"])], abs=1e-4)
+            expected = min(record["step_scores"]) + 2 * record["correct"] if "boxed" in record["steps"][-1] else 0
+            assert found == pytest.approx(3 * [expected], abs=1e-4)
     with pytest.raises(RecordError, match="extra_info"):
         module.compute_score("lab", "6", "6", {"index": 0})
 
@@ -203,7 +210,7 @@ spec = importlib.util.spec_from_file_location("custom_module", "reward_client.py
 spec.loader.exec_module(client := importlib.util.module_from_spec(spec))
 reply, prompt = "It is 6.", {PROMPT!r}
 verl = client.compute_score(data_source="lab", solution_str=reply, ground_truth="6", extra_info={{"question": "1+2+3"}})
-print(json.dumps([verl, *client.reward_func([prompt + reply + "<|im_end|>"], [prompt], ["7"])["rewards"]]))
+print(json.dumps([verl["score"], *client.reward_func([prompt + reply + "<|im_end|>"], [prompt], ["7"])["rewards"]]))
 """
 
 
@@ -245,5 +252,5 @@ def test_a_real_grpo_trainer_takes_updates(policy, prm, problems, tmp_path):
         before = [weight.detach().clone() for weight in trainer.model.parameters()]
         trainer.train()
     logged = trainer.state.log_history[:2]
-    assert all(0 < row["rewards/process_reward/mean"] < 1 and row["grad_norm"] > 0 for row in logged)
+    assert all(0 < row["rewards/process_reward/mean"] < 3 and row["grad_norm"] > 0 for row in logged)
     assert not all(map(torch.equal, before, trainer.model.parameters()))

@@ -11,7 +11,7 @@ def _in(folder, lines):
 KILLED = _in("unfinished-2", samples.EARLIER_KILLED) | _in("2c50dd3/unfinished", samples.KILLED)
 KILLED["unfinished-3/sample"] = f"sample {samples.POLICY} -n 2 --seed 1 problems.jsonl"
 KILLED["unfinished-4/sample-budget"] = f"sample {samples.POLICY} -n 2 --max-tokens 60 problems.jsonl"
-KILLED["unfinished-5/sample"] = KILLED["unfinished-6/sample"] = KILLED["unfinished-3/sample"]
+KILLED |= {f"unfinished-{version}/sample": KILLED["unfinished-3/sample"] for version in (5, 6, 7)}
 KILLED_WAITING = _in("2c50dd3/unfinished", samples.KILLED_WAITING)
 KILLED_TRAINING = _in("unfinished-2", samples.EARLIER_KILLED_TRAINING)
 KILLED_TRAINING |= _in("2c50dd3/unfinished", samples.KILLED_TRAINING)

@@ -22,7 +22,8 @@ def serve(*, model: Model, host: str | None = None, port: int | None = None, **s
     """Serve a reward model, or any other rater, over HTTP.
 
     POST /score takes and returns {"records": [...]}, as `score` would write them. POST /get_reward is OpenRLHF's
-    protocol. GET /health states the rater and the limits. Other commands take the server's URL as their reward model.
+    protocol, and the only route that uses gold answers: a right solution gets more than any wrong one. GET /health
+    states the rater and the limits. Other commands take the server's URL as their reward model.
 
     It batches all callers' records together. On SIGTERM it has 20 seconds to finish its requests, and ends.
 

@@ -7,6 +7,7 @@ it applies and shows that there is no answer.
 import re
 from collections.abc import Callable
 
+from pprmctl.tasks.maths.conclusions import concludes
 from pprmctl.tasks.maths.latex import closing_brace
 from pprmctl.tasks.maths.sentences import answer_in_prose, is_bare_answer, is_choice, sentences
 from pprmctl.tasks.maths.stated_answers import (
@@ -190,6 +191,12 @@ def _in_the_closing_sentences(text: str, problem: str, cut_off: bool) -> str | N
     return next((answer for answer in answers if answer is not None), None)
 
 
+def _in_a_conclusion(text: str, problem: str, cut_off: bool) -> str | None:
+    """The result that the text ends on, if it is what the problem asks for."""
+    found = _in_the_closing_sentences(text, problem, cut_off)
+    return found if found and concludes(text, problem) else None
+
+
 _RULES: list[_Rule] = [_in_json, _in_a_box, _in_a_statement, _among_the_options, _in_the_closing_sentences]
 
 
@@ -201,12 +208,13 @@ def _by_rules(text: str, problem: str, rules: list[_Rule], *, cut_off: bool) -> 
 
 
 def extract_answer(
-    text: str, problem: str = "", *, cut_off: bool = False, starts_in_thinking: bool = False
+    text: str, problem: str = "", *, cut_off: bool = False, starts_in_thinking: bool = False, concluded: bool = False
 ) -> str | None:
     """Returns the final answer as it is written, or None.
 
     It reads only the model's own turn, after its thinking and before any new problem. Text that was `cut_off` needs a
     box or a whole statement. It must also have ended its thinking or its solution, or its answer may be a draft.
+    With `concluded`, a number that merely comes last is no answer.
     """
     text = text.replace("\x08oxed", "\\boxed")  # JSON reads an unescaped \b as a backspace
     has_marks = starts_in_thinking or may_have_marks(text)
@@ -219,4 +227,4 @@ def extract_answer(
         return None
     if has_marks:
         reply = without_special_tokens(_tags_as_boxes(reply, problem, cut_off=cut_off)).strip()
-    return _by_rules(reply, problem, _RULES, cut_off=cut_off)
+    return _by_rules(reply, problem, [*_RULES[:-1], _in_a_conclusion] if concluded else _RULES, cut_off=cut_off)

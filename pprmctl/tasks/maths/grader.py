@@ -1,6 +1,7 @@
 """Grades final answers: plain cases at once, the rest in worker processes, each distinct pair only once."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import cache, lru_cache, partial
@@ -118,6 +119,9 @@ class Grader:
 def shared_grader() -> Grader:
     """Returns the grader for comparisons outside a run. Its workers start when needed, and end with the process."""
     return Grader()
+
+
+os.register_at_fork(after_in_child=shared_grader.cache_clear)  # its threads stay with the parent
 
 
 class MathsGrader(TaskGrader):

@@ -77,10 +77,10 @@ class MultipleChoice(Maths):
 
         answer, problem = super().final_answer(solution), solution.get("problem") or ""
         letters = answer and (named_letters(answer, listed_options(problem)) or _by_value(answer, problem))
-        letters = letters or (solution.get("finish") != "length" and self._in_the_whole_reply(solution)) or ""
+        letters = letters or (solution.get("finish") != "length" and self.in_the_whole_reply(solution)) or ""
         return letters if letters.isalpha() else None  # "A or C" is a hedge
 
-    def _in_the_whole_reply(self, solution: Record) -> str | None:
+    def in_the_whole_reply(self, solution: Record) -> str | None:
         """The reply may be an option's text and nothing else, or choose among options that the record lacks."""
         from pprmctl.tasks.maths.choices import listed_options
         from pprmctl.tasks.maths.option_letters import named_by_text

@@ -16,6 +16,8 @@ from pprmctl.hashing import derive_seed
 from pprmctl.models.prompts import ReplyDecoder
 from pprmctl.records.fields import Record
 from pprmctl.records.signals import REWARDS
+from pprmctl.signals.solution_reward import Standing, gives_answer, standing_of
+from pprmctl.tasks.chosen import ChosenTask
 from pprmctl.tasks.grading import RunGrader
 from pprmctl.training.policy.decoding import Decode, SampledTokens, TokenRequest
 from pprmctl.training.policy.inputs import InitialPolicy
@@ -98,6 +100,17 @@ class RolloutMaker:
         for record, grade in zip(records, self._grader.grade_all(records), strict=True):
             record.update(grade.as_fields())
         return rollouts
+
+
+def with_committed_answer(task: ChosenTask, solution: Record, *, trusts_gold: bool) -> Record:
+    """Returns a graded solution whose `final_answer` is None just if it gives none. A right one always gives one."""
+    is_answered = (trusts_gold and solution.get("correct")) or gives_answer(task, solution)
+    return solution | {"final_answer": (solution["final_answer"] or "") if is_answered else None}
+
+
+def standing(solution: Record) -> Standing:
+    """Returns the standing of a solution from `with_committed_answer`."""
+    return standing_of(solution.get("correct"), answered=solution["final_answer"] is not None)
 
 
 def reward_field(solution: Record) -> str | None:

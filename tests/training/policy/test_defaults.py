@@ -3,7 +3,7 @@
 import json
 import math
 import random
-from itertools import groupby
+from itertools import groupby, product
 from statistics import fmean
 
 import pytest
@@ -85,25 +85,27 @@ def test_by_default_gold_answers_count_where_there_are_any(tmp_path, policy):
     assert "2 problems without a gold answer" in train(policy, tmp_path / "m", *flags, feed=feed).stderr
     samples = read_jsonl(tmp_path / "m" / "samples.jsonl")
     assert {sample["correct"] for sample in samples} == {True, False, None}
-    for sample in samples:
-        group = [other for other in samples if other["problem"] == sample["problem"]]
-        worst = {s["id"]: -2 if s["final_answer"] is None else min(s["step_rewards"]) for s in group}
-        own = worst.pop(sample["id"])
-        lead = 0 if sample["correct"] is None else sample["correct"] - fmean(other["correct"] for other in group)
-        whole = fmean(sigmoid(own - other) for other in worst.values()) - 0.5
-        rewards = sample["step_rewards"]
-        expected = [whole if -2 not in rewards[:step] else 0 for step in range(len(rewards))]
-        assert sample["step_advantages"] == pytest.approx([value + lead for value in expected])
+    for one, other in product(samples, repeat=2):
+        if one["problem"] == other["problem"] and one["correct"] and not other["correct"]:
+            assert min(one["step_advantages"]) >= max(other["step_advantages"]) + 1 - 1e-9
+    assert any(sample["correct"] is None and any(sample["step_advantages"]) for sample in samples)
     recorded = json.loads((tmp_path / "m" / "pprmctl-policy.json").read_text())["settings"]
-    assert (recorded["--outcome-weight"], recorded["--credit"]) == (1, "until-error")
+    assert (recorded["--outcome-weight"], recorded["--credit"]) == (None, "until-error")
     refused = train(policy, tmp_path / "weighted", *flags, "--outcome-weight", 2, feed=feed, status=1)
     assert "or leave out the weight" in refused.stderr
 
 
-def test_the_default_weight_follows_the_size_of_the_advantages():
-    weights = {algo: _settings(algo=algo, reward_model="prm").gold_weight for algo in ONLINE}
-    assert weights == {"grpo-p": 1, "grpo": 4, "rloo": 4, "remax": 4}
-    assert not _settings().gold_weight, "the answer is already the whole reward"
+def test_the_outcome_shifts_advantages_no_further_than_it_must():
+    """The rater alone gives -3, 3 and 0, so the right solution needs 6 to draw level, and then leads by 4."""
+    rated = (([0], True), ([4], False), ([2], False))
+    group = [{"step_rewards": rewards, "final_answer": "1", "correct": correct} for rewards, correct in rated]
+    found = group_advantages(group, [], _settings(algo="rloo", reward_model="prm"))
+    assert found == [pytest.approx([value]) for value in (-3 + 20 / 3, 3 - 10 / 3, -10 / 3)]
+    assert group_advantages(group[1:2], group[:1], _settings(algo="remax", n=1, reward_model="prm")) == [[-4]]
+
+
+def test_a_run_that_stored_the_usual_weight_goes_on_without_gold_answers():
+    assert _settings(reward_model="prm", outcome_weight=1.0).why_gold_is_needed() is None
 
 
 def test_credit_ends_with_the_error():
@@ -147,7 +149,7 @@ def _learnt_padding(**keywords):
 
 
 def test_a_reward_that_likes_padding_teaches_it_only_with_the_guards_off():
-    assert min(_learnt_padding(credit="step"), _learnt_padding(credit="min")) > 0.9
+    assert min(_learnt_padding(credit=credit, outcome_weight=0) for credit in ("step", "min")) > 0.9
     assert _learnt_padding() < 0.25
 
 
@@ -158,7 +160,8 @@ def test_padding_until_the_cut_off_earns_nothing(algo):
         group = [{"step_rewards": rewards, "final_answer": answer, "correct": None} for rewards, answer in rated]
         return group_advantages(group, [], _settings(algo=algo, reward_model="prm", **keywords))[0]
 
-    assert max(advantages([None, "1", "2"])) < 0 < min(advantages([None, "1", "2"], credit="worst"))
+    assert max(advantages([None, "1", "2"]) + advantages([None, "1", "2"], credit="worst")) < 0
+    assert min(advantages([None, "1", "2"], credit="worst", outcome_weight=0)) > 0
     assert min(advantages([None] * 3)) > 0, "where no solution has an answer, the rewards decide"
 
 
@@ -294,7 +297,8 @@ def test_the_filter_counts_support_as_its_calibration_did():
         ({"algo": "ccpo", "comparer": "pair-rm", "beta": 0.5}, "`beta=` .* `comparer=` ranks by itself"),
         ({"algo": "ccpo", "comparer": "pair-rm", "reward_model": "prm"}, "`reward_model=` .* ranks by itself"),
         ({"algo": "ccpo", "save_samples": 1}, "`save_samples=` has no effect without `algo=` grpo-p"),
-        ({"algo": "dpo", "outcome_weight": 1}, "without `algo=` grpo-p or grpo or rloo or remax;"),
+        ({"algo": "dpo", "outcome_weight": 1}, "without `algo=` grpo-p or grpo or rloo or remax or ccpo;"),
+        ({"algo": "ccpo", "outcome_weight": 1}, "give `outcome_weight=0` or leave it out"),
         ({"algo": "dpo", "peers": 5}, "`peers=` has no effect without `algo=` ccpo"),
         ({"algo": "dpo", "critiques": 4}, "`critiques=` has no effect"),
         ({"algo": "dpo", "eta": 4}, "`eta=` has no effect"),
@@ -323,7 +327,11 @@ def test_held_out_problems_give_an_offline_run_a_use_for_sampling_and_grading():
 @pytest.mark.parametrize(
     ("keywords", "resolved", "left_out"),
     [
-        ({"reward_model": "prm"}, {"-n": 8, "--learning-rate": 1e-6, "--outcome-weight": 1}, {"--eta", "--lora-rank"}),
+        (
+            {"reward_model": "prm"},
+            {"-n": 8, "--learning-rate": 1e-6, "--outcome-weight": None},
+            {"--eta", "--lora-rank"},
+        ),
         ({"algo": "ccpo"}, {"-n": 5, "--learning-rate": 3e-6, "--reward-model": None}, {"--kl", "--lost-answer"}),
         ({"algo": "dpo", "lora": True}, {"--beta": 0.1, "--learning-rate": 1e-5, "--lora-rank": 16}, {"-n", "--eta"}),
     ],

@@ -8,6 +8,9 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from pprmctl.signals.solution_reward import gives_answer
+from pprmctl.tasks.chosen import chosen_task
+from pprmctl.tasks.settings import TaskSettings
 from tests.support import task
 from tests.support.helpers import CPU, read_jsonl, run, write_jsonl
 from tests.support.policy_runs import PAIRS, PLAIN_DESCENT, train, weights
@@ -135,6 +138,11 @@ def _by_checks(solution):
     return math.log(mean / (1 - mean))
 
 
+def _chance(own, other):
+    """Each is a standing and a strength."""
+    return 0.5 if own == other else own > other if own[0] != other[0] else 1 / (1 + math.exp(other[1] - own[1]))
+
+
 def _checked_round(folder, strength):
     """Works a round's pairs out of its own solutions, by docs/policy.md. Gives both."""
     pairs, solutions = (read_jsonl(folder / f"{name}.jsonl") for name in ("pairs", "solutions"))
@@ -142,8 +150,16 @@ def _checked_round(folder, strength):
     assert len(left) == len(pairs)
     for problem in {solution["problem"] for solution in solutions}:
         group = [solution for solution in solutions if solution["problem"] == problem]
-        strengths = [-math.inf if solution["final_answer"] is None else strength(solution) for solution in group]
-        chances = [fmean(0.5 if a == b else 1 / (1 + math.exp(b - a)) for b in strengths) for a in strengths]
+        answered = [
+            bool(solution["correct"]) or gives_answer(chosen_task(TaskSettings()), solution) for solution in group
+        ]
+        ranks = [
+            (has + bool(s["correct"]), strength(s) if has else -math.inf)
+            for s, has in zip(group, answered, strict=True)
+        ]
+        if not any(standing == 2 or own > -math.inf for standing, own in ranks):
+            continue
+        chances = [fmean(_chance(own, other) for other in ranks) for own in ranks]
         if max(chances) - min(chances) < 1e-4:
             continue
         # Solutions that share their weakest step tie, and any of them will do.

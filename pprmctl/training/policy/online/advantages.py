@@ -5,10 +5,13 @@ Arrays are (solutions, steps).
 """
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise as neighbours
+from statistics import fmean
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pprmctl.signals.solution_reward import Standing
 from pprmctl.training.policy.online.settings import Credit
 
 Matrix = NDArray[np.float64]
@@ -16,6 +19,8 @@ Rewards = Sequence[float | None]
 
 # Rewards that differ by less than this are equal but for float32's rounding, which standardising must not blow up.
 _NO_SPREAD = 1e-5
+# The least lead of each standing, in units of a right answer's. Answering at all is worth less, or guessing would pay.
+_WORTH = {Standing.UNANSWERED: -0.25, Standing.ANSWERED: 0.0, Standing.RIGHT: 1.0}
 
 
 def pairwise(rewards: Matrix) -> Matrix:
@@ -126,3 +131,23 @@ def outcome_leads(correct: Sequence[bool | None]) -> list[float]:
     """Computes what `outcome_weight` multiplies: correct, less the share correct among the graded solutions."""
     graded = [value for value in correct if value is not None]
     return [0.0 if value is None else value - sum(graded) / len(graded) for value in correct]
+
+
+def outcome_first(
+    algo: str, advantages: Sequence[Sequence[float]], standings: Sequence[Standing], lead: float
+) -> list[list[float]]:
+    """Shifts each solution's advantages, so that every step of a right one leads every step of the others by `lead`.
+
+    Solutions with an answer lead those without one likewise. Those of one standing are shifted alike, so the rater
+    still ranks them. The shifts have the algorithm's own baseline: their mean, or for ReMax that of the last solution.
+    """
+    steps: dict[Standing, list[float]] = {standing: [] for standing in sorted(standings)}
+    for standing, own in zip(standings, advantages, strict=True):
+        steps[standing] += own
+    shifts = {min(steps): 0.0}
+    for lower, higher in neighbours(steps):
+        overlap = max(max(steps[lower]) - min(steps[higher]), 0.0)
+        shifts[higher] = shifts[lower] + overlap + lead * (_WORTH[higher] - _WORTH[lower])
+    baseline = shifts[standings[-1]] if algo == "remax" else fmean(map(shifts.__getitem__, standings))
+    rows = zip(standings, advantages, strict=True)
+    return [[value + shifts[standing] - baseline for value in own] for standing, own in rows]

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 from collections.abc import Sequence
+from functools import partial
 
 from trl.trainer.grpo_config import GRPOConfig
 
@@ -14,13 +15,15 @@ from pprmctl.models.tokenizing import load_tokenizer
 from pprmctl.records.counts import Count, count, counting
 from pprmctl.records.fields import Record
 from pprmctl.signals.rater import Rater
+from pprmctl.signals.solution_reward import without_gold
 from pprmctl.tasks.grading import lacks_gold
 from pprmctl.training.policy.collapse import window
 from pprmctl.training.policy.decoding import Decode, TransformersDecoder
-from pprmctl.training.policy.episodes import SCORES, Rollout, reward_field
+from pprmctl.training.policy.episodes import SCORES, Rollout, reward_field, standing, with_committed_answer
 from pprmctl.training.policy.online.advantages import (
     Rewards,
     outcome_advantages,
+    outcome_first,
     outcome_leads,
     step_advantages,
     with_unanswered_last,
@@ -56,10 +59,13 @@ def _advantages(group: list[Record], greedy: list[Record], settings: Online) -> 
         if settings.credit == "until-error":
             rewards = with_unanswered_last(rewards, [s["final_answer"] is not None for s in compared])
         advantages = step_advantages(settings.algo, rewards, settings.credit)
+        if settings.outcome_weight is None:
+            standings = list(map(standing, compared))
+            return outcome_first(settings.algo, advantages, standings, settings.least_lead)[: len(group)]
     else:
         whole = outcome_advantages(settings.algo, [s["correct"] for s in compared])
         advantages = [[value] * (len(s["steps"]) or 1) for value, s in zip(whole, compared, strict=True)]
-    weight, leads = settings.gold_weight or 0.0, outcome_leads([s["correct"] for s in group])
+    weight, leads = settings.outcome_weight or 0.0, outcome_leads([s["correct"] for s in group])
     return [[value + weight * lead for value in advantages[i]] for i, lead in enumerate(leads)]
 
 
@@ -80,7 +86,11 @@ class _Collector:
         # Gathering first also waits until every vLLM has given back its memory.
         own = world.share(world.gather(records), among=self._run.settings.rating_processes(world.size))
         with counting():  # the metrics say how many were cut short
-            return world.gather(self._rater.annotate_all(own, SCORES) if self._rater else own)
+            return world.gather(self._annotated(self._rater, own) if self._rater else own)
+
+    def _annotated(self, rater: Rater, solutions: Sequence[Record]) -> list[Record]:
+        ratings = rater.ratings([without_gold(self._run.base.task, solution) for solution in solutions])
+        return [rater.annotate(*rated, SCORES) for rated in zip(solutions, ratings, strict=True)]
 
     def __call__(self, update: int) -> list[Experience]:
         run, settings, n = self._run, self._run.settings, self._run.settings.n
@@ -89,8 +99,10 @@ class _Collector:
         own = run.roll_out(self.decode, problems, n, settings.temperature, seed)
         solutions = self._scored(own)
         greedy = self._scored(run.roll_out(self.decode, problems)) if settings.algo == "remax" else []
+        committed = partial(with_committed_answer, run.base.task, trusts_gold=settings.outcome_weight != 0)
+        sampled, baselines = list(map(committed, solutions)), list(map(committed, greedy))
         groups = [
-            group_advantages(solutions[place * n : (place + 1) * n], greedy[place : place + 1], settings)
+            group_advantages(sampled[place * n : (place + 1) * n], baselines[place : place + 1], settings)
             for place in range(len(problems))
         ]
         advantages = [steps for group in groups for steps in group]
@@ -130,7 +142,7 @@ def train_online(run: PolicyRun[Online], problems: Sequence[Record], rater: Rate
     settings, world = run.settings, run.world
     if rater is None:
         _log.info("without `reward_model=`, the final answer is the only reward")
-    if settings.gold_weight:
+    elif settings.outcome_weight != 0:
         count(Count.PROBLEMS_WITHOUT_GOLD, sum(lacks_gold(run.base.task, each) for each in problems))
     schedule = Schedule.of(len(problems), settings.update)
     solutions = schedule.batch_size * settings.n

@@ -1,10 +1,14 @@
 """The settings of online training."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from pprmctl.errors import UsageError
+from pprmctl.records.fields import Record
 from pprmctl.settings import Unused, needing, option
+from pprmctl.tasks.chosen import ChosenTask
+from pprmctl.tasks.grading import lacks_gold
 from pprmctl.training.policy.settings import OnPolicySettings
 
 Credit = Literal["until-error", "step", "min", "worst"]
@@ -22,7 +26,7 @@ class Online(OnPolicySettings):
     n: int = option("Online: the solutions of each problem in an update.", "-n", default=8, at_least=1)
     outcome_weight: float | None = option(
         "Online: add this times (correct - the group's share correct) to every advantage. Default: beside a reward "
-        "model, 1 for grpo-p and 4 for the others, on the problems that have a gold answer.",
+        "model, whatever puts right solutions above wrong ones, and those without an answer last.",
         default=None,
         at_least=0,
     )
@@ -79,7 +83,8 @@ class Online(OnPolicySettings):
         """Says why every problem must have a gold answer, and what to do about one that has none; or returns None."""
         if self.reward is None:
             return "without `reward_model=` it is the only reward; add the gold answer"
-        if self.outcome_weight:
+        # A run that began when the least lead was the default weight has stored it, whatever its problems had.
+        if self.outcome_weight not in (None, 0, self.least_lead):
             return (
                 "`outcome_weight=` needs it; add the gold answer, or leave out the weight, whose default uses the "
                 "answers that there are"
@@ -87,12 +92,15 @@ class Online(OnPolicySettings):
         return None
 
     @property
-    def gold_weight(self) -> float | None:
-        """`outcome_weight`, or its default beside a reward model."""
-        if self.outcome_weight is None and self.reward:
-            # A sigmoid's slope is 1/4, so grpo-p's advantages are about a quarter of the others'.
-            return 1.0 if self.algo == "grpo-p" else 4.0
-        return self.outcome_weight
+    def least_lead(self) -> float:
+        """The least by which a right solution's advantages exceed a wrong one's, unless `outcome_weight` is given."""
+        # A sigmoid's slope is 1/4, so grpo-p's advantages are about a quarter of the others'.
+        return 1.0 if self.algo == "grpo-p" else 4.0
+
+    def gold_is_in_charge(self, task: ChosenTask, problems: Iterable[Record]) -> bool:
+        """Says whether no wrong solution of these problems can get a higher advantage than a right one."""
+        is_first = self.reward is None or self.outcome_weight is None
+        return is_first and not any(lacks_gold(task, problem) for problem in problems)
 
     def default_rate(self) -> float:
         return 1e-5 if self.update.lora else 1e-6  # the second is PPRM's
@@ -103,8 +111,5 @@ class Online(OnPolicySettings):
     def collapse_remedy(self) -> str:
         if self.credit in ("step", "min"):
             return "use `credit='until-error'`"
-        by_gold = "give gold answers and raise `outcome_weight=`, " if self.reward else ""
+        by_gold = "give gold answers and no `outcome_weight=`, " if self.reward else ""
         return f"{by_gold}raise `kl=`, or lower `learning_rate=`"
-
-    def derived_defaults(self) -> dict[str, Any]:
-        return super().derived_defaults() | {"--outcome-weight": self.gold_weight}

@@ -1,5 +1,6 @@
 """How self-play turns one problem's solutions into a pair: the ranking, and the filter on the winner."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -17,10 +18,9 @@ from pprmctl.signals.comparer import BradleyTerry, Comparer
 from pprmctl.signals.lookup import named_comparer
 from pprmctl.signals.settings import PEERS
 from pprmctl.tasks.chosen import ChosenTask
-from pprmctl.tasks.task import OpenEnded
-from pprmctl.training.policy.episodes import SCORES
+from pprmctl.training.policy.episodes import SCORES, with_committed_answer
 from pprmctl.training.policy.self_play.settings import LostAnswer, SelfPlay
-from pprmctl.training.policy.self_play.winners import Blend, best_and_worst, strength
+from pprmctl.training.policy.self_play.winners import Blend, OutcomeFirst, best_and_worst, strength
 
 _TRIAL = {"id": "trial", "problem": "1 + 1", "steps": ["2"]}
 
@@ -115,7 +115,7 @@ class Pairing:
     def __init__(
         self, settings: SelfPlay, task: ChosenTask, reward_source: Provenance | None, device: str | None = None
     ) -> None:
-        self._task = task
+        self._task, self._trusts_gold = task, settings.outcome_weight is None
         calibration = None if settings.calibration is None else read_calibration(settings.calibration)
         builder = _graph_builder(settings, calibration)
         self._filter = WinnerFilter(calibration, builder, settings, task, reward_source) if calibration else None
@@ -130,16 +130,17 @@ class Pairing:
         with self._named or nullcontext(self._comparer) as self._comparer:
             yield
 
-    def _answered(self, solution: Record) -> Record:
-        """Where problems have no one answer, any reply that came to its end may win."""
-        has_none = isinstance(self._task.for_record(solution), OpenEnded) and solution["finish"] == "stop"
-        return {**solution, "final_answer": ""} if has_none else solution
+    def _comparer_for(self, solutions: Sequence[Record]) -> Comparer:
+        # One that fails the checks wins only by being right, and not by being the only one with an answer.
+        has_winner = self._named or any(each.get("correct") or strength(each) > -math.inf for each in solutions)
+        return OutcomeFirst(self._comparer) if self._trusts_gold and has_winner else self._comparer
 
     def __call__(self, solutions: Sequence[Record], lost_answer: LostAnswer = "drop") -> Record | None:
         """Returns the pair, or None. A masked solution is neither side. Whatever it drops or shortens is counted."""
-        solutions = [self._answered(solution) for solution in solutions if not solution.get("masked")]
+        committed = partial(with_committed_answer, self._task, trusts_gold=self._trusts_gold)
+        solutions = [committed(solution) for solution in solutions if not solution.get("masked")]
         if len(solutions) < 2:
             count(Count.PROBLEMS_WITHOUT_PAIR)
             return None
         keep = partial(self._filter.kept, solutions=solutions, lost_answer=lost_answer) if self._filter else None
-        return best_and_worst(solutions, keep, self._comparer)
+        return best_and_worst(solutions, keep, self._comparer_for(solutions))

@@ -1,12 +1,17 @@
 """The settings of CCPO's self-play."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from pprmctl.errors import UsageError
 from pprmctl.models.settings import RewardSettings
+from pprmctl.records.fields import Record
 from pprmctl.settings import Unused, needing, option
 from pprmctl.signals.settings import PEERS
+from pprmctl.tasks.chosen import ChosenTask
+from pprmctl.tasks.grading import lacks_gold
 from pprmctl.training.policy.settings import OnPolicySettings, eta_option
 
 LostAnswer = Literal["drop", "whole", "cut"]
@@ -23,6 +28,11 @@ class SelfPlay(OnPolicySettings):
     n: int = option("For ccpo: the solutions of each problem in a round.", "-n", default=5, at_least=2)
     rounds: int = option("For ccpo: rounds of sampling and training.", default=3, at_least=1)
     eta: float = eta_option()
+    outcome_weight: float | None = option(
+        "For ccpo: 0 ranks without the gold answers, as the paper does. Default: a right solution beats a wrong one.",
+        default=None,
+        at_least=0,
+    )
     beta: float | None = option(
         "For ccpo: the weight of a step's ancestors in its score. Default: the calibration's, or 0.",
         default=None,
@@ -53,6 +63,11 @@ class SelfPlay(OnPolicySettings):
     )
     keep_rounds: bool = option("For ccpo: keep each round's model.", default=False, affects_result=False)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.outcome_weight:
+            raise UsageError("`algo='ccpo'` ranks and adds nothing up, so give `outcome_weight=0` or leave it out")
+
     def unused(self) -> Unused:
         yield from super().unused()
         if self.reward:
@@ -68,6 +83,10 @@ class SelfPlay(OnPolicySettings):
     def supporting_peers(self) -> int:
         """The most solutions that give a step support. Up to `verify`'s usual number, its usual provenance holds."""
         return max(self.n - 1, PEERS) if self.peers is None else self.peers
+
+    def gold_is_in_charge(self, task: ChosenTask, problems: Iterable[Record]) -> bool:
+        """Says whether no wrong solution of these problems can beat a right one."""
+        return self.outcome_weight is None and not any(lacks_gold(task, problem) for problem in problems)
 
     def default_rate(self) -> float:
         return _LORA_RATE if self.update.lora else _RATE

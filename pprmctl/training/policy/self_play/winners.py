@@ -15,7 +15,7 @@ from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, problem_fields
 from pprmctl.records.signals import REWARDS, sigmoid, solution_score
 from pprmctl.signals.comparer import BradleyTerry, Comparer
-from pprmctl.training.policy.episodes import reward_field
+from pprmctl.training.policy.episodes import reward_field, standing
 from pprmctl.training.policy.online.advantages import filled_rewards
 
 # Chances that differ by less than this differ only by rounding.
@@ -23,7 +23,7 @@ _TIE = 1e-4
 _NEARLY_CERTAIN = 0.999
 # Beyond this, a reward's sigmoid is too near 0 or 1 to be turned back.
 _LARGEST_REWARD = 30
-# Tests and provers may rank their solutions. Any other grade comes from the gold answer, and may not.
+# Tests and provers may rank their solutions. Any other grade comes from the gold answer, and is no strength.
 _RUN_TO_BE_GRADED = ("code", "lean", "isabelle")
 
 
@@ -80,6 +80,23 @@ def strength(solution: Record, blend: Blend | None = None) -> float:
 
 
 BY_STRENGTH = BradleyTerry(strength)
+
+
+class OutcomeFirst(Comparer):
+    """Lets a solution always beat one of a lower standing. Another comparer decides between equals."""
+
+    def __init__(self, among_equals: Comparer) -> None:
+        self._among_equals = among_equals
+
+    def compare(self, pairs: Sequence[tuple[Record, Record]]) -> list[float]:
+        return [self.chances(pair)[0][1] for pair in pairs]
+
+    def chances(self, solutions: Sequence[Record]) -> list[list[float]]:
+        standings = list(map(standing, solutions))
+        return [
+            [chance if own == other else float(own > other) for other, chance in zip(standings, row, strict=True)]
+            for own, row in zip(standings, self._among_equals.chances(solutions), strict=True)
+        ]
 
 
 def best_and_worst(
