@@ -6,6 +6,7 @@ A trainer that shares our environment loads this file by its path. Any other loa
 import asyncio
 import contextlib
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
@@ -27,6 +28,7 @@ from pprmctl.tasks.thinking import after_thinking, ends_in_thinking
 __all__ = ["RewardFunction", "compute_score", "reward_func"]
 
 _MODEL_VARIABLE = "PPRMCTL_REWARD_MODEL"
+_FIRST_PROCESS = os.getpid()
 _creating = threading.Lock()
 _shared: list[tuple[dict[str, Any], "RewardFunction"]] = []
 _functions: "weakref.WeakSet[RewardFunction]" = weakref.WeakSet()
@@ -73,6 +75,8 @@ class RewardFunction:
         with self._starting:
             if self._rewards is None:
                 given, opened = self._settings, self._opened
+                if os.getpid() != _FIRST_PROCESS and (torch := sys.modules.get("torch")):
+                    torch.set_num_threads(1)  # after a fork, OpenMP would wait for its parent's threads
                 refuse_model_at_chance(given.rating)
                 shared = SharedRater(opened.enter_context(named_rater(given.rating)))
                 grader = opened.enter_context(RunGrader(self._task, given.grading))

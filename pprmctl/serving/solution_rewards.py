@@ -38,6 +38,8 @@ _TOOL_TEXT = re.compile(
     r"|```output\n.*?(?:```|\Z)|(?:\[TOOL_CALLS\]|<\|python_tag\|>).*",
     re.DOTALL,
 )
+# So many replies without an answer, from the start of a run, are worth a warning.
+_SUSPICIOUS = 64
 _BREAKS_OFF = re.compile(r"[a-z,:=+(\\-]\s*\Z")
 
 
@@ -121,7 +123,7 @@ class SolutionRewards:
         self, shared: SharedRater, grader: RunGrader, settings: OutcomeSettings, most_characters: int = CHARACTERS
     ) -> None:
         self._shared, self._grader, self._settings, self._has_warned = shared, grader, settings, False
-        self._most_characters = most_characters
+        self._most_characters, self._unanswered = most_characters, 0
 
     def completion(self, prompt: Any, completion: Any, columns: Record, known: Record | None = None) -> Completion:
         """Reads a completion and the `columns` of its row. `known` has its `finish` or `starts_in_thinking`."""
@@ -177,6 +179,13 @@ class SolutionRewards:
             self._warn("left a step of a solution unread")
         return scores
 
+    def _watch(self, rewards: Sequence[float]) -> None:
+        """Replies of another task, such as programs, give no answer that this one knows."""
+        if self._unanswered < _SUSPICIOUS:
+            self._unanswered = _SUSPICIOUS if any(rewards) else self._unanswered + len(rewards)
+            if self._unanswered >= _SUSPICIOUS and not any(rewards):
+                _log.warning("no reply has had an answer, so all got 0; check `task=`, and the trainer's length limit")
+
     async def of(self, completions: Sequence[Completion], *, reports_accuracy: bool = False) -> Paid:
         """Rates and grades the completions side by side. `reports_accuracy` grades them even if gold has no weight."""
         weight = self._settings.gold_weight
@@ -190,4 +199,5 @@ class SolutionRewards:
             rows = zip(correct, completions, found, strict=True)
             rewards = [reward_for(standing_of(c, answered=each.is_answered), score, weight) for c, each, score in rows]
             scores = [reward if c is None else float(c) for c, reward in zip(correct, rewards, strict=True)]
+            self._watch(rewards)
         return Paid(rewards, scores, correct, [float(score == -math.inf) for score in found])

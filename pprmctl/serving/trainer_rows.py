@@ -7,33 +7,40 @@ from typing import Any
 from pprmctl.errors import RecordError
 from pprmctl.files.code_sets import has_cases
 from pprmctl.files.literals import unpacked
+from pprmctl.files.names import plain_spelling
 from pprmctl.files.public_sets import from_public_layout
 from pprmctl.records.fields import Record, require, validate, without_fields
 from pprmctl.tasks.chosen import ChosenTask
 from pprmctl.tasks.code.code_task import Code
 from pprmctl.tasks.code.python_source import compiles
+from pprmctl.tasks.executed import ExecutedTask
 from pprmctl.tasks.grading import lacks_gold
 from pprmctl.tasks.maths.maths_task import Maths
-from pprmctl.tasks.task import Task
+from pprmctl.tasks.task import OpenEnded
 
-# In order of preference.
-_GOLD = ("answer", "ground_truth", "gold_answer", "expected_answer", "reference_answer", "final_answer", "solution")
+# In order of preference, and in their plain spelling.
+_GOLD = ("answer", "groundtruth", "goldanswer", "expectedanswer", "referenceanswer", "finalanswer", "solution")
 # A data set may have them for a solution of its own.
 _OF_ANOTHER_SOLUTION = ("steps", "finish", "thinking", "after_thinking")
 _TESTS = re.compile(r"^(?:\s*assert\b|def check\()", re.MULTILINE)
-# Longer than any answer in words.
-_WORKED = re.compile(r"(?:(?<![\\\w])[A-Za-z]{2,}\b.{1,200}?){8}", re.DOTALL)
+# A sentence of several words. An answer in words has no full stop.
+_PROSE = re.compile(r"(?:\b[A-Za-z]{2,} [^.\n]{0,40}?){3}[.\n]")
 
 
 def _gold_in(row: Record) -> Any:
-    return next((gold for gold in map(row.get, _GOLD) if gold is not None and str(gold).strip()), None)
+    golds = (gold for wanted in _GOLD for name, gold in row.items() if plain_spelling(name) == wanted)
+    return next((gold for gold in golds if gold is not None and str(gold).strip()), None)
 
 
-def _answer_in(text: str, task: Task) -> str | None:
-    """A gold answer may come inside a worked solution."""
-    if isinstance(task, Maths) and ("\\boxed" in text or task.is_finished(text) or _WORKED.search(text[:2000])):
-        return task.final_answer({"steps": [text], "finish": "stop"}) or (None if "\\boxed" in text else text)
-    return text.rpartition("#### ")[2]
+def _answer_in(text: str, chosen: ChosenTask, row: Record) -> str | None:
+    """A gold answer may come inside a worked solution. A grader of the user's may want prose as it is."""
+    if (boxed := chosen.gold_in_solution(text, row)) is not None:
+        return boxed or None
+    task = chosen.for_record(row)
+    if "#### " in text or chosen.grade_function or not isinstance(task, Maths):
+        return text.rpartition("#### ")[2]
+    is_worked = task.is_finished(text) or _PROSE.search(text[-2000:])
+    return (task.final_answer({"steps": [text], "finish": "stop"}) if is_worked else None) or text
 
 
 def _as_fields(gold: Any) -> Record:
@@ -62,18 +69,21 @@ def _by_its_layout(row: Record, asked: str) -> Record:
 def problem_of_row(chosen: ChosenTask, columns: Record, asked: str) -> Record:
     """Returns the problem that a row describes, with any gold answer as `answer`. `asked` is its text by default."""
     row = {name: value for name, value in columns.items() if value is not None}
-    given = _gold_in(row)
+    # Beside a program, a proof or an essay, `solution` is only an example.
+    is_example = isinstance(chosen.for_record({"task": row.get("task")}), ExecutedTask | OpenEnded)
+    given = _gold_in(without_fields(row, "solution") if is_example else row)
     row = {name: value for name, value in (row | _as_fields(given)).items() if value is not None}
     row = _by_its_layout(row, asked)
     known = {"problem": columns.get("problem") or asked, "answer": row.get("answer")}
     task = chosen.for_record(row)
     if isinstance(known["answer"], str):
-        known["answer"] = _answer_in(known["answer"], task)
+        known["answer"] = _answer_in(known["answer"], chosen, row)
     validate(known)
     require(known, "problem")
     row = without_fields(row, *_OF_ANOTHER_SOLUTION) | known
     if task.gold_field:
         row.setdefault(task.gold_field, known["answer"])
-    if isinstance(given, dict) and given and given.keys().isdisjoint(_GOLD) and lacks_gold(chosen, row):
+    is_unknown = isinstance(given, dict) and given and set(map(plain_spelling, given)).isdisjoint(_GOLD)
+    if is_unknown and lacks_gold(chosen, row):
         raise RecordError(f"the label {given!r:.60} has no `answer` and no tests; add one, or give a `grader=`")
     return ({"task": chosen.recorded_as} if chosen.recorded_as else {}) | row

@@ -25,8 +25,8 @@ _PLACEHOLDER = re.compile(
     re.IGNORECASE,
 )
 _GAP_IN_A_PROOF = re.compile(r"\b(?:sorry|admit|oops)\b")
-# Prose begins with a capital, and a tactic or a keyword does not.
-_LIKE_A_PROOF = re.compile(r"\A[\s·(]*[a-z]|^\s*(?:theorem|lemma)\s", re.MULTILINE)
+# Prose begins with a capital, and a tactic, a keyword or a comment does not.
+_LIKE_A_PROOF = re.compile(r"\A[\s·({]*(?:[a-z⟨]|[-/]-|\* )|^\s*(?:theorem|lemma)\s", re.MULTILINE)
 # The fields that tell the gold answer, the tests or the grade, as we and the usual data sets name them.
 _TELLS_THE_OUTCOME = re.compile(
     r"(?<![a-z])(?:answer|gold|truth|solution|reference|target|expected|output|test|correct|grade|label|gt)s?(?![a-z])"

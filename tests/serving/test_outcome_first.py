@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import math
+import os
 import random
 import shutil
 import subprocess
@@ -164,7 +165,8 @@ def test_every_online_algorithm(sampled, algo, credit):
             advantages = group_advantages(solutions, [], settings)
         _check_order(gold, group, advantages)
         if credit in ("until-error", "worst"):
-            _check_ranks(gold, group, [own[0] for own in advantages])
+            trained = len(group) - (algo == "remax")
+            _check_ranks(gold, group[:trained], [own[0] for own in advantages[:trained]])
 
 
 def test_self_play(sampled):
@@ -347,20 +349,34 @@ def test_verl_s_keywords_may_hold_lists_and_containers_that_are_no_lists():
     assert len(module._shared) == 1
 
 
+def test_replies_of_another_task_are_pointed_out_and_paid_once_it_is_named(caplog):
+    call = {"prompts": ["Name a colour."] * 64, "completions": ["Green, I think"] * 64, "solution": ["Red"] * 64}
+    with RewardFunction(TOLD) as function:
+        assert function(**call, task=["open"] * 64) == [0.5] * 64
+    with RewardFunction(TOLD) as function:
+        assert function(**call) == [0] * 64 and "check `task=`" in caplog.text
+
+
 FORKING = r"""
 import multiprocessing, sys
 import pprmctl
 from pprmctl.rewards import RewardFunction
 
-with RewardFunction(pprmctl.ServedRater(sys.argv[1])) as function:
-    paid = lambda: function(["p"], [r"\boxed{42}"], answer=["42"])
-    assert paid() == [2.5]
-    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(paid() != [2.5]), daemon=True)
+with RewardFunction(pprmctl.ServedRater(sys.argv[1]) if "://" in sys.argv[1] else sys.argv[1]) as function:
+    paid = lambda: round(*function(["1+2"], [r"\boxed{3}"], answer=["3"]))
+    first = paid()
+    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(paid() < 2), daemon=True)
     child.start()
-    child.join(60)
-    assert (child.exitcode, paid()) == (0, [2.5])
+    child.join(120)
+    assert (child.exitcode, paid()) == (0, first)
 """
 
 
 def test_a_forked_child_gets_rewards_and_so_does_its_parent(server):
     subprocess.run([sys.executable, "-c", FORKING, server.url], check=True)
+
+
+@pytest.mark.slow
+def test_a_forked_child_loads_a_model_whose_parent_ran_on_several_threads(prm):
+    environment = {**os.environ, "OMP_NUM_THREADS": "2", "CUDA_VISIBLE_DEVICES": ""}
+    subprocess.run([sys.executable, "-c", FORKING, prm], check=True, env=environment)

@@ -48,7 +48,7 @@ def _solution(text, problem=EGGS, chosen=BY_RECORD, **fields):
         (PROGRAM, "code", "```python\ndef double(x):\n    return 2 * x\n```"),
         (PROGRAM, "code", "    return 2 * x"),
         ("theorem t : 1 = 1", "lean", "```lean4\ntheorem t : 1 = 1 := by\n  rfl\n```"),
-        ("theorem t : 1 = 1 := by", "lean", "  rfl"),
+        ("theorem t : 1 = 1 := by", "lean", "  /- Both sides are equal. -/\n  rfl"),
         ("Name a colour.", "open", "Green, I think"),
     ],
 )

@@ -101,7 +101,7 @@ def test_the_outcome_shifts_advantages_no_further_than_it_must():
     group = [{"step_rewards": rewards, "final_answer": "1", "correct": correct} for rewards, correct in rated]
     found = group_advantages(group, [], _settings(algo="rloo", reward_model="prm"))
     assert found == [pytest.approx([value]) for value in (-3 + 20 / 3, 3 - 10 / 3, -10 / 3)]
-    assert group_advantages(group[1:2], group[:1], _settings(algo="remax", n=1, reward_model="prm")) == [[-4]]
+    assert group_advantages(group[1:2], group[:1], _settings(algo="remax", n=1, reward_model="prm")) == [[-2]]
 
 
 def test_a_run_that_stored_the_usual_weight_goes_on_without_gold_answers():

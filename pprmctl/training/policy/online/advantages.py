@@ -139,7 +139,8 @@ def outcome_first(
     """Shifts each solution's advantages, so that every step of a right one leads every step of the others by `lead`.
 
     Solutions with an answer lead those without one likewise. Those of one standing are shifted alike, so the rater
-    still ranks them. The shifts have the algorithm's own baseline: their mean, or for ReMax that of the last solution.
+    still ranks them. The shifts have a mean of 0, unless under ReMax a solution would then gain although its
+    standing is below that of the greedy one, which is the last, or lose although it is above.
     """
     steps: dict[Standing, list[float]] = {standing: [] for standing in sorted(standings)}
     for standing, own in zip(standings, advantages, strict=True):
@@ -148,6 +149,11 @@ def outcome_first(
     for lower, higher in neighbours(steps):
         overlap = max(max(steps[lower]) - min(steps[higher]), 0.0)
         shifts[higher] = shifts[lower] + overlap + lead * (_WORTH[higher] - _WORTH[lower])
-    baseline = shifts[standings[-1]] if algo == "remax" else fmean(map(shifts.__getitem__, standings))
+    baseline = fmean(map(shifts.__getitem__, standings))
+    if algo == "remax":  # the greedy solution's own shift as the baseline would only ever punish, which learns less
+        greedy = standings[-1]
+        for other in steps.keys() - {greedy}:
+            nearest = shifts[other] + (max if other < greedy else min)(steps[other])
+            baseline = (max if other < greedy else min)(baseline, (nearest + shifts[greedy]) / 2)
     rows = zip(standings, advantages, strict=True)
     return [[value + shifts[standing] - baseline for value in own] for standing, own in rows]
