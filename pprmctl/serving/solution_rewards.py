@@ -19,8 +19,9 @@ from pprmctl.serving.settings import CHARACTERS, OutcomeSettings
 from pprmctl.serving.trainer_rows import problem_of_row
 from pprmctl.signals.batching import SharedRater
 from pprmctl.signals.rater import without_hindsight
-from pprmctl.signals.solution_reward import gives_answer, reply_of, reward_for, standing_of, without_gold
+from pprmctl.signals.solution_reward import gives_answer, reward_for, standing_of, without_gold
 from pprmctl.tasks.grading import RunGrader, lacks_gold
+from pprmctl.tasks.task import reply_of
 from pprmctl.tasks.thinking import ends_in_thinking, own_turn, without_end_tokens, without_ending
 
 _log = logging.getLogger(__name__)

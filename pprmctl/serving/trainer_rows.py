@@ -15,7 +15,6 @@ from pprmctl.tasks.code.code_task import Code
 from pprmctl.tasks.code.python_source import compiles
 from pprmctl.tasks.executed import ExecutedTask
 from pprmctl.tasks.grading import lacks_gold
-from pprmctl.tasks.maths.maths_task import Maths
 from pprmctl.tasks.task import OpenEnded
 
 # In order of preference, and in their plain spelling.
@@ -23,24 +22,11 @@ _GOLD = ("answer", "groundtruth", "goldanswer", "expectedanswer", "referenceansw
 # A data set may have them for a solution of its own.
 _OF_ANOTHER_SOLUTION = ("steps", "finish", "thinking", "after_thinking")
 _TESTS = re.compile(r"^(?:\s*assert\b|def check\()", re.MULTILINE)
-# A sentence of several words. An answer in words has no full stop.
-_PROSE = re.compile(r"(?:\b[A-Za-z]{2,} [^.\n]{0,40}?){3}[.\n]")
 
 
 def _gold_in(row: Record) -> Any:
     golds = (gold for wanted in _GOLD for name, gold in row.items() if plain_spelling(name) == wanted)
     return next((gold for gold in golds if gold is not None and str(gold).strip()), None)
-
-
-def _answer_in(text: str, chosen: ChosenTask, row: Record) -> str | None:
-    """A gold answer may come inside a worked solution. A grader of the user's may want prose as it is."""
-    if (boxed := chosen.gold_in_solution(text, row)) is not None:
-        return boxed or None
-    task = chosen.for_record(row)
-    if "#### " in text or chosen.grade_function or not isinstance(task, Maths):
-        return text.rpartition("#### ")[2]
-    is_worked = task.is_finished(text) or _PROSE.search(text[-2000:])
-    return (task.final_answer({"steps": [text], "finish": "stop"}) if is_worked else None) or text
 
 
 def _as_fields(gold: Any) -> Record:
@@ -77,7 +63,7 @@ def problem_of_row(chosen: ChosenTask, columns: Record, asked: str) -> Record:
     known = {"problem": columns.get("problem") or asked, "answer": row.get("answer")}
     task = chosen.for_record(row)
     if isinstance(known["answer"], str):
-        known["answer"] = _answer_in(known["answer"], chosen, row)
+        known["answer"] = chosen.gold_in_label(known["answer"], row)
     validate(known)
     require(known, "problem")
     row = without_fields(row, *_OF_ANOTHER_SOLUTION) | known

@@ -1,5 +1,6 @@
 """The task of a run: the one that the user names or that each record names, with the user's choices about it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -18,6 +19,8 @@ from pprmctl.tasks.users_grader import UsersGrader, users_grader
 # The tasks that reading writes into records, and all that a record may name.
 _RECORDED = ("code", "physics", "lean", "isabelle")
 _NAMED_BY_RECORDS = (*_RECORDED, "choice", "open")
+# A sentence of several words. An answer in words has no full stop.
+_PROSE = re.compile(r"(?:\b[A-Za-z]{2,} [^.\n]{0,40}?){3}[.\n]")
 # The built-in tasks that use each setting of grading.
 _RUN_SOLUTIONS = ("code", "lean", "isabelle")
 _USED_BY = {
@@ -88,6 +91,15 @@ class ChosenTask:
         if isinstance(task := self.for_record(record or {}), Maths) and "\\boxed" in text:
             return task.final_answer({"steps": [text]}) or ""
         return None
+
+    def gold_in_label(self, text: str, record: Record) -> str | None:
+        """Returns the gold answer in a trainer's label, which may be a worked solution."""
+        if (boxed := self.gold_in_solution(text, record)) is not None:
+            return boxed or None
+        if "#### " in text or self.grade_function or not isinstance(task := self.for_record(record), Maths):
+            return text.rpartition("#### ")[2]
+        is_worked = task.is_finished(text) or _PROSE.search(text[-2000:])
+        return (task.final_answer({"steps": [text], "finish": "stop"}) if is_worked else None) or text
 
 
 @cache

@@ -11,6 +11,7 @@ from pprmctl.tasks.grades import PendingVerdict, explained
 from pprmctl.tasks.response_parts import whole_solution
 from pprmctl.tasks.settings import GraderSettings
 from pprmctl.tasks.splitting import SplitRule, split_steps
+from pprmctl.tasks.thinking import began_in_thinking, without_thinking
 from pprmctl.tasks.users_code import ExitedError, without_exits
 
 # A chat turn, with `role` and `content`.
@@ -41,6 +42,10 @@ class Task(ABC):
         if "name" not in cls.__dict__:
             cls.name = cls.__name__
         if not cls.__module__.startswith("pprmctl."):
+            if "final_answer" in vars(cls) and "gives_answer" not in vars(
+                cls
+            ):  # our stricter rules are for our answers
+                cls.gives_answer = Task.gives_answer  # type: ignore[method-assign]
             for name in vars(Task).keys() & vars(cls).keys():
                 if inspect.isfunction(method := vars(cls)[name]):
                     setattr(cls, name, without_exits(method))
@@ -58,6 +63,10 @@ class Task(ABC):
     @abstractmethod
     def final_answer(self, solution: Record) -> str | None:
         """Returns the answer that a solution gives, or None. Its `finish` is "length" if it was cut off."""
+
+    def gives_answer(self, solution: Record) -> bool:
+        """Says whether a solution commits to a final answer. A trainer pays least for one that does not."""
+        return self.final_answer(solution) is not None
 
     def is_finished(self, text: str) -> bool:
         """Says whether a response that ends with this text is complete."""
@@ -92,6 +101,9 @@ class OpenEnded(Task):
 
     def final_answer(self, solution: Record) -> str | None:
         return None
+
+    def gives_answer(self, solution: Record) -> bool:
+        return solution.get("finish") != "length"
 
     def can_grade(self, problem: Record) -> bool:
         return False
@@ -147,6 +159,12 @@ def answer_of(task: Task, solution: Record) -> str | None:
     """Returns the final answer of a whole response, whichever part is in `steps`. One that was interrupted has none."""
     answer = None if was_interrupted(solution) else task.final_answer(whole_solution(solution))
     return None if answer is None else str(answer)
+
+
+def reply_of(task: Task, solution: Record) -> str:
+    """Returns what a solution says outside its thinking, which is nothing if that never ends."""
+    text = task.separator.join((whole := whole_solution(solution))["steps"])
+    return without_thinking(text, starts_in_thinking=began_in_thinking(whole, text)).strip()
 
 
 def splitting_by(task: Task, rule: SplitRule) -> Task:

@@ -25,7 +25,7 @@ UPDATES, TRAINING_PROBLEMS, TEST_PROBLEMS = 30, 240, 400
 SMALL = (*CPU, "--backend", "transformers", "--max-tokens", 48)
 WIDE = ("--micro-batch-size", 256, "--sample-batch-size", 1024)
 ONLINE = ("--max-steps", UPDATES, "--batch-size", 8)
-SELF_PLAY = ("--algo", "ccpo", "--rounds", 2, "--max-steps", UPDATES // 2, "--batch-size", 32)
+SELF_PLAY = ("--algo", "ccpo", "--outcome-weight", 0, "--rounds", 2, "--max-steps", UPDATES // 2, "--batch-size", 32)
 OFFLINE = ("--max-steps", UPDATES, "--batch-size", 32)
 # These runs show what the reward alone teaches, so they are not stopped when it goes wrong.
 NO_GOLD = ("--outcome-weight", 0, "--no-keep-best")
@@ -45,6 +45,10 @@ RUNS = {
     "grpo-p, step": ("bt", 3e-4, *ONLINE, "--credit", "step"),
     "rloo": ("bt", 3e-4, "--algo", "rloo", *ONLINE),
     "remax": ("bt", 3e-4, "--algo", "remax", *ONLINE),
+    **{
+        f"{algo}, fixed weight": ("bt", 3e-4, "--algo", algo, *ONLINE, "--outcome-weight", weight)
+        for algo, weight in (("grpo-p", 1), ("grpo", 4), ("rloo", 4), ("remax", 4))
+    },
     "ccpo, default rate": ("bt", None, *SELF_PLAY),
     "ccpo": ("bt", 1e-4, *SELF_PLAY),
     "ccpo, eta 5": ("bt", 3e-4, *SELF_PLAY, "--eta", 5),
@@ -72,6 +76,7 @@ COMPARED = [
     ("grpo-p, step, no gold", "grpo, outcome"),
     ("grpo-p", "grpo-p, step, no gold"),
     ("grpo-p", "grpo-p, step"),
+    ("grpo-p", "grpo-p, fixed weight"),
     ("grpo-p, no gold", "grpo-p, worst, no gold"),
 ]
 

@@ -60,6 +60,14 @@ class Code(ExecutedTask):
 
         return program_in(text, request_of(solution), is_whole=is_whole)
 
+    def gives_answer(self, solution: Record) -> bool:
+        """Says whether a solution has a program that is more than a stub."""
+        from pprmctl.tasks.code.python_source import does_something
+
+        if (program := self.listing_of(solution)) is None:
+            return False
+        return program.is_closed if (works := does_something(program.text)) is None else works
+
     def grader(self, settings: GraderSettings) -> TaskGrader:
         from pprmctl.tasks.code.grader import CodeGrader
 

@@ -10,6 +10,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from functools import lru_cache
+from textwrap import dedent
 from types import CodeType
 
 from pprmctl.tasks.splitting import SplitRule
@@ -57,6 +58,15 @@ def parsed(code: str) -> ast.Module | None:
         return syntax_tree(code)
     except UNREADABLE:
         return None
+
+
+def does_something(code: str) -> bool | None:
+    """Says whether a program, or a function's body, is more than a stub; or returns None if it does not parse."""
+    if (tree := parsed(dedent(code)) or parsed(f"def f():\n    {code.lstrip()}")) is None:
+        return None
+    working = ast.Call | ast.Assign | ast.AugAssign | ast.Return | ast.Yield | ast.Delete
+    raised = {node.exc for node in ast.walk(tree) if isinstance(node, ast.Raise)}
+    return any(isinstance(node, working) and node not in raised for node in ast.walk(tree))
 
 
 def compiles(code: str) -> bool:

@@ -26,6 +26,14 @@ _GOES_ON = re.compile(
     r"|.*\b(?:we (?:need|will|must|know|can \w+ th)|let['’]s|let us|let me)",
     re.IGNORECASE,
 )
+# As in "The answer is clear."
+_PLACEHOLDER = re.compile(
+    r"\W*(?:\\text\w*\W*|\\[lc]?dots\W*|(?:the|my|your|final|answer|here|as|follows|below|above|shown|given|now|very"
+    r"|clear|obvious|correct|right|simple|easy|straightforward|unknown|certain(?:ly)?|definitely|ok(?:ay)?|sure|hmm+"
+    r"|well|wait|done)\b\W*)*",
+    re.IGNORECASE,
+)
+_SIGN = re.compile(r"[<>=≤≥∞∅]|\\?\{ ?\\?\}")
 _TITLE = re.compile(r"\b(Mrs?|Ms|Dr|St)\.")
 _TWO_WORDS = re.compile(r"(?<![\\{\w])[^\W\d_]{2,}[ ,]+[^\W\d_]{2,}|[\u4e00-\u9fff]")
 _DISPLAYED = re.compile(r"\\\[.*?\\\]|\$\$.*?\$\$", re.DOTALL)
@@ -33,6 +41,11 @@ _DISPLAYED = re.compile(r"\\\[.*?\\\]|\$\$.*?\$\$", re.DOTALL)
 _CALCULATION = re.compile(r"(?:=|\d ?(?:[-+*/×÷]|\\times|\\cdot|\\div) ?\$?\d)[^=]{0,200}=(?![^=]*\bis\b)")
 _SOLVED = re.compile(r"(?:^|[$(\[,:]) *([a-z]) ?= ?[^=\n]{1,40}\W*\Z", re.MULTILINE)
 _RESULT = re.compile(rf"=\W*{NUMBER}")
+
+
+def is_placeholder(answer: str) -> bool:
+    """Says whether what was read as an answer only stands where one would."""
+    return bool(_PLACEHOLDER.fullmatch(answer)) and not _SIGN.fullmatch(answer)
 
 
 def _ending(text: str) -> list[str]:

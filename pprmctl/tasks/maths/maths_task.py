@@ -2,8 +2,8 @@
 
 from pprmctl.records.fields import Record
 from pprmctl.tasks.settings import GraderSettings
-from pprmctl.tasks.task import Task, TaskGrader
-from pprmctl.tasks.thinking import began_in_thinking, without_thinking
+from pprmctl.tasks.task import Task, TaskGrader, reply_of
+from pprmctl.tasks.thinking import began_in_thinking
 
 # The other modules of this package are imported where they are used, since their patterns are slow to compile.
 
@@ -29,6 +29,15 @@ class Maths(Task):
             cut_off=solution.get("finish") == "length",
             starts_in_thinking=began_in_thinking(solution, text),
         )
+
+    def gives_answer(self, solution: Record) -> bool:
+        """Says whether a solution states an answer or concludes with one. To end on a number is not enough."""
+        from pprmctl.tasks.maths.conclusions import is_placeholder
+        from pprmctl.tasks.maths.extraction import extract_answer
+
+        if (answer := self.final_answer(solution)) is None or is_placeholder(answer):
+            return False
+        return extract_answer(reply_of(self, solution), solution.get("problem") or "", concluded=True) is not None
 
     def is_finished(self, text: str) -> bool:
         from pprmctl.tasks.maths.stated_answers import states_answer
@@ -77,17 +86,21 @@ class MultipleChoice(Maths):
 
         answer, problem = super().final_answer(solution), solution.get("problem") or ""
         letters = answer and (named_letters(answer, listed_options(problem)) or _by_value(answer, problem))
-        letters = letters or (solution.get("finish") != "length" and self.in_the_whole_reply(solution)) or ""
+        letters = letters or (solution.get("finish") != "length" and self._in_the_whole_reply(solution)) or ""
         return letters if letters.isalpha() else None  # "A or C" is a hedge
 
-    def in_the_whole_reply(self, solution: Record) -> str | None:
+    def gives_answer(self, solution: Record) -> bool:
+        return super().gives_answer(solution) or bool(
+            self.final_answer(solution) and self._in_the_whole_reply(solution)
+        )
+
+    def _in_the_whole_reply(self, solution: Record) -> str | None:
         """The reply may be an option's text and nothing else, or choose among options that the record lacks."""
         from pprmctl.tasks.maths.choices import listed_options
         from pprmctl.tasks.maths.option_letters import named_by_text
         from pprmctl.tasks.maths.option_replies import chosen_letters
 
-        text, problem = self.separator.join(solution["steps"]), solution.get("problem") or ""
-        reply = without_thinking(text, starts_in_thinking=began_in_thinking(solution, text)).strip()
+        reply, problem = reply_of(self, solution), solution.get("problem") or ""
         options = listed_options(problem)
         if self.is_finished(reply):
             return named_by_text(reply, options)

@@ -12,6 +12,10 @@ from pprmctl.tasks.task import TaskGrader
 
 # The other modules of this package are imported where they are used, since their patterns are slow to compile.
 
+_GAP = re.compile(r"\b(?:sorry|admit|oops)\b")
+# Prose begins with a capital, and a tactic, a keyword or a comment does not.
+_LIKE_A_PROOF = re.compile(r"\A[\s·({]*(?:[a-z⟨]|[-/]-|\* )|^\s*(?:theorem|lemma)\s", re.MULTILINE)
+
 
 class _Proof(ExecutedTask):
     test_fields = ("formal_statement", "header")
@@ -21,6 +25,11 @@ class _Proof(ExecutedTask):
 
     def has_tests(self, record: Record) -> bool:
         return isinstance(statement := record.get("formal_statement"), str) and bool(statement.strip())
+
+    def gives_answer(self, solution: Record) -> bool:
+        """Says whether a solution has a proof without a gap. A reply with no code block may be only prose."""
+        proof = self.final_answer(solution) or ""
+        return bool(_LIKE_A_PROOF.search(proof)) and not _GAP.search(proof)
 
     def chosen_listing(self, candidates: list[Listing], solution: Record) -> Listing | None:
         """Returns the last block with a theorem. A prover's model often sketches the proof in an earlier one."""
