@@ -12,8 +12,8 @@ from pprmctl.tasks.task import reply_of
 _LEAST_FOR_AN_ANSWER = 1e-6
 # The fields that tell the gold answer, the tests or the grade, as we and the usual data sets name them.
 _TELLS_THE_OUTCOME = re.compile(
-    r"(?<![a-z])(?:answer|gold|truth|solution|reference|target|expected|output|test|correct|grade|label|gt)s?(?![a-z])"
-    r"|^(?:code|completion|reward_model|extra_info|verification_info)$",
+    r"answer|truth|solution|(?<![a-z])(?:gold|reference|target|expected|output|test|correct|grade|label|gt)s?(?![a-z])"
+    r"|^(?:code|completion|response|messages|generations|reward_model|extra_info|verification_info)$",
     re.IGNORECASE,
 )
 

@@ -122,7 +122,7 @@ def test_every_interface_of_a_trainer(server, reward, tmp_path, monkeypatch):
     chats = [[{"role": "assistant", "content": text}] for text in texts]
     for rewards in (
         reward(prompts=[PROBLEM] * len(texts), completions=list(texts), answer=list(golds)),
-        reward(prompts=[[{"role": "user", "content": PROBLEM}]] * len(texts), completions=chats, solution=golds),
+        reward(prompts=[[{"role": "user", "content": PROBLEM}]] * len(texts), completions=chats, groundTruth=golds),
         [each["score"] for each in verl],
         [each["score"] for each in remote_verl],
         openrlhf["rewards"].tolist(),
