@@ -41,7 +41,7 @@ def verl_row(problem: Record, index: int, messages: list[Record], data_source: s
         "prompt": messages,
         "ability": "math",
         "reward_model": {"style": "rule", "ground_truth": problem["answer"]},
-        "extra_info": {"split": split, "index": index, "id": str(problem_id(problem))},
+        "extra_info": {"split": split, "index": index, "id": str(problem_id(problem)), "question": problem["problem"]},
     }
 
 

@@ -1,24 +1,59 @@
-"""The one reward that a trainer gets for a whole solution, from its score, its answer and its grade."""
+"""What a trainer pays for a whole solution: first whether it is right, then whether it answers, and then its score."""
 
-from pprmctl.records.fields import Record
+import re
+from enum import IntEnum
+
+from pprmctl.records.fields import Record, was_interrupted, without_fields
 from pprmctl.tasks.chosen import ChosenTask
-from pprmctl.tasks.task import OpenEnded, answer_of
+from pprmctl.tasks.response_parts import whole_solution
+from pprmctl.tasks.task import reply_of
 
 # A reply with no answer gets 0, so one that answers must get more, whatever the rater makes of its steps.
-_LEAST_FOR_AN_ANSWER = 0.001
+_LEAST_FOR_AN_ANSWER = 1e-6
+# The fields that tell the gold answer, the tests or the grade, as we and the usual data sets name them.
+_TELLS_THE_OUTCOME = re.compile(
+    r"answer|truth|solution|(?<![a-z])(?:gold|reference|target|expected|output|test|correct|grade|label|gt)s?(?![a-z])"
+    r"|^(?:code|completion|response|messages|generations|reward_model|extra_info|verification_info)$",
+    re.IGNORECASE,
+)
+
+
+class Standing(IntEnum):
+    """Where the outcome puts a solution. A rater only ranks those of equal standing."""
+
+    UNANSWERED = 0
+    # Wrong, or not known to be right.
+    ANSWERED = 1
+    RIGHT = 2
 
 
 def gives_answer(chosen: ChosenTask, solution: Record) -> bool:
-    """Says whether a solution commits to a final answer. The last number of one that stops early is no answer."""
-    task = chosen.for_record(solution)
-    if isinstance(task, OpenEnded):
-        return bool(solution["steps"])
-    return answer_of(task, solution) is not None and task.is_finished(task.separator.join(solution["steps"]))
+    """Says whether a solution commits to a final answer, by its task's rule. It reads no gold answer and no grade."""
+    task, whole = chosen.for_record(solution), whole_solution(solution)
+    return bool(reply_of(task, whole)) and not was_interrupted(solution) and task.gives_answer(whole)
 
 
-def reward_without_gold(chosen: ChosenTask, solution: Record, score: float) -> float:
-    """Returns a solution's reward, from 0 to 1, where nothing says whether it is right.
+def standing_of(correct: bool | None, *, answered: bool) -> Standing:
+    """Returns a solution's standing. One that the grader finds right has an answer, however it is put."""
+    return Standing.RIGHT if correct else Standing.ANSWERED if answered else Standing.UNANSWERED
+
+
+def reward_for(standing: Standing, score: float, weight: float = 0.0) -> float:
+    """Returns 0 for a solution without an answer, and otherwise its score, plus the weight if it is right.
 
     `score` is the aggregate of its step scores, or minus infinity if the rater left a step unread.
     """
-    return max(score, _LEAST_FOR_AN_ANSWER) if gives_answer(chosen, solution) else 0.0
+    return max(score, _LEAST_FOR_AN_ANSWER) + weight * (standing == Standing.RIGHT) if standing else 0.0
+
+
+def reward_without_gold(chosen: ChosenTask, solution: Record, score: float) -> float:
+    """Returns a solution's reward, from 0 to 1, where nothing says whether it is right."""
+    return reward_for(standing_of(None, answered=gives_answer(chosen, solution)), score)
+
+
+def without_gold(chosen: ChosenTask, solution: Record) -> Record:
+    """Returns what a rater may see of a solution that is to be rewarded."""
+    task = chosen.for_record(solution)
+    shown = without_fields(solution, task.gold_field or "answer", *filter(_TELLS_THE_OUTCOME.search, solution))
+    # Only its gold answer showed that the record's `task` is none of ours.
+    return shown if chosen.for_record(shown) is task else without_fields(shown, "task")

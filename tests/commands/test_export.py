@@ -85,7 +85,7 @@ def test_verl_gets_each_answered_problem_once_as_parquet(tmp_path):
         "prompt": [{"role": "system", "content": "Think."}, {"role": "user", "content": "a"}],
         "ability": "math",
         "reward_model": {"style": "rule", "ground_truth": "1"},
-        "extra_info": {"split": "train", "index": 0, "id": "7"},
+        "extra_info": {"split": "train", "index": 0, "id": "7", "question": "a"},
     }
     assert [(r["problem"], r["answer"]) for r in read_records(tmp_path / "train.parquet")] == [("a", "1"), ("b", "y")]
     run("export", "--to", "verl", "-o", tmp_path / "train.parquet", feed=[feed[2], {}], status=1)

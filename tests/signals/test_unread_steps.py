@@ -149,4 +149,4 @@ class Giving(pprmctl.Rater):
 )
 def test_a_trainer_s_reward_pays_nothing_for_an_unread_step(rater, expected):
     with RewardFunction(rater) as reward:
-        assert reward(["p"], ["First.\n\nSecond.\n\nThird."]) == [expected]
+        assert reward(["p"], ["First.\n\nSecond.\n\nIt is 3."]) == pytest.approx([expected], abs=1e-5)

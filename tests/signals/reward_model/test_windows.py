@@ -83,7 +83,7 @@ def test_evaluations_rewards_and_search_read_it_too(prm):
         [scored] = model.score([LONG])
         unseen = {**LONG, "problem": "1+2+3+0+0", "label": -1}
         assert pprmctl.eval_processbench([unseen], model=model)["truncated"] == 0
-        with RewardFunction(model) as reward:
+        with RewardFunction(model, outcome_weight=0) as reward:
             assert reward(["1+2+3"], ["\n\n".join(LONG["steps"])]) == pytest.approx(
                 [min(scored["step_scores"])], abs=1e-5
             )
