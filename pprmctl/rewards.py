@@ -18,7 +18,7 @@ from pprmctl.keywords import from_keywords
 from pprmctl.records.fields import Record
 from pprmctl.reward_client import NO_PROBLEM, VERL_KEYWORDS, call_of_verl, plain, result_for_verl
 from pprmctl.serving.settings import TrainerRewardSettings
-from pprmctl.serving.solution_rewards import Completion, Paid, SolutionRewards
+from pprmctl.serving.solution_rewards import Paid, ReadCompletion, SolutionRewards
 from pprmctl.signals.batching import SharedRater
 from pprmctl.signals.lookup import named_rater, refuse_model_at_chance
 from pprmctl.tasks.chosen import chosen_task
@@ -89,7 +89,7 @@ class RewardFunction:
                 self._rewards = SolutionRewards(shared, grader, given.outcome)
             return self._rewards
 
-    def _of(self, completions: Sequence[Completion], *, reports_accuracy: bool = False) -> Paid:
+    def _of(self, completions: Sequence[ReadCompletion], *, reports_accuracy: bool = False) -> Paid:
         paying = self._started().of(completions, reports_accuracy=reports_accuracy)
         return asyncio.run_coroutine_threadsafe(paying, self._loop).result()
 

@@ -21,14 +21,13 @@ from pprmctl.files.json_text import encode
 from pprmctl.files.layouts import to_records
 from pprmctl.files.literals import unpacked
 from pprmctl.records.counts import Count, count
-from pprmctl.records.fields import Record, require, validate
+from pprmctl.records.fields import Record, require, validate, without_fields
 from pprmctl.records.limits import SAMPLES
 from pprmctl.records.signals import COMBINED
 from pprmctl.serving.rating_queue import RatingQueue, characters
 from pprmctl.serving.settings import OutcomeSettings, ServerSettings
 from pprmctl.serving.solution_rewards import SolutionRewards
 from pprmctl.signals.rater import Rater, Rating
-from pprmctl.signals.solution_reward import without_gold
 from pprmctl.tasks.grading import RunGrader
 
 _log = logging.getLogger(__name__)
@@ -36,6 +35,7 @@ _log = logging.getLogger(__name__)
 _BODIES_HELD, _GROWTH = 8, 4
 # The fields in which a row may list its solutions. Reading a list makes a record of each, so its length comes first.
 _LISTS_OF_SOLUTIONS = ("responses", "completions", "generations", "samples", "outputs", "response", "completion")
+_TELL_THE_OUTCOME = ("answer", "ground_truth", "solution", "correct", "grade", "label", "step_labels", "step_proved")
 Route = Callable[[Record], Awaitable[Response]]
 
 
@@ -155,6 +155,12 @@ class _Routes:
             solutions += records
         return solutions
 
+    def _without_gold(self, solution: Record) -> Record:
+        task = self._task.for_record(solution)
+        shown = without_fields(solution, task.gold_field or "answer", *_TELL_THE_OUTCOME)
+        # Only its gold answer showed that the record's `task` is none of ours.
+        return shown if self._task.for_record(shown) is task else without_fields(shown, "task")
+
     def _scored(self, solutions: list[Record], ratings: list[Rating]) -> Response:
         scored = [self._rater.annotate(*rated, self._field) for rated in zip(solutions, ratings, strict=True)]
         return Response(encode([{"records": scored}]), media_type="application/json")
@@ -167,7 +173,7 @@ class _Routes:
     async def score(self, content: Record) -> Response:
         solutions = await asyncio.to_thread(self._solutions, content.get("records"))
         with self._holding("records", len(solutions)):
-            ratings = await self._queue.rate_independently([without_gold(self._task, each) for each in solutions])
+            ratings = await self._queue.rate_independently(list(map(self._without_gold, solutions)))
         count(Count.SERVED, len(solutions))
         return await asyncio.to_thread(self._scored, solutions, ratings)
 

@@ -19,7 +19,7 @@ from pprmctl.serving.settings import CHARACTERS, OutcomeSettings
 from pprmctl.serving.trainer_rows import problem_of_row
 from pprmctl.signals.batching import SharedRater
 from pprmctl.signals.rater import without_hindsight
-from pprmctl.signals.solution_reward import gives_answer, reward_for, standing_of, without_gold
+from pprmctl.signals.solution_reward import gives_answer, reward_for, standing_of
 from pprmctl.tasks.grading import RunGrader, lacks_gold
 from pprmctl.tasks.task import reply_of
 from pprmctl.tasks.thinking import ends_in_thinking, own_turn, without_end_tokens, without_ending
@@ -95,12 +95,12 @@ def _listed(call: Record, name: str, kind: Any, length: int | None = None) -> li
 
 
 @dataclass(frozen=True)
-class Completion:
+class ReadCompletion:
     """One completion, as the rater and the grader each read it."""
 
-    # All that the model wrote, and nothing that tells the gold answer.
+    # All that the model wrote.
     rated: Record
-    # The model's own words, with the gold answer or the tests.
+    # The same without end tokens, and without the calls and results of tools.
     graded: Record
     is_answered: bool
 
@@ -126,7 +126,7 @@ class SolutionRewards:
         self._shared, self._grader, self._settings, self._has_warned = shared, grader, settings, False
         self._most_characters, self._unanswered = most_characters, 0
 
-    def completion(self, prompt: Any, completion: Any, columns: Record, known: Record | None = None) -> Completion:
+    def completion(self, prompt: Any, completion: Any, columns: Record, known: Record | None = None) -> ReadCompletion:
         """Reads a completion and the `columns` of its row. `known` has its `finish` or `starts_in_thinking`."""
         chosen, problem = self._grader.task, problem_of_row(self._grader.task, columns, problem_in(prompt))
         if self._settings.outcome_weight and lacks_gold(chosen, problem):
@@ -138,9 +138,9 @@ class SolutionRewards:
             graded = chosen.with_chosen_steps(reply | {"steps": task.split_steps(own)})
         if not reply_of(task, graded):  # not even a grader of the user's may accept a draft
             graded = graded | {"finish": "interrupted"}
-        return Completion(without_gold(chosen, rated), graded, gives_answer(chosen, graded))
+        return ReadCompletion(rated, graded, gives_answer(chosen, graded))
 
-    def completions_in(self, call: Record) -> list[Completion]:
+    def completions_in(self, call: Record) -> list[ReadCompletion]:
         """Reads the lists of a call: `query` or `completions`, `prompts`, and any `labels` and other `fields`."""
         name = "completions" if "completions" in call else "query"
         texts = _listed(call, name, str)
@@ -187,7 +187,7 @@ class SolutionRewards:
             if self._unanswered >= _SUSPICIOUS and not any(rewards):
                 _log.warning("no reply has had an answer, so all got 0; check `task=`, and the trainer's length limit")
 
-    async def of(self, completions: Sequence[Completion], *, reports_accuracy: bool = False) -> Paid:
+    async def of(self, completions: Sequence[ReadCompletion], *, reports_accuracy: bool = False) -> Paid:
         """Rates and grades the completions side by side. `reports_accuracy` grades them even if gold has no weight."""
         weight = self._settings.gold_weight
         grading = (self._grader.grade(each.graded) for each in completions if weight or reports_accuracy)

@@ -1,21 +1,14 @@
 """What a trainer pays for a whole solution: first whether it is right, then whether it answers, and then its score."""
 
-import re
 from enum import IntEnum
 
-from pprmctl.records.fields import Record, was_interrupted, without_fields
+from pprmctl.records.fields import Record, was_interrupted
 from pprmctl.tasks.chosen import ChosenTask
 from pprmctl.tasks.response_parts import whole_solution
 from pprmctl.tasks.task import reply_of
 
 # A reply with no answer gets 0, so one that answers must get more, whatever the rater makes of its steps.
 _LEAST_FOR_AN_ANSWER = 1e-6
-# The fields that tell the gold answer, the tests or the grade, as we and the usual data sets name them.
-_TELLS_THE_OUTCOME = re.compile(
-    r"answer|truth|solution|(?<![a-z])(?:gold|reference|target|expected|output|test|correct|grade|label|gt)s?(?![a-z])"
-    r"|^(?:code|completion|response|messages|generations|reward_model|extra_info|verification_info)$",
-    re.IGNORECASE,
-)
 
 
 class Standing(IntEnum):
@@ -49,11 +42,3 @@ def reward_for(standing: Standing, score: float, weight: float = 0.0) -> float:
 def reward_without_gold(chosen: ChosenTask, solution: Record, score: float) -> float:
     """Returns a solution's reward, from 0 to 1, where nothing says whether it is right."""
     return reward_for(standing_of(None, answered=gives_answer(chosen, solution)), score)
-
-
-def without_gold(chosen: ChosenTask, solution: Record) -> Record:
-    """Returns what a rater may see of a solution that is to be rewarded."""
-    task = chosen.for_record(solution)
-    shown = without_fields(solution, task.gold_field or "answer", *filter(_TELLS_THE_OUTCOME.search, solution))
-    # Only its gold answer showed that the record's `task` is none of ours.
-    return shown if chosen.for_record(shown) is task else without_fields(shown, "task")

@@ -44,9 +44,8 @@ class Task(ABC):
         if "name" not in cls.__dict__:
             cls.name = cls.__name__
         if not cls.__module__.startswith("pprmctl."):
-            if "final_answer" in vars(cls) and "gives_answer" not in vars(
-                cls
-            ):  # our stricter rules are for our answers
+            # Our stricter rules know only the answers that we find.
+            if "final_answer" in vars(cls) and "gives_answer" not in vars(cls):
                 cls.gives_answer = Task.gives_answer  # type: ignore[method-assign]
             for name in vars(Task).keys() & vars(cls).keys():
                 if inspect.isfunction(method := vars(cls)[name]):

@@ -213,10 +213,15 @@ def test_a_gold_answer_that_cannot_be_read_is_none():
     assert found == {"score": 0.5, "acc": None}
 
 
-def test_score_shows_the_rater_no_gold_answer(server):
+def test_score_shows_the_rater_no_gold_answer(tmp_path):
+    (tmp_path / "peeking.py").write_text(
+        "import pprmctl\n\nclass Peeking(pprmctl.Rater):\n    def rate(self, solutions):\n"
+        "        return [pprmctl.Rating([float('42' in str(each) or 'correct' in each)]) for each in solutions]\n"
+    )
     record = {"problem": PROBLEM, "steps": [r"\boxed{41}"], "answer": "42", "correct": False}
-    [scored] = httpx.post(f"{server.url}/score", json={"records": [record]}).json()["records"]
-    assert (scored["step_scores"], scored["answer"]) == ([0.5], "42")
+    with served("-m", f"{tmp_path}/peeking.py:Peeking") as server:
+        [scored] = httpx.post(f"{server.url}/score", json={"records": [record]}).json()["records"]
+    assert (scored["step_scores"], scored["answer"]) == ([0], "42")
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import re
 import pytest
 
 import pprmctl
-from pprmctl.signals.solution_reward import gives_answer, reward_without_gold, without_gold
+from pprmctl.signals.solution_reward import gives_answer, reward_without_gold
 from pprmctl.tasks.chosen import chosen_task
 from pprmctl.tasks.settings import TaskSettings
 from tests.support.helpers import data_file
@@ -95,7 +95,7 @@ def test_no_answer(problem, fields, text):
     assert reward_without_gold(BY_RECORD, _solution(text, problem, **fields), 1.0) == 0
 
 
-def test_a_task_of_the_user_s_says_what_an_answer_is_and_where_its_gold_lies():
+def test_a_task_of_the_user_s_says_what_an_answer_is():
     class Moves(pprmctl.Maths):
         gold_field = "best"
 
@@ -105,7 +105,6 @@ def test_a_task_of_the_user_s_says_what_an_answer_is_and_where_its_gold_lies():
     chosen = chosen_task(TaskSettings(Moves))
     solutions = [_solution(text, "Move.", chosen, legal=["e4"], best="e4") for text in ("e4", r"\boxed{4}")]
     assert [gives_answer(chosen, solution) for solution in solutions] == [True, False]
-    assert without_gold(chosen, solutions[0]).keys() == {"problem", "steps", "legal"}
 
 
 def _rows(name):

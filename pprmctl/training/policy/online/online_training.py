@@ -15,7 +15,6 @@ from pprmctl.models.tokenizing import load_tokenizer
 from pprmctl.records.counts import Count, count, counting
 from pprmctl.records.fields import Record
 from pprmctl.signals.rater import Rater
-from pprmctl.signals.solution_reward import without_gold
 from pprmctl.tasks.grading import lacks_gold
 from pprmctl.training.policy.collapse import window
 from pprmctl.training.policy.decoding import Decode, TransformersDecoder
@@ -86,11 +85,7 @@ class _Collector:
         # Gathering first also waits until every vLLM has given back its memory.
         own = world.share(world.gather(records), among=self._run.settings.rating_processes(world.size))
         with counting():  # the metrics say how many were cut short
-            return world.gather(self._annotated(self._rater, own) if self._rater else own)
-
-    def _annotated(self, rater: Rater, solutions: Sequence[Record]) -> list[Record]:
-        ratings = rater.ratings([without_gold(self._run.base.task, solution) for solution in solutions])
-        return [rater.annotate(*rated, SCORES) for rated in zip(solutions, ratings, strict=True)]
+            return world.gather(self._rater.annotate_all(own, SCORES) if self._rater else own)
 
     def __call__(self, update: int) -> list[Experience]:
         run, settings, n = self._run, self._run.settings, self._run.settings.n

@@ -6,7 +6,6 @@ round-N/, and goes on from them after a kill.
 
 import contextlib
 import logging
-import operator
 import shutil
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -29,7 +28,6 @@ from pprmctl.records.counts import Count, count, counting, current_counts
 from pprmctl.records.fields import Record, Row
 from pprmctl.settings import Settings
 from pprmctl.signals.checker import CONSISTENCY
-from pprmctl.signals.solution_reward import without_gold
 from pprmctl.training.policy.checkpoints import export, in_folder
 from pprmctl.training.policy.collapse import Evidence, Fall
 from pprmctl.training.policy.episodes import reward_field
@@ -131,14 +129,7 @@ class _Round:
             samples = list(world.share(world.gather(samples), among=raters))
         if world.rank >= raters:
             return []
-        name = f"verified-{world.rank}-of-{raters}"
-        if self._run.settings.reward is None:
-            return self._resumable(name, samples, self._rate, digest)
-        shown = [[without_gold(task, sample) for sample in group] for group in samples]
-        # The log knows a unit by its whole samples.
-        whole = {digest(unit): digest(group) for unit, group in zip(shown, samples, strict=True)}
-        rated = self._resumable(name, shown, self._rate, lambda unit: whole.get(digest(unit), ""))
-        return [list(map(operator.or_, *groups)) for groups in zip(samples, rated, strict=True)]
+        return self._resumable(f"verified-{world.rank}-of-{raters}", samples, self._rate, digest)
 
     def _write(self, solutions: list[Record], counts: Counter[str], pairs: list[Record]) -> None:
         """The pairs go last, since they show that the round's play is over."""
