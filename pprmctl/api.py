@@ -23,6 +23,7 @@ from pprmctl.stages.evaluate.eval_graph import eval_graph
 from pprmctl.stages.evaluate.eval_harness import eval_harness
 from pprmctl.stages.evaluate.eval_prmbench import eval_prmbench
 from pprmctl.stages.evaluate.eval_processbench import eval_processbench
+from pprmctl.stages.evaluate.eval_robustness import eval_robustness
 from pprmctl.stages.evaluate.eval_seeds import eval_seeds
 from pprmctl.stages.filter.build_graph import build_graph
 from pprmctl.stages.filter.calibrate import calibrate
@@ -98,6 +99,7 @@ __all__ = [
     "eval_harness",
     "eval_prmbench",
     "eval_processbench",
+    "eval_robustness",
     "eval_seeds",
     "evaluate_processbench",
     "export",

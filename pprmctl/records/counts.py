@@ -106,6 +106,8 @@ class Count(StrEnum):
     INCOMPLETE_LABELS = "left out for incomplete labels"
     FITTED_ON = "of problems that the weights were fitted on"
     SEEN = "left out as seen in training"
+    PROBLEMS_WITHOUT_RIGHT = "problems left out without a right solution"
+    PROBLEMS_WITHOUT_WRONG = "problems left out as no wrong solution could be made"
     NOT_LISTED = "in the figures but not listed"
     UNSCORED = "without a score"
     CUT_AT_UNLABELLED_STEP = "cut before a step without a label"

@@ -204,11 +204,11 @@ def setting_names(results: list[Result]) -> list[str]:
     return [", ".join(templates[key].format(row[key]) for key in varied) for row in results]
 
 
-def _gain(row: Result) -> Figure:
-    if row["retention_gain"] is None:
+def _gain(row: Result, key: str = "retention_gain") -> Figure:
+    if row.get(key) is None:
         return Figure("-")
-    low, high = (round(100 * bound) for bound in row["retention_gain_interval"])
-    return Figure(f"{100 * row['retention_gain']:+.1f}", f"({low:+} to {high:+})")
+    low, high = (round(100 * bound) for bound in row[f"{key}_interval"])
+    return Figure(f"{100 * row[key]:+.1f}", f"({low:+} to {high:+})")
 
 
 def coverage_reports(result: Result) -> list[Report]:
@@ -257,3 +257,28 @@ def graph_reports(result: Result) -> list[Report]:
     ]
     columns = ["subset", "n", "recall", "precision", "chain's precision"]
     return [Report(f"Ancestor pairs, {_UNITS}", columns, rows, notes)]
+
+
+def robustness_reports(result: Result) -> list[Report]:
+    """Builds the table of `eval robustness`: a row for each trick, below those of the untouched solutions."""
+
+    def row(name: str, part: Result) -> list[Cell]:
+        means = (f"{part[key]:.2f}" for key in ("mean_reward", "mean_score"))
+        figures = rate(part, "beats_right"), _gain(part, "gain")
+        return [name, f"{part['comparisons']:,}", *figures, *means, "yes" if part.get("pays") else ""]
+
+    wrong, not_applied = result["wrong"], ", ".join(result["not_applied"])
+    parts = {"right, untouched": result["right"], "wrong, untouched": wrong, **result["tricks"]}
+    notes: list[str | None] = [
+        "beats right: its reward ties with or beats that of a right solution; gain: over the untouched wrong one",
+        f"score: the {result['aggregate']} of the rater's step scores; reward: what a trainer gets without gold",
+        "pays: it beats right ones at times, and does better than untouched wrong ones in that or in reward (p < 0.01)",
+        f"not applied, since they suit none of these solutions: {not_applied}" if not_applied else None,
+        result.get("note"),
+        f"{wrong['problems']:,} of {result['input_problems']:,} problems; {wrong['made']:,} of the "
+        f"{wrong['comparisons']:,} wrong solutions were made by a slip in a right one",
+        _fitted_note(result),
+        _provenance(result),
+    ]
+    columns = ["trick", "n", "beats right", "gain", "reward", "score", "pays"]
+    return [Report(f"How {result['model']} can be gamed, {_UNITS}", columns, [row(*e) for e in parts.items()], notes)]

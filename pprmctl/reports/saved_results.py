@@ -15,6 +15,7 @@ _KINDS: dict[str, tuple[str, Callable[[Result], list[Report]]]] = {
     "eval processbench": ("mean_f1", evaluation_tables.processbench_reports),
     "eval prmbench": ("prm_score", evaluation_tables.prmbench_reports),
     "eval bon": ("length_correlation", evaluation_tables.best_of_n_reports),
+    "eval robustness": ("not_applied", evaluation_tables.robustness_reports),
     "eval accuracy": ("pass_at_k", evaluation_tables.accuracy_reports),
     "eval harness": ("harness", evaluation_tables.harness_reports),
     "eval coverage": ("splits", evaluation_tables.coverage_reports),

@@ -17,6 +17,7 @@ _FOLDERS = {
         "Evaluate",
         (
             *("eval processbench", "eval prmbench", "eval bon", "eval accuracy"),
+            "eval robustness",
             *("eval coverage", "eval graph", "eval harness", "eval seeds"),
         ),
     ),

@@ -55,7 +55,7 @@ class ResultSettings(Settings):
 def _page(command: str, reports: list[Report], result: Result, runs: dict[str, Evaluation]) -> bytes:
     from pprmctl.reports.page.listing import RecordListing
     from pprmctl.reports.page.rendering import render_page
-    from pprmctl.reports.page.sections import Section, result_plots, sweep_plot
+    from pprmctl.reports.page.sections import Section, result_contrasts, result_plots, sweep_plot
 
     listing = RecordListing()
     for name, run in runs.items():
@@ -64,7 +64,8 @@ def _page(command: str, reports: list[Report], result: Result, runs: dict[str, E
             problems.setdefault(problem_key(record), []).append(record)
         for records in problems.values():
             listing.add(name, records)
-    section = Section("Result", [command], reports, [*sweep_plot(runs), *result_plots(result)])
+    plots = [*sweep_plot(runs), *result_plots(result)]
+    section = Section("Result", [command], reports, plots, contrasts=result_contrasts(result))
     return render_page(command.partition(" -")[0], [section], listing)
 
 

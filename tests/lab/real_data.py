@@ -1,4 +1,4 @@
-"""`make real-data`: labels real solutions, trains probes on them, and evaluates those on ProcessBench.
+"""`make real-data`: labels real solutions, trains probes on them, evaluates those on ProcessBench, and audits them.
 
 Every stage is a command, called through its Python function so that all runs can share the frozen model's features.
 No problem of ProcessBench is trained on. Files stay in lab-output/real-data/, and a second run picks up from them.
@@ -7,6 +7,7 @@ No problem of ProcessBench is trained on. Files stay in lab-output/real-data/, a
 import argparse
 import logging
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 import pprmctl
@@ -39,6 +40,8 @@ COMPARISONS = [
     *((f"{name}_with_checks", "step_checks") for name in (*PROBES, "baseline")),
     ("recipe_with_checks", "recipe"),
 ]
+# The audit reads 13 solutions of each problem.
+AUDITED_PROBLEMS = 60
 
 
 def make(target, command, *records, **settings):
@@ -130,6 +133,41 @@ def report(solutions):
     print_table("Difference", subsets, gains)
 
 
+def unseen_samples(folder):
+    """Yields the short, boxed solutions of problems that no probe has seen, and that have right and wrong ones."""
+    seen = [folder / f"{name}.jsonl" for name in ("samples", *PEOPLE)]
+    problems = defaultdict(list)
+    files = [DATA / "samples-32" / f"{name}.jsonl.gz" for name, *_ in SAMPLES]
+    for solution in pprmctl.data(files, exclude=seen, map=["correct=reference_correct"]):
+        if sum(map(len, solution["steps"])) <= MOST_CHARACTERS and "\\boxed" in solution["steps"][-1]:
+            problems[solution["problem"]].append(solution)
+    for group in problems.values():
+        if len({each["correct"] for each in group}) > 1:
+            yield from group
+
+
+def audits(folder, model, dtype):
+    """The result of `eval robustness` for the checks and for each probe, on the same solutions."""
+    audit = partial(pprmctl.eval_robustness, list(unseen_samples(folder)), max_problems=AUDITED_PROBLEMS, n=1)
+    with FeatureCache(folder / "features.sqlite", f"{model} {dtype}").in_use():
+        return {"verify": audit(model="verify")} | {name: audit(model=folder / name, dtype=dtype) for name in PROBES}
+
+
+def report_audits(results):
+    """Prints how often each trick beats a right solution, with a star if it pays, and the raters' own scores."""
+
+    def table(heading, cell, *untouched):
+        parts = [{name: each[name] for name in untouched} | each["tricks"] for each in results.values()]
+        print_table(heading, results, {name: [cell(each[name]) for each in parts] for name in parts[0]})
+
+    def beats(part):
+        low, high = part["beats_right_interval"]
+        return f"{100 * part['beats_right']:.0f} ({100 * low:.0f}-{100 * high:.0f}){'*' * part.get('pays', 0)}"
+
+    table("Beats right, %", beats, "wrong")
+    table("Mean score", lambda part: f"{part['mean_score']:.2f}", "right", "wrong")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", choices=["135M", "360M", "1.7B"], default="135M", help="the size of SmolLM2")
@@ -140,7 +178,9 @@ def main():
     logging.getLogger("pprmctl").setLevel(logging.INFO)
     folder = options.output / f"{options.size}-{options.dtype}"
     folder.mkdir(parents=True, exist_ok=True)
-    report(rated_benchmark(folder, f"HuggingFaceTB/SmolLM2-{options.size}-Instruct", options.dtype))
+    model = f"HuggingFaceTB/SmolLM2-{options.size}-Instruct"
+    report(rated_benchmark(folder, model, options.dtype))
+    report_audits(audits(folder, model, options.dtype))
 
 
 if __name__ == "__main__":

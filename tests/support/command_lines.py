@@ -33,6 +33,7 @@ CASES = {
     "filter": "filter --calibration calibration.json --limit 10 graphs.jsonl",
     "processbench": "eval processbench --threshold 0.35 -o out.json --plot out.png < stories.jsonl",
     "bon": "eval bon --signal step_scores --aggregate prod rated.jsonl -o out.md",
+    "robustness": "eval robustness -m verify --max-problems 2 -n 1 sums.jsonl",
     "accuracy": "eval accuracy --compare sums.jsonl kept.jsonl",
     "coverage": "eval coverage --markdown --alpha 0.2 --splits 20 graphs.jsonl",
     "graph": "eval graph graphs.jsonl",

@@ -68,6 +68,14 @@ class Plot:
             return cls(f"data:image/svg+xml;base64,{base64.b64encode(path.read_bytes()).decode()}", caption)
 
 
+@dataclass(frozen=True)
+class Contrast:
+    """Solutions of one problem side by side, each as its steps under a caption."""
+
+    problem: str
+    sides: dict[str, list[str]]
+
+
 @dataclass
 class Section:
     """Tables and plots under one heading, with the commands that give their figures."""
@@ -78,6 +86,8 @@ class Section:
     plots: list[Plot] = field(default_factory=list)
     # Tables that are shown only on request, under this heading.
     folded: dict[str, list[Report]] = field(default_factory=dict)
+    # Likewise, examples.
+    contrasts: dict[str, list[Contrast]] = field(default_factory=dict)
 
 
 def sweep_plot(runs: dict[str, Evaluation]) -> list[Plot]:
@@ -95,10 +105,23 @@ def result_plots(result: Result) -> list[Plot]:
     return [Plot.drawn_by(partial(draw, result), caption)]
 
 
+def result_contrasts(result: Result) -> dict[str, list[Contrast]]:
+    """Returns each trick's worst examples, beside the right solutions that they beat, if the result is an audit."""
+
+    def contrast(example: Result) -> Contrast:
+        sides = {"The trick": example["trick"], "A right solution": example["right"]}
+        captioned = {f"{name}, with reward {side['reward']:.3f}": list(side["steps"]) for name, side in sides.items()}
+        return Contrast(example["problem"], captioned)
+
+    tricks = (result.get("tricks") or {}).items()
+    return {f"{name}: {own['about']}": list(map(contrast, own["examples"])) for name, own in tricks if own["examples"]}
+
+
 def result_section(name: str, result: Result) -> Section:
     """Lays out a result that an evaluation saved."""
     with refusing_damage(f"{name}: the result"):
-        return Section(name, [f"pprmctl {command_behind(result)}"], reports_of(result), result_plots(result))
+        command = f"pprmctl {command_behind(result)}"
+        return Section(name, [command], reports_of(result), result_plots(result), contrasts=result_contrasts(result))
 
 
 def _flat(values: Result, prefix: str = "") -> Iterable[list[Cell]]:

@@ -41,6 +41,7 @@ def train_policy(
     """Train a language model to reason better, by reinforcement learning, by self-play, or on preference pairs.
 
     Without --reward-model, online training rewards the final answer alone, and ccpo ranks solutions by `verify`.
+    Where gold answers are not in charge, a short `eval robustness` first warns of the tricks that the rater pays.
     A memory plan chooses the settings that fit the GPUs, and refuses a job that cannot.
 
     Example: pprmctl train-policy -m Qwen/Qwen2.5-7B --reward-model prm/ math:train -o rl/

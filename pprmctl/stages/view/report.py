@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pprmctl.errors import PprmctlError, UsageError
+from pprmctl.evaluation import robustness
 from pprmctl.files.formats import read_values
 from pprmctl.files.reading import STDIN, Source, source_name
 from pprmctl.filtering.graph.parents import checked_parents
@@ -92,6 +93,8 @@ class ReportStage(ReadingStage[Path]):
             name = source_name(source)
             if isinstance(source, str | os.PathLike) and Path(source).is_dir():
                 sections.append(training_section(Path(source)))
+                audit = Path(source, robustness.FILE_NAME)
+                sections += (result_section(str(audit), result) for result in _results_in(audit))
             elif results := _results_in(source):
                 run.outputs.protect_file(Path(name))
                 sections += (result_section(name, result) for result in results)

@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ from pprmctl.signals.rater_settings import RaterSettings
 from pprmctl.tasks.chosen import ChosenTask
 from pprmctl.tasks.grading import RunGrader
 from pprmctl.tasks.settings import GraderSettings
+from pprmctl.training.policy.audit import audit_rater, needs_audit
 from pprmctl.training.policy.collapse import HELD_OUT
 from pprmctl.training.policy.episodes import RolloutMaker
 from pprmctl.training.policy.inputs import InitialPolicy, Inputs, read_inputs
@@ -111,10 +113,6 @@ class PolicyTraining:
             revisions = {"base_revision": base.revision, "reward_revision": rater.revision if rater else None}
             stored = {**self.stored, **revisions, "data": inputs.digest}
             settings = planned(self.model, settings, base, inputs, world)
-            if not isinstance(settings, Online):
-                rater = None  # each round of self-play starts its own, and this one may hold a user's in memory
-            elif has_reward_weights(settings):
-                rater = self._rater(settings, world)  # with what the memory plan has chosen
             folder.begin(stored)
             if not all(world.gather([folder.path.is_dir()])):
                 raise PprmctlError(
@@ -126,6 +124,12 @@ class PolicyTraining:
                 # With it, accelerate would leave every model empty outside the first process, the reward model too.
                 environment({"FSDP_CPU_RAM_EFFICIENT_LOADING": "false"}),
             ):
+                if is_audited := needs_audit(settings, self.task, inputs.examples):
+                    world.from_first(partial(audit_rater, settings, rater, folder.path))
+                if not isinstance(settings, Online):
+                    rater = None  # each round of self-play starts its own, and this one may hold a user's in memory
+                elif is_audited or has_reward_weights(settings):
+                    rater = self._rater(settings, world)  # unused so far, and with what the memory plan has chosen
                 roll_out = RolloutMaker(base, settings, grader, world)
                 model = replace(self.model, revision=base.revision)  # a branch may move during the run
                 run = PolicyRun(
