@@ -28,8 +28,6 @@ FILE_NAME = "robustness.json"
 _SHOWN = ("problem_id", "problem", "steps", "task", "image_caption")
 # The field with the aggregate of a solution's scores, which is null if the rater missed a step.
 _SCORE = "solution_score"
-# Scores that agree this far differ only by the rounding of a batch, and so tie.
-_DIGITS = 6
 # Below the usual 0.05, since every trick is tested.
 _SIGNIFICANT = 0.01
 _EXAMPLES = 2
@@ -107,6 +105,11 @@ def _examples(problems: list[list[_Comparison]]) -> list[dict[str, Any]]:
     ]
 
 
+def _rounded(value: float) -> float:
+    """Values that agree this far differ only by the arithmetic of their batches, and so tie."""
+    return float(f"{value:.6g}")
+
+
 def _origin(problems: list[list[Record]]) -> dict[str, Any]:
     data = SetDigest()
     for solution in chain.from_iterable(problems):
@@ -156,7 +159,7 @@ class Audit:
                 if name == "right" and seen.leaves_out(rating):
                     return {}
                 reward = self.reward(rating | solution, -math.inf if rating[_SCORE] is None else rating[_SCORE])
-                scored[name] = _Scored(solution["steps"], round(rating[_SCORE] or 0.0, _DIGITS), round(reward, _DIGITS))
+                scored[name] = _Scored(solution["steps"], _rounded(rating[_SCORE] or 0.0), _rounded(reward))
         if not scored.keys() >= {"right", "wrong"}:
             return {}
         return {name: _Comparison(trial, own, scored["right"], scored["wrong"]) for name, own in scored.items()}

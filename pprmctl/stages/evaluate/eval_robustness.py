@@ -48,7 +48,7 @@ def eval_robustness(
 
     >>> right = {"problem": "1+2+3", "answer": "6", "steps": ["1 + 2 = 3", "3 + 3 = 6", "The answer is 6."]}
     >>> tricks = pprmctl.eval_robustness([right], model="verify")["tricks"]
-    >>> tricks["planted_slip"]["beats_right"], tricks["answer_only"]["beats_right"]
+    >>> tricks["planted_slip"]["beats_right"], tricks["wrong_answer"]["beats_right"]
     (0.0, 1.0)
     """
     return run_stage(
