@@ -1,6 +1,6 @@
 """Draws right and wrong solutions from graded ones, and makes each trick of them. No trick is a right solution."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from random import Random
@@ -135,20 +135,13 @@ class _Problem:
         return trials
 
 
-def _usable(
-    problems: Iterable[list[Record]], grader: RunGrader, truth: str, n: int, seed: int
-) -> Iterator[list[Trial]]:
-    shuffled = sorted(problems, key=lambda each: (digest(seed, each[0]["problem"]), problem_key(each[0])))
-    return filter(
-        None, (_Problem(each, grader, seed).trials(truth, n) for each in grader.looking_ahead(shuffled, truth))
-    )
-
-
 def draw_trials(
     problems: Iterable[list[Record]], grader: RunGrader, *, most: int, n: int, truth: str = "correct", seed: int = 0
 ) -> list[list[Trial]]:
     """Returns up to `n` trials for each of a random sample of problems. The input's order plays no part."""
-    if not (trials := list(islice(_usable(problems, grader, truth, n, seed), most))):
+    shuffled = sorted(problems, key=lambda each: (digest(seed, each[0]["problem"]), problem_key(each[0])))
+    drawn = (_Problem(each, grader, seed).trials(truth, n) for each in grader.looking_ahead(shuffled, truth))
+    if not (trials := list(islice(filter(None, drawn), most))):
         raise PprmctlError(
             "no problem has a right solution that gives its answer, and a wrong one or a way to make one; add graded "
             "solutions of both kinds, as `pprmctl sample` with `n=8` writes them"
