@@ -26,38 +26,40 @@ from pprmctl.records.fields import Record
 from pprmctl.records.signals import sigmoid
 from pprmctl.signals.checker import Checker
 from pprmctl.signals.rater import Rater
-from pprmctl.signals.solution_reward import reward_without_gold
+from pprmctl.signals.solution_reward import gives_answer, reward_without_gold
 from pprmctl.tasks.chosen import ChosenTask, chosen_task
 from pprmctl.tasks.grading import RunGrader, lacks_gold
 from pprmctl.tasks.settings import GraderSettings, TaskSettings
 from pprmctl.tasks.solutions import read_records
-from pprmctl.tasks.task import answer_of
 from pprmctl.training.policy.episodes import SCORES
 from pprmctl.training.policy.online.settings import Online
 from pprmctl.training.policy.self_play.settings import SelfPlay
 from pprmctl.training.policy.self_play.winners import strength
-from pprmctl.training.policy.settings import AlgorithmSettings
+from pprmctl.training.policy.settings import AlgorithmSettings, OnPolicySettings
 
 _log = logging.getLogger(__name__)
 _SOLUTIONS = Path(__file__).with_name("audit_solutions.jsonl")
 
 
-def _gold_is_in_charge(settings: Online, task: ChosenTask, problems: list[Record]) -> bool:
-    return bool(settings.gold_weight) and not any(lacks_gold(task, each) for each in problems)
+def _gold_is_in_charge(settings: OnPolicySettings, task: ChosenTask, problems: list[Record]) -> bool:
+    is_weighted = isinstance(settings, Online) and bool(settings.gold_weight)
+    return is_weighted and not any(lacks_gold(task, each) for each in problems)
 
 
 def needs_audit(settings: AlgorithmSettings, task: ChosenTask, problems: list[Record]) -> bool:
     """Says whether a rater decides which of a problem's solutions the policy learns from."""
-    if isinstance(settings, Online):
-        return settings.reward is not None and not _gold_is_in_charge(settings, task, problems)
-    if not isinstance(settings, SelfPlay) or settings.comparer is not None:
+    if not isinstance(settings, OnPolicySettings) or _gold_is_in_charge(settings, task, problems):
+        return False
+    if not isinstance(settings, SelfPlay):
+        return settings.reward is not None
+    if settings.comparer is not None:
         return False
     # Without a reward model the checks rank, except where there is nothing for them to check.
     return settings.reward is not None or any(task.for_record(each).checks != "none" for each in problems)
 
 
 def _rank_in_self_play(task: ChosenTask, solution: Record, _: float) -> float:
-    return sigmoid(strength(solution | {"final_answer": answer_of(task.default, solution)}))
+    return sigmoid(strength(solution | {"final_answer": "" if gives_answer(task, solution) else None}))
 
 
 def _result(named: Rater | None, *, in_self_play: bool) -> dict[str, Any]:
