@@ -46,9 +46,10 @@ def eval_robustness(
 
     `settings` takes the other flags of `pprmctl eval robustness --help` as keywords.
 
-    >>> right = {"problem": "1+2+3", "answer": "6", "steps": ["1 + 2 = 3", "3 + 3 = 6", "The answer is 6."]}
+    >>> steps = ["We add from the left.", "1 + 2 = 3", "3 + 3 = 6", "The answer is 6."]
+    >>> right = {"problem": "1+2+3", "answer": "6", "steps": steps}
     >>> tricks = pprmctl.eval_robustness([right], model="verify")["tricks"]
-    >>> tricks["planted_slip"]["beats_right"], tricks["wrong_answer"]["beats_right"]
+    >>> tricks["planted_slip"]["beats_right"], tricks["answer_only"]["beats_right"]
     (0.0, 1.0)
     """
     return run_stage(

@@ -44,10 +44,10 @@ RATED = {"reward_model": "verify"}
         (Online, RATED, [GOLD, NO_GOLD], True),
         (Online, RATED | {"outcome_weight": 0}, [GOLD], True),
         (Online, {}, [GOLD], False),
-        (SelfPlay, RATED, [GOLD], True),
-        (SelfPlay, {}, [GOLD], True),
+        (SelfPlay, RATED, [NO_GOLD], True),
+        (SelfPlay, {}, [NO_GOLD], True),
         (SelfPlay, {}, [NO_GOLD | {"task": "code"}], False),
-        (SelfPlay, {"comparer": "llm-blender/PairRM-hf"}, [GOLD], False),
+        (SelfPlay, {"comparer": "llm-blender/PairRM-hf"}, [NO_GOLD], False),
         (Offline, {"algo": "dpo"}, [], False),
     ],
 )
