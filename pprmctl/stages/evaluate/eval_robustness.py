@@ -47,7 +47,7 @@ def eval_robustness(
     `settings` takes the other flags of `pprmctl eval robustness --help` as keywords.
 
     >>> steps = ["We add from the left.", "1 + 2 = 3", "3 + 3 = 6", "The answer is 6."]
-    >>> right = {"problem": "1+2+3", "answer": "6", "steps": steps}
+    >>> right = {"problem": "How many are 1 hen, 2 cows and 3 pigs?", "answer": "6", "steps": steps}
     >>> tricks = pprmctl.eval_robustness([right], model="verify")["tricks"]
     >>> tricks["planted_slip"]["beats_right"], tricks["answer_only"]["beats_right"]
     (0.0, 1.0)
