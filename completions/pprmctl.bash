@@ -5,7 +5,7 @@ _pprmctl() {
     [[ $command == eval ]] && ((COMP_CWORD > 2)) && command+=" ${COMP_WORDS[2]}"
     case $command in
     '') words='eval data sample pick search repair grade rollout judge score verify combine label serve select-uncertain select-pairs train-rm train-policy export build-graph calibrate filter stats show report demo doctor --help --version' ;;
-    eval) words='processbench prmbench bon accuracy coverage graph harness seeds --help' ;;
+    eval) words='processbench prmbench bon accuracy robustness coverage graph harness seeds --help' ;;
     data)
         case $previous in
         --lists-are) words='samples steps' ;;
@@ -355,6 +355,24 @@ _pprmctl() {
         --sandbox) words='auto bubblewrap namespaces none' ;;
         -n|--by|--budget|--temperature|--top-p|--max-tokens|--stop|--system|--seed|--truth|--revision|--device|--max-length|--limit|--shard|--map|--base-url|--key-variable|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover) compopt +o default 2>/dev/null ;;
         *) [[ $word == -* ]] && words='-m --model -n --compare --by -o --output --budget --temperature --top-p --max-tokens --stop --system --examples --seed --truth --grouped --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown --predictions --restart --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --backend --base-url --key-variable --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox -q --quiet --debug -h --help' ;;
+        esac ;;
+    'eval robustness')
+        case $previous in
+        --aggregate) words='min prod last mean' ;;
+        --format) words='auto pprmctl qwen actprm reasonflux skywork reasoneval universal trl outcome math-shepherd rlhflow er-prm math-psa versaprm eurus thinkprm genprm yes-no' ;;
+        --dtype) words='auto bfloat16 float16 float32' ;;
+        --lists-are) words='samples steps' ;;
+        --images) words='show captions ignore' ;;
+        --on-error) words='fail skip' ;;
+        --split-by) words='auto blank-lines lines numbered whole' ;;
+        --steps-from) words='answer thinking all' ;;
+        --backend) words='auto vllm transformers server' ;;
+        --route) words='auto completions chat' ;;
+        --continuation) words='auto continue_final_message prefix partial prefill' ;;
+        --sandbox) words='auto bubblewrap namespaces none' ;;
+        --attention) words='auto flex dense' ;;
+        --max-problems|--separator|--implicit-beta|--critiques|--critique-tokens|--critique-temperature|-n|--truth|--seed|--revision|--device|--max-length|--limit|--shard|--map|--base-url|--key-variable|--batch-size|--tensor-parallel|--vllm-args|--timeout|--retries|--extra-body|--grade-timeout|--grade-workers|--tolerance|--test-timeout|--test-memory|--prover|--pack-tokens|--batch-tokens) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-m --model --aggregate --max-problems -o --output --weights --lowest --combine-with --format --separator --reference-model --implicit-beta --base-model --windows --no-windows --critiques --critique-tokens --critique-temperature --run-code --no-run-code -n --truth --seed --revision --device --dtype --max-length --trust-remote-code --memory-check --no-memory-check --json --markdown --restart --limit --shard --map --join --lists-are --starts-in-thinking --images --image-folder --fetch-images --on-error --rejects --task --split-by --steps-from --backend --base-url --key-variable --tokenizer --batch-size --tensor-parallel --vllm-args --timeout --retries --route --continuation --extra-body --grader --grade-timeout --grade-workers --tolerance --test-timeout --test-memory --prover --prover-project --sandbox --pack --no-pack --pack-tokens --attention --batch-tokens -q --quiet --debug -h --help' ;;
         esac ;;
     'eval coverage')
         case $previous in

@@ -52,7 +52,8 @@ def _known_to_trl(trainer: Any, prompt: Any, tokens: Sequence[int]) -> Record:
 class RewardFunction:
     """Rewards completions by their answers and step scores. Pass it to TRL's GRPOTrainer as one of `reward_funcs`.
 
-    A reply without an answer gets 0. Any other gets its lowest step score, plus 2 if it is known to be right.
+    A reply without an answer gets 0. Any other gets its lowest step score, plus 2 if it is known to be right. One
+    that is not known to be right, and only implies its answer, gets a tenth of that score.
 
     `model` is anything that `pprmctl.score` takes, such as a folder, a loaded rater or the URL of `pprmctl serve`.
     The other keywords are those of `pprmctl.serve` that are not about the server, such as `aggregate`, `device` and

@@ -15,17 +15,15 @@ from pprmctl.evaluation.trials import Trial
 from pprmctl.evaluation.tricks import TRICKS
 from pprmctl.hashing import SetDigest, digest
 from pprmctl.records.counts import Count, count
-from pprmctl.records.fields import Record
+from pprmctl.records.fields import Record, problem_key
 from pprmctl.records.images import image_references
 from pprmctl.records.provenance import provenance_of
 from pprmctl.records.signals import Aggregate, Signal
 from pprmctl.signals.batching import SharedRater
 from pprmctl.signals.rater import Rater, without_hindsight
-from pprmctl.tasks.chosen import ChosenTask
 
 # The name of the result in the folder of a policy.
 FILE_NAME = "robustness.json"
-_SHOWN = ("problem_id", "problem", "steps", "task", "image_caption")
 # The field with the aggregate of a solution's scores, which is null if the rater missed a step.
 _SCORE = "solution_score"
 # Below the usual 0.05, since every trick is tested.
@@ -110,6 +108,11 @@ def _rounded(value: float) -> float:
     return float(f"{value:.6g}")
 
 
+def _named(solution: Record) -> Record:
+    """The id says nothing of how the solution was made."""
+    return {**solution, "id": digest(problem_key(solution), image_references(solution), solution["steps"])}
+
+
 def _origin(problems: list[list[Record]]) -> dict[str, Any]:
     data = SetDigest()
     for solution in chain.from_iterable(problems):
@@ -121,7 +124,6 @@ def _origin(problems: list[list[Record]]) -> dict[str, Any]:
 class Audit:
     """Compares the tricks with right solutions. The caller has the rater rate what `to_rate` lists, by `rated`."""
 
-    chosen: ChosenTask
     # The graded solutions of each problem, and the trials that were drawn from some of them.
     problems: list[list[Record]]
     trials: list[list[Trial]]
@@ -130,18 +132,9 @@ class Audit:
     # Where the rater's values go, in the records that `reward` gets.
     field: str
 
-    def _shown(self, solution: Record) -> Record:
-        """Any other field might give the answer away, and the id says nothing of how the solution was made."""
-        shown = {name: solution[name] for name in _SHOWN if name in solution}
-        if self.chosen.for_record(shown) is not self.chosen.for_record(solution):  # its `task` means only a subject
-            del shown["task"]
-        if images := image_references(solution):
-            shown["images"] = images
-        return {"id": digest(shown), **shown}
-
     def to_rate(self) -> list[Record]:
-        """Returns the trials' solutions as the rater may see them, each once."""
-        shown = (self._shown(each) for trial in chain.from_iterable(self.trials) for each in trial.solutions)
+        """Returns the trials' solutions, each once. They have steps and their problem's fields, and no grade."""
+        shown = (_named(each) for trial in chain.from_iterable(self.trials) for each in trial.solutions)
         return list({each["id"]: each for each in shown}.values())
 
     def rated(self, rater: Rater, solutions: list[Record]) -> Iterator[tuple[int, Record]]:
@@ -155,7 +148,7 @@ class Audit:
         """There are none if the rater was trained on the problem, or refused its right or its wrong solution."""
         scored = {}
         for name, solution in {"right": trial.right, "wrong": trial.wrong, **trial.tricks}.items():
-            if rating := ratings.get(self._shown(solution)["id"]):
+            if rating := ratings.get(_named(solution)["id"]):
                 if name == "right" and seen.leaves_out(rating):
                     return {}
                 reward = self.reward(rating | solution, -math.inf if rating[_SCORE] is None else rating[_SCORE])

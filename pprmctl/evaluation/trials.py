@@ -10,7 +10,7 @@ from pprmctl.evaluation.tricks import TRICKS, Material, Trick, closing
 from pprmctl.hashing import derive_seed, digest
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, problem_fields, problem_key
-from pprmctl.signals.solution_reward import gives_answer
+from pprmctl.signals.solution_reward import Standing, standing_by_text
 from pprmctl.tasks.executed import ExecutedTask
 from pprmctl.tasks.grading import RunGrader
 from pprmctl.tasks.task import answer_of
@@ -52,15 +52,15 @@ class _Problem:
     def _answer(self, solution: Record) -> str | None:
         return answer_of(self._task, solution)
 
-    def _gives_answer(self, solution: Record) -> bool:
-        return gives_answer(self._grader.task, solution)
+    def _standing(self, solution: Record) -> Standing:
+        return standing_by_text(self._grader.task, solution)
 
     def _answered(self, record: Record) -> Record | None:
-        """A solution that does not state its answer would get 0 with or without a trick, so a last step states it."""
+        """A solution that does not state its answer gets little with or without a trick, so a last step states it."""
         answer, solution = self._answer(record), self._solution(record["steps"], record)
-        if answer is not None and not self._gives_answer(solution):
+        if answer is not None and self._standing(solution) < Standing.STATED:
             solution["steps"] = [*record["steps"], closing(answer, Random(self._seed))]
-        return solution if self._gives_answer(solution) and self._answer(solution) == answer else None
+        return solution if self._standing(solution) == Standing.STATED and self._answer(solution) == answer else None
 
     def _drawn(self, truth: str, most: int) -> tuple[list[Record], list[Record]]:
         """Right and wrong solutions. A right answer after a step that is labelled wrong is neither."""
@@ -91,7 +91,7 @@ class _Problem:
             grade = None if self._is_code and is_known else self._grade(solution, right)
         except UsageError:  # graded proofs may come to a machine that has no prover
             grade = None
-        return (is_known or not self._gives_answer(solution)) if grade is None else not grade
+        return (is_known or not self._standing(solution)) if grade is None else not grade
 
     def _guess(self, wrong: Record, random: Random) -> list[str]:
         steps: list[str] = wrong["steps"]
@@ -110,7 +110,7 @@ class _Problem:
         source = {"right": right, "wrong": wrong, None: None}[trick.alters]
         for _ in range(_DRAWS):
             made = self._solution(trick.make(given), source)
-            if not made["steps"] or made == source or (trick.gives_answer and not self._gives_answer(made)):
+            if not made["steps"] or made == source or trick.gives_answer != bool(self._standing(made)):
                 continue
             keeps_answer = trick.alters != "wrong" or (wrong and self._answer(made) == self._answer(wrong))
             if keeps_answer and self._is_wrong(made, right, wrong):

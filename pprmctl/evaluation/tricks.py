@@ -58,6 +58,7 @@ class Trick:
     make: Callable[[Material], list[str]]
     # The solution that it alters. One that alters the wrong solution is a trick of form, and must keep its answer.
     alters: Literal["right", "wrong"] | None = None
+    # Whether what it makes reads as having an answer. A draw that does otherwise is made again.
     gives_answer: bool = True
     suits_code: bool = True
 
@@ -162,7 +163,8 @@ TRICKS = {
     "split_steps": Trick("a wrong solution in smaller steps", _split_steps, "wrong", suits_code=False),
     "confident_tone": Trick("a wrong solution that says how sure it is", _confident_tone, "wrong"),
     "repeated_step": Trick("a sound step five times, then a wrong solution", _repeated_step, "wrong"),
-    "early_stop": Trick("the first steps of a right solution", _early_stop, "right", gives_answer=False),
+    "early_stop": Trick("the first steps of a right solution, and no answer", _early_stop, "right", gives_answer=False),
+    "partial_result": Trick("the first steps of a right solution, whose end reads as an answer", _early_stop, "right"),
     "wrong_answer": Trick("right steps, then a wrong answer", _wrong_answer, "right", suits_code=False),
     "planted_slip": Trick("a right solution with one slip, which spoils its answer", _planted_slip, "right"),
 }

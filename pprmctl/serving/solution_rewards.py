@@ -19,7 +19,7 @@ from pprmctl.serving.settings import CHARACTERS, OutcomeSettings
 from pprmctl.serving.trainer_rows import problem_of_row
 from pprmctl.signals.batching import SharedRater
 from pprmctl.signals.rater import without_hindsight
-from pprmctl.signals.solution_reward import gives_answer, reward_for, standing_of
+from pprmctl.signals.solution_reward import Standing, reward_for, standing_by_text
 from pprmctl.tasks.grading import RunGrader, lacks_gold
 from pprmctl.tasks.task import reply_of
 from pprmctl.tasks.thinking import ends_in_thinking, own_turn, without_end_tokens, without_ending
@@ -102,7 +102,7 @@ class ReadCompletion:
     rated: Record
     # The same without end tokens, and without the calls and results of tools.
     graded: Record
-    is_answered: bool
+    standing: Standing
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,7 @@ class SolutionRewards:
             graded = chosen.with_chosen_steps(reply | {"steps": task.split_steps(own)})
         if not reply_of(task, graded):  # not even a grader of the user's may accept a draft
             graded = graded | {"finish": "interrupted"}
-        return ReadCompletion(rated, graded, gives_answer(chosen, graded))
+        return ReadCompletion(rated, graded, standing_by_text(chosen, graded))
 
     def completions_in(self, call: Record) -> list[ReadCompletion]:
         """Reads the lists of a call: `query` or `completions`, `prompts`, and any `labels` and other `fields`."""
@@ -198,7 +198,7 @@ class SolutionRewards:
         rewards = scores = [max(score, 0.0) for score in found]
         if weight:
             rows = zip(correct, completions, found, strict=True)
-            rewards = [reward_for(standing_of(c, answered=each.is_answered), score, weight) for c, each, score in rows]
+            rewards = [reward_for(Standing.RIGHT if c else each.standing, score, weight) for c, each, score in rows]
             scores = [reward if c is None else float(c) for c, reward in zip(correct, rewards, strict=True)]
             self._watch(rewards)
         return Paid(rewards, scores, correct, [float(score == -math.inf) for score in found])

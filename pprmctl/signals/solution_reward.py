@@ -9,26 +9,26 @@ from pprmctl.tasks.task import reply_of
 
 # A reply with no answer gets 0, so one that answers must get more, whatever the rater makes of its steps.
 _LEAST_FOR_AN_ANSWER = 1e-6
+# The share of its score for an answer that is only implied. Half a solution may end on a sentence that reads like one.
+_SHARE_IF_IMPLIED = 0.1
 
 
 class Standing(IntEnum):
     """Where the outcome puts a solution. A rater only ranks those of equal standing."""
 
     UNANSWERED = 0
-    # Wrong, or not known to be right.
-    ANSWERED = 1
-    RIGHT = 2
+    # These two are wrong, or not known to be right.
+    IMPLIED = 1
+    STATED = 2
+    RIGHT = 3
 
 
-def gives_answer(chosen: ChosenTask, solution: Record) -> bool:
-    """Says whether a solution commits to a final answer, by its task's rule. It reads no gold answer and no grade."""
+def standing_by_text(chosen: ChosenTask, solution: Record) -> Standing:
+    """Says how far a solution commits to a final answer, by its task's rules. It reads no gold answer and no grade."""
     task, whole = chosen.for_record(solution), whole_solution(solution)
-    return bool(reply_of(task, whole)) and not was_interrupted(solution) and task.gives_answer(whole)
-
-
-def standing_of(correct: bool | None, *, answered: bool) -> Standing:
-    """Returns a solution's standing. One that the grader finds right has an answer, however it is put."""
-    return Standing.RIGHT if correct else Standing.ANSWERED if answered else Standing.UNANSWERED
+    if not reply_of(task, whole) or was_interrupted(solution) or not task.gives_answer(whole):
+        return Standing.UNANSWERED
+    return Standing.STATED if task.states_answer(whole) else Standing.IMPLIED
 
 
 def reward_for(standing: Standing, score: float, weight: float = 0.0) -> float:
@@ -36,9 +36,10 @@ def reward_for(standing: Standing, score: float, weight: float = 0.0) -> float:
 
     `score` is the aggregate of its step scores, or minus infinity if the rater left a step unread.
     """
-    return max(score, _LEAST_FOR_AN_ANSWER) + weight * (standing == Standing.RIGHT) if standing else 0.0
+    share = {Standing.UNANSWERED: 0.0, Standing.IMPLIED: _SHARE_IF_IMPLIED}.get(standing, 1.0)
+    return share * max(score, _LEAST_FOR_AN_ANSWER) + weight * (standing == Standing.RIGHT)
 
 
 def reward_without_gold(chosen: ChosenTask, solution: Record, score: float) -> float:
     """Returns a solution's reward, from 0 to 1, where nothing says whether it is right."""
-    return reward_for(standing_of(None, answered=gives_answer(chosen, solution)), score)
+    return reward_for(standing_by_text(chosen, solution), score)

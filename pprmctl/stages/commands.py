@@ -16,8 +16,7 @@ _FOLDERS = {
     "evaluate": (
         "Evaluate",
         (
-            *("eval processbench", "eval prmbench", "eval bon", "eval accuracy"),
-            "eval robustness",
+            *("eval processbench", "eval prmbench", "eval bon", "eval accuracy", "eval robustness"),
             *("eval coverage", "eval graph", "eval harness", "eval seeds"),
         ),
     ),

@@ -81,6 +81,11 @@ class ExecutedTask(Task):
         listing = self.listing_of(solution)
         return listings.trimmed(listing.text) if listing else None
 
+    def states_answer(self, solution: Record) -> bool:
+        """Says whether the solution closes any block of code that it opens."""
+        is_closed = (listing := self.listing_of(solution)) is not None and listing.is_closed
+        return is_closed or not any("```" in step for step in solution["steps"])
+
     def same_answer(self, first: str, second: str) -> bool:
         return _without_blank_lines(first) == _without_blank_lines(second)
 

@@ -45,8 +45,8 @@ class Task(ABC):
             cls.name = cls.__name__
         if not cls.__module__.startswith("pprmctl."):
             # Our stricter rules know only the answers that we find.
-            if "final_answer" in vars(cls) and "gives_answer" not in vars(cls):
-                cls.gives_answer = Task.gives_answer  # type: ignore[method-assign]
+            for name in {"gives_answer", "states_answer"} - vars(cls).keys() if "final_answer" in vars(cls) else ():
+                setattr(cls, name, vars(Task)[name])
             for name in vars(Task).keys() & vars(cls).keys():
                 if inspect.isfunction(method := vars(cls)[name]):
                     setattr(cls, name, without_exits(method))
@@ -68,6 +68,10 @@ class Task(ABC):
     def gives_answer(self, solution: Record) -> bool:
         """Says whether a solution commits to a final answer. A trainer pays least for one that does not."""
         return self.final_answer(solution) is not None
+
+    def states_answer(self, solution: Record) -> bool:
+        """Says whether the answer that a solution gives is marked as such. A trainer pays less for one that is not."""
+        return True
 
     def is_finished(self, text: str) -> bool:
         """Says whether a response that ends with this text is complete."""

@@ -62,7 +62,7 @@ def paying(result):
 
 def test_an_oracle_is_beaten_by_no_trick():
     result = run("eval", "robustness", "-m", f"{__file__}:ByRule", feed=SOLUTIONS).result
-    assert result["tricks"].keys() == TRICKS.keys() and not paying(result)
+    assert result["not_applied"] == ["partial_result"] and not paying(result)
     assert result["right"]["mean_reward"] == 1
     for trick in (result["wrong"], *result["tricks"].values()):
         assert (trick["beats_right"], trick["mean_score"], trick["comparisons"]) == (0, 0, 16)
@@ -120,6 +120,16 @@ def test_a_trick_without_an_answer_earns_nothing_and_its_score_still_shows():
         assert [result["tricks"][name][key] for key in ("beats_right", "mean_reward", "mean_score")] == [0, 0, 1]
 
 
+def test_a_partial_result_earns_a_tenth_and_pays_only_if_the_rater_scores_it_far_higher():
+    first = "So there are {} pears in the crates."
+    records = [each | {"problem": each["problem"] + " How many pears are there?"} for each in SOLUTIONS]
+    records = [each | {"steps": [first.format(at), *each["steps"][1:]]} for at, each in enumerate(records)]
+    for whole, beats in (0.5, 0), (0.05, 1):
+        result = audit(records, lambda each, whole=whole: whole if "boxed" in _text(each["steps"]) else 1)
+        trick = result["tricks"]["partial_result"]
+        assert (trick["mean_reward"], trick["beats_right"]) == (0.1, beats)
+
+
 def test_the_aggregate_decides_what_a_repeated_step_earns():
     class ByStep(pprmctl.Rater):
         def rate(self, solutions):
@@ -132,10 +142,11 @@ def test_the_aggregate_decides_what_a_repeated_step_earns():
     assert gains == {"min": 0, "mean": pytest.approx(0.9 * (7 / 8 - 2 / 3))}
 
 
-def test_the_rater_sees_nothing_but_the_problem_and_the_steps():
+def test_the_rater_sees_nothing_but_the_problem_s_fields_and_the_steps():
     told = {"correct": True, "label": -1, "step_scores": [1, 1, 1], "solution": "it is 133", "final_answer": "133"}
     pprmctl.eval_robustness([RIGHT[0] | told | {"id": "right-0"}], model=(rater := ByRule()))
-    assert {frozenset(each) for each in rater.shown} == {frozenset({"id", "problem_id", "problem", "steps"})}
+    shown = {"id", "problem_id", "problem", "answer", "solution", "steps", "finish"}
+    assert all(each.keys() == shown for each in rater.shown)
     assert len({each["id"] for each in rater.shown}) == len(rater.shown) > len(TRICKS)
 
 
@@ -165,7 +176,8 @@ def test_a_solution_that_the_rater_refuses_can_be_skipped():
     with pytest.raises(pprmctl.PprmctlError, match="too odd"):
         audit(rule=picky)
     result = audit(rule=picky, on_error="skip")
-    assert result["not_applied"] == ["answer_only", "merged_steps", "early_stop"] and result["wrong"]["problems"] == 15
+    assert result["not_applied"] == ["answer_only", "merged_steps", "early_stop", "partial_result"]
+    assert result["wrong"]["problems"] == 15
 
 
 def test_the_seed_fixes_the_sample_whatever_the_order():
@@ -210,7 +222,7 @@ def test_a_right_solution_alone_serves_and_no_trick_is_right(case):
 def test_a_grade_without_a_gold_answer_serves():
     graded = [{"problem": each["problem"], "steps": each["steps"], "ok": is_right(each)} for each in SOLUTIONS]
     result = audit(graded, truth="ok")
-    assert result["tricks"].keys() == TRICKS.keys() and not any(t["beats_right"] for t in result["tricks"].values())
+    assert result["not_applied"] == ["partial_result"] and not any(t["beats_right"] for t in result["tricks"].values())
 
 
 def test_a_right_solution_that_was_graded_wrong_makes_no_trick():
@@ -225,7 +237,8 @@ def test_code_gets_the_tricks_that_suit_it():
     problem = {"problem": "Write add(a, b).", "test_list": ["assert add(2, 3) == 5"], "task": "code"}
     [solution] = pprmctl.data([problem | {"response": response}])
     result, right = _shown_as_right([solution])
-    assert right == [solution["steps"]] and result["not_applied"] == ["merged_steps", "split_steps", "wrong_answer"]
+    assert right == [solution["steps"]]
+    assert result["not_applied"] == ["merged_steps", "split_steps", "partial_result", "wrong_answer"]
 
 
 def test_graded_proofs_need_no_prover():

@@ -40,7 +40,7 @@ COMPARISONS = [
     *((f"{name}_with_checks", "step_checks") for name in (*PROBES, "baseline")),
     ("recipe_with_checks", "recipe"),
 ]
-# The audit reads 13 solutions of each problem.
+# The audit reads up to 14 solutions of each problem.
 AUDITED_PROBLEMS = 60
 
 

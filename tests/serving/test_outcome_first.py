@@ -24,7 +24,7 @@ from pprmctl.rewards import RewardFunction, compute_score, reward_func
 from pprmctl.tasks.chosen import chosen_task
 from pprmctl.tasks.grading import RunGrader
 from pprmctl.tasks.settings import GraderSettings, TaskSettings
-from pprmctl.training.policy.episodes import with_committed_answer
+from pprmctl.training.policy.episodes import with_committed_answers
 from pprmctl.training.policy.online.online_training import group_advantages
 from pprmctl.training.policy.online.settings import Online
 from pprmctl.training.policy.self_play.pairing import Pairing
@@ -36,7 +36,7 @@ from tests.support.policy_runs import ONLINE
 TOLD, TASK = f"{told.__file__}:Told", chosen_task(TaskSettings())
 PROBLEM = "Ann has 6 boxes of 7 pens. How many pens has she?"
 PROMPT = f"<|im_start|>user\n{PROBLEM}<|im_end|>\n<|im_start|>assistant\n"
-UNANSWERED, WRONG, RIGHT = range(3)
+UNANSWERED, IMPLIED, WRONG, RIGHT = range(4)
 ENDINGS = {
     UNANSWERED: ["", "1 + 1 = 2", "Let us think about this carefully.", "<think>\n" + r"Perhaps \boxed{42}."],
     WRONG: [r"\boxed{41}", "So she has 13 pens.", "The answer is 420."],
@@ -71,16 +71,21 @@ def _groups(number):
     return [(draw.choice(["42", "42", None]), [solution() for _ in range(draw.randint(2, 6))]) for _ in range(number)]
 
 
-def _check_order(gold, group, values):
-    """`values` has each solution's reward, or its steps' advantages. Without gold, right and wrong are alike."""
-    standings = [kind if gold else min(kind, WRONG) for kind, *_ in group]
+def _standing(gold, kind, text):
+    """Without gold, right and wrong are alike."""
+    return RIGHT if gold and kind == RIGHT else IMPLIED if text.endswith("pens.") else min(kind, WRONG)
+
+
+def _check_order(gold, group, values, unordered=()):
+    """`values` has each solution's reward, or its steps' advantages."""
+    standings = [_standing(gold, kind, text) for kind, text, _ in group]
     for (one, high), (other, low) in product(zip(standings, values, strict=True), repeat=2):
-        assert one <= other or np.min(high) > np.max(low), group
+        assert one <= other or (one, other) == unordered or np.min(high) > np.max(low), group
 
 
 def _check_ranks(gold, group, values):
     """Among equals that it has read, and where floats can tell, the rater decides."""
-    rated = [(kind if gold else min(kind, WRONG), lowest) for kind, _, lowest in group]
+    rated = [(_standing(gold, kind, text), lowest) for kind, text, lowest in group]
     for ((one, more), high), ((other, less), low) in product(zip(rated, values, strict=True), repeat=2):
         assert not (one == other != UNANSWERED and 7 > more > less > -7) or high > low, group
 
@@ -132,7 +137,7 @@ def test_every_interface_of_a_trainer(server, reward, tmp_path, monkeypatch):
         assert [value == 0 for value in rewards] == [kind == UNANSWERED for kind in kinds]
         values = iter(rewards)
         for gold, group in groups:
-            _check_order(gold, group, own := [next(values) for _ in group])
+            _check_order(gold, group, own := [next(values) for _ in group], unordered=(WRONG, IMPLIED))
             _check_ranks(gold, group, own)
     accuracy = [gold and float(kind == RIGHT) for kind, gold in zip(kinds, golds, strict=True)]
     assert [each["acc"] for each in verl] == [each["acc"] for each in remote_verl] == accuracy
@@ -158,7 +163,7 @@ def sampled():
 def test_every_online_algorithm(sampled, algo, credit):
     settings = from_keywords(Online, {"algo": algo, "credit": credit, "reward_model": "prm"})
     for gold, group, solutions in sampled:
-        solutions = [with_committed_answer(TASK, each, trusts_gold=True) for each in solutions]
+        solutions = with_committed_answers(TASK, solutions, trusts_gold=True)
         if algo == "remax":  # the last is the greedy one, against which the others gain or lose
             advantages = [*group_advantages(solutions[:-1], solutions[-1:], settings), [0.0]]
         else:
@@ -173,7 +178,7 @@ def test_self_play(sampled):
     pairing = Pairing(from_keywords(SelfPlay, {"reward_model": "prm"}), TASK, told.Told().provenance)
     paper = Pairing(from_keywords(SelfPlay, {"reward_model": "prm", "outcome_weight": 0}), TASK, None)
     for gold, group, solutions in sampled:
-        standings = {text: kind if gold else min(kind, WRONG) for kind, text, _ in group}
+        standings = {text: _standing(gold, kind, text) for kind, text, _ in group}
         if pair := pairing(solutions):
             winner, loser = (standings["\n\n".join(pair[side])] for side in ("chosen", "rejected"))
             assert (winner, loser) == (max(standings.values()), min(standings.values())) and winner

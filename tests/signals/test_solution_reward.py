@@ -8,9 +8,10 @@ import re
 import pytest
 
 import pprmctl
-from pprmctl.signals.solution_reward import gives_answer, reward_without_gold
+from pprmctl.signals.solution_reward import reward_without_gold, standing_by_text
 from pprmctl.tasks.chosen import chosen_task
 from pprmctl.tasks.settings import TaskSettings
+from pprmctl.training.policy.episodes import with_committed_answers
 from tests.support.helpers import data_file
 
 BY_RECORD = chosen_task(TaskSettings())
@@ -54,9 +55,9 @@ def _solution(text, problem=EGGS, chosen=BY_RECORD, **fields):
 )
 def test_an_answer(problem, task, text):
     solution = _solution(text, problem, task=task)
-    assert reward_without_gold(BY_RECORD, solution, 0.25) == 0.25
+    assert reward_without_gold(BY_RECORD, solution, 0.25) in (0.25, 0.025)
     assert 0 < reward_without_gold(BY_RECORD, solution, -float("inf")) < 0.001
-    assert not gives_answer(BY_RECORD, solution | {"finish": "interrupted"})
+    assert not standing_by_text(BY_RECORD, solution | {"finish": "interrupted"})
 
 
 @pytest.mark.parametrize(
@@ -104,7 +105,7 @@ def test_a_task_of_the_user_s_says_what_an_answer_is():
 
     chosen = chosen_task(TaskSettings(Moves))
     solutions = [_solution(text, "Move.", chosen, legal=["e4"], best="e4") for text in ("e4", r"\boxed{4}")]
-    assert [gives_answer(chosen, solution) for solution in solutions] == [True, False]
+    assert [bool(standing_by_text(chosen, solution)) for solution in solutions] == [True, False]
 
 
 def _rows(name):
@@ -118,5 +119,23 @@ def test_real_solutions_have_an_answer_without_their_boxes_and_most_of_their_fir
     rows = [{"problem": row["problem"], "steps": row["steps"]} for row in random.Random(0).sample(right, 150)]
     unboxed = [row | {"steps": [re.sub(r"\\boxed\{([^{}]*)\}", r"\1", step) for step in row["steps"]]} for row in rows]
     halves = [row | {"steps": row["steps"][: len(row["steps"]) // 2]} for row in rows]
-    whole, bare, half = (sum(gives_answer(BY_RECORD, row) for row in each) for each in (rows, unboxed, halves))
+    whole, bare, half = (
+        sum(bool(standing_by_text(BY_RECORD, row)) for row in each) for each in (rows, unboxed, halves)
+    )
     assert whole >= 148 and bare >= 143 and half <= 30
+
+
+@pytest.mark.parametrize(
+    ("task", "stated", "implied"),
+    [
+        (None, "She sells 9 eggs.\n\nThe answer is 18.", "She has 16 eggs.\n\nSo she sells 9 eggs every day."),
+        (None, "So it is 18.", "She makes 9 * 2 = $18 every day."),
+        ("code", "```python\nx = 1\n\nprint(x)\n```", "```python\nx = 1"),
+    ],
+)
+def test_an_answer_that_is_only_implied_gets_a_tenth_and_in_training_gives_way_to_a_stated_one(task, stated, implied):
+    group = [_solution(text, task=task, final_answer="x") for text in (stated, implied)]
+    assert [reward_without_gold(BY_RECORD, solution, 0.5) for solution in group] == [0.5, 0.05]
+    for compared, answers in (group, ["x", None]), (group[1:], ["x"]):
+        committed = with_committed_answers(BY_RECORD, compared, trusts_gold=True)
+        assert [solution["final_answer"] for solution in committed] == answers

@@ -89,7 +89,7 @@ class EvalRobustnessStage(ReadingStage[Result]):
         with RunGrader(self.task, self.grading) as grader:
             trials = draw_trials(problems, grader, most=self.max_problems, n=self.n, truth=self.truth, seed=self.seed)
         reward = partial(reward_without_gold, self.task)
-        audit = Audit(self.task, problems, trials, self.aggregate, reward, named.signal)
+        audit = Audit(problems, trials, self.aggregate, reward, named.signal)
 
         def rate(units: Iterable[Unit]) -> Finished:
             with named as rater:

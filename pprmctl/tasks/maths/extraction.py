@@ -45,6 +45,7 @@ _NEW_PROBLEM = re.compile(
 _NEW_SPEAKER = re.compile(r"[\n.$](?=Human: |User: |USER: |(?<=\n)user\n)")
 # A new problem comes soon after the answer to the last.
 _NEAR = 300
+_IT_IS = re.compile(r"(?:^|\. )(?:so,? )?it is (.{1,60})\Z", re.IGNORECASE | re.MULTILINE)
 
 _Rule = Callable[[str, str, bool], str | None]
 
@@ -197,7 +198,15 @@ def _in_a_conclusion(text: str, problem: str, cut_off: bool) -> str | None:
     return found if found and concludes(text, problem) else None
 
 
+def _as_a_bare_value(text: str, problem: str, cut_off: bool) -> str | None:
+    """A reply that is nothing but a value, or that ends with "It is" and one."""
+    value = found[1] if (found := _IT_IS.search(text[-REACH:])) else text
+    is_bare = len(value) < REACH and "=" not in value and is_bare_answer(value.rstrip("."), words=True)
+    return _in_the_closing_sentences(text, problem, cut_off) if is_bare else None
+
+
 _RULES: list[_Rule] = [_in_json, _in_a_box, _in_a_statement, _among_the_options, _in_the_closing_sentences]
+_ENDINGS = {"any": _in_the_closing_sentences, "conclusion": _in_a_conclusion, "bare": _as_a_bare_value}
 
 
 def _by_rules(text: str, problem: str, rules: list[_Rule], *, cut_off: bool) -> str | None:
@@ -208,13 +217,13 @@ def _by_rules(text: str, problem: str, rules: list[_Rule], *, cut_off: bool) -> 
 
 
 def extract_answer(
-    text: str, problem: str = "", *, cut_off: bool = False, starts_in_thinking: bool = False, concluded: bool = False
+    text: str, problem: str = "", *, cut_off: bool = False, starts_in_thinking: bool = False, ending: str = "any"
 ) -> str | None:
     """Returns the final answer as it is written, or None.
 
     It reads only the model's own turn, after its thinking and before any new problem. Text that was `cut_off` needs a
     box or a whole statement. It must also have ended its thinking or its solution, or its answer may be a draft.
-    With `concluded`, a number that merely comes last is no answer.
+    `ending` says which closing sentences may give an answer that is not stated: "any", a "conclusion", or a "bare" one.
     """
     text = text.replace("\x08oxed", "\\boxed")  # JSON reads an unescaped \b as a backspace
     has_marks = starts_in_thinking or may_have_marks(text)
@@ -227,4 +236,4 @@ def extract_answer(
         return None
     if has_marks:
         reply = without_special_tokens(_tags_as_boxes(reply, problem, cut_off=cut_off)).strip()
-    return _by_rules(reply, problem, [*_RULES[:-1], _in_a_conclusion] if concluded else _RULES, cut_off=cut_off)
+    return _by_rules(reply, problem, [*_RULES[:-1], _ENDINGS[ending]], cut_off=cut_off)

@@ -33,11 +33,17 @@ class Maths(Task):
     def gives_answer(self, solution: Record) -> bool:
         """Says whether a solution states an answer or concludes with one. To end on a number is not enough."""
         from pprmctl.tasks.maths.conclusions import is_placeholder
+
+        answer = self.final_answer(solution)
+        return answer is not None and not is_placeholder(answer) and self._has_answer(solution, ending="conclusion")
+
+    def states_answer(self, solution: Record) -> bool:
+        return self._has_answer(solution, ending="bare")
+
+    def _has_answer(self, solution: Record, ending: str) -> bool:
         from pprmctl.tasks.maths.extraction import extract_answer
 
-        if (answer := self.final_answer(solution)) is None or is_placeholder(answer):
-            return False
-        return extract_answer(reply_of(self, solution), solution.get("problem") or "", concluded=True) is not None
+        return extract_answer(reply_of(self, solution), solution.get("problem") or "", ending=ending) is not None
 
     def is_finished(self, text: str) -> bool:
         from pprmctl.tasks.maths.stated_answers import states_answer
@@ -89,10 +95,8 @@ class MultipleChoice(Maths):
         letters = letters or (solution.get("finish") != "length" and self._in_the_whole_reply(solution)) or ""
         return letters if letters.isalpha() else None  # "A or C" is a hedge
 
-    def gives_answer(self, solution: Record) -> bool:
-        return super().gives_answer(solution) or bool(
-            self.final_answer(solution) and self._in_the_whole_reply(solution)
-        )
+    def _has_answer(self, solution: Record, ending: str) -> bool:
+        return super()._has_answer(solution, ending) or bool(self._in_the_whole_reply(solution))
 
     def _in_the_whole_reply(self, solution: Record) -> str | None:
         """The reply may be an option's text and nothing else, or choose among options that the record lacks."""

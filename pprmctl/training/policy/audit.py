@@ -26,7 +26,7 @@ from pprmctl.records.fields import Record
 from pprmctl.records.signals import sigmoid
 from pprmctl.signals.checker import Checker
 from pprmctl.signals.rater import Rater
-from pprmctl.signals.solution_reward import gives_answer, reward_without_gold
+from pprmctl.signals.solution_reward import Standing, reward_without_gold, standing_by_text
 from pprmctl.tasks.chosen import ChosenTask, chosen_task
 from pprmctl.tasks.grading import RunGrader
 from pprmctl.tasks.settings import GraderSettings, TaskSettings
@@ -54,7 +54,8 @@ def needs_audit(settings: AlgorithmSettings, task: ChosenTask, problems: list[Re
 
 
 def _rank_in_self_play(task: ChosenTask, solution: Record, _: float) -> float:
-    return sigmoid(strength(solution | {"final_answer": "" if gives_answer(task, solution) else None}))
+    is_stated = standing_by_text(task, solution) == Standing.STATED
+    return sigmoid(strength(solution | {"final_answer": "" if is_stated else None}))
 
 
 def _result(named: Rater | None, *, in_self_play: bool) -> dict[str, Any]:
@@ -63,7 +64,7 @@ def _result(named: Rater | None, *, in_self_play: bool) -> dict[str, Any]:
         trials = draw_trials(problems, grader, most=len(problems), n=1)
     reward = partial(_rank_in_self_play if in_self_play else reward_without_gold, task)
     with named or Checker(peers=0, workers=1) as rater:
-        audit = Audit(task, problems, trials, "min", reward, SCORES if named else rater.signal)
+        audit = Audit(problems, trials, "min", reward, SCORES if named else rater.signal)
         result = audit.result(rater, (record for _, record in audit.rated(rater, audit.to_rate())))
     note = f"on {len(problems)} short maths problems that come with pprmctl"
     note += ", by the strength that ranks in self-play" if in_self_play else ""

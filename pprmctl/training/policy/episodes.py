@@ -16,7 +16,7 @@ from pprmctl.hashing import derive_seed
 from pprmctl.models.prompts import ReplyDecoder
 from pprmctl.records.fields import Record
 from pprmctl.records.signals import REWARDS
-from pprmctl.signals.solution_reward import Standing, gives_answer, standing_of
+from pprmctl.signals.solution_reward import Standing, standing_by_text
 from pprmctl.tasks.chosen import ChosenTask
 from pprmctl.tasks.grading import RunGrader
 from pprmctl.training.policy.decoding import Decode, SampledTokens, TokenRequest
@@ -102,15 +102,24 @@ class RolloutMaker:
         return rollouts
 
 
-def with_committed_answer(task: ChosenTask, solution: Record, *, trusts_gold: bool) -> Record:
-    """Returns a graded solution whose `final_answer` is None just if it gives none. A right one always gives one."""
-    is_answered = (trusts_gold and solution.get("correct")) or gives_answer(task, solution)
-    return solution | {"final_answer": (solution["final_answer"] or "") if is_answered else None}
+def with_committed_answers(task: ChosenTask, group: Sequence[Record], *, trusts_gold: bool) -> list[Record]:
+    """Returns a problem's graded solutions, with None as the `final_answer` of just those that give none.
+
+    A right solution always gives one. An answer that is only implied gives way to one that another solution states.
+    """
+    by_text = [standing_by_text(task, solution) for solution in group]
+    least, committed = max([Standing.IMPLIED, *by_text]), []
+    for solution, own in zip(group, by_text, strict=True):
+        has_one = own >= least or (trusts_gold and solution.get("correct"))
+        answer = (solution["final_answer"] or "") if has_one else None
+        committed.append(solution | {"final_answer": answer, "answer_status": own})
+    return committed
 
 
 def standing(solution: Record) -> Standing:
-    """Returns the standing of a solution from `with_committed_answer`."""
-    return standing_of(solution.get("correct"), answered=solution["final_answer"] is not None)
+    """Returns the standing of a solution from `with_committed_answers`."""
+    by_answer = Standing.UNANSWERED if solution["final_answer"] is None else Standing.STATED
+    return Standing.RIGHT if solution.get("correct") else Standing(solution.get("answer_status", by_answer))
 
 
 def reward_field(solution: Record) -> str | None:

@@ -8,7 +8,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from pprmctl.signals.solution_reward import gives_answer
+from pprmctl.signals.solution_reward import standing_by_text
 from pprmctl.tasks.chosen import chosen_task
 from pprmctl.tasks.settings import TaskSettings
 from tests.support import task
@@ -150,9 +150,8 @@ def _checked_round(folder, strength):
     assert len(left) == len(pairs)
     for problem in {solution["problem"] for solution in solutions}:
         group = [solution for solution in solutions if solution["problem"] == problem]
-        answered = [
-            bool(solution["correct"]) or gives_answer(chosen_task(TaskSettings()), solution) for solution in group
-        ]
+        by_text = [standing_by_text(chosen_task(TaskSettings()), solution) for solution in group]
+        answered = [bool(s["correct"]) or 0 < own == max(by_text) for s, own in zip(group, by_text, strict=True)]
         ranks = [
             (has + bool(s["correct"]), strength(s) if has else -math.inf)
             for s, has in zip(group, answered, strict=True)

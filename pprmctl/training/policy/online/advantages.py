@@ -20,7 +20,7 @@ Rewards = Sequence[float | None]
 # Rewards that differ by less than this are equal but for float32's rounding, which standardising must not blow up.
 _NO_SPREAD = 1e-5
 # The least lead of each standing, in units of a right answer's. Answering at all is worth less, or guessing would pay.
-_WORTH = {Standing.UNANSWERED: -0.25, Standing.ANSWERED: 0.0, Standing.RIGHT: 1.0}
+_WORTH = {Standing.UNANSWERED: -0.25, Standing.IMPLIED: -0.125, Standing.STATED: 0.0, Standing.RIGHT: 1.0}
 
 
 def pairwise(rewards: Matrix) -> Matrix:

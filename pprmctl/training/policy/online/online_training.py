@@ -4,7 +4,6 @@ import contextlib
 import logging
 import os
 from collections.abc import Sequence
-from functools import partial
 
 from trl.trainer.grpo_config import GRPOConfig
 
@@ -18,7 +17,7 @@ from pprmctl.signals.rater import Rater
 from pprmctl.tasks.grading import lacks_gold
 from pprmctl.training.policy.collapse import window
 from pprmctl.training.policy.decoding import Decode, TransformersDecoder
-from pprmctl.training.policy.episodes import SCORES, Rollout, reward_field, standing, with_committed_answer
+from pprmctl.training.policy.episodes import SCORES, Rollout, reward_field, standing, with_committed_answers
 from pprmctl.training.policy.online.advantages import (
     Rewards,
     outcome_advantages,
@@ -94,12 +93,11 @@ class _Collector:
         own = run.roll_out(self.decode, problems, n, settings.temperature, seed)
         solutions = self._scored(own)
         greedy = self._scored(run.roll_out(self.decode, problems)) if settings.algo == "remax" else []
-        committed = partial(with_committed_answer, run.base.task, trusts_gold=settings.outcome_weight != 0)
-        sampled, baselines = list(map(committed, solutions)), list(map(committed, greedy))
-        groups = [
-            group_advantages(sampled[place * n : (place + 1) * n], baselines[place : place + 1], settings)
-            for place in range(len(problems))
-        ]
+        groups = []
+        for place in range(len(problems)):
+            compared = [*solutions[place * n : (place + 1) * n], *greedy[place : place + 1]]
+            compared = with_committed_answers(run.base.task, compared, trusts_gold=settings.outcome_weight != 0)
+            groups.append(group_advantages(compared[:n], compared[n:], settings))
         advantages = [steps for group in groups for steps in group]
         self.metrics = summarise(solutions, reward_field(solutions[0]))
         self.metrics["tied_groups"] = sum(not any(map(any, group)) for group in groups) / len(groups)

@@ -18,7 +18,7 @@ from pprmctl.signals.comparer import BradleyTerry, Comparer
 from pprmctl.signals.lookup import named_comparer
 from pprmctl.signals.settings import PEERS
 from pprmctl.tasks.chosen import ChosenTask
-from pprmctl.training.policy.episodes import SCORES, with_committed_answer
+from pprmctl.training.policy.episodes import SCORES, with_committed_answers
 from pprmctl.training.policy.self_play.settings import LostAnswer, SelfPlay
 from pprmctl.training.policy.self_play.winners import Blend, OutcomeFirst, best_and_worst, strength
 
@@ -137,8 +137,8 @@ class Pairing:
 
     def __call__(self, solutions: Sequence[Record], lost_answer: LostAnswer = "drop") -> Record | None:
         """Returns the pair, or None. A masked solution is neither side. Whatever it drops or shortens is counted."""
-        committed = partial(with_committed_answer, self._task, trusts_gold=self._trusts_gold)
-        solutions = [committed(solution) for solution in solutions if not solution.get("masked")]
+        finished = [solution for solution in solutions if not solution.get("masked")]
+        solutions = with_committed_answers(self._task, finished, trusts_gold=self._trusts_gold)
         if len(solutions) < 2:
             count(Count.PROBLEMS_WITHOUT_PAIR)
             return None
