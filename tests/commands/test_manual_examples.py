@@ -158,7 +158,7 @@ def test_the_python_on_the_other_pages_runs(tmp_path, labelled, prm, monkeypatch
     for page in (CHECKOUT / "README.md", *(DOCS / f"{name}.md" for name in ("combining", "filtering", "serving"))):
         exec("".join(blocks(page, "python")), names)
     assert len(names["scored"]) == len(labelled) and set(names["steps"]) <= set(labelled[0]["steps"])
-    assert 0 <= names["rewards"][0] <= 2
+    assert 2 <= names["rewards"][0] <= 3  # a right solution earns 2 and its score
     Path("own.py").write_text("".join(blocks(DOCS / "commands.md", "python")))
     solution = {"problem": "Name a pet.", "keyword": "cat", "response": "A cat."}
     assert run("grade", "--grader", "own.py:grade", feed=[solution], cwd=tmp_path).records[0]["correct"]
