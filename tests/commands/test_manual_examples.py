@@ -92,6 +92,7 @@ def test_the_how_to_pages_run(tmp_path, models):
     assert {"sweep.png", "best-of-n.png", "policy", "training.html"} <= {path.name for path in tmp_path.iterdir()}
 
 
+@pytest.mark.slow
 def test_the_tutorial_s_figures_are_those_that_its_commands_give(tmp_path):
     shutil.copy(data_file("gsm8k/example_model_solutions.jsonl"), tmp_path)
     run_pipelines(takewhile(lambda stages: stages[0][0] != "rollout", within_reach(TUTORIAL)), tmp_path, {})

@@ -182,8 +182,9 @@ def test_a_judge_on_a_chat_server_imports_no_engine(server):
     assert done.stdout == "0 False False\n"
 
 
-def test_streams_signals_and_logging_stay_as_the_caller_had_them(tmp_path, policy, problems):
-    """The script has no `__main__` guard, trains in two processes, and leaves a stage unfinished at its end."""
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cpu,cpu", marks=pytest.mark.slow)])
+def test_streams_signals_and_logging_stay_as_the_caller_had_them(tmp_path, policy, problems, device):
+    """The script has no `__main__` guard, trains in one or two processes, and leaves a stage unfinished at its end."""
     done = _script(
         """
         import logging, os, signal, sys, pprmctl
@@ -191,16 +192,16 @@ def test_streams_signals_and_logging_stay_as_the_caller_had_them(tmp_path, polic
             loggers = [(l.level, list(l.handlers), l.propagate) for l in map(logging.getLogger, (None, "pprmctl"))]
             signals = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)]
             return sys.stdin, sys.stdout, sys.stderr, [os.fstat(fd).st_ino for fd in (0, 1, 2)], loggers, signals
-        before, (_, policy, problems, folder) = state(), sys.argv
+        before, (_, policy, problems, folder, device) = state(), sys.argv
         small = {"model": policy, "max_tokens": 48, "limit": 8, "device": "cpu"}
         pairs = pprmctl.select_pairs(pprmctl.rollout(problems, k=8, searches=1, **small))
-        prm = pprmctl.train_rm(pairs, model=policy, device="cpu,cpu", output=f"{folder}/prm")
+        prm = pprmctl.train_rm(pairs, model=policy, device=device, output=f"{folder}/prm")
         pprmctl.train_policy(problems, reward_model=prm, backend="transformers", output=f"{folder}/policy", **small)
         unfinished = pprmctl.sample(problems, **small)
         next(unfinished)
         print(state() == before)
         """,
-        *(policy, problems, tmp_path),
+        *(policy, problems, tmp_path, device),
     )
     assert done.stdout == "True\n"
     assert (tmp_path / "policy" / "pprmctl-policy.json").exists()

@@ -6,6 +6,7 @@ import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(["tests.support.preloaded"])
@@ -24,6 +25,12 @@ def run_program(arguments, environment, folder, streams):
     os.chdir(folder)
     sys.argv = ["pprmctl", *arguments]
     main()
+
+
+def run_program_without_input(arguments, environment, folder, streams):
+    """Makes this process the program, with the null device as its standard input in place of a pipe."""
+    with Path(os.devnull).open("rb") as nothing:
+        run_program(arguments, environment, folder, (nothing, *streams[1:]))
 
 
 def _as_file(connection, mode):

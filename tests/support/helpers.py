@@ -16,7 +16,7 @@ import pytest
 from pprmctl.errors import PprmctlError
 from pprmctl.isolation.sandbox import Sandbox
 from pprmctl.isolation.settings import SandboxSettings
-from tests.support.forking import Fork
+from tests.support.forking import Fork, run_program, run_program_without_input
 
 PPRMCTL = [sys.executable, "-m", "pprmctl"]
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -63,7 +63,7 @@ class Outcome:
 
 def run(*arguments, feed="", status=0, env=None, cwd=None):
     """Runs pprmctl on `feed`, which is text, records, or None for no pipe at all, and checks its exit status."""
-    text = None if feed is None else (feed if isinstance(feed, str) else as_lines(feed)).encode()
+    text = (feed if isinstance(feed, str) else as_lines(feed or ())).encode()
     streams = {"stdin": subprocess.DEVNULL} if feed is None else {}
     with start(*arguments, env={**os.environ, **(env or {})}, cwd=cwd, **streams) as process:
         try:
@@ -80,9 +80,9 @@ def start(*arguments, env=None, cwd=None, **streams):
     """Starts pprmctl in a fork, unless its streams or its environment call for a new interpreter."""
     env = dict(os.environ if env is None else env)
     changed = {name for name, _ in env.items() ^ os.environ.items()}
-    if streams or not all(name.startswith(_READ_LATE) for name in changed):
+    if streams not in ({}, {"stdin": subprocess.DEVNULL}) or not all(name.startswith(_READ_LATE) for name in changed):
         return start_afresh(*arguments, env=env, cwd=cwd, **streams)
-    return Fork(list(map(str, arguments)), env, cwd)
+    return Fork(list(map(str, arguments)), env, cwd, run_program_without_input if streams else run_program)
 
 
 def start_afresh(*arguments, **options):

@@ -317,6 +317,7 @@ def test_every_reference_program_is_the_same_after_it_is_split_and_joined():
     assert sum(len(TASK.split_steps(program)) > 1 for program in programs) > 0.7 * len(programs)
 
 
+@pytest.mark.slow
 def test_rollouts_pairs_and_training_work_with_tests_as_the_grader(tmp_path, tiny_qwen):
     """The served policy doubles rightly unless its second statement is wrong, which it is for odd seeds."""
 

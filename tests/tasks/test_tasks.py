@@ -78,7 +78,9 @@ def test_a_task_in_the_user_s_own_file_goes_through_the_pipeline(tmp_path, polic
     assert "field `answer` is missing" in run("eval", "bon", feed=scored, status=1).stderr
 
 
-@pytest.mark.parametrize(("algo", "device"), [("grpo", "cpu"), ("ccpo", "cpu,cpu")])
+@pytest.mark.parametrize(
+    ("algo", "device"), [("grpo", "cpu"), ("ccpo", "cpu"), pytest.param("ccpo", "cpu,cpu", marks=pytest.mark.slow)]
+)
 def test_policy_training_keeps_the_fields_that_a_task_needs(tmp_path, policy, prm, parity, algo, device):
     flags = ("--algo", algo, "--device", device, "--backend", "transformers", "--max-tokens", 48, "--max-steps", 1)
     flags += ("--save-samples", 24) if algo == "grpo" else ("--rounds", 1, "--reward-model", prm)

@@ -119,6 +119,7 @@ def test_no_budget_changes_a_reward(packing):
     assert len(_compare(_tiny("qwen2"), ENCODER, packing, SOLUTIONS, 1e-4)) > 1
 
 
+@pytest.mark.slow
 def test_a_real_model_packs_exactly(smol_tokenizer):
     torch.manual_seed(0)
     model = AutoModelForTokenClassification.from_pretrained(SMOL, num_labels=1, dtype=torch.float32)

@@ -189,7 +189,8 @@ def test_a_probe_guides_a_search_with_the_scores_that_it_gives_alone(policy, pro
         assert searched["step_scores"] == pytest.approx(scored["step_scores"], abs=1e-3)
 
 
-def test_a_broken_run_resumes_from_its_features_and_two_processes_agree(tmp_path, monkeypatch, policy, labelled, probe):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cpu,cpu", marks=pytest.mark.slow)])
+def test_a_broken_run_resumes_from_its_features(tmp_path, monkeypatch, policy, labelled, probe, device):
     features_of, calls = probe_training._features_of, []
 
     def breaking(network, problems, report):
@@ -206,7 +207,7 @@ def test_a_broken_run_resumes_from_its_features_and_two_processes_agree(tmp_path
     [stored] = (tmp_path / "m.partial" / "work").glob("features-*")
     stored.with_name("features-1.safetensors").write_bytes(stored.read_bytes()[:-999])
     stored.with_name("features-2.safetensors").write_bytes(stored.read_bytes()[:-999] + bytes(999))
-    assert "resuming with the features of 64 problems" in run(*command, "--device", "cpu,cpu").stderr
+    assert "resuming with the features of 64 problems" in run(*command, "--device", device).stderr
     for key in ("validation_loss", "validation_auc"):
         assert _manifest(tmp_path / "m")["run"][key] == pytest.approx(_manifest(probe)["run"][key], abs=5e-3)
     assert not (tmp_path / "m" / "work").exists()

@@ -137,6 +137,7 @@ def test_only_a_policy_of_ours_is_replaced_and_no_key_is_saved(tmp_path, policy,
     assert _files(folder)["model.safetensors"] != first["model.safetensors"]
 
 
+@pytest.mark.slow
 def test_two_processes_under_torchrun_match_one(tmp_path, policy, prm, problems):
     """Of 15 solutions the first process gets 7, so the second problem's group is spread over both."""
     flags = (

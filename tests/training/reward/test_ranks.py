@@ -13,7 +13,7 @@ from tests.support.helpers import CPU, read_jsonl, run
 TRAINING = ("--max-steps", 4, "--learning-rate", 1e-3, "--batch-size", 16, "--batch-tokens", 64, "--eval-every", 2)
 
 
-@pytest.mark.parametrize("launcher", ["ours", "torchrun with FSDP"])
+@pytest.mark.parametrize("launcher", ["ours", pytest.param("torchrun with FSDP", marks=pytest.mark.slow)])
 def test_two_training_ranks_match_one(tmp_path, policy, pairs, launcher):
     command = ("train-rm", "-m", policy, *TRAINING)
     run(*command, *CPU, pairs, "-o", tmp_path / "one")
