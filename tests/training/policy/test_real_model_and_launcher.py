@@ -10,7 +10,17 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoModelForTokenClassification
 
-from tests.support.helpers import CPU, SMOL, count_lines, read_jsonl, run, start, tiny_config, wait_until, write_jsonl
+from tests.support.helpers import (
+    CPU,
+    SMOL,
+    count_lines,
+    read_jsonl,
+    run,
+    start_afresh,
+    tiny_config,
+    wait_until,
+    write_jsonl,
+)
 from tests.support.policy_runs import PLAIN_DESCENT, QUICK, check_same_weights, train, under_torchrun, weights
 
 pytestmark = pytest.mark.slow
@@ -111,7 +121,7 @@ def _is_running(child):
 )
 def test_no_process_outlives_the_run(tmp_path, policy, problems, victim, number, status):
     flags = ("--device", "cpu,cpu", "--max-steps", 10_000, problems, "-o", tmp_path / "m")
-    with start("train-policy", "-m", policy, *QUICK, *flags, stdin=subprocess.DEVNULL) as process:
+    with start_afresh("train-policy", "-m", policy, *QUICK, *flags, stdin=subprocess.DEVNULL) as process:
         try:
             wait_until(lambda: count_lines(tmp_path / "m.partial" / "metrics.jsonl"))
             ranks = _children(process)
