@@ -51,6 +51,7 @@ from pprmctl.stages.try_out.doctor import doctor
 from pprmctl.stages.view.report import report
 from pprmctl.stages.view.show import show
 from pprmctl.stages.view.stats import stats
+from pprmctl.tasks.agent import Agent
 from pprmctl.tasks.code.code_task import Code
 from pprmctl.tasks.maths.grader import Grader
 from pprmctl.tasks.maths.maths_task import Maths
@@ -60,6 +61,7 @@ from pprmctl.tasks.solutions import read_records
 from pprmctl.tasks.task import Task
 
 __all__ = [
+    "Agent",
     "Calibration",
     "Checker",
     "Code",

@@ -37,10 +37,14 @@ _inherited: list[contextlib.ExitStack] = []
 
 
 def _known_to_trl(trainer: Any, prompt: Any, tokens: Sequence[int]) -> Record:
-    """What a completion's text does not show: that it was cut off, or is in thinking that the template opened."""
+    """What a completion's text does not show: its tools, that it was cut off, or that it begins in thinking."""
     tokenizer, limit = trainer.processing_class, trainer.args.max_completion_length
     is_cut = bool(limit) and len(tokens) >= limit and tokens[-1] not in getattr(trainer, "eos_token_ids", tokens)
     known: Record = {"finish": "length"} if is_cut else {}
+    if tools := getattr(trainer, "tools", None):
+        from transformers.utils.chat_template_utils import get_json_schema
+
+        known["tools"] = [get_json_schema(tool) if callable(tool) else tool for tool in tools]
     if not isinstance(prompt, str):
         options = {"tokenize": False, "add_generation_prompt": True, **(trainer.args.chat_template_kwargs or {})}
         prompt = tokenizer.apply_chat_template(prompt, **options)
@@ -53,7 +57,8 @@ class RewardFunction:
     """Rewards completions by their answers and step scores. Pass it to TRL's GRPOTrainer as one of `reward_funcs`.
 
     A reply without an answer gets 0. Any other gets its lowest step score, plus 2 if it is known to be right. One
-    that is not known to be right, and only implies its answer, gets a tenth of that score.
+    that is not known to be right, and only implies its answer, gets a tenth of that score. In a completion with
+    tool messages each of the model's turns is a step, and what the tools return is only context.
 
     `model` is anything that `pprmctl.score` takes, such as a folder, a loaded rater or the URL of `pprmctl serve`.
     The other keywords are those of `pprmctl.serve` that are not about the server, such as `aggregate`, `device` and

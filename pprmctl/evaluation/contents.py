@@ -9,7 +9,7 @@ import numpy as np
 
 from pprmctl.files.scratch import Occurrences
 from pprmctl.hashing import digest
-from pprmctl.records.fields import Record, is_independent, is_pair, is_solution, problem_key
+from pprmctl.records.fields import OBSERVATIONS, Record, is_independent, is_pair, is_solution, problem_key
 from pprmctl.records.provenance import Provenance, provenance_of
 from pprmctl.records.signals import LABELS, Signal, first_error, signals_of, step_labels
 
@@ -107,6 +107,9 @@ class Statistics:
         for name in ("steps", "kept"):
             if record.get(name) is not None:
                 self._sizes[name].add(len(record[name]))
+        for observation in record.get("observations") or ():
+            if observation is not None:
+                self._sizes["observations"].add(len(observation))
         if record.get("tokens") is not None:
             self._sizes["tokens"].add(record["tokens"])
         for name in ("grade", "finish"):
@@ -137,7 +140,7 @@ class Statistics:
             self._counts["problems"] += (is_new := self._is_new(key))
             self._counts["problems_with_gold"] += is_new and record.get("answer") is not None
             self._last_problem = key
-        content = [record.get(name) for name in ("problem", "steps", "chosen", "rejected")]
+        content = [record.get(name) for name in ("problem", *OBSERVATIONS, *OBSERVATIONS.values())]
         self._counts["duplicates"] += not self._is_new(content if content[0] else [content, record.get("id")])
         for name, value in record.items():
             self._names["fields"].add(name)
@@ -155,7 +158,7 @@ class Statistics:
         totals = ("records", "problems", "problems_with_gold", "solutions", "independent", "pairs", "duplicates")
         return {
             **{name: int(counts[name]) for name in totals},
-            **{name: sizes[name].summary() for name in ("steps", "tokens", "kept")},
+            **{name: sizes[name].summary() for name in ("steps", "tokens", "kept", "observations")},
             "correct": {name: counts[name] for name in ("correct", "wrong", "ungraded")},
             "accuracy": counts["correct"] / graded if graded else None,
             "grades": names["grade"].by_frequency(),

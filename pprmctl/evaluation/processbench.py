@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pprmctl.errors import PprmctlError, RecordError
+from pprmctl.evaluation.agent_runs import RatedRun, measure_runs
 from pprmctl.evaluation.leaks import SeenSolutions
 from pprmctl.evaluation.pooling import OneRater
 from pprmctl.evaluation.resampling import RESAMPLES, Evaluation, central_interval, unseen_rates
@@ -22,6 +23,7 @@ from pprmctl.hashing import SetDigest, derive_seed, digest
 from pprmctl.pipeline.concurrency import peek
 from pprmctl.records.counts import Count, count, summary
 from pprmctl.records.fields import Record, is_independent
+from pprmctl.records.observations import is_run
 from pprmctl.records.provenance import Provenance, related_field
 from pprmctl.records.signals import Signal, Values, first_error, refuse_if_told_the_labels
 from pprmctl.tasks.solutions import as_solution
@@ -181,6 +183,22 @@ class _Item:
     label: int
     # The thresholds between which it is judged rightly.
     bounds: tuple[float, float]
+    run: RatedRun | None
+
+    def is_hit(self, signal: Signal) -> bool:
+        return not signal.is_good(self.bounds[0]) and signal.is_good(self.bounds[1])
+
+
+def _of_agents(items: list[_Item], signal: Signal) -> dict[str, Any]:
+    """The figures of the agents' benchmarks, over all runs and by subset; nothing if there is no run."""
+    by_subset = defaultdict(list)
+    for item in items:
+        if item.run:
+            by_subset[item.subset].append((item.run, item.is_hit(signal)))
+    if not by_subset:
+        return {}
+    subsets = {name: measure_runs(runs, signal) for name, runs in sorted(by_subset.items())}
+    return {"agents": measure_runs([run for runs in by_subset.values() for run in runs], signal) | {"subsets": subsets}}
 
 
 def _values(record: Record, signal: Signal, label_field: str, vote: bool) -> Values | None:
@@ -238,7 +256,8 @@ def evaluate_first_errors(
         is_missed = values is not None and _is_unread_up_to(label, values, record, signal)
         bounds = subsets[subset].add(None if is_missed else values, label)
         text = digest(record.get("problem"), record.get("steps"))
-        items.append(_Item(digest(subset, record.get("id"), label), text, subset, label, bounds))
+        run = RatedRun.of(record, label, signal, values) if is_run(record) else None
+        items.append(_Item(digest(subset, record.get("id"), label), text, subset, label, bounds, run))
         if predict:
             kept.append((record, values))
         data.add(record.get("problem"), record.get("steps") or record.get("id"), label)
@@ -267,6 +286,7 @@ def evaluate_first_errors(
         "tuned_on": tune_on,
         "by_vote": judged and vote,
         "subsets": {name: result for name, (result, _) in results.items()},
+        **_of_agents(items, signal),
         "signal": signal.field,
         "sources": rater.conclude(),
         **counts,
@@ -276,7 +296,7 @@ def evaluate_first_errors(
     evaluation = Evaluation(result, {}, _mean_f1, curves=_sweep({name: subsets[name] for name in names}, signal))
     sharing, met = Counter(item.key for item in items), Counter[str]()
     for item in items:
-        key, hit = item.key, not signal.is_good(item.bounds[0]) and signal.is_good(item.bounds[1])
+        key, hit = item.key, item.is_hit(signal)
         if sharing[key] > 1:  # solutions that share an id are matched by their text, in whatever order they come
             met[key := digest(key, item.text)] += 1
             key = digest(key, met[key])

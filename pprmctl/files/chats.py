@@ -4,7 +4,8 @@ import re
 from typing import Any
 
 from pprmctl.errors import RecordError
-from pprmctl.files.replies import as_one, is_part, parts_of, read_turn, tool_calls_error, uses_tools
+from pprmctl.files.replies import as_one, first_of, is_part, parts_of, read_turn, tool_calls_error, uses_tools
+from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import SEPARATOR, Record
 
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant"}
@@ -20,6 +21,12 @@ def _is_turn(item: Record) -> bool:
     return bool(has_a_role or (item.get("type") is None and (item.get("content") or item.get("parts"))))
 
 
+def as_turn(item: Record, usual: str | None = "assistant") -> Record:
+    """Returns a message with a `role` in our spelling, which is `usual` if it has none, and its `content`."""
+    named = str(item.get("role") or item.get("from") or usual).lower()
+    return {**item, "role": _ROLES.get(named, named), "content": first_of(item, "content", "parts", "value")}
+
+
 def as_chat(value: Any) -> list[Record] | None:
     """Returns a list of turns, each with `role` and `content`; or None if the value is no chat.
 
@@ -29,20 +36,19 @@ def as_chat(value: Any) -> list[Record] | None:
         return None
     if not all(_is_turn(item) or is_part(item) for item in value):
         return None
-    chat = []
-    for turn in value:
-        # Gemini takes a turn without a role for the user's.
-        usual = "user" if turn.get("parts") else "assistant" if turn.get("type") else None
-        named = str(turn.get("role") or turn.get("from") or usual).lower()
-        content = next((turn[name] for name in ("content", "parts", "value") if turn.get(name) is not None), None)
-        chat.append({**turn, "role": _ROLES.get(named, named), "content": content})
-    return chat
+    # Gemini takes a turn without a role for the user's.
+    return [as_turn(item, "user" if item.get("parts") else "assistant" if item.get("type") else None) for item in value]
+
+
+def request_of(row: Record) -> Record:
+    """Returns the request in a row of a batch, which is empty for any other row."""
+    requests = (row[name] for name in _REQUESTS if type(row.get(name)) is dict)
+    return next((request for request in requests if any(map(request.get, _PROMPTS))), {})
 
 
 def chat_requested(row: Record) -> list[Record] | None:
     """Returns the chat that a row of a batch asks a model to answer, if the row has one."""
-    requests = (row[name] for name in _REQUESTS if type(row.get(name)) is dict)
-    prompt = next((request[name] for request in requests for name in _PROMPTS if request.get(name)), None)
+    prompt = next(filter(None, map(request_of(row).get, _PROMPTS)), None)
     return as_chat([{"role": "user", "content": prompt}] if type(prompt) is str else prompt)
 
 
@@ -106,4 +112,5 @@ def from_chat(chat: list[Record]) -> Record:
         problem, first = problem_and_first_step(said["user"][0], "the first turn of a chat with + and - for labels")
         labels = [_SIGNS[sign] for sign in said["assistant"]]
         return {"problem": problem, "steps": [first, *said["user"][1:]], "step_labels": labels}
+    count(Count.CUT_CHATS, len(said["user"]) > 1)
     return {"problem": question_of(chat), **reply_of(chat)}

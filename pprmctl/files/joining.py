@@ -20,6 +20,7 @@ from pprmctl.files.scratch import Occurrences
 from pprmctl.files.settings import InputSettings
 from pprmctl.files.spreadsheets import TableRow
 from pprmctl.hashing import digest
+from pprmctl.records.counts import counting
 from pprmctl.records.fields import KNOWN, Record, describes_a_solution, without_fields
 
 # The columns in which some layout keeps a solution's text, besides `steps` and its synonyms; in their plain spelling.
@@ -102,7 +103,7 @@ class JoinedFile:
     def _read(self, row: Record) -> Record:
         """The row's first record, with the steps of all. If it is no good, the reader says so after the join."""
         for kind in (self._lists_are, "samples"):
-            with contextlib.suppress(RecordError, ValueError):
+            with contextlib.suppress(RecordError, ValueError), counting():
                 first, *others = to_records(row, self._rules, ListReader(self._rules.is_finished, kind))
                 return first | {"steps": [each.get("steps") for each in (first, *others)]} if others else first
         return row

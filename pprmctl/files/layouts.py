@@ -6,13 +6,14 @@ from functools import lru_cache
 from typing import Any, Protocol
 
 from pprmctl.errors import RecordError
+from pprmctl.files.agent_runs import runs_in
 from pprmctl.files.chats import as_chat, chat_requested, from_chat, images_asked_with, question_of, reply_of
 from pprmctl.files.echoes import without_echo
 from pprmctl.files.gold_answers import same_gold
 from pprmctl.files.harness_logs import from_harness
 from pprmctl.files.literals import parse_literal, unpacked
 from pprmctl.files.multiple_choice import with_options
-from pprmctl.files.names import canonical_field, plain_spelling, with_canonical_names
+from pprmctl.files.names import column_of, plain_spelling, with_canonical_names
 from pprmctl.files.public_sets import from_marked_steps, from_public_layout
 from pprmctl.files.replies import read_replies, uses_tools
 from pprmctl.files.reply_columns import as_nested, beside_text, is_plain, refuse_damaged_reply, replies_in
@@ -20,6 +21,7 @@ from pprmctl.files.samples import ListReader, numbered, one_record_each
 from pprmctl.hashing import json_bytes
 from pprmctl.records import limits
 from pprmctl.records.fields import Record, finish_of, has_step_fields, is_pair, is_solution, without_fields
+from pprmctl.records.observations import is_run
 
 _GSM8K_ANSWER = re.compile(r"(?:^|\n)#### ")
 _LONGEST_ANSWER = 80
@@ -44,6 +46,10 @@ class TextRules(Protocol):
     @property
     def recorded_as(self) -> str | None:
         """What a record without a `task` gets as that field."""
+
+    @property
+    def takes_turns(self) -> bool:
+        """Whether every chat is an agent's run, even one without tools."""
 
     def steps_in(self, record: Record, text: str, *, labelled: bool = False) -> list[str]:
         """Splits a record's response into steps. `labelled` says that it comes with labels or signals."""
@@ -76,32 +82,31 @@ def _first_of(row: Record, kind: str) -> Any:
     return next(filter(None, map(row.get, _all_columns(tuple(row), kind))), None)
 
 
-def _column_of(row: Record, field: str) -> str | None:
-    """The column that has a value for one of our fields, under its own name or another."""
-    if row.get(field) is not None:
-        return field
-    return next((key for key, value in row.items() if value is not None and canonical_field(key) == field), None)
-
-
 def _with_chat(row: Record, chat: list[Record], *, has_a_reply: bool) -> Record:
     """A chat beside a reference solution only repeats it, and one with tools need not be read if the row says all."""
-    is_told = "solution" in row or (_column_of(row, "steps") and any(map(uses_tools, chat)))
-    if is_told and not has_a_reply and _column_of(row, "problem"):
+    is_told = "solution" in row or (column_of(row, "steps") and any(map(uses_tools, chat)))
+    if is_told and not has_a_reply and column_of(row, "problem"):
         return row
     given = {"problem": question_of(chat)} if has_a_reply else from_chat(chat)
-    row = row | {key: value for key, value in given.items() if value is not None and not _column_of(row, key)}
+    row = row | {key: value for key, value in given.items() if value is not None and not column_of(row, key)}
     return row | images_asked_with(chat, row)
 
 
-def _replies(row: Record, columns: dict[str, str]) -> list[Record]:
+def _with_batch_id(row: Record) -> Record:
+    is_named = row.get("custom_id") is None or column_of(row, "problem_id")
+    return row if is_named else row | {"problem_id": row["custom_id"]}
+
+
+def _replies(row: Record, columns: dict[str, str], rules: TextRules) -> list[Record]:
     """The solutions in a model's reply, or in a chat."""
+    if runs := runs_in(row, any_chat=rules.takes_turns):
+        return list(map(_with_batch_id, runs))
     view = as_nested(row)
-    column = _column_of(view, "steps")
+    column = column_of(view, "steps")
     replies = [reply.fields() for reply in replies_in(view, column)]
     if chat := chat_requested(view) or as_chat(view.get(columns.get("chat", ""))):
         row = _with_chat(row, chat, has_a_reply=bool(replies))
-    if row.get("custom_id") is not None and (chat or replies) and not _column_of(row, "problem_id"):
-        row = row | {"problem_id": row["custom_id"]}
+    row = _with_batch_id(row) if chat or replies else row
     if len(replies) > 1:
         limits.check_samples("choices", len(replies), len(json_bytes(row)))
         return numbered(row, replies)
@@ -115,7 +120,7 @@ def _is_a_sample(item: Any) -> bool:
     return item is None or type(item) is str or bool(as_chat(item) or read_replies(item))
 
 
-def _solutions(row: Record, lists: ListReader) -> list[Record]:
+def _solutions(row: Record, lists: ListReader, rules: TextRules) -> list[Record]:
     """A record for each solution in a row that has no list of steps yet."""
     if type(steps := row.get("steps")) is list and not (steps and type(steps[0]) is dict):
         return [row]
@@ -129,10 +134,10 @@ def _solutions(row: Record, lists: ListReader) -> list[Record]:
     if many and all(map(_is_a_sample, many)):
         samples = one_record_each(row, columns["many"], many)
         is_text = all(is_plain({"response": sample["response"]}) for sample in samples)
-        return samples if is_text else [each for sample in samples for each in _replies(sample, {})]
+        return samples if is_text else [each for sample in samples for each in _replies(sample, {}, rules)]
     if "marked" in columns and "labels" in columns and steps is None:
         row = from_marked_steps(row, columns["marked"], columns["labels"])
-    return [row] if is_plain(row) or row.get("steps") is not steps else _replies(row, columns)
+    return [row] if is_plain(row) or row.get("steps") is not steps else _replies(row, columns, rules)
 
 
 def _supply_gold(row: Record, rules: TextRules) -> None:
@@ -233,7 +238,9 @@ def _finished(row: Record, rules: TextRules) -> Record:
         value = row.get(name)
         if value is not None and not (type(value) is list and value and type(value[0]) is str):
             _supply_steps(row, name, rules)
-    row = without_echo(row)
+    if rules.takes_turns and type(row.get("steps")) is list and not is_run(row):
+        row["observations"] = []
+    row = row if is_run(row) else without_echo(row)
     if not is_pair(row):
         _supply_gold(row, rules)
     if "gold" in columns and "options" not in columns and is_solution(row):
@@ -242,8 +249,8 @@ def _finished(row: Record, rules: TextRules) -> Record:
         row |= with_options(row, unpacked(row[columns["options"]]), row.get(columns.get("index", "")))
     if row.get("finish") != "stop":
         _supply_finish(row, columns)
-    if rules.recorded_as:
-        row.setdefault("task", rules.recorded_as)
+    if task := rules.recorded_as or (is_run(row) and "agent"):
+        row.setdefault("task", task)
     return rules.with_chosen_steps(row)
 
 
@@ -251,4 +258,4 @@ def to_records(row: Record, rules: TextRules, lists: ListReader | None = None) -
     """Converts a row of any known layout to records with our fields added. The row itself is left as it is."""
     lists = lists or ListReader(rules.is_finished)
     rows = [found for sample in from_harness(row) for found in from_public_layout(sample)]
-    return [_finished(each, rules) for found in rows for each in _solutions(found, lists)]
+    return [_finished(each, rules) for found in rows for each in _solutions(found, lists, rules)]

@@ -10,6 +10,7 @@ from pprmctl.files.literals import unpacked
 from pprmctl.files.reply_columns import as_nested, path_of, replies_in, reply_around
 from pprmctl.records.fields import KNOWN, Record, problem_fields, validate, without_fields
 from pprmctl.records.hindsight import copied_sources
+from pprmctl.records.observations import is_run
 
 # In order of preference.
 _ALIASES = {
@@ -50,6 +51,13 @@ def canonical_field(name: str) -> str | None:
     return _FIELD_BY_SPELLING.get(plain_spelling(name)) or _FIELD_BY_ALIAS.get(plain_spelling(name))
 
 
+def column_of(row: Record, field: str) -> str | None:
+    """Returns the column that has a value for one of our fields, under its own name or another."""
+    if row.get(field) is not None:
+        return field
+    return next((key for key, value in row.items() if value is not None and canonical_field(key) == field), None)
+
+
 @lru_cache(64)
 def _plan(keys: tuple[str, ...]) -> tuple[dict[str, str], list[tuple[str, str]]]:
     """The keys that are ours in another spelling, and those that are other names; each with its field."""
@@ -80,7 +88,9 @@ def with_canonical_names(row: Record) -> Record:
     spellings, others = _plan(tuple(row))
     record = _respelt(row, spellings) if spellings else row.copy()
     for key, ours in others:
-        if record.get(ours) is None and record[key] is not None:
+        # An agent's `ground_truth` is often the state that its environment should end in.
+        is_a_state = ours == "answer" and is_run(record) and type(unpacked(record[key])) in (dict, list)
+        if record.get(ours) is None and record[key] is not None and not is_a_state:
             record[ours] = record[key]
     return record
 

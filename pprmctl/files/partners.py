@@ -14,7 +14,7 @@ from pprmctl.records.fields import Record
 
 _OF_PROBLEMS = ("problem_id", "task_id", "custom_id", "question_id")
 # In order of preference. `id` is last, since it may be a problem's, a solution's, or the number of a row.
-KEYS = (*_OF_PROBLEMS, "unique_id", "problem_name", "name", "key", "id")
+KEYS = (*_OF_PROBLEMS, "unique_id", "trajectory_id", "problem_name", "name", "key", "id")
 _BY_SPELLING = {plain_spelling(name): name for name in KEYS}
 _DERIVED = re.compile("[0-9a-f]{16}")
 _NUMBERS_PROBLEMS = re.compile("(?:problem|question|task|prompt|doc|q)(?:id|idx|index)|idx|index")

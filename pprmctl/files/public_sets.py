@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from pprmctl.errors import RecordError
-from pprmctl.files import code_sets, exam_sets
+from pprmctl.files import agent_sets, code_sets, exam_sets
 from pprmctl.files.benchmark_rows import Layout, first_given, problem_of
 from pprmctl.files.chats import problem_and_first_step
 from pprmctl.files.large_tests import with_tests_set_aside
@@ -177,6 +177,7 @@ def _minif2f(row: Record) -> list[Record]:
 
 
 _LAYOUTS: list[Layout] = [
+    *agent_sets.LAYOUTS,
     *code_sets.LAYOUTS,
     ("miniF2F", {"formal_statement": str}, "task", _minif2f),
     ("PRM800K", {"question": dict, "label": dict}, "steps", _prm800k),

@@ -29,7 +29,8 @@ from pprmctl.files.scratch import Occurrences
 from pprmctl.files.settings import InputSettings
 from pprmctl.files.spreadsheets import TableRow
 from pprmctl.hashing import digest
-from pprmctl.records.fields import Record, Row, is_pair, is_solution, problem_key, validate
+from pprmctl.records.fields import OBSERVATIONS, Record, Row, is_pair, is_solution, problem_key, validate
+from pprmctl.records.observations import is_run
 
 STDIN = "-"
 _DERIVED_ID = re.compile(r"([0-9a-f]{16})(?:~[0-9]+)?")
@@ -82,7 +83,7 @@ def _object_values(records: Iterable[Any], name: str) -> _Values:
 
 
 def _derived_id(record: Record) -> str:
-    content = [record.get(name) for name in ("steps", "chosen", "rejected")]
+    content = [record.get(name) for name in (*OBSERVATIONS, *(OBSERVATIONS.values() if is_run(record) else ()))]
     of_a_problem = is_solution(record) or is_pair(record)
     return digest(record["problem"], *(content if of_a_problem else ())) if record.get("problem") else digest(record)
 

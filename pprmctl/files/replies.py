@@ -5,7 +5,7 @@ Parquet gives every object all the keys of its column, and SDKs write out theirs
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pprmctl.errors import RecordError
@@ -14,7 +14,9 @@ from pprmctl.records.fields import SEPARATOR, Finish, Record, finish_of
 
 _MODEL_ROLES = ("assistant", "model")
 # The roles of a call and of its result, also in Llama's template and in ShareGPT's files.
-_TOOL_ROLES = ("tool", "function", "ipython", "function_call", "tool_call", "tool_response", "observation")
+CALL_ROLES = ("function_call", "tool_call")
+RESULT_ROLES = ("tool", "function", "ipython", "tool_response", "observation")
+_TOOL_ROLES = (*CALL_ROLES, *RESULT_ROLES)
 _THINKING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 # vLLM has a stop text in `stop_reason`, so the order counts.
 _REASON_FIELDS = ("finish_reason", "finishReason", "stop_reason", "done_reason")
@@ -57,6 +59,8 @@ class Reply:
     uses_tools: bool = False
     # What the vendor said of a request that got no reply.
     failure: str = ""
+    # The messages or items that it was read from.
+    messages: tuple[Record, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def finish(self) -> Finish | None:
@@ -76,14 +80,14 @@ class Reply:
 
 
 def tool_calls_error() -> RecordError:
-    """Returns the refusal of a chat or a reply with tool calls, for which a record has no place."""
+    """Returns the refusal of a part of a run, whose tool calls would be lost if it were read as a text."""
     return RecordError(
-        "the chat has tool calls, which cannot be read yet and would be lost; to do without them, name the problem "
-        "and the final text, as in `map='problem=messages.0.content'` and `map='steps=messages.-1.content'`"
+        "this part of a chat has tool calls, which would be lost; name the whole with `map='messages=…'`"
     )
 
 
-def _first(holder: Record, *names: str) -> Any:
+def first_of(holder: Record, *names: str) -> Any:
+    """Returns the value under the first of these keys that is not null."""
     for name in names:
         if (value := holder.get(name)) is not None:
             return value
@@ -94,9 +98,9 @@ def _object(value: Any) -> Record:
     return value if type(value) is dict else {}
 
 
-def _is_filled(value: Any) -> bool:
-    """An object of nulls is as empty as a null, and so is an empty list that was saved as text."""
-    return any(map(_is_filled, value.values())) if type(value) is dict else bool(value) and value not in ("[]", "null")
+def is_filled(value: Any) -> bool:
+    """Says whether a value holds anything. An object of nulls does not, nor an empty list that was saved as text."""
+    return any(map(is_filled, value.values())) if type(value) is dict else bool(value) and value not in ("[]", "null")
 
 
 def _are_objects(value: Any) -> bool:
@@ -109,19 +113,20 @@ def parts_of(content: Any) -> list[Record]:
     return [item if type(item) is dict else {"text": item} for item in items if item is not None]
 
 
-def _is_thinking(part: Record) -> bool:
+def is_thinking(part: Record) -> bool:
+    """Says whether a part of a message is the model's thinking."""
     return part.get("type") in _THINKING_TYPES or str(part.get("thought")).lower() == "true"
 
 
 def _is_a_tools(holder: Record) -> bool:
     if holder.get("role") in _TOOL_ROLES or ((kind := holder.get("type")) and _TOOL_TYPE.search(str(kind))):
         return True
-    return any(_is_filled(holder[name]) for name in _TOOL_FIELDS.intersection(holder))
+    return any(is_filled(holder[name]) for name in _TOOL_FIELDS.intersection(holder))
 
 
 def uses_tools(message: Record) -> bool:
     """Says whether a message or one of its parts is a call of a tool, or the result of one."""
-    content = _first(message, "content", "parts")
+    content = first_of(message, "content", "parts")
     return _is_a_tools(message) or (type(content) is not str and any(map(_is_a_tools, parts_of(content))))
 
 
@@ -146,27 +151,27 @@ def _thought(part: Record) -> str:
 
 def _with_usage(replies: list[Reply], holder: Record) -> list[Reply]:
     """A count for several replies together is of no use."""
-    if len(replies) > 1 or not (usage := _object(_first(holder, "usage", "usageMetadata", "usage_metadata"))):
+    if len(replies) > 1 or not (usage := _object(first_of(holder, "usage", "usageMetadata", "usage_metadata"))):
         return replies
-    counts = (as_text(_first(usage, *names)) for names in _WRITTEN_TOKENS)
+    counts = (as_text(first_of(usage, *names)) for names in _WRITTEN_TOKENS)
     return [replace(replies[0], tokens=sum(int(count) for count in counts if count.isdecimal()) or None)]
 
 
 def read_turn(holder: Record) -> Reply:
     """Reads a message, a choice or candidate that holds one, or an item of the Responses API."""
     message = _object(holder.get("message")) or _object(holder.get("content")) or holder
-    content = _first(message, "content", "parts", "text")
+    content = first_of(message, "content", "parts", "text")
     parts = [message] if message.get("type") in _THINKING_TYPES else parts_of(content)
     apart = next((text for text in map(message.get, _THINKING_FIELDS) if text and type(text) is str), "")
-    thoughts = dict.fromkeys([apart, *map(_thought, filter(_is_thinking, parts))])
+    thoughts = dict.fromkeys([apart, *map(_thought, filter(is_thinking, parts))])
     thinking = SEPARATOR.join(filter(None, thoughts))
     calls = uses_tools(message)
     # A model that ends its turn while it is thinking, or declines, has said nothing. That is no fault.
     is_blank = content is None and not (thinking or calls or message.get("refusal"))
-    text = None if is_blank else _run_together(_texts(part for part in parts if not _is_thinking(part)))
-    if (reason := _first(holder, *_REASON_FIELDS)) is None:
-        reason = _first(message, *_REASON_FIELDS, *(["status"] if message.get("type") == "message" else []))
-    return _with_usage([Reply(text, thinking, reason, uses_tools=calls)], message)[0]
+    text = None if is_blank else _run_together(_texts(part for part in parts if not is_thinking(part)))
+    if (reason := first_of(holder, *_REASON_FIELDS)) is None:
+        reason = first_of(message, *_REASON_FIELDS, *(["status"] if message.get("type") == "message" else []))
+    return _with_usage([Reply(text, thinking, reason, uses_tools=calls, messages=(message,))], message)[0]
 
 
 def as_one(turns: Sequence[Reply]) -> Reply:
@@ -178,6 +183,7 @@ def as_one(turns: Sequence[Reply]) -> Reply:
         SEPARATOR.join(turn.thinking for turn in turns if turn.thinking),
         turns[-1].reason if turns else None,
         uses_tools=any(turn.uses_tools for turn in turns),
+        messages=tuple(message for turn in turns for message in turn.messages),
     )
 
 
@@ -185,11 +191,11 @@ def is_part(item: Record) -> bool:
     """Says whether an object is a piece of a reply's content. Gemini's pieces have no `type`."""
     if _is_a_tools(item) or item.get("type") is not None:
         return _is_a_tools(item) or item["type"] in ("refusal", *_TEXT_TYPES, *_THINKING_TYPES)
-    return "text" in item and all(_GEMINI_FIELD.fullmatch(name) for name in item if _is_filled(item[name]))
+    return "text" in item and all(_GEMINI_FIELD.fullmatch(name) for name in item if is_filled(item[name]))
 
 
 def _is_message(value: Record) -> bool:
-    content = _first(value, "content", "parts")
+    content = first_of(value, "content", "parts")
     if value.get("role") is not None:
         return value["role"] in _MODEL_ROLES
     if _are_objects(content):
@@ -205,16 +211,16 @@ def _is_choice(value: Record) -> bool:
 def _are_choices(items: Any) -> bool:
     """A filter may leave a choice with nothing but its reason."""
     return _are_objects(items) and all(
-        _is_choice(item) or _object(item.get("message")) or _first(item, *_REASON_FIELDS) for item in items
+        _is_choice(item) or _object(item.get("message")) or first_of(item, *_REASON_FIELDS) for item in items
     )
 
 
 def _failure(value: Record) -> Any:
     """What a batch's row or a server's answer says of a request that failed; otherwise something false."""
     error = value.get("error")
-    if _object(error).get("message") and _first(_object(error), "type", "code"):
+    if _object(error).get("message") and first_of(_object(error), "type", "code"):
         return _object(error)["message"]
-    if "custom_id" in value and _is_filled(error):
+    if "custom_id" in value and is_filled(error):
         return error
     if value.get("type") in _UNANSWERED:
         return error or value["type"]
@@ -240,7 +246,7 @@ def _in_a_list(items: Any) -> list[Reply]:
 def _is_whole(item: Record) -> bool:
     """Whether an item of a list stands alone, unlike a turn or a part."""
     if _is_message(item) or is_part(item):
-        return _first(item, *_REASON_FIELDS) is not None
+        return first_of(item, *_REASON_FIELDS) is not None
     return bool(read_replies(item))
 
 
@@ -255,13 +261,13 @@ def read_replies(value: Any) -> list[Reply]:
     if value.get("status_code") is not None and not value.keys().isdisjoint(("body", "request_id")):
         body = value.get("body")
         return read_replies(body) or [Reply(failure=f"status {value['status_code']}: {body}")]
-    if _are_choices(choices := _first(value, "choices", "candidates")):
+    if _are_choices(choices := first_of(value, "choices", "candidates")):
         return _with_usage(list(map(read_turn, choices)), value)
     if value.get("object") == "response" or ("incomplete_details" in value and _in_a_list(value.get("output"))):
         reason = _object(value.get("incomplete_details")).get("reason") or value.get("status")
         written = as_one(list(map(read_turn, parts_of(value.get("output")))))
         return _with_usage([replace(written, reason=reason)], value)
-    feedback = _object(_first(value, "promptFeedback", "prompt_feedback"))
+    feedback = _object(first_of(value, "promptFeedback", "prompt_feedback"))
     if blocked := feedback.get("blockReason") or feedback.get("block_reason"):
         return [Reply("", reason=f"blocked: {blocked}")]
     return [read_turn(value)] if _is_choice(value) or _is_message(value) else []

@@ -20,6 +20,10 @@ Record = dict[str, Any]
 Steps = tuple[str, ...]
 # What stands between two steps in a solution's text, unless its task says otherwise.
 SEPARATOR = "\n\n"
+# For each field of steps, the one that holds what came back after each of them in an agent's run.
+OBSERVATIONS = {"steps": "observations", "chosen": "chosen_observations", "rejected": "rejected_observations"}
+# The columns in which a row may have the whole chat of a run, in order of preference.
+RUN_CHATS = ("messages", "conversations", "conversation", "contents", "traj", "trajectory", "history")
 # The model ended it; it reached a limit of tokens; or a content filter or a fault of the server broke it off.
 Finish = Literal["stop", "length", "interrupted"]
 
@@ -105,6 +109,9 @@ class _Known(TypedDict, total=False):
     steps: _Steps | None
     chosen: Annotated[_Steps, Field(min_length=1)] | None
     rejected: Annotated[_Steps, Field(min_length=1)] | None
+    observations: list[StrictStr | None] | None
+    chosen_observations: list[StrictStr | None] | None
+    rejected_observations: list[StrictStr | None] | None
     chosen_value: _Share | None
     rejected_value: _Share | None
     final_answer: Annotated[StrictStr | None, BeforeValidator(answer_as_text)]
@@ -144,7 +151,7 @@ class _Known(TypedDict, total=False):
 
 KNOWN = tuple(_Known.__annotations__)
 _VALIDATOR = TypeAdapter(_Known).validator
-_PER_STEP = frozenset(name for name in KNOWN if name.startswith("step_"))
+_PER_STEP = frozenset(name for name in KNOWN if name.startswith("step_")) | {"observations"}
 _COUNT_STEPS = _PER_STEP | {"label", "judged_label", "parents", "gold_parents", "kept", "alternatives"}
 # Their types let them nest no deeper than a list of lists.
 _SHALLOW = frozenset(KNOWN) - {"answer", "final_answer", "alternatives", "sources"}
@@ -163,13 +170,14 @@ _NOT_OF_THE_PROBLEM = (frozenset(_Known.__annotations__) - {"problem", "answer"}
     ),
     *("thinking", "after_thinking", "reasoning_content", "finish_reason", "stop_reason", "process", "uncertainty"),
     *("grade_reason", "base_correct", "first_error", "first_error_probability", "step_values_label"),
-    *("echoed_prompt", "picked_from", "pick_probability_fitted"),
+    *("echoed_prompt", "picked_from", "pick_probability_fitted", "chosen_messages", "rejected_messages"),
 }
 # What other tools call the like, as in `rm_score` or `reference_correct`; but a `gold_label` is the problem's.
 _OF_A_SOLUTION = re.compile(
     r"(?!gold|true|target|expected|max)(?:.*[\W_])?"
     r"(?:correct(?:ness)?|solved|passed|(?:score|reward|label|verdict|pred|prediction|logprob)s?)"
-    r"|.+_(?:status|rating)|step_.*|model(?:_name|_answer)?|extracted_(?:answer|code)|usage",
+    r"|.+_(?:status|rating)|step_.*|model(?:_name|_answer)?|extracted_(?:answer|code)|usage"
+    r"|traj|trial|success|failures|failure_summary|root_cause|mistake_\w+",
     re.IGNORECASE,
 )
 
@@ -249,6 +257,9 @@ def validate(record: Record) -> None:
     for name in per_step:
         if (given := record[name]) is not None:
             record[name] = padded(given, record, name)
+    for side in ("chosen", "rejected"):
+        if len(record.get(OBSERVATIONS[side]) or ()) > len(record.get(side) or ()):
+            raise RecordError(f"field `{OBSERVATIONS[side]}` is longer than `{side}`; give at most one a step")
     _check_labels_agree(record.get("label"), record.get("step_labels") or [])
     if (steps := record.get("steps")) is not None:
         if (label := record.get("label")) is not None and label >= len(steps):
@@ -336,6 +347,7 @@ def problem_fields(first: Record, *others: Record) -> Record:
         for name, value in first.items()
         if not (describes_a_solution(name) if is_solution(first) else name in _NOT_OF_THE_PROBLEM)
         and not f"{name}_".startswith(signals)
+        and not (name in RUN_CHATS and first.get("observations") is not None)
         and all(other.get(name, ...) == value for other in others)
     }
     return {"problem_id": problem_id(first), **inherited}

@@ -7,6 +7,7 @@ from statistics import mean
 
 from pprmctl.records import limits
 from pprmctl.records.fields import Record, Steps
+from pprmctl.records.observations import path_of
 from pprmctl.records.provenance import holds_consistency
 from pprmctl.records.signals import LABELS, SOUNDNESS, Signal
 
@@ -85,7 +86,7 @@ class StepTree:
     def __init__(self, solutions: Iterable[Record], signal: Signal, *, soft: bool = False) -> None:
         self._root = _Node((), 0)
         for record in solutions:
-            path, length, nodes = tuple(record["steps"]), rollout_length(record), [self._root]
+            path, length, nodes = path_of(record), rollout_length(record), [self._root]
             values = signal.soft_values(record) if soft else signal.values(record)
             if not soft and signal.origin != "given" and holds_consistency(record, signal.field):
                 # As a target for training, a value below a half would teach that the step is wrong.

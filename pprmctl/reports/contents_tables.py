@@ -7,6 +7,7 @@ from pprmctl.reports.tables import Cell, Report, Result, rate
 _SIZES = {
     "steps": "steps in a solution",
     "tokens": "tokens in a solution",
+    "observations": "characters in an observation",
     "kept": "steps kept by the filter",
     "error_step": "index of the labelled first error",
     "pair_step": "index at which a pair's sides part",
@@ -42,7 +43,7 @@ def _sizes(result: Result) -> Report:
     rows: list[list[Cell]] = [
         [title, f"{found['mean']:,.1f}", *(f"{found[key]:,}" for key in columns)]
         for name, title in _SIZES.items()
-        if (found := result[name])
+        if (found := result.get(name))
     ]
     for row in rows:  # a sum of indices means nothing
         row[-1] = "" if str(row[0]).startswith("index") else row[-1]

@@ -13,6 +13,14 @@ SELECTORS = {
     "likeliest": "likeliest",
     "pass_at_n": "pass@n",
 }
+# The heading and the meaning of each figure for agents' runs.
+_AGENT_COLUMNS = {
+    "step_accuracy": ("steps", "labelled steps that are rated as labelled; a neutral one never is (AgentProcessBench)"),
+    "lenient_step_accuracy": ("steps, lenient", "the same, where a neutral step counts as right"),
+    "first_error_accuracy": ("first error", "runs whose first error, or lack of one, is named (AgentProcessBench)"),
+    "blame_accuracy": ("blamed step", "faulty runs whose error is the first flagged step, else the lowest (Who&When)"),
+    "agent_accuracy": ("blamed agent", "those in which that step is by the agent at fault (Who&When)"),
+}
 _UNREAD = "with a step that was not read, counted as missed"
 _UNITS = "in percent with 95% intervals"
 
@@ -73,9 +81,35 @@ def _processbench_notes(result: Result) -> list[str | None]:
     return [f"{result['signal']} {rule}", counts, _fitted_note(result), _provenance(result)]
 
 
-def processbench_reports(result: Result) -> list[Report]:
-    """Builds the tables of `eval processbench`: F1 by subset, or a paired comparison of several runs."""
+def _agent_reports(result: Result) -> list[Report]:
+    """The raters beside the baselines. A column is left out where it is empty, or repeats another."""
+    runs = result.get("runs") or [{**result, "name": result["signal"]}]
+    if not (rows := {run["name"]: run["agents"] for run in runs if run.get("agents")}):
+        return []
+    first = next(iter(rows.values()))
+    if len(rows) == 1 < len(first["subsets"]):
+        rows |= {f"  on {name}": part for name, part in first["subsets"].items()}
+    rows["every step right"] = first["baselines"]["every_step_right"]
+    if fixed := first["baselines"].get("same_position"):
+        rows[f"always step {fixed['position']}"] = fixed
+    shown = [key for key in _AGENT_COLUMNS if first[key] is not None]
+    shown = [key for key in shown if key != "lenient_step_accuracy" or first["neutral_steps"]]
+    return [
+        Report(
+            f"{first['n']:,} runs of agents with {first['steps']:,} labelled steps: accuracy, {_UNITS}",
+            ["", *(_AGENT_COLUMNS[key][0] for key in shown)],
+            [[name, *(rate(row, key) for key in shown)] for name, row in rows.items()],
+            [": ".join(_AGENT_COLUMNS[key]) for key in shown],
+        )
+    ]
 
+
+def processbench_reports(result: Result) -> list[Report]:
+    """Builds the tables of `eval processbench`: F1 by subset, or a paired comparison; and those for agents' runs."""
+    return [*_f1_reports(result), *_agent_reports(result)]
+
+
+def _f1_reports(result: Result) -> list[Report]:
     def f1_cells(run: Result) -> dict[str, Cell]:
         return {**{name: rate(subset, "f1") for name, subset in run["subsets"].items()}, "mean": rate(run, "mean_f1")}
 

@@ -29,6 +29,8 @@ class ShownStep:
     failure: str | None = None
     # None before filtering.
     kept: bool | None = None
+    # What came back after an agent's turn.
+    observation: str | None = None
 
     @property
     def filter_status(self) -> str:

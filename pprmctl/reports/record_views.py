@@ -1,7 +1,7 @@
 """Records for people: steps coloured by a signal and joined by their graph, pairs, and a problem's tree."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.table import Table
@@ -11,6 +11,7 @@ from rich.tree import Tree
 from pprmctl.errors import RecordError
 from pprmctl.filtering.graph.parents import Parents, chain, checked_parents
 from pprmctl.records.fields import Record, Steps, is_pair, problem_id
+from pprmctl.records.observations import is_run, observations_of, path_fields, path_of, shortened
 from pprmctl.records.provenance import related_field
 from pprmctl.records.signals import Signal, first_error
 from pprmctl.records.tree import rated_states
@@ -20,6 +21,8 @@ from pprmctl.reports.terminal import printable
 _VERDICTS = {True: ("correct", "green"), False: ("wrong", "red"), None: ("ungraded", "yellow")}
 _MARKS = {True: ("✓", "green"), False: ("✗", "red"), None: ("?", "")}
 _NARROWEST_TEXT = 12
+# The characters of an observation, and of a run's problem with its system prompt, that a terminal is shown.
+_OF_AN_OBSERVATION, _OF_A_RUNS_PROBLEM = 240, 1200
 
 
 def _rating(value: float | None, is_good: bool | None) -> tuple[str, str]:
@@ -44,6 +47,7 @@ def shown_steps(record: Record, signal: Signal | None, graph: str = "parents") -
     if parents is not None and len(parents) < count:
         raise RecordError(f"field `{graph}` has {len(parents)} lists for {count} steps; give one list a step")
     kept, failures = record.get("kept"), _failures(record, signal)
+    observations = dict(enumerate(observations_of(record)))
     if texts and kept and max(kept) >= count:
         raise RecordError(f"field `kept` has step {max(kept)} of {count}; steps count from 0")
     if kept and len(kept) == len(record.get("filtered") or ()):
@@ -55,6 +59,7 @@ def shown_steps(record: Record, signal: Signal | None, graph: str = "parents") -
             *(values[step] if step < len(values) else ("", "")),
             failure=failures.get(step),
             kept=None if kept is None else step in kept,
+            observation=observations.get(step),
         )
         for step in range(count)
     ]
@@ -64,8 +69,13 @@ def _text(step: ShownStep) -> Text:
     return Text.assemble((printable(step.text), f"dim {step.colour}" if step.kept is False else step.colour))
 
 
-def _failure(step: ShownStep) -> Text:
-    return Text.assemble((f"\n↳ {printable(step.failure)}" if step.failure else "", "bold red"))
+def _below(step: ShownStep) -> Text:
+    """What failed in a step, and what came back after it."""
+    lines = [] if step.observation is None else shortened(step.observation, _OF_AN_OBSERVATION).splitlines() or [""]
+    return Text.assemble(
+        (f"\n↳ {printable(step.failure)}" if step.failure else "", "bold red"),
+        *((f"\n> {printable(line)}", "not bold dim default") for line in lines),
+    )
 
 
 def _marks(steps: Sequence[ShownStep]) -> list[Text]:
@@ -86,7 +96,7 @@ def _grid(steps: Sequence[ShownStep]) -> Table:
     grid.add_column(no_wrap=True)
     grid.add_column(overflow="fold")
     for step, marks in zip(steps, _marks(steps), strict=True):
-        grid.add_row(str(step.number), marks, _text(step) + _failure(step))
+        grid.add_row(str(step.number), marks, _text(step) + _below(step))
     return grid
 
 
@@ -105,7 +115,7 @@ class _StepsInLanes:
                 (lanes[0], "cyan"), (f"{step.number:>{digits}} ", "dim"), marks, " " if marks else ""
             )
             arrow = f"  ←{','.join(map(str, needed))}" if needed else ""
-            body = Text.assemble(_text(step), (arrow, "dim cyan"), _failure(step))
+            body = Text.assemble(_text(step), (arrow, "dim cyan"), _below(step))
             for line in body.wrap(console, max(options.max_width - len(margin), _NARROWEST_TEXT), overflow="fold"):
                 line.rstrip()
                 yield margin + line
@@ -114,8 +124,8 @@ class _StepsInLanes:
 
 def _heading(name: object, record: Record, signal: Signal | None) -> Text:
     heading = Text.assemble((printable(name), "bold cyan"), (f"  {printable(signal.field)}" if signal else "", "dim"))
-    if record.get("problem"):
-        heading.append("\n" + printable(record["problem"]), "bold")
+    if problem := record.get("problem"):
+        heading.append("\n" + printable(shortened(problem, _OF_A_RUNS_PROBLEM) if is_run(record) else problem), "bold")
     return heading
 
 
@@ -126,6 +136,7 @@ def _footer(record: Record, steps: Sequence[ShownStep]) -> Text:
     if "correct" in record:
         answer = "no answer" if record.get("final_answer", "") is None else f"answer {record.get('final_answer', '')}"
         verdict, style = _VERDICTS[record["correct"]]
+        answer = "outcome" if is_run(record) and record.get("final_answer") is None else answer
         parts.append(Text(f"{printable(answer).strip()}: {verdict}", style))
     if record.get("answer"):
         parts.append(Text(f"gold {printable(record['answer'])}"))
@@ -139,16 +150,19 @@ def _footer(record: Record, steps: Sequence[ShownStep]) -> Text:
 
 
 def _pair_rows(pair: Record) -> list[ShownStep]:
-    chosen, rejected = pair.get("chosen") or [], pair.get("rejected") or []
-    shared = 0
+    def rows_of(side: str) -> list[ShownStep]:
+        turns = enumerate(zip(pair.get(side) or (), observations_of(pair, side), strict=True))
+        return [ShownStep(index, step, observation=observation) for index, (step, observation) in turns]
+
+    chosen, rejected, shared = rows_of("chosen"), rows_of("rejected"), 0
     while shared < min(len(chosen), len(rejected)) - 1 and chosen[shared] == rejected[shared]:
         shared += 1
-    rows = [ShownStep(index, step) for index, step in enumerate(chosen[:shared])]
+    rows = chosen[:shared]
     for side, steps, style in (("chosen", chosen, "green"), ("rejected", rejected, "red")):
         value = pair.get(f"{side}_value")
-        for index in range(shared, len(steps)):
-            rating = f" {value:.2f}" if value is not None and index == len(steps) - 1 else ""
-            rows.append(ShownStep(index, steps[index], side + rating, style))
+        for step in steps[shared:]:
+            rating = f" {value:.2f}" if value is not None and step is steps[-1] else ""
+            rows.append(replace(step, rating=side + rating, colour=style))
     return rows
 
 
@@ -178,12 +192,12 @@ def render_tree(solutions: list[Record], signal: Signal | None) -> RenderableTyp
         return _rating(shown[steps].value if steps in shown else None, is_good)
 
     failures = {
-        tuple(record["steps"][: step + 1]): reason
+        path_of(record)[: step + 1]: reason
         for record in solutions
         for step, reason in _failures(record, signal).items()
     }
     children: dict[Steps, dict[Steps, None]] = {}
-    for steps in sorted(tuple(record["steps"]) for record in solutions):
+    for steps in sorted(map(path_of, solutions)):
         for depth in range(len(steps)):
             children.setdefault(steps[:depth], {})[steps[: depth + 1]] = None
     root = Tree(_heading(problem_id(solutions[0]), solutions[0], signal), guide_style="dim")
@@ -194,6 +208,7 @@ def render_tree(solutions: list[Record], signal: Signal | None) -> RenderableTyp
             run = [child]
             while len(children.get(run[-1], ())) == 1:
                 run += children[run[-1]]
-            rows = [ShownStep(len(steps) - 1, steps[-1], *rating(steps), failure=failures.get(steps)) for steps in run]
+            texts = path_fields(run[-1])["steps"]
+            rows = [ShownStep(len(each) - 1, texts[len(each) - 1], *rating(each), failures.get(each)) for each in run]
             forks.append((run[-1], parent.add(_grid(rows))))
     return Group(root, Text())

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from pprmctl.errors import PprmctlError
 from pprmctl.records.fields import Record
+from pprmctl.records.observations import in_context
 from pprmctl.signals.batching import SharedRater
 from pprmctl.signals.rater import Rater, Rating
 
@@ -16,7 +17,7 @@ _CHARACTERS_IN_A_BATCH = 1_000_000
 
 def characters(solution: Record) -> int:
     """Returns the length of the text that a rater reads."""
-    return len(solution["problem"]) + sum(map(len, solution["steps"]))
+    return len(solution["problem"]) + sum(map(len, in_context(solution)))
 
 
 @dataclass(frozen=True)

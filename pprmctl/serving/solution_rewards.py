@@ -10,16 +10,20 @@ from itertools import compress
 from typing import Any
 
 from pprmctl.errors import RecordError
+from pprmctl.files.agent_runs import problem_text
 from pprmctl.files.chats import as_chat, question_of
-from pprmctl.files.replies import as_one, read_turn
+from pprmctl.files.replies import as_one, read_turn, uses_tools
+from pprmctl.files.transcripts import Transcript
 from pprmctl.records.fields import Record
 from pprmctl.records.limits import STEPS
 from pprmctl.serving.rating_queue import characters
 from pprmctl.serving.settings import CHARACTERS, OutcomeSettings
 from pprmctl.serving.trainer_rows import problem_of_row
+from pprmctl.serving.trainer_runs import run_in
 from pprmctl.signals.batching import SharedRater
 from pprmctl.signals.rater import without_hindsight
 from pprmctl.signals.solution_reward import Standing, reward_for, standing_by_text
+from pprmctl.tasks.agent import Agent
 from pprmctl.tasks.grading import RunGrader, lacks_gold
 from pprmctl.tasks.task import reply_of
 from pprmctl.tasks.thinking import ends_in_thinking, own_turn, without_end_tokens, without_ending
@@ -53,7 +57,12 @@ def _chat(value: Any, name: str) -> list[Record]:
 def problem_in(prompt: Any) -> str:
     """Returns the user's last turn of a prompt; all of it, if it is text with no template that we know."""
     if not isinstance(prompt, str):
-        return question_of(_chat(prompt, "prompts")) or ""
+        chat = _chat(prompt, "prompts")
+        return (
+            problem_text(Transcript.of(chat, len(chat)).opening, {})
+            if any(map(uses_tools, chat))
+            else question_of(chat) or ""
+        )
     asked = _USER_TURN.split(prompt)[-1]
     return own_turn(_ASSISTANT_TURN.split(asked)[0])[0].strip()
 
@@ -98,7 +107,7 @@ def _listed(call: Record, name: str, kind: Any, length: int | None = None) -> li
 class ReadCompletion:
     """One completion, as the rater and the grader each read it."""
 
-    # All that the model wrote.
+    # All that the model wrote. In a run with tools, each turn is a step, and their results are its observations.
     rated: Record
     # The same without end tokens, and without the calls and results of tools.
     graded: Record
@@ -133,17 +142,24 @@ class SolutionRewards:
             raise RecordError("`outcome_weight=` needs each solution's gold answer, or a `grader=`")
         thinks: Record = {"starts_in_thinking": True} if self._settings.starts_in_thinking else {}
         task, reply = chosen.for_record(problem), problem | thinks | reply_fields(prompt, completion) | (known or {})
+        run = run_in(prompt, completion, reply, any_chat=task.takes_turns)
+        if run and task.takes_turns:
+            return ReadCompletion(run, run, standing_by_text(chosen, run))
         rated = graded = chosen.with_chosen_steps(reply | {"steps": task.split_steps(text := reply["steps"])})
         if (own := _TOOL_TEXT.sub("", without_end_tokens(text))) != text:
             graded = chosen.with_chosen_steps(reply | {"steps": task.split_steps(own)})
         if not reply_of(task, graded):  # not even a grader of the user's may accept a draft
             graded = graded | {"finish": "interrupted"}
-        return ReadCompletion(rated, graded, standing_by_text(chosen, graded))
+        standing = standing_by_text(chosen, graded)
+        # Without a gold answer, nothing says that a message after the work with tools should have stated one.
+        if run and not standing and lacks_gold(chosen, problem) and Agent().gives_answer(run):
+            standing = Standing.IMPLIED
+        return ReadCompletion(run or rated, graded, standing)
 
     def completions_in(self, call: Record) -> list[ReadCompletion]:
         """Reads the lists of a call: `query` or `completions`, `prompts`, and any `labels` and other `fields`."""
         name = "completions" if "completions" in call else "query"
-        texts = _listed(call, name, str)
+        texts = _listed(call, name, str if name == "query" else str | list)
         prompts = _listed(call, "prompts", str if name == "query" else str | list, len(texts))
         labels, columns = _listed(call, "labels", object, len(texts)), _listed(call, "fields", dict | None, len(texts))
         found = []

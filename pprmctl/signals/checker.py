@@ -10,6 +10,7 @@ from pprmctl.isolation.pool import CallFailedError, WorkerPool, default_workers
 from pprmctl.isolation.watch import TimeLimitError
 from pprmctl.records.counts import Count, count, counting, current_counts
 from pprmctl.records.fields import Record, problem_key, require
+from pprmctl.records.observations import is_run, without_calls
 from pprmctl.records.provenance import Provenance, related_field, with_field
 from pprmctl.records.signals import PROVED, UNSUPPORTED
 from pprmctl.signals.rater import Rater, Rating
@@ -37,7 +38,9 @@ def rating_of(checks: Sequence[StepCheck], support: Sequence[float | None], **de
 
 def _check_solution(solution: Record, kind: str) -> list[StepCheck]:
     if kind != "none":
-        return check_steps(solution.get("problem") or "", solution["steps"], physics=kind == "physics")
+        # The arguments of a call are data or code, and no claims.
+        steps = list(map(without_calls, solution["steps"])) if is_run(solution) else solution["steps"]
+        return check_steps(solution.get("problem") or "", steps, physics=kind == "physics")
     # Code and proofs are no arithmetic. A problem's tests are its gold answer, so they play no part here.
     proved = solution.get(PROVED) or [None] * len(solution["steps"])
     reason = solution.get("grade_reason") or "the prover rejects it"

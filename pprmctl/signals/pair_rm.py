@@ -7,6 +7,7 @@ from pprmctl.errors import UsageError
 from pprmctl.models.loadable import closed_error
 from pprmctl.models.settings import ModelSettings
 from pprmctl.records.fields import SEPARATOR, Record
+from pprmctl.records.observations import in_context
 from pprmctl.records.signals import sigmoid
 from pprmctl.signals.comparer import Comparer
 from pprmctl.tasks.solutions import as_solution
@@ -51,7 +52,7 @@ class PairRMComparer(Comparer):
         solutions = {id(solution): as_solution(solution) for pair in pairs for solution in pair}
         problems = {text: self._encoder.problem(text) for text in {each["problem"] for each in solutions.values()}}
         parts = {
-            key: self._encoder.solution(problems[s["problem"]], SEPARATOR.join(s["steps"]), s.get("final_answer"))
+            key: self._encoder.solution(problems[s["problem"]], SEPARATOR.join(in_context(s)), s.get("final_answer"))
             for key, s in solutions.items()
         }
         orders = list(dict.fromkeys((id(a), id(b)) for pair in pairs for a, b in (pair, pair[::-1])))

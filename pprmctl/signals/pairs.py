@@ -19,6 +19,7 @@ from statistics import median
 from pprmctl.hashing import derive_seed, digest
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, problem_fields, problem_id
+from pprmctl.records.observations import path_fields, path_of
 from pprmctl.records.signals import Signal
 from pprmctl.records.tree import Opinion, State, StepTree, merge_states
 from pprmctl.signals.settings import PairSettings, QSettings
@@ -114,7 +115,7 @@ def _outcome(record: Record, signal: Signal) -> float | None:
 
 
 def _whole_solutions(solutions: list[Record], signal: Signal) -> Iterable[_Sides]:
-    states = merge_states((tuple(record["steps"]), _outcome(record, signal), record) for record in solutions).values()
+    states = merge_states((path_of(record), _outcome(record, signal), record) for record in solutions).values()
     good = [state for state in states if signal.is_good(state.value)]
     return [(good, [state for state in states if not signal.is_good(state.value)])]
 
@@ -143,7 +144,7 @@ def _spread(
     pairs: Iterable[_Pair], priority: _Priority, solutions: list[Record], signal: Signal, max_pairs: int, seed: int
 ) -> list[_Pair]:
     """Takes the best pair of each position, then the second best of each, and so on; siblings before all others."""
-    ends = {tuple(record["steps"]) for record in solutions} if signal.monte_carlo else set()
+    ends = {path_of(record) for record in solutions} if signal.monte_carlo else set()
     best: dict[int, list[tuple[tuple[bool, float], int, _Pair]]] = defaultdict(list)
     for index, pair in enumerate(pairs):  # heaps, since there may be millions of pairs
         heap = best[_LAST if ends and pair[1].ends_a_solution else pair[1].depth]
@@ -167,7 +168,7 @@ def _spread(
 def _pair_of_endings(located: list[Record], signal: Signal, min_gap: float, seed: int) -> _Pair | None:
     """A sound solution and a faulty one with as many steps, both whole."""
     ends: list[Opinion] = [
-        (tuple(record["steps"]), signal.values(record)[-1] if signal.verdict(record) == -1 else 0, record)
+        (path_of(record), signal.values(record)[-1] if signal.verdict(record) == -1 else 0, record)
         for record in located
         if record["steps"]
     ]
@@ -223,8 +224,8 @@ def select_pairs(solutions: list[Record], signal: Signal, settings: PairSettings
         {
             "id": f"{shared['problem_id']}/{digest(chosen.steps, rejected.steps)}",
             **shared,
-            "chosen": list(chosen.steps),
-            "rejected": list(rejected.steps),
+            **path_fields(chosen.steps, "chosen"),
+            **path_fields(rejected.steps, "rejected"),
             "chosen_value": chosen.value,
             "rejected_value": rejected.value,
         }

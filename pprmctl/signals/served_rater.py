@@ -9,6 +9,7 @@ from pprmctl.errors import PprmctlError, RecordError
 from pprmctl.models.engines.connection import Connection, PassingFaultError, RefusedError
 from pprmctl.models.settings import EngineSettings
 from pprmctl.records.fields import Record, problem_fields
+from pprmctl.records.observations import path_fields, path_of
 from pprmctl.records.provenance import Provenance, related_field
 from pprmctl.signals.rater import Rater, Rating
 from pprmctl.tasks.solutions import as_solution
@@ -63,7 +64,7 @@ class ServedRater(Rater):
         part: list[Record] = []
         size = 0
         for solution in map(as_solution, solutions):
-            record = {**problem_fields(solution), "steps": list(solution["steps"])}
+            record = {**problem_fields(solution), **path_fields(path_of(solution))}
             own = len(json.dumps(record, default=str)) + len('{"records": []}')
             if part and (len(part) == self._most_records or size + own > self._most_bytes):
                 yield part

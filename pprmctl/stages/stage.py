@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, ClassVar, Generic, Literal, TypeVar
 
-from pprmctl.errors import PprmctlError, UsageError
+from pprmctl.errors import PprmctlError, RecordError, UsageError
 from pprmctl.files.atomic import is_stream
 from pprmctl.files.broken_streams import marking_failure
 from pprmctl.files.catalogue import Purpose
@@ -33,6 +33,7 @@ from pprmctl.pipeline.runner import Run, in_order
 from pprmctl.pipeline.work import Finished, Results
 from pprmctl.records.counts import Count, count, summary
 from pprmctl.records.fields import Record, Row, require
+from pprmctl.records.observations import is_run
 from pprmctl.settings import Settings, Unused, fill_in, group_in, values_of
 from pprmctl.signals.rater import Rater
 from pprmctl.stages.run_identity import (
@@ -50,6 +51,10 @@ from pprmctl.tasks.settings import GraderSettings, TaskSettings
 _log = logging.getLogger(__name__)
 # What a stage's Python function returns.
 Returned = TypeVar("Returned")
+NO_ENVIRONMENT = (
+    "it has no environment to answer the agent's calls. Run the agent elsewhere, and rate its runs with "
+    "`pprmctl judge` or `pprmctl score`; a trainer with tools can use `pprmctl.rewards.RewardFunction`"
+)
 
 
 @dataclass(kw_only=True)
@@ -93,6 +98,8 @@ class ReadingStage(Stage[Returned]):
     needs: ClassVar[tuple[str, ...]] = ()
     # Decides which split a data set's bare name stands for. A command under `eval` need not say.
     purpose: ClassVar[Purpose | None] = None
+    # Why it cannot work on agents' runs, if it cannot.
+    refuses_runs: ClassVar[str | None] = None
 
     reading: InputSettings
     task_choice: TaskSettings
@@ -104,6 +111,8 @@ class ReadingStage(Stage[Returned]):
         super().__post_init__()
         self.task = chosen_task(self.task_choice, group_in(self, GraderSettings))
         fill_in(self, "system", self.task.default.system)
+        if self.refuses_runs and self.task.takes_turns:
+            raise UsageError(f"{self.name} cannot take an agent's task: {self.refuses_runs}")
 
     def unused(self) -> Unused:
         # A model's code runs in the same kind of sandbox as a task's tests.
@@ -117,7 +126,13 @@ class ReadingStage(Stage[Returned]):
     def reader(self, run: Run, sources: Sequence[Source], check: Check | None = None, *, pools: bool = True) -> Reader:
         """Opens the input, which is checked as it is read. A stage that `pools` records gets no copies."""
         reading = replace(self.reading, limit=None) if self.samples_at_limit else self.reading
-        reader = run.reader(sources, self.task, check or self.check, reading)
+
+        def checked(record: Record) -> None:
+            if self.refuses_runs and (is_run(record) or self.task.for_record(record).takes_turns):
+                raise RecordError(f"{self.name} cannot take an agent's run: {self.refuses_runs}")
+            (check or self.check)(record)
+
+        reader = run.reader(sources, self.task, checked, reading)
         reader.image_use = self.image_use
         reader.purpose = "evaluation" if self.name.startswith("eval ") else self.purpose
         if pools:

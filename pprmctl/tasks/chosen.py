@@ -7,6 +7,7 @@ from functools import cache
 
 from pprmctl.records.fields import Record
 from pprmctl.records.images import with_images
+from pprmctl.records.observations import is_run
 from pprmctl.settings import Unused, needing
 from pprmctl.tasks.executed import ExecutedTask
 from pprmctl.tasks.lookup import TASKS, file_checksum, load_task
@@ -17,7 +18,7 @@ from pprmctl.tasks.task import Message, OpenEnded, Task, splitting_by
 from pprmctl.tasks.users_grader import UsersGrader, users_grader
 
 # The tasks that reading writes into records, and all that a record may name.
-_RECORDED = ("code", "physics", "lean", "isabelle")
+_RECORDED = ("code", "physics", "lean", "isabelle", "agent")
 _NAMED_BY_RECORDS = (*_RECORDED, "choice", "open")
 # A sentence of several words. An answer in words has no full stop.
 _PROSE = re.compile(r"(?:\b[A-Za-z]{2,} [^.\n]{0,40}?){3}[.\n]")
@@ -50,8 +51,10 @@ class ChosenTask:
 
     def for_record(self, record: Record) -> Task:
         """Returns the task that handles a record."""
-        if type(name := record.get("task")) is not str or (task := self.by_record.get(name)) is None:
-            return self.default
+        name = record.get("task")
+        if type(name) is not str or (task := self.by_record.get(name)) is None:
+            # A run's own `task` is often what the agent was asked to do.
+            return self.by_record.get("agent", self.default) if is_run(record) else self.default
         return task if record.get("answer") is None or self._suits_the_gold(task, record) else self.default
 
     def _suits_the_gold(self, task: Task, record: Record) -> bool:
@@ -60,12 +63,17 @@ class ChosenTask:
             return task.can_grade(record)
         if isinstance(task, ExecutedTask):
             return self.grade_function is not None or task.can_grade(record)
-        return not isinstance(task, OpenEnded)
+        return is_run(record) if task.takes_turns else not isinstance(task, OpenEnded)
 
     @property
     def separator(self) -> str:
         """What stands between two steps. All the tasks that records may name have the same."""
         return self.default.separator
+
+    @property
+    def takes_turns(self) -> bool:
+        """Whether the task that the user named is an agent's."""
+        return self.default.takes_turns
 
     @property
     def recorded_as(self) -> str | None:

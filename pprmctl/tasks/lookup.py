@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from pprmctl.errors import PprmctlError, UsageError, first_line
 from pprmctl.hashing import digest
+from pprmctl.tasks.agent import Agent
 from pprmctl.tasks.code.code_task import Code
 from pprmctl.tasks.maths.maths_task import Maths, MultipleChoice
 from pprmctl.tasks.physics.physics_task import Physics
@@ -18,7 +19,7 @@ from pprmctl.tasks.users_code import described, is_interruption, without_exits
 Kind = TypeVar("Kind")
 
 TASKS: dict[str, type[Task]] = {
-    kind.name: kind for kind in (Maths, MultipleChoice, Code, Physics, Lean, Isabelle, OpenEnded)
+    kind.name: kind for kind in (Maths, MultipleChoice, Code, Physics, Lean, Isabelle, Agent, OpenEnded)
 }
 
 

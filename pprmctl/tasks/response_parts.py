@@ -8,6 +8,7 @@ from typing import Literal
 
 from pprmctl.errors import RecordError
 from pprmctl.records.fields import SEPARATOR, Record, has_step_fields
+from pprmctl.records.observations import is_run
 from pprmctl.tasks.thinking import after_thinking, opens_thinking, thinking_length
 
 StepsFrom = Literal["answer", "thinking", "all"]
@@ -47,6 +48,8 @@ def with_steps_from(record: Record, part: StepsFrom | None, split: Callable[[str
     """Returns the solution with the steps of that part of its response. One without thinking is left as it is."""
     if part is None or not isinstance(record.get("steps"), list) or not all(type(s) is str for s in record["steps"]):
         return record
+    if is_run(record):
+        raise RecordError("the steps of an agent's run are its whole turns; leave out `steps_from=`")
     is_apart, has_rest = bool(record.get("thinking")), record.get("after_thinking") is not None
     if (is_apart, has_rest) == (part == "answer", part == "thinking"):
         return record

@@ -21,8 +21,9 @@ class TaskSettings(Settings):
     title = "Input and output"
 
     task: Any = option(
-        "How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle, open, or "
-        "your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else maths.",
+        "How problems are asked, split into steps and graded: maths, choice, code, physics, lean, isabelle, agent, "
+        "open, or your own pprmctl.Task as FILE.py:OBJECT. Default: the one that a record's `task` names, else "
+        "maths.",
         default=None,
         metavar="NAME|FILE.py:OBJECT",
     )

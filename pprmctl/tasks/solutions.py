@@ -30,6 +30,6 @@ def as_solution(record: Record) -> Record:
         return record
     if len(read := to_records(record, _default_task())) != 1:
         raise RecordError(f"the row holds {len(read)} solutions; pass it through `pprmctl.data` first")
-    found = {name: read[0][name] for name in ("problem", "steps") if read[0].get(name) is not None}
+    found = {name: read[0][name] for name in ("problem", "steps", "observations") if read[0].get(name) is not None}
     validate(found)
     return {**record, **found}

@@ -37,6 +37,9 @@ class Task(ABC):
     checks: Literal["maths", "physics", "none"] = "maths"
     # False if two answers that differ may both be right, as two programs may. They are then no rivals in a vote.
     has_one_right_answer: bool = True
+    # True if a step is an agent's turn, which its environment answers. Chats are then read turn by turn, and commands
+    # that sample refuse the task, since they have no such environment.
+    takes_turns: bool = False
     _split_rule: SplitRule = "auto"
 
     def __init_subclass__(cls) -> None:

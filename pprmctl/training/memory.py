@@ -14,6 +14,7 @@ from pprmctl.models.prompts import estimated_tokens
 from pprmctl.models.settings import ModelSettings
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record, Row
+from pprmctl.records.observations import in_context
 from pprmctl.training.world import World, is_rank
 
 # Dense mathematics has this many more tokens than the usual estimate, and a plan must allow for the worst.
@@ -58,7 +59,10 @@ def longest_example(rows: Iterable[Row], fields: tuple[str, ...]) -> int | None:
     """Estimates, with no tokenizer, the most tokens in a problem and one of these fields. None if there is no row."""
 
     def size(record: Record) -> int:
-        texts = ("\n\n".join([record["problem"], *(record.get(name) or ())]) for name in ("", *fields))
+        texts = (
+            "\n\n".join([record["problem"], *(in_context(record, name) if record.get(name) else ())])
+            for name in ("", *fields)
+        )
         return _PROMPT_TOKENS + round(_DENSE_MARGIN * max(map(estimated_tokens, texts)))
 
     return max((size(row.record) for row in rows), default=None)

@@ -14,6 +14,7 @@ from pprmctl.filtering.graph.edge_signals import EDGE_SIGNALS, LEXICAL, MOST_STE
 from pprmctl.filtering.graph.parents import BUILDER, CHAIN, chain, same_graph, step_count
 from pprmctl.hashing import digest
 from pprmctl.records.fields import Record
+from pprmctl.records.observations import is_run
 from pprmctl.records.provenance import Provenance, related_field, with_field
 from pprmctl.settings import same_model
 from pprmctl.signals.combining.weights import problem_keys
@@ -123,9 +124,13 @@ class GraphBuilder:
         self.name = ", ".join(filter(None, (self.provenance.model, details)))
 
     def add_parents(self, record: Record) -> Record:
-        """Returns a copy with `parents`. A solution of over `MOST_STEPS` steps gets the chain, which misses none."""
+        """Returns a copy with `parents`.
+
+        A solution of over `MOST_STEPS` steps gets the chain, which misses none. So does an agent's run, in which each
+        step acts on the state that all the earlier ones have left.
+        """
         count = step_count(record := as_solution(record))
-        if self._weights is None or count > MOST_STEPS:
+        if self._weights is None or count > MOST_STEPS or is_run(record):
             return with_field(record, "parents", chain(count), self.provenance)
         names = list(self._weights.weights)
         signals = edge_signals(record.get("problem") or "", record["steps"], self._embedder, names)

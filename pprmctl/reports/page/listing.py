@@ -9,8 +9,9 @@ import orjson
 
 from pprmctl.filtering.graph.parents import checked_parents
 from pprmctl.hashing import digest
-from pprmctl.records.fields import Record, is_pair, problem_key
+from pprmctl.records.fields import OBSERVATIONS, Record, is_pair, problem_key
 from pprmctl.records.images import image_references, inline_image
+from pprmctl.records.observations import is_run
 from pprmctl.records.provenance import holds_checks, related_field
 from pprmctl.records.signals import Signal, first_error, has_opinion, signals_of
 
@@ -51,6 +52,7 @@ def _listed_signals(record: Record) -> list[Signal]:
 def _entry(record: Record) -> Record:
     entry = {"id": str(record["id"]), **{name: record[name] for name in _SCALARS if record.get(name) is not None}}
     entry = {name: value if isinstance(value, bool) else str(value) for name, value in entry.items()}
+    entry |= {name: record[name] for name in OBSERVATIONS.values() if record.get(name) is not None}
     if is_pair(record):
         return entry | {name: record.get(name) for name in ("chosen", "rejected", "chosen_value", "rejected_value")}
     entry |= {"steps": record.get("steps") or [], "label": first_error(record)}
@@ -82,6 +84,7 @@ class RecordListing:
             "source": source,
             "text": records[0].get("problem") or "",
             "is_code": records[0].get("task") in ("code", "lean", "isabelle"),
+            "is_run": is_run(records[0]),
             "images": [url for url in urls if url.startswith(_PICTURES)],
             "entries": entries,
         }
@@ -97,12 +100,12 @@ class RecordListing:
         return [kept[-1] for kept in sorted(self._kept, key=lambda kept: kept[1])]
 
     def prose(self) -> Iterator[str]:
-        """Yields the listed texts that may hold formulas, which are all but those of code and proofs."""
+        """Yields the listed texts that may hold formulas, which are all but those of code, proofs and agents."""
         for problem in self.problems():
-            if not problem["is_code"]:
+            if not (is_literal := problem["is_code"] or problem["is_run"]):
                 yield problem["text"]
             for entry in problem["entries"]:
-                for name in () if problem["is_code"] else ("steps", "chosen", "rejected"):
+                for name in () if is_literal else ("steps", "chosen", "rejected"):
                     yield from entry.get(name) or ()
                 for opinion in entry.get("signals", {}).values():
                     yield from filter(None, opinion["reasons"] + opinion["replies"])

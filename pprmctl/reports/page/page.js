@@ -2,6 +2,7 @@
 // Lists the page's records. Their text only ever goes into text nodes, never into markup.
 (() => {
   const PAGE_SIZE = 20;
+  const [UNFOLDED_CHARACTERS, UNFOLDED_LINES, GLIMPSE] = [500, 8, 90];
   const MATHML = "http://www.w3.org/1998/Math/MathML";
 
   const byId = (id) => document.getElementById(id);
@@ -51,6 +52,52 @@
     return made;
   }
 
+  // JSON is laid out only if that changes no value: a long number or a repeated key would not survive parsing.
+  function asData(written) {
+    try {
+      const value = JSON.parse(written);
+      const bare = (json) => json.replace(/\s+|\.0+\b/g, "");
+      return typeof value === "object" && bare(JSON.stringify(value)) === bare(written) ? value : null;
+    } catch {
+      return null;
+    }
+  }
+
+  function call(written) {
+    const { name, arguments: given } = asData(written) ?? {};
+    if (typeof name !== "string" || !given || typeof given !== "object") return element("div", "text code call", written);
+    const rows = Object.entries(given).flatMap(([key, value]) =>
+      [element("dt", "", key), element("dd", "text", typeof value === "string" ? value : JSON.stringify(value))]);
+    return element("div", "code call", element("span", "kind", "calls "), element("b", "", name), rows.length > 0 && element("dl", "", ...rows));
+  }
+
+  function stepText(step, problem) {
+    if (!problem.is_run) return text(step, problem.is_code);
+    const parts = step.split(/^<tool_call>([^\n]*)<\/tool_call>$/m);
+    return element("div", "turn", ...parts.map((part, index) => (index % 2 ? call(part) : Boolean(part.trim()) && element("div", "text", part.trim()))));
+  }
+
+  // A long text of a run shows only `glimpse` until it is opened.
+  function longText(written, glimpse, content) {
+    if (written.length <= UNFOLDED_CHARACTERS && written.split("\n").length <= UNFOLDED_LINES) return content();
+    return folded(`${glimpse} (${written.length.toLocaleString("en")} characters)`, () => [content()]);
+  }
+
+  function observation(written) {
+    if (written === null || written === undefined) return null;
+    const data = asData(written);
+    const content = () => element("div", data ? "text code" : "text", data && written.length > GLIMPSE ? JSON.stringify(data, null, 2) : written || "(nothing)");
+    return element("div", "observation", element("span", "kind", "came back"), longText(written, `${written.slice(0, GLIMPSE)}…`, content));
+  }
+
+  // The user's request ends a run's problem, after a system prompt and tools that are the same for every run.
+  function problemText(problem) {
+    if (!problem.is_run) return text(problem.text, problem.is_code, "problem");
+    const start = problem.text.lastIndexOf("\n\nUser:\n");
+    const parts = start < 0 ? [["The task", problem.text]] : [["The instructions and tools", problem.text.slice(0, start)], ["The request", problem.text.slice(start + 2)]];
+    return element("div", "", ...parts.map(([title, part]) => longText(part, title, () => element("div", "text problem", part))));
+  }
+
   function valueOf(field, opinion, index) {
     const value = opinion.values[index];
     if (value === null || value === undefined) return null;
@@ -70,12 +117,13 @@
     const needed = entry.parents?.[index]?.length ? `needs ${entry.parents[index].join(", ")}` : "";
     const about = [entry.kept ? (isDropped ? "dropped by the filter" : "kept") : "", needed].filter(Boolean).join("; ");
     const body = [
-      text(entry.steps[index] ?? "", entry.problem.is_code),
+      stepText(entry.steps[index] ?? "", entry.problem),
       entry.label === index && element("span", "mark truth", "▶ the labelled first error"),
       flaggers.length > 0 && element("span", "mark", `⚑ first error by ${flaggers.join(", ")}`),
       ...opinions.map(([field, { reasons }]) => Boolean(reasons[index]) && text(`${short(field)}: ${reasons[index]}`, false, "reason")),
       ...opinions.map(([field, opinion]) => Math.max(opinion.first ?? 0, 0) === index && replies(field, opinion)),
       Boolean(about) && element("div", "about", about),
+      observation(entry.observations?.[index]),
     ];
     const values = opinions.map(([field, opinion]) => valueOf(field, opinion, index));
     return row(index, body, values, `${entry.label === index ? "wrong" : ""} ${isDropped ? "dropped" : ""}`);
@@ -94,13 +142,16 @@
 
   function pairRows({ chosen, rejected, problem, ...entry }) {
     const sides = { chosen: chosen ?? [], rejected: rejected ?? [] };
+    const returned = (side, index) => entry[`${side}_observations`]?.[index];
+    const body = (side, index) => [stepText(sides[side][index], problem), observation(returned(side, index))];
+    const isShared = (index) => chosen[index] === rejected[index] && returned("chosen", index) === returned("rejected", index);
     let shared = 0;
-    while (shared < Math.min(sides.chosen.length, sides.rejected.length) - 1 && chosen[shared] === rejected[shared]) shared += 1;
-    const rows = sides.chosen.slice(0, shared).map((step, index) => row(index, [text(step, problem.is_code)], []));
+    while (shared < Math.min(sides.chosen.length, sides.rejected.length) - 1 && isShared(shared)) shared += 1;
+    const rows = sides.chosen.slice(0, shared).map((_, index) => row(index, body("chosen", index), []));
     for (const [side, steps] of Object.entries(sides)) {
       const label = `${side === "chosen" ? "✓" : "✗"} ${side} ${entry[`${side}_value`]?.toFixed(2) ?? ""}`;
       const chip = () => element("span", `value ${side === "chosen" ? "good" : "bad"}`, label);
-      rows.push(...steps.slice(shared).map((step, index) => row(shared + index, [text(step, problem.is_code)], [chip()])));
+      rows.push(...steps.slice(shared).map((_, index) => row(shared + index, body(side, shared + index), [chip()])));
     }
     return rows;
   }
@@ -149,7 +200,7 @@
     const ending = ended.length < group.length ? `${ended.length} of them ending here, graded` : "final answer:";
     const grade = ended.length > 0 && `${ending} ${ended[0].correct ? "right" : "wrong"}`;
     const about = [group.length > 1 && `${group.length} solutions`, grade].filter(Boolean);
-    const body = [text(group[0].steps[index], group[0].problem.is_code), about.length > 0 && element("div", "about", about.join("; "))];
+    const body = [stepText(group[0].steps[index], group[0].problem), about.length > 0 && element("div", "about", about.join("; "))];
     return row(index, body, fields.map((field) => rated(field) && valueOf(field, rated(field), index)));
   }
 
@@ -157,7 +208,7 @@
     const label = entry.label ?? null;
     return [
       label === null ? "" : label < 0 ? "labelled sound" : `labelled wrong at step ${label}`,
-      "correct" in entry ? (entry.correct ? "✓ right answer" : "✗ wrong answer") : "",
+      "correct" in entry ? (entry.problem.is_run ? ["✗ failed", "✓ succeeded"] : ["✗ wrong answer", "✓ right answer"])[Number(entry.correct)] : "",
       entry.final_answer && !entry.problem.is_code ? `answers ${entry.final_answer}` : "",
       entry.answer ? `gold ${entry.answer}` : "",
       entry.grade_reason ? `${entry.grade}: ${entry.grade_reason}` : "",
@@ -176,7 +227,7 @@
     return element("article", "",
       element("h3", "", entry.id),
       element("p", "facts", facts(entry)),
-      text(problem.text, problem.is_code, "problem"),
+      problemText(problem),
       ...problem.images.map((src) => Object.assign(element("img", "picture"), { src, alt: "The problem's image" })),
       element("ol", "steps", ...rows),
       Boolean(entry.parents?.length) && graph(entry),
@@ -220,7 +271,7 @@
 
   function filter() {
     const sought = controls.search.value.trim().toLowerCase();
-    const searched = (e) => (e.searched ??= [e.id, e.problem.text, e.steps, e.chosen, e.rejected, e.subset].flat().join("\n").toLowerCase());
+    const searched = (e) => (e.searched ??= [e.id, e.problem.text, e.steps, e.observations, e.chosen, e.rejected, e.subset].flat().join("\n").toLowerCase());
     const isInFile = (entry) => !controls.source.value || entry.problem.source === controls.source.value;
     matching = entries.filter((e) => isInFile(e) && KINDS[controls.kind.value][2](e) && (!sought || searched(e).includes(sought)));
     controls.other.parentElement.hidden = controls.kind.value !== "disagreements";

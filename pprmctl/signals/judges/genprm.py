@@ -15,6 +15,7 @@ from pprmctl.models.generator import PromptTooLongError, Request
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
 from pprmctl.records.images import with_caption
+from pprmctl.records.observations import count_shortened, in_context
 from pprmctl.signals.judges.verifier import (
     Verifier,
     asking_for_one_word,
@@ -128,7 +129,8 @@ class GenPrm(Verifier):
         return turns + [_Turn(None)] * (len(steps) - len(turns))
 
     async def rate_one(self, solution: Record) -> Rating:
-        problem, steps = with_caption(solution)["problem"], solution["steps"]
+        problem, steps = with_caption(solution)["problem"], in_context(solution)
+        count_shortened(solution)
         conversations = (self._conversation(problem, steps, sample) for sample in range(self._settings.critiques))
         samples = await asyncio.gather(*conversations)
         values = mean_values([[turn.chance for turn in turns] for turns in samples], len(steps))

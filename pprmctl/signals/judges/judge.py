@@ -5,6 +5,7 @@ conclusion. `index` is ProcessBench's: the number of the first wrong paragraph, 
 past an error, for reasoning that corrects itself.
 """
 
+import contextlib
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -21,8 +22,10 @@ from pprmctl.models.settings import FormatSettings
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
 from pprmctl.records.images import with_images
+from pprmctl.records.observations import ROOMY, count_shortened, is_run, observations_of
 from pprmctl.records.provenance import Provenance
 from pprmctl.records.signals import Signal, Values
+from pprmctl.signals.judges import run_reviews
 from pprmctl.signals.judges.verdicts import read_step_verdicts, read_verdict
 from pprmctl.signals.judges.verifier import ConcurrentRater, is_complete, mean_values, without_live_tags
 from pprmctl.signals.judges.yes_no import YesNo
@@ -66,9 +69,15 @@ def vote_shares(votes: list[int], steps: int) -> Values:
     return shares
 
 
-def review_request(settings: JudgeSettings, template: str, record: Record) -> Request:
-    """Returns the request for the reviews of one solution."""
-    message = judge_message(template, settings.style, record["problem"], record["steps"])
+def review_request(settings: JudgeSettings, template: str, record: Record, limit: int = ROOMY) -> Request:
+    """Returns the request for the reviews of one solution, with at most `limit` characters of each observation."""
+    if is_run(record):
+        template = template if settings.template else run_reviews.TEMPLATES[settings.style]
+        tags = _tags_of(template)
+        steps = run_reviews.numbered_run(record, _first_number(settings.style), limit, tags)
+        message = _filled(template, without_live_tags(record["problem"], "step", *tags), steps)
+    else:
+        message = judge_message(template, settings.style, record["problem"], record["steps"])
     return Request(
         [{"role": "user", "content": with_images(message, record)}],
         settings.votes,
@@ -99,15 +108,18 @@ class Judge(ConcurrentRater):
         return Provenance("judge", self._generator.name, self._generator.revision, details=details)
 
     async def _replies(self, record: Record) -> list[Completion]:
-        try:
-            return await self._generator.complete(review_request(self._settings, self._template, record))
-        except PromptTooLongError:
-            count(Count.TOO_LONG_TO_JUDGE)
-            return []
+        count_shortened(record)
+        for limit in run_reviews.LIMITS if is_run(record) else [ROOMY]:
+            with contextlib.suppress(PromptTooLongError):
+                replies = await self._generator.complete(review_request(self._settings, self._template, record, limit))
+                count(Count.TIGHTENED_RUNS, limit < ROOMY)
+                return replies
+        count(Count.TOO_LONG_TO_JUDGE)
+        return []
 
     def _by_first_error(self, replies: list[str], solution: Record) -> tuple[Rating, list[int]]:
         style, thinks, steps = self._settings.style, self._generator.starts_in_thinking, len(solution["steps"])
-        shown = "\n".join([solution["problem"], *solution["steps"]])
+        shown = "\n".join([solution["problem"], *solution["steps"], *filter(None, observations_of(solution))])
         verdicts = (read_verdict(text, style, steps, starts_in_thinking=thinks, shown=shown) for text in replies)
         votes = [verdict for verdict in verdicts if verdict is not None]
         return Rating(vote_shares(votes, steps)), votes
@@ -160,14 +172,23 @@ def load_template(style: JudgeStyle, path: Path | None) -> str:
     return template
 
 
+def _tags_of(template: str) -> tuple[str, ...]:
+    return (*_OUR_TAGS, *_CLOSING_TAG.findall(template))
+
+
+def _first_number(style: JudgeStyle) -> int:
+    return 0 if style == "index" else 1
+
+
+def _filled(template: str, problem: str, steps: str) -> str:
+    def value(match: re.Match[str]) -> str:
+        return match[0][0] if match[1] is None else problem if "problem" in match[1] else steps
+
+    return _PLACEHOLDER.sub(value, template)
+
+
 def judge_message(template: str, style: JudgeStyle, problem: str, steps: Sequence[str]) -> str:
     """Fills a template with a problem and the numbered steps of its solution."""
-    tags = (*_OUR_TAGS, *_CLOSING_TAG.findall(template))
-    problem, *steps = (without_live_tags(text, *tags) for text in (problem, *steps))
-    numbered = enumerate(steps, 0 if style == "index" else 1)
-    paragraphs = "\n\n".join(f"<paragraph_{n}>\n{step}\n</paragraph_{n}>" for n, step in numbered)
-
-    def filled(match: re.Match[str]) -> str:
-        return match[0][0] if match[1] is None else problem if "problem" in match[1] else paragraphs
-
-    return _PLACEHOLDER.sub(filled, template)
+    problem, *steps = (without_live_tags(text, *_tags_of(template)) for text in (problem, *steps))
+    numbered = enumerate(steps, _first_number(style))
+    return _filled(template, problem, "\n\n".join(f"<paragraph_{n}>\n{step}\n</paragraph_{n}>" for n, step in numbered))

@@ -11,6 +11,7 @@ from pprmctl.pipeline.budget import REPLY_TOKENS
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
 from pprmctl.records.images import with_caption
+from pprmctl.records.observations import count_shortened, in_context
 from pprmctl.records.signals import Values
 from pprmctl.signals.judges.verifier import (
     Verifier,
@@ -77,7 +78,7 @@ class ThinkPrm(Verifier):
     format = "thinkprm"
 
     async def _values(self, request: Request, reply: Completion, solution: Record) -> Values | None:
-        critique, steps = reply.thinking + reply.text, solution["steps"]
+        critique, steps = reply.thinking + reply.text, in_context(solution)
         may_quote = any(re.search(_VERDICT, text, re.IGNORECASE) for text in (solution["problem"], *steps))
         if not is_complete(reply) or (values := read_critique(critique, len(steps), may_quote=may_quote)) is None:
             count(Count.UNREADABLE_REPLIES)
@@ -90,7 +91,8 @@ class ThinkPrm(Verifier):
         return values if (chance := chance_of_yes(answer)) is None else [*values[:-1], chance]
 
     async def rate_one(self, solution: Record) -> Rating:
-        problem, steps, settings = with_caption(solution)["problem"], solution["steps"], self._settings
+        problem, steps, settings = with_caption(solution)["problem"], in_context(solution), self._settings
+        count_shortened(solution)
         numbered = "\n".join(f"Step {number}: {step}" for number, step in enumerate(steps, 1)).strip()
         request = Request(
             [{"role": "user", "content": _PROMPT.format(problem=_shown(problem), steps=_shown(numbered))}],

@@ -18,11 +18,13 @@ from pprmctl.models.settings import EngineSettings, FormatSettings, ModelSetting
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, require
 from pprmctl.records.images import with_caption
+from pprmctl.records.observations import count_shortened, path_of
 from pprmctl.records.provenance import Provenance
 from pprmctl.records.signals import is_cut_short
 from pprmctl.settings import with_values
 from pprmctl.signals.rater import Rater, Rating
 from pprmctl.signals.rater_settings import RewardModelSettings
+from pprmctl.signals.reward_model.runs import RunScorer
 from pprmctl.signals.reward_model.windows import Scorable, Score, score_in_windows
 from pprmctl.tasks.solutions import as_solution
 
@@ -135,13 +137,18 @@ class RewardRater(Rater):
     def rate(self, solutions: Sequence[Record]) -> list[Rating]:
         return self.ratings(solutions)
 
-    def _in_windows(self, score: Score, texts: Sequence[Scorable]) -> Iterator[tuple[int, Rating]]:
+    def _scores(self, score: Score, paths: Sequence[Scorable]) -> Iterator[tuple[int, Rating]]:
         from pprmctl.models.reward.eurus import Eurus
 
         family, accumulates = self._family, isinstance(self._family, Eurus)
-        return score_in_windows(
-            score, texts, family.probability, outcome_only=family.outcome_only, accumulates=accumulates
-        )
+
+        def in_windows(texts: Sequence[Scorable]) -> Iterator[tuple[int, Rating]]:
+            return score_in_windows(
+                score, texts, family.probability, outcome_only=family.outcome_only, accumulates=accumulates
+            )
+
+        to_the_end = in_windows if self._given.layout.windows else score
+        return RunScorer(score, to_the_end, family.probability, accumulates).score(paths)
 
     def rate_as_completed(self, solutions: Sequence[Record]) -> Iterator[tuple[int, Rating]]:
         if self._scorer is None:
@@ -149,8 +156,8 @@ class RewardRater(Rater):
         solutions = [with_caption(as_solution(each)) for each in solutions]
         for solution in solutions:
             require(solution, "problem", "steps")
-        score, texts = self._scorer.score, [(solution["problem"], solution["steps"]) for solution in solutions]
-        finished = self._in_windows(score, texts) if self._given.layout.windows else score(texts)
+            count_shortened(solution)
+        finished = self._scores(self._scorer.score, [(each["problem"], path_of(each)) for each in solutions])
         while True:
             with self._turn:  # two stages of one chain may share this model, each from its own thread
                 rated = next(finished, None)

@@ -11,6 +11,7 @@ from pprmctl.models.settings import EngineSettings, GreedySettings, LoadingSetti
 from pprmctl.pipeline.grouping import by_problem, first_of_each_problem
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record, Row, is_solution
+from pprmctl.records.observations import is_run
 from pprmctl.records.provenance import Provenance
 from pprmctl.settings import Unused, name_of, needing, option
 from pprmctl.stages.calls import Input, Model, StrPath, run_stage
@@ -19,7 +20,7 @@ from pprmctl.stages.evaluate.kept_work import KeptWork, RestartSettings
 from pprmctl.stages.evaluate.sampled_runs import SampledRuns, refuse_budget_in_comparison
 from pprmctl.stages.options import by_option, grouped_option, truth_option
 from pprmctl.stages.results import Result
-from pprmctl.stages.stage import ReadingStage
+from pprmctl.stages.stage import NO_ENVIRONMENT, ReadingStage
 from pprmctl.tasks.grading import RunGrader, check_gradable, require_problem
 from pprmctl.tasks.settings import GraderSettings
 
@@ -88,6 +89,8 @@ class EvalAccuracyStage(ReadingStage[Result]):
         return bool(self.model)
 
     def check(self, record: Record) -> None:
+        if self.model and (is_run(record) or self.task.for_record(record).takes_turns):
+            raise RecordError(f"`model=` cannot solve an agent's task: {NO_ENVIRONMENT}")
         if self.model:
             require_problem(self.task, record)
         elif is_solution(record) or self.truth in record:

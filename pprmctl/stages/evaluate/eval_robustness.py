@@ -23,7 +23,7 @@ from pprmctl.stages.evaluate.kept_work import KeptWork, RestartSettings
 from pprmctl.stages.options import truth_option
 from pprmctl.stages.results import Result, ResultSettings, publish
 from pprmctl.stages.run_identity import served_weights
-from pprmctl.stages.stage import ReadingStage
+from pprmctl.stages.stage import NO_ENVIRONMENT, ReadingStage
 from pprmctl.tasks.grading import RunGrader, check_gradable
 from pprmctl.tasks.settings import GraderSettings
 
@@ -68,6 +68,7 @@ class EvalRobustnessStage(ReadingStage[Result]):
     """Makes the tricks from a sample of the problems, and has the rater rate them."""
 
     name = "eval robustness"
+    refuses_runs = NO_ENVIRONMENT
     image_use = "unseen"
 
     rating: RaterSettings

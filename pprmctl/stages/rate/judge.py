@@ -13,6 +13,7 @@ from pprmctl.pipeline.lazy_records import Records
 from pprmctl.pipeline.runner import Run
 from pprmctl.pipeline.work import Finished
 from pprmctl.records.fields import Record, check_signal_name
+from pprmctl.records.observations import path_of
 from pprmctl.records.signals import has_opinion
 from pprmctl.settings import Unused
 from pprmctl.signals.judges.judge import Judge, load_template, review_request
@@ -87,7 +88,7 @@ class JudgeStage(RecordStage):
         return has_opinion(record[self.field])
 
     def _requests(self, solution: Record) -> list[Request]:
-        problem, steps = solution["problem"], solution["steps"]
+        problem, steps = solution["problem"], path_of(solution)
         if self.judging.style == "yes-no" or not steps:
             return [yes_no_request(problem, steps[: index + 1]) for index in range(len(steps))]
         return [review_request(self.judging, self._template, solution)]

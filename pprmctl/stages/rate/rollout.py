@@ -29,7 +29,7 @@ from pprmctl.signals.settings import QSettings, SearchSettings
 from pprmctl.stages.calls import Input, Model, StrPath, run_stage
 from pprmctl.stages.dry_runs import dry_units
 from pprmctl.stages.options import field_option, grouped_option
-from pprmctl.stages.stage import RecordStage, refuse_steps_from
+from pprmctl.stages.stage import NO_ENVIRONMENT, RecordStage, refuse_steps_from
 from pprmctl.tasks.grading import require_problem
 from pprmctl.tasks.settings import GraderSettings
 
@@ -88,6 +88,7 @@ class RolloutStage(RecordStage):
     """Searches many problems' trees at once."""
 
     name = "rollout"
+    refuses_runs = NO_ENVIRONMENT
     image_use = "shown"
     purpose = "labelling"
     unit = "problem"

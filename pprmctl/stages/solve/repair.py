@@ -24,7 +24,7 @@ from pprmctl.solving.repairer import Repairer, known_sound_start
 from pprmctl.stages.calls import Input, Model, StrPath, run_stage
 from pprmctl.stages.dry_runs import EstimateSettings, dry_units
 from pprmctl.stages.options import SignalSettings
-from pprmctl.stages.stage import RecordStage, refuse_steps_from
+from pprmctl.stages.stage import NO_ENVIRONMENT, RecordStage, refuse_steps_from
 from pprmctl.tasks.settings import GraderSettings
 
 
@@ -64,6 +64,7 @@ class RepairStage(RecordStage):
     """Runs a policy, and the rater that judges its new steps."""
 
     name = "repair"
+    refuses_runs = NO_ENVIRONMENT
     image_use = "shown"
     needs = ("problem", "steps")
 

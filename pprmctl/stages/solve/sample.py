@@ -27,7 +27,7 @@ from pprmctl.solving.tools import ToolUser
 from pprmctl.solving.until_sure import UntilSure
 from pprmctl.stages.calls import Input, Model, StrPath, run_stage
 from pprmctl.stages.dry_runs import EstimateSettings, dry_units
-from pprmctl.stages.stage import RecordStage
+from pprmctl.stages.stage import NO_ENVIRONMENT, RecordStage
 from pprmctl.tasks.settings import GraderSettings
 
 _log = logging.getLogger(__name__)
@@ -77,6 +77,7 @@ class SampleStage(RecordStage):
     """Samples and grades many problems at once."""
 
     name = "sample"
+    refuses_runs = NO_ENVIRONMENT
     image_use = "shown"
     needs = ("problem",)
     unit = "problem"

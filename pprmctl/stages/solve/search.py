@@ -17,7 +17,7 @@ from pprmctl.signals.rater_settings import GuideSettings
 from pprmctl.solving.guided_search import GuidedSearch
 from pprmctl.solving.settings import BeamSettings
 from pprmctl.stages.calls import Input, Model, StrPath, run_stage
-from pprmctl.stages.stage import RecordStage, refuse_steps_from
+from pprmctl.stages.stage import NO_ENVIRONMENT, RecordStage, refuse_steps_from
 from pprmctl.tasks.settings import GraderSettings
 
 
@@ -61,6 +61,7 @@ class SearchStage(RecordStage):
     """Runs a policy and the rater that guides it."""
 
     name = "search"
+    refuses_runs = NO_ENVIRONMENT
     image_use = "shown"
     needs = ("problem",)
     unit = "problem"

@@ -44,6 +44,7 @@ class ExportStage(RecordStage):
     """Converts each record to a row."""
 
     name = "export"
+    refuses_runs = "these layouts would lose its observations, or train on them as if the agent had written them"
     image_use = "dropped"
 
     signal: SignalSettings

@@ -14,7 +14,14 @@ from pprmctl.stages.calls import Input, Model, StrPath, run_stage
 from pprmctl.stages.rate.score import ScoreStage
 from pprmctl.stages.rate.verify import VerifyStage
 from pprmctl.stages.solve.sample import SampleStage
-from pprmctl.stages.stage import ReadingStage, RecordStage, inner_stage, refuse_steps_from, run_inner_stage
+from pprmctl.stages.stage import (
+    NO_ENVIRONMENT,
+    ReadingStage,
+    RecordStage,
+    inner_stage,
+    refuse_steps_from,
+    run_inner_stage,
+)
 from pprmctl.tasks.settings import GraderSettings
 from pprmctl.training.policy.offline.settings import Offline
 from pprmctl.training.policy.online.settings import Online
@@ -73,6 +80,7 @@ class TrainPolicyStage(ReadingStage[Path]):
     """Plans the training, and launches it on each device."""
 
     name = "train-policy"
+    refuses_runs = NO_ENVIRONMENT
     image_use = "dropped"
     purpose = "training"
 

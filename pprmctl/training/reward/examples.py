@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from pprmctl.errors import RecordError
-from pprmctl.models.reward.packing.encoding import TokenTree, TreeEncoder
+from pprmctl.models.reward.packing.encoding import TokenTree, TreeEncoder, encode_paths
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record, Steps, is_pair, require
+from pprmctl.records.observations import count_shortened, path_of
 from pprmctl.records.signals import LABELS, SOUNDNESS, Signal, SignalChoice, find_signal
 from pprmctl.records.tree import Opinion, merge_states, rated_states
 from pprmctl.signals.pairs import select_pairs
@@ -63,7 +64,7 @@ def _first_error_truth(good: dict[Steps, bool]) -> dict[Steps, bool]:
 
 def _pair_ratings(pairs: list[Record]) -> _Ratings:
     """A state in pairs is good if it is chosen at least as often as it is rejected."""
-    sides = [(tuple(pair[side]), side, pair) for pair in pairs for side in ("chosen", "rejected")]
+    sides = [(path_of(pair, side), side, pair) for pair in pairs for side in ("chosen", "rejected")]
     values = merge_states((steps, pair.get(f"{side}_value"), pair) for steps, side, pair in sides)
     wins = merge_states((steps, side == "chosen", pair) for steps, side, pair in sides)
     return _Ratings(
@@ -74,7 +75,7 @@ def _pair_ratings(pairs: list[Record]) -> _Ratings:
 
 def _chances_given_a_sound_start(solution: Record, signal: Signal) -> Iterator[Opinion]:
     """From the chance that a solution is sound up to each step, the chance that the step is if those before it are."""
-    steps, before = tuple(solution["steps"]), 1.0
+    steps, before = path_of(solution), 1.0
     for end, (verdict, value) in enumerate(zip(signal.values(solution), signal.soft_values(solution), strict=True), 1):
         if verdict is not None and value is not None and before:
             yield steps[:end], min(value / before, 1.0), solution
@@ -134,7 +135,7 @@ class ExampleMaker:
     def _solution_ratings(self, solutions: list[Record]) -> _Ratings:
         signal = self._signal_of(solutions[0])
         if self.loss == "outcome":
-            states = merge_states((tuple(record["steps"]), record["correct"], record) for record in solutions)
+            states = merge_states((path_of(record), record["correct"], record) for record in solutions)
         else:
             states = rated_states(solutions, signal)
         good = {steps: signal.is_good(state.value) for steps, state in states.items()}
@@ -157,7 +158,7 @@ class ExampleMaker:
                 targets = truth if self.loss == "hard" else {s: value for s, value in targets.items() if s in truth}
             return [((steps,), float(target)) for steps, target in sorted(targets.items())], truth
         pairs = pairs or select_pairs(records, self._signal_of(records[0]), self.pairing or PairSettings(), QSettings())
-        distinct = {(tuple(pair["chosen"]), tuple(pair["rejected"])) for pair in pairs}
+        distinct = {(path_of(pair, "chosen"), path_of(pair, "rejected")) for pair in pairs}
         return [(sides, 1.0) for sides in sorted(distinct)], truth
 
     def make(self, records: list[Record], encoder: TreeEncoder) -> ProblemExamples:
@@ -166,8 +167,9 @@ class ExampleMaker:
         Each state counts once, and the records' order changes nothing.
         """
         wanted, truth = self._wanted(records)
+        count_shortened(*records)
         states = sorted({*truth, *(steps for sides, _ in wanted for steps in sides)})
-        tree, routes = encoder.encode(records[0]["problem"], states)
+        tree, routes = encode_paths(encoder, records[0]["problem"], states)
         node_of = {steps: route[-1] for steps, route in zip(states, routes, strict=True) if len(route) == len(steps)}
         examples, too_long = [], 0
         for sides, target in wanted:

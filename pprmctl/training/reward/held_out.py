@@ -10,10 +10,11 @@ from pprmctl.evaluation.processbench import check_labelled, subset_of
 from pprmctl.files.overlap import ProblemSet, problem_digest
 from pprmctl.files.reading import Reader, Source, source_name
 from pprmctl.hashing import digest
-from pprmctl.models.reward.packing.encoding import TreeEncoder
+from pprmctl.models.reward.packing.encoding import TreeEncoder, encode_paths
 from pprmctl.models.reward.seen import SeenProblems
 from pprmctl.records.counts import Count, count, counting
 from pprmctl.records.fields import Record, Row, Steps, is_independent, require
+from pprmctl.records.observations import path_of
 from pprmctl.records.signals import first_error
 from pprmctl.tasks.chosen import ChosenTask
 from pprmctl.training.reward.examples import ProblemExamples
@@ -74,7 +75,7 @@ def read_held_out(source: Source, task: ChosenTask, seen: SeenProblems) -> HeldO
         elif problem_digest(record["problem"]) in seen.trained_on:
             count(Count.FITTED_ON)
         else:
-            steps = tuple(record["steps"] if label < 0 else record["steps"][: label + 1])
+            steps = path_of(record)[: None if label < 0 else label + 1]
             solutions.append(_Solution(record["problem"], steps, label < 0, subset_of(record)))
     sound, erroneous = ({each.subset for each in solutions if each.is_sound == side} for side in (True, False))
     if not (measurable := sound & erroneous):
@@ -111,7 +112,7 @@ class HeldOutTrees:
         # The tokens of the longest solution.
         self.longest = 0
         for problem, solutions in by_problem.items():
-            tree, routes = encoder.encode(problem, [solution.steps for solution in solutions])
+            tree, routes = encode_paths(encoder, problem, [solution.steps for solution in solutions])
             self.trees.append(ProblemExamples(tree, [], dict.fromkeys(range(1, len(tree.paths)), True)))
             self._routes.append(list(zip(solutions, routes, strict=True)))
             self.longest = max(self.longest, *map(tree.size, tree.paths[1:]), 0)

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from pprmctl.errors import PprmctlError
 from pprmctl.models.prompts import SpecialTokenEscaper
+from pprmctl.records.observations import ROOMY, TIGHT, Reading, has_turns
 
 # The ids of the prompt, and then of each step. A step's reward is read on its last token.
 Segments = list[list[int]]
@@ -87,6 +88,29 @@ class TreeEncoder(Protocol):
 
     def encode(self, problem: str, solutions: Sequence[Sequence[str]]) -> tuple[TokenTree, list[list[int]]]:
         """Tokenises the solutions into a prefix tree; returns it and each solution's nodes."""
+
+
+def encode_paths(
+    encoder: TreeEncoder, problem: str, paths: Sequence[Sequence[str]]
+) -> tuple[TokenTree, list[list[int]]]:
+    """Tokenises paths into a prefix tree; returns it and the nodes of each path's steps, as far as they fit.
+
+    A run's observations are nodes too, but of no step. As in scoring, a step that does not fit follows shorter ones.
+    """
+    if not any(map(has_turns, paths)):
+        return encoder.encode(problem, paths)
+
+    def encoded(readings: list[Reading]) -> tuple[TokenTree, list[list[int]]]:
+        tree, routes = encoder.encode(problem, [reading.pieces for reading in readings])
+        pairs = zip(readings, routes, strict=True)
+        return tree, [[route[place] for place in reading.places if place < len(route)] for reading, route in pairs]
+
+    tree, routes = encoded(roomy := [Reading.of(path, ROOMY) for path in paths])
+    if cut := [index for index, path in enumerate(paths) if len(routes[index]) < len(path)]:
+        tree, routes = encoded([*roomy, *(Reading.of(paths[index], TIGHT) for index in cut)])
+        for index, route in zip(cut, routes[len(paths) :], strict=True):
+            routes[index] += route[len(routes[index]) :]
+    return tree, routes[: len(paths)]
 
 
 class StepEncoder:

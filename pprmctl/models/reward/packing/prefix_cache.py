@@ -35,7 +35,7 @@ class _Split:
 
 
 class PrefixCache:
-    """An LRU cache of the keys, values and hidden states of steps that have children, within `capacity_bytes`."""
+    """An LRU cache of the keys, values and hidden states of steps that may be continued, within `capacity_bytes`."""
 
     def __init__(self, model: Any, capacity_bytes: int) -> None:
         self._model, self._free_bytes = model, capacity_bytes
@@ -44,6 +44,8 @@ class PrefixCache:
     def _split(self, row: PackedRow) -> _Split:
         split, names, start = _Split([], [], [], {}), {-1: ""}, 0
         continued = set(row.parents.values())
+        # A solution that comes alone may be a run that is being watched, whose next turn will continue its last step.
+        is_alone = len(continued) == len(row.parents)
         for node, last in row.ends.items():
             name = names[node] = digest(names[row.parents.get(node, -1)], row.ids[start : last + 1])
             if node in continued and name in self._entries:
@@ -51,7 +53,7 @@ class PrefixCache:
                 split.entries.append(self._entries[name])
                 split.known.extend(range(start, last + 1))
             else:
-                if node in continued:
+                if node in continued or is_alone:
                     split.to_keep[name] = slice(len(split.fresh), len(split.fresh) + last + 1 - start)
                 split.fresh.extend(range(start, last + 1))
             start = last + 1

@@ -1,0 +1,146 @@
+"""Finds an agent's run in a row, and makes a record of it. The row's own messages stay as they are."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pprmctl.files.chats import as_chat, as_turn, chat_requested, images_asked_with, request_of
+from pprmctl.files.literals import unpacked
+from pprmctl.files.names import column_of, plain_spelling
+from pprmctl.files.replies import first_of, read_turn, uses_tools
+from pprmctl.files.reply_columns import as_nested, replies_in
+from pprmctl.files.samples import numbered
+from pprmctl.files.transcripts import Transcript, as_json, text_of
+from pprmctl.hashing import json_bytes
+from pprmctl.records import limits
+from pprmctl.records.counts import counting
+from pprmctl.records.fields import OBSERVATIONS, RUN_CHATS, SEPARATOR, Record, is_pair
+
+_SYSTEM_PROMPTS = ("system", "system_prompt", "instructions", "systemInstruction", "system_instruction")
+_SUCCESS = ("success", "is_correct", "resolved")
+_Chat = list[Record]
+
+
+def _tools_of(row: Record) -> list[Any]:
+    tools = unpacked(first_of(request_of(row) or row, "tools", "functions"))
+    return tools if type(tools) is list else [tools] if tools else []
+
+
+def _system_prompt(row: Record) -> str:
+    given = first_of(request_of(row) or row, *_SYSTEM_PROMPTS)
+    return text_of(given.get("parts", given) if type(given) is dict else given)
+
+
+def problem_text(opening: Sequence[tuple[str, str]], row: Record) -> str:
+    """Returns all that the agent was given at the start: its system prompt, its tools, and the opening messages.
+
+    A row's `problem` is added unless the opening has it. So is its `question`, if no user speaks before the agent.
+    """
+    said = [("system" if role == "developer" else role, text.strip()) for role, text in opening if text.strip()]
+    if (system := _system_prompt(row).strip()) and ("system", system) not in said:
+        said.insert(0, ("system", system))
+    if tools := _tools_of(row):
+        after_system = next((place for place, (role, _) in enumerate(said) if role != "system"), len(said))
+        said.insert(after_system, ("tools", "\n".join(map(as_json, tools))))
+    column = column_of(row, "problem")
+    if type(asked := unpacked(row.get(column or ""))) is str and not any(asked.strip() in text for _, text in said):
+        said += [("user", asked.strip())] if column == "problem" or "user" not in dict(said) else []
+    if [role for role, _ in said] == ["user"]:
+        return said[0][1]
+    return SEPARATOR.join(f"{role.capitalize()}:\n{text}" for role, text in said)
+
+
+def _of_the_problem(row: Record, chat: _Chat, transcript: Transcript) -> Record:
+    opening = chat[: next((place for place, step in enumerate(transcript.step_of) if step is not None), None)]
+    parts = images_asked_with(opening, row).get("images", ())
+    images = [part for part in parts if "image" in str(part.get("type"))]
+    return {"problem": problem_text(transcript.opening, row)} | ({"images": images} if images else {})
+
+
+def run_fields(row: Record, chat: _Chat, transcript: Transcript) -> Record:
+    """Returns the fields that a row gets from the transcript of its chat."""
+    fields = _of_the_problem(row, chat, transcript) | {"steps": transcript.steps}
+    fields["observations"] = transcript.observations
+    if transcript.step_of[-1] is not None and row.get("finish") is None and (finish := read_turn(chat[-1]).finish):
+        fields["finish"] = finish
+    if row.get("correct") is None and type(success := first_of(row, *_SUCCESS)) is bool:
+        fields["correct"] = success
+    return fields
+
+
+def _as_turns(value: Any) -> _Chat | None:
+    if type(value) is str:
+        return [{"role": "assistant", "content": value}]
+    return as_chat([value] if type(value) is dict else value)
+
+
+def _continuations(view: Record, column: str | None) -> Iterator[_Chat]:
+    """What the row says that the model wrote after its chat: a list of messages, a text, or a server's replies."""
+    value = view.get(column or "")
+    replies = replies_in(view, column)
+    if len(replies) < 2 and type(value) in (str, list) and (turns := _as_turns(value)):
+        yield turns
+        return
+    for reply in replies:
+        if reply.failure:
+            reply.fields()  # it says why there is none
+        *earlier, last = list(map(as_turn, reply.messages)) or [{"role": "assistant", "content": ""}]
+        yield [*earlier, {**last, "finish_reason": reply.reason}]
+
+
+def _repeats_the_end(chat: _Chat, turns: _Chat) -> bool:
+    """A log often has the agent's last turn a second time, beside its whole chat."""
+    with counting():
+        steps, repeated = Transcript.of(chat).steps, Transcript.of(turns).steps
+    return bool(steps) and len(repeated) == 1 and repeated[0] in steps[-1]
+
+
+def _chat_of(view: Record) -> tuple[_Chat, bool]:
+    """The row's chat, and whether that may be the whole run, and not only a prompt."""
+    if requested := chat_requested(view):
+        return requested, False
+    spelt = {plain_spelling(key): value for key, value in view.items() if value is not None}
+    if whole := next(filter(None, (as_chat(spelt.get(name)) for name in RUN_CHATS)), None):
+        return whole, True
+    return as_chat(view.get(column_of(view, "problem") or "")) or [], False
+
+
+def _pair(row: Record, view: Record, chat: _Chat, sides: list[_Chat]) -> Record:
+    """Each side goes on from the row's prompt, or has the prompt in it."""
+    fields: Record = {}
+    for side, turns in zip(("chosen", "rejected"), sides, strict=True):
+        whole = turns if turns[: len(chat)] == chat else [*chat, *turns]
+        transcript = Transcript.of(whole)
+        fields |= _of_the_problem(view, whole, transcript) | {f"{side}_messages": row[side], side: transcript.steps}
+        fields[OBSERVATIONS[side]] = transcript.observations
+    return row | fields
+
+
+def runs_in(row: Record, *, any_chat: bool) -> list[Record]:
+    """Returns a record for each run in a row, or none if it holds none.
+
+    A chat is a run if it calls tools or is offered some, or with `any_chat`. A row that has its `steps` beside the text
+    of its problem says all that is wanted of it.
+    """
+    view = as_nested(row)
+    (chat, may_be_whole), column = _chat_of(view), column_of(view, "steps")
+    if type(view.get("steps")) is str and type(view.get(column_of(view, "problem") or "")) is str:
+        return []
+    if is_pair(view):
+        endings = list(filter(None, (_as_turns(view.get(side)) for side in ("chosen", "rejected"))))
+    else:
+        endings = list(_continuations(view, column))
+    has_tools = any(uses_tools(message) for each in (chat, *endings) for message in each)
+    if not (has_tools or (chat and any(type(tool) is dict for tool in _tools_of(view))) or any_chat):
+        return []
+    if is_pair(view):
+        return [_pair(row, view, chat, endings)] if len(endings) == 2 else []
+    if not endings or (may_be_whole and len(endings) == 1 and _repeats_the_end(chat, endings[0])):
+        endings = [[]]
+    chats = [turns if turns[: len(chat)] == chat else [*chat, *turns] for turns in endings]
+    runs = [run_fields(view, each, found) for each in chats if (found := Transcript.of(each)).steps]
+    if column == "steps":  # they are about to be replaced
+        row = row | {"messages" if row.get("messages") is None else "completion": row["steps"]}
+    if len(runs) > 1:
+        limits.check_samples("choices", len(runs), len(json_bytes(row)))
+        return numbered(row, runs)
+    return [row | fields for fields in runs]
