@@ -14,7 +14,7 @@ VLLM_VENV := .venv-vllm
 endif
 
 .DEFAULT_GOAL := demo
-.PHONY: install demo test test-slow test-vllm test-llama-cpp test-servers test-lean test-browser test-gpu lint manual lab lab-budgets picking real-data bench
+.PHONY: install demo test test-slow test-vllm test-llama-cpp test-servers test-lean test-browser test-gpu lint manual lab lab-budgets picking agents real-data bench
 
 install: .venv/.installed
 
@@ -66,6 +66,10 @@ lab-budgets: .venv/.installed
 
 picking: .venv/.installed
 	.venv/bin/python -m tests.lab.picking
+
+# Without a GPU, vLLM would take most of the memory for its cache.
+agents: $(VLLM_VENV)/.installed
+	VLLM_CPU_KVCACHE_SPACE=7 $(VLLM_VENV)/bin/python -m tests.lab.agents lab-output/agents
 
 real-data: .venv/.installed
 	.venv/bin/python -m tests.lab.real_data

@@ -10,6 +10,7 @@ from pprmctl.files.agent_runs import run_fields
 from pprmctl.files.benchmark_rows import Layout, first_given
 from pprmctl.files.chats import as_chat
 from pprmctl.files.literals import as_text, unpacked
+from pprmctl.files.reply_columns import as_nested
 from pprmctl.files.transcripts import Transcript
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import SEPARATOR, Record
@@ -22,7 +23,7 @@ def _as_run(row: Record, chat: list[Record], ours: Record) -> tuple[Record, Tran
     """The row's own values of `ours` come first. One that has been read before keeps its steps."""
     transcript = Transcript.of(chat)
     row = row | {name: value for name, value in ours.items() if row.get(name) is None and value is not None}
-    return row if row.get("steps") is not None else row | run_fields(row, chat, transcript), transcript
+    return row if row.get("steps") is not None else row | run_fields(as_nested(row), chat, transcript), transcript
 
 
 def _step_at(transcript: Transcript, place: int, source: str) -> int | None:
@@ -52,6 +53,11 @@ def _tau_bench(row: Record) -> list[Record]:
 
 def _agent_process_bench(row: Record) -> list[Record]:
     """A message's label is 1, -1 for an error, or 0 for a step that neither helps nor harms."""
+    by_message = unpacked(row["step_labels"])
+    if type(by_message) is list and any(key.startswith("step_labels.") for key in row):  # in a column each
+        by_message = {str(place): label for place, label in enumerate(by_message) if label is not None}
+    if type(by_message) is not dict:
+        return [row]
     if not (chat := as_chat(unpacked(row["messages"]))):
         raise RecordError("`step_labels` names messages, and `messages` is no chat")
     source, query, sample = (row.get(key) for key in ("data_source", "query_index", "sample_index"))
@@ -60,13 +66,13 @@ def _agent_process_bench(row: Record) -> list[Record]:
     ours |= {"subset": source, "correct": {"1": True, "-1": False}.get(as_text(row.get("final_label")))}
     record, transcript = _as_run(row, chat, ours)
     given: list[int | None] = [None] * len(transcript.steps)
-    for place, label in row["step_labels"].items():
+    for place, label in by_message.items():
         if label is not None and (step := _step_at(transcript, int(place), "step_labels")) is not None:
             given[step] = {"1": 1, "0": 0, "-1": -1}[as_text(label).removesuffix(".0")]
     labels = [None if label is None else int(label >= 0) for label in given]
     first = labels.index(0) if 0 in labels else None if None in labels else -1
     record |= {"step_labels": labels, "label": first, "step_neutral": [label == 0 for label in given]}
-    return [record | {"message_labels": row["step_labels"]}]
+    return [record | {"message_labels": by_message}]
 
 
 def _who_and_when(row: Record) -> list[Record]:
@@ -92,6 +98,6 @@ def _who_and_when(row: Record) -> list[Record]:
 LAYOUTS: list[Layout] = [
     ("AgentRx", {"traj": object, "failures": object}, "label", _tau_bench),
     ("tau-bench", {"traj": object, "task_id": object}, "steps", _tau_bench),
-    ("AgentProcessBench", {"messages": object, "step_labels": dict}, "steps", _agent_process_bench),
+    ("AgentProcessBench", {"messages": object, "step_labels": object}, "steps", _agent_process_bench),
     ("Who&When", {"history": object, "mistake_step": object}, "steps", _who_and_when),
 ]

@@ -23,7 +23,7 @@ from pprmctl.serving.trainer_runs import run_in
 from pprmctl.signals.batching import SharedRater
 from pprmctl.signals.rater import without_hindsight
 from pprmctl.signals.solution_reward import Standing, reward_for, standing_by_text
-from pprmctl.tasks.agent import Agent
+from pprmctl.tasks.agent import closing_of
 from pprmctl.tasks.grading import RunGrader, lacks_gold
 from pprmctl.tasks.task import reply_of
 from pprmctl.tasks.thinking import ends_in_thinking, own_turn, without_end_tokens, without_ending
@@ -148,11 +148,12 @@ class SolutionRewards:
         rated = graded = chosen.with_chosen_steps(reply | {"steps": task.split_steps(text := reply["steps"])})
         if (own := _TOOL_TEXT.sub("", without_end_tokens(text))) != text:
             graded = chosen.with_chosen_steps(reply | {"steps": task.split_steps(own)})
-        if not reply_of(task, graded):  # not even a grader of the user's may accept a draft
+        # Not even a grader of the user's may accept a draft, or what a model says while it is still calling tools.
+        if not reply_of(task, graded) or (run and closing_of(run) is None):
             graded = graded | {"finish": "interrupted"}
         standing = standing_by_text(chosen, graded)
         # Without a gold answer, nothing says that a message after the work with tools should have stated one.
-        if run and not standing and lacks_gold(chosen, problem) and Agent().gives_answer(run):
+        if run and not standing and lacks_gold(chosen, problem) and graded.get("finish") in (None, "stop"):
             standing = Standing.IMPLIED
         return ReadCompletion(run or rated, graded, standing)
 

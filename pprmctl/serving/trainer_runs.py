@@ -27,7 +27,7 @@ def _turns_in(text: str) -> list[Record]:
             chat.append({"role": "tool", "content": re.sub("</?tool_response>", "", part).strip()})
         elif part.strip():
             said = _CALL.sub(lambda call: f"\n<tool_call>{' '.join(call[1].strip().splitlines())}</tool_call>\n", part)
-            chat.append({"role": "assistant", "content": said})
+            chat.append({"role": "assistant", "content": said.replace("\n\n<tool_call>", "\n<tool_call>")})
     return chat
 
 

@@ -20,6 +20,7 @@ from tests.support import task
 from tests.support.function_results import run_examples
 from tests.support.helpers import CPU, SMOL, data_file, read_jsonl, run, write_jsonl
 from tests.support.manual_pages import CHECKOUT, DOCS, PAGES, blocks, pipelines
+from tests.support.scripted_model import scripted_url
 
 # What keeps a command short on small models.
 SMALL = {
@@ -90,6 +91,19 @@ def test_the_how_to_pages_run(tmp_path, models):
             write_jsonl(tmp_path / "reviewed.jsonl", map(dict.__or__, sampled, labels))
         run_pipelines(within_reach(page), tmp_path, models)
     assert {"sweep.png", "best-of-n.png", "policy", "training.html"} <= {path.name for path in tmp_path.iterdir()}
+
+
+def test_the_how_to_for_agents_runs_on_the_real_runs(tmp_path):
+    for name in ("tau-retail", "tau-retail-failures"):
+        shutil.copy(data_file(f"agents/{name}.jsonl.gz"), tmp_path)
+    page, outputs = DOCS / "how-to" / "debug-an-agent.md", {}
+    with scripted_url() as url:
+        for [line] in within_reach(page):
+            flags = ("--base-url", url, "--limit", 3) if "$LLM" in line else ()
+            words = (word.replace("$LLM", "critic") for word in line)
+            outputs[line[0]] = run(*words, *flags, cwd=tmp_path, env={"COLUMNS": "200"} if line[0] == "show" else {})
+    assert all(line.rstrip(" …") in outputs["show"].stdout for line in blocks(page, "text")[0].splitlines())
+    assert outputs["eval"].result["agents"]["n"] == 3 and "get_product_details" in (tmp_path / "runs.html").read_text()
 
 
 @pytest.mark.slow

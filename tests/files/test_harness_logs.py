@@ -124,8 +124,6 @@ def test_map_chooses_another_text_or_one_of_several_gold_answers():
     [
         (inspect_sample(target=["42", "6*7"]), "several gold answers"),
         (inspect_sample(error={"message": "No credit."}), "failed in inspect_ai .No credit"),
-        (inspect_sample(messages=[{"role": "user", "content": "?"}, {"role": "tool", "content": "42"}]), "tool calls"),
-        (inspect_sample(target=RIGHT, messages=[{"role": "tool", "content": "42"}]), "tool calls"),
         (lm_eval_row({"question": QUESTION}, "['42', 'forty-two']", [[RIGHT]]), "several gold answers"),
         (lighteval_row("42", logprobs=[-1, -2]), "likelihoods"),
         (lm_eval_row({"question": QUESTION}, "1", [[["-1.5", "False"]], [["-0.5", "True"]]]), "likelihoods"),
@@ -172,3 +170,12 @@ def test_inspect_ais_archive(tmp_path, zstandard):
         path.write_bytes(damaged)
         with pytest.raises(pprmctl.PprmctlError, match=said):
             list(pprmctl.data(path))
+
+
+def test_an_agent_s_sample_in_inspect_ai_is_a_run():
+    call = {"role": "assistant", "content": "", "tool_calls": [{"id": "a", "function": "times", "arguments": {"a": 6}}]}
+    result = {"role": "tool", "content": "", "function": "times", "error": {"message": "No b."}}
+    chat = [{"role": "user", "content": QUESTION}, call, result, {"role": "assistant", "content": RIGHT}]
+    [record] = pprmctl.grade([inspect_sample(messages=chat)])
+    assert record["steps"] == ['<tool_call>{"name": "times", "arguments": {"a": 6}}</tool_call>', RIGHT]
+    assert (record["observations"][0], record["correct"]) == ('[error]\n{"message": "No b."}', True)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import pprmctl
-from tests.support.helpers import data_file, run, write_jsonl
+from tests.support.helpers import write_jsonl
 from tests.support.vendors import SAVERS, THOUGHT, anthropic, gemini, mistral, openai_chat, openai_responses
 
 PROBLEM = {"problem": "What is 6 * 7?", "answer": "42"}
@@ -281,24 +281,12 @@ CALL = {"role": "assistant", "content": None, "tool_calls": [{"type": "function"
         PROBLEM | {"response": openai_responses(RIGHT, True) | {"output": [{"type": "web_search_call"}, ANSWERED]}},
     ],
 )
-def test_tool_calls_are_refused_and_not_lost(row):
-    with pytest.raises(pprmctl.PprmctlError, match="has tool calls"):
-        read([row])
+def test_tool_calls_are_never_lost(row):
+    [record] = pprmctl.data([row])
+    assert record["task"] == "agent" and "<tool_call>" in (record.get("steps") or record["chosen"])[0]
 
 
 def test_an_object_of_nulls_is_no_call_and_no_error():
     message = ANSWERED | {"tool_calls": "[]", "function_call": {"name": None, "arguments": None}}
     row = PROBLEM | {"custom_id": "q", "error": {"code": None, "message": None}, "result": {"message": message}}
     assert read([row], "steps") == [{"steps": WHOLE["steps"]}]
-
-
-def test_the_remedy_for_tool_calls_works():
-    row = {"messages": [ASKED, CALL, {"role": "tool", "content": "42"}, ANSWERED]}
-    remedy = ("--map", "problem=messages.0.content", "--map", "steps=messages.-1.content")
-    assert all(entry in run("data", feed=[row], status=1).stderr for entry in remedy)
-    assert run("data", *remedy, feed=[row]).records[0]["steps"] == WHOLE["steps"]
-
-
-def test_no_real_trajectory_with_tool_calls_is_cut_down():
-    done = run("data", data_file("agents/tau-retail.jsonl.gz"), "--map", "messages=traj", status=1)
-    assert "has tool calls" in done.stderr

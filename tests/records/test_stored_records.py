@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from pprmctl.records.fields import KNOWN
+from pprmctl.records.observations import path_of
 from pprmctl.records.provenance import provenance_of
 from pprmctl.records.signals import Signal
 from tests.support.helpers import read_jsonl, run
@@ -42,3 +43,11 @@ def test_stored_marks_of_fitting_keep_their_solutions_out_of_evaluations():
     result = run("eval", "accuracy", path).result
     assert (result["accuracy"], result["fitted_on"]) == (0, 1)
     assert run("eval", "graph", path).result["fitted_on"] == 1
+
+
+def test_stored_runs_keep_each_observation_before_the_next_step():
+    path = STORED / "records-agents.jsonl"
+    solution, pair = run("data", path).records
+    assert [solution, pair] == read_jsonl(path)
+    assert [turn.before for turn in path_of(solution)] == [None, '{"price": 12}']
+    assert path_of(pair, "chosen") != path_of(pair, "rejected")

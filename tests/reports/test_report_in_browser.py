@@ -1,7 +1,10 @@
 """The report's page in a real browser. `make test-browser` runs these."""
 
+import json
+
 import pytest
 
+from tests.support.agent_runs import RUN, with_observation
 from tests.support.browsing import chromium, opened
 from tests.support.helpers import run
 from tests.support.report_data import MARKUP, SOLUTIONS, scored_processbench
@@ -91,3 +94,17 @@ def test_real_results_fit_the_screen_and_work_by_keyboard(browser, tmp_path, wid
             assert tab.evaluate("document.documentElement.scrollWidth") <= width
         red = tab.evaluate("parseInt(getComputedStyle(document.body).backgroundColor.slice(4))")
         assert (red < 128) == (scheme == "dark")
+
+
+def test_a_run_s_calls_are_laid_out_and_its_long_results_are_folded(browser, tmp_path):
+    long = json.dumps({"orders": ["<b>seven</b>"] * 60})
+    exact = '{"id": 12345678901234567890, "price": 1.10}' + " " * 60
+    runs = [with_observation(RUN, 0, text) for text in (long, exact)]
+    with opened(browser, page_of(tmp_path, runs)) as tab:
+        first = tab.locator("li.step").first
+        assert first.locator(".call").locator("b, dt, dd").all_inner_texts() == ["find", "order", "7"]
+        assert first.inner_text().count("seven") < 10
+        first.locator(".observation summary").press("Enter")
+        first.locator(".observation details .text").wait_for()
+        assert json.loads(first.locator(".observation .text").inner_text()) == json.loads(long)
+        assert tab.locator("article").last.locator(".observation .text").first.text_content() == exact

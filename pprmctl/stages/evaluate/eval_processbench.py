@@ -45,7 +45,8 @@ def eval_processbench(
 
     With -m or --judge and no input, it fetches the benchmark. Several runs share one table, with a paired test.
     --combine adds their combination, as in -m prm/ -m verify --combine. --limit takes a random sample in which each
-    subset, and its solutions with and without an error, have their share.
+    subset, and its solutions with and without an error, have their share. Agents' runs also get the metrics of
+    AgentProcessBench and Who&When, beside two baselines.
 
     Example: pprmctl eval processbench -m Qwen/Qwen2.5-Math-PRM-7B
 
