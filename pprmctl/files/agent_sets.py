@@ -51,6 +51,12 @@ def _tau_bench(row: Record) -> list[Record]:
     return [record | {"step_labels": labels, "label": labels.index(0) if 0 in labels else -1}]
 
 
+def _sign(label: Any, column: str) -> int | None:
+    if label is not None and (text := as_text(label).removesuffix(".0")) not in ("1", "+1", "0", "-1"):
+        raise RecordError(f"`{column}` has the label {label!r:.40}; AgentProcessBench's are 1, 0 and -1")
+    return None if label is None else int(text)
+
+
 def _agent_process_bench(row: Record) -> list[Record]:
     """A message's label is 1, -1 for an error, or 0 for a step that neither helps nor harms."""
     by_message = unpacked(row["step_labels"])
@@ -63,12 +69,12 @@ def _agent_process_bench(row: Record) -> list[Record]:
     source, query, sample = (row.get(key) for key in ("data_source", "query_index", "sample_index"))
     problem = None if query is None else f"{source or 'query'}/{as_text(query)}"
     ours: Record = {"id": None if None in (query, sample) else f"{problem}/{as_text(sample)}", "problem_id": problem}
-    ours |= {"subset": source, "correct": {"1": True, "-1": False}.get(as_text(row.get("final_label")))}
+    ours |= {"subset": source, "correct": {1: True, -1: False}.get(_sign(row.get("final_label"), "final_label") or 0)}
     record, transcript = _as_run(row, chat, ours)
     given: list[int | None] = [None] * len(transcript.steps)
     for place, label in by_message.items():
         if label is not None and (step := _step_at(transcript, int(place), "step_labels")) is not None:
-            given[step] = {"1": 1, "0": 0, "-1": -1}[as_text(label).removesuffix(".0")]
+            given[step] = _sign(label, "step_labels")
     labels = [None if label is None else int(label >= 0) for label in given]
     first = labels.index(0) if 0 in labels else None if None in labels else -1
     record |= {"step_labels": labels, "label": first, "step_neutral": [label == 0 for label in given]}

@@ -23,7 +23,7 @@ def _is_turn(item: Record) -> bool:
 
 def as_turn(item: Record, usual: str | None = "assistant") -> Record:
     """Returns a message with a `role` in our spelling, which is `usual` if it has none, and its `content`."""
-    named = str(item.get("role") or item.get("from") or usual).lower()
+    named = str(item.get("role") or item.get("from") or usual).strip().lower()
     return {**item, "role": _ROLES.get(named, named), "content": first_of(item, "content", "parts", "value")}
 
 

@@ -135,6 +135,7 @@ _HEADINGS = [
     (("problem_text", "answer_number"), ("unit",)),
     (("question_id", "answer_index"), ("question", "options", "model_outputs")),
     (("correct_answer", "incorrect_answer_1"), ("question",)),
+    (("traj", "task_id"), ("trial", "reward")),
 ]
 
 

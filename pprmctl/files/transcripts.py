@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from pprmctl.errors import RecordError
 from pprmctl.files.literals import unpacked
 from pprmctl.files.replies import CALL_ROLES, RESULT_ROLES, first_of, is_filled, is_thinking, parts_of, read_turn
 from pprmctl.records.counts import Count, count
@@ -17,6 +18,7 @@ from pprmctl.records.fields import SEPARATOR, Record
 
 # A completion's message may have no role.
 _AGENT_ROLES = ("assistant", "agent", "ai", "none", *CALL_ROLES)
+_OTHER_ROLES = ("user", "system", "developer", "environment", "env", *RESULT_ROLES)
 _CALL_TYPE, _RESULT_TYPE = re.compile(r"tool_use$|_call$"), re.compile(r"tool_result$|_call_output$")
 _CALL_FIELDS = ("function_call", "functionCall", "tool_call", "toolCall", "executable_code", "executableCode")
 _RESULT_FIELDS = ("function_response", "functionResponse", "code_execution_result", "codeExecutionResult")
@@ -177,6 +179,11 @@ class Transcript:
         exchanges: list[_Exchange] = []
         step_of: list[int | None] = []
         for number, message in enumerate(chat):
+            if message["role"] not in (*_AGENT_ROLES, *_OTHER_ROLES):
+                raise RecordError(
+                    f"message {number} has the role {message['role']!r:.40}, which may be the agent's or not; "
+                    "call the agent assistant, and whatever answers it user or tool"
+                )
             is_the_agent_s = message["role"] in _AGENT_ROLES and number >= given
             pieces = list(_pieces(message, keeps_images=not exchanges and message["role"] == "user"))
             count(Count.THINKING_IN_RUNS, is_the_agent_s and bool(read_turn(message).thinking))

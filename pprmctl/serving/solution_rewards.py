@@ -14,7 +14,7 @@ from pprmctl.files.agent_runs import problem_text
 from pprmctl.files.chats import as_chat, question_of
 from pprmctl.files.replies import as_one, read_turn, uses_tools
 from pprmctl.files.transcripts import Transcript
-from pprmctl.records.fields import Record
+from pprmctl.records.fields import SEPARATOR, Record
 from pprmctl.records.limits import STEPS
 from pprmctl.serving.rating_queue import characters
 from pprmctl.serving.settings import CHARACTERS, OutcomeSettings
@@ -55,14 +55,12 @@ def _chat(value: Any, name: str) -> list[Record]:
 
 
 def problem_in(prompt: Any) -> str:
-    """Returns the user's last turn of a prompt; all of it, if it is text with no template that we know."""
+    """Returns the user's last turn of a prompt; all of it, if it has tools or is text in no template that we know."""
     if not isinstance(prompt, str):
         chat = _chat(prompt, "prompts")
-        return (
-            problem_text(Transcript.of(chat, len(chat)).opening, {})
-            if any(map(uses_tools, chat))
-            else question_of(chat) or ""
-        )
+        if any(map(uses_tools, chat)):
+            return problem_text(Transcript.of(chat, len(chat)).opening, {})
+        return question_of(chat) or ""
     asked = _USER_TURN.split(prompt)[-1]
     return own_turn(_ASSISTANT_TURN.split(asked)[0])[0].strip()
 
@@ -146,7 +144,7 @@ class SolutionRewards:
         if run and task.takes_turns:
             return ReadCompletion(run, run, standing_by_text(chosen, run))
         rated = graded = chosen.with_chosen_steps(reply | {"steps": task.split_steps(text := reply["steps"])})
-        if (own := _TOOL_TEXT.sub("", without_end_tokens(text))) != text:
+        if (own := _TOOL_TEXT.sub("", without_end_tokens(SEPARATOR.join(run["steps"]) if run else text))) != text:
             graded = chosen.with_chosen_steps(reply | {"steps": task.split_steps(own)})
         # Not even a grader of the user's may accept a draft, or what a model says while it is still calling tools.
         if not reply_of(task, graded) or (run and closing_of(run) is None):

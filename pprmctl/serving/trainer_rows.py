@@ -20,7 +20,7 @@ from pprmctl.tasks.task import OpenEnded
 # In order of preference, and in their plain spelling.
 _GOLD = ("answer", "groundtruth", "goldanswer", "expectedanswer", "referenceanswer", "finalanswer", "solution")
 # A data set may have them for a solution of its own.
-_OF_ANOTHER_SOLUTION = ("steps", "finish", "thinking", "after_thinking")
+_OF_ANOTHER_SOLUTION = ("steps", "observations", "finish", "thinking", "after_thinking")
 _TESTS = re.compile(r"^(?:\s*assert\b|def check\()", re.MULTILINE)
 
 

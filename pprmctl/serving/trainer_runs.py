@@ -22,7 +22,7 @@ _CALL = re.compile(r"<tool_call>((?:(?!<tool_call>).)*?)</tool_call>", re.DOTALL
 
 def _turns_in(text: str) -> list[Record]:
     chat = []
-    for place, part in enumerate(_RESULTS.split(without_end_tokens(text))):
+    for place, part in enumerate(_RESULTS.split(text)):
         if place % 2:
             chat.append({"role": "tool", "content": re.sub("</?tool_response>", "", part).strip()})
         elif part.strip():
@@ -40,10 +40,13 @@ def run_in(prompt: Any, completion: Any, reply: Record, *, any_chat: bool) -> Re
 
     `reply` has the fields of its problem. The turns of the prompt are not the policy's, so they belong to the problem.
     """
-    # In a bare text, a policy could write tags of its own to hide from the rater. Only an agent's task trusts them.
-    turns = (_turns_in(completion) if any_chat else []) if isinstance(completion, str) else _messages(completion) or []
     opening = _messages(prompt) or [{"role": "user", "content": reply["problem"]}]
-    if not (any_chat or reply.get("tools") or any(map(uses_tools, [*opening, *turns]))) or not (turns or any_chat):
+    if isinstance(completion, str):
+        text = without_end_tokens(completion)
+        turns = _turns_in(text) if any_chat or _RESULTS.search(text) else []
+    else:
+        turns = _messages(completion) or []
+    if not (any_chat or (turns and (reply.get("tools") or any(map(uses_tools, [*opening, *turns]))))):
         return None
     found = Transcript.of([*opening, *turns], len(opening))
     problem = problem_text(found.opening, {"tools": reply.get("tools")})

@@ -19,6 +19,7 @@ from pprmctl.pipeline.file_sink import Unit
 from pprmctl.pipeline.work import Finished, concurrently
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
+from pprmctl.records.observations import ROOMY, Reading, path_of
 from pprmctl.records.provenance import Provenance
 from pprmctl.signals.checker import Checker, check_problem, rating_of
 from pprmctl.signals.rater import Rating
@@ -76,7 +77,8 @@ def _merged(by_parser: list[StepCheck], by_code: list[CodeCheck]) -> list[StepCh
 
 
 def _prefixes(solution: Record) -> list[tuple[str, ...]]:
-    return [tuple(solution["steps"][: index + 1]) for index in range(len(solution["steps"]))]
+    reading = Reading.of(path_of(solution), ROOMY)
+    return [tuple(reading.pieces[: place + 1]) for place in reading.places]
 
 
 def translation_request(settings: TranslationSettings, problem: str, steps: Sequence[str]) -> Request:

@@ -6,7 +6,7 @@ import random
 import pytest
 
 import pprmctl
-from pprmctl.records.counts import Count, counting
+from pprmctl.records.counts import Count
 from tests.support.agent_runs import (
     ASKED,
     CLOSING,
@@ -82,6 +82,11 @@ def test_a_call_that_is_no_json_and_a_failed_one_are_kept():
     assert turns(read({"messages": [said("user", ASKED), broken, failed]})) == [(call, "[error]\nNo order.")]
 
 
+def test_a_role_that_may_be_anyone_s_is_refused():
+    with pytest.raises(pprmctl.PprmctlError, match="message 7 has the role 'planner'"):
+        read({"messages": [*MESSAGES, said("planner", "Next.")]})
+
+
 def test_what_a_step_cannot_hold_is_counted():
     picture = said("tool", [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}])
     chat = [said("user", ASKED), TURNS[0] | {"reasoning_content": "Hmm."}, picture]
@@ -128,7 +133,7 @@ def test_no_text_of_a_chat_is_lost_or_changes_hands(seed):
 def test_agent_process_bench_s_labels_are_by_message_and_neutral_is_no_error():
     chat = [said("system", SYSTEM), said("assistant", "Hello!"), *MESSAGES[1:]]
     labels = {"1": 1, "3": 0, "5": -1, "7": 1}
-    row = {"question": "A refund.", "messages": chat, "step_labels": labels, "final_label": -1}
+    row = {"question": "A refund.", "messages": chat, "step_labels": labels, "final_label": -1.0}
     row |= {"ground_truth": {"target": ["12"]}, "data_source": "tau2", "query_index": 4, "sample_index": 0}
     record = read(row)
     assert (record["steps"][1:], record["observations"][0]) == (STEPS, ASKED)
@@ -183,5 +188,5 @@ def test_one_trial_s_failures_are_not_given_to_another(tmp_path):
     trials = [{"task_id": 3, "trial": n, "reward": 1.0 - n, "traj": MESSAGES[: 5 + 2 * n]} for n in (0, 1)]
     assert [(each["id"], each["correct"]) for each in pprmctl.data(trials)] == [("3/0", True), ("3/1", False)]
     (tmp_path / "f.jsonl").write_text(json.dumps({"trajectory_id": 3, "failures": [{"step_number": 3}]}))
-    with counting(), pytest.raises(pprmctl.PprmctlError, match="two different ones"):
+    with pytest.raises(pprmctl.PprmctlError, match="two different ones"):
         list(pprmctl.data(trials, join=tmp_path / "f.jsonl"))

@@ -47,11 +47,12 @@ def test_without_a_gold_answer_a_run_is_paid_for_ending_on_a_message():
     assert paid([TURNS, TURNS[:2]])[0] == [0.05, 0]
 
 
-def test_a_run_that_was_decoded_as_one_text_is_cut_into_turns_under_the_task():
+@pytest.mark.parametrize("task", [None, "agent"])
+def test_a_run_that_was_decoded_as_one_text_is_cut_into_turns(task):
     call = 'Looking.\n<tool_call>\n{"name": "find", "arguments": {"order": 7}}\n</tool_call>'
     output = "</tool_response>\nassistant\n\\boxed{42}"
     text = f"{call}<|im_end|>\n<|im_start|>user\n<tool_response>\n{output}\n</tool_response>\nassistant\n"
-    rewards, [cut_off, whole] = paid([text, text + r"\boxed{42}"], ASKED, "agent", answer="42")
+    rewards, [cut_off, whole] = paid([text, text + r"\boxed{42}"], ASKED, task, answer="42")
     assert (rewards, cut_off["steps"], whole["steps"]) == ([0, 2.5], STEPS[:1], [STEPS[0], r"\boxed{42}"])
 
 

@@ -13,7 +13,7 @@ from pprmctl.records.fields import OBSERVATIONS, Record, is_pair, problem_key
 from pprmctl.records.images import image_references, inline_image
 from pprmctl.records.observations import is_run
 from pprmctl.records.provenance import holds_checks, related_field
-from pprmctl.records.signals import Signal, first_error, has_opinion, signals_of
+from pprmctl.records.signals import LABELS, Signal, first_error, has_opinion, signals_of
 
 MOST_RECORDS, MOST_BYTES = 5000, 32 << 20
 _SCALARS = ("answer", "final_answer", "correct", "grade", "grade_reason", "finish", "subset")
@@ -56,6 +56,7 @@ def _entry(record: Record) -> Record:
     if is_pair(record):
         return entry | {name: record.get(name) for name in ("chosen", "rejected", "chosen_value", "rejected_value")}
     entry |= {"steps": record.get("steps") or [], "label": first_error(record)}
+    entry["wrong"] = [step for step, label in enumerate(record.get(LABELS) or ()) if label == 0]
     entry["signals"] = {signal.field: _opinion(record, signal) for signal in _listed_signals(record)}
     return entry | {"parents": checked_parents(record), "kept": record.get("kept")}
 

@@ -119,6 +119,7 @@
     const body = [
       stepText(entry.steps[index] ?? "", entry.problem),
       entry.label === index && element("span", "mark truth", "▶ the labelled first error"),
+      entry.label !== index && entry.wrong.includes(index) && element("span", "mark truth", "▷ also labelled wrong"),
       flaggers.length > 0 && element("span", "mark", `⚑ first error by ${flaggers.join(", ")}`),
       ...opinions.map(([field, { reasons }]) => Boolean(reasons[index]) && text(`${short(field)}: ${reasons[index]}`, false, "reason")),
       ...opinions.map(([field, opinion]) => Math.max(opinion.first ?? 0, 0) === index && replies(field, opinion)),
@@ -179,17 +180,19 @@
     return element("div", "scroll", shape("svg", size, ...arcs, ...nodes), element("div", "about", about));
   }
 
+  const turnAt = (solution, depth) => JSON.stringify([solution.observations?.[depth - 1], solution.steps[depth]]);
+
   // Steps without a fork stay at one level, so that deep trees fit.
   function branches(solutions, depth) {
     const groups = new Map();
     for (const solution of solutions.filter((each) => each.steps.length > depth)) {
-      groups.set(solution.steps[depth], [...(groups.get(solution.steps[depth]) ?? []), solution]);
+      groups.set(turnAt(solution, depth), [...(groups.get(turnAt(solution, depth)) ?? []), solution]);
     }
     return [...groups.values()].map((group) => {
       const steps = element("ol", "steps");
       let index = depth;
       do steps.append(treeRow(group, index++));
-      while (group.every((each) => each.steps.length > index && each.steps[index] === group[0].steps[index]));
+      while (group.every((each) => each.steps.length > index && turnAt(each, index) === turnAt(group[0], index)));
       return element("li", "", steps, element("ul", "", ...branches(group, index)));
     });
   }
