@@ -69,7 +69,7 @@ picking: .venv/.installed
 
 # Without a GPU, vLLM would take most of the memory for its cache.
 agents: $(VLLM_VENV)/.installed
-	VLLM_CPU_KVCACHE_SPACE=7 $(VLLM_VENV)/bin/python -m tests.lab.agents lab-output/agents
+	VLLM_CPU_KVCACHE_SPACE=3 $(VLLM_VENV)/bin/python -m tests.lab.agents lab-output/agents
 
 real-data: .venv/.installed
 	.venv/bin/python -m tests.lab.real_data

@@ -1,15 +1,18 @@
 """`make agents`: a yes-no judge and a probe on 29 real runs of tau-bench, against AgentRx's annotated failures.
 
-Each part keeps its file in the folder that is given, and is not run again if that is there.
+The folder that is given keeps the work, so a second run only prints the figures.
 """
 
 import argparse
 import subprocess
 from pathlib import Path
 
+import pprmctl
+from tests.lab.feature_cache import FeatureCache
 from tests.support.helpers import DATA, PPRMCTL, SMOL, read_jsonl, write_jsonl
 
-JUDGE, FOLDS = "HuggingFaceTB/SmolLM2-1.7B-Instruct", 5
+JUDGE, FOLDS = "HuggingFaceTB/SmolLM2-360M-Instruct", 4
+DTYPE = "bfloat16"
 
 
 def make(path, *arguments):
@@ -30,13 +33,18 @@ def on_one_scale(record):
 
 
 def probed(folder, runs):
-    """Each run is scored by a probe, and at a threshold, that were fitted on the other folds."""
+    """Each run is scored by a probe, and at a threshold, that were fitted on the other folds.
+
+    The commands run in this process, so that the frozen model reads each run once, and not once for every fold.
+    """
     records, scored = read_jsonl(runs), []
-    for fold in range(FOLDS):
-        own = write_jsonl(folder / f"fold-{fold}.jsonl", records[fold::FOLDS])
-        others = write_jsonl(folder / f"others-{fold}.jsonl", [r for n, r in enumerate(records) if n % FOLDS != fold])
-        probe = make(folder / f"probe-{fold}", "train-rm", "-m", SMOL, "--probe", "--task", "agent", others)
-        scored += map(on_one_scale, read_jsonl(make(folder / f"scored-{fold}.jsonl", "score", "-m", probe, own)))
+    with FeatureCache(folder / "features.sqlite", f"{SMOL} {DTYPE}").in_use():
+        for fold in range(FOLDS):
+            if not (probe := folder / f"probe-{fold}").exists():
+                others = [record for number, record in enumerate(records) if number % FOLDS != fold]
+                pprmctl.train_rm(others, model=SMOL, probe=True, task="agent", dtype=DTYPE, output=probe)
+            rated = list(pprmctl.score(records, model=probe, dtype=DTYPE, backend="transformers"))
+            scored += map(on_one_scale, rated[fold::FOLDS])
     return write_jsonl(folder / "probed.jsonl", scored)
 
 
