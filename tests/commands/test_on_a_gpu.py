@@ -7,8 +7,9 @@ from transformers import AutoModelForTokenClassification
 
 from pprmctl.models.reward.packing.network import RewardNetwork
 from pprmctl.models.settings import PackingSettings
-from tests.support.helpers import CPU, read_jsonl, run
+from tests.support.helpers import CPU, read_jsonl, run, save_tiny_model
 from tests.support.packed_rows import random_row
+from tests.support.policy import make_tokenizer
 from tests.support.shapes import random_config
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")]
@@ -58,3 +59,41 @@ def test_a_search_with_cached_prefixes_scores_as_score_does(policy, prm, problem
     found = run("search", "-m", policy, "--reward-model", prm, *flags, problems).records
     expected = _all(run("score", "-m", prm, *CPU, feed=found).records, "step_rewards")
     assert _all(found, "step_rewards") == pytest.approx(expected, abs=1e-2)
+
+
+def test_a_yes_no_judge_gives_the_cpu_s_verdicts(tmp_path, tree):
+    critic = save_tiny_model(tmp_path / "critic", make_tokenizer("Yes", "No"))
+    command = ("judge", "-m", critic, "--style", "yes-no", "--backend", "transformers", "--dtype", "float32")
+    feed = read_jsonl(tree)[:8]
+    found, expected = (_all(run(*command, *device, feed=feed).records, "step_verdicts") for device in ((), CPU))
+    assert any(expected) and found == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_probe_prefers_the_right_sum_and_scores_as_on_a_cpu(tmp_path, policy, pairs):
+    run("train-rm", "--probe", "-m", policy, "--validation", 0.5, pairs, "-o", tmp_path / "m")
+    feed = [{"problem": "1+2+3+3", "steps": ["1+2=3", f"3+3={total}"]} for total in (6, 8)]
+    found, expected = (
+        _all(run("score", "-m", tmp_path / "m", *device, feed=feed).records, "step_scores") for device in ((), CPU)
+    )
+    assert found[1] > found[3] and found == pytest.approx(expected, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--algo grpo-p --kl 0.01",
+        "--algo grpo-p --lora --gradient-checkpointing --reward-offload",
+        "--algo ccpo --rounds 1",
+        "--algo dpo",
+        "--algo sppo --lora",
+    ],
+)
+def test_two_updates_move_a_policy(tmp_path, policy, prm, problems, pairs, flags):
+    online = ("--reward-model", prm, "--backend", "transformers", "--max-tokens", 40, "-n", 8, problems)
+    source = (pairs,) if flags.split()[1] in ("dpo", "sppo") else online
+    sizes = ("--max-steps", 2, "--batch-size", 4, "--learning-rate", 1e-3, "--warmup-steps", 0)
+    run("train-policy", "-m", policy, *flags.split(), *sizes, *source, "-o", tmp_path / "m")
+    norms = [line["gradient_norm"] for line in read_jsonl(tmp_path / "m" / "metrics.jsonl") if "loss" in line]
+    assert len(norms) == 2 and all(norms)
+    before, after = (load_file(folder / "model.safetensors") for folder in (policy, tmp_path / "m"))
+    assert any(not torch.equal(value, before[name].to(value.dtype)) for name, value in after.items())
