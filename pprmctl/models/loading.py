@@ -12,7 +12,7 @@ from transformers.utils.hub import cached_file, extract_commit_hash
 
 from pprmctl.errors import PprmctlError, first_line
 from pprmctl.models.architectures import mended
-from pprmctl.models.devices.gpus import read_gpu
+from pprmctl.models.devices.gpus import avoid_cudnn_attention, read_gpu
 from pprmctl.models.settings import UNLIMITED_CONTEXT, ModelSettings
 
 # One device, or the GPUs that a model's layers are spread over.
@@ -63,6 +63,7 @@ def load_weights(
     model_class: Any, settings: ModelSettings, placement: Placement, dtype: torch.dtype | str, **overrides: Any
 ) -> tuple[Any, set[str]]:
     """Loads a model, and returns it with the names of the weights that its checkpoint lacks."""
+    avoid_cudnn_attention()
     where: dict[str, Any] = {"device_map": placement[0]}
     if len(placement) > 1:
         room = {device.index: int((1 - _SHARE_LEFT_FREE) * read_gpu(device.index).free) for device in placement}

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from pprmctl.models.devices.gpus import avoid_cudnn_attention
 from pprmctl.signals.rollouts.problem_search import search_problem
 from pprmctl.signals.rollouts.simulation import SimulatedSolver
 from pprmctl.signals.settings import QSettings, SearchSettings
@@ -28,6 +29,7 @@ def timed(work):
     """The seconds and the result. On a CPU it is one thread's own time, so other jobs on the machine do not count."""
     if not ON_GPU:
         torch.set_num_threads(1)
+    avoid_cudnn_attention()  # or only a baseline that ran before we loaded a model would pay for its plans
     clock, settle = (time.perf_counter, torch.cuda.synchronize) if ON_GPU else (time.process_time, lambda: None)
     settle()
     started, result = clock(), work()

@@ -64,6 +64,15 @@ def fullest_gpu(devices: list[torch.device]) -> Gpu:
     return min((read_gpu(device.index) for device in devices), key=lambda gpu: gpu.free)
 
 
+def avoid_cudnn_attention() -> None:
+    """Leaves attention to torch's other kernels, in the whole process: torch has no such switch for one model.
+
+    On Hopper it prefers cuDNN's, which plans anew for each shape. Nearly every pass of ours has a new one, as does
+    every sampled token, and a plan takes longer than the pass.
+    """
+    torch.backends.cuda.enable_cudnn_sdp(False)
+
+
 def _try_locking(size: int, *, settle_for_busy: bool) -> dict[int, FileLock]:
     """Locks every group of `size` idle GPUs, by index. It takes busy ones only if none is worth waiting for."""
     folder = Path(tempfile.gettempdir()) / f"pprmctl-{os.getuid()}"

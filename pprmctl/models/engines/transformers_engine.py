@@ -17,6 +17,7 @@ from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, Gene
 
 from pprmctl.errors import PprmctlError
 from pprmctl.models.devices.claims import choose_dtype, memory_advice, release_memory
+from pprmctl.models.devices.gpus import avoid_cudnn_attention
 from pprmctl.models.engines.decoding import DecodingBatch, likeliest, sample_tokens
 from pprmctl.models.engines.engine import SteppedEngine
 from pprmctl.models.generator import Completion, Request
@@ -57,6 +58,7 @@ class TransformersEngine(SteppedEngine):
             self._model, missing = load_weights(self.model_class, settings, devices, dtype)
             refuse_missing(settings.model, missing)
         else:
+            avoid_cudnn_attention()
             self._model = settings.loaded.eval()
         self._text = ReplyDecoder(tokenizer)
         ends = self._model.generation_config.eos_token_id

@@ -87,3 +87,11 @@ def test_stop_texts_and_the_end_of_the_context(policy):
             sampler.submit(Prompt("", prompt.ids * 3), request)
     assert (whole.tokens, whole.finish) == (12, "length")
     assert (stopped.text, stopped.finish) == (whole.text.partition("\n\n")[0], "stop")
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_a_model_runs_without_cudnn_s_attention_which_plans_anew_for_each_token(policy, is_loaded):
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    settings = ModelSettings(AutoModelForCausalLM.from_pretrained(policy) if is_loaded else str(policy))
+    with closing(TransformersEngine(settings, make_tokenizer(), [torch.device("cpu")], 1)):
+        assert not torch.backends.cuda.cudnn_sdp_enabled()
