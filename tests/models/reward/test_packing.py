@@ -157,6 +157,11 @@ def test_longrope_gives_each_path_the_frequencies_that_it_has_alone():
     assert any(pack.branches for pack in packs) and found == pytest.approx(alone, abs=1e-4)
 
 
+def test_the_room_for_a_deep_model_s_rounding_does_not_let_alibi_through():
+    model = _tiny("mpt", num_hidden_layers=48, hidden_size=256, initializer_range=0.02).to(torch.bfloat16).eval()
+    assert RewardNetwork(model, PackingSettings()).pack_tokens == 0
+
+
 def test_a_failed_trial_of_packing_is_a_warning_that_says_what_it_costs(caplog):
     torch.manual_seed(0)
     RewardNetwork(AutoModelForTokenClassification.from_config(tiny_config("bloom", 50)).eval(), PackingSettings())

@@ -41,6 +41,14 @@ def _close(first: torch.Tensor, second: torch.Tensor, tolerance: float) -> bool:
     return not (first - second).norm() > tolerance * first.norm()
 
 
+def _most_rounding(layers: int) -> float:
+    """How far two kernels' hidden states may differ in 16 bits. Rounding adds up as the root of the depth.
+
+    At 7B's width it is 4% after 28 random layers and 6% after 48, where ALiBi's wrong positions make about 30%.
+    """
+    return 0.05 * math.sqrt(max(layers / 16, 1))
+
+
 def _rope_switch(config: Any) -> float:
     """The length past which LongRoPE changes the frequencies of every token in a forward pass."""
     rope = getattr(config, "rope_parameters", None) or {}
@@ -62,7 +70,9 @@ class Backbone:
         spans = (getattr(config, name, None) for name in _ATTENTION_SPANS)
         self._span = min((span for span in spans if isinstance(span, int) and span > 0), default=1 << 30)
         self.rope_switch = _rope_switch(config)
-        self._tolerance = 1e-4 if model.dtype == torch.float32 and not torch.is_autocast_enabled(device) else 5e-3
+        is_exact = model.dtype == torch.float32 and not torch.is_autocast_enabled(device)
+        self._tolerance = 1e-4 if is_exact else 5e-3
+        self._rounding = 1e-3 if is_exact else _most_rounding(getattr(config, "num_hidden_layers", 1))
         if self._sees_ahead():
             raise PprmctlError("this model lets a step see the steps after it; use a decoder such as Qwen or Llama")
         self.batch_tokens = settings.batch_tokens or (GPU_BATCH_TOKENS if device == "cuda" else _CPU_BATCH_TOKENS)
@@ -206,7 +216,7 @@ class Backbone:
         try:
             packed = self._trial_state([0, 1, 2], 2)
             isolated = _close(packed, self._trial_state([0, 1, 2], 2, other_tokens=True), self._tolerance)
-            if isolated and _close(packed, self._trial_state([0, 2], 2), 10 * self._tolerance):
+            if isolated and _close(packed, self._trial_state([0, 2], 2), self._rounding):
                 return None
         except torch.OutOfMemoryError:  # it says nothing about what the model can do
             raise
