@@ -5,14 +5,25 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForTokenClassification
 
+from pprmctl.models.devices.claims import release_memory
 from pprmctl.models.reward.packing.network import RewardNetwork
-from pprmctl.models.settings import PackingSettings
+from pprmctl.models.settings import ModelSettings, PackingSettings
+from pprmctl.training.reward import trainable
+from pprmctl.training.reward.settings import OptimiserSettings
+from pprmctl.training.world import World
 from tests.support.helpers import CPU, read_jsonl, run, save_tiny_model
 from tests.support.packed_rows import random_row
 from tests.support.policy import make_tokenizer
-from tests.support.shapes import random_config
+from tests.support.shapes import config_of, random_config
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")]
+
+
+@pytest.fixture(autouse=True)
+def _memory_given_back():
+    """A command counts a GPU as busy while this process caches a large model's memory."""
+    yield
+    release_memory()
 
 
 def _all(records, field):
@@ -52,6 +63,25 @@ def test_a_7b_model_trains_on_a_tree_of_8192_tokens_through_flex_attention():
     rewards.sum().backward()
     assert (rewards - dense).norm() < 0.1 * dense.norm()
     assert all(value.grad.isfinite().all() and value.grad.any() for value in model.model.layers[0].mlp.parameters())
+
+
+def test_a_model_of_48_layers_is_not_denied_flex_attention_for_its_rounding():
+    torch.manual_seed(0)
+    with torch.device("cuda:0"):
+        model = AutoModelForTokenClassification.from_config(config_of("7B", num_hidden_layers=48), dtype=torch.bfloat16)
+    assert RewardNetwork(model.eval(), PackingSettings()).backbone.attention == "flex"
+
+
+def test_a_model_that_is_loaded_for_sharding_starts_with_the_same_head_and_adapters(policy, monkeypatch):
+    monkeypatch.setattr(trainable, "shard", lambda model, world, _: model.to(world.device))
+
+    def first_weights(fsdp):
+        torch.manual_seed(0)
+        optimiser, world = OptimiserSettings(lora=True, fsdp=fsdp), World(torch.device("cuda:0"), size=2)
+        model = ModelSettings(str(policy), dtype="float32")
+        return trainable.TrainableModel(model, optimiser, PackingSettings(pack=False), world).parameters
+
+    torch.testing.assert_close(first_weights(True), first_weights(False))
 
 
 def test_a_search_with_cached_prefixes_scores_as_score_does(policy, prm, problems):

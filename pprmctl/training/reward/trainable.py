@@ -81,8 +81,10 @@ class TrainableModel:
         has_new_head = self._load(settings)
         head_name, head = head_of(self.model)
         self.head_weights = {f"{head_name}.{name}" for name, _ in head.named_parameters()}
+        if world.device.type == "cuda":  # loading drew from the GPU's generator, or under FSDP from the CPU's
+            torch.manual_seed(optimiser.seed)
         if has_new_head:
-            torch.nn.init.normal_(head.get_parameter("weight"))
+            head.get_parameter("weight").data.copy_(torch.randn(head.get_parameter("weight").shape))
         elif self._head and self._head.read:
             head.load_state_dict(self._head.read())
         if optimiser.lora:
