@@ -73,7 +73,8 @@ def _tree(folder):
         kept = (1 - packed / apart) / (1 - tokens / tokens_apart)
         print(
             f"score on {name}, {len(solutions)} solutions: {apart / packed:.2f}x on {tokens_apart / tokens:.2f}x fewer "
-            f"tokens; the share of time saved is {kept:.0%} of the share of tokens saved"
+            f"tokens; the share of time saved is {kept:.0%} of the share of tokens saved; "
+            f"{tokens / packed:,.0f} packed tokens a second"
         )
 
 
@@ -81,7 +82,7 @@ def _processbench(folder):
     if not (DATA / "processbench").exists():
         print("eval processbench: skipped, since it is not under PPRMCTL_TEST_DATA")
         return
-    records = islice(read_records(DATA / "processbench" / "math.json"), 0, None, 8 // SCALE)
+    records = islice(read_records(DATA / "processbench" / "math.json"), 0, None, 8)
     solutions, scorer = [(record["problem"], record["steps"]) for record in records], _scorer(folder)
     by_length = sorted(solutions, key=lambda solution: len(solution[0]) + sum(map(len, solution[1])))
     loops = {"one at a time": (solutions, 1), "padded": (solutions, PLAIN_BATCH), "sorted": (by_length, PLAIN_BATCH)}

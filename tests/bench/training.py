@@ -80,5 +80,8 @@ def main(model):
     with model_folder(model) as folder:
         trl_rate = len(some) / _trl(folder, some)
         for mixed in (PROBLEMS, 1):
-            ratio = UPDATES * BATCH / _ours(folder, problems, mixed) / trl_rate
-            print(f"train-rm --batch-problems {mixed} on {UPDATES * BATCH} pairs: {ratio:.1f}x TRL's pairs a second")
+            rate = UPDATES * BATCH / _ours(folder, problems, mixed)
+            print(
+                f"train-rm --batch-problems {mixed} on {UPDATES * BATCH} pairs: {rate:.1f} pairs a second, "
+                f"which is {rate / trl_rate:.1f}x TRL's"
+            )
