@@ -65,11 +65,13 @@ def test_a_7b_model_trains_on_a_tree_of_8192_tokens_through_flex_attention():
     assert all(value.grad.isfinite().all() and value.grad.any() for value in model.model.layers[0].mlp.parameters())
 
 
-def test_a_model_of_48_layers_is_not_denied_flex_attention_for_its_rounding():
+def test_a_model_of_48_layers_is_denied_no_speed_up_for_its_rounding(caplog):
     torch.manual_seed(0)
     with torch.device("cuda:0"):
         model = AutoModelForTokenClassification.from_config(config_of("7B", num_hidden_layers=48), dtype=torch.bfloat16)
-    assert RewardNetwork(model.eval(), PackingSettings()).backbone.attention == "flex"
+    network = RewardNetwork(model.eval(), PackingSettings())
+    network.reuse_prefixes()
+    assert network.backbone.attention == "flex" and "this model cannot" not in caplog.text
 
 
 def test_a_model_that_is_loaded_for_sharding_starts_with_the_same_head_and_adapters(policy, monkeypatch):

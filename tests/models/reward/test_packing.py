@@ -162,6 +162,14 @@ def test_the_room_for_a_deep_model_s_rounding_does_not_let_alibi_through():
     assert RewardNetwork(model, PackingSettings()).pack_tokens == 0
 
 
+def test_prefixes_are_reused_where_rounding_depends_on_the_shape_of_a_pass(caplog):
+    """As it does on a GPU. A pass is shorter once its prefix is cached."""
+    model = _tiny("qwen2", initializer_range=0.02).to(torch.bfloat16).eval()
+    model.model.norm.register_forward_hook(lambda _, __, states: states * (1 + 0.02 * (states.shape[1] % 2)))
+    RewardNetwork(model, PackingSettings()).reuse_prefixes()
+    assert "cannot" not in caplog.text
+
+
 def test_a_failed_trial_of_packing_is_a_warning_that_says_what_it_costs(caplog):
     torch.manual_seed(0)
     RewardNetwork(AutoModelForTokenClassification.from_config(tiny_config("bloom", 50)).eval(), PackingSettings())

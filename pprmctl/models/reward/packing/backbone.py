@@ -214,8 +214,9 @@ class Backbone:
     def _trial_failure(self) -> str | None:
         """ALiBi, recurrent layers and some attention kernels ignore the mask or the positions, or fail."""
         try:
-            packed = self._trial_state([0, 1, 2], 2)
-            isolated = _close(packed, self._trial_state([0, 1, 2], 2, other_tokens=True), self._tolerance)
+            # The first pass fills any cache. Only the next two have one shape, and so the same rounding.
+            packed, again = (self._trial_state([0, 1, 2], 2) for _ in range(2))
+            isolated = _close(again, self._trial_state([0, 1, 2], 2, other_tokens=True), self._tolerance)
             if isolated and _close(packed, self._trial_state([0, 2], 2), self._rounding):
                 return None
         except torch.OutOfMemoryError:  # it says nothing about what the model can do
