@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from pprmctl.errors import RecordError
 from pprmctl.files.chats import as_chat, as_turn, chat_requested, images_asked_with, request_of
 from pprmctl.files.literals import unpacked
 from pprmctl.files.names import column_of, plain_spelling
@@ -138,6 +139,8 @@ def runs_in(row: Record, *, any_chat: bool) -> list[Record]:
         endings = [[]]
     chats = [turns if turns[: len(chat)] == chat else [*chat, *turns] for turns in endings]
     runs = [run_fields(view, each, found) for each in chats if (found := Transcript.of(each)).steps]
+    if has_tools and not runs:
+        raise RecordError("the chat has the result of a tool, and no turn of the agent that called it")
     if column == "steps":  # they are about to be replaced
         row = row | {"messages" if row.get("messages") is None else "completion": row["steps"]}
     if len(runs) > 1:

@@ -171,5 +171,7 @@ def mapped(row: Record, entries: tuple[str, ...]) -> Record:
     moved = {column for field, column in pairs if _would_be_misread(row, field, column)}
     if ("steps", "filtered") in pairs:  # the other fields of the solution count its former steps
         kept = {"id": row.get("id"), **problem_fields(row)}
+        if is_run(row) and type(row.get("kept")) is list:
+            added["observations"] = [text for step, text in enumerate(row["observations"]) if step in row["kept"]]
         return {**kept, **added, "original": {name: value for name, value in row.items() if name not in kept}}
     return {name: value for name, value in row.items() if name not in moved} | added | copied_sources(row, pairs)

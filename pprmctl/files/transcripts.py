@@ -22,6 +22,8 @@ _OTHER_ROLES = ("user", "system", "developer", "environment", "env", *RESULT_ROL
 _CALL_TYPE, _RESULT_TYPE = re.compile(r"tool_use$|_call$"), re.compile(r"tool_result$|_call_output$")
 _CALL_FIELDS = ("function_call", "functionCall", "tool_call", "toolCall", "executable_code", "executableCode")
 _RESULT_FIELDS = ("function_response", "functionResponse", "code_execution_result", "codeExecutionResult")
+_MEDIA_TYPE = re.compile(r"(?:input_)?(?:image|audio|video|file|document)(?:_url)?|computer_screenshot")
+_MEDIA_CONTENTS = ("source", "data", "image", "image_url", "input_audio", "video_url", "file", "file_id", "file_data")
 _IDS = ("tool_call_id", "tool_use_id", "call_id", "id")
 # Where a tool that its vendor runs has its result, inside the call.
 _OUTPUTS = ("output", "outputs", "results", "error")
@@ -43,7 +45,8 @@ def as_json(value: Any) -> str:
 
 def _parsed(value: Any) -> Any:
     with contextlib.suppress(ValueError, TypeError, RecursionError):
-        return json.loads(value)
+        as_json(parsed := json.loads(value)).encode()  # half of a surrogate pair can only be written as an escape
+        return parsed
     return value
 
 
@@ -65,16 +68,23 @@ def _placeholder(part: Record) -> str:
 
 
 def _is_media(part: Record) -> bool:
-    has_data = first_of(part, "inlineData", "inline_data", "fileData", "file_data") is not None
-    return has_data or re.search("image|audio|video|file$|document|screenshot", str(part.get("type"))) is not None
+    """A tool's listing may also have items of the type "file", but those hold no content."""
+    has_its_type = _MEDIA_TYPE.fullmatch(str(part.get("type"))) and first_of(part, *_MEDIA_CONTENTS) is not None
+    return bool(has_its_type) or first_of(part, "inlineData", "inline_data", "fileData") is not None
+
+
+def _is_text(part: Record) -> bool:
+    filled = {key for key, value in part.items() if value is not None}
+    return "text" in filled and (filled == {"text"} or part.get("type") in ("text", "input_text", "output_text"))
 
 
 def text_of(content: Any) -> str:
     """Returns the text of a result or of a system prompt. Data that is no text is written as JSON."""
-    if type(content) is not list or not any(type(part) is dict and first_of(part, "type", "text") for part in content):
+    parts = [part for part in content if type(part) is dict] if type(content) is list else []
+    if not any(_is_text(part) or _is_media(part) for part in parts):
         return "" if content is None else as_json(content)
     return "\n".join(
-        _placeholder(part) if _is_media(part) else as_json(part if part.get("text") is None else part["text"])
+        _placeholder(part) if _is_media(part) else as_json(part["text"] if _is_text(part) else part)
         for part in parts_of(content)
     )
 

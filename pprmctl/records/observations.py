@@ -19,7 +19,7 @@ _OUR_TAG = re.compile(r"<(?=[ /]{0,4}observation)", re.IGNORECASE)
 
 def is_run(record: Record) -> bool:
     """Says whether the record is an agent's run, or a pair of them."""
-    return any(record.get(name) is not None for name in OBSERVATIONS.values())
+    return any(record.get(name) is not None and record.get(side) is not None for side, name in OBSERVATIONS.items())
 
 
 def without_calls(step: str) -> str:

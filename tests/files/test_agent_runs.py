@@ -82,6 +82,21 @@ def test_a_call_that_is_no_json_and_a_failed_one_are_kept():
     assert turns(read({"messages": [said("user", ASKED), broken, failed]})) == [(call, "[error]\nNo order.")]
 
 
+@pytest.mark.parametrize("data", [[{"type": "file", "name": "a.txt"}], [{"text": "Seven.", "title": "7"}], [1, None]])
+def test_a_tool_s_data_is_not_taken_for_the_parts_of_a_message(data):
+    assert read({"messages": [*MESSAGES[:3], said("tool", data)]})["observations"] == [json.dumps(data)]
+
+
+def test_arguments_with_half_of_a_surrogate_pair_can_still_be_written():
+    call = said("assistant", None, tool_calls=[{"function": {"name": "say", "arguments": r'{"text": "\ud83d"}'}}])
+    assert "ud83d" in run("data", feed=[{"messages": [said("user", ASKED), call]}]).records[0]["steps"][0]
+
+
+def test_the_steps_that_the_filter_kept_keep_their_observations():
+    record = read({"messages": MESSAGES}) | {"kept": [0, 1], "filtered": STEPS[:2]}
+    assert turns(read(record, map="steps=filtered")) == turns(record)[:2]
+
+
 def test_a_role_that_may_be_anyone_s_is_refused():
     with pytest.raises(pprmctl.PprmctlError, match="message 7 has the role 'planner'"):
         read({"messages": [*MESSAGES, said("planner", "Next.")]})
