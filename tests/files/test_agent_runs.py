@@ -71,7 +71,7 @@ def test_a_result_inside_the_agent_s_own_message_is_an_observation():
         {"type": "text", "text": CLOSING},
     ]
     call = '<tool_call>{"name": "search", "arguments": {"query": "7"}}</tool_call>'
-    expected = [(call, '{"type": "page", "title": "Seven"}'), (CLOSING, None)]
+    expected = [(call, '[{"type": "page", "title": "Seven"}]'), (CLOSING, None)]
     assert turns(read({"messages": [said("user", ASKED), said("assistant", parts)]})) == expected
 
 
