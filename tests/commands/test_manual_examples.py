@@ -101,8 +101,9 @@ def test_the_how_to_for_agents_runs_on_the_real_runs(tmp_path):
         for [line] in within_reach(page):
             flags = ("--base-url", url, "--limit", 3) if "$LLM" in line else ()
             words = (word.replace("$LLM", "critic") for word in line)
-            outputs[line[0]] = run(*words, *flags, cwd=tmp_path, env={"COLUMNS": "200"} if line[0] == "show" else {})
-    assert all(line.rstrip(" …") in outputs["show"].stdout for line in blocks(page, "text")[0].splitlines())
+            outputs[line[0]] = run(*words, *flags, cwd=tmp_path)
+    shown = re.findall(r'(?m)^ ([012]) (.) \S+ (?:<tool_call>{"name": "(\w+))?', outputs["show"].stdout)
+    assert shown == [("0", "✗", "list_all_product_types"), ("1", "✓", "get_product_details"), ("2", "✗", "")]
     assert outputs["eval"].result["agents"]["n"] == 3 and "get_product_details" in (tmp_path / "runs.html").read_text()
 
 
