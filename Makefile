@@ -87,7 +87,8 @@ bench: .venv/.installed .venv/bin/playwright $(VLLM_VENV)/.installed
 	@# For Mistral's vocabulary alone. Its presence would change which tokenizers transformers builds.
 	.venv/bin/python -m pip install --quiet --upgrade --no-deps --target .venv/mistral mistral-common==1.13.1
 	@# pip would compile on one core. Some packages ship files for other Pythons, which do not compile.
-	.venv/bin/python -m compileall -qq -j 0 .venv/lib pprmctl || true
+	@# A third of the files are packages' own tests, vendors' clients and architectures, of which few are imported.
+	.venv/bin/python -m compileall -qq -j 0 -x '/tests/|/transformers/models/(?!auto/)|/(openai|anthropic|nltk)/' .venv/lib pprmctl || true
 	touch $@
 
 .venv/bin/playwright: | .venv/.installed

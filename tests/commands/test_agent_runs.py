@@ -3,6 +3,10 @@
 import pytest
 
 import pprmctl
+from pprmctl.files.overlap import problem_digest
+from pprmctl.models.reward.packing.encoding import InputFormat, StepEncoder
+from pprmctl.records.fields import Row
+from pprmctl.training.reward.dataset import Dataset
 from pprmctl.training.reward.examples import ExampleMaker
 from tests.support.agent_runs import CLOSING, FOUND, MESSAGES, RUN, STEPS, SURE, calling, said, with_observation
 from tests.support.helpers import CPU, run
@@ -57,18 +61,23 @@ def test_equal_steps_after_different_observations_are_different_states():
 
 
 @pytest.mark.parametrize("loss", ["hard", "bt", "outcome"])
-def test_only_steps_are_training_examples(tiny_qwen, loss):
-    from transformers import AutoTokenizer
-
-    from pprmctl.models.reward.packing.encoding import InputFormat, StepEncoder
-
-    tokenizer = AutoTokenizer.from_pretrained(tiny_qwen)
+def test_only_steps_are_training_examples(smol_tokenizer, loss):
+    tokenizer = smol_tokenizer
     runs = [RUN | {"label": -1, "correct": True, "id": 0}, RASH | {"correct": False, "id": 1}]
     made = ExampleMaker(loss, None, None).make(runs, StepEncoder(tokenizer, InputFormat("", "", "\n"), 999))
     texts = [tokenizer.decode(ids).strip() for ids in made.tree.tokens]
     assert {texts[node] for node in made.rated_nodes} <= set(STEPS) and made.examples
     assert all(FOUND in texts[made.tree.paths[example.nodes[0]][2]] for example in made.examples[-1:])
     assert not any("never agreed" in text for text in texts)
+
+
+def test_the_trials_of_one_task_are_on_one_side_of_the_validation_split(smol_tokenizer):
+    trials = [RASH | {"problem_id": n // 4, "problem": f"Refund it, {n}."} for n in range(16)]
+    encoder = StepEncoder(smol_tokenizer, InputFormat("", "", "\n"), 999)
+    dataset = Dataset(([Row(each, "")] for each in trials), ExampleMaker("hard", None, None), encoder, 0.25, 0)
+    held_out = dataset.problem_digests()[1]
+    tasks = [each["problem_id"] for each in trials if problem_digest(each["problem"]) in held_out]
+    assert tasks == tasks[:1] * 4 != []
 
 
 def test_runs_go_from_pairs_to_a_filter(tmp_path, tiny_qwen):

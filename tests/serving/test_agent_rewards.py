@@ -63,3 +63,26 @@ def test_a_server_takes_runs_on_both_routes():
         assert httpx.post(f"{server.url}/get_reward", json=call, timeout=60).json()["rewards"] == [2.5]
         scored = httpx.post(f"{server.url}/score", json={"records": [{"messages": MESSAGES}]}, timeout=60).json()
     assert [(each["step_scores"], each["messages"]) for each in scored["records"]] == [([0.5] * 3, MESSAGES)]
+
+
+def find(order: int) -> str:
+    """Finds an order.
+
+    Args:
+        order: Its number.
+    """
+    return FOUND
+
+
+def test_trl_s_trainer_shows_its_tools_to_the_rater(tiny_qwen, tmp_path):
+    from datasets import Dataset
+    from transformers import AutoTokenizer
+    from trl import GRPOConfig, GRPOTrainer
+    from trl.chat_template_utils import qwen3_chat_template
+
+    tokenizer, rows = AutoTokenizer.from_pretrained(tiny_qwen), Dataset.from_list([{"prompt": PROMPT}])
+    tokenizer.chat_template, arguments = qwen3_chat_template, GRPOConfig(str(tmp_path), use_cpu=True, bf16=False)
+    with RewardFunction(rater := Watching(), task="agent") as reward:
+        trainer = GRPOTrainer(str(tiny_qwen), [reward], arguments, rows, processing_class=tokenizer, tools=[find])
+        assert trainer._calculate_rewards([{}], [PROMPT], [TURNS], [[tokenizer.eos_token_id]]).item() == 0.5
+    assert rater.seen[0]["steps"] == STEPS and '"description": "Finds an order."' in rater.seen[0]["problem"]

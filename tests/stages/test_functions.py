@@ -182,7 +182,8 @@ def test_a_judge_on_a_chat_server_imports_no_engine(server):
     assert done.stdout == "0 False False\n"
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cpu,cpu", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["cpu", "cpu,cpu"])
 def test_streams_signals_and_logging_stay_as_the_caller_had_them(tmp_path, policy, problems, device):
     """The script has no `__main__` guard, trains in one or two processes, and leaves a stage unfinished at its end."""
     done = _script(
@@ -259,7 +260,7 @@ def test_records_from_python_read_as_those_of_a_file_do_and_stay_unchanged():
             SOLUTIONS,
             {"task": "poetry"},
             pprmctl.UsageError,
-            "`task=` must be maths, choice, code, physics, lean, isabelle, open or FILE.py:OBJECT",
+            "`task=` must be maths, choice, code, physics, lean, isabelle, agent, open or FILE.py:OBJECT",
         ),
         (SOLUTIONS, {"limt": 1}, TypeError, "no keyword `limt=`; did you mean `limit=`"),
         ("absent.jsonl", {}, pprmctl.PprmctlError, "absent.jsonl: no such file"),

@@ -17,7 +17,8 @@ from pprmctl.hashing import SetDigest, derive_seed, digest
 from pprmctl.masking import masked_urls
 from pprmctl.models.reward.packing.encoding import TokenTree, TreeEncoder
 from pprmctl.records.counts import Count, count, summary
-from pprmctl.records.fields import Record, Row, problem_key
+from pprmctl.records.fields import Record, Row, problem_id, problem_key
+from pprmctl.records.observations import is_run
 from pprmctl.records.provenance import provenance_of
 from pprmctl.training.reward.examples import PAIRS, ExampleMaker, ProblemExamples, TrainingExample
 
@@ -112,9 +113,9 @@ class Dataset:
         key, text = problem_key(record), record["problem"]
         self._store.execute("INSERT INTO problems VALUES (?, ?, ?)", [key, reading, pickle.dumps(made)])
         self.longest = max(self.longest, *(made.tree.size(made.tree.paths[node]) for node in made.rated_nodes))
-        return _StoredProblem(
-            digest(self._seed, text), key, reading, made.kind, len(made.examples), problem_digest(text)
-        )
+        # A simulated user opens each trial of one task in other words.
+        rank = digest(self._seed, str(problem_id(record)) if is_run(record) else text)
+        return _StoredProblem(rank, key, reading, made.kind, len(made.examples), problem_digest(text))
 
     def _refuse_misread_kinds(self, entries: list[_StoredProblem], maker: ExampleMaker) -> None:
         advice = "A search needs problems that the model sometimes solves and sometimes does not"

@@ -166,6 +166,7 @@ def _files(folder, inside=""):
     return {inside + path.name: path.read_bytes() for path in folder.iterdir()}
 
 
+@pytest.mark.slow
 def test_math_psa_loads_by_its_hub_id_and_from_a_clone(tmp_path, checkpoint):
     adapter, expected = checkpoint("math-psa"), _scores(checkpoint("math-psa"))
     clone = shutil.copytree(adapter, tmp_path / "Math-psa" / "checkpoint-2127").parent
