@@ -7,14 +7,13 @@ from pprmctl.errors import RecordError
 from pprmctl.files.chats import as_chat, as_turn, chat_requested, images_asked_with, request_of
 from pprmctl.files.literals import unpacked
 from pprmctl.files.names import column_of, plain_spelling
-from pprmctl.files.replies import first_of, read_turn, uses_tools
-from pprmctl.files.reply_columns import as_nested, replies_in
+from pprmctl.files.replies import Reply, first_of, read_turn, uses_tools
 from pprmctl.files.samples import numbered
 from pprmctl.files.transcripts import Transcript, as_json, text_of
 from pprmctl.hashing import json_bytes
 from pprmctl.records import limits
 from pprmctl.records.counts import counting
-from pprmctl.records.fields import OBSERVATIONS, RUN_CHATS, SEPARATOR, Record, is_pair
+from pprmctl.records.fields import OBSERVATIONS, RUN_CHATS, SEPARATOR, Record
 
 _SYSTEM_PROMPTS = ("system", "system_prompt", "instructions", "systemInstruction", "system_instruction")
 _SUCCESS = ("success", "is_correct", "resolved")
@@ -74,10 +73,8 @@ def _as_turns(value: Any) -> _Chat | None:
     return as_chat([value] if type(value) is dict else value)
 
 
-def _continuations(view: Record, column: str | None) -> Iterator[_Chat]:
+def _continuations(value: Any, replies: Sequence[Reply]) -> Iterator[_Chat]:
     """What the row says that the model wrote after its chat: a list of messages, a text, or a server's replies."""
-    value = view.get(column or "")
-    replies = replies_in(view, column)
     if len(replies) < 2 and type(value) in (str, list) and (turns := _as_turns(value)):
         yield turns
         return
@@ -105,39 +102,55 @@ def _chat_of(view: Record) -> tuple[_Chat, bool]:
     return as_chat(view.get(column_of(view, "problem") or "")) or [], False
 
 
-def _pair(row: Record, view: Record, chat: _Chat, sides: list[_Chat]) -> Record:
-    """Each side goes on from the row's prompt, or has the prompt in it."""
+def _continued(chat: _Chat, turns: _Chat) -> _Chat:
+    """What the model wrote goes on from the row's chat, or has that chat in it."""
+    return turns if turns[: len(chat)] == chat else [*chat, *turns]
+
+
+def _says_all(view: Record) -> bool:
+    """A row that has the text of its `steps` beside that of its problem does without its chat."""
+    return type(view.get("steps")) is str and type(view.get(column_of(view, "problem") or "")) is str
+
+
+def _calls_tools(*chats: _Chat) -> bool:
+    return any(uses_tools(message) for chat in chats for message in chat)
+
+
+def _offers_tools(view: Record, chat: _Chat) -> bool:
+    return bool(chat) and any(type(tool) is dict for tool in _tools_of(view))
+
+
+def pair_of_runs(row: Record, view: Record, *, any_chat: bool) -> Record | None:
+    """Returns a pair with its two sides read as runs, or None if they are none. The arguments are as in `runs_in`."""
+    chat, _ = _chat_of(view)
+    sides = {side: turns for side in ("chosen", "rejected") if (turns := _as_turns(view.get(side)))}
+    is_wanted = any_chat or _calls_tools(chat, *sides.values()) or _offers_tools(view, chat)
+    if len(sides) < 2 or _says_all(view) or not is_wanted:
+        return None
     fields: Record = {}
-    for side, turns in zip(("chosen", "rejected"), sides, strict=True):
-        whole = turns if turns[: len(chat)] == chat else [*chat, *turns]
-        transcript = Transcript.of(whole)
+    for side, turns in sides.items():
+        transcript = Transcript.of(whole := _continued(chat, turns))
         fields |= _of_the_problem(view, whole, transcript) | {f"{side}_messages": row[side], side: transcript.steps}
         fields[OBSERVATIONS[side]] = transcript.observations
     return row | fields
 
 
-def runs_in(row: Record, *, any_chat: bool) -> list[Record]:
+def runs_in(row: Record, view: Record, replies: Sequence[Reply], *, any_chat: bool) -> list[Record]:
     """Returns a record for each run in a row, or none if it holds none.
 
-    A chat is a run if it calls tools or is offered some, or with `any_chat`. A row that has its `steps` beside the text
-    of its problem says all that is wanted of it.
+    `view` is the row `as_nested`, and `replies` are those in it. A chat is a run if it calls tools or is offered some,
+    or with `any_chat`.
     """
-    view = as_nested(row)
+    if _says_all(view):
+        return []
     (chat, may_be_whole), column = _chat_of(view), column_of(view, "steps")
-    if type(view.get("steps")) is str and type(view.get(column_of(view, "problem") or "")) is str:
+    endings = list(_continuations(view.get(column or ""), replies))
+    has_tools = _calls_tools(chat, *endings)
+    if not (any_chat or has_tools or _offers_tools(view, chat)):
         return []
-    if is_pair(view):
-        endings = list(filter(None, (_as_turns(view.get(side)) for side in ("chosen", "rejected"))))
-    else:
-        endings = list(_continuations(view, column))
-    has_tools = any(uses_tools(message) for each in (chat, *endings) for message in each)
-    if not (has_tools or (chat and any(type(tool) is dict for tool in _tools_of(view))) or any_chat):
-        return []
-    if is_pair(view):
-        return [_pair(row, view, chat, endings)] if len(endings) == 2 else []
     if not endings or (may_be_whole and len(endings) == 1 and _repeats_the_end(chat, endings[0])):
         endings = [[]]
-    chats = [turns if turns[: len(chat)] == chat else [*chat, *turns] for turns in endings]
+    chats = [_continued(chat, turns) for turns in endings]
     runs = [run_fields(view, each, found) for each in chats if (found := Transcript.of(each)).steps]
     if has_tools and not runs:
         raise RecordError("the chat has the result of a tool, and no turn of the agent that called it")

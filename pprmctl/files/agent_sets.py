@@ -3,26 +3,27 @@
 Each labels messages, of which only the agent's are steps.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from pprmctl.errors import RecordError
 from pprmctl.files.agent_runs import run_fields
-from pprmctl.files.benchmark_rows import Layout, first_given
+from pprmctl.files.benchmark_rows import Layout, first_given, with_defaults
 from pprmctl.files.chats import as_chat
 from pprmctl.files.literals import as_text, unpacked
 from pprmctl.files.reply_columns import as_nested
 from pprmctl.files.transcripts import Transcript
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import SEPARATOR, Record
+from pprmctl.records.signals import LABELS, first_error
 
 # Who&When's speakers that are no agents, in lower case and without underscores.
 _NO_AGENTS = {"human": "user", "user": "user", "computerterminal": "tool"}
 
 
 def _as_run(row: Record, chat: list[Record], ours: Record) -> tuple[Record, Transcript]:
-    """The row's own values of `ours` come first. One that has been read before keeps its steps."""
-    transcript = Transcript.of(chat)
-    row = row | {name: value for name, value in ours.items() if row.get(name) is None and value is not None}
+    """A row that has been read before keeps its steps."""
+    row, transcript = with_defaults(row, ours), Transcript.of(chat)
     return row if row.get("steps") is not None else row | run_fields(as_nested(row), chat, transcript), transcript
 
 
@@ -32,6 +33,10 @@ def _step_at(transcript: Transcript, place: int, source: str) -> int | None:
         raise RecordError(f"`{source}` names a message that the run does not have; are these the labels of this run?")
     count(Count.LABELS_BESIDE_STEPS, transcript.step_of[place] is None)
     return transcript.step_of[place]
+
+
+def _label_fields(labels: Sequence[int | None]) -> Record:
+    return {LABELS: labels, "label": first_error({LABELS: labels}) if labels else -1}
 
 
 def _tau_bench(row: Record) -> list[Record]:
@@ -47,8 +52,7 @@ def _tau_bench(row: Record) -> list[Record]:
         return [record]
     places = {as_text(first_given(message, "index") or place + 1): place for place, message in enumerate(chat)}
     wrong = {_step_at(transcript, places.get(as_text(each["step_number"]), -1), "failures") for each in failures}
-    labels = [int(step not in wrong) for step in range(len(transcript.steps))]
-    return [record | {"step_labels": labels, "label": labels.index(0) if 0 in labels else -1}]
+    return [record | _label_fields([int(step not in wrong) for step in range(len(transcript.steps))])]
 
 
 def _sign(label: Any, column: str) -> int | None:
@@ -75,10 +79,8 @@ def _agent_process_bench(row: Record) -> list[Record]:
     for place, label in by_message.items():
         if label is not None and (step := _step_at(transcript, int(place), "step_labels")) is not None:
             given[step] = _sign(label, "step_labels")
-    labels = [None if label is None else int(label >= 0) for label in given]
-    first = labels.index(0) if 0 in labels else None if None in labels else -1
-    record |= {"step_labels": labels, "label": first, "step_neutral": [label == 0 for label in given]}
-    return [record | {"message_labels": by_message}]
+    record |= _label_fields([None if label is None else int(label >= 0) for label in given])
+    return [record | {"step_neutral": [label == 0 for label in given], "message_labels": by_message}]
 
 
 def _who_and_when(row: Record) -> list[Record]:

@@ -18,6 +18,11 @@ def first_given(row: Record, *names: str) -> Any:
     return next((row[name] for name in names if row.get(name) not in (None, "")), None)
 
 
+def with_defaults(row: Record, ours: Record) -> Record:
+    """Returns the row with the fields of `ours` that it lacks. What `map=` or `join=` has given it comes first."""
+    return row | {name: value for name, value in ours.items() if row.get(name) is None and value is not None}
+
+
 def problem_of(task: str, row: Record, problem: str, name: Any, *solutions: str) -> list[Record]:
     """Makes records of a task from a row. `solutions` are the columns with a solution, where the usual ones are not."""
     record = {**row, "task": task, "problem": row.get("problem") or problem}

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from pprmctl.errors import PprmctlError, RecordError
+from pprmctl.files.benchmark_rows import with_defaults
 from pprmctl.files.chats import as_chat
 from pprmctl.files.literals import as_text, unpacked
 from pprmctl.files.names import canonical_field
@@ -33,11 +34,6 @@ def _gold(row: Record, target: Any, path: str) -> Record:
     return {"solution" if is_worked else "answer": gold.strip() or None}
 
 
-def _with_defaults(row: Record, ours: Record) -> Record:
-    """What `map=` or `join=` has given the row comes first."""
-    return row | {name: value for name, value in ours.items() if row.get(name) is None and value is not None}
-
-
 def _each_of(row: Record, texts: list[Any]) -> list[Record]:
     """A row for each text that the model wrote, unless `map=` has named another."""
     if row.get("steps") is not None or row.get("response") is not None:
@@ -57,7 +53,7 @@ def _inspect_ai(row: Record, view: Record) -> list[Record]:
         "choices": view.get("choices"),
     }
     ours |= _gold(row, view.get("target"), "target.0")
-    return [_with_defaults(row, ours) | {"id": f"{as_text(view['id'])}/{as_text(view['epoch'])}"}]
+    return [with_defaults(row, ours) | {"id": f"{as_text(view['id'])}/{as_text(view['epoch'])}"}]
 
 
 def _lighteval(row: Record, view: Record) -> list[Record]:
@@ -68,7 +64,7 @@ def _lighteval(row: Record, view: Record) -> list[Record]:
     accepted = [text for gold in golds for text in (gold if type(gold) is list else [gold])]
     ours = {"id": doc.get("id") or None, "problem": doc["query"], "subset": doc.get("task_name") or None}
     ours |= {"reasonings": _listed(written.get("reasonings")) or None, **_gold(row, accepted, "doc.choices.0")}
-    return _each_of(_with_defaults(row, ours), _listed(written.get("text")))
+    return _each_of(with_defaults(row, ours), _listed(written.get("text")))
 
 
 def _lm_eval(row: Record, view: Record) -> list[Record]:
@@ -82,7 +78,7 @@ def _lm_eval(row: Record, view: Record) -> list[Record]:
         arguments = view["arguments"]
         ours["problem"] = arguments["gen_args_0"]["arg_0"] if type(arguments) is dict else _listed(arguments)[0][0]
     texts = [text for request in _listed(view["resps"]) for text in request]
-    return _each_of(_with_defaults(row, gold | ours | {"id": view["doc_id"]}), texts)
+    return _each_of(with_defaults(row, gold | ours | {"id": view["doc_id"]}), texts)
 
 
 _Read = Callable[[Record, Record], list[Record]]

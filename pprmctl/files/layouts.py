@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, Protocol
 
 from pprmctl.errors import RecordError
-from pprmctl.files.agent_runs import runs_in
+from pprmctl.files.agent_runs import pair_of_runs, runs_in
 from pprmctl.files.chats import as_chat, chat_requested, from_chat, images_asked_with, question_of, reply_of
 from pprmctl.files.echoes import without_echo
 from pprmctl.files.gold_answers import same_gold
@@ -99,11 +99,14 @@ def _with_batch_id(row: Record) -> Record:
 
 def _replies(row: Record, columns: dict[str, str], rules: TextRules) -> list[Record]:
     """The solutions in a model's reply, or in a chat."""
-    if runs := runs_in(row, any_chat=rules.takes_turns):
-        return list(map(_with_batch_id, runs))
     view = as_nested(row)
+    if is_pair(view) and (pair := pair_of_runs(row, view, any_chat=rules.takes_turns)):
+        return [_with_batch_id(pair)]
     column = column_of(view, "steps")
-    replies = [reply.fields() for reply in replies_in(view, column)]
+    found = replies_in(view, column)
+    if not is_pair(view) and (runs := runs_in(row, view, found, any_chat=rules.takes_turns)):
+        return list(map(_with_batch_id, runs))
+    replies = [reply.fields() for reply in found]
     if chat := chat_requested(view) or as_chat(view.get(columns.get("chat", ""))):
         row = _with_chat(row, chat, has_a_reply=bool(replies))
     row = _with_batch_id(row) if chat or replies else row

@@ -27,11 +27,12 @@ _UNFINISHED = ("failed", "cancelled", "queued", "in_progress")
 _UNANSWERED = ("errored", "canceled", "expired")
 _TEXT_TYPES = (None, "text", "output_text", "input_text", "summary_text", "reasoning_text")
 _THINKING_TYPES = ("thinking", "reasoning", "redacted_thinking")
-_TOOL_TYPE = re.compile(r"tool_(?:use|result)$|_call(?:_output)?$")
-_TOOL_FIELDS = frozenset(
-    {"tool_calls", "function_call", "function_response", "tool_call", "executable_code", "code_execution_result"}
-    | {"functionCall", "functionResponse", "toolCall", "executableCode", "codeExecutionResult"}
-)
+# The types of a part that is a call or a result, and the fields that hold one.
+CALL_TYPE, RESULT_TYPE = re.compile(r"tool_use$|_call$"), re.compile(r"tool_result$|_call_output$")
+CALL_FIELDS = ("function_call", "functionCall", "tool_call", "toolCall", "executable_code", "executableCode")
+RESULT_FIELDS = ("function_response", "functionResponse", "code_execution_result", "codeExecutionResult")
+_TOOL_TYPE = re.compile(f"{CALL_TYPE.pattern}|{RESULT_TYPE.pattern}")
+_TOOL_FIELDS = frozenset({"tool_calls", *CALL_FIELDS, *RESULT_FIELDS})
 # Any object that is a reply, or holds one, has one of these.
 REPLY_KEYS = frozenset(
     {"choices", "candidates", "message", "content", "parts", "role", "text", "output", "status_code", "type"}

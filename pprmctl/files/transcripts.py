@@ -12,16 +12,25 @@ from typing import Any, Literal
 
 from pprmctl.errors import RecordError
 from pprmctl.files.literals import unpacked
-from pprmctl.files.replies import CALL_ROLES, RESULT_ROLES, first_of, is_filled, is_thinking, parts_of, read_turn
+from pprmctl.files.replies import (
+    CALL_FIELDS,
+    CALL_ROLES,
+    CALL_TYPE,
+    RESULT_FIELDS,
+    RESULT_ROLES,
+    RESULT_TYPE,
+    first_of,
+    is_filled,
+    is_thinking,
+    parts_of,
+    read_turn,
+)
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import SEPARATOR, Record
 
 # A completion's message may have no role.
 _AGENT_ROLES = ("assistant", "agent", "ai", "none", *CALL_ROLES)
 _OTHER_ROLES = ("user", "system", "developer", "environment", "env", *RESULT_ROLES)
-_CALL_TYPE, _RESULT_TYPE = re.compile(r"tool_use$|_call$"), re.compile(r"tool_result$|_call_output$")
-_CALL_FIELDS = ("function_call", "functionCall", "tool_call", "toolCall", "executable_code", "executableCode")
-_RESULT_FIELDS = ("function_response", "functionResponse", "code_execution_result", "codeExecutionResult")
 _MEDIA_TYPE = re.compile(r"(?:input_)?(?:image|audio|video|file|document)(?:_url)?|computer_screenshot")
 _MEDIA_CONTENTS = ("source", "data", "image", "image_url", "input_audio", "video_url", "file", "file_id", "file_data")
 _IDS = ("tool_call_id", "tool_use_id", "call_id", "id")
@@ -99,12 +108,10 @@ def _result(holder: Record) -> _Piece:
 
 def _part(part: Record, *, keeps_images: bool) -> Iterator[_Piece]:
     kind = str(part.get("type") or "")
-    calls, results = (
-        [part[key] for key in keys if is_filled(part.get(key))] for keys in (_CALL_FIELDS, _RESULT_FIELDS)
-    )
-    if _RESULT_TYPE.search(kind):
+    calls, results = ([part[key] for key in keys if is_filled(part.get(key))] for keys in (CALL_FIELDS, RESULT_FIELDS))
+    if RESULT_TYPE.search(kind):
         yield _result(part)
-    elif _CALL_TYPE.search(kind) and not calls:
+    elif CALL_TYPE.search(kind) and not calls:
         yield _call(part)
         if is_filled(output := first_of(part, *_OUTPUTS)):
             yield _Piece("result", text_of(output))
@@ -140,7 +147,7 @@ def _pieces(message: Record, *, keeps_images: bool) -> Iterator[_Piece]:
 
 
 def _holds_a_result(part: Record) -> bool:
-    return bool(_RESULT_TYPE.search(str(part.get("type")))) or first_of(part, *_RESULT_FIELDS) is not None
+    return bool(RESULT_TYPE.search(str(part.get("type")))) or first_of(part, *RESULT_FIELDS) is not None
 
 
 @dataclass

@@ -11,7 +11,7 @@ from typing import Any
 
 from pprmctl.errors import RecordError
 from pprmctl.files.agent_runs import problem_text
-from pprmctl.files.chats import as_chat, question_of
+from pprmctl.files.chats import question_of
 from pprmctl.files.replies import as_one, read_turn, uses_tools
 from pprmctl.files.transcripts import Transcript
 from pprmctl.records.fields import SEPARATOR, Record
@@ -19,7 +19,7 @@ from pprmctl.records.limits import STEPS
 from pprmctl.serving.rating_queue import characters
 from pprmctl.serving.settings import CHARACTERS, OutcomeSettings
 from pprmctl.serving.trainer_rows import problem_of_row
-from pprmctl.serving.trainer_runs import run_in
+from pprmctl.serving.trainer_runs import chat_in, run_in
 from pprmctl.signals.batching import SharedRater
 from pprmctl.signals.rater import without_hindsight
 from pprmctl.signals.solution_reward import Standing, reward_for, standing_by_text
@@ -49,7 +49,7 @@ _BREAKS_OFF = re.compile(r"[a-z,:=+(\\-]\s*\Z")
 
 
 def _chat(value: Any, name: str) -> list[Record]:
-    if (chat := as_chat(value.tolist() if hasattr(value, "tolist") else value)) is None:
+    if (chat := chat_in(value)) is None:
         raise RecordError(f"`{name}` must be text or a list of messages, not {value!r:.60}")
     return chat
 

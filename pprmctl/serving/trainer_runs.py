@@ -31,7 +31,8 @@ def _turns_in(text: str) -> list[Record]:
     return chat
 
 
-def _messages(value: Any) -> list[Record] | None:
+def chat_in(value: Any) -> list[Record] | None:
+    """Returns a trainer's list or array of messages as a chat, or None if it is anything else."""
     return as_chat(value.tolist() if hasattr(value, "tolist") else value)
 
 
@@ -40,12 +41,12 @@ def run_in(prompt: Any, completion: Any, reply: Record, *, any_chat: bool) -> Re
 
     `reply` has the fields of its problem. The turns of the prompt are not the policy's, so they belong to the problem.
     """
-    opening = _messages(prompt) or [{"role": "user", "content": reply["problem"]}]
+    opening = chat_in(prompt) or [{"role": "user", "content": reply["problem"]}]
     if isinstance(completion, str):
         text = without_end_tokens(completion)
         turns = _turns_in(text) if any_chat or _RESULTS.search(text) else []
     else:
-        turns = _messages(completion) or []
+        turns = chat_in(completion) or []
     if not (any_chat or (turns and (reply.get("tools") or any(map(uses_tools, [*opening, *turns]))))):
         return None
     found = Transcript.of([*opening, *turns], len(opening))

@@ -33,7 +33,6 @@ from pprmctl.pipeline.runner import Run, in_order
 from pprmctl.pipeline.work import Finished, Results
 from pprmctl.records.counts import Count, count, summary
 from pprmctl.records.fields import Record, Row, require
-from pprmctl.records.observations import is_run
 from pprmctl.settings import Settings, Unused, fill_in, group_in, values_of
 from pprmctl.signals.rater import Rater
 from pprmctl.stages.run_identity import (
@@ -128,7 +127,7 @@ class ReadingStage(Stage[Returned]):
         reading = replace(self.reading, limit=None) if self.samples_at_limit else self.reading
 
         def checked(record: Record) -> None:
-            if self.refuses_runs and (is_run(record) or self.task.for_record(record).takes_turns):
+            if self.refuses_runs and self.task.needs_an_environment(record):
                 raise RecordError(f"{self.name} cannot take an agent's run: {self.refuses_runs}")
             (check or self.check)(record)
 

@@ -57,6 +57,10 @@ class ChosenTask:
             return self.by_record.get("agent", self.default) if is_run(record) else self.default
         return task if record.get("answer") is None or self._suits_the_gold(task, record) else self.default
 
+    def needs_an_environment(self, record: Record) -> bool:
+        """Says whether a record is an agent's run or an agent's problem, for which nothing can be sampled here."""
+        return is_run(record) or self.for_record(record).takes_turns
+
     def _suits_the_gold(self, task: Task, record: Record) -> bool:
         """A data set's own `task` may mean only a subject or a style, as "code" does with an answer and no tests."""
         if isinstance(task, MultipleChoice):

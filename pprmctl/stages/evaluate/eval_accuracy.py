@@ -11,7 +11,6 @@ from pprmctl.models.settings import EngineSettings, GreedySettings, LoadingSetti
 from pprmctl.pipeline.grouping import by_problem, first_of_each_problem
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record, Row, is_solution
-from pprmctl.records.observations import is_run
 from pprmctl.records.provenance import Provenance
 from pprmctl.settings import Unused, name_of, needing, option
 from pprmctl.stages.calls import Input, Model, StrPath, run_stage
@@ -89,7 +88,7 @@ class EvalAccuracyStage(ReadingStage[Result]):
         return bool(self.model)
 
     def check(self, record: Record) -> None:
-        if self.model and (is_run(record) or self.task.for_record(record).takes_turns):
+        if self.model and self.task.needs_an_environment(record):
             raise RecordError(f"`model=` cannot solve an agent's task: {NO_ENVIRONMENT}")
         if self.model:
             require_problem(self.task, record)

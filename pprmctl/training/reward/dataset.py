@@ -33,6 +33,7 @@ class _StoredProblem:
     """One problem's examples from one kind of label."""
 
     # By the problem's text, so that one problem under two ids, or with two kinds, stays on one side of the split.
+    # A run goes by its problem's id.
     rank: str
     key: str
     # The name of the group of records that were read alike.
