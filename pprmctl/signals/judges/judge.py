@@ -189,6 +189,7 @@ def _filled(template: str, problem: str, steps: str) -> str:
 
 def judge_message(template: str, style: JudgeStyle, problem: str, steps: Sequence[str]) -> str:
     """Fills a template with a problem and the numbered steps of its solution."""
-    problem, *steps = (without_live_tags(text, *_tags_of(template)) for text in (problem, *steps))
+    tags = _tags_of(template)
+    problem, *steps = (without_live_tags(text, *tags) for text in (problem, *steps))
     numbered = enumerate(steps, _first_number(style))
     return _filled(template, problem, "\n\n".join(f"<paragraph_{n}>\n{step}\n</paragraph_{n}>" for n, step in numbered))
