@@ -92,6 +92,7 @@ def evaluate_accuracy(
             answers, verdicts = map(list, zip(*graded, strict=True))
             known = {"problem_id": problem_id(first), "subset": subset, "answer": first.get("answer")}
             shown = {**solutions[0], "final_answer": answers[0], "correct": verdicts[0]}
+            shown |= {"prediction_of": None, "match": verdicts[0]}
             evaluation.predictions.append({**shown, **known, "final_answers": answers, "verdicts": verdicts})
     if not subsets:
         raise seen.nothing_left("there is no graded, independent solution to evaluate")

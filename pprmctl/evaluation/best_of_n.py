@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from pprmctl.errors import PprmctlError
 from pprmctl.evaluation.leaks import SeenSolutions
 from pprmctl.evaluation.pooling import OnePolicy, OneRater
-from pprmctl.evaluation.resampling import Evaluation, ItemOutcome, mean_intervals
+from pprmctl.evaluation.resampling import Evaluation, ItemOutcome, mean_intervals, paired_test
 from pprmctl.evaluation.selection import best_of, pass_at_k, sizes_up_to, subsets_of, tournament, vote
 from pprmctl.evaluation.stopping_replay import StoppingReplay, costs_of, mean_costs
 from pprmctl.hashing import SetDigest, derive_seed
@@ -191,7 +191,8 @@ class BestOfN:
             named = {"best_id": str(best["id"]), "best_answer": best["final_answer"] or None} if self._ranks else {}
             shown = best if self._ranks else problem_fields(*records)
             rates = {method: with_all[method] for method in self._methods}
-            self._predictions.append({**shown, "problem_id": name, "n": len(ballots), **named, **rates})
+            outcome = {"prediction_of": field, "match": best["correct"] if self._ranks else rates["majority"] == 1}
+            self._predictions.append({**shown, "problem_id": name, "n": len(ballots), **named, **rates, **outcome})
 
     def evaluation(self) -> Evaluation:
         """Returns the figures over all the problems that were added."""
@@ -220,8 +221,14 @@ class BestOfN:
             "data_hash": str(self._data),
             "problems_hash": str(self._problem_set),
         }
-        n, method = whole_rows(result)[-1]["n"], METHODS.index("best" if self._ranks else "majority")
-        outcomes: dict[str, tuple[Hashable, ItemOutcome]] = {
-            key: ("all", curves[n][method]) for key, curves in zip(self._keys, self._problems, strict=True)
+        n, baselines = whole_rows(result)[-1]["n"], ("pass_at_1", "majority") if self._ranks else ("pass_at_1",)
+        outcomes = self._outcomes(n, "best" if self._ranks else "majority")
+        evaluation = Evaluation(result, outcomes, predictions=self._predictions)
+        result["gain_over"] = {
+            each: paired_test(evaluation, Evaluation({}, self._outcomes(n, each))) for each in baselines
         }
-        return Evaluation(result, outcomes, predictions=self._predictions)
+        return evaluation
+
+    def _outcomes(self, n: int, method: str) -> dict[str, tuple[Hashable, ItemOutcome]]:
+        accuracies = (curves[n][METHODS.index(method)] for curves in self._problems)
+        return {key: ("all", accuracy) for key, accuracy in zip(self._keys, accuracies, strict=True)}

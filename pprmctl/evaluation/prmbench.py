@@ -114,7 +114,9 @@ def evaluate_steps(records: Iterable[Record], signal: Signal, *, predict: bool =
         solutions_of[problem].add(record.get("id"), labels)
         if predict:
             known = {"id": None, **record, **signal.threshold_fields(), "subset": category, "step_labels": labels}
-            predictions.append({**known, "prediction": list(map(int, passed)), "values": values})
+            match = all(label in (None, verdict) for label, verdict in zip(labels, passed, strict=False))
+            outcome = {"prediction": list(map(int, passed)), "prediction_of": signal.field, "match": match}
+            predictions.append({**known, **outcome, "values": values})
         count(Count.EVALUATED)
     if counts["unreadable"] == sum(sizes.values()):
         raise seen.nothing_left(f"there is no labelled solution with a verdict to evaluate ({summary()})")

@@ -9,6 +9,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any, Literal
 
 import numpy as np
@@ -24,7 +25,7 @@ from pprmctl.pipeline.concurrency import peek
 from pprmctl.records.counts import Count, count, summary
 from pprmctl.records.fields import Record, is_independent
 from pprmctl.records.observations import is_run
-from pprmctl.records.provenance import Provenance, related_field
+from pprmctl.records.provenance import Provenance, provenance_of, related_field
 from pprmctl.records.signals import Signal, Values, first_error, refuse_if_told_the_labels
 from pprmctl.tasks.solutions import as_solution
 
@@ -175,6 +176,17 @@ def _sweep(subsets: dict[str, _Subset], signal: Signal) -> dict[str, tuple[list[
     return {name: (thresholds.tolist(), f1.tolist()) for name, f1 in curves.items()}
 
 
+def blind_f1(labels: Iterable[int]) -> float:
+    """Computes the best F1 that can be expected of a guess that reads nothing, for labels of which some are errors.
+
+    The guess names the commonest position of an error, which a share q of the errors have, or with a chance p no
+    error. Its accuracies are (1 - p) q and p, and their harmonic mean peaks at p = sqrt(q) / (1 + sqrt(q)).
+    """
+    positions = Counter(label for label in labels if label >= 0)
+    commonest = max(positions.values()) / positions.total()
+    return 2 * commonest / (1 + math.sqrt(commonest)) ** 2
+
+
 @dataclass(frozen=True, slots=True)
 class _Item:
     key: str
@@ -281,6 +293,7 @@ def evaluate_first_errors(
     result = {
         "mean_f1": float(np.mean([f1 for f1, _ in scored])) if scored else None,
         "mean_f1_interval": central_interval(np.mean([draws for _, draws in scored], axis=0)) if scored else None,
+        "blind_f1": fmean(blind_f1(i.label for i in items if i.subset == name) for name in names) if scored else None,
         "threshold": signal.threshold,
         "threshold_from": signal.origin,
         "tuned_on": tune_on,
@@ -305,8 +318,17 @@ def evaluate_first_errors(
         has_verdict = values is not None and signal.first_missed(values or _no_values(record)) < 0
         guess = signal.first_bad(values or []) if has_verdict else None
         known = {"id": None, **record, **signal.threshold_fields(), "subset": item.subset, "label": item.label}
-        evaluation.predictions.append({**known, "prediction": guess, "match": guess == item.label, "values": values})
+        outcome = {"prediction": guess, "prediction_of": signal.field, "match": guess == item.label}
+        evaluation.predictions.append({**known, **outcome, "values": values})
     return evaluation
+
+
+def evaluate_by_default(
+    first: Record, records: Iterable[Record], signal: Signal, *, predict: bool = False
+) -> Evaluation:
+    """Measures a signal at its own threshold; or, if it has none and published tables tune it, as they do on gsm8k."""
+    is_tuned = signal.origin == "default" and is_tuned_in_published_tables(provenance_of(first, signal.field))
+    return evaluate_first_errors(records, signal, "gsm8k" if is_tuned else None, must_tune=False, predict=predict)
 
 
 def evaluate_processbench(

@@ -12,7 +12,7 @@ from typing import IO, Any, Self
 from pprmctl.errors import RecordError, UsageError
 from pprmctl.files.json_text import encode
 from pprmctl.files.layouts import TextRules
-from pprmctl.files.reading import STDIN, Check, Reader, Source, fail_at
+from pprmctl.files.reading import STDIN, Check, Reader, Source, fail_at, source_name
 from pprmctl.files.settings import InputSettings
 from pprmctl.pipeline.budget import Budget
 from pprmctl.pipeline.concurrency import peek
@@ -64,6 +64,8 @@ class Run(contextlib.ExitStack):
         self.spell = spell
         self.progress, self.outputs = progress or Progress(), Outputs(stdout)
         self.rejected, self.server_notes = 0, ServerNotes()
+        # The names of the sources that it has read, as the keys.
+        self.inputs: dict[str, None] = {}
         self._reading, self._rejects_lock = InputSettings(), threading.Lock()
         self._rejects: IO[bytes] | None = None
         self._rejects_file = contextlib.ExitStack()
@@ -87,6 +89,7 @@ class Run(contextlib.ExitStack):
         if not (sources or self.outputs.stdout):
             raise UsageError("no input: give records, a path or a data set's name")
         self._reading = settings
+        self.inputs |= dict.fromkeys(map(source_name, sources or [STDIN]))
         reader = self.enter_context(Reader(sources or [STDIN], rules, check, settings, self.reject))
         opens_rejects = settings.rejects is not None and self._rejects is None
         self.outputs.claim(settings.rejects if opens_rejects else None)

@@ -171,6 +171,7 @@ _NOT_OF_THE_PROBLEM = (frozenset(_Known.__annotations__) - {"problem", "answer"}
     *("thinking", "after_thinking", "reasoning_content", "finish_reason", "stop_reason", "process", "uncertainty"),
     *("grade_reason", "base_correct", "first_error", "first_error_probability", "step_values_label"),
     *("echoed_prompt", "picked_from", "pick_probability_fitted", "chosen_messages", "rejected_messages"),
+    *("drop_reasons", "filter_rule", "prediction_of"),
 }
 # What other tools call the like, as in `rm_score` or `reference_correct`; but a `gold_label` is the problem's.
 _OF_A_SOLUTION = re.compile(

@@ -9,7 +9,7 @@ from pprmctl.records import limits
 from pprmctl.records.fields import Record, Steps
 from pprmctl.records.observations import path_of
 from pprmctl.records.provenance import holds_consistency
-from pprmctl.records.signals import LABELS, SOUNDNESS, Signal
+from pprmctl.records.signals import LABELS, SOUNDNESS, Signal, first_error
 
 # A prefix, a value for it if there is one, and the record that says so.
 Opinion = tuple[Steps, float | None, Record]
@@ -69,12 +69,20 @@ class _Node:
     depth: int
     children: dict[str, "_Node"] = field(default_factory=dict)
     opinions: list[tuple[float, float]] = field(default_factory=list)
+    # Those of solutions that are faulted for stopping here. They say nothing of a step from which others go on.
+    of_endings: list[tuple[float, float]] = field(default_factory=list)
     ends_a_solution: bool = False
 
     def child(self, path: Steps) -> "_Node":
         if (found := self.children.get(step := path[self.depth])) is None:
             found = self.children[step] = _Node(path, self.depth + 1)
         return found
+
+
+def _faults_the_ending(record: Record, signal: Signal) -> bool:
+    """The last value of rollouts is the solution's grade, and `label` must blame some step for a wrong answer."""
+    follows_the_grade = signal.monte_carlo or (signal.field == SOUNDNESS and first_error(record) is None)
+    return follows_the_grade and not record.get("correct") and signal.marks(record)[-1:] == [False]
 
 
 class StepTree:
@@ -92,8 +100,10 @@ class StepTree:
                 # As a target for training, a value below a half would teach that the step is wrong.
                 values = [value and max(value, 0.5) for value in values]
             for value in values:
-                nodes.append(nodes[-1].child(path))
-                nodes[-1].opinions += [] if value is None else [(value, length)]
+                nodes.append(node := nodes[-1].child(path))
+                is_about_the_ending = node.depth == len(values) and _faults_the_ending(record, signal)
+                if value is not None:
+                    (node.of_endings if is_about_the_ending else node.opinions).append((value, length))
             nodes[-1].ends_a_solution = True
             for other in record.get("alternatives") or () if signal.field in (LABELS, SOUNDNESS) else ():
                 if other.get("label") is not None:
@@ -112,8 +122,8 @@ class StepTree:
         for number in range(len(order) - 1, 0, -1):
             sizes[order[number][1]] += sizes[number]
         for number, (node, parent) in enumerate(order):
-            if node.opinions:
-                values, lengths = zip(*node.opinions, strict=True)
+            if opinions := node.opinions if node.children else node.opinions + node.of_endings:
+                values, lengths = zip(*opinions, strict=True)
                 place = number, parent, number + sizes[number] - 1
                 yield State(node.path, node.depth, _mean(list(values)), min(lengths), *place, node.ends_a_solution)
 
@@ -126,3 +136,15 @@ def rated_states(solutions: Iterable[Record], signal: Signal, *, soft: bool = Fa
     if solutions:
         limits.check_depths(solutions[0].get("problem_id"), sum(depths))
     return {state.steps: state for state in StepTree(solutions, signal, soft=soft).states()}
+
+
+def shown_ratings(solutions: list[Record], signal: Signal) -> dict[Steps, tuple[float | None, bool | None]]:
+    """Returns what a drawing of the tree shows for each rated state: its value, and whether it counts as good."""
+    shown, judged = (rated_states(solutions, signal, soft=soft) for soft in (True, False))
+    return {
+        steps: (
+            shown[steps].value if steps in shown else None,
+            signal.is_good(judged[steps].value) if steps in judged else None,
+        )
+        for steps in shown.keys() | judged.keys()
+    }

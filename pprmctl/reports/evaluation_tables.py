@@ -59,7 +59,8 @@ def _comparison_reports(
     rows = {run["name"]: cells(run) for run in result["runs"]}
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
     table: list[list[Cell]] = [[name, *(row.get(column, "-") for column in columns)] for name, row in rows.items()]
-    remarks: list[str | None] = [f"{run['name']}: {'; '.join(filter(None, notes(run)))}" for run in result["runs"]]
+    own = {run["name"]: "; ".join(filter(None, notes(run))) for run in result["runs"]}
+    remarks: list[str | None] = [f"{name}: {note.removeprefix(f'{name} ')}" for name, note in own.items()]
     gaps = Report(
         f"{measure} against {result['runs'][0]['name']}, on the items that both have",
         ["", "items", "difference", "p"],
@@ -78,7 +79,8 @@ def _threshold_note(result: Result) -> str:
 def _processbench_notes(result: Result) -> list[str | None]:
     rule = "by the step that it names" if result["by_vote"] else _threshold_note(result)
     counts = _counted(result, truncated=_UNREAD, unreadable="unreadable, counted as missed")
-    return [f"{result['signal']} {rule}", counts, _fitted_note(result), _provenance(result)]
+    blind = result.get("blind_f1") and f"the best guess that reads nothing has F1 {100 * result['blind_f1']:.1f}"
+    return [f"{result['signal']} {rule}", blind, counts, _fitted_note(result), _provenance(result)]
 
 
 def _agent_reports(result: Result) -> list[Report]:

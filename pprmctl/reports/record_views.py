@@ -14,7 +14,7 @@ from pprmctl.records.fields import Record, Steps, is_pair, problem_id
 from pprmctl.records.observations import is_run, observations_of, path_fields, path_of, shortened
 from pprmctl.records.provenance import related_field
 from pprmctl.records.signals import Signal, first_error
-from pprmctl.records.tree import rated_states
+from pprmctl.records.tree import shown_ratings
 from pprmctl.reports.graph_drawings import Drawing, ShownStep, lane_rows
 from pprmctl.reports.terminal import printable
 
@@ -185,11 +185,10 @@ def drawing_of(record: Record, signal: Signal | None, graph: str = "parents") ->
 
 def render_tree(solutions: list[Record], signal: Signal | None) -> RenderableType:
     """Draws one problem's solutions as a tree. Steps without a fork stay at one level, so that deep trees fit."""
-    shown, judged = (rated_states(solutions, signal, soft=soft) if signal else {} for soft in (True, False))
+    ratings = shown_ratings(solutions, signal) if signal else {}
 
     def rating(steps: Steps) -> tuple[str, str]:
-        is_good = signal.is_good(judged[steps].value) if signal and steps in judged else None
-        return _rating(shown[steps].value if steps in shown else None, is_good)
+        return _rating(*ratings.get(steps, (None, None)))
 
     failures = {
         path_of(record)[: step + 1]: reason

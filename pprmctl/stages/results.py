@@ -1,7 +1,7 @@
 """Puts a result out: as JSON, as Markdown, as a page, or as tables on a terminal."""
 
-import shlex
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -13,13 +13,13 @@ from pprmctl.evaluation.reduction import reductions
 from pprmctl.evaluation.resampling import Evaluation
 from pprmctl.files.json_text import encode
 from pprmctl.files.settings import InputSettings
-from pprmctl.keywords import as_stored, settings_in_use
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record, problem_key
 from pprmctl.reports.saved_results import reports_of
 from pprmctl.reports.tables import Report, as_markdown, for_terminal
 from pprmctl.reports.terminal import console_on
 from pprmctl.settings import Settings, group_in, option
+from pprmctl.stages.command_lines import command_line, flags_of
 from pprmctl.stages.stage import Stage
 
 Result = dict[str, Any]
@@ -52,34 +52,25 @@ class ResultSettings(Settings):
         return self.output is not None and self.output.suffix.lower() in (".html", ".htm")
 
 
-def _page(command: str, reports: list[Report], result: Result, runs: dict[str, Evaluation]) -> bytes:
+def _page(run: Run, stage: Stage[Any], reports: list[Report], result: Result, runs: dict[str, Evaluation]) -> bytes:
     from pprmctl.reports.page.listing import RecordListing
     from pprmctl.reports.page.rendering import render_page
-    from pprmctl.reports.page.sections import Section, result_contrasts, result_plots, sweep_plot
+    from pprmctl.reports.page.sections import section_of
 
-    listing = RecordListing()
-    for name, run in runs.items():
-        problems: dict[str, list[Record]] = {}
-        for record in run.predictions:
-            problems.setdefault(problem_key(record), []).append(record)
-        for records in problems.values():
-            listing.add(name, records)
-    plots = [*sweep_plot(runs), *result_plots(result)]
-    section = Section("Result", [command], reports, plots, contrasts=result_contrasts(result))
-    return render_page(command.partition(" -")[0], [section], listing)
+    listing, problems = RecordListing(), defaultdict(list)
+    for record in named_predictions(runs):
+        problems[problem_key(record)].append(record)
+    for records in problems.values():
+        listing.add("", records)
+    section = section_of(stage.name, result, reports, list(runs.values()))
+    section.command = command_line(stage.name, flags_of(stage), run.inputs)
+    return render_page(f"pprmctl {stage.name}", [section], listing)
 
 
-def _command_line(stage: Stage[Any]) -> str:
-    """The command with the flags that change its result, where they are not at their defaults."""
-    words = ["pprmctl", *stage.name.split()]
-    for declared, value in settings_in_use(stage):
-        if not declared.affects_result or value in (declared.default, None) or declared.name in ("output", "system"):
-            continue
-        on, _, off = declared.flags[-1].partition("/")
-        for each in value if declared.repeats else [value]:
-            named = str(each if isinstance(each, Path) else as_stored(each))
-            words += [on if each else off] if isinstance(each, bool) else [on, named]
-    return shlex.join(words)
+def named_predictions(runs: dict[str, Evaluation]) -> Iterator[Record]:
+    """Yields the predictions of all the runs. If there are several, each has its run's name in `run`."""
+    for name, each in runs.items():
+        yield from (item | {"run": name} if len(runs) > 1 else item for item in each.predictions)
 
 
 def _note_reductions(run: Run, stage: Stage[Any], result: Result) -> None:
@@ -126,7 +117,7 @@ def publish(
     if settings.output or not _terminal(run, settings):
         content = as_json
         if settings.is_a_page:
-            content = _page(_command_line(stage), reports(result), result, runs or {})
+            content = _page(run, stage, reports(result), result, runs or {})
         elif markdown:
             content = "\n".join(map(as_markdown, reports(result))).encode()
         with run.outputs.open_whole(settings.output, describe(orjson.loads(as_json)) if describe else None) as stream:

@@ -53,6 +53,12 @@ def mask_numbers(steps: Sequence[str]) -> list[str]:
     return [NUMBER.sub(mask, without_step_number(step)) for step in steps]
 
 
+def _told_apart(*numbers: float) -> list[str]:
+    """Two different numbers, with the fewest decimals from two on at which they differ."""
+    rounded = ([f"{number:.{places}f}" for number in numbers] for places in range(2, 17))
+    return next((texts for texts in rounded if texts[0] != texts[1]), list(map(str, numbers)))
+
+
 def _is_none(value: object) -> bool:
     return value is None
 
@@ -141,26 +147,50 @@ class Calibration(BaseModel, frozen=True):
             )
         return steps
 
+    @property
+    def _settings(self) -> RiskSettings:
+        return _risk_settings(self.method, self.beta, self.ancestor_mean)
+
     def kept_of(self, steps: ScoredSteps) -> list[int]:
         """Returns the indices of the steps to keep, given what `check` returned."""
-        settings = _risk_settings(self.method, self.beta, self.ancestor_mean)
-        return steps.kept(settings, Level(float(self.threshold), self.tie_break))
+        return steps.kept(self._settings, Level(float(self.threshold), self.tie_break))
+
+    def _drop_reasons(self, steps: ScoredSteps, kept: set[int]) -> list[str | None]:
+        if len(kept) == len(steps.values):
+            return [None] * len(kept)
+        (risks, _), premises = steps.risks_and_levels(self._settings), steps.premises(self._settings)
+        limit = float(self.threshold)
+
+        def reason(step: int) -> str:
+            if not steps.values[step]:
+                return "it has no value" if steps.values[step] is None else "its value is 0, which is never kept"
+            if risks[step] > limit:
+                return "its risk, {}, is above the threshold, {}".format(*_told_apart(risks[step], limit))
+            if dropped := [each for each in premises[step] if each not in kept]:
+                return f"it needs step {max(dropped)}, which was dropped"
+            return f"its risk equals the threshold, {limit:.2f}, and such ties are drawn by lot"
+
+        return [None if step in kept else reason(step) for step in range(len(risks))]
 
     def kept(self, record: Record) -> list[int]:
         """Returns the indices of the steps to keep, in order."""
         return self.kept_of(self.check(record))
 
     def apply(self, record: Record, *, abstract: bool = False) -> Record:
-        """Filters a solution, and returns a copy with `kept`, and with `filtered` if it has its steps' text.
+        """Filters a solution, and returns a copy that says which steps are `kept`, and why the others are not.
+
+        The copy has `drop_reasons` and `filter_rule`, and `filtered` if the solution has its steps' text.
 
         One solution cannot show whether the guarantee holds for its kind. `pprmctl.filter` tests its whole input.
         """
         count(Count.REBUILT_GRAPHS, self.rebuilds(record := as_solution(record)))
-        kept = self.kept(record := self._with_calibrated_graph(record))
+        kept = self.kept_of(steps := self.check(record := self._with_calibrated_graph(record)))
+        rule = {"signal": self.signal, "alpha": self.alpha, "threshold": self.threshold}
+        record = {**record, "kept": kept, "drop_reasons": self._drop_reasons(steps, set(kept)), "filter_rule": rule}
         if record.get("steps") is None:
-            return {**record, "kept": kept}
+            return record
         texts = [record["steps"][step] for step in kept]
-        return {**record, "kept": kept, "filtered": mask_numbers(texts) if abstract else texts}
+        return {**record, "filtered": mask_numbers(texts) if abstract else texts}
 
 
 def fit_calibration(data: CalibrationSet, alpha: float, settings: RiskSettings) -> Calibration:

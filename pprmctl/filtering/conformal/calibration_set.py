@@ -90,9 +90,13 @@ class ScoredSteps:
         own_id = digest(record.get("problem"), record.get("steps")) if record.get("id") is None else record["id"]
         return cls(values, parents, tie_break(own_id))
 
+    def premises(self, settings: RiskSettings) -> Parents:
+        """Returns the steps that each step needs, as the filter's method sees them."""
+        return chain(len(self.values)) if self.parents is None or settings.method == "chain" else self.parents
+
     def risks_and_levels(self, settings: RiskSettings) -> tuple[list[float], list[float]]:
         """Returns each step's own risk, and the level at which it enters with its ancestors."""
-        parents = chain(len(self.values)) if self.parents is None or settings.method == "chain" else self.parents
+        parents = self.premises(settings)
         risks = step_risks(self.values, parents, settings.beta, settings.ancestor_mean)
         return risks, entry_levels(risks, parents)
 

@@ -1,64 +1,62 @@
-"""The records that a page lists: a sample of whole problems, in the form that the page's script reads."""
+"""The records that a page lists: a sample of whole problems, with the signals that rate them."""
 
 import heapq
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field
 
 import orjson
 
-from pprmctl.filtering.graph.parents import checked_parents
 from pprmctl.hashing import digest
-from pprmctl.records.fields import OBSERVATIONS, Record, is_pair, problem_key
+from pprmctl.records.fields import Record, problem_key
 from pprmctl.records.images import image_references, inline_image
-from pprmctl.records.observations import is_run
-from pprmctl.records.provenance import holds_checks, related_field
-from pprmctl.records.signals import LABELS, Signal, first_error, has_opinion, signals_of
+from pprmctl.records.observations import is_run, path_of
+from pprmctl.records.provenance import provenance_of
+from pprmctl.records.signals import SOUNDNESS, Signal
+from pprmctl.records.tree import shown_ratings
+from pprmctl.reports.page.entries import entry_of, evaluated_field, listed_signals, opinion, ratings
+from pprmctl.reports.signal_names import SignalName, signal_name, told_apart
 
 MOST_RECORDS, MOST_BYTES = 5000, 32 << 20
-_SCALARS = ("answer", "final_answer", "correct", "grade", "grade_reason", "finish", "subset")
 _PICTURES = tuple(f"data:image/{kind};base64," for kind in ("png", "jpeg", "gif", "webp"))
 
 
-def _texts(found: Any) -> list[str | None]:
-    return [None if item is None else str(item) for item in found] if isinstance(found, list) else []
+def is_prediction(record: Record) -> bool:
+    """Says whether an evaluation wrote the record, to show what became of one of its items."""
+    return "prediction_of" in record and isinstance(record.get("match"), bool)
 
 
-def _opinion(record: Record, signal: Signal) -> Record:
-    """`first` is the predicted first error: -1 for none, and null where a judge gave no verdict."""
-    values = signal.values(record)
-    vote = record.get(related_field(signal.field, "label"), signal.first_bad(values))
-    reasons = [
-        _texts(record.get(related_field(signal.field, kind))) for kind in ("failures", "explanations", "critiques")
-    ]
-    return {
-        "values": [None if value is None else round(value, 4) for value in signal.soft_values(record)],
-        "bad": [index for index, is_good in enumerate(signal.marks(record)) if is_good is False],
-        "first": vote
-        if type(vote) is int and (vote >= 0 or has_opinion(values) or signal.field == "step_checks")
-        else None,
-        "reasons": next(filter(any, reasons), []),
-        "replies": _texts(record.get(related_field(signal.field, "replies"))),
-    }
+@dataclass(frozen=True)
+class _ListedSignal:
+    """One signal of the page. Two files share it if the same model made their values, with the same threshold."""
+
+    field: str
+    named: SignalName
+    model: str
+    # Which values get a cross.
+    rule: str
+    # The run of an evaluation that measured it, which is "" if that had only one.
+    run: str | None
+
+    @classmethod
+    def of(cls, record: Record, signal: Signal) -> "_ListedSignal":
+        source, threshold = provenance_of(record, signal.field), f"{signal.threshold:.3g}"
+        if signal.field == SOUNDNESS or signal.monte_carlo:
+            rule = "the steps from the error that it finds"
+        else:
+            rule = f"a value below {threshold}"
+        run = str(record.get("run") or "") if signal.field == evaluated_field(record) else None
+        return cls(signal.field, signal_name(signal.field, source), source.model if source else "", rule, run)
 
 
-def _listed_signals(record: Record) -> list[Signal]:
-    """Returns the signals to show. The checks are left out beside the signal that `verify` makes of them."""
-    signals = signals_of(record)
-    checks = {related_field(signal.field, "checks") for signal in signals}
-    return [signal for signal in signals if not (signal.field in checks and holds_checks(record, signal.field))]
-
-
-def _entry(record: Record) -> Record:
-    entry = {"id": str(record["id"]), **{name: record[name] for name in _SCALARS if record.get(name) is not None}}
-    entry = {name: value if isinstance(value, bool) else str(value) for name, value in entry.items()}
-    entry |= {name: record[name] for name in OBSERVATIONS.values() if record.get(name) is not None}
-    if is_pair(record):
-        return entry | {name: record.get(name) for name in ("chosen", "rejected", "chosen_value", "rejected_value")}
-    entry |= {"steps": record.get("steps") or [], "label": first_error(record)}
-    entry["wrong"] = [step for step, label in enumerate(record.get(LABELS) or ()) if label == 0]
-    entry["signals"] = {signal.field: _opinion(record, signal) for signal in _listed_signals(record)}
-    return entry | {"parents": checked_parents(record), "kept": record.get("kept")}
+def _add_tree_values(rated: list[tuple[Record, Signal, Record]]) -> None:
+    """Gives each opinion the values that its steps have in the tree, where other solutions may have rated them too."""
+    by_state = shown_ratings([record for record, _, _ in rated], rated[0][1]) if rated else {}
+    for record, _, own in rated:
+        path = path_of(record)
+        found = [by_state.get(path[: step + 1], (None, None)) for step in range(len(path))]
+        in_tree = ratings([value for value, _ in found], [is_good for _, is_good in found])
+        own |= {} if in_tree.items() <= own.items() else {"in_tree": in_tree}
 
 
 @dataclass
@@ -73,19 +71,55 @@ class RecordListing:
     _bytes: int = 0
     # Nothing with a higher hash than a problem that was dropped may come in after it.
     _bound: float = float("inf")
+    # Each signal's key in the entries and in addresses, and each evaluated run's number and signal.
+    _keys: dict[_ListedSignal, str] = field(default_factory=dict)
+    _runs: dict[str, tuple[int, str | None]] = field(default_factory=dict)
+
+    def _key(self, record: Record, signal: Signal) -> str:
+        if (listed := _ListedSignal.of(record, signal)) not in self._keys:
+            namesakes = sum(each.field == listed.field for each in self._keys)
+            self._keys[listed] = f"{listed.field}-{namesakes + 1}" if namesakes else listed.field
+        return self._keys[listed]
+
+    def _entry(self, records: list[Record], rated: dict[str, list[tuple[Record, Signal, Record]]]) -> Record:
+        """One solution, from its record or from each run's prediction of it."""
+        entry, evaluated = entry_of(records[0]), set(map(evaluated_field, records))
+        if is_prediction(records[0]):
+            entry.pop("run", None)
+        for record in records:
+            own, own_key = evaluated_field(record), None
+            for signal in (each for each in listed_signals(record) if each.field == own or each.field not in evaluated):
+                if (key := self._key(record, signal)) not in entry["signals"]:
+                    entry["signals"][key] = opinion(record, signal)
+                    rated[key] += [(record, signal, entry["signals"][key])] if record.get("steps") else []
+                own_key = key if signal.field == own else own_key
+            if is_prediction(record):
+                place, _ = self._runs.setdefault(str(record.get("run") or ""), (len(self._runs), own_key))
+                entry["mistakes"] += [] if record["match"] else [place]
+        return entry
 
     def add(self, source: str, records: list[Record]) -> None:
-        """Offers one problem's records."""
-        self.total += len(records)
+        """Offers one problem's records. The predictions of several runs about one solution become one entry."""
+        solutions, met = defaultdict(list), Counter[tuple[str, str]]()
+        for place, record in enumerate(records):
+            met[name := (digest(record["id"], record.get("steps")), str(record.get("run")))] += 1
+            solutions[(name[0], met[name]) if is_prediction(record) else place].append(record)
+        self.total += len(solutions)
         if (rank := int(digest(problem_key(records[0])), 16)) > self._bound:
             return
+        rated: dict[str, list[tuple[Record, Signal, Record]]] = defaultdict(list)
+        entries = [self._entry(each, rated) for each in list(solutions.values())[: self.most_records]]
+        openings = [entry["steps"][0] for entry in entries if entry.get("steps")]
+        has_tree = len(set(openings)) < len(openings)
+        for each in rated.values() if has_tree else ():
+            _add_tree_values(each)
         urls = (inline_image(reference) or "" for reference in image_references(records[0]))
-        entries = list(map(_entry, records[: self.most_records]))
         problem = {
             "source": source,
             "text": records[0].get("problem") or "",
             "is_code": records[0].get("task") in ("code", "lean", "isabelle"),
             "is_run": is_run(records[0]),
+            "has_tree": has_tree,
             "images": [url for url in urls if url.startswith(_PICTURES)],
             "entries": entries,
         }
@@ -96,17 +130,36 @@ class RecordListing:
             negated, _, records_in_it, size, _ = heapq.heappop(self._kept)
             self.shown, self._bytes, self._bound = self.shown - records_in_it, self._bytes - size, -negated
 
-    def problems(self) -> list[Record]:
-        """Returns the problems that were kept, in the order of the input."""
+    def _problems(self) -> list[Record]:
         return [kept[-1] for kept in sorted(self._kept, key=lambda kept: kept[1])]
+
+    def data(self, without_paths: Callable[[str], str]) -> Record:
+        """Returns all that the script needs: the signals, any evaluation's runs, and the problems in their order."""
+        fields = [each.field for each in self._keys]
+        tags = (
+            each.run or (each.model if fields.count(each.field) > 1 else "") or key for each, key in self._keys.items()
+        )
+        names = told_apart([(each.named, without_paths(tag)) for each, tag in zip(self._keys, tags, strict=True)])
+        signals = [
+            {"key": key, **asdict(named), "model": without_paths(each.model), "rule": each.rule}
+            for (each, key), named in zip(self._keys.items(), names, strict=True)
+        ]
+        by_key = {each["key"]: each["name"] for each in signals}
+        runs = [{"signal": key, "name": by_key.get(key, without_paths(run))} for run, (_, key) in self._runs.items()]
+        problems = [each | {"source": without_paths(each["source"])} for each in self._problems()]
+        return {"signals": signals, "runs": runs, "problems": problems}
 
     def prose(self) -> Iterator[str]:
         """Yields the listed texts that may hold formulas, which are all but those of code, proofs and agents."""
-        for problem in self.problems():
+        for problem in self._problems():
             if not (is_literal := problem["is_code"] or problem["is_run"]):
                 yield problem["text"]
             for entry in problem["entries"]:
                 for name in () if is_literal else ("steps", "chosen", "rejected"):
                     yield from entry.get(name) or ()
-                for opinion in entry.get("signals", {}).values():
-                    yield from filter(None, opinion["reasons"] + opinion["replies"])
+                # An answer is LaTeX without delimiters.
+                yield from (
+                    rf"\({entry[name]}\)" for name in ("answer", "final_answer") if name in entry and not is_literal
+                )
+                for each in entry["signals"].values():
+                    yield from filter(None, each["reasons"] + each["replies"])

@@ -19,7 +19,7 @@ from pprmctl.records.counts import counting
 from pprmctl.records.fields import Record, group_of, in_natural_order
 from pprmctl.settings import option
 from pprmctl.stages.evaluate.kept_work import KeptWork
-from pprmctl.stages.results import Result, ResultSettings, publish
+from pprmctl.stages.results import Result, ResultSettings, named_predictions, publish
 from pprmctl.stages.stage import ReadingStage, Stage
 
 _log = logging.getLogger(__name__)
@@ -88,8 +88,7 @@ def publish_runs(
     """Writes the runs' predictions, and publishes the runs side by side, followed by the `breakdown`."""
     if settings.predictions:
         with run.outputs.open_whole(settings.predictions) as file:
-            for name, each in runs.items():
-                file.write(encode({"run": name, **item} if len(runs) > 1 else item for item in each.predictions))
+            file.write(encode(named_predictions(runs)))
     return publish(
         run, stage, settings, side_by_side(runs) | breakdown, runs=runs, describe=work.described if work else None
     )

@@ -9,6 +9,7 @@ from typing import Any
 from pprmctl.errors import UsageError
 from pprmctl.evaluation.processbench import (
     check_labelled,
+    evaluate_by_default,
     evaluate_first_errors,
     is_tuned_in_published_tables,
     subset_of,
@@ -115,13 +116,12 @@ class EvalProcessbenchStage(ReadingStage[Result]):
         return True
 
     def _measure(self, first: Record, records: Iterable[Record], signal: Signal) -> Evaluation:
-        scalar = is_tuned_in_published_tables(provenance_of(first, signal.field))
-        must_tune = self.threshold == "tune" or (self.threshold == "official" and scalar)
-        by_the_rule = scalar and self.threshold is None and signal.origin == "default"
-        tune_on, vote = self.tune_on if must_tune or by_the_rule else None, self.threshold in (None, "official")
-        return evaluate_first_errors(
-            records, signal, tune_on, must_tune=must_tune, vote=vote, predict=self.shown.predicts
-        )
+        if self.threshold is None:
+            return evaluate_by_default(first, records, signal, predict=self.shown.predicts)
+        is_official = self.threshold == "official"
+        is_scalar = is_tuned_in_published_tables(provenance_of(first, signal.field))
+        tune_on = self.tune_on if self.threshold == "tune" or (is_official and is_scalar) else None
+        return evaluate_first_errors(records, signal, tune_on, vote=is_official, predict=self.shown.predicts)
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Result:
         refuse_budget_in_comparison(self, self.shown)

@@ -33,7 +33,8 @@ def filter(
     """Keep the steps that pass a calibrated threshold, along with all their premises; adds kept and filtered.
 
     It first reads all its input, and refuses it if the calibration's guarantee clearly fails: if the solutions differ
-    from those calibrated on, or if their labels or grades contradict alpha.
+    from those calibrated on, or if their labels or grades contradict alpha. drop_reasons says why each step that was
+    not kept was dropped.
 
     Example: pprmctl build-graph new.jsonl | pprmctl filter --calibration calibration.json | pprmctl show
 

@@ -1,12 +1,14 @@
+import json
 import os
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pprmctl.errors import PprmctlError, UsageError
+from pprmctl.errors import PprmctlError, RecordError, UsageError
 from pprmctl.evaluation import robustness
 from pprmctl.files.formats import read_values
 from pprmctl.files.reading import STDIN, Source, source_name
@@ -15,23 +17,30 @@ from pprmctl.pipeline.grouping import ProblemIndex
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.counts import Count, count
 from pprmctl.records.fields import Record
-from pprmctl.records.signals import signals_of
+from pprmctl.reports.page.entries import listed_signals
 from pprmctl.reports.page.listing import MOST_BYTES, MOST_RECORDS, RecordListing
-from pprmctl.reports.saved_results import command_behind
+from pprmctl.reports.saved_results import command_behind, refusing_damage
 from pprmctl.settings import option
 from pprmctl.stages.calls import Input, StrPath, run_stage
+from pprmctl.stages.command_lines import command_line, flags_of
 from pprmctl.stages.stage import ReadingStage
 from pprmctl.tasks.grading import RunGrader
 from pprmctl.tasks.settings import GraderSettings
 
+if TYPE_CHECKING:
+    from pprmctl.reports.page.sections import Section
+
 # A file with more runs than this is taken to use the field for something else.
 _MOST_RUNS = 20
+# A record has at least one of these, or a signal.
+_OF_A_RECORD = ("problem", "steps", "chosen", "correct", "label", "step_labels", "parents", "kept", "answer")
 
 
 def report(records: Input, *, output: StrPath, title: str | None = None, **settings: Any) -> Path:
     """Write one HTML page to read and share: figures, plots, and each solution with its signals.
 
-    It takes records, evaluations' results and trainers' folders, in any mix. The page needs no network.
+    It takes records, evaluations' results, calibrations and trainers' folders, in any mix. The page needs no network.
+    A reader can mark first errors in it, and download them for `label --corrections`.
 
     Example: pprmctl report scored.jsonl best-of-n.json prm/ -o report.html
 
@@ -44,16 +53,30 @@ def report(records: Input, *, output: StrPath, title: str | None = None, **setti
     return run_stage(ReportStage, records, output=output, title=title, **settings)
 
 
-def _results_in(source: Source) -> list[Record]:
-    """The evaluations' results that a file or a list holds; none if it holds records."""
+def _stored_objects(source: Source) -> list[Record]:
+    """The evaluations' results and other JSON files of pprmctl's that a file or a list holds, if any."""
     values: list[object] = list(source[:_MOST_RUNS]) if isinstance(source, list) else []
     if isinstance(source, str | os.PathLike) and source != STDIN and Path(source).is_file():
         with Path(source).open("rb") as file:
             values = [value for _, value in islice(read_values(file, source_name(source)), _MOST_RUNS)]
-    return [dict(value) for value in values if isinstance(value, Mapping) and command_behind(value)]
+    objects = (dict(value) for value in values if isinstance(value, Mapping))
+    return [each for each in objects if command_behind(each) or str(each.get("format")).startswith("pprmctl ")]
 
 
-def _of_run(index: ProblemIndex, name: object) -> Iterator[list[Record]]:
+def _section_of(name: str, stored: Record) -> "Section":
+    from pprmctl.filtering.conformal.calibration import read_calibration
+    from pprmctl.reports.page.filter_sections import calibration_section
+    from pprmctl.reports.page.sections import evaluation_section
+
+    if command_behind(stored):
+        with refusing_damage(f"{name}: the result"):
+            return replace(evaluation_section(stored), source=name, command=command_line("eval seeds", [], [name]))
+    if stored["format"] != "pprmctl calibration":
+        raise PprmctlError(f"{name} is a {stored['format']:.60} file, which a report cannot show; leave it out")
+    return replace(calibration_section(read_calibration(Path(name) if Path(name).is_file() else stored)), source=name)
+
+
+def _of_run(index: ProblemIndex, name: str | None) -> Iterator[list[Record]]:
     chosen = ([row.record for row in rows if name is None or str(row.record.get("run")) == name] for rows in index)
     return filter(None, chosen)
 
@@ -77,12 +100,42 @@ class ReportStage(ReadingStage[Path]):
 
     def check(self, record: Record) -> None:
         checked_parents(record)
-        for signal in signals_of(record):
+        signals = listed_signals(record)
+        for signal in signals:
             signal.values(record)
+        if not signals and all(record.get(name) is None for name in _OF_A_RECORD):
+            raise RecordError("this is no problem, solution or pair, nor an evaluation's result or a calibration")
+
+    def _command(self, file: str, run: str | None, name: str, signals: list[str], skips: bool) -> str:
+        """The command that gives a section's figures, from a file or from one run's records in it."""
+        reading = replace(self.reading, on_error="skip") if skips else self.reading
+        flags = [*(word for each in signals for word in ("--signal", each)), *flags_of(self.task_choice)]
+        if run is None:
+            return command_line(name, [*flags, *flags_of(reading)], [file])
+        chosen = shlex.join(["jq", "-c", f"select((.run | tostring) == {json.dumps(run)})"])
+        read = command_line("data", flags_of(self.reading), [file])
+        return f"{read} | {chosen} | {command_line(name, [*flags, *('--on-error', 'skip') * skips], [])}"
+
+    def _measured(
+        self, name: str, index: ProblemIndex, grader: RunGrader, listing: RecordListing
+    ) -> Iterator["Section"]:
+        """Yields the sections of one input's records, and offers those to the listing."""
+        from pprmctl.reports.page.record_sections import Measured, record_sections
+
+        # An evaluation's predictions for several runs share one file.
+        runs = dict.fromkeys(str(row.record.get("run") or "") for rows in index for row in rows)
+        thresholds: dict[str | None, Record] = {}
+        for run in runs if len(runs) <= _MOST_RUNS and all(runs) else [None]:
+            measured = Measured(partial(_of_run, index, run), self.reading, partial(self._command, name, run))
+            sections, thresholds[run] = record_sections(measured, grader)
+            yield from (replace(each, source=f"{name}: {run}" if run else name) for each in sections)
+        for records in _of_run(index, None):
+            tuned = (thresholds.get(None) or thresholds.get(str(record.get("run")), {}) for record in records)
+            listing.add(name, list(map(dict.__or__, records, tuned)))
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Path:
         from pprmctl.reports.page.rendering import render_page
-        from pprmctl.reports.page.sections import records_section, result_section, training_section
+        from pprmctl.reports.page.training_section import training_section
 
         run.outputs.claim(self.output)
         if not (sources or run.outputs.stdout):
@@ -94,18 +147,12 @@ class ReportStage(ReadingStage[Path]):
             if isinstance(source, str | os.PathLike) and Path(source).is_dir():
                 sections.append(training_section(Path(source)))
                 audit = Path(source, robustness.FILE_NAME)
-                sections += (result_section(str(audit), result) for result in _results_in(audit))
-            elif results := _results_in(source):
+                sections += (_section_of(str(audit), each) for each in _stored_objects(audit))
+            elif stored := _stored_objects(source):
                 run.outputs.protect_file(Path(name))
-                sections += (result_section(name, result) for result in results)
+                sections += (_section_of(name, each) for each in stored)
             elif index := ProblemIndex(self.reader(run, [source])):
-                # An evaluation's predictions for several runs share one file.
-                runs = dict.fromkeys(str(row.record.get("run") or "") for rows in index for row in rows)
-                for each in runs if len(runs) <= _MOST_RUNS and all(runs) else [None]:
-                    title, problems = f"{name}: {each}" if each else name, partial(_of_run, index, each)
-                    sections.append(records_section(title, name, problems, grader))
-                    for records in problems():
-                        listing.add(title, records)
+                sections += self._measured(name, index, grader, listing)
         if not sections:
             raise PprmctlError("there is nothing to report; did the command before this one fail?")
         count(Count.READ, listing.total)

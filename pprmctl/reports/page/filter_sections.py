@@ -1,0 +1,52 @@
+"""The sections about the filter: a calibration, and what it kept of some solutions."""
+
+from collections.abc import Iterable
+
+from pprmctl.filtering.conformal.calibration import Calibration
+from pprmctl.records.provenance import Provenance
+from pprmctl.reports.page.sections import Section
+from pprmctl.reports.page.summaries import counted, percent
+from pprmctl.reports.signal_names import SignalName, signal_name
+from pprmctl.reports.tables import Result
+
+# The signal that a filter goes by, its alpha, and its threshold, which may be "infinity".
+FilterRule = tuple[SignalName, float, float | str]
+
+
+def _in_words(rule: FilterRule) -> list[str]:
+    signal, alpha, threshold = rule
+    limit = (
+        "it has any value above 0" if isinstance(threshold, str) else f"its risk is below the threshold {threshold:.2f}"
+    )
+    return [
+        f"A step is kept if {limit}, and all the steps that it needs are kept. A risk runs from 0 to 1, and "
+        f"is high where the step's value from {signal.name} is low.",
+        f"The threshold was calibrated with alpha {alpha:g}: on average, at most {100 * alpha:g}% of solutions like "
+        "those that it was calibrated on keep a wrong step.",
+    ]
+
+
+def calibration_section(calibration: Calibration) -> Section:
+    """Says what a calibration is for, and what it promises."""
+    signal = signal_name(calibration.signal, Provenance.parse(calibration.source) if calibration.source else None)
+    summary = [
+        "This calibration sets the filter that drops doubtful steps. "
+        f"It was made on {counted(calibration.n, 'labelled problem')}.",
+        *_in_words((signal, calibration.alpha, calibration.threshold)),
+    ]
+    if calibration.retention is not None:
+        summary.append(f"On those problems it keeps {percent(calibration.retention)} of the sound steps.")
+    return Section("The filter's calibration", summary, signals=[signal])
+
+
+def filtering_section(contents: Result, rules: Iterable[FilterRule]) -> Section:
+    """Says what the filter kept, from the result of `stats` and the rules that the records name."""
+    kept, steps, rules = contents["kept"], contents["steps"], list(rules)
+    of_all = f" of {steps['total']:,}" if steps and steps["n"] == kept["n"] else ""
+    summary = [
+        "The filter drops doubtful steps. "
+        f"In {counted(kept['n'], 'solution')} it kept {counted(kept['total'], 'step')}{of_all}.",
+        *(sentence for rule in rules for sentence in _in_words(rule)),
+        "This page does not test whether the kept steps are right, so there is no baseline. pprmctl eval coverage does.",
+    ]
+    return Section("Filtering steps", summary, signals=list(dict.fromkeys(signal for signal, _, _ in rules)))
