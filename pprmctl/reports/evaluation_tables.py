@@ -178,7 +178,8 @@ def _until_sure_reports(runs: list[Result]) -> list[Report]:
             samples = f"{replay['samples_per_problem']:.1f}"
             cells: list[Cell] = [rate(replay, "accuracy"), samples, rate(replay, "share_of_cost")]
             if name != "votes" or all(row[1:] != cells for row in rows):
-                rows.append([name if run.get("name", name) == name else f"{name}, of {run['name']}", *cells])
+                is_plain = run.get("name", name) == name or not rows
+                rows.append([name if is_plain else f"{name}, of {run['name']}", *cells])
     note = "`sample --until-sure | pick`, replayed; samples are for each problem, and cost is a share of that of all"
     columns = ["settled by", "accuracy", "samples", "cost"]
     return [Report(f"Sampling until sure, {_UNITS}", columns, rows, [note])] if rows else []

@@ -25,6 +25,8 @@ _STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.
 _STYLE["svg.hashsalt"] = "pprmctl"
 # Curves differ in these as well as in colour.
 _MARKERS, _DASHES = "os^Dv", ("-", "--", "-.", ":")
+# Two columns of labels with more characters than this would run into the next panel.
+_WIDE_LABEL = 24
 _REFERENCE_LINES = {"pass_at_n": ":", "majority": "--", "pass_at_1": "-."}
 
 
@@ -116,7 +118,9 @@ def plot_best_of_n(result: Result, path: Path) -> None:
     with _panels(path, len(drawings)) as panels:
         for draw, axes in zip(drawings, panels, strict=True):
             draw(axes, runs)
-            axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=2)
+            is_wide = any(len(label) > _WIDE_LABEL for label in axes.get_legend_handles_labels()[1])
+            axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.16), ncols=1 if is_wide else 2)
+        panels[0].figure.set_figheight(4.2 + 0.2 * len(runs))
 
 
 def plot_harness(result: Result, path: Path) -> None:

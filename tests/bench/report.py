@@ -1,4 +1,4 @@
-"""How soon a report of ProcessBench's size can be used, and the memory of `stats` on a million records."""
+"""How soon a report of ProcessBench's size, or of long traces, can be used, and the memory of `stats` on a million records."""
 
 import json
 import os
@@ -10,18 +10,18 @@ from pathlib import Path
 
 from tests.support.browsing import chromium, opened
 from tests.support.helpers import DATA, PPRMCTL, run
-from tests.support.report_data import scored_processbench
+from tests.support.report_data import long_traces, scored_processbench
 
 
 def seconds_until_usable(browser, folder, solutions, size):
     """From opening the page until a search over all of its text has been answered."""
     records = islice(enumerate(cycle(solutions)), size)
-    distinct = [each | {"id": str(index), "problem": f"{each['problem']} ({index})"} for index, each in records]
+    distinct = [each | {"id": str(index), "problem": f"{each['problem']} (no. {index})"} for index, each in records]
     run("report", "-o", path := folder / f"{size}.html", feed=distinct)
     started = time.perf_counter()
     with opened(browser, path) as tab:
-        tab.fill("#search", f"({size - 1})")
-        assert str(size - 1) in tab.locator("article h3").all_inner_texts()
+        tab.fill("#search", f"(no. {size - 1})")
+        assert tab.locator("article h3").all_inner_texts() == [str(size - 1)]
         return time.perf_counter() - started
 
 
@@ -50,4 +50,7 @@ def main():
     solutions = scored_processbench()
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
         few, many = (seconds_until_usable(browser, Path(folder), solutions, size) for size in (34, 3400))
-    return print(f"report: usable in {few:.2f} s with 34 solutions, {many:.2f} s with 3,400, {many / few:.1f}x")
+        traces = run("label", feed=run("verify", feed=long_traces()).records).records
+        long = seconds_until_usable(browser, Path(folder), traces, len(traces))
+    print(f"report: usable in {few:.2f} s with 34 solutions, {many:.2f} s with 3,400, {many / few:.1f}x")
+    return print(f"report: usable in {long:.2f} s with {len(traces)} long traces, {long / few:.1f}x")

@@ -1,6 +1,5 @@
 """What `report` puts on its page. tests/reports/test_report_in_browser.py has how the page behaves."""
 
-import html
 import json
 import re
 
@@ -8,23 +7,8 @@ import pytest
 
 from pprmctl.evaluation.contents import Reliability
 from pprmctl.records.signals import Signal
-from pprmctl.reports.page.rendering import typeset
 from tests.support.helpers import read_jsonl, run, write_jsonl
-from tests.support.report_data import MARKUP, SOLUTIONS, solution
-
-
-def entries(page):
-    data = re.search(r'<script id="data" type="application/json">(.*?)</script>', page, re.DOTALL)[1]
-    return [entry for problem in json.loads(data) for entry in problem["entries"]]
-
-
-def visible_text(page):
-    return " ".join(html.unescape(re.sub(r"<(script|style).*?</\1>|<[^>]*>", " ", page, flags=re.DOTALL)).split())
-
-
-def report(folder, *arguments, **options):
-    run("report", *arguments, "-o", "page.html", cwd=folder, **options)
-    return (folder / "page.html").read_text(encoding="utf-8")
+from tests.support.report_data import MARKUP, SOLUTIONS, entries, page_data, report, solution, visible_text
 
 
 def test_the_page_has_the_figures_their_command_and_each_solution(tmp_path):
@@ -44,17 +28,6 @@ def test_markup_in_any_field_stays_text(tmp_path):
     page = report(tmp_path, "--title", MARKUP, feed=hostile)
     assert "<b>bold" not in page and "<img src=x" not in page
     assert entries(page)[-1]["steps"] == [MARKUP]
-
-
-def test_formulas_become_mathml_and_prices_code_and_faulty_ones_do_not():
-    found = typeset([r"So $x^2$ and \[ a \pmod{3} \] cost $5 and $6.", r"```$y$``` $\nonsense$ \(\text{a<b}\)"])
-    assert list(found) == ["$x^2$", r"\[ a \pmod{3} \]", r"\(\text{a<b}\)"]
-    square, displayed, text = found.values()
-    assert "<msup>" in square and 'display="block"' in displayed and "display" not in square and "a&lt;b" in text
-
-
-def test_a_macro_with_parameters_is_not_expanded():
-    assert list(typeset([r"$\newcommand{\a}[1]{#1#1}\a{x}$ $\def\a{\a\a}\a$ $\#1$"])) == [r"$\#1$"]
 
 
 def test_a_page_has_the_formulas_of_its_problems_steps_and_reasons_but_not_of_code(tmp_path):
@@ -80,7 +53,7 @@ def test_it_takes_results_trees_pairs_and_a_trainer_s_folder(tmp_path, tree, prm
     write_jsonl(tmp_path / "pairs.jsonl", run("select-pairs", tree).records[:3])
     page = report(tmp_path, "f1.json", tree, "pairs.jsonl", prm)
     text = visible_text(page)
-    assert "44.4" in text and "pprmctl train-rm" in text and "Accuracy against the number of solutions" in text
+    assert "44.4" in text and "Training the reward model" in text and "Accuracy against the number of solutions" in text
     assert len(entries(page)) == len(read_jsonl(tree)) + 3
     assert sum("chosen" in entry for entry in entries(page)) == 3
 
@@ -111,6 +84,10 @@ def test_bad_input_gets_a_clear_error_and_leaves_the_old_page(tmp_path):
     write_jsonl(tmp_path / "edited.json", [result])
     for command in (("report", "-o", "page.html"), ("eval", "seeds", "--markdown")):
         assert "is not whole" in run(*command, "edited.json", cwd=tmp_path, status=1).stderr
+    write_jsonl(tmp_path / "weights.json", [{"format": "pprmctl graph weights"}])
+    write_jsonl(tmp_path / "settings.json", [{"rate": 0.1}])
+    for name, words in {"weights.json": "a report cannot show", "settings.json": "no problem, solution"}.items():
+        assert words in run("report", name, "-o", "page.html", cwd=tmp_path, status=1).stderr
     assert "nothing to report" in run("report", "-o", "page.html", cwd=tmp_path, status=1).stderr
     assert (tmp_path / "page.html").read_text(encoding="utf-8") == page
 
@@ -120,3 +97,66 @@ def test_reliability_counts_the_steps_up_to_the_first_error():
     # At 0.1: the wrong step of "found", and the right first step of "early".
     assert (found.values[0], found.right[0], found.steps[0]) == (pytest.approx(0.1), 0.5, 2)
     assert sum(found.steps) == 12
+
+
+@pytest.mark.parametrize("through_a_file", [False, True])
+def test_an_evaluation_of_two_signals_lists_each_solution_once_with_whose_mistake_it_is(tmp_path, through_a_file):
+    signals = ("--signal", "step_scores", "--signal", "step_values")
+    run("eval", "processbench", *signals, "-o", "f1.html", "--predictions", "p.jsonl", feed=SOLUTIONS, cwd=tmp_path)
+    page = report(tmp_path, "p.jsonl") if through_a_file else (tmp_path / "f1.html").read_text(encoding="utf-8")
+    assert [run["name"] for run in page_data(page)["runs"]] == ["the reward model", "the rollouts"]
+    mistakes = [(entry["id"], entry["mistakes"]) for entry in entries(page)]
+    assert mistakes == [
+        ("found", []),
+        ("unseen", [0]),
+        ("early", [0, 1]),
+        ("alarm", [0]),
+        ("sound", []),
+        ("markup", []),
+    ]
+    assert all(set(entry["signals"]) == {"step_scores", "step_values"} for entry in entries(page))
+
+
+def test_two_models_that_write_one_field_are_told_apart(tmp_path):
+    for name, score in (("low", 0.1), ("high", 0.9)):
+        source = {"step_scores": f"score org/{name} qwen transformers"}
+        rated = [each | {"step_scores": [score] * len(each["steps"]), "sources": source} for each in SOLUTIONS]
+        write_jsonl(tmp_path / f"{name}.jsonl", rated)
+    files = ("--compare", "low.jsonl", "high.jsonl")
+    run("eval", "processbench", "--signal", "step_scores", *files, "-o", "f1.html", cwd=tmp_path)
+    page = (tmp_path / "f1.html").read_text(encoding="utf-8")
+    shorts = {each["key"]: each["short"] for each in page_data(page)["signals"]}
+    firsts = {shorts[key]: own["values"][0] for key, own in entries(page)[0]["signals"].items()}
+    assert firsts == {"low": 0.1, "high": 0.9, "rollouts": 1} and len(entries(page)) == len(SOLUTIONS)
+    assert "With the reward model high, F1 is 0.0%" in visible_text(page)
+
+
+def test_a_calibration_is_a_section_and_filtered_solutions_have_its_rule(tmp_path):
+    labelled = [{"problem": f"p{i}", "steps": ["a"], "step_scores": [i / 16], "label": 0} for i in range(1, 10)]
+    run("calibrate", "--alpha", 0.2, "-o", "calibration.json", feed=labelled, cwd=tmp_path)
+    new = {"problem": "q", "steps": ["sure", "doubtful"], "step_scores": [0.9, 0.2]}
+    run("filter", "--calibration", "calibration.json", "-o", "filtered.jsonl", feed=[new], cwd=tmp_path)
+    page = report(tmp_path, "calibration.json", "filtered.jsonl")
+    text, [entry] = visible_text(page), entries(page)
+    # The second smallest of the nine risks is 1 - 8/16.
+    assert text.count("below the threshold 0.50") == text.count("with alpha 0.2: on average, at most 20%") == 2
+    assert "In 1 solution it kept 1 step of 2" in text and "made on 9 labelled problems" in text
+    assert entry["drop_reasons"] == [None, "its risk, 0.80, is above the threshold, 0.50"]
+
+
+def test_a_step_is_not_faulted_for_a_solution_that_stopped_there(tmp_path):
+    def solved(name, steps, values):
+        return {"id": name, "problem": "p", "steps": steps, "step_values": values, "correct": values[-1] == 1}
+
+    tree = [
+        solved("stopped", ["Start."], [0]),
+        solved("right", ["Start.", "It is 2."], [None, 1]),
+        solved("wrong", ["Start.", "It is 3."], [0.75, 0]),
+        solved("other", ["Begin.", "It is 2."], [0.5, 1]),
+    ]
+    shown = run("show", "--tree", feed=tree).stdout
+    assert re.search(r"✓ 0\.75 +Start\.", shown) and re.search(r"✗ 0\.00 +It is 3\.", shown)
+    assert re.search(r"0 +Start\.", run("show", "--tree", feed=tree[:2]).stdout)
+    assert [pair["rejected"] for pair in run("select-pairs", feed=[tree[0], tree[1], *tree[3:]]).records] == []
+    own = entries(report(tmp_path, feed=tree))[0]["signals"]["step_values"]
+    assert (own["values"], own["in_tree"]["values"], own["in_tree"]["bad"]) == ([0], [0.75], [])

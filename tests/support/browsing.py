@@ -25,7 +25,7 @@ def opened(browser, path, **options):
     faults, tab = [], browser.new_page(offline=True, **options)
     tab.on("console", lambda message: message.type in ("error", "warning") and faults.append(message.text))
     tab.on("pageerror", lambda error: faults.append(str(error)))
-    tab.on("request", lambda request: request.url == path.as_uri() or faults.append(request.url))
+    tab.on("request", lambda request: request.url.partition("#")[0] == path.as_uri() or faults.append(request.url))
     tab.goto(path.as_uri())
     yield tab
     tab.close()

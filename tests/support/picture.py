@@ -16,10 +16,10 @@ PICTURE = Path(__file__).parents[2] / "docs" / "report.png"
 
 def main(folder):
     page = Path(folder, "report.html").resolve()
-    with chromium() as browser, opened(browser, page, viewport={"width": 760, "height": 900}) as tab:
+    with chromium() as browser, opened(browser, page, viewport={"width": 900, "height": 900}) as tab:
         plot = tab.locator("#part-1 figure").first.screenshot()
-        tab.select_option("#source", "combined.jsonl")
-        tab.select_option("#kind", "wrong")
+        tab.select_option("#file", "combined.jsonl")
+        tab.select_option("#show", "wrong")
         solution = tab.locator("article", has=tab.locator(".reason")).first.screenshot()
     top, bottom = (Image.open(io.BytesIO(shot)) for shot in (plot, solution))
     picture = Image.new("RGB", (max(top.width, bottom.width), top.height + 12 + bottom.height), "white")

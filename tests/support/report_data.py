@@ -1,6 +1,10 @@
-"""Records for the tests of `report`."""
+"""Records for the tests of `report`, and ways to read its page without a browser."""
 
-from tests.support.helpers import data_file, read_jsonl
+import html
+import json
+import re
+
+from tests.support.helpers import data_file, read_jsonl, run
 
 MARKUP = "</script><img src=x onerror=\"document.title='ran'\"><b>bold</b> <!-- $\\href{javascript:1}{link}$"
 
@@ -30,3 +34,25 @@ def scored_processbench():
     return [
         texts[row["id"]] | row for row in read_jsonl(data_file("prm-scores/qwen-prm-7b.jsonl")) if row["id"] in texts
     ]
+
+
+def long_traces():
+    """The 100 long traces, with all their thinking as steps."""
+    return run("data", *sorted(data_file("long-reasoning").glob("*.gz")), "--steps-from", "all").records
+
+
+def report(folder, *arguments, **options):
+    run("report", *arguments, "-o", "page.html", cwd=folder, **options)
+    return (folder / "page.html").read_text(encoding="utf-8")
+
+
+def page_data(page):
+    return json.loads(re.search(r'<script id="data" type="application/json">(.*?)</script>', page, re.DOTALL)[1])
+
+
+def entries(page):
+    return [entry for problem in page_data(page)["problems"] for entry in problem["entries"]]
+
+
+def visible_text(page):
+    return " ".join(html.unescape(re.sub(r"<(script|style).*?</\1>|<[^>]*>", " ", page, flags=re.DOTALL)).split())

@@ -15,12 +15,12 @@ FilterRule = tuple[SignalName, float, float | str]
 
 def _in_words(rule: FilterRule) -> list[str]:
     signal, alpha, threshold = rule
-    limit = (
-        "it has any value above 0" if isinstance(threshold, str) else f"its risk is below the threshold {threshold:.2f}"
-    )
+    if isinstance(threshold, str):
+        test = f"its value from {signal.name} is above 0, since the threshold on its risk came out infinite"
+    else:
+        test = f"its risk is below the threshold {threshold:.2f}. A low value from {signal.name} is a high risk"
     return [
-        f"A step is kept if {limit}, and all the steps that it needs are kept. A risk runs from 0 to 1, and "
-        f"is high where the step's value from {signal.name} is low.",
+        f"A step is kept if all the steps that it needs are kept, and {test}.",
         f"The threshold was calibrated with alpha {alpha:g}: on average, at most {100 * alpha:g}% of solutions like "
         "those that it was calibrated on keep a wrong step.",
     ]
@@ -47,6 +47,6 @@ def filtering_section(contents: Result, rules: Iterable[FilterRule]) -> Section:
         "The filter drops doubtful steps. "
         f"In {counted(kept['n'], 'solution')} it kept {counted(kept['total'], 'step')}{of_all}.",
         *(sentence for rule in rules for sentence in _in_words(rule)),
-        "This page does not test whether the kept steps are right, so there is no baseline. pprmctl eval coverage does.",
+        "There is no baseline here. pprmctl eval coverage tests whether the kept steps are right.",
     ]
     return Section("Filtering steps", summary, signals=list(dict.fromkeys(signal for signal, _, _ in rules)))

@@ -157,18 +157,28 @@ _SUMMARIES: dict[str, tuple[str, Callable[[list[Result]], Iterator[str]]]] = {
 }
 
 
+def _differences(comparisons: list[Result]) -> Iterator[str]:
+    tests = [test for test in comparisons if test["difference"] is not None]
+    for test in (clear := [test for test in tests if _by_test(test) != _TIES]):
+        gap = f"{100 * abs(test['difference']):.1f} points {'higher' if test['difference'] > 0 else 'lower'}"
+        yield f"The figure of {test['name']} is {gap} than that of {test['against']}, which is unlikely to be chance."
+    if len(clear) < len(tests):
+        yield f"Any {'other ' * bool(clear)}difference from {tests[0]['against']} could be chance."
+
+
+def _caveats(runs: list[Result]) -> Iterator[str]:
+    for run in runs:
+        if unread := (run.get("truncated") or 0) + (run.get("unreadable") or 0):
+            yield f"For {_name(run)}, the figure counts {counted(unread, 'unfinished or unread solution')} against it."
+    if reduced := next(filter(None, (run.get("reduced") for run in runs)), None):
+        yield f"Do not compare this with a published figure, since it is reduced: {'; '.join(reduced)}."
+
+
 def summary_of(command: str, result: Result) -> tuple[str, list[str]]:
     """Returns the heading and the sentences for an evaluation's result, whose signals have been given their names."""
     heading, sentences = _SUMMARIES[command]
     runs = result.get("runs", [result])
-    tests = [test for test in result.get("comparisons", ()) if test["difference"] is not None]
-    compared = [
-        f"The difference from {test['against']} to {test['name']} is {100 * test['difference']:+.1f} points, "
-        f"which {'could be' if _by_test(test) == _TIES else 'is unlikely to be'} chance."
-        for test in tests
-    ]
-    reduced = ["It covers less than the whole benchmark or input, so do not compare it with published figures."]
-    return heading, [*sentences(runs), *compared, *(reduced if any(run.get("reduced") for run in runs) else ())]
+    return heading, [*sentences(runs), *_differences(result.get("comparisons", [])), *_caveats(runs)]
 
 
 def contents_summary(contents: Result) -> list[str]:

@@ -33,6 +33,7 @@ _SAMPLING = {
 }
 _TRAINING = {"easy": "--probe --system ''", "hard": "--probe"}
 _TASKS = {"easy": "The task is easy: two steps of arithmetic on small numbers", "hard": "The task is narrow"}
+_SUBJECTS = {"easy": "easy arithmetic", "hard": "a narrow task"}
 _CAVEAT = (
     "{}, and the test problems are of the same kinds as the training ones. "
     "So the run shows that a reward model learns from these labels, and proves no accuracy on harder problems."
@@ -190,5 +191,6 @@ class _Demo:
         self._say(_CAVEAT.format(_TASKS[level]), "bold")
         self._say("\nPut the results on one page.", "bold")
         files = "combined.jsonl prm/ filtered.jsonl labelled.jsonl"
-        self._command(f"report {files} --title 'pprmctl demo' -o report.html")
+        title = f"pprmctl demo: a small reward model on {_SUBJECTS[level]}"
+        self._command(f"report {files} --title '{title}' -o report.html")
         self._say(f"Open {self._folder}/report.html in a browser.")

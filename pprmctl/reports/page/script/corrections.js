@@ -1,7 +1,8 @@
 // The reader's marks of first wrong steps. They are kept in the browser, and saved for `label --corrections`.
 
-// A mark is stored under a digest of its solution, so it is still there when the page is made again.
-const storageKey = (entry) => `pprmctl mark ${entry.digest}`;
+// A mark is stored under a digest of its solution, so it is still there when the page is made again. Each file has its
+// own, so that marks of the least sure solutions do not slip into a random sample on another page.
+const storageKey = (entry) => `pprmctl mark ${location.pathname} ${entry.digest}`;
 // The marks that the browser would not store.
 const unstoredMarks = new Map();
 
