@@ -1,4 +1,4 @@
-"""Refits the shipped graph weights, and prints the figures of docs/graphs.md.
+"""Refits the shipped graph weights, and prints the graph figures of docs/results.md.
 
     python -m tests.lab.graphs [--write] [-m MODEL]
 

@@ -2,7 +2,7 @@
 
     python -m tests.lab.shift [--cache FOLDER] [--refine] [--splits N] [pairs] [parts] [fresh]
 
-It prints the figures of docs/filtering.md, from the data under PPRMCTL_TEST_DATA. `--cache` keeps `verify`'s output.
+It prints the refusals of docs/results.md, from the data under PPRMCTL_TEST_DATA. `--cache` keeps `verify`'s output.
 """
 
 import argparse
