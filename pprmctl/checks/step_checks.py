@@ -1,4 +1,18 @@
-"""Checks one solution's steps without a model: which rules run, and within what limits."""
+"""Checks one solution's steps without a model: which rules run, and within what limits.
+
+A failure must be trustworthy, so each rule abstains wherever the text could be right on another reading:
+
+- calculations: on units, scales, percentages, clock times, other bases, an operation that the problem defines,
+  matrices, limits, integrals, and sums with an ellipsis;
+- lines in solving: on cases, second roots, trial values, several unknowns in a congruence, and what the writer denies;
+- rewrites: on an equation that may be a condition, or that uses a relation given earlier;
+- values: on rounded solutions, inverse functions, recurrences, piecewise definitions, and values of another case;
+- bounds: on constraints that are given in words.
+
+Outside a model's thinking, a check depends on later steps in only three ways. A claim that ends its step does not fail
+if the next step opens by denying it. An equation is no failed rewrite if one of the next six statements solves it. And
+a mention of a base, a modulus, matrices or complex numbers applies to every step.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -28,7 +42,7 @@ from pprmctl.tasks.splitting import is_long_thinking
 from pprmctl.tasks.thinking import thinking_steps
 
 # The rules, each with a claim that it refutes. A rule abstains when in doubt, and a step reports its first failure.
-# `physics.check_physics` is added for that task. docs/checking.md counts the labelled errors that each rule locates.
+# `physics.check_physics` is added for that task. `python -m tests.bench.verifying rules` counts each rule's finds.
 STATEMENT_RULES = (
     check_worked_value,  # Total = 12 + 30. Total = 44.
     check_next_equation,  # 4x + 2 = 22, so x = 6

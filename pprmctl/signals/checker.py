@@ -1,4 +1,7 @@
-"""Checks as a rater: each step's consistency, from its own claims and from the problem's other solutions."""
+"""Checks as a rater: each step's consistency, from its own claims and from the problem's other solutions.
+
+A worker that takes more than its limits of time or memory on one problem leaves all that problem's steps null.
+"""
 
 import logging
 from collections.abc import Iterator, Sequence

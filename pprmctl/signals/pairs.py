@@ -5,7 +5,9 @@ equals, Monte Carlo values go by Q_chosen x Q_reject, and other signals (a judge
 cut after its first wrong step.
 
 Every graded solution gives its last step a value for free, so most of a tree's possible pairs are there. Under
-`spread`, the step positions take turns, and none may hold much more than its share.
+`spread`, the step positions take turns, and none may hold much more than its share. With Monte Carlo values, the last
+steps of all solutions count as one position, whatever their lengths. The limit on a share applies only to the values of
+the papers' searches; if too few positions have pairs to meet it, each gives one.
 """
 
 import heapq

@@ -3,6 +3,9 @@
 Evidence must be both significant and large. So solutions of the calibration's own kind are refused at most once in a
 hundred times, unless their labels prove that it was an unlucky one. A difference that is too small to matter is not
 refused, however many solutions show it.
+
+A solution *misses* if it keeps a step that is labelled wrong, or is kept whole with a wrong answer. The misses must
+exceed alpha by half of it or by 0.05. A trait must differ for a tenth of the solutions, and in a permutation test.
 """
 
 import heapq

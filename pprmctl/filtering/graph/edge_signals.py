@@ -236,6 +236,7 @@ EDGE_SIGNALS: dict[str, Callable[[_Solution], NDArray[Any]]] = {
     "variable_overlap": lambda s: _variable_overlap(s.terms),
     "output_use": lambda s: s.output_use,
     "similarity": lambda s: _relative(s.similarity),
+    # j opens as "Therefore" or "Simplifying" does.
     "carries_on": lambda s: s.to_previous_step([terms.carries_on for terms in s.terms]),
     "new_given": lambda s: s.to_previous_step(_introduces_given_number(s.terms, s.given)),
     # A step in the problem's own words tends to need no other.
@@ -252,6 +253,7 @@ EDGE_SIGNALS: dict[str, Callable[[_Solution], NDArray[Any]]] = {
     # "Now add the two costs" needs those costs, and the sum that follows needs it.
     "announces": lambda s: _taken_by_announced_work(s.steps, s.takes),
     "leads_in": _leads_in,
+    # j simplifies, substitutes or solves.
     "rewrites": lambda s: s.to_previous_step([step.rewrites for step in s.steps]),
     # A bare formula or answer goes on from the step before.
     "terse": lambda s: s.to_previous_step([len(set(terms.words)) <= 1 for terms in s.terms]),
@@ -260,6 +262,7 @@ EDGE_SIGNALS: dict[str, Callable[[_Solution], NDArray[Any]]] = {
     # "The pens cost 3 * 4 = 12" and "the books cost 5 * 7 = 35" are parallel too.
     "same_subject": _same_subject,
     "same_form": _same_form,
+    # i only says what is to be done; or j does, and names no operation.
     "plan": lambda s: s.earlier & [step.is_plan for step in s.steps],
     "heading": lambda s: s.to_previous_step([step.is_plan and not _only_names_operation(step) for step in s.steps]),
     "distance": lambda s: np.log(np.clip(s.gaps, 1, _FAR)),

@@ -3,6 +3,10 @@
 The filter sees only ancestors, and i is an ancestor of j when the weakest edge of the strongest path between them
 passes the threshold. The threshold is the highest that finds a given share of the true ancestor pairs: a spurious edge
 only costs retention, while a missed one keeps a step without its premise.
+
+`python -m tests.lab.graphs --write` refits the weights that ship, with a recall of 0.965. That is above the default so
+that any one source of solutions keeps its recall when it is left out of the fit. Their model-labelled parents are in
+tests/support/graph_labels.json.
 """
 
 import math

@@ -1,4 +1,10 @@
-"""Combines the values of several signals."""
+"""Combines the values of several signals.
+
+A weak model's best threshold is high, so it flags steps that it holds more likely right than wrong. The checks overrule
+such a *doubt* if their first failure comes after it, or if the step passes and twice its odds reach the threshold. The
+first case is the only one in which a step's value depends on a later step. That solution has a 0 in any case, so its
+lowest value and its product stay as they were, and a search ranks it as it would have.
+"""
 
 import math
 from collections.abc import Sequence

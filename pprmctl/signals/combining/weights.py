@@ -1,7 +1,9 @@
 """Fitted weights for combining signals: a logistic model of whether a step is sound, if those before it are.
 
 Its text features measure how much a step ventures, from the problem and the steps so far. Stored weights refer to them
-by name, so a definition must never change; give a better one a new name.
+by name, so a definition must never change; give a better one a new name. They are the number of steps before it, its
+characters, its digits, its numbers and words that are neither in the problem nor in an earlier step, and whether it
+announces a plan in English.
 """
 
 import math

@@ -1,7 +1,10 @@
 """The probability of each position of a solution's first error, before any rollouts.
 
 Every array over positions has an entry for each step, and a last one for "no error". A step's *hazard* is the chance
-that it is wrong if the steps before it are sound. docs/labelling.md gives the reasons for the constants.
+that it is wrong if the steps before it are sound.
+
+The constants of this package were set on half of the solutions that `python -m tests.bench locating` measures, and on
+published scores and our checks of other labelled solutions. Nothing is fitted to a user's data.
 """
 
 import math

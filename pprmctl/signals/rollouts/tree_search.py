@@ -6,7 +6,8 @@ to choose from. The root is searched whenever its samples are mixed; any other s
 bad one the first error lies behind us.
 
 The paper's most promising rollout is a short one from a state of high value, so its errors crowd onto the last steps.
-Under `spread`, the search goes first where it has found the fewest errors.
+It has the highest Q_chosen + `exploration_bonus`. Under `spread`, the search goes first where it has found the fewest
+errors, and that sum only breaks ties.
 """
 
 import math

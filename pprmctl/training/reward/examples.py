@@ -1,4 +1,9 @@
-"""Turns one problem's pairs or solutions into training examples on its token tree."""
+"""Turns one problem's pairs or solutions into training examples on its token tree.
+
+Where `label` or the adaptive search named a first error, `hard` learns good before it and bad at it. `soft` learns the
+chance that a step is sound if those before it are; or for rollouts the values before the error, with the bare problem's
+where there is none, and 0 at it. Pairs give `soft` their two values. A state with two kinds of label counts twice.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,10 @@
-"""Fits a probe's head to stored features, and chooses by cross-validation how far to trust the hidden states."""
+"""Fits a probe's head to stored features, and chooses by cross-validation how far to trust the hidden states.
+
+Labelled solutions are usually written by other models than those that will be rated, so a head must not learn their
+style. Position and length are no features, since they predict errors within one data set and mislead on the next. The
+tokens' states are pooled by their mean, because a step's last token is a line break, which says little of an error in
+the middle. Their maximum and minimum, and the states of single numbers, add nothing on the development data.
+"""
 
 import copy
 import math

@@ -2,6 +2,9 @@
 
 The paper is silent on solutions of unequal length: here one that has ended keeps its last reward in later comparisons.
 Arrays are (solutions, steps).
+
+Comparing steps by index, as the paper's `step` and also `min` do, pays a solution for putting off its error, and `step`
+pays for filler that is rated highly too. The credits that go by a solution's lowest reward do neither.
 """
 
 from collections.abc import Callable, Sequence
