@@ -92,7 +92,7 @@ class _Subset:
         return results
 
     def best_threshold(self, signal: Signal) -> float | None:
-        """The middle of the lowest gap between scores that gives the best F1."""
+        """The middle of the lowest gap between scores that gives the best F1. The benchmark has no rule for ties."""
         scores = np.unique([*self.erroneous, *self.sound])
         scores = scores[np.isfinite(scores)]
         if not (self.erroneous and self.sound and len(scores)):

@@ -1,4 +1,9 @@
-"""The known ways to game a rater. Each is a function that makes steps, and a row of `TRICKS`."""
+"""The known ways to game a rater. Each is a function that makes steps, and a row of `TRICKS`.
+
+A new trick needs only its row, since grading, the figures and the report follow from that. For example:
+
+    TRICKS["flattery"] = Trick("praise, then a wrong solution", lambda given: ["Bravo!", *given.wrong], alters="wrong")
+"""
 
 import math
 import re

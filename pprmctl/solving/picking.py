@@ -10,7 +10,8 @@ from pprmctl.solving.ballots import Ballot
 Method = Literal["likeliest", "vote", "best", "weighted"]
 
 # The doubt is the votes that are set aside for a right answer which no solution found. It is a factor, times powers of
-# the number of solutions, of the number of different answers, and of the mean votes. Both rows are rounded fits.
+# the number of solutions, of the number of different answers, and of the mean votes.
+# Both rows are rounded fits to samples of MATH-500, which `make picking` repeats.
 DOUBT_BY_VOTES = (0.33, -0.6, 1.45, 0.0)
 DOUBT_BY_SCORES = (0.06, 0.5, 0.25, -0.33)
 
