@@ -1,4 +1,8 @@
-"""Refuses gold answers that a spreadsheet or pandas has damaged, and tells whether two sources give the same one."""
+"""Refuses gold answers that a spreadsheet or pandas has damaged, and tells whether two sources give the same one.
+
+Two kinds of damage cannot be told from honest answers: a date that was saved as its serial number, and an integer above
+2^24 that went through single precision.
+"""
 
 import contextlib
 import re

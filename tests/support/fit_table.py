@@ -1,4 +1,4 @@
-"""Writes the manual's table of which job fits which box, from the memory plan. `make manual` runs it."""
+"""Writes the manual's table of which job fits which machine, from the memory plan. `make manual` runs it."""
 
 import re
 import tempfile
@@ -11,7 +11,7 @@ from pprmctl.models.devices.memory_plan import Box
 from pprmctl.models.devices.shape import ModelShape
 from tests.support.shapes import config_folder, config_of
 
-PAGE = Path(__file__).parents[2] / "docs" / "gpus.md"
+PAGE = Path(__file__).parents[2] / "docs" / "scale.md"
 BOXES = ("1x24", "1x48", "1x80", "2x80", "4x80", "8x80")
 
 
