@@ -1,4 +1,10 @@
-"""Every public name. Each is also an attribute of `pprmctl`."""
+"""Every public name. Each is also an attribute of `pprmctl`.
+
+A function and its command give equal results, except that a score's last digits depend on what shared its batch. None
+stands for a keyword that is not given, and NumPy's arrays and numbers count as lists and numbers. Loading keywords,
+such as `device`, do not apply to a model that is already loaded. Training in several processes needs its reward model
+as a name. The functions leave the caller's streams, signal handlers and logging settings alone.
+"""
 
 from pprmctl.errors import PprmctlError, RecordError, UsageError
 from pprmctl.evaluation.processbench import evaluate_processbench
