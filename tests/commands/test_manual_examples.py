@@ -24,28 +24,22 @@ from tests.support.scripted_model import scripted_url
 
 # What keeps a command short on small models.
 SMALL = {
-    "rollout": ("-k", 8, "--searches", 1, "--max-tokens", 48),
+    "rollout": ("-k", 8, "--searches", 1, "--max-tokens", 48, "--limit", 8),
     "train-policy": ("--max-steps", 1, "--batch-size", 2, "--max-tokens", 48),
     "repair": ("--attempts", 1),
 }
-# In the order in which they use each other's files.
-HOW_TO = [
-    DOCS / "how-to" / f"{name}.md"
-    for name in ("evaluate-a-prm", "train-a-prm", "pick-solutions", "check-and-filter", "train-a-policy")
-]
-TUTORIAL = DOCS / "tutorial.md"
+HOW_TO, TUTORIAL, PYTHON = (DOCS / f"{name}.md" for name in ("how-to", "tutorial", "python"))
 # These need a server, a cluster, a prover, a particular large model or a download. Their own tests stand in for those.
 OUT_OF_REACH = re.compile("http|serve|SLURM|fsdp|prover|GenPRM|PairRM|harness|humaneval|base_correct|API|JUDGE")
 
 
-def within_reach(page):
-    return [stages for stages in pipelines("".join(blocks(page, "sh"))) if not OUT_OF_REACH.search(str(stages))]
+def within_reach(page, heading=None):
+    lines = pipelines("".join(blocks(page, "sh", heading)))
+    return [stages for stages in lines if not OUT_OF_REACH.search(str(stages))]
 
 
 OTHER_PAGES = [
-    page
-    for page in PAGES
-    if page.parent.name not in ("how-to", "reference") and page != TUTORIAL and within_reach(page)
+    page for page in PAGES if page.parent.name != "reference" and page not in (HOW_TO, TUTORIAL) and within_reach(page)
 ]
 
 
@@ -54,7 +48,8 @@ def run_pipelines(lines, folder, models, small=SMALL):
     for stages in lines:
         output = None if stages[0][:2] == ["eval", "processbench"] else ""  # without a pipe, it reads the benchmark
         for arguments in stages:
-            flags = [*small.get(arguments[0], ()), *CPU * ("-m" in arguments and "--gpus" not in arguments)]
+            loads_model = "-m" in arguments and {"--gpus", "hedges.py:Hedges"}.isdisjoint(arguments)
+            flags = [*small.get(arguments[0], ()), *CPU * loads_model]
             flags = [*flags[:4], *CPU] if "dpo" in arguments else flags  # it samples nothing
             flags += ["--overwrite"] if arguments[0].startswith("train-") else []
             output = run(*(models.get(word, word) for word in arguments), *flags, feed=output, cwd=folder).stdout
@@ -77,28 +72,44 @@ def labelled(tmp_path):
     ]
     benchmark = [{**s, "subset": "gsm8k", "label": task.first_error(s["problem"], s["steps"])} for s in solved]
     sets = {"math:train": task.problems(24, 0, held_out=False), "math500": held_out[:4], "processbench": benchmark}
-    for name, records in {**sets, "labelled.jsonl": benchmark}.items():
+    for name, records in {**sets, "gsm8k": held_out[4:8], "labelled.jsonl": benchmark}.items():
         write_jsonl(tmp_path / name, records)
     return benchmark
 
 
+def write_corrections(path, solutions):
+    """Stands in for a reader who marks these solutions in a report, and downloads the marks."""
+    marks = {each["id"]: task.first_error(each["problem"], each["steps"]) for each in solutions}
+    write_jsonl(path, [{"id": name, "label": label} for name, label in marks.items()])
+    return marks
+
+
 @pytest.mark.usefixtures("labelled")
-def test_the_how_to_pages_run(tmp_path, models):
-    for page in HOW_TO:
-        if page.stem == "check-and-filter":  # it calibrates on solutions of the model that it filters
-            sampled = run("sample", "-m", models["$LLM"], *CPU, "processbench", cwd=tmp_path).records
-            labels = ({"label": task.first_error(each["problem"], each["steps"])} for each in sampled)
-            write_jsonl(tmp_path / "reviewed.jsonl", map(dict.__or__, sampled, labels))
-        run_pipelines(within_reach(page), tmp_path, models)
+def test_the_how_to_runs(tmp_path, models):
+    def follow(*headings):
+        for heading in headings:
+            run_pipelines(within_reach(HOW_TO, heading), tmp_path, models)
+
+    def labels_in(name):
+        return {each["id"]: each["label"] for each in read_jsonl(tmp_path / name) if "label" in each}
+
+    follow("Evaluate a PRM", "Train a PRM")
+    marks = write_corrections(tmp_path / "corrections.jsonl", read_jsonl(tmp_path / "samples.jsonl")[:5])
+    run("sample", "-m", models["$LLM"], *CPU, "processbench", "-o", "new.jsonl", cwd=tmp_path)
+    random_marks = write_corrections(tmp_path / "random-corrections.jsonl", read_jsonl(tmp_path / "new.jsonl")[:16])
+    follow("Correct labels", "A calibration needs a random sample", "Check and filter steps")
+    assert (labels_in("corrected.jsonl"), labels_in("reviewed.jsonl")) == (marks, random_marks)
+    assert json.loads((tmp_path / "calibration.json").read_text())["n"] == len(random_marks)
+    follow("Get better answers", "Train a policy")
     assert {"sweep.png", "best-of-n.png", "policy", "training.html"} <= {path.name for path in tmp_path.iterdir()}
 
 
 def test_the_how_to_for_agents_runs_on_the_real_runs(tmp_path):
     for name in ("tau-retail", "tau-retail-failures"):
         shutil.copy(data_file(f"agents/{name}.jsonl.gz"), tmp_path)
-    page, outputs = DOCS / "how-to" / "debug-an-agent.md", {}
+    outputs = {}
     with scripted_url() as url:
-        for [line] in within_reach(page):
+        for [line] in within_reach(HOW_TO, "Debug an agent"):
             flags = ("--base-url", url, "--limit", 3) if "$LLM" in line else ()
             words = (word.replace("$LLM", "critic") for word in line)
             outputs[line[0]] = run(*words, *flags, cwd=tmp_path)
@@ -127,42 +138,40 @@ def test_the_tutorial_trains_a_reward_model(tmp_path):
     assert "Best of n" in (tmp_path / "prm.html").read_text(encoding="utf-8")
 
 
+def write_examples(folder, *pages):
+    """Writes the examples whose first line names a file."""
+    for block in (block for page in pages for block in blocks(page, "python")):
+        if named := re.match(r"# (\S+\.py)\n", block):
+            (folder / Path(named[1]).name).write_text(block)
+
+
 def write_named_files(folder, labelled, prm):
     """Writes a suitable file under each name that the other pages give to their reader's own."""
     shutil.copytree(prm, folder / "prm")
     shutil.copytree(prm, folder / "pprmctl-demo" / "prm")
     chains = [each | {"gold_parents": [[], *([index] for index in range(len(each["steps"]) - 1))]} for each in labelled]
-    scored = list(pprmctl.score(pprmctl.grade(chains), model=prm, device="cpu"))
-    rated = list(pprmctl.verify(scored))
     files = {
-        **dict.fromkeys(("samples", "solutions", "traces", "first", "second", "labelled", "new"), chains),
+        **dict.fromkeys(("samples", "solutions", "traces", "labelled", "new"), chains),
         "problems": read_jsonl(folder / "math:train"),
-        "scored": scored,
-        "rated": rated,
-        "judged": [each | {"step_verdicts": each["step_scores"]} for each in scored],
         "batch-input": [{"custom_id": "a", "problem": "1+2"}],
         "batch-output": [{"custom_id": "a", "response": "The answer is 3."}],
     }
     for name, records in files.items():
         write_jsonl(folder / f"{name}.jsonl", records)
-    twice = [each | {"problem": each["problem"] + "+0"} for each in chains]
-    write_jsonl(folder / "FILE", chains + twice)
     (folder / "answers.csv").write_text("custom_id,answer\na,3\n")
-    pprmctl.eval_bon(scored, output=folder / "best-of-n.json")
-    return rated
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", OTHER_PAGES, ids=lambda page: page.name)
 def test_the_commands_on_the_other_pages_run(tmp_path, labelled, models, prm, tree, pairs, page):
-    rated = write_named_files(tmp_path, labelled, prm)
+    write_named_files(tmp_path, labelled, prm)
     shutil.copy(tree, tmp_path)
     shutil.copy(pairs, tmp_path)
-    if page.stem == "combining":
-        write_jsonl(tmp_path / "labelled.jsonl", rated)
-        write_jsonl(tmp_path / "new.jsonl", rated)
-    if page.stem == "probes":  # it evaluates what it trains, so that must be on other problems
-        write_jsonl(tmp_path / "labelled.jsonl", [each | {"problem": each["problem"] + "+0"} for each in labelled])
+    if page.stem == "labelling":  # it applies weights to solutions that have the signals
+        write_jsonl(tmp_path / "new.jsonl", pprmctl.verify(pprmctl.score(labelled, model=prm, device="cpu")))
+    if page == PYTHON:
+        write_examples(tmp_path, page)
+        write_jsonl(tmp_path / "letters.jsonl", [{"problem": "tac", "words": ["act", "cat"]}])
     run_pipelines(within_reach(page), tmp_path, models)
 
 
@@ -171,11 +180,12 @@ def test_the_python_on_the_other_pages_runs(tmp_path, labelled, prm, monkeypatch
     monkeypatch.chdir(tmp_path)
     pprmctl.calibrate(pprmctl.build_graph(labelled), alpha=0.5, output="calibration.json")
     names = {"pprmctl": pprmctl, "record": next(pprmctl.verify(labelled))}
-    for page in (CHECKOUT / "README.md", *(DOCS / f"{name}.md" for name in ("combining", "filtering", "serving"))):
+    for page in (CHECKOUT / "README.md", DOCS / "labelling.md", DOCS / "checking.md"):
         exec("".join(blocks(page, "python")), names)
+    exec("".join(blocks(PYTHON, "python", "Rewards for TRL, verl and OpenRLHF")), names)
     assert len(names["scored"]) == len(labelled) and set(names["steps"]) <= set(labelled[0]["steps"])
     assert 2 <= names["rewards"][0] <= 3  # a right solution earns 2 and its score
-    Path("own.py").write_text("".join(blocks(DOCS / "commands.md", "python")))
+    Path("own.py").write_text("".join(blocks(DOCS / "tasks.md", "python")))
     solution = {"problem": "Name a pet.", "keyword": "cat", "response": "A cat."}
     assert run("grade", "--grader", "own.py:grade", feed=[solution], cwd=tmp_path).records[0]["correct"]
 
@@ -195,22 +205,20 @@ def test_the_python_page_runs(tmp_path, policy, problems, labelled, monkeypatch)
     (tmp_path / "gsm8k.json").write_text(json.dumps(labelled))
     monkeypatch.chdir(tmp_path)
     names = {"MODEL": policy}
-    exec("".join(blocks(DOCS / "python.md", "python")), names)
+    exec(blocks(PYTHON, "python")[0] + "".join(blocks(PYTHON, "python", "Loading a model once")), names)
     assert names["f1"] == run("eval", "processbench", "-m", "my-prm/", "gsm8k.json", cwd=tmp_path).result["mean_f1"]
     assert 0 < names["best_of_4"] <= 1
 
 
 def test_the_worked_examples_of_a_task_a_rater_and_a_stage_run(tmp_path, monkeypatch):
-    examples = [*blocks(DOCS / "how-to" / "extend.md", "python"), *blocks(DOCS / "architecture.md", "python")]
-    files = {Path(block.split()[1]).name: block for block in examples}
-    for name, block in files.items():
-        (tmp_path / name).write_text(block)
-    for name in ("anagrams.py", "hedges.py"):
-        runpy.run_path(tmp_path / name, run_name="__main__")
+    write_examples(tmp_path, PYTHON, DOCS / "architecture.md")
     solution = {"problem": "tac", "words": ["cat"], "response": "Maybe.\n\nWord: cat"}
     graded = run("grade", "--task", "anagrams.py:Anagram", feed=[solution], cwd=tmp_path).records
     [scored] = run("score", "-m", "hedges.py:Hedges", feed=graded, cwd=tmp_path).records
     assert (scored["correct"], scored["step_scores_explanations"]) == (True, ["it hedges", None])
+    own = runpy.run_path(tmp_path / "anagrams.py") | runpy.run_path(tmp_path / "hedges.py")
+    [in_python] = pprmctl.score(pprmctl.grade([solution], task=own["Anagram"]), model=own["Hedges"]())
+    assert (in_python["correct"], in_python["step_scores"]) == (True, [0.1, 0.9])
     monkeypatch.setattr(solve, "__path__", [*solve.__path__, str(tmp_path)])
     monkeypatch.setitem(FOLDER_OF, "truncate", "solve")
     run_examples(function_of("truncate"), pprmctl=SimpleNamespace(truncate=function_of("truncate")))

@@ -105,7 +105,7 @@ def count_lines(path):
 
 def plain_scores(folder, problem, steps):
     """Rewards and scores by plain transformers: runs the manual's own example."""
-    manual, names = (Path(__file__).parents[2] / "docs" / "models.md").read_text(encoding="utf-8"), {}
+    manual, names = (Path(__file__).parents[2] / "docs" / "reward-models.md").read_text(encoding="utf-8"), {}
     exec(manual.partition("```python")[2].partition("```")[0], names)
     return names["step_scores"](folder, problem, steps)
 

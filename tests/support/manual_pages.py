@@ -9,8 +9,12 @@ DOCS = CHECKOUT / "docs"
 PAGES = [CHECKOUT / "README.md", *sorted(DOCS.rglob("*.md"))]
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+def blocks(page, language, heading=None):
+    """The code of a page, or of its text between `heading` and the next heading."""
+    text = page.read_text(encoding="utf-8")
+    if heading:
+        [text] = (part for part in re.split(r"(?m)^##+ ", text) if part.startswith(f"{heading}\n"))
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
 def pipelines(text):
