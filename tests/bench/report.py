@@ -1,4 +1,4 @@
-"""How soon a report of ProcessBench's size, or of long traces, can be used, and the memory of `stats` on a million records."""
+"""How soon a report of many solutions or long ones can be used, and the memory of `stats` on a million records."""
 
 import json
 import os

@@ -223,8 +223,8 @@ def test_the_list_narrows_to_failed_checks_and_to_dropped_steps_with_their_reaso
             tab.select_option("#show", kind)
             assert listed(tab) == ["6"]
         assert tab.locator(".drop").all_inner_texts() == [
-            "Dropped by the filter: its value is 0, which is never kept.",
-            "Dropped by the filter: it needs step 0, which was dropped.",
+            "Dropped by the filter, which goes by the checks: its value is 0, which is never kept.",
+            "Dropped by the filter, which goes by the checks: it needs step 0, which was dropped.",
         ]
 
 

@@ -8,6 +8,7 @@ from pprmctl.hashing import digest
 from pprmctl.records.fields import OBSERVATIONS, Record, is_pair
 from pprmctl.records.provenance import holds_checks, related_field
 from pprmctl.records.signals import LABELS, SOUNDNESS, Signal, Values, first_error, has_opinion, signals_of
+from pprmctl.reports.filter_rules import filter_rule
 
 _SCALARS = (
     *("problem_id", "answer", "final_answer", "correct", "grade", "grade_reason"),
@@ -77,9 +78,10 @@ def _failed_checks(record: Record) -> list[int]:
 def _filtering(record: Record) -> Record:
     if record.get("kept") is None:
         return {}
-    rule = record.get("filter_rule")
-    threshold = _number(rule.get("threshold")) if isinstance(rule, dict) else None
-    return {"kept": record["kept"], "drop_reasons": _texts(record.get("drop_reasons")), "risk_threshold": threshold}
+    filtering = {"kept": record["kept"], "drop_reasons": _texts(record.get("drop_reasons"))}
+    if rule := filter_rule(record):
+        filtering |= {"filtered_by": rule.signal.name, "risk_threshold": _number(rule.threshold)}
+    return filtering
 
 
 def entry_of(record: Record) -> Record:

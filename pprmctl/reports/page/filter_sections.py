@@ -4,26 +4,11 @@ from collections.abc import Iterable
 
 from pprmctl.filtering.conformal.calibration import Calibration
 from pprmctl.records.provenance import Provenance
+from pprmctl.reports.filter_rules import FilterRule
 from pprmctl.reports.page.sections import Section
 from pprmctl.reports.page.summaries import counted, percent
-from pprmctl.reports.signal_names import SignalName, signal_name
+from pprmctl.reports.signal_names import signal_name
 from pprmctl.reports.tables import Result
-
-# The signal that a filter goes by, its alpha, and its threshold, which may be "infinity".
-FilterRule = tuple[SignalName, float, float | str]
-
-
-def _in_words(rule: FilterRule) -> list[str]:
-    signal, alpha, threshold = rule
-    if isinstance(threshold, str):
-        test = f"its value from {signal.name} is above 0, since the threshold on its risk came out infinite"
-    else:
-        test = f"its risk is below the threshold {threshold:.2f}. A low value from {signal.name} is a high risk"
-    return [
-        f"A step is kept if all the steps that it needs are kept, and {test}.",
-        f"The threshold was calibrated with alpha {alpha:g}: on average, at most {100 * alpha:g}% of solutions like "
-        "those that it was calibrated on keep a wrong step.",
-    ]
 
 
 def calibration_section(calibration: Calibration) -> Section:
@@ -32,7 +17,7 @@ def calibration_section(calibration: Calibration) -> Section:
     summary = [
         "This calibration sets the filter that drops doubtful steps. "
         f"It was made on {counted(calibration.n, 'labelled problem')}.",
-        *_in_words((signal, calibration.alpha, calibration.threshold)),
+        *FilterRule(signal, calibration.alpha, calibration.threshold).in_words(),
     ]
     if calibration.retention is not None:
         summary.append(f"On those problems it keeps {percent(calibration.retention)} of the sound steps.")
@@ -46,7 +31,7 @@ def filtering_section(contents: Result, rules: Iterable[FilterRule]) -> Section:
     summary = [
         "The filter drops doubtful steps. "
         f"In {counted(kept['n'], 'solution')} it kept {counted(kept['total'], 'step')}{of_all}.",
-        *(sentence for rule in rules for sentence in _in_words(rule)),
+        *(sentence for rule in rules for sentence in rule.in_words()),
         "There is no baseline here. pprmctl eval coverage tests whether the kept steps are right.",
     ]
-    return Section("Filtering steps", summary, signals=list(dict.fromkeys(signal for signal, _, _ in rules)))
+    return Section("Filtering steps", summary, signals=list(dict.fromkeys(rule.signal for rule in rules)))

@@ -21,8 +21,9 @@ from pprmctl.records.hindsight import has_hindsight
 from pprmctl.records.provenance import provenance_of
 from pprmctl.records.signals import SOUNDNESS, Signal, first_error, signals_of
 from pprmctl.reports import plots
+from pprmctl.reports.filter_rules import FilterRule, filter_rule
 from pprmctl.reports.page.entries import listed_signals
-from pprmctl.reports.page.filter_sections import FilterRule, filtering_section
+from pprmctl.reports.page.filter_sections import filtering_section
 from pprmctl.reports.page.sections import Plot, Section, contents_section, evaluation_section
 from pprmctl.reports.page.summaries import counted, percent
 from pprmctl.reports.signal_names import SignalName, listed, signal_name
@@ -70,10 +71,8 @@ class _Survey:
                 self.unfit_to_rank |= {signal.field} if has_hindsight(record, signal.field) else set()
             if source := provenance_of(record, SOUNDNESS):
                 self.evidence |= dict.fromkeys(signal_name(part.kind, part) for part in source.parts)
-            match record.get("filter_rule"):
-                case {"signal": str(name), "alpha": float(alpha), "threshold": (float() | int() | "infinity") as limit}:
-                    if len(self.filter_rules) < _MOST_FILTER_RULES:
-                        self.filter_rules[signal_name(name, provenance_of(record, name)), alpha, limit] = None
+            if (rule := filter_rule(record)) and len(self.filter_rules) < _MOST_FILTER_RULES:
+                self.filter_rules[rule] = None
 
     def alike(self, fields: Iterable[str]) -> list[list[Signal]]:
         groups = defaultdict(list)

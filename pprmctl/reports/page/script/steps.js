@@ -22,7 +22,7 @@ function filtering(entry, index, hasCross) {
   if (!entry.kept) return null;
   if (!entry.kept.includes(index)) {
     const reason = entry.drop_reasons[index] ?? "the file gives no reason, which filtering it again would add";
-    return element("div", "about drop", "Dropped by the filter: ", marked(reason), ".");
+    return element("div", "about drop", `Dropped by the filter${entry.filtered_by ? `, which goes by ${entry.filtered_by}` : ""}: `, marked(reason), ".");
   }
   const limit = isGiven(entry.risk_threshold) ? `, ${entry.risk_threshold.toFixed(2)}` : "";
   return hasCross && element("div", "about", `Kept despite its ✗, since its risk is within the filter's own threshold${limit}.`);
