@@ -14,7 +14,7 @@ from pprmctl.evaluation.resampling import Evaluation
 from pprmctl.files.json_text import encode
 from pprmctl.files.settings import InputSettings
 from pprmctl.pipeline.runner import Run
-from pprmctl.records.fields import Record, problem_key
+from pprmctl.records.fields import Record, problem_key, without_fields
 from pprmctl.reports.saved_results import reports_of
 from pprmctl.reports.tables import Report, as_markdown, for_terminal
 from pprmctl.reports.terminal import console_on
@@ -59,7 +59,8 @@ def _page(run: Run, stage: Stage[Any], reports: list[Report], result: Result, ru
 
     listing, problems = RecordListing(), defaultdict(list)
     for record in named_predictions(runs):
-        problems[problem_key(record)].append(record)
+        # With one run, a field of that name is the user's own.
+        problems[problem_key(record)].append(record if len(runs) > 1 else without_fields(record, "run"))
     for records in problems.values():
         listing.add("", records)
     section = section_of(stage.name, result, reports, list(runs.values()))

@@ -9,7 +9,7 @@ from tests.support.stored_inputs import SAMPLES, STORED, differences, furnish, r
 from tests.support.unfinished_runs import KILLED, KILLED_PLAYING, KILLED_TRAINING, KILLED_WAITING
 
 _KINDS = ("1", "combined", "fitted", "labelled", "picked", "read", "recoveries", "resumed", "tasks", "thinking")
-_KINDS += ("thresholds", "agents")
+_KINDS += ("thresholds", "agents", "predicted")
 RECORDS = [f"records-{kind}.jsonl" for kind in _KINDS]
 CALIBRATIONS = [
     "calibration-1.json",

@@ -8,6 +8,7 @@ from pprmctl.records.observations import path_of
 from pprmctl.records.provenance import provenance_of
 from pprmctl.records.signals import Signal
 from tests.support.helpers import read_jsonl, run
+from tests.support.report_data import entries, report
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -51,3 +52,9 @@ def test_stored_runs_keep_each_observation_before_the_next_step():
     assert [solution, pair] == read_jsonl(path)
     assert [turn.before for turn in path_of(solution)] == [None, '{"price": 12}']
     assert path_of(pair, "chosen") != path_of(pair, "rejected")
+
+
+def test_stored_predictions_and_reasons_for_dropping_make_one_solution_on_a_page(tmp_path):
+    [entry] = entries(report(tmp_path, STORED / "records-predicted.jsonl"))
+    assert (entry["mistakes"], entry["risk_threshold"]) == ([1], 0.5)
+    assert entry["drop_reasons"][2] == "it needs step 1, which was dropped"

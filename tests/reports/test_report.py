@@ -160,3 +160,9 @@ def test_a_step_is_not_faulted_for_a_solution_that_stopped_there(tmp_path):
     assert [pair["rejected"] for pair in run("select-pairs", feed=[tree[0], tree[1], *tree[3:]]).records] == []
     own = entries(report(tmp_path, feed=tree))[0]["signals"]["step_values"]
     assert (own["values"], own["in_tree"]["values"], own["in_tree"]["bad"]) == ([0], [0.75], [])
+
+
+def test_a_user_s_own_field_named_run_makes_no_runs_of_an_evaluation(tmp_path):
+    records = [each | {"run": each["id"]} for each in SOLUTIONS]
+    run("eval", "processbench", "--signal", "step_scores", "-o", "f1.html", feed=records, cwd=tmp_path)
+    assert len(page_data((tmp_path / "f1.html").read_text(encoding="utf-8"))["runs"]) == 1

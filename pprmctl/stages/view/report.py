@@ -124,14 +124,16 @@ class ReportStage(ReadingStage[Path]):
 
         # An evaluation's predictions for several runs share one file.
         runs = dict.fromkeys(str(row.record.get("run") or "") for rows in index for row in rows)
-        thresholds: dict[str | None, Record] = {}
-        for run in runs if len(runs) <= _MOST_RUNS and all(runs) else [None]:
+        has_runs, tuned = len(runs) <= _MOST_RUNS and all(runs), dict[str | None, Record]()
+        for run in runs if has_runs else [None]:
             measured = Measured(partial(_of_run, index, run), self.reading, partial(self._command, name, run))
-            sections, thresholds[run] = record_sections(measured, grader)
+            sections, tuned[run] = record_sections(measured, grader)
             yield from (replace(each, source=f"{name}: {run}" if run else name) for each in sections)
         for records in _of_run(index, None):
-            tuned = (thresholds.get(None) or thresholds.get(str(record.get("run")), {}) for record in records)
-            listing.add(name, list(map(dict.__or__, records, tuned)))
+            own_runs = (str(record["run"]) if has_runs else None for record in records)
+            listing.add(
+                name, [record | tuned[run] | {"run": run} for record, run in zip(records, own_runs, strict=True)]
+            )
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Path:
         from pprmctl.reports.page.rendering import render_page
