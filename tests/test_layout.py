@@ -28,7 +28,7 @@ def test_only_the_support_is_shared():
 
 
 def test_the_makefile_and_the_manual_name_only_tests_that_exist():
-    pages = [CHECKOUT / "Makefile", *CHECKOUT.glob("docs/*.mk"), *CHECKOUT.glob("docs/*.md")]
+    pages = [CHECKOUT / "Makefile", *CHECKOUT.glob("docs/*.md")]
     text = "\n".join(page.read_text(encoding="utf-8") for page in pages)
     paths = re.findall(r"(?<![\w/])tests/[\w/]+(?:\.\w+)?", text)
     modules = [name.replace(".", "/") for name in re.findall(r"-m (tests(?:\.\w+)+)", text)]

@@ -9,7 +9,7 @@ _PROCESSBENCH = {"gsm8k": 400, "math": 1000, "olympiadbench": 1000, "omnimath": 
 _PRMBENCH_SOLUTIONS = 6211
 _PRMBENCH_CATEGORIES = {"redundency", "circular", "counterfactual", "deception", "multi_solutions"}
 # The problems in the test split of the sets that pprmctl knows by name.
-_PROBLEMS = {
+TEST_PROBLEMS = {
     "gsm8k": 1319,
     "math": 5000,
     "math500": 500,
@@ -35,8 +35,8 @@ def _short_of_the_benchmark(result: Mapping[str, Any]) -> Iterator[str]:
     if _PRMBENCH_CATEGORIES.intersection(result.get("categories", ())) and result["n"] < _PRMBENCH_SOLUTIONS:
         yield f"{result['n']:,} of PRMBench's {_PRMBENCH_SOLUTIONS:,} solutions"
     for name, subset in subsets.items() if "pass_at_k" in result else ():
-        if subset["n"] < _PROBLEMS.get(name, 0):
-            yield f"{subset['n']:,} of the {_PROBLEMS[name]:,} problems of {name}"
+        if subset["n"] < TEST_PROBLEMS.get(name, 0):
+            yield f"{subset['n']:,} of the {TEST_PROBLEMS[name]:,} problems of {name}"
 
 
 def reductions(result: Mapping[str, Any], counts: Mapping[str, int], limit: int | None, shard: str | None) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 from pprmctl.errors import PprmctlError
 from pprmctl.records.provenance import Provenance
 from pprmctl.reports import evaluation_tables
+from pprmctl.reports.published_figures import published_reports, whole_runs_over_seeds
 from pprmctl.reports.tables import Cell, Figure, Report, Result
 
 # Each evaluation, with a key that only its results have.
@@ -57,7 +58,7 @@ def _mark_if_reduced(report: Report, reductions: list[str]) -> None:
 def reports_of(result: Result) -> list[Report]:
     """Returns the tables of an evaluation's result, and then those of each group that `by` split it into."""
     _, reports = _KINDS[str(command_behind(result))]
-    found = reports(result)
+    found = [*reports(result), *published_reports(result)]
     _mark_if_reduced(found[0], _reductions(result))
     for name, part in (result.get("groups") or {}).items():
         for report in reports(part):
@@ -109,7 +110,7 @@ def over_seeds(results: Sequence[Result]) -> Result:
         figures = {name: spread for name, cells in columns if (spread := _spread(cells))}
         rows.append({"name": alike[0][0], "labels": labels, "figures": figures})
     about = {"evaluation": command_behind(results[0]), "seeds": len(results), "reduced": _reductions(*results)}
-    return about | {"columns": tables[0].columns, "rows": rows}
+    return about | {"columns": tables[0].columns, "rows": rows} | whole_runs_over_seeds(results)
 
 
 def seeds_reports(result: Result) -> list[Report]:
@@ -126,4 +127,4 @@ def seeds_reports(result: Result) -> list[Report]:
     title = f"{result['evaluation']}: the mean and standard deviation over {result['seeds']} runs, in percent"
     report = Report(title, columns, [[cell(row, name) for name in columns] for row in result["rows"]])
     _mark_if_reduced(report, _reductions(result))
-    return [report]
+    return [report, *published_reports(result)]

@@ -7,8 +7,11 @@ from typing import Any
 from pprmctl.errors import PprmctlError, UsageError
 from pprmctl.files.formats import read_values
 from pprmctl.files.reading import STDIN, Source, source_name
+from pprmctl.papers.comparison import paper_reports, standing
+from pprmctl.papers.figures import paper_table
 from pprmctl.pipeline.runner import Run
-from pprmctl.reports.saved_results import command_behind, over_seeds, refusing_damage, seeds_reports
+from pprmctl.reports.saved_results import command_behind, over_seeds, refusing_damage
+from pprmctl.settings import Unused, needing, option
 from pprmctl.stages.calls import Input, StrPath, run_stage
 from pprmctl.stages.results import Result, ResultSettings, publish
 from pprmctl.stages.stage import Stage
@@ -40,6 +43,15 @@ def _values(source: Source) -> Iterator[Any]:
         yield from (value for _, value in read_values(file, source_name(source)))
 
 
+def _named_from_its_folder(result: Result, source: Source) -> Result:
+    """The harness names a policy by its path, and each seed keeps its policies in a folder of its own."""
+    if not isinstance(source, str | os.PathLike) or command_behind(result) != "eval harness":
+        return result
+    if "runs" in result:
+        return result | {"runs": [_named_from_its_folder(run, source) for run in result["runs"]]}
+    return result | {"model": result["model"].removeprefix(f"{os.path.dirname(source)}/")}  # noqa: PTH120
+
+
 @dataclass(kw_only=True)
 class EvalSeedsStage(Stage[Result]):
     """Reads saved results, and sums them up."""
@@ -48,14 +60,29 @@ class EvalSeedsStage(Stage[Result]):
     argument = ("[FILE]...", "Results of one evaluation, as JSON. None, or -, is standard input.")
 
     shown: ResultSettings
+    paper: str | None = option(
+        "For the papers' Make targets: add the paper's figures for this table, such as table-3, or say why they are "
+        "not comparable.",
+        default=None,
+        metavar="TABLE",
+    )
+    changes: tuple[Path, ...] = option(
+        "For --paper: the changes.txt in which make lists the variables that a run has changed. May repeat.",
+        default=(),
+        metavar="FILE",
+    )
+
+    def unused(self) -> Unused:
+        if self.paper is None:
+            yield from needing("`paper=`", "changes")
 
     def execute(self, run: Run, sources: Sequence[Source]) -> Result:
         run.outputs.claim(self.shown.output)
-        results = []
+        table, results = None if self.paper is None else paper_table(self.paper), []
         paths = [Path(source).resolve() for source in sources if isinstance(source, str | os.PathLike)]
         if twice := [path for path in paths if paths.count(path) > 1]:
             raise UsageError(f"{twice[0].name} is named twice, which would make the spread too small")
-        for path in paths:
+        for path in (*paths, *self.changes):
             run.outputs.protect_file(path)
         for source in sources or ([STDIN] if run.outputs.stdout else []):
             if not (values := list(_values(source))):
@@ -63,11 +90,14 @@ class EvalSeedsStage(Stage[Result]):
             for value in values:
                 if not isinstance(value, Mapping) or command_behind(value) is None:
                     raise PprmctlError(f"{source_name(source)} is no evaluation's result; save one with `output=`")
-                results.append(dict(value))
+                results.append((dict(value), source))
         if not results:
             raise PprmctlError("there is no result to read")
         with refusing_damage("a result"):
-            result = over_seeds(results) if len(results) > 1 else results[0]
-            seeds_reports(result)
-        run.counts.update(results[0].get("counts") or {} if len(results) == 1 else {})
-        return publish(run, self, self.shown, result, seeds_reports)
+            result = results[0][0] if len(results) == 1 else over_seeds([_named_from_its_folder(*r) for r in results])
+            if table:
+                changes = [name for path in self.changes for name in path.read_text(encoding="utf-8").split()]
+                result["paper"] = standing(table, result, changes)
+            paper_reports(result)
+        run.counts.update(result.get("counts") or {})
+        return publish(run, self, self.shown, result, paper_reports)

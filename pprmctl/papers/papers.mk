@@ -1,14 +1,53 @@
-# The papers' experiments, a file for each stage. papers.md describes the targets and these variables.
+# The papers' experiments, a file for each stage. docs/papers.md describes the targets and these variables.
+# A checkout's Makefile includes this file, and `pprmctl-papers` runs it anywhere else.
+
+SHELL := bash
+.SHELLFLAGS := -eu -o pipefail -c
+.DELETE_ON_ERROR:
+.DEFAULT_GOAL := help
 
 SCALE ?= full
 SEED ?= 0
 SEEDS ?= 0 1 2 3 4 5 6 7 8 9
 RESULTS ?= results
 OUT ?= $(RESULTS)/$(SCALE)-$(SEED)
-PPRMCTL ?= .venv/bin/pprmctl
-READY := $(if $(filter .venv/bin/pprmctl,$(PPRMCTL)),.venv/.installed)
+PPRMCTL ?= pprmctl
+PYTHON ?= python3
+# What make was started on, for running it again. The path may have spaces.
+ENTRY := $(or $(CHECKOUT_MAKEFILE),$(strip $(MAKEFILE_LIST)))
+READY := $(CHECKOUT_INSTALLED)
 
-ifeq ($(SCALE),full)
+# The ways in which this run leaves the papers' settings. It is worked out before any variable below gets its default.
+SETTINGS := COMPLETER JUDGE POLICY SMALL_POLICY SEARCH_POLICY CCPO_POLICY CCPO_INSTRUCT CCPO_BASES COMPARER CCPO_SET ROUNDS \
+	SAMPLING TESTING ROLLOUT JUDGING CALIBRATING RM_TRAINING RL_TRAINING CCPO_TRAINING HARNESS
+CHANGES := $(strip $(filter-out SCALE=full,SCALE=$(SCALE)) \
+	$(foreach name,$(SETTINGS) $(filter PRM_% FILE_%,$(.VARIABLES)),$(if $(value $(name)),$(name))))
+
+ifeq ($(SCALE),day)
+# Smaller models learn from an eighth of the problems. The judge, the public reward models and Table 10's other
+# backbones stay as they are, and so do the benchmarks, except for the harness's.
+COMPLETER ?= Qwen/Qwen2.5-Math-1.5B-Instruct
+POLICY ?= Qwen/Qwen2.5-Math-1.5B
+SEARCH_POLICY ?= Qwen/Qwen2.5-1.5B-Instruct
+CCPO_POLICY ?= Qwen/Qwen2.5-1.5B-Instruct
+CCPO_INSTRUCT ?= $(CCPO_POLICY)
+CCPO_BASES ?= Qwen/Qwen2.5-1.5B
+VISION_POLICY ?= Qwen/Qwen2.5-VL-3B-Instruct
+# A model that never stops must not write on for 65,536 tokens.
+SAMPLING ?= --max-tokens 1024
+JUDGING ?= --max-tokens 2048
+ROLLOUT ?= -k 8 --searches 4
+RM_TRAINING ?= --lora
+RL_TRAINING ?= --batch-size 32
+HARNESS ?= --limit 100
+BEST_OF ?= 16
+Q_SWEEP ?= 0.5_0.9 0.3_0.7
+endif
+# The number of shares must have no factor in common with the five that CCPO's problems are split into.
+SHARE := $(if $(filter day,$(SCALE)),--shard 0/8)
+SHARE_OF_LARGE := $(if $(filter day,$(SCALE)),--shard 0/64)
+
+ifneq ($(filter full day,$(SCALE)),)
 COMPLETER ?= Qwen/Qwen2.5-Math-7B-Instruct
 JUDGE ?= Qwen/Qwen2.5-7B-Instruct
 POLICY ?= Qwen/Qwen2.5-Math-7B
@@ -31,9 +70,12 @@ BEST_OF ?= 64
 CCPO_SET ?= math:train
 ROUNDS ?= 1 2 3
 Q_SWEEP ?= 0.5_0.9 0.3_0.9 0.4_0.9 0.6_0.9 0.7_0.9 0.5_0.7 0.5_0.8 0.5_0.95 0.5_1
-# A set is fetched by its name, unless a variable such as FILE_leetcode names a file for it.
-set = $(foreach name,$(1),$(or $(FILE_$(name)),$(name)))
+# A set is fetched by its name, unless a variable such as FILE_leetcode or FILE_math-train names a file for it.
+set = $(foreach name,$(1),$(or $(FILE_$(name)),$(FILE_$(subst :,-,$(name))),$(name)))
 else ifeq ($(SCALE),tiny)
+ifndef CHECKOUT_MAKEFILE
+$(error SCALE=tiny needs a checkout of pprmctl, whose tests make its stand-in models; here, SCALE is day or full)
+endif
 TINY ?= $(RESULTS)/stand-ins
 READY += $(TINY)/ready
 $(foreach name,COMPLETER POLICY SEARCH_POLICY CCPO_POLICY VISION_POLICY,$(eval $(name) := $(TINY)/policy))
@@ -58,29 +100,57 @@ BEST_OF := 8
 CCPO_SET := small-sums
 CALIBRATING := --alpha 0.5
 set = $(foreach name,$(1),$(TINY)/$(subst :,-,$(name)).jsonl)
-
-$(TINY)/ready: | .venv/.installed
-	.venv/bin/python -m tests.lab.tiny $(TINY)
 else
-$(error SCALE is full or tiny)
+$(error SCALE is full, day or tiny)
 endif
 
 # Every stage's file is kept, and a half-made one is never under its final name.
 .SECONDARY:
 .SECONDEXPANSION:
 
+## table-1: ProcessBench: our reward model against public ones
+## table-2: ProcessBench: each loss, on labels from search and from the judge
+## table-3: RL with each reward model
+## table-4: RL with each algorithm
+## table-5: as table-3, with the small policy
+## table-6: as table-4, with the small policy
+## table-7: RL with and without pairs and the paper's estimator
+## table-8: the policies on maths, code and MMLU-STEM
+## table-9: greedy search against pass@8
+## table-10: ProcessBench: three backbones
+## best-of-n: Figure 3, on GSM8K and MATH-500
+## q-sweep: ProcessBench: alpha and beta of Eq. 1
+## ccpo-table-1: PhyX, before and after repair
+## ccpo-table-2: base models, before and after self-play
+## ccpo-table-3: instruct models, also with tools
+## ccpo-table-4: self-play with and without the filter
+## ccpo-table-5: faults in whole, filtered and masked solutions
+## ccpo-table-6: the filter's coverage by subject
+## ccpo-table-7: the filter with each mean over ancestors
+## ccpo-table-8: scoring with and without the graph
+## ccpo-table-9: self-play with each beta
+## ccpo-table-10: self-play with each number of samples
+## ccpo-table-11: self-play against DPO and IPO
+## ccpo-table-12: four kinds of error, before and after self-play
+## ccpo-table-14: proofs and code; needs Isabelle and the evalplus extra
+## ccpo-figure-2: the leaderboard, against DPO and IPO; needs the harness extra
+## ccpo-figure-3: the leaderboard after each round; needs the harness extra
+## papers: all of these, with shared stages run once
 PPRM_TARGETS := $(addprefix table-,1 2 3 4 5 6 7 8 9 10) best-of-n q-sweep
 CCPO_TARGETS := $(addprefix ccpo-table-,1 2 3 4 5 6 7 8 9 10 11 12 14) ccpo-figure-2 ccpo-figure-3
 TARGETS := $(PPRM_TARGETS) $(CCPO_TARGETS)
 # These count flagged solutions with `stats`. They are no evaluation's result, and so have no mean over seeds.
 COUNTED := ccpo-table-5 ccpo-table-12
-.PHONY: papers $(TARGETS) $(addprefix seeds-,$(TARGETS)) FORCE figure-3 ccpo-maths ccpo-scoring ccpo-beta ccpo-k
+.PHONY: help papers $(TARGETS) $(addprefix seeds-,$(TARGETS)) FORCE figure-3 ccpo-maths ccpo-scoring ccpo-beta ccpo-k
 papers: $(TARGETS)
 figure-3: best-of-n
 ccpo-maths: ccpo-table-3
 ccpo-scoring: ccpo-table-8
 ccpo-beta: ccpo-table-9
 ccpo-k: ccpo-table-10
+
+help:
+	@$(PYTHON) -m pprmctl.papers.listing '$(ENTRY)' --scale $(SCALE) --seeds $(words $(SEEDS)) --without-seeds $(COUNTED)
 
 # A target is one table, unless PARTS_TARGET lists several. Each is kept as JSON and as Markdown.
 PARTS_table-9 := search/guided search/sampling
@@ -104,18 +174,26 @@ prm_file = $(if $(PRM_$(1)),,$(OUT)/prm/$(1)/pprmctl.json)
 # A policy of PPRM's is MODEL+ALGORITHM+PRM, where the PRM `outcome` is the final answer alone.
 rewarder = $(filter-out outcome,$(call after_first,$(call after_first,$(1))))
 
-$(TARGETS): %: $$(call parts,$(OUT),$$*)
+$(TARGETS): %: $$(call parts,$(OUT),$$*) | $(OUT)/changes.txt
 	$(show)
-$(OUT)/%.md: $(OUT)/%.json
-	$(PPRMCTL) eval seeds $< -o $@
+	$(if $(UNLIKE_$*),@echo "Not comparable with the CCPO paper's table. $(UNLIKE_$*)")
+$(OUT)/%.md: $(OUT)/%.json | $(OUT)/changes.txt
+	$(PPRMCTL) eval seeds $< --paper $* --changes $(OUT)/changes.txt -o $@
+
+# Stages outlive the call that made them, so a folder remembers the changes of every call.
+READY += $(OUT)/changes.txt
+$(OUT)/changes.txt: FORCE
+	@mkdir -p $(@D) && touch $@ && for name in $(CHANGES); do grep -qxF $$name $@ || echo $$name >>$@; done
 
 # ---- The mean and spread over seeds. Each seed runs from the start, in a folder of its own.
 
 $(addprefix seeds-,$(filter-out $(COUNTED),$(TARGETS))): seeds-%: $$(call parts,$(RESULTS)/$(SCALE)-seeds,$$*)
 	$(show)
-$(RESULTS)/$(SCALE)-seeds/%.md: FORCE | $(READY)
-	for seed in $(SEEDS); do $(MAKE) SEED=$$seed OUT=$(RESULTS)/$(SCALE)-$$seed $(RESULTS)/$(SCALE)-$$seed/$*.json; done
-	$(PPRMCTL) eval seeds $(patsubst %,$(RESULTS)/$(SCALE)-%/$*.json,$(SEEDS)) -o $@
+$(RESULTS)/$(SCALE)-seeds/%.md: FORCE | $(filter-out %/changes.txt,$(READY))
+	for seed in $(SEEDS); do out=$(RESULTS)/$(SCALE)-$$seed; \
+		$(MAKE) -f '$(ENTRY)' SEED=$$seed OUT=$$out $$out/changes.txt $$out/$*.json; done
+	$(PPRMCTL) eval seeds $(patsubst %,$(RESULTS)/$(SCALE)-%/$*.json,$(SEEDS)) --paper $* \
+		$(patsubst %,--changes $(RESULTS)/$(SCALE)-%/changes.txt,$(SEEDS)) -o $@
 
 # ---- Data
 
@@ -127,7 +205,9 @@ SETS_code := minif2f-isabelle humaneval humaneval-plus mbpp mbpp-plus
 EXCLUDED := $(addprefix --exclude ,$(call set,$(sort processbench $(SETS_rl) $(SETS_search) $(SETS_ccpo))))
 
 $(OUT)/data/train.jsonl: | $(READY)
-	$(PPRMCTL) data $(call set,math:train) $(EXCLUDED) -o $@
+	$(PPRMCTL) data $(call set,math:train) $(SHARE) $(EXCLUDED) -o $@
+$(OUT)/data/ultrafeedback.jsonl: | $(READY)
+	$(PPRMCTL) data $(call set,ultrafeedback) $(SHARE_OF_LARGE) -o $@
 $(OUT)/data/%.jsonl: | $(READY)
 	$(PPRMCTL) data $(call set,$(or $(SETS_$*),$*)) -o $@
 
@@ -144,7 +224,7 @@ $(OUT)/labels/samples.jsonl: $(OUT)/data/train.jsonl
 $(OUT)/labels/judge.jsonl: $(OUT)/labels/samples.jsonl
 	$(PPRMCTL) judge -m $(JUDGE) --seed $(SEED) $(JUDGING) $< -o $@
 $(OUT)/labels/shepherd.jsonl: | $(READY)
-	$(PPRMCTL) data $(call set,math-shepherd) $(EXCLUDED) --on-error skip -o $@
+	$(PPRMCTL) data $(call set,math-shepherd) $(SHARE_OF_LARGE) $(EXCLUDED) --on-error skip -o $@
 
 $(OUT)/prm/%/pprmctl.json: $(OUT)/labels/$$(call part,2,$$*).jsonl
 	$(PPRMCTL) train-rm -m $(or $(BACKBONE_$(call part,3,$*)),$(COMPLETER)) --loss $(call part,1,$*) --seed $(SEED) \
@@ -205,7 +285,7 @@ $(OUT)/search/sampling.json: $(OUT)/search/sampling.jsonl
 SELF_PLAY = --algo ccpo --outcome-weight 0 --rounds $(lastword $(ROUNDS)) --seed $(SEED) $(SAMPLING) $(RL_TRAINING) $(CCPO_TRAINING)
 
 $(OUT)/ccpo/problems.jsonl: | $(READY)
-	$(PPRMCTL) data $(call set,$(CCPO_SET)) $(EXCLUDED) -o $@
+	$(PPRMCTL) data $(call set,$(CCPO_SET)) $(SHARE) $(EXCLUDED) -o $@
 $(OUT)/ccpo/train.jsonl: $(OUT)/ccpo/problems.jsonl
 	for share in 1 2 3 4; do $(PPRMCTL) data --shard $$share/5 $<; done >$@.partial && mv $@.partial $@
 $(OUT)/ccpo/samples/%.jsonl: $(OUT)/ccpo/problems.jsonl
@@ -262,6 +342,8 @@ $(OUT)/ccpo-table-1.json: $(OUT)/ccpo/phyx/answered.jsonl $(OUT)/ccpo/phyx/repai
 
 # ---- CCPO's Table 5: how many solutions the judge faults, whole, filtered, and filtered with their numbers masked
 
+UNLIKE_ccpo-table-5 := Its figures are GPT-4's verdicts on solutions that it does not name, and its precision and \
+	recall need labels that were not released.
 MAIN := $(call slug,$(CCPO_POLICY))
 $(OUT)/ccpo/faults/$(MAIN)/samples.jsonl: $(OUT)/data/math500.jsonl
 	$(PPRMCTL) sample -m $(CCPO_POLICY) -n 5 --seed $(SEED) $(TESTING) $< -o $@
@@ -286,6 +368,8 @@ $(OUT)/ccpo-table-7.json: $(OUT)/ccpo/judged/$(MAIN)+5.jsonl
 
 # ---- CCPO's Table 12: the judge looks for one kind of error at a time, and each pass adds a signal
 
+UNLIKE_ccpo-table-12 := Its figures are shares of the baseline's errors, in kinds that it only names. Ours count the \
+	solutions that the judge faults, in our wording.
 ERROR_computation := a calculation whose result is wrong
 ERROR_logic := a conclusion that contradicts an earlier paragraph
 ERROR_premise := a claim that goes against what the problem states

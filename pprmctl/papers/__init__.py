@@ -1,0 +1,1 @@
+"""The papers' experiments: their Makefile, what each target costs, and the figures that the papers give."""
