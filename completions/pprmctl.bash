@@ -403,7 +403,8 @@ _pprmctl() {
         esac ;;
     'eval seeds')
         case $previous in
-        *) [[ $word == -* ]] && words='-o --output --json --markdown -q --quiet --debug -h --help' ;;
+        --paper) compopt +o default 2>/dev/null ;;
+        *) [[ $word == -* ]] && words='-o --output --paper --changes --json --markdown -q --quiet --debug -h --help' ;;
         esac ;;
     stats)
         case $previous in

@@ -1480,6 +1480,8 @@ complete -c pprmctl -n '__pprmctl_is eval harness' -s q -l quiet -d 'Print only 
 complete -c pprmctl -n '__pprmctl_is eval harness' -l debug -d 'Print tracebacks, and what libraries have to say'
 complete -c pprmctl -n '__pprmctl_is eval harness' -s h -l help -d 'Print the main flags (-h), or all of them (--help)'
 complete -c pprmctl -n '__pprmctl_is eval seeds' -s o -l output -r -d 'Write the JSON object to FILE; Markdown if it ends in .md, and a page as `report`\'s if in .html'
+complete -c pprmctl -n '__pprmctl_is eval seeds' -l paper -x -d 'For the papers\' Make targets: add the paper\'s figures for this table, such as table-3, or say why they are not comparable'
+complete -c pprmctl -n '__pprmctl_is eval seeds' -l changes -r -d 'For --paper: the changes.txt in which make lists the variables that a run has changed'
 complete -c pprmctl -n '__pprmctl_is eval seeds' -l json -d 'Print one JSON object, as when piped, instead of a table'
 complete -c pprmctl -n '__pprmctl_is eval seeds' -l markdown -d 'Print the table as Markdown'
 complete -c pprmctl -n '__pprmctl_is eval seeds' -s q -l quiet -d 'Print only warnings and errors'

@@ -8,13 +8,14 @@ import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise, takewhile
 from pathlib import Path
 
 from pprmctl.evaluation.reduction import TEST_PROBLEMS
 
 # Tokens in a problem, and in a solution or a judge's review, as `--dry-run` assumes.
 PROBLEM_TOKENS, REPLY_TOKENS = 128, 512
-# Tokens a second for a 7B model on one H100. Reading is measured, with `score`. Training makes four times its passes.
+# Tokens a second for a 7B model on one H100. Only reading is measured. Training costs four forward passes.
 GENERATING, READING, TRAINING = 3_000, 32_000, 8_000
 # A model of at most this many billion parameters is so many times as fast.
 SMALL, SMALL_SPEED = 3, 3
@@ -23,14 +24,22 @@ LOADING_SECONDS = 120
 UNKNOWN_RECORDS = 100
 
 _RECORDS = TEST_PROBLEMS | {
-    **{"math:train": 7_500, "gsm8k:train": 7_473, "math-shepherd": 445_000, "ultrafeedback": 61_000},
-    **{"processbench": 3_400, "mmlu-stem": 3_018, "sat": 32, "phyx-open": 1_000, "minif2f-isabelle": 244},
-    **{"leetcode": 228, "livecodebench": 1_055, "humaneval-plus": 164, "mbpp-plus": 378},
+    "math:train": 7_500,
+    "gsm8k:train": 7_473,
+    "math-shepherd": 445_000,
+    "ultrafeedback": 61_000,
+    "processbench": 3_400,
+    "mmlu-stem": 3_018,
+    "sat": 32,
+    "phyx-open": 1_000,
+    "minif2f-isabelle": 244,
+    "leetcode": 228,
+    "livecodebench": 1_055,
+    "humaneval-plus": 164,
+    "mbpp-plus": 378,
 }
 # What the leaderboard's six tasks read with their examples, in all and for each question of --limit.
 _HARNESS_TOKENS, _HARNESS_TOKENS_EACH = 55e6, 50e3
-# The flags of the papers' recipes that take no value.
-_SWITCHES = re.compile(r"--(no-.*|lora|overwrite|keep-rounds|allow-empty|abstract|compare)")
 _LOOP = re.compile(r"for \w+ in ([^;]*); do (.*); done >(\S+)\.partial")
 
 
@@ -51,20 +60,18 @@ class Cost:
 
 
 class _Command:
+    """A recipe's command. Its input comes before the first flag, or else just before the output."""
+
     def __init__(self, line: str) -> None:
-        self.name, *rest = shlex.split(line)[1:]
-        self.flags: dict[str, list[str]] = {}
-        self.inputs, words = [], iter(rest)
-        for word in words:
-            if word.startswith("-"):
-                flag, is_joined, value = word.partition("=")
-                value = value if is_joined or _SWITCHES.fullmatch(flag) else next(words, "")
-                self.flags.setdefault(flag, []).append(value)
-            else:
-                self.inputs.append(word)
+        self.name, *words = (word for word in shlex.split(line)[1:] if word != "--overwrite")
+        self.inputs = [*takewhile(lambda word: not word.startswith("-"), words)] or [words[-3]]
+        self._pairs = [*pairwise(words), *(word.partition("=")[::2] for word in words if "=" in word)]
+
+    def values(self, *flags: str) -> list[str]:
+        return [value for flag, value in self._pairs if flag in flags]
 
     def text(self, *flags: str) -> str:
-        return next((self.flags[flag][-1] for flag in flags if flag in self.flags), "")
+        return next(reversed(self.values(*flags)), "")
 
     def number(self, *flags: str, default: float) -> float:
         return float(self.text(*flags) or default)
@@ -138,7 +145,7 @@ class _Estimate:
                 limit = command.number(
                     "--limit", default=UNKNOWN_RECORDS if command.text("--tasks") else _RECORDS["gsm8k"]
                 )
-                for each in command.flags["-m"]:
+                for each in command.values("-m"):
                     self._work(each, generated=limit * reply, read=min(limit * _HARNESS_TOKENS_EACH, _HARNESS_TOKENS))
         self._records[output] = self._records.get(output, 0) + records
         self._origins[output] = self._origins.get(model, model)

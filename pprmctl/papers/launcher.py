@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 import sys
 from pathlib import Path
 
@@ -13,6 +14,7 @@ def main() -> None:
     # -P keeps a folder named pprmctl in the current one from hiding the installed package.
     python = shlex.join([sys.executable, "-P"])
     environment = {"PPRMCTL": f"{python} -m pprmctl", **os.environ, "PYTHON": python}
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and make and its recipes would too
     try:
         os.execvpe("make", ["make", "--file", MAKEFILE, *sys.argv[1:]], environment)
     except FileNotFoundError:

@@ -1,6 +1,8 @@
 """Prints `make help`: the targets, and what each of the papers' costs under the variables that make was given."""
 
 import argparse
+import contextlib
+import os
 import re
 import subprocess
 import sys
@@ -28,7 +30,7 @@ def _cost(entry: Path, target: str) -> costs.Cost:
 
 
 def _short(number: float) -> str:
-    """At most three digits, as in 740M and 7.4B."""
+    """Two significant digits, as in 740M and 7.4B."""
     unit, size = next((pair for pair in (("B", 1e9), ("M", 1e6), ("k", 1e3)) if number >= 0.995 * pair[1]), ("", 1))
     return f"{float(f'{number / size:.2g}'):g}{unit}"
 
@@ -45,7 +47,7 @@ def _assumptions(whole: costs.Cost) -> str:
 
 
 def _papers(entry: Path, scale: str, seeds: int, without_seeds: list[str]) -> Iterator[str]:
-    on_a_gpu = scale != "tiny"
+    on_a_gpu, estimates = scale != "tiny", {}
 
     def row(name: str, once: list[str], seeded: list[str], about: str) -> str:
         cells = (cell.rjust(7) for pair in (once, seeded) for cell in pair[: 1 + on_a_gpu])
@@ -59,14 +61,15 @@ def _papers(entry: Path, scale: str, seeds: int, without_seeds: list[str]) -> It
     yield f"{'':16}{'TARGET':>{7 + 7 * on_a_gpu}}{'seeds-':>{7 + 7 * on_a_gpu}}"
     yield row("", ["tokens", "hours"], ["tokens", "hours"], "")
     for name, about in _described(MAKEFILE).items():
-        cost = _cost(entry, name)
+        cost = estimates[name] = _cost(entry, name)
         seeded = ["-", "-"] if name in (*without_seeds, "papers") else figures(cost, seeds)
         yield row(name, figures(cost, 1), seeded, about)
     notes = (
         "Each figure is an estimate for a target that starts from nothing. Tokens are those generated, at "
         f"{costs.REPLY_TOKENS} for a solution or a review, or half of a lower --max-tokens. "
     )
-    notes += _assumptions(cost) if on_a_gpu else f"A stand-in that is not made yet has {costs.UNKNOWN_RECORDS} records."
+    unmade = f"A stand-in that is not made yet counts as {costs.UNKNOWN_RECORDS} records."
+    notes += _assumptions(estimates["papers"]) if on_a_gpu else unmade
     yield "\n" + textwrap.fill(notes, 100)
 
 
@@ -82,7 +85,8 @@ def main() -> None:
     if given.entry.name != MAKEFILE.name:
         own = (f"  {name:<16}{about}" for name, about in _described(given.entry).items())
         lines = ["The project:\n", *own, "", *lines]
-    print("\n".join(lines))
+    with contextlib.suppress(BrokenPipeError):  # as under `head`
+        os.write(1, "\n".join([*lines, ""]).encode())
 
 
 if __name__ == "__main__":

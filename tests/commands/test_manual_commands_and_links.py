@@ -37,16 +37,20 @@ def test_every_command_in_the_manual_and_in_help_parses():
         _assert_parses(arguments)
 
 
-def test_every_command_of_the_papers_targets_parses_and_training_excludes_the_benchmarks(tmp_path):
-    command = ["make", "--dry-run", "papers", f"OUT={tmp_path}", "PPRMCTL=pprmctl"]
+@pytest.mark.parametrize(("scale", "stages"), [("full", 250), ("day", 150)])
+def test_every_command_of_the_papers_targets_parses_and_training_excludes_the_benchmarks(tmp_path, scale, stages):
+    command = ["make", "--dry-run", "papers", f"SCALE={scale}", f"OUT={tmp_path}", "PPRMCTL=pprmctl"]
     plan = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, check=True).stdout
     commands = [stages[0] for stages in pipelines(plan) if ";" not in " ".join(stages[0])]
-    for arguments in {tuple(a for a in arguments if "/" not in a): arguments for arguments in commands}.values():
+    # Parsing is slow, and the day's commands differ from the full ones only in their flags.
+    telling = re.compile("[^/]*" if scale == "full" else "-.*|grpo|ccpo|dpo")
+    for arguments in {(each[0], *filter(telling.fullmatch, each)): each for each in commands}.values():
         _assert_parses(arguments)
     outputs = [arguments[arguments.index("-o") + 1] for arguments in commands]
-    assert len(set(outputs)) == len(outputs) > 250
+    assert len(set(outputs)) == len(outputs) > stages
     training, self_play = (set(arguments) for arguments in commands if "math:train" in arguments)
     benchmarks = {name for a in commands if a[0] == "data" and "--exclude" not in a for name in a[1:-2]}
+    benchmarks -= {"--shard", "0/64"}
     not_maths = re.compile("humaneval|mbpp|leetcode|livecodebench|phyx|minif2f|ultrafeedback")
     assert (
         {"processbench", "math500"} < {name for name in benchmarks if not not_maths.match(name)} <= training & self_play
