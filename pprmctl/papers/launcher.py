@@ -16,6 +16,6 @@ def main() -> None:
     environment = {"PPRMCTL": f"{python} -m pprmctl", **os.environ, "PYTHON": python}
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and make and its recipes would too
     try:
-        os.execvpe("make", ["make", "--file", MAKEFILE, *sys.argv[1:]], environment)
+        os.execvpe("make", ["make", "--file", str(MAKEFILE), *sys.argv[1:]], environment)
     except FileNotFoundError:
         sys.exit("pprmctl-papers: error: it needs GNU make, which is not on PATH; install it, as by `apt install make`")

@@ -361,8 +361,9 @@ $(call parts,$(OUT),ccpo-table-5): $(OUT)/ccpo/faults/%.md: $(OUT)/ccpo/faults/$
 # ---- CCPO's Tables 6 and 7: the filter against the judge, by subject and by the mean over a step's ancestors
 
 COVERAGE = $(PPRMCTL) eval coverage --signal step_consistency --method graph --truth step_verdicts --beta 0.7 $(CALIBRATING)
+# At SCALE=day a subject has about twenty problems, which are too few for a smaller alpha.
 $(OUT)/ccpo-table-6.json: $(OUT)/ccpo/judged/$(MAIN)+5.jsonl
-	$(COVERAGE) --by type $< -o $@
+	$(COVERAGE) --by type $(if $(SHARE),$(if $(CALIBRATING),,--alpha 0.2)) $< -o $@
 $(OUT)/ccpo-table-7.json: $(OUT)/ccpo/judged/$(MAIN)+5.jsonl
 	$(COVERAGE) $(addprefix --ancestor-mean ,harmonic arithmetic geometric weighted) $< -o $@
 
