@@ -119,4 +119,5 @@ def evaluate_coverage(
         "truth": data.truth,
         "sources": [source] if source else [],
         "data_hash": data.data_hash,
+        "problems_hash": data.problems_hash,
     }

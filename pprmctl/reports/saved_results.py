@@ -75,7 +75,7 @@ def _protocol(run: Result) -> dict[str, Any]:
     """What a seed cannot change. It may change the model, its threshold, and the solutions that were sampled."""
     sources = [Provenance.parse(text) for text in run.get("sources", ())]
     found = {key: run.get(key) for key in ("signal", "aggregate", "truth", "threshold_from", "tuned_on", "by_vote")}
-    if "length_correlation" in run:
+    if "length_correlation" in run or "problems_hash" in run:
         data = run.get("problems_hash"), run["problems"]
     else:
         data = run.get("data_hash"), [(task["n"], task["shots"]) for task in run.get("tasks", {}).values()]

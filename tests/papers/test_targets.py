@@ -107,6 +107,19 @@ def test_seeds_of_the_harness_keep_their_policies_in_different_folders(tmp_path)
     assert "(Llama-3-8B) | 60.00 ± 14.14 | 70.29 |" in printed
 
 
+def test_seeds_of_the_filter_s_coverage_have_other_solutions_of_the_same_problems():
+    def result(seed, first=0):
+        solutions = [
+            {"problem": f"p{n}", "steps": [f"{seed}"], "step_scores": [n / 20], "label": n % 2 - 1}
+            for n in range(first, first + 8)
+        ]
+        return pprmctl.eval_coverage(solutions, alpha=0.5, splits=5)
+
+    assert pprmctl.eval_seeds([result(0), result(1)], paper="ccpo-table-7")["seeds"] == 2
+    with pytest.raises(pprmctl.PprmctlError, match="differ in their data"):
+        pprmctl.eval_seeds([result(0), result(1, first=2)])
+
+
 def test_every_table_has_its_entry_whose_rows_and_columns_the_plan_makes():
     commands = [stages[0] for stages in pipelines(planned("papers", "OUT=out"))]
     assert {each[each.index("--paper") + 1] for each in commands if "--paper" in each} == TABLES.keys()

@@ -187,7 +187,7 @@ class CalibrationSet:
         self.problems = [
             [example for _, example in sorted(found[key], key=lambda pair: pair[0])] for key in sorted(found)
         ]
-        self.data_hash = str(data)
+        self.data_hash, self.problems_hash = str(data), digest(sorted(found))
 
     @property
     def examples(self) -> list[LabelledSteps]:
