@@ -1,7 +1,7 @@
 """Lays out a result that an evaluation saved as JSON, and the mean and spread of several."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean, stdev
 from typing import Any
 
@@ -9,10 +9,10 @@ from pprmctl.errors import PprmctlError
 from pprmctl.records.provenance import Provenance
 from pprmctl.reports import evaluation_tables
 from pprmctl.reports.published_figures import published_reports, whole_runs_over_seeds
-from pprmctl.reports.tables import Cell, Figure, Report, Result
+from pprmctl.reports.tables import Cell, Figure, Report, Result, Tables
 
 # Each evaluation, with a key that only its results have.
-_KINDS: dict[str, tuple[str, Callable[[Result], list[Report]]]] = {
+_KINDS: dict[str, tuple[str, Tables]] = {
     "eval processbench": ("mean_f1", evaluation_tables.processbench_reports),
     "eval prmbench": ("prm_score", evaluation_tables.prmbench_reports),
     "eval bon": ("length_correlation", evaluation_tables.best_of_n_reports),

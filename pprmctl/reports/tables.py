@@ -1,6 +1,7 @@
 """A result as a titled table with notes, for a terminal or as Markdown."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,6 +40,10 @@ class Report:
     notes: list[str | None] = field(default_factory=list)
     # Whether the other columns hold numbers, and so align on the right.
     numeric: bool = True
+
+
+# Builds the tables of a result.
+Tables = Callable[[Result], list[Report]]
 
 
 def rate(result: Result | None, key: str) -> Figure:

@@ -16,7 +16,7 @@ from pprmctl.files.settings import InputSettings
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record, problem_key, without_fields
 from pprmctl.reports.saved_results import reports_of
-from pprmctl.reports.tables import Report, as_markdown, for_terminal
+from pprmctl.reports.tables import Tables, as_markdown, for_terminal
 from pprmctl.reports.terminal import console_on
 from pprmctl.settings import Settings, group_in, option
 from pprmctl.stages.command_lines import command_line, flags_of
@@ -52,7 +52,7 @@ class ResultSettings(Settings):
         return self.output is not None and self.output.suffix.lower() in (".html", ".htm")
 
 
-def _page(run: Run, stage: Stage[Any], reports: list[Report], result: Result, runs: dict[str, Evaluation]) -> bytes:
+def _page(run: Run, stage: Stage[Any], reports: Tables, result: Result, runs: dict[str, Evaluation]) -> bytes:
     from pprmctl.reports.page.listing import RecordListing
     from pprmctl.reports.page.rendering import render_page
     from pprmctl.reports.page.sections import section_of
@@ -63,7 +63,7 @@ def _page(run: Run, stage: Stage[Any], reports: list[Report], result: Result, ru
         problems[problem_key(record)].append(record if len(runs) > 1 else without_fields(record, "run"))
     for records in problems.values():
         listing.add("", records)
-    section = section_of(stage.name, result, reports, list(runs.values()))
+    section = section_of(stage.name, result, list(runs.values()), reports)
     section.command = command_line(stage.name, flags_of(stage), run.inputs)
     return render_page(f"pprmctl {stage.name}", [section], listing)
 
@@ -87,9 +87,7 @@ def _terminal(run: Run, settings: ResultSettings) -> IO[bytes] | None:
     return stdout if stdout and stdout.isatty() and not (settings.json or settings.markdown) else None
 
 
-def show_on_a_terminal(
-    run: Run, settings: ResultSettings, result: Result, reports: Callable[[Result], list[Report]] = reports_of
-) -> None:
+def show_on_a_terminal(run: Run, settings: ResultSettings, result: Result, reports: Tables = reports_of) -> None:
     """Prints a result's tables, if standard output is a terminal and no other form was asked for."""
     if terminal := _terminal(run, settings):
         for index, report in enumerate(reports(result)):
@@ -101,7 +99,7 @@ def publish(
     stage: Stage[Any],
     settings: ResultSettings,
     result: Result,
-    reports: Callable[[Result], list[Report]] = reports_of,
+    reports: Tables = reports_of,
     runs: dict[str, Evaluation] | None = None,
     describe: Callable[[Result], Record | None] | None = None,
 ) -> Result:
@@ -118,7 +116,7 @@ def publish(
     if settings.output or not _terminal(run, settings):
         content = as_json
         if settings.is_a_page:
-            content = _page(run, stage, reports(result), result, runs or {})
+            content = _page(run, stage, reports, result, runs or {})
         elif markdown:
             content = "\n".join(map(as_markdown, reports(result))).encode()
         with run.outputs.open_whole(settings.output, describe(orjson.loads(as_json)) if describe else None) as stream:

@@ -47,3 +47,9 @@ def test_no_other_run_gets_them(whole, tmp_path):
 
 def test_each_published_mean_is_that_of_its_subsets():
     assert [name for name, (*subsets, mean) in PUBLISHED.items() if abs(fmean(subsets) - mean) > 0.1] == []
+
+
+def test_a_page_has_them_too_and_a_paper_s_note(whole, tmp_path):
+    pprmctl.eval_seeds([whole[0]], paper="table-1", output=tmp_path / "out.html")
+    page = (tmp_path / "out.html").read_text(encoding="utf-8")
+    assert "Qwen2.5-Math-PRM-72B" in page and "Not comparable with the PPRM paper" in page

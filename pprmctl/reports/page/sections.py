@@ -2,7 +2,7 @@
 
 import base64
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from pprmctl.reports.page.glossary import terms_in
 from pprmctl.reports.page.summaries import contents_summary, summary_of
 from pprmctl.reports.saved_results import command_behind, reports_of
 from pprmctl.reports.signal_names import SignalName, signal_name, told_apart
-from pprmctl.reports.tables import Report, Result
+from pprmctl.reports.tables import Report, Result, Tables
 
 # The function that plots an evaluation's saved result, and the plot's caption.
 _RESULT_PLOTS: dict[str, tuple[Callable[[Result, Path], None], str]] = {
@@ -121,12 +121,12 @@ def _contrasts(result: Result) -> dict[str, list[Contrast]]:
     return {f"{name}: {own['about']}": list(map(contrast, own["examples"])) for name, own in tricks if own["examples"]}
 
 
-def evaluation_section(result: Result, evaluations: list[Evaluation] | None = None) -> Section:
+def evaluation_section(result: Result, evaluations: Sequence[Evaluation] = (), reports: Tables = reports_of) -> Section:
     """Lays out an evaluation's result. `evaluations` are its runs, if they are at hand, for their curves."""
     command, named = str(command_behind(result)), _with_names(result)
-    section = Section(*summary_of(command, named), explained(reports_of(named), command), contrasts=_contrasts(result))
+    section = Section(*summary_of(command, named), explained(reports(named), command), contrasts=_contrasts(result))
     section.signals = list(_signal_names(result.get("runs", [result])).values())
-    runs = zip(named.get("runs", [named]), evaluations or (), strict=False)
+    runs = zip(named.get("runs", [named]), evaluations, strict=False)
     if curves := {run["signal"]: evaluation for run, evaluation in runs if evaluation.curves}:
         caption = "F1 for finding the first wrong step, at each threshold below which a step would be flagged."
         section.plots.append(Plot.drawn_by(partial(plots.plot_threshold_sweep, curves), caption))
@@ -145,15 +145,15 @@ def contents_section(contents: Result) -> Section:
     return Section("What the input holds", contents_summary(contents), tables, signals)
 
 
-def section_of(command: str, result: Result, reports: list[Report], evaluations: list[Evaluation]) -> Section:
-    """Lays out the result of any command that prints tables. `reports` are those that it prints."""
+def section_of(command: str, result: Result, evaluations: Sequence[Evaluation], reports: Tables) -> Section:
+    """Lays out the result of any command that prints tables. `reports` builds those."""
     if command_behind(result):
-        return evaluation_section(result, evaluations)
+        return evaluation_section(result, evaluations, reports)
     if command == "stats":
         return contents_section(result)
     if "seeds" in result:
         summary = (
             f"This is the mean of each figure over {result['seeds']} runs, with its standard deviation after the ±."
         )
-        return Section("The spread over seeds", [summary], explained(reports, result["evaluation"]))
-    return Section("Result", [], explained(reports, command))
+        return Section("The spread over seeds", [summary], explained(reports(result), result["evaluation"]))
+    return Section("Result", [], explained(reports(result), command))

@@ -85,6 +85,7 @@ class EvalSeedsStage(Stage[Result]):
         for path in (*paths, *self.changes):
             run.outputs.protect_file(path)
         for source in sources or ([STDIN] if run.outputs.stdout else []):
+            run.inputs[source_name(source)] = None
             if not (values := list(_values(source))):
                 raise PprmctlError(f"{source_name(source)} holds no result; did its evaluation fail?")
             for value in values:
