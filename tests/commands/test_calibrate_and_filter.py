@@ -12,6 +12,7 @@ from pprmctl.errors import PprmctlError, RecordError
 from pprmctl.filtering.conformal.calibration import fit_calibration, read_calibration
 from pprmctl.filtering.conformal.calibration_set import CalibrationSet
 from pprmctl.filtering.settings import RiskSettings
+from pprmctl.records.fields import without_fields
 from pprmctl.records.signals import Signal
 from pprmctl.reports.evaluation_tables import coverage_reports
 from pprmctl.reports.tables import as_markdown
@@ -39,7 +40,7 @@ def test_a_worked_calibration_filters_a_chain(tmp_path):
     assert stored["threshold"] == pytest.approx(0.3)
     assert [stored[key] for key in ("n", "rank", "signal", "graph", "beta")] == [9, 3, "step_scores", "chain", 0]
     outcome = run("filter", "--calibration", path, feed=[NEW, {"id": "bare", "step_scores": [0.8, None, 1]}])
-    assert outcome.records == [
+    assert [without_fields(record, "drop_reasons", "filter_rule") for record in outcome.records] == [
         {**NEW, "kept": [0], "filtered": ["2 + 3 = 5"]},
         {"id": "bare", "step_scores": [0.8, None, 1], "kept": [0]},
     ]

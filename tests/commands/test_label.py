@@ -35,7 +35,7 @@ def test_other_commands_take_good_and_bad_steps_from_the_first_error(labelled, t
     assert re.findall(r"[✓✗] \S+", shown) == ["✓ 0.99", "✗ 0.59", "✗ 0.26", "✗ 0.00"]
     assert "first error at step 1, with probability 0.41" in shown
     assert "✗ 0.59" in pprmctl.show(labelled, tree=True)
-    assert '"bad":[1,2,3],"first":1' in pprmctl.report(labelled, output=tmp_path / "page.html").read_text()
+    assert '"bad":[1,2,3],"open":[],"first":1' in pprmctl.report(labelled, output=tmp_path / "page.html").read_text()
 
 
 def test_a_given_threshold_reads_the_soundness_itself(labelled):

@@ -56,7 +56,8 @@ def _problems(path):
 
 
 def _without_newer_fields(path):
-    return re.sub(r'"\w*root_rollouts":\d+,|"generator":"\w+",', "", path.read_text(encoding="utf-8"))
+    newer = r'"\w*root_rollouts":\d+,|"generator":"\w+",|,"drop_reasons":\[.*?\],"filter_rule":\{.*?\}'
+    return re.sub(newer, "", path.read_text(encoding="utf-8"))
 
 
 def _resume_records(name, line, folder):

@@ -3,7 +3,6 @@
 import html
 import random
 import re
-import shlex
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ from pprmctl.records.provenance import Provenance
 from pprmctl.reports.page.sections import evaluation_section
 from pprmctl.reports.signal_names import signal_name
 from tests.support.helpers import read_jsonl, run, write_jsonl
+from tests.support.manual_pages import pipelines
 from tests.support.report_data import SOLUTIONS, entries, report, visible_text
 from tests.support.scripted_model import scripted_url
 
@@ -37,7 +37,9 @@ def assert_that_the_commands_give_the_figures(page, folder, expected):
     commands = [html.unescape(command) for _, command in sections]
     assert commands == expected
     for (section, _), command in zip(sections, commands, strict=True):
-        printed = run(*shlex.split(command)[1:], "--markdown", cwd=folder).stdout
+        printed = ""
+        for arguments in next(pipelines(f"{command} --markdown")):
+            printed = run(*arguments, feed=printed, cwd=folder).stdout
         assert FIGURE.findall(visible_text(section)) == FIGURE.findall(printed)
         assert FIGURE.search(printed) or "stats" in command
 
@@ -68,6 +70,13 @@ def test_a_threshold_is_tuned_as_the_command_tunes_it_and_unlabelled_solutions_a
         "F1 is 100.0%" in text and "leaves out 1 of the 24 records" in text and "1 of the records have no grade" in text
     )
     assert entries(page)[0]["signals"]["step_scores"]["first"] == -1  # at 0.5, it would be flagged
+
+
+def test_a_limit_stays_the_first_records_in_the_command(tmp_path):
+    write_jsonl(tmp_path / "in.jsonl", list(samples(12, 0.6))[::3])
+    names = ("eval processbench --signal step_scores", "eval bon --signal step_scores", "stats")
+    commands = [f"pprmctl data --limit 7 in.jsonl | pprmctl {name}" for name in names]
+    assert_that_the_commands_give_the_figures(report(tmp_path, "--limit", 7, "in.jsonl"), tmp_path, commands)
 
 
 def test_a_saved_result_has_the_command_that_prints_it(tmp_path):

@@ -22,7 +22,7 @@ from pprmctl.records.provenance import provenance_of
 from pprmctl.records.signals import SOUNDNESS, Signal, first_error, signals_of
 from pprmctl.reports import plots
 from pprmctl.reports.filter_rules import FilterRule, filter_rule
-from pprmctl.reports.page.entries import listed_signals
+from pprmctl.reports.page.entries import evaluated_field, listed_signals
 from pprmctl.reports.page.filter_sections import filtering_section
 from pprmctl.reports.page.sections import Plot, Section, contents_section, evaluation_section
 from pprmctl.reports.page.summaries import counted, percent
@@ -66,7 +66,9 @@ class _Survey:
             self.counts.update(records=1, ungraded="correct" not in record)
             for signal in signals_of(record):
                 self.holders[signal.field].add(self.counts["records"])
-            for signal in (each for each in listed_signals(record) if not each.unbounded):
+            # Another signal beside an evaluation's prediction belongs to another of its runs.
+            own = evaluated_field(record)
+            for signal in (each for each in listed_signals(record) if not each.unbounded and own in (None, each.field)):
                 self.signals.setdefault(signal.field, signal)
                 self.unfit_to_rank |= {signal.field} if has_hindsight(record, signal.field) else set()
             if source := provenance_of(record, SOUNDNESS):
@@ -145,8 +147,8 @@ def _labels(contents: Result, evidence: list[SignalName]) -> Section:
     summary = [
         f"pprmctl label inferred the first wrong step of {counted(found['solutions'], 'solution')} from {by}.",
         f"It names an error in {found['flagged']:,} of them, or {percent(found['flagged'] / found['solutions'])}.",
-        "These labels are a model's work, and are meant for training. Their accuracy is not measured here, so there is "
-        'no baseline. To check them, order the solutions by "least sure first".',
+        "These labels are meant for training. The counts have no baseline, and do not say whether the labels are "
+        'right. To check and correct them, order the solutions by "least sure first".',
     ]
     return Section("Labelling steps", summary, signals=[signal_name(SOUNDNESS, None), *evidence])
 

@@ -108,13 +108,14 @@ class ReportStage(ReadingStage[Path]):
 
     def _command(self, file: str, run: str | None, name: str, signals: list[str], skips: bool) -> str:
         """The command that gives a section's figures, from a file or from one run's records in it."""
-        reading = replace(self.reading, on_error="skip") if skips else self.reading
         flags = [*(word for each in signals for word in ("--signal", each)), *flags_of(self.task_choice)]
-        if run is None:
+        # An evaluation's own --limit would take a random sample.
+        if run is None and self.reading.limit is None:
+            reading = replace(self.reading, on_error="skip") if skips else self.reading
             return command_line(name, [*flags, *flags_of(reading)], [file])
-        chosen = shlex.join(["jq", "-c", f"select((.run | tostring) == {json.dumps(run)})"])
-        read = command_line("data", flags_of(self.reading), [file])
-        return f"{read} | {chosen} | {command_line(name, [*flags, *('--on-error', 'skip') * skips], [])}"
+        pipe = [command_line("data", [*flags_of(self.task_choice), *flags_of(self.reading)], [file])]
+        pipe += [shlex.join(["jq", "-c", f"select((.run | tostring) == {json.dumps(run)})"])] if run else []
+        return " | ".join([*pipe, command_line(name, [*flags, *(("--on-error", "skip") if skips else ())], [])])
 
     def _measured(
         self, name: str, index: ProblemIndex, grader: RunGrader, listing: RecordListing
