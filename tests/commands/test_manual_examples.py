@@ -169,6 +169,9 @@ def test_the_commands_on_the_other_pages_run(tmp_path, labelled, models, prm, tr
     shutil.copy(pairs, tmp_path)
     if page.stem == "labelling":  # it applies weights to solutions that have the signals
         write_jsonl(tmp_path / "new.jsonl", pprmctl.verify(pprmctl.score(labelled, model=prm, device="cpu")))
+    if page.stem == "evaluation":
+        pprmctl.score(pprmctl.grade(labelled), model=prm, device="cpu", output=tmp_path / "scored.jsonl")
+        pprmctl.eval_bon(tmp_path / "scored.jsonl", output=tmp_path / "best-of-n.json")
     if page == PYTHON:
         write_examples(tmp_path, page)
         write_jsonl(tmp_path / "letters.jsonl", [{"problem": "tac", "words": ["act", "cat"]}])
