@@ -26,6 +26,7 @@ class ShownStep:
     # Such as "✓ 0.90", and the colour that goes with it.
     rating: str = ""
     colour: str = ""
+    # Why its check failed, or else why the filter dropped it.
     failure: str | None = None
     # None before filtering.
     kept: bool | None = None

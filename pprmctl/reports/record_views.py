@@ -33,9 +33,13 @@ def _rating(value: float | None, is_good: bool | None) -> tuple[str, str]:
     return f"{mark} {value:.2f}", colour
 
 
-def _failures(record: Record, signal: Signal | None) -> dict[int, str]:
-    reasons = (signal and record.get(related_field(signal.field, "failures"))) or record.get("step_failures")
+def _by_step(reasons: object) -> dict[int, str]:
     return {step: str(reason) for step, reason in enumerate(reasons) if reason} if isinstance(reasons, list) else {}
+
+
+def _failures(record: Record, signal: Signal | None) -> dict[int, str]:
+    failures = (signal and record.get(related_field(signal.field, "failures"))) or record.get("step_failures")
+    return _by_step(failures)
 
 
 def shown_steps(record: Record, signal: Signal | None, graph: str = "parents") -> list[ShownStep]:
@@ -46,7 +50,7 @@ def shown_steps(record: Record, signal: Signal | None, graph: str = "parents") -
     count = max(len(texts), len(values), len(parents or ()))
     if parents is not None and len(parents) < count:
         raise RecordError(f"field `{graph}` has {len(parents)} lists for {count} steps; give one list a step")
-    kept, failures = record.get("kept"), _failures(record, signal)
+    kept, failures = record.get("kept"), _by_step(record.get("drop_reasons")) | _failures(record, signal)
     observations = dict(enumerate(observations_of(record)))
     if texts and kept and max(kept) >= count:
         raise RecordError(f"field `kept` has step {max(kept)} of {count}; steps count from 0")

@@ -142,6 +142,7 @@ def test_a_calibration_is_a_section_and_filtered_solutions_have_its_rule(tmp_pat
     assert text.count("below the threshold 0.50") == text.count("with alpha 0.2: on average, at most 20%") == 2
     assert "In 1 solution it kept 1 step of 2" in text and "made on 9 labelled problems" in text
     assert entry["drop_reasons"] == [None, "its risk, 0.80, is above the threshold, 0.50"]
+    assert "↳ its risk, 0.80" in run("show", "filtered.jsonl", cwd=tmp_path).stdout
 
 
 def test_a_step_is_not_faulted_for_a_solution_that_stopped_there(tmp_path):
@@ -166,3 +167,11 @@ def test_a_user_s_own_field_named_run_makes_no_runs_of_an_evaluation(tmp_path):
     records = [each | {"run": each["id"]} for each in SOLUTIONS]
     run("eval", "processbench", "--signal", "step_scores", "-o", "f1.html", feed=records, cwd=tmp_path)
     assert len(page_data((tmp_path / "f1.html").read_text(encoding="utf-8"))["runs"]) == 1
+
+
+def test_no_model_s_folder_is_on_the_page(tmp_path):
+    folder = "/data/secret-team/models"
+    sources = {"step_scores": f"score {folder}/prm qwen vllm", "step_values": f"rollout {folder}/policy k=8"}
+    named = {"generator": f"{folder}/policy", "model": f"{folder}/policy", "run": f"{folder}/a", "sources": sources}
+    page = report(tmp_path, feed=[each | named for each in SOLUTIONS])
+    assert "secret-team" not in page and entries(page)[0]["generator"] == "policy"

@@ -18,6 +18,7 @@ from pprmctl.reports.page.entries import entry_of, evaluated_field, listed_signa
 from pprmctl.reports.signal_names import SignalName, signal_name, told_apart
 
 MOST_RECORDS, MOST_BYTES = 5000, 32 << 20
+_MAY_BE_PATHS = ("source", "generator", "model", "run")
 _PICTURES = tuple(f"data:image/{kind};base64," for kind in ("png", "jpeg", "gif", "webp"))
 
 
@@ -146,7 +147,11 @@ class RecordListing:
         ]
         by_key = {each["key"]: each["name"] for each in signals}
         runs = [{"signal": key, "name": by_key.get(key, without_paths(run))} for run, (_, key) in self._runs.items()]
-        problems = [each | {"source": without_paths(each["source"])} for each in self._problems()]
+
+        def shortened(part: Record) -> Record:
+            return part | {name: without_paths(part[name]) for name in _MAY_BE_PATHS if name in part}
+
+        problems = [shortened(each) | {"entries": list(map(shortened, each["entries"]))} for each in self._problems()]
         return {"signals": signals, "runs": runs, "problems": problems}
 
     def prose(self) -> Iterator[str]:
