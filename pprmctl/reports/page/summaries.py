@@ -116,8 +116,8 @@ def _coverage(runs: list[Result]) -> Iterator[str]:
     for row in (row for row, name in zip(rows, names, strict=True) if name == names[0]):
         kept = "" if row["retention"] is None else f", and {percent(row['retention'])} of the sound steps are kept"
         yield (
-            f"At alpha {row['alpha']:g} it promises that {percent(1 - row['alpha'])} of the solutions keep no wrong "
-            f"step. On average {percent(row['coverage'])} do{kept}."
+            f"At alpha {row['alpha']:g} it promises that at least {percent(1 - row['alpha'])} of the solutions keep no "
+            f"wrong step. On average {percent(row['coverage'])} do{kept}."
         )
 
 
