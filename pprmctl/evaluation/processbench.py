@@ -69,6 +69,7 @@ class _Subset:
     def __init__(self) -> None:
         self.erroneous: list[tuple[float, float]] = []
         self.sound: list[tuple[float, float]] = []
+        self.labels: list[int] = []
 
     def add(self, values: Values | None, label: int) -> tuple[float, float]:
         """Without `values`, no threshold is right."""
@@ -80,6 +81,7 @@ class _Subset:
         else:
             bounds = scores[label] if label < len(scores) else math.inf, min(scores[:label], default=math.inf)
         (self.sound if label < 0 else self.erroneous).append(bounds)
+        self.labels.append(label)
         return bounds
 
     def accuracies(self, thresholds: _Array, signal: Signal) -> list[_Array | None]:
@@ -293,7 +295,7 @@ def evaluate_first_errors(
     result = {
         "mean_f1": float(np.mean([f1 for f1, _ in scored])) if scored else None,
         "mean_f1_interval": central_interval(np.mean([draws for _, draws in scored], axis=0)) if scored else None,
-        "blind_f1": fmean(blind_f1(i.label for i in items if i.subset == name) for name in names) if scored else None,
+        "blind_f1": fmean(blind_f1(subsets[name].labels) for name in names) if scored else None,
         "threshold": signal.threshold,
         "threshold_from": signal.origin,
         "tuned_on": tune_on,

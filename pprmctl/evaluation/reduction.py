@@ -5,7 +5,9 @@ from typing import Any
 
 from pprmctl.records.counts import Count
 
-_PROCESSBENCH = {"gsm8k": 400, "math": 1000, "olympiadbench": 1000, "omnimath": 1000}
+# Each subset's solutions with and without an error.
+PROCESSBENCH_COUNTS = {"gsm8k": (207, 193), "math": (594, 406), "olympiadbench": (661, 339), "omnimath": (759, 241)}
+_PROCESSBENCH = {name: sum(counts) for name, counts in PROCESSBENCH_COUNTS.items()}
 _PRMBENCH_SOLUTIONS = 6211
 _PRMBENCH_CATEGORIES = {"redundency", "circular", "counterfactual", "deception", "multi_solutions"}
 # The problems in the test split of the sets that pprmctl knows by name.

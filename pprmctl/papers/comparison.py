@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from pprmctl.papers.figures import PaperTable, paper_table
 from pprmctl.reports.saved_results import seeds_reports
-from pprmctl.reports.tables import Cell, Report, Result
+from pprmctl.reports.tables import Cell, Report, Result, runs_of
 
 _SCALES = {
     "SCALE=tiny": "This run is at SCALE=tiny, whose stand-in models and data give figures that mean nothing.",
@@ -27,7 +27,7 @@ def _why_not_comparable(table: PaperTable, result: Result, changes: Sequence[str
     patterns = [*table.rests_on, *(f"FILE_{name}" for name in (*table.columns.values(), *table.rows))]
     if changed := sorted({name for name in changes if any(fnmatchcase(name, each) for each in patterns)}):
         return f"A run in this folder has changed {', '.join(changed)} from the paper's settings, as changes.txt lists."
-    if any(run.get("reduced") for run in result.get("runs", [result])):
+    if any(run.get("reduced") for run in runs_of(result)):
         return "This run covers less than the whole benchmarks."
     rows, figures = _counterparts(table, seeds_reports(result)[0]), table.shared_figures()
     if not rows or any(figures[name].keys() - cells.keys() for name, cells in rows.items()):

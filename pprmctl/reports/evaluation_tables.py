@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from pprmctl.evaluation.best_of_n import whole_rows
-from pprmctl.reports.tables import Cell, Figure, Report, Result, rate
+from pprmctl.reports.tables import Cell, Figure, Report, Result, rate, runs_of
 
 SELECTORS = {
     "pass_at_1": "pass@1",
@@ -239,7 +239,7 @@ def accuracy_reports(result: Result) -> list[Report]:
 
 def harness_reports(result: Result) -> list[Report]:
     """Builds the table of `eval harness`: a row for each policy, and a column for each task."""
-    runs = result.get("runs", [result])
+    runs = runs_of(result)
     tasks = runs[0]["tasks"]
 
     def cell(task: Result) -> Cell:

@@ -16,7 +16,7 @@ from pprmctl.evaluation.resampling import Evaluation
 from pprmctl.files.atomic import whole_file
 from pprmctl.reports.evaluation_tables import SELECTORS, setting_names
 from pprmctl.reports.local_paths import LocalPaths
-from pprmctl.reports.tables import Result
+from pprmctl.reports.tables import Result, runs_of
 from pprmctl.reports.terminal import printable
 
 # Names come from users' files, so a dollar sign in one must not start a formula.
@@ -113,7 +113,7 @@ def _plot_by_cost(axes: Any, runs: list[Result]) -> None:
 
 def plot_best_of_n(result: Result, path: Path) -> None:
     """Saves plots of accuracy against n, and against the tokens of a fixed n and of sampling until sure."""
-    runs = result.get("runs", [result])
+    runs = runs_of(result)
     drawings = [_plot_by_size, _plot_by_cost] if all(run.get("until_sure") for run in runs) else [_plot_by_size]
     with _panels(path, len(drawings)) as panels:
         for draw, axes in zip(drawings, panels, strict=True):
@@ -125,7 +125,7 @@ def plot_best_of_n(result: Result, path: Path) -> None:
 
 def plot_harness(result: Result, path: Path) -> None:
     """Saves a bar chart of each policy's figures on the harness's tasks."""
-    runs = result.get("runs", [result])
+    runs = runs_of(result)
     names, width = [name for name, task in runs[0]["tasks"].items() if task["is_share"]], 0.8 / len(runs)
     with _panels(path) as [axes]:
         for index, run in enumerate(runs):

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from pprmctl.reports.tables import Cell, Report, Result
+from pprmctl.evaluation.reduction import PROCESSBENCH_COUNTS
+from pprmctl.reports.tables import Cell, Report, Result, runs_of
 
-# Each subset's solutions with and without an error. A user's own file may share its names, but hardly these counts.
-_SUBSETS = {"gsm8k": (207, 193), "math": (594, 406), "olympiadbench": (661, 339), "omnimath": (759, 241)}
 # In percent, on each subset and then their mean. Qwen's table has them all, and repeats those of the benchmark's paper.
 PUBLISHED = {
     "o1-mini (judge)": (93.2, 88.9, 87.2, 82.4, 87.9),
@@ -35,16 +34,20 @@ _OVER_SEEDS = "whole_processbench"
 
 
 def _is_whole(run: Result) -> bool:
+    """A user's own file may share the names of the subsets, but hardly their counts."""
     counts = {name: (part.get("n_error"), part.get("n_correct")) for name, part in run.get("subsets", {}).items()}
-    return counts == _SUBSETS and not run.get("reduced")
+    return counts == PROCESSBENCH_COUNTS and not run.get("reduced")
 
 
 def _whole_runs(result: Result) -> dict[str, list[float]]:
     """Each run's F1 on the subsets and their mean, if all the runs are on the whole benchmark."""
-    runs = result.get("runs", [result])
+    runs = runs_of(result)
     if not all(map(_is_whole, runs)):
         return {}
-    return {run.get("name", ""): [*(run["subsets"][name]["f1"] for name in _SUBSETS), run["mean_f1"]] for run in runs}
+    return {
+        run.get("name", ""): [*(run["subsets"][name]["f1"] for name in PROCESSBENCH_COUNTS), run["mean_f1"]]
+        for run in runs
+    }
 
 
 def whole_runs_over_seeds(results: Sequence[Result]) -> Result:
@@ -63,6 +66,8 @@ def published_reports(result: Result) -> list[Report]:
     ranked = sorted([*ours.items(), *PUBLISHED.items()], key=lambda row: -row[1][-1])
     rows: list[list[Cell]] = [[name, *(f"{f1:.1f}" for f1 in figures)] for name, figures in ranked]
     notes: list[str | None] = [*_NOTES]
-    if tuned := {run.get("tuned_on") for run in result.get("runs", [result])} - {None, "gsm8k"}:
+    if tuned := {run.get("tuned_on") for run in runs_of(result)} - {None, "gsm8k"}:
         notes.append(f"this run's threshold is tuned on {tuned.pop()}, which no published one is")
-    return [Report("Beside the published F1 on ProcessBench, in percent", ["", *_SUBSETS, "mean"], rows, notes)]
+    return [
+        Report("Beside the published F1 on ProcessBench, in percent", ["", *PROCESSBENCH_COUNTS, "mean"], rows, notes)
+    ]

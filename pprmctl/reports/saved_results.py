@@ -9,7 +9,7 @@ from pprmctl.errors import PprmctlError
 from pprmctl.records.provenance import Provenance
 from pprmctl.reports import evaluation_tables
 from pprmctl.reports.published_figures import published_reports, whole_runs_over_seeds
-from pprmctl.reports.tables import Cell, Figure, Report, Result, Tables
+from pprmctl.reports.tables import Cell, Figure, Report, Result, Tables, runs_of
 
 # Each evaluation, with a key that only its results have.
 _KINDS: dict[str, tuple[str, Tables]] = {
@@ -41,12 +41,8 @@ def refusing_damage(subject: str) -> Iterator[None]:
         raise PprmctlError(f"{subject} is not whole ({error!r:.60}); run its evaluation again") from None
 
 
-def _runs(result: Result) -> list[Result]:
-    return list(result.get("runs", [result]))
-
-
 def _reductions(*results: Result) -> list[str]:
-    return list(dict.fromkeys(each for result in results for run in _runs(result) for each in run.get("reduced", ())))
+    return list(dict.fromkeys(each for result in results for run in runs_of(result) for each in run.get("reduced", ())))
 
 
 def _mark_if_reduced(report: Report, reductions: list[str]) -> None:
@@ -87,7 +83,7 @@ def _protocol(run: Result) -> dict[str, Any]:
 
 
 def _refuse_unlike_runs(results: Sequence[Result]) -> None:
-    for alike in zip(*map(_runs, results), strict=True):
+    for alike in zip(*map(runs_of, results), strict=True):
         first, *others = map(_protocol, alike)
         if differing := [key for key in first if any(other[key] != first[key] for other in others)]:
             raise PprmctlError(

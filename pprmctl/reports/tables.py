@@ -46,6 +46,11 @@ class Report:
 Tables = Callable[[Result], list[Report]]
 
 
+def runs_of(result: Result) -> list[Result]:
+    """Returns the runs of a comparison, or else the result itself as its only run."""
+    return list(result.get("runs", [result]))
+
+
 def rate(result: Result | None, key: str) -> Figure:
     """Formats `result[key]` as a percentage with the interval `result[key + "_interval"]`, or "-" if missing."""
     if result is None or result.get(key) is None:

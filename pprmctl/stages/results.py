@@ -16,7 +16,7 @@ from pprmctl.files.settings import InputSettings
 from pprmctl.pipeline.runner import Run
 from pprmctl.records.fields import Record, problem_key, without_fields
 from pprmctl.reports.saved_results import reports_of
-from pprmctl.reports.tables import Tables, as_markdown, for_terminal
+from pprmctl.reports.tables import Tables, as_markdown, for_terminal, runs_of
 from pprmctl.reports.terminal import console_on
 from pprmctl.settings import Settings, group_in, option
 from pprmctl.stages.command_lines import command_line, flags_of
@@ -76,7 +76,7 @@ def named_predictions(runs: dict[str, Evaluation]) -> Iterator[Record]:
 
 def _note_reductions(run: Run, stage: Stage[Any], result: Result) -> None:
     reading = group_in(stage, InputSettings) or InputSettings()
-    for each in result.get("runs", [result]):
+    for each in runs_of(result):
         # An evaluation that takes a sample has noted it, unless the limit was above the size of the input.
         limit = None if stage.samples_at_limit else each.get("limit", reading.limit)
         each["reduced"] = reductions(each, run.counts, limit, reading.shard)

@@ -18,7 +18,7 @@ from pydantic import BaseModel, Field, field_validator
 from pprmctl.errors import RecordError
 from pprmctl.files.versioned import read_stored
 from pprmctl.filtering.conformal.calibration_set import CalibrationSet, ScoredSteps
-from pprmctl.filtering.conformal.risk import Level, conformal_threshold, threshold_rank
+from pprmctl.filtering.conformal.risk import Level, conformal_threshold, kept_steps, threshold_rank
 from pprmctl.filtering.conformal.traits import histograms
 from pprmctl.filtering.graph.edge_weights import shipped_builder, shipped_weights_of
 from pprmctl.filtering.graph.parents import CHAIN, GIVEN, graph_name, is_chain, same_graph
@@ -151,15 +151,16 @@ class Calibration(BaseModel, frozen=True):
     def _settings(self) -> RiskSettings:
         return _risk_settings(self.method, self.beta, self.ancestor_mean)
 
+    @property
+    def _level(self) -> Level:
+        return Level(float(self.threshold), self.tie_break)
+
     def kept_of(self, steps: ScoredSteps) -> list[int]:
         """Returns the indices of the steps to keep, given what `check` returned."""
-        return steps.kept(self._settings, Level(float(self.threshold), self.tie_break))
+        return steps.kept(self._settings, self._level)
 
-    def _drop_reasons(self, steps: ScoredSteps, kept: set[int]) -> list[str | None]:
-        if len(kept) == len(steps.values):
-            return [None] * len(kept)
-        (risks, _), premises = steps.risks_and_levels(self._settings), steps.premises(self._settings)
-        limit = float(self.threshold)
+    def _drop_reasons(self, steps: ScoredSteps, risks: list[float], kept: set[int]) -> list[str | None]:
+        premises, limit = steps.premises(self._settings), float(self.threshold)
 
         def reason(step: int) -> str:
             if not steps.values[step]:
@@ -184,9 +185,12 @@ class Calibration(BaseModel, frozen=True):
         One solution cannot show whether the guarantee holds for its kind. `pprmctl.filter` tests its whole input.
         """
         count(Count.REBUILT_GRAPHS, self.rebuilds(record := as_solution(record)))
-        kept = self.kept_of(steps := self.check(record := self._with_calibrated_graph(record)))
+        steps = self.check(record := self._with_calibrated_graph(record))
+        risks, levels = steps.risks_and_levels(self._settings)
+        kept = kept_steps(levels, steps.tie, self._level)
+        reasons = self._drop_reasons(steps, risks, set(kept))
         rule = {"signal": self.signal, "alpha": self.alpha, "threshold": self.threshold}
-        record = {**record, "kept": kept, "drop_reasons": self._drop_reasons(steps, set(kept)), "filter_rule": rule}
+        record = {**record, "kept": kept, "drop_reasons": reasons, "filter_rule": rule}
         if record.get("steps") is None:
             return record
         texts = [record["steps"][step] for step in kept]

@@ -134,9 +134,8 @@ def terms_in(report: Report, command: str) -> list[tuple[str, str]]:
     """Returns each term that a table of this command uses in its columns, its title or its rows, with its meaning."""
     row_names = [row[0] for row in report.rows if isinstance(row[0], str)] if report.numeric else []
     used = [*report.columns, *row_names, *re.findall(r"\bF1\b|^Accuracy", report.title)]
-    found = {}
+    glossary, found = (_BY_COMMAND.get(command, {}) | _COMPARISON).items(), {}
     for term in used:
-        glossary = (_BY_COMMAND.get(command, {}) | _COMPARISON).items()
         meaning = next((meaning for pattern, meaning in glossary if re.fullmatch(pattern, term, re.IGNORECASE)), None)
         if meaning and meaning not in found:
             found[meaning] = term

@@ -22,9 +22,23 @@ _MAY_BE_PATHS = ("source", "generator", "model", "run")
 _PICTURES = tuple(f"data:image/{kind};base64," for kind in ("png", "jpeg", "gif", "webp"))
 
 
-def is_prediction(record: Record) -> bool:
+def _is_prediction(record: Record) -> bool:
     """Says whether an evaluation wrote the record, to show what became of one of its items."""
     return "prediction_of" in record and isinstance(record.get("match"), bool)
+
+
+def _by_solution(records: list[Record]) -> list[list[Record]]:
+    """Groups the predictions of several runs about one solution. Any other record stands alone."""
+    groups: dict[object, list[Record]] = defaultdict(list)
+    met = Counter[tuple[str, str]]()
+    for place, record in enumerate(records):
+        if _is_prediction(record):
+            solution, run = digest(record["id"], record.get("steps")), str(record.get("run"))
+            met[solution, run] += 1
+            groups[solution, met[solution, run]].append(record)
+        else:
+            groups[place].append(record)
+    return list(groups.values())
 
 
 @dataclass(frozen=True)
@@ -85,7 +99,7 @@ class RecordListing:
     def _entry(self, records: list[Record], rated: dict[str, list[tuple[Record, Signal, Record]]]) -> Record:
         """One solution, from its record or from each run's prediction of it."""
         entry, evaluated = entry_of(records[0]), set(map(evaluated_field, records))
-        if is_prediction(records[0]):
+        if _is_prediction(records[0]):
             entry.pop("run", None)
         for record in records:
             own, own_key = evaluated_field(record), None
@@ -94,22 +108,19 @@ class RecordListing:
                     entry["signals"][key] = opinion(record, signal)
                     rated[key] += [(record, signal, entry["signals"][key])] if record.get("steps") else []
                 own_key = key if signal.field == own else own_key
-            if is_prediction(record):
+            if _is_prediction(record):
                 place, _ = self._runs.setdefault(str(record.get("run") or ""), (len(self._runs), own_key))
                 entry["mistakes"] += [] if record["match"] else [place]
         return entry
 
     def add(self, source: str, records: list[Record]) -> None:
         """Offers one problem's records. The predictions of several runs about one solution become one entry."""
-        solutions, met = defaultdict(list), Counter[tuple[str, str]]()
-        for place, record in enumerate(records):
-            met[name := (digest(record["id"], record.get("steps")), str(record.get("run")))] += 1
-            solutions[(name[0], met[name]) if is_prediction(record) else place].append(record)
+        solutions = _by_solution(records)
         self.total += len(solutions)
         if (rank := int(digest(problem_key(records[0])), 16)) > self._bound:
             return
         rated: dict[str, list[tuple[Record, Signal, Record]]] = defaultdict(list)
-        entries = [self._entry(each, rated) for each in list(solutions.values())[: self.most_records]]
+        entries = [self._entry(each, rated) for each in solutions[: self.most_records]]
         openings = [entry["steps"][0] for entry in entries if entry.get("steps")]
         has_tree = len(set(openings)) < len(openings)
         for each in rated.values() if has_tree else ():

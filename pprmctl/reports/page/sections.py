@@ -15,7 +15,7 @@ from pprmctl.reports.page.glossary import terms_in
 from pprmctl.reports.page.summaries import contents_summary, summary_of
 from pprmctl.reports.saved_results import command_behind, reports_of
 from pprmctl.reports.signal_names import SignalName, signal_name, told_apart
-from pprmctl.reports.tables import Report, Result, Tables
+from pprmctl.reports.tables import Report, Result, Tables, runs_of
 
 # The function that plots an evaluation's saved result, and the plot's caption.
 _RESULT_PLOTS: dict[str, tuple[Callable[[Result, Path], None], str]] = {
@@ -94,7 +94,7 @@ def _signal_names(runs: list[Result]) -> dict[int, SignalName]:
 
 def _with_names(result: Result) -> Result:
     """A copy of the result in which each signal, and each run that measures one, is called what it is."""
-    runs = result.get("runs", [result])
+    runs = runs_of(result)
     names = {place: each.name for place, each in _signal_names(runs).items()}
     groups = (
         {"groups": {name: _with_names(part) for name, part in result["groups"].items()}} if result.get("groups") else {}
@@ -125,8 +125,8 @@ def evaluation_section(result: Result, evaluations: Sequence[Evaluation] = (), r
     """Lays out an evaluation's result. `evaluations` are its runs, if they are at hand, for their curves."""
     command, named = str(command_behind(result)), _with_names(result)
     section = Section(*summary_of(command, named), explained(reports(named), command), contrasts=_contrasts(result))
-    section.signals = list(_signal_names(result.get("runs", [result])).values())
-    runs = zip(named.get("runs", [named]), evaluations, strict=False)
+    section.signals = list(_signal_names(runs_of(result)).values())
+    runs = zip(runs_of(named), evaluations, strict=False)
     if curves := {run["signal"]: evaluation for run, evaluation in runs if evaluation.curves}:
         caption = "F1 for finding the first wrong step, at each threshold below which a step would be flagged."
         section.plots.append(Plot.drawn_by(partial(plots.plot_threshold_sweep, curves), caption))

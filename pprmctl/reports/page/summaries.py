@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from pprmctl.evaluation.best_of_n import whole_rows
 from pprmctl.reports.evaluation_tables import setting_names
 from pprmctl.reports.signal_names import listed
-from pprmctl.reports.tables import Result
+from pprmctl.reports.tables import Result, runs_of
 
 _SIGNIFICANT = 0.05
 # With right and wrong steps weighed alike, no guess can expect more.
@@ -32,8 +32,8 @@ def _by_test(test: Result) -> str:
     return _TIES if test["p_value"] >= _SIGNIFICANT else _BEATS if test["difference"] > 0 else _LOSES
 
 
-def _name(run: Result, otherwise: str = "the policy") -> str:
-    return str(run.get("name") or run.get("signal") or run.get("comparer") or run.get("model") or otherwise)
+def _name(run: Result) -> str:
+    return str(run.get("name") or run.get("signal") or run.get("comparer") or run.get("model") or "the policy")
 
 
 def _names(runs: list[Result]) -> str:
@@ -177,7 +177,7 @@ def _caveats(runs: list[Result]) -> Iterator[str]:
 def summary_of(command: str, result: Result) -> tuple[str, list[str]]:
     """Returns the heading and the sentences for an evaluation's result, whose signals have been given their names."""
     heading, sentences = _SUMMARIES[command]
-    runs = result.get("runs", [result])
+    runs = runs_of(result)
     return heading, [*sentences(runs), *_differences(result.get("comparisons", [])), *_caveats(runs)]
 
 
